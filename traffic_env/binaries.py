@@ -1,0 +1,40 @@
+"""SUMO's programs, as the eclipse-sumo wheel installs them."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import IO
+
+import sumo
+
+_PR_SET_PDEATHSIG = 1
+
+
+def binary(name: str) -> str:
+    # The wheel's own program, whatever SUMO_HOME says: it must match libsumo's version.
+    return str(Path(sumo.SUMO_HOME, "bin", name))
+
+
+def start(name: str, arguments: list[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Start one of SUMO's programs, so that it does not outlive this process."""
+    die_with_parent = None
+    # Linux sends the signal when the starting *thread* ends, so only the main one may ask for it.
+    # A TraCI server also exits by itself as soon as its client's socket closes.
+    if sys.platform == "linux" and threading.current_thread() is threading.main_thread():
+        prctl = ctypes.CDLL(None).prctl
+
+        def die_with_parent() -> None:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    return subprocess.Popen(
+        [binary(name), *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=output,
+        env={**os.environ, "SUMO_HOME": sumo.SUMO_HOME},
+        preexec_fn=die_with_parent,
+    )

@@ -1,0 +1,87 @@
+"""The self-contained form of a scenario."""
+
+import dataclasses
+import gzip
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+from traffic_env.scenario.xmlfiles import GZIP_MAGIC, rewrite
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A copy of a `.sumocfg` and all that it reads, with every output switched off.
+
+    It holds the files' contents, so it can be pickled and simulated on a machine that cannot see
+    the originals, and no simulation can write beside them.
+    """
+
+    name: str
+    source: str
+    """The configuration file, for messages."""
+    begin_s: float
+    end_s: float
+    step_s: float
+    options: Mapping[str, str]
+    """SUMO options that name no file."""
+    inputs: Mapping[str, tuple[str, ...]]
+    """SUMO options that name input files, as keys of `files`."""
+    files: Mapping[str, bytes] = field(repr=False)
+    origins: Mapping[str, str] = field(repr=False)
+    """The user's path for each key of `files`."""
+    schedules: tuple[str, ...] = ()
+    """The files that switch lights between programs by the clock."""
+    warnings: tuple[str, ...] = ()
+
+    def digest(self) -> str:
+        """Identifies the traffic and the network, wherever the files lie."""
+        described = [self.begin_s, self.end_s, self.step_s, self.options, self.inputs]
+        digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+        for name, data in self.files.items():
+            digest.update(name.encode())
+            digest.update(gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data)
+        return digest.hexdigest()
+
+    def write(self, folder: Path) -> Path:
+        """Write the files into `folder`, and return the configuration that runs them."""
+        for name, data in self.files.items():
+            (folder / name).write_bytes(data)
+        root = ElementTree.Element("configuration")
+        period = {"begin": self.begin_s, "end": self.end_s, "step-length": self.step_s}
+        inputs = {option: ",".join(names) for option, names in self.inputs.items()}
+        for option, value in {**self.options, **inputs, **period}.items():
+            ElementTree.SubElement(root, option, value=str(value))
+        path = folder / "scenario.sumocfg"
+        ElementTree.ElementTree(root).write(path, encoding="utf-8")
+        return path
+
+    def with_additional(self, name: str, data: bytes) -> "Scenario":
+        """The scenario with one more additional file, loaded last."""
+        additional = (*self.inputs.get("additional-files", ()), name)
+        return dataclasses.replace(
+            self,
+            inputs={**self.inputs, "additional-files": additional},
+            files={**self.files, name: data},
+        )
+
+    def without_schedules(self, lights: Collection[str]) -> "Scenario":
+        """The scenario with no clock (WAUT) that would take `lights` back from their controller."""
+
+        def drop(root: ElementTree.Element) -> None:
+            for parent in list(root.iter()):
+                for element in parent.findall("wautJunction"):
+                    if element.get("junctionID") in lights:
+                        parent.remove(element)
+
+        edited = {name: rewrite(self.files[name], drop) for name in self.schedules}
+        return dataclasses.replace(self, files={**self.files, **edited})
+
+    def in_users_terms(self, message: str, folder: Path) -> str:
+        """A message of SUMO's, with the user's paths in place of the copies in `folder`."""
+        for name, origin in self.origins.items():
+            message = message.replace(str(folder / name), origin)
+        return message.replace(str(folder / "scenario.sumocfg"), self.source)

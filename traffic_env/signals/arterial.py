@@ -1,0 +1,229 @@
+"""The built-in scenario: an arterial with five lights, from the morning peak to the evening one.
+
+Its existing plan is what a traffic engineer would install for this demand: one cycle for the whole
+road, greens split by each light's busiest flows (Webster, 1958), and offsets for a green wave.
+"""
+
+import dataclasses
+import itertools
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from traffic_env import binaries
+from traffic_env.scenario import Scenario, load_scenario
+from traffic_env.scratch import Scratch
+
+LIGHTS = ("A", "B", "C", "D", "E")
+DURATION_S = 1800
+SPACING_M = 300
+SIDE_STREET_M = 200
+POCKET_M = 60
+SPEED_MPS = 13.89
+
+# Vehicles an hour in each third of the episode.
+EASTBOUND = (800, 500, 350)
+WESTBOUND = (350, 500, 800)
+SIDE_STREETS = {
+    "A": (90, 140, 90),
+    "B": (60, 80, 60),
+    "C": (140, 220, 140),
+    "D": (60, 80, 60),
+    "E": (90, 140, 90),
+}
+TURN_SHARE = 0.05
+"""Of the arterial's traffic, to each side at each light."""
+CROSS_SHARE = 0.4
+"""Of a side street's traffic. The rest turns left and right in equal parts."""
+
+CYCLE_S = 44
+YELLOW_S = 3
+MIN_GREEN_S = 5
+SATURATION_PER_HOUR = 1800
+SIDE_SATURATION_PER_HOUR = 1200
+
+_ROAD = ("W", *LIGHTS, "X")
+
+
+def arterial_scenario(begin: str | float | None = None, end: str | float | None = None) -> Scenario:
+    with Scratch() as folder:
+        scenario = load_scenario(write_arterial(folder), begin, end)
+    return dataclasses.replace(scenario, source="the built-in arterial", origins={})
+
+
+def write_arterial(folder: Path, cycle_s: int = CYCLE_S) -> Path:
+    """Write the scenario as ordinary SUMO files, and return its `.sumocfg`."""
+    parts = {"node": _nodes(), "edge": _edges(), "connection": _connections()}
+    arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", "arterial.net.xml"]
+    for kind, elements in parts.items():
+        _write(folder / f"{kind}.xml", f"{kind}s", list(elements))
+        arguments += [f"--{kind}-files", f"{kind}.xml"]
+    subprocess.run(
+        [binaries.binary("netconvert"), *arguments], cwd=folder, check=True, capture_output=True
+    )
+    for kind in parts:
+        (folder / f"{kind}.xml").unlink()
+    # Writing the tree again also drops netconvert's dated header, so the files never differ.
+    net = ElementTree.parse(folder / "arterial.net.xml")
+    _install_plan(net.getroot(), cycle_s)
+    net.write(folder / "arterial.net.xml", encoding="utf-8")
+    _write(folder / "arterial.rou.xml", "routes", list(_flows()))
+    options = {
+        "net-file": "arterial.net.xml",
+        "route-files": "arterial.rou.xml",
+        "begin": 0,
+        "end": DURATION_S,
+    }
+    path = folder / "arterial.sumocfg"
+    _write(path, "configuration", [_element(key, value=value) for key, value in options.items()])
+    return path
+
+
+def _nodes() -> Iterator[ElementTree.Element]:
+    for index, name in enumerate(_ROAD):
+        x = index * SPACING_M
+        if name not in LIGHTS:
+            yield _element("node", id=name, x=x, y=0)
+            continue
+        yield _element("node", id=name, x=x, y=0, type="traffic_light")
+        yield _element("node", id=f"{name}n", x=x, y=SIDE_STREET_M)
+        yield _element("node", id=f"{name}s", x=x, y=-SIDE_STREET_M)
+        yield _element("node", id=f"{name}w", x=x - POCKET_M, y=0)
+        yield _element("node", id=f"{name}e", x=x + POCKET_M, y=0)
+
+
+def _edges() -> Iterator[ElementTree.Element]:
+    def edge(source: str, target: str, lanes: int) -> ElementTree.Element:
+        ends = {"from": source, "to": target}
+        return _element("edge", id=f"{source}-{target}", numLanes=lanes, speed=SPEED_MPS, **ends)
+
+    for road in (_ROAD, _ROAD[::-1]):
+        for source, target in itertools.pairwise(_path(road)):
+            yield edge(source, target, 3 if target in LIGHTS else 2)
+    for light, side in itertools.product(LIGHTS, "ns"):
+        yield edge(light + side, light, 2)
+        yield edge(light, light + side, 1)
+
+
+def _connections() -> Iterator[ElementTree.Element]:
+    def link(path: tuple[str, ...], from_lane: int, to_lane: int) -> ElementTree.Element:
+        ends = {"from": "-".join(path[:2]), "to": "-".join(path[1:])}
+        return _element("connection", fromLane=from_lane, toLane=to_lane, **ends)
+
+    for index, light in enumerate(LIGHTS):
+        east, west = _path(_ROAD[index + 1 :])[1], _path(_ROAD[index + 1 :: -1])[1]
+        north, south = f"{light}n", f"{light}s"
+        for pocket, right, ahead, left in (
+            (f"{light}w", south, east, north),
+            (f"{light}e", north, west, south),
+        ):
+            yield link((pocket, light, right), 0, 0)
+            yield link((pocket, light, ahead), 0, 0)
+            yield link((pocket, light, ahead), 1, 1)
+            yield link((pocket, light, left), 2, 0)
+        for street, right, ahead, left in ((north, west, south, east), (south, east, north, west)):
+            yield link((street, light, right), 0, 0)
+            yield link((street, light, ahead), 0, 0)
+            yield link((street, light, left), 1, 1)
+
+
+def _path(stops: tuple[str, ...]) -> list[str]:
+    """The nodes along `stops`, with the start of the turning lane before each light."""
+    nodes = [stops[0]]
+    for source, target in itertools.pairwise(stops):
+        if target in LIGHTS and source in _ROAD:
+            nodes.append(target + ("w" if _ROAD.index(source) < _ROAD.index(target) else "e"))
+        nodes.append(target)
+    return nodes
+
+
+def _demand(third: int) -> Iterator[tuple[list[str], float]]:
+    """Each route's nodes, and its vehicles an hour."""
+
+    def along(
+        stops: tuple[str, ...], road: tuple[str, ...], rate: float
+    ) -> Iterator[tuple[list[str], float]]:
+        for light in road[:-1]:
+            stops = (*stops, light)
+            for side in "ns":
+                yield _path((*stops, light + side)), rate * TURN_SHARE
+            rate *= 1 - 2 * TURN_SHARE
+        yield _path((*stops, road[-1])), rate
+
+    yield from along(("W",), _ROAD[1:], EASTBOUND[third])
+    yield from along(("X",), _ROAD[-2::-1], WESTBOUND[third])
+    for index, light in enumerate(LIGHTS):
+        rate = SIDE_STREETS[light][third]
+        for side, other in ("ns", "sn"):
+            yield [light + side, light, light + other], rate * CROSS_SHARE
+            for road in (_ROAD[index + 2 :], _ROAD[index::-1]):
+                yield from along((light + side, light), road, rate * (1 - CROSS_SHARE) / 2)
+
+
+def _flows() -> Iterator[ElementTree.Element]:
+    for third in range(3):
+        for nodes, rate in _demand(third):
+            flow = _element(
+                "flow",
+                id=f"{nodes[0]}-{nodes[-1]}-{third}",
+                begin=third * DURATION_S // 3,
+                end=(third + 1) * DURATION_S // 3,
+                probability=f"{rate / 3600:.6f}",
+                departLane="best",
+                departSpeed="max",
+            )
+            flow.append(_element("route", edges=" ".join(map("-".join, itertools.pairwise(nodes)))))
+            yield flow
+
+
+def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
+    """Three greens a light: the arterial, its protected left turns, and the side street."""
+    busiest: Counter[str] = Counter()
+    for third in range(3):
+        flows: Counter[str] = Counter()
+        for nodes, rate in _demand(third):
+            for source, target in itertools.pairwise(nodes):
+                flows[f"{source}-{target}"] += round(rate)
+        busiest |= flows
+    for logic in net.iter("tlLogic"):
+        light = logic.attrib["id"]
+        links = sorted(
+            net.findall(f"connection[@tl='{light}']"), key=lambda c: int(c.attrib["linkIndex"])
+        )
+        moves = [(c.attrib["from"][1] in "we", c.attrib["dir"] == "l") for c in links]
+        main = max(busiest[f"{light}{end}-{light}"] for end in "we") / (2 * SATURATION_PER_HOUR)
+        side = max(busiest[f"{light}{end}-{light}"] for end in "ns") / SATURATION_PER_HOUR
+        spare_s = cycle_s - 3 * YELLOW_S - MIN_GREEN_S
+        side_s = max(MIN_GREEN_S, round(spare_s * side / (main + side)))
+        # Each phase's signals for: arterial ahead, arterial left, side street ahead, its left.
+        phases = [
+            ("Ggrr", spare_s - side_s),
+            ("ygrr", YELLOW_S),
+            ("rGrr", MIN_GREEN_S),
+            ("ryrr", YELLOW_S),
+            ("rrGg", side_s),
+            ("rryy", YELLOW_S),
+        ]
+        logic[:] = [
+            _element(
+                "phase",
+                duration=duration_s,
+                state="".join(signals[2 * (not on_main) + left] for on_main, left in moves),
+            )
+            for signals, duration_s in phases
+        ]
+        # Neighbours are half a cycle apart, about the drive between them: a wave in both directions.
+        logic.set("offset", str(LIGHTS.index(light) % 2 * cycle_s // 2))
+
+
+def _element(tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.Element(tag, {key: str(value) for key, value in attributes.items()})
+
+
+def _write(path: Path, tag: str, children: list[ElementTree.Element]) -> None:
+    root = ElementTree.Element(tag)
+    root.extend(children)
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8")

@@ -1,0 +1,127 @@
+"""The signal environment's core: all lights at once, as arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from traffic_env.arrays import Array, Step
+from traffic_env.signals.board import Board
+from traffic_env.signals.network import Network
+from traffic_env.signals.observations import FEATURES, HIGH, OBSERVATIONS, features
+from traffic_env.signals.rewards import REWARDS
+from traffic_env.signals.sensors import Sensors
+from traffic_env.signals.settings import SignalSettings
+from traffic_env.simulator import Backend, Simulator
+from traffic_env.trips import Measures
+
+
+class SignalsEnv:
+    """Each light is an agent, and its action is the index of one of its own green phases.
+
+    With `measure`, `measures` tells how the travellers fared once an episode is over.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        settings: SignalSettings | None = None,
+        *,
+        backend: Backend = "auto",
+        measure: bool = True,
+        co2: bool = False,
+        sumo_options: Sequence[str] = (),
+    ) -> None:
+        settings = settings or SignalSettings()
+        settings.check()
+        self.lights = network.select(settings.lights)
+        self._scenario = network.scenario.without_schedules({light.id for light in self.lights})
+        self.board = make_board(network, settings)
+        self.measures: Measures | None = None
+        self._sensors = Sensors(self.lights, settings.reach_m)
+        self._reward = REWARDS[settings.reward]
+        self._columns = [FEATURES.index(name) for name in OBSERVATIONS[settings.observation]]
+        self._measure, self._co2, self._sumo_options = measure, co2, sumo_options
+        self._agents = np.arange(len(self.lights))
+        self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
+        self.simulator = Simulator(self._scenario, backend)
+        phases = self.board.exists.shape[1]
+        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, (phases, len(self._columns)))
+        self.action_space: gymnasium.spaces.Space[Any] = gymnasium.spaces.Discrete(phases)
+
+    def __enter__(self) -> "SignalsEnv":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def simulation_s(self) -> float:
+        return self.simulator.busy_s
+
+    def reset(self, seed: int, *, start: float = 0.0) -> Step:
+        """Begin an episode with SUMO's `--seed`, skipping the fraction `start` of it."""
+        options = list(self._sumo_options)
+        scenario = self._scenario
+        if start and "load-state" not in scenario.inputs:  # A saved state fixes the begin.
+            decisions = int(
+                start * (scenario.end_s - scenario.begin_s) * 1000 / self.board.decision_ms
+            )
+            options += [
+                "--begin",
+                str(scenario.begin_s + decisions * self.board.decision_ms / 1000),
+            ]
+        self.measures = None
+        self.simulator.start(seed, measure=self._measure, co2=self._co2, options=options)
+        self._now_ms = round(self.simulator.sumo.simulation.getTime() * 1000)
+        self.board.reset(self._now_ms)
+        self._sensors.reset()
+        return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
+
+    def step(self, actions: Array) -> Step:
+        if self._now_ms >= self._end_ms:
+            raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
+        until_ms = min(self._now_ms + self.board.decision_ms, self._end_ms)
+        self.board.request(self._now_ms, actions)
+        for at_ms, light, state in self.board.changes_before(until_ms):
+            self._advance(at_ms)
+            self.simulator.sumo.trafficlight.setRedYellowGreenState(self.lights[light].id, state)
+        self._advance(until_ms)
+        step = self._observe()
+        if step.truncated and self._measure:
+            self.measures = self.simulator.finish()
+        return step
+
+    def run(self, choose: Callable[[Array], Array], seed: int) -> Measures:
+        """One whole episode, with `choose` turning observations into actions."""
+        step = self.reset(seed)
+        while not step.truncated:
+            step = self.step(choose(step.observations))
+        if self.measures is None:
+            raise RuntimeError("run needs an environment made with measure=True.")
+        return self.measures
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def _advance(self, to_ms: int) -> None:
+        if to_ms > self._now_ms:
+            self.simulator.advance(to_ms / 1000)
+            self._now_ms = to_ms
+
+    def _observe(self) -> Step:
+        self.readings = self._sensors.read(self.simulator.sumo, self.board.decision_ms / 1000)
+        self.board.update(self._now_ms, self.readings.waiting, self.readings.present)
+        return Step(
+            agents=self._agents,
+            observations=features(self.readings, self.board, self._now_ms).take(self._columns, 2),
+            rewards=self._reward(self.readings).astype(np.float32),
+            terminated=np.zeros(len(self.lights), bool),
+            truncated=self._now_ms >= self._end_ms,
+        )
+
+
+def make_board(network: Network, settings: SignalSettings) -> Board:
+    timings = [light.timings(settings) for light in network.select(settings.lights)]
+    return Board(timings, network.scenario.step_s, settings.decision_s, settings.max_red_s)

@@ -1,0 +1,63 @@
+"""The signal environment through Gymnasium."""
+
+import os
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from traffic_env.arrays import Array
+from traffic_env.scenario import load_scenario
+from traffic_env.signals.arterial import arterial_scenario
+from traffic_env.signals.env import SignalsEnv
+from traffic_env.signals.network import load_network
+from traffic_env.signals.observations import HIGH
+from traffic_env.signals.settings import SignalSettings
+from traffic_env.simulator import MAX_SEED, Backend
+
+
+class TrafficLightsEnv(gymnasium.Env[Array, Array]):
+    """One agent chooses a green phase for every light, and earns the mean of their rewards.
+
+    Without `sumocfg` it runs the built-in arterial. Further keywords are `SignalSettings`.
+    """
+
+    def __init__(
+        self,
+        sumocfg: str | os.PathLike[str] | None = None,
+        begin: str | float | None = None,
+        end: str | float | None = None,
+        *,
+        backend: Backend = "auto",
+        co2: bool = False,
+        render_mode: None = None,
+        **settings: Any,
+    ) -> None:
+        scenario = load_scenario(sumocfg, begin, end) if sumocfg else arterial_scenario(begin, end)
+        self.core = SignalsEnv(
+            load_network(scenario), SignalSettings(**settings), backend=backend, co2=co2
+        )
+        self.render_mode = render_mode
+        self.light_ids = [light.id for light in self.core.lights]
+        shape = (len(self.light_ids), *self.core.observation_space.shape)
+        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, shape)
+        self.action_space = gymnasium.spaces.MultiDiscrete(self.core.board.exists.sum(axis=1))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is None or seed > MAX_SEED:
+            seed = int(self.np_random.integers(MAX_SEED))
+        return self.core.reset(seed).observations, self._info()
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        step = self.core.step(np.asarray(action, np.int64).reshape(len(self.light_ids)))
+        return step.observations, float(step.rewards.mean()), False, step.truncated, self._info()
+
+    def close(self) -> None:
+        self.core.close()
+
+    def _info(self) -> dict[str, Any]:
+        measures = self.core.measures.as_dict() if self.core.measures else {}
+        return {"action_mask": self.core.board.allowed.copy(), **measures}

@@ -1,0 +1,44 @@
+"""What a user can choose about signal control."""
+
+import math
+from dataclasses import dataclass
+
+from traffic_env.errors import ScenarioError
+from traffic_env.signals.observations import OBSERVATIONS
+from traffic_env.signals.rewards import REWARDS
+
+_LIMITS = {
+    "decision_s": (0.1, 300),
+    "yellow_s": (0.1, 30),
+    "min_green_s": (1, 300),
+    "max_red_s": (10, 3600),
+    "reach_m": (10, 2000),
+}
+
+
+@dataclass
+class SignalSettings:
+    lights: list[str] | None = None
+    """The ids of the lights to control. The others keep their programs."""
+    decision_s: float = 4.0
+    yellow_s: float | None = None
+    """Replaces the network's own yellow times."""
+    min_green_s: float | None = None
+    """Replaces each phase's `minDur`, and the 5 s of phases that have none."""
+    max_red_s: float = 120.0
+    """The longest that anyone waits at a red light."""
+    reach_m: float = 150.0
+    """How far upstream of a light its sensors see."""
+    observation: str = "arrivals"
+    reward: str = "log_delay"
+
+    def check(self) -> None:
+        for key, (low, high) in _LIMITS.items():
+            value = getattr(self, key)
+            if value is not None and not (math.isfinite(value) and low <= value <= high):
+                raise ScenarioError(f"{key} is {value}, but must be from {low} to {high}.")
+        for key, known in (("observation", OBSERVATIONS), ("reward", REWARDS)):
+            if (value := getattr(self, key)) not in known:
+                raise ScenarioError(f"{key} is '{value}', but must be one of {', '.join(known)}.")
+        if self.lights is not None and not self.lights:
+            raise ScenarioError("lights is empty. Name some lights, or leave it unset for all.")

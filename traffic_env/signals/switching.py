@@ -1,0 +1,47 @@
+"""The safe way from one green phase to another."""
+
+import itertools
+from typing import NamedTuple
+
+from traffic_env.signals.program import Timings, right_of_way
+
+
+class Interval(NamedTuple):
+    state: str
+    duration_ms: int
+
+
+def whole_steps_ms(duration_s: float, step_ms: int) -> int:
+    """A duration rounded up to simulation steps, so that no safety time is cut short."""
+    return -(-round(duration_s * 1000) // step_ms) * step_ms
+
+
+def transition(timings: Timings, source: int, target: int, step_ms: int) -> list[Interval]:
+    """The states to show between two greens.
+
+    Each link that loses its right of way stays green for as long as it can, then shows its yellow
+    and its clearance. Nothing starts until all have cleared.
+    """
+    before, after = timings.greens[source], timings.greens[target]
+    rights = [(right_of_way(a), right_of_way(b)) for a, b in zip(before, after, strict=True)]
+    gaining = any(old < new for old, new in rights)
+    # For each link that changes: its signals in order, with the time left when each one begins.
+    changes: dict[int, list[tuple[int, str]]] = {}
+    for link, (old, new) in enumerate(rights):
+        must_yield = old > new > 0 and gaining and not timings.yields_at_once[link]
+        if old > new == 0 or must_yield:
+            red_ms = whole_steps_ms(timings.clearance_s[link], step_ms)
+            yellow_ms = whole_steps_ms(timings.yellow_s[link], step_ms)
+            changes[link] = [(red_ms + yellow_ms, "y"), (red_ms, "r")]
+        elif new > old == 0:
+            changes[link] = [(whole_steps_ms(timings.red_amber_s[link], step_ms), "u")]
+    moments = sorted({0, *(ms for signals in changes.values() for ms, _ in signals)}, reverse=True)
+    intervals = []
+    for left_ms, next_ms in itertools.pairwise(moments):
+        state = list(before)
+        for link, signals in changes.items():
+            for from_ms, signal in signals:
+                if left_ms <= from_ms:
+                    state[link] = signal
+        intervals.append(Interval("".join(state), left_ms - next_ms))
+    return intervals
