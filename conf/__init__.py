@@ -1,0 +1,1 @@
+"""Hydra's config files, installed as the package `sweeps_conf`."""

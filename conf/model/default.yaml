@@ -1,0 +1,1 @@
+# The phase scorer, with the defaults of sweeps/config/schema.py.

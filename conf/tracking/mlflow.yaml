@@ -1,0 +1,2 @@
+# Without a URI, runs go to <output_dir>/mlflow.db.
+uri: null

@@ -1,0 +1,96 @@
+"""sweeps ui"""
+
+import argparse
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweeps.cli.arguments import add_target, read_target
+from sweeps.config.keys import without_secrets
+from sweeps.errors import BadInput, SweepFailed
+from sweeps.store.run_folder import find_sweep
+from sweeps.tracking import mlflow_store
+from sweeps.tracking.mlflow_view import runs_link
+
+_HOST = "127.0.0.1"
+_USUAL_PORT = 5000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("--port", type=int, help=f"by default {_USUAL_PORT}, or any free one")
+
+
+def main(args: argparse.Namespace) -> int:
+    target = read_target(args)
+    mlflow_store.check_uri(target.tracking_uri)
+    sweep = find_sweep(target.name, target.output_dir).path
+    uri = mlflow_store.tracking_uri(target.tracking_uri, sweep.parent)
+    if target.tracking_uri is None and not (sweep.parent / mlflow_store.DATABASE).exists():
+        raise BadInput(
+            f"{sweep.parent} has no {mlflow_store.DATABASE}. If the sweep was recorded elsewhere, "
+            "pass the same tracking.uri."
+        )
+    port = _free_port(args.port)
+    client = mlflow_store.open_client(target.tracking_uri, sweep.parent)
+    if (experiment := client.get_experiment_by_name(sweep.name)) is None:
+        raise BadInput(f"MLflow has no record of {sweep.name}. Run the sweep's command to send it.")
+    if mlflow_store.is_server(uri):
+        print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")
+        return 0
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with _server(uri, port, sweep.parent) as server:
+        link = runs_link(f"http://{_HOST}:{port}", experiment.experiment_id)
+        print(f"{sweep.name}: {link}\nCtrl-C ends the server.", flush=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            return server.wait()
+    return 0
+
+
+@contextlib.contextmanager
+def _server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[bytes]]:
+    log = output / "mlflow-ui.log"
+    # One worker and no job runner take about 400 MB, where the defaults take 2.5 GB.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options = ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    with log.open("wb") as file:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", "server", *options],
+            env={**os.environ, **settings},
+            stdout=file,
+            stderr=file,
+            cwd=output,
+            start_new_session=True,
+        )
+    try:
+        while not _answers(port):
+            if server.poll() is not None:
+                raise SweepFailed(f"The MLflow server did not start. See {log}.")
+            time.sleep(0.2)
+        yield server
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+        with (
+            contextlib.suppress(OSError, OverflowError),
+            socket.create_server((_HOST, port)) as probe,
+        ):
+            return int(probe.getsockname()[1])
+    raise BadInput(f"Port {wanted} is not free. Choose another --port, or leave it out.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,1 @@
+"""The machines: planning their use, connecting to them, and sending them work."""

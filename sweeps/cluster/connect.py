@@ -1,0 +1,122 @@
+"""Starting embedded Ray, or joining a cluster. Nothing here imports Ray before it is set up."""
+
+import contextlib
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sweeps.cluster.nodes import Node
+from sweeps.errors import BadInput
+from traffic_env.scratch import Scratch
+
+NAMESPACE = "traffic-sweeps"
+_CONNECT_TIMEOUT_S = 5
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray still posts one report saying that statistics are off.
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+}
+_EMBEDDED = {
+    # Despite its name, this makes Ray use 127.0.0.1, and not find its address by a public one.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    # Trials have an environment of their own, so idle workers started ahead would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+
+def cluster_address(configured: str | None) -> str | None:
+    """None stands for embedded Ray."""
+    address = configured or os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
+
+
+def prepare_environment(address: str | None) -> None:
+    """Ray reads these as it is imported."""
+    os.environ.update(_QUIET)
+    if address is None:
+        os.environ.update(_EMBEDDED)
+        # Ray would write a token into the private HOME, where the workers no longer look.
+        if not os.environ.get("RAY_AUTH_TOKEN_PATH"):
+            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    prepare_environment(address)
+    import ray
+
+    with Scratch() as home:
+        try:
+            if address is None:
+                _embed(ray, home)
+            else:
+                _join(ray, address)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    nodes = [
+        Node(
+            id=node["NodeID"],
+            name=f"{node['NodeManagerHostname']}/{node['NodeID'][:6]}",
+            cpus=int(node["Resources"].get("CPU", 0)),
+            gpus=int(node["Resources"].get("GPU", 0)),
+            memory_gb=node["Resources"].get("memory", 0) / 2**30,
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+    return sorted(nodes, key=lambda node: node.name)
+
+
+def _embed(ray: Any, home: Path) -> None:
+    # Without this file in HOME, a Ray head asks the cloud metadata addresses who hosts it.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    users_home = str(Path.home())
+    os.environ["HOME"] = str(home)
+    try:
+        ray.init(
+            "local",
+            namespace=NAMESPACE,
+            include_dashboard=False,
+            runtime_env={"env_vars": {"HOME": users_home}},
+        )
+    finally:
+        os.environ["HOME"] = users_home
+
+
+def _join(ray: Any, address: str) -> None:
+    if "://" in address:
+        raise BadInput(
+            "cluster.address is a URL, but needs the head's host:port, such as 10.0.0.1:6379, "
+            "on a machine of the cluster. From anywhere else, use `sweeps submit --address URL`."
+        )
+    if address != "auto":
+        # Ray itself would retry for many minutes.
+        try:
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_TIMEOUT_S).close()
+        except (OSError, ValueError) as error:
+            raise BadInput(
+                f"No Ray cluster answers at {address} ({error}). Give the head's host:port, or "
+                "unset cluster.address and RAY_ADDRESS to use this machine alone."
+            ) from None
+    try:
+        ray.init(address, namespace=NAMESPACE)
+    except (ray.exceptions.AuthenticationError, ConnectionError, RuntimeError) as error:
+        raise BadInput(
+            f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} "
+            "Check that RAY_AUTH_TOKEN is the head's token, and that this machine runs a Ray node."
+        ) from None

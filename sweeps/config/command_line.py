@@ -1,0 +1,155 @@
+"""From the overrides on a command line to the sweeps that they ask for."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+
+from sweeps.config.composer import GROUPS, Composer
+from sweeps.config.definition import Definition, changes_trials, slug
+from sweeps.config.keys import as_flat, flatten, with_values
+from sweeps.config.schema import Config
+from sweeps.config.space import (
+    Choice,
+    Space,
+    extremes,
+    from_override,
+    grid,
+    read_dimension,
+    sweep_values,
+)
+from sweeps.errors import BadInput
+
+# Delays do not compare across these, so each value gets a sweep of its own.
+_SPLITTING_KEYS = ("scenario.sumocfg", "scenario.begin", "scenario.end", "search.", "evaluation.")
+_SPLITTING_GROUPS = ("sweep", "scenario", "search")
+_PRESET_GROUPS = ("ppo", "model")
+_LONGEST_NAME_BYTES = 200
+
+
+def define(
+    arguments: Sequence[str], multirun: bool = False, config_dir: str | None = None
+) -> list[Definition]:
+    composer = Composer(config_dir)
+    parsed = [composer.parse(argument, multirun) for argument in arguments]
+    # As in Hydra, the last word on a key counts. `make sweep` puts its own sweep= first.
+    overrides = list({override.key_or_group: override for override in parsed}.values())
+    swept = [override for override in overrides if override.is_sweep_override()]
+    if swept and not multirun:
+        raise BadInput(
+            f"{swept[0].input_line} lists several values. Add -m to sweep over them, "
+            "or write a list as key=[a,b]."
+        )
+    plain = [override for override in overrides if not override.is_sweep_override()]
+    splitting = [override for override in swept if override.key_or_group in _SPLITTING_GROUPS]
+    searched = [override for override in swept if override not in splitting]
+    parts = []
+    for chosen in itertools.product(*(_options(composer, override) for override in splitting)):
+        definition = _define_one(composer, [*plain, *chosen], searched)
+        parts += [
+            ([*(override.value() for override in chosen), *values], part)
+            for values, part in _split(definition)
+        ]
+    return _named_apart(parts)
+
+
+def _options(composer: Composer, override: Override) -> list[Override]:
+    return [
+        composer.parse(
+            f"{override.key_or_group}={QuotedString(str(option), Quote.single).with_quotes()}",
+            False,
+        )
+        for option in sweep_values(override)
+    ]
+
+
+def _define_one(composer: Composer, plain: list[Override], searched: list[Override]) -> Definition:
+    groups = {
+        override.key_or_group: _options(composer, override)
+        for override in searched
+        if override.key_or_group in _PRESET_GROUPS
+    }
+    config = composer.compose([*plain, *(options[0] for options in groups.values())])
+    presets = {
+        group: {
+            str(option.value()): _section(composer.compose([*plain, option]), group)
+            for option in options
+        }
+        for group, options in groups.items()
+    }
+    given = {override.key_or_group: override for override in plain}
+    written = {
+        key: value
+        for key, value in flatten(config.search.space).items()
+        if key not in given and value is not None
+    }
+    for key in [*written, *(override.key_or_group for override in searched)]:
+        if key not in groups and (key in GROUPS or not changes_trials(key)):
+            raise BadInput(f"{key} cannot be swept. Give it one value, and run a sweep for each.")
+    own: Space = {
+        key: Choice(list(presets[key])) if key in groups else from_override(override)
+        for key, override in ((override.key_or_group, override) for override in searched)
+    }
+    space = {key: read_dimension(key, value) for key, value in written.items()} | own
+    config.search.space = {}
+    listed = {
+        key: dimension for key, dimension in space.items() if not key.startswith(_SPLITTING_KEYS)
+    }
+    only_lists = all(key in own and isinstance(own[key], Choice) for key in listed)
+    if listed and only_lists and not given.keys() & {"search", "search.sampler"}:
+        config.search.sampler = "grid"
+    label = given["sweep"].value() if "sweep" in given else None
+    return Definition(config, space, presets, str(label or ("multirun" if searched else "run")))
+
+
+def _section(config: Config, group: str) -> dict[str, Any]:
+    return {key: value for key, value in as_flat(config).items() if key.startswith(f"{group}.")}
+
+
+def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
+    apart = {key: d for key, d in definition.space.items() if key.startswith(_SPLITTING_KEYS)}
+    space = {key: d for key, d in definition.space.items() if key not in apart}
+    for point in grid(apart):
+        part = dataclasses.replace(
+            definition, config=with_values(definition.config, point), space=space
+        )
+        _check(part)
+        yield list(point.values()), part
+
+
+def _check(definition: Definition) -> None:
+    """Try every listed value and both ends of every range."""
+    config = definition.config
+    for params in extremes(definition.space):
+        definition.trial_config(params)
+    if config.search.sampler == "grid":
+        grid(definition.space)
+    name = config.name
+    if name and (
+        name in (".", "..")
+        or "/" in name
+        or name.startswith("mlflow.db")
+        or not name.isprintable()
+        or len(name.encode()) > _LONGEST_NAME_BYTES
+    ):
+        raise BadInput(
+            f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
+            "and output_dir for where it goes."
+        )
+
+
+def _named_apart(parts: list[tuple[list[Any], Definition]]) -> list[Definition]:
+    """Several sweeps under one `name` each get their own values added to it."""
+    if len(parts) > 1:
+        seen: Counter[str] = Counter()
+        for values, definition in parts:
+            if definition.config.name:
+                stems = (slug(Path(str(value)).stem) for value in values)
+                name = "-".join([definition.config.name, *stems])
+                seen[name] += 1
+                definition.config.name = name if seen[name] == 1 else f"{name}-{seen[name]}"
+    return [definition for _, definition in parts]

@@ -1,0 +1,1 @@
+"""The driver: the one process that runs a sweep and writes its files."""

@@ -1,0 +1,139 @@
+"""Drawing conclusions from the records and scores: baselines, the best, the verdict, the policy."""
+
+from typing import Any
+
+import numpy as np
+
+from sweeps.config.definition import Definition
+from sweeps.config.keys import as_flat
+from sweeps.problems import Problem, Scores
+from sweeps.search.finals import Finalist, judge
+from sweeps.search.stage import trial_config
+from sweeps.search.statistics import over_traffic
+from sweeps.store.policy_folder import SavedPolicy, save_policy
+from sweeps.store.result import COMPLETE, Result, TrialRecord
+from sweeps.store.run_folder import RunFolder
+from sweeps.store.scores import ScoreBook
+from sweeps.training import seeds
+from traffic_env.arrays import Array
+
+
+class Outcome:
+    def __init__(
+        self, definition: Definition, problem: Problem, folder: RunFolder, result: Result
+    ) -> None:
+        self._definition, self._problem, self._folder = definition, problem, folder
+        self._result, self._metric = result, problem.objective.metric
+        config = definition.config
+        self.scores = ScoreBook(folder.scores)
+        self.search_seeds = seeds.evaluation_seeds(
+            seeds.SEARCH, config.seed, config.evaluation.episodes
+        )
+        self.finals_seeds = seeds.evaluation_seeds(
+            seeds.FINALS, config.seed, config.finals.episodes
+        )
+        self._written: Any = None
+
+    def summarise_baselines(self, traffic_seeds: list[int]) -> None:
+        for name in self._problem.baselines:
+            if not self.scores.missing(name, self.search_seeds + traffic_seeds):
+                search = self._values(name, self.search_seeds)
+                self._result.baselines[name] = {
+                    **over_traffic(list(self._values(name, traffic_seeds)))._asdict(),
+                    "search_mean": float(search.mean()),
+                    "search_measures": _means(self.scores.get(name, self.search_seeds)),
+                    "seeds": traffic_seeds,
+                    "measures": _means(self.scores.get(name, traffic_seeds)),
+                }
+
+    def crown_search(self) -> None:
+        """Name the best trial so far, and put its best weights in `policy/`."""
+        ranking = self._result.ranking()
+        if ranking:
+            best = ranking[0]
+            self._result.best = {
+                "trial": best.number,
+                "params": best.params,
+                "mean": best.objective,
+                "ci95": None,
+            }
+        self._write_policy(ranking[:1] or [t for t in self._result.trials if t.error is None][:1])
+
+    def crown_finals(self, finalists: list[Finalist]) -> None:
+        """Give the verdict. Settings with a failed training are out: they are not dependable."""
+        result, tables, runs = self._result, [], {}
+        for finalist in finalists:
+            own = sorted((r for r in result.finals if r.params == finalist.params), key=_seed)
+            if all(record.state == COMPLETE for record in own):
+                runs[finalist.name] = own
+                table = [self._values(score_key(record), self.finals_seeds) for record in own]
+                tables.append((finalist, np.array(table)))
+                for record, row in zip(own, table, strict=True):
+                    record.finals_objective = float(row.mean())
+            else:
+                result.warnings.append(
+                    f"A training of {finalist.name} failed in the finals, so they are left out."
+                )
+        if not tables:
+            return
+        self.summarise_baselines(self.finals_seeds)
+        baselines = {name: self._values(name, self.finals_seeds) for name in result.baselines}
+        result.verdict = judge(tables, baselines, result.objective)
+        winner = result.verdict["settings"][0]
+        episodes = [
+            scores
+            for record in runs[winner["name"]]
+            for scores in self.scores.get(score_key(record), self.finals_seeds)
+        ]
+        result.best = {key: winner[key] for key in ("trial", "params", "mean", "ci95")}
+        result.best["measures"] = _means(episodes)
+        searched = [trial for trial in result.ranking() if trial.number == winner["trial"]]
+        self._write_policy([*runs[winner["name"]], *searched])
+
+    def _write_policy(self, records: list[TrialRecord]) -> None:
+        """The best weights among these trials, by the search's evaluation seeds."""
+        candidates = []
+        for record in records:
+            files = self._folder.trial(record.stage, record.number)
+            if best := files.load_best():
+                candidates.append((record, *best))
+            elif checkpoint := files.load_checkpoint()[0]:  # Stopped before its first evaluation.
+                candidates.append(
+                    (record, checkpoint.weights, {"steps": checkpoint.steps, "objective": None})
+                )
+        if not candidates:
+            return
+        loss = self._result.objective.loss
+        record, weights, about = min(candidates, key=lambda entry: loss(entry[2]["objective"] or 0))
+        origin = {
+            "sweep": self._result.name,
+            "scenario": self._problem.name,
+            "run": record.label,
+            "params": record.params,
+            "steps": about["steps"],
+            self._metric: about["objective"],
+        }
+        if origin != self._written:
+            carried = ("model.", *(f"scenario.{key}" for key in self._problem.policy_keys))
+            config = as_flat(trial_config(self._definition, record))
+            settings = {key: value for key, value in config.items() if key.startswith(carried)}
+            save_policy(self._folder.policy, SavedPolicy(weights, settings, origin))
+            self._written = origin
+
+    def _values(self, controller: str, traffic_seeds: list[int]) -> Array:
+        episodes = self.scores.get(controller, traffic_seeds)
+        return np.array([scores[self._metric] for scores in episodes])
+
+
+def score_key(record: TrialRecord) -> str:
+    return f"{record.stage}/{record.number}"
+
+
+def _seed(record: TrialRecord) -> int:
+    return record.seed or 0
+
+
+def _means(episodes: list[Scores]) -> Scores:
+    return {
+        key: float(np.mean([scores.get(key, 0.0) for scores in episodes])) for key in episodes[0]
+    }

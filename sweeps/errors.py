@@ -1,0 +1,14 @@
+"""Errors that are told to the user without a traceback."""
+
+from traffic_env.errors import ScenarioError
+
+
+class BadInput(ValueError):
+    """Found before any training. The message names the cause and the way out."""
+
+
+class SweepFailed(RuntimeError):
+    """The sweep cannot go on. What it has stored stays, so the same command resumes it."""
+
+
+BAD_INPUT = (BadInput, ScenarioError)

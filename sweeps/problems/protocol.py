@@ -1,0 +1,66 @@
+"""All that a sweep knows about what it trains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sweeps.config.schema import ScenarioConfig
+from traffic_env.arrays import Array, ArrayEnv
+
+Act = Callable[[Array], Array]
+"""Turns all agents' observations into their actions."""
+Scores = dict[str, float]
+"""The measures of one episode. The objective is among them."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    direction: str
+    """`min` or `max`."""
+
+    def loss(self, value: float) -> float:
+        """The value turned so that less is better."""
+        return value if self.direction == "min" else -value
+
+    @property
+    def noun(self) -> str:
+        return self.metric.removesuffix("_s")
+
+    def text(self, value: float | None) -> str:
+        return "-" if value is None else f"{value:.1f}{' s' * self.metric.endswith('_s')}"
+
+
+class Problem(Protocol):
+    """It is pickled to every node, so it carries the contents of the files that it needs."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The controllers that every sweep scores. The first is what runs today."""
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        """Every controller that `score` knows by name."""
+
+    @property
+    def policy_keys(self) -> tuple[str, ...]:
+        """The scenario keys that a trained policy takes with it."""
+
+    def digest(self) -> str:
+        """Changes when the contents of its files do."""
+
+    def configured(self, config: ScenarioConfig) -> "Problem":
+        """The same traffic under a trial's settings. Raises if they do not fit it."""
+
+    def inspect(self) -> dict[str, Any]:
+        """Rehearse an episode, and tell what was understood: at least `summary` and `warnings`."""
+
+    def make_env(self) -> ArrayEnv: ...
+
+    def score(self, controller: str | Act, seed: int) -> Scores: ...

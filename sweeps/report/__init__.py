@@ -1,0 +1,1 @@
+"""Telling a sweep's result: in words and tables, and as a page."""

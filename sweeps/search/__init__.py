@@ -1,0 +1,1 @@
+"""Choosing trials, keeping account of them, and deciding which settings won."""

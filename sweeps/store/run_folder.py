@@ -1,0 +1,98 @@
+"""Where everything of one sweep lies. It holds no absolute path, so it can be moved."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweeps.errors import BadInput
+from sweeps.store.trial_files import TrialFiles
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "result.json"
+        self.definition = path / "definition.json"
+        self.config = path / "config.yaml"
+        self.ledger = path / "ledger.db"
+        self.scores = path / "scores.json"
+        self.policy = path / "policy"
+        self.report = path / "report.html"
+        self.log = path / "sweep.log"
+        self.stop_request = path / ".stop"
+        self._lock = path / ".lock"
+
+    def trial(self, stage: str, number: int) -> TrialFiles:
+        return TrialFiles(self.path / stage / str(number))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the one driver. The kernel drops the lock when its process ends, however it does."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another output_dir, or "
+                "mend this one and run the same command again."
+            ) from None
+        try:
+            if not _try_lock(lock, fcntl.LOCK_EX):
+                time.sleep(0.2)  # `is_running` holds the lock for an instant.
+            if not _try_lock(lock, fcntl.LOCK_EX):
+                raise BadInput(
+                    f"The sweep in {self.path} is already running. Follow it with `sweeps status`, "
+                    "end it with `sweeps stop`, or choose another name."
+                )
+            self.stop_request.unlink(missing_ok=True)
+            yield
+        finally:
+            os.close(lock)
+
+    def is_running(self) -> bool:
+        try:
+            with self._lock.open("rb") as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+
+def output_folder(output_dir: str) -> Path:
+    path = Path(output_dir).expanduser()
+    # Ray deletes a job's working directory with the job.
+    if not path.is_absolute() and "working_dir_files" in Path.cwd().parts:
+        return Path.home() / "traffic-sweeps" / path
+    return Path(os.path.abspath(path))
+
+
+def find_sweeps(output_dir: str) -> list[RunFolder]:
+    """The sweeps in a folder, the most recently active first."""
+    results = output_folder(output_dir).glob("*/result.json")
+    newest = sorted(results, key=lambda path: path.stat().st_mtime, reverse=True)
+    return [RunFolder(path.parent) for path in newest]
+
+
+def find_sweep(name: str | None, output_dir: str) -> RunFolder:
+    """A sweep by its name or its folder, or else the latest one."""
+    if name and Path(name, "result.json").is_file():
+        return RunFolder(Path(os.path.abspath(name)))
+    folders = find_sweeps(output_dir)
+    for folder in folders:
+        if name in (None, folder.path.name):
+            return folder
+    known = ", ".join(folder.path.name for folder in folders[:10])
+    raise BadInput(
+        f"There is no sweep {f'called {name} ' if name else ''}in {output_folder(output_dir)}. "
+        + (f"It holds: {known}." if known else "Run one first, or pass output_dir=DIR.")
+    )
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,140 @@
+"""The terminal: the plan, then progress, then the ranking. Plain lines when it is piped."""
+
+import contextlib
+import shlex
+import time
+from typing import Any, TextIO
+
+from rich.console import Group
+from rich.live import Live
+
+from sweeps.config.definition import Definition
+from sweeps.config.keys import without_secrets
+from sweeps.config.space import describe
+from sweeps.report import text
+from sweeps.store.result import FAILED, UNFINISHED, Result, TrialRecord
+from sweeps.store.run_folder import RunFolder
+from sweeps.tracking.mlflow_store import is_server
+from sweeps.tracking.mlflow_view import runs_link
+from sweeps.tracking.recorder import Recorder
+
+_FIRST_PROGRESS_S = 30.0
+_SLOWEST_PROGRESS_S = 900.0
+_FEW_UPDATES = 10
+
+
+class ConsoleRecorder(Recorder):
+    def __init__(
+        self, definition: Definition, folder: RunFolder, terminal: TextIO, command: str
+    ) -> None:
+        self._definition, self._folder, self._command = definition, folder, command
+        self._console = text.make_console(terminal)
+        self._live: Live | None = None
+        self._result: Result | None = None
+        self._said: set[str] = set()
+        self._pause_s = _FIRST_PROGRESS_S
+        self._next_progress = time.monotonic() + self._pause_s
+
+    def begin(self, result: Result) -> None:
+        self._result, definition = result, self._definition
+        assert result.plan is not None
+        self._print(f"Sweep     {result.name}")
+        self._print(f"Scenario  {result.scenario}")
+        for index, (key, dimension) in enumerate(definition.space.items()):
+            self._print(f"{'' if index else 'Search':10}{key}: {dimension}")
+        sampler = f" ({definition.config.search.sampler})" * bool(definition.space)
+        self._print(f"Budget    {text.budget_line(result.budget)}{sampler}")
+        self._print(f"Plan      {text.plan_line(result.plan)}")
+        for line in result.plan["idle"][:5]:
+            self._print(f"Idle      {line}")
+        if result.trials:
+            self._print(f"Resuming  {text.progress_line(result)}")
+        for warning in result.warnings:
+            self.note(warning)
+        steps, batch = definition.config.budget.steps, definition.config.ppo.train_batch_size
+        if batch > 1000 and steps < _FEW_UPDATES * batch:
+            self.note(
+                f"A trial makes only {-(-steps // batch)} updates of {batch:,} steps. Raise budget.steps."
+            )
+        if self._console.is_terminal:
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+
+    def changed(self, record: TrialRecord) -> None:
+        assert self._result is not None
+        for learner in record.learners if record.running else ():
+            if learner["gpu_fault"]:
+                self._once(
+                    f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
+                    f"CPU. {learner['gpu_fault']}"
+                )
+        name = f"{record.label} {describe(record.params)}".strip()
+        if record.state == FAILED:
+            self._print(f"{name}: failed. {record.error}")
+        elif record.state != UNFINISHED:
+            self._print(
+                f"{name}: {self._result.objective.text(record.objective)}, {record.state} at "
+                f"{record.steps:,} steps, on {text.where(record)}"
+            )
+
+    def note(self, text: str) -> None:
+        self._print(f"Note      {without_secrets(text)}", style="yellow")
+
+    def refresh(self, result: Result) -> None:
+        if result.baselines:
+            scores = (
+                f"{n} {result.objective.text(b['search_mean'])}"
+                for n, b in result.baselines.items()
+            )
+            self._once(f"Baselines {', '.join(scores)}")
+        if self._live:
+            shown = Group(text.running_table(result), f"  {text.progress_line(result)}")
+            with contextlib.suppress(OSError):
+                self._live.update(shown, refresh=True)
+        elif time.monotonic() >= self._next_progress:
+            self._print(f"Progress  {text.progress_line(result)}")
+            self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)
+            self._next_progress = time.monotonic() + self._pause_s
+
+    def close(self, result: Result) -> None:
+        if self._live:
+            self._live.stop()
+        if self._result is None:
+            self._print(f"Sweep     {result.name}: {text.progress_line(result)}")
+        if result.ranking():
+            self._print("")
+            self._print(text.ranking_table(result, self._definition.defaults))
+        self._print("")
+        for line in text.conclusions(result):
+            self._print(line)
+        self._print(f"Results   {self._folder.path}")
+        if self._folder.report.exists():
+            self._print(f"Report    {self._folder.report}")
+        self._print(f"MLflow    {self._mlflow_hint(result)}")
+        if result.state == "stopped":
+            self._print(f"{result.error}. To resume: {self._command}")
+
+    def _mlflow_hint(self, result: Result) -> str:
+        config = self._definition.config
+        uri = config.tracking.uri
+        if uri and is_server(uri):
+            known = result.mlflow_experiment_id
+            return runs_link(without_secrets(uri), known) if known else without_secrets(uri)
+        own = [f"output_dir={self._folder.path.parent}"] * (config.output_dir != "runs")
+        own += [f"tracking.uri={without_secrets(uri)}"] if uri else []
+        return shlex.join(["sweeps", "ui", *own]) + "  (in a checkout: make ui)" * (not own)
+
+    def _once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self._print(line, style="bold red" if line.startswith("WARNING") else None)
+
+    def _print(self, shown: Any, style: str | None = None) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal is no reason to lose a sweep.
+            self._console.print(shown, style=style)

@@ -1,0 +1,137 @@
+"""Copying a run folder to a tracker, on a thread of its own, so that training never waits.
+
+The run folder is the queue. A tracker is told which trials changed, reads their history from disk
+and sends what it lacks. So whatever an outage or a crash leaves undelivered goes out later.
+"""
+
+import copy
+import dataclasses
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Protocol
+
+from sweeps.config.keys import without_secrets
+from sweeps.store.result import Result, TrialRecord
+from sweeps.tracking.recorder import Recorder
+
+_EVERY_S = 2.0
+_RETRY_S = 5.0
+# At the end, how long one trial's delivery may take, and all of them after a stop.
+_SILENCE_S = 60.0
+_STOPPING_S = 15.0
+
+
+class Tracker(Protocol):
+    """Every call may be repeated, and may raise."""
+
+    name: str
+
+    def open(self, result: Result) -> None: ...
+
+    def send_trial(self, record: TrialRecord, closing: bool) -> None: ...
+
+    def send_summary(self, result: Result) -> None:
+        """The baselines, and at the end the verdict and the files."""
+
+    def annotate(self, result: Result) -> None:
+        """Write the tracker's own ids into the result. Runs on the driver's thread."""
+
+
+class Mirror(Recorder):
+    def __init__(self, tracker: Tracker, tell: Callable[[str], None]) -> None:
+        self._tracker, self._tell = tracker, tell
+        self._lock = threading.Lock()
+        self._pending: dict[str, TrialRecord] = {}
+        self._summary: Result | None = None
+        self._summarised: list[str] | None = None
+        self._closing = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._fault: str | None = None
+        self._told = False
+        self._progressed = 0.0
+
+    def begin(self, result: Result) -> None:
+        self._queue_all(result)
+        self._thread = threading.Thread(target=self._deliver, args=(result,), daemon=True)
+        self._thread.start()
+
+    def changed(self, record: TrialRecord) -> None:
+        with self._lock:
+            self._pending[record.label] = copy.copy(record)
+
+    def refresh(self, result: Result) -> None:
+        self._tracker.annotate(result)
+        if list(result.baselines) != self._summarised:
+            self._queue_summary(result)
+        if bool(self._fault) != self._told:
+            self._told = not self._told
+            name = self._tracker.name
+            self._tell(
+                f"{name} is not recording: {self._fault} Training goes on, and results wait on disk."
+                if self._told
+                else f"{name} is recording again, and has caught up."
+            )
+
+    def close(self, result: Result) -> None:
+        self._queue_all(result)
+        self._closing.set()
+        started = self._progressed = time.monotonic()
+        if self._thread is None:
+            self.begin(result)
+        assert self._thread is not None
+        while self._thread.is_alive() and time.monotonic() - self._progressed < _SILENCE_S:
+            if result.state == "stopped" and time.monotonic() - started > _STOPPING_S:
+                break
+            self._thread.join(0.1)
+        self._tracker.annotate(result)
+        if self._thread.is_alive() or self._fault:
+            self._tell(
+                f"{self._tracker.name} does not have everything: {self._fault or 'It is slow.'} "
+                "The same command delivers the rest."
+            )
+
+    def _queue_all(self, result: Result) -> None:
+        for record in (*result.trials, *result.finals):
+            self.changed(record)
+        self._queue_summary(result)
+
+    def _queue_summary(self, result: Result) -> None:
+        self._summarised = list(result.baselines)
+        with self._lock:
+            self._summary = dataclasses.replace(result, baselines=dict(result.baselines))
+
+    def _deliver(self, result: Result) -> None:
+        opened = False
+        while True:
+            closing = self._closing.is_set()
+            try:
+                if not opened:
+                    self._tracker.open(result)
+                    opened = True
+                self._send_pending()
+                self._fault = None
+            except Exception as error:
+                if self._fault is None:
+                    traceback.print_exc()
+                # A request can fail after the server has acted on it, so ask again what it has.
+                opened = False
+                self._fault = without_secrets(f"{error}".split("\n")[0])[:160].rstrip(".") + "."
+            if closing:
+                return
+            self._closing.wait(_RETRY_S if self._fault else _EVERY_S)
+
+    def _send_pending(self) -> None:
+        with self._lock:
+            records, summary = list(self._pending.values()), self._summary
+        for record in records:
+            self._tracker.send_trial(record, self._closing.is_set())
+            self._progressed = time.monotonic()
+            with self._lock:
+                if self._pending[record.label] is record:
+                    del self._pending[record.label]
+        if summary is not None:
+            self._tracker.send_summary(summary)
+            with self._lock:
+                self._summary = None if self._summary is summary else self._summary

@@ -1,0 +1,1 @@
+"""One trial: sampling, learning, evaluating."""

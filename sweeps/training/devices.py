@@ -1,0 +1,43 @@
+"""Which device a learner gets, and the proof of it."""
+
+import socket
+from typing import Any
+
+import ray
+import torch
+
+
+def choose_device() -> tuple[torch.device, str | None]:
+    """The GPU that Ray reserved, if torch can use it. Otherwise the CPU, and the likely cause."""
+    if not ray.get_gpu_ids():
+        return torch.device("cpu"), None
+    return usable_gpu()
+
+
+def usable_gpu() -> tuple[torch.device, str | None]:
+    if torch.version.cuda is None and torch.version.hip is None:
+        cause = f"torch {torch.__version__} is a CPU build. Install a CUDA build of torch."
+    elif not torch.cuda.is_available():
+        cause = (
+            "torch finds no CUDA device. Check that nvidia-smi works and the driver is new enough."
+        )
+    else:
+        try:
+            # Ray shows a worker only its own card, so that card is always cuda:0.
+            (torch.ones(1, device="cuda:0") * 2).item()
+            return torch.device("cuda:0"), None
+        except RuntimeError as error:
+            cause = f"CUDA fails with: {str(error).splitlines()[0]}"
+    return torch.device("cpu"), cause
+
+
+def placement(device: torch.device) -> dict[str, Any]:
+    """GPU indices are local to a node, so only the node and the UUID tell two cards apart."""
+    on_gpu = device.type == "cuda"
+    return {
+        "node": ray.get_runtime_context().get_node_id(),
+        "host": socket.gethostname(),
+        "gpu": next(map(str, ray.get_gpu_ids()), None),
+        "uuid": f"GPU-{torch.cuda.get_device_properties(device).uuid}" if on_gpu else None,
+        "device": str(device),
+    }

@@ -1,0 +1,85 @@
+"""Several like objects, each in a process of its own, or one in this process."""
+
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+
+class Lost(RuntimeError):
+    """A process or node of the trial died."""
+
+
+class _Host:
+    """Builds its object in place, so the caller need not import what the object needs."""
+
+    def __init__(self, target: str) -> None:
+        self._object = pkgutil.resolve_name(target)()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._object, method)(*arguments)
+
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+
+class Pool:
+    """`target` is `module:Class`. `places` has each actor's bundle, CPUs and GPUs."""
+
+    def __init__(self, target: str, places: Sequence[tuple[int, int, float]] = ()) -> None:
+        self._target = target
+        self._local = None if places else _Host(target)
+        self._actors = [
+            ray.remote(_Host)
+            .options(
+                num_cpus=cpus,
+                num_gpus=gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(
+                    ray.util.get_current_placement_group(), bundle, True
+                ),
+            )
+            .remote(target)
+            for bundle, cpus, gpus in places
+        ]
+
+    def __len__(self) -> int:
+        return len(self._actors) or 1
+
+    def each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        """One call for each entry of `arguments`, dealt out to the members in turn."""
+        if self._local:
+            return [self._local.call(method, *entry) for entry in arguments]
+        calls = [
+            self._actors[index % len(self)].call.remote(method, *entry)
+            for index, entry in enumerate(arguments)
+        ]
+        return self._results(calls)
+
+    def all(self, method: str, *arguments: Any) -> list[Any]:
+        return self.each(method, [arguments] * len(self))
+
+    def nodes(self) -> list[str]:
+        return self._results([actor.node.remote() for actor in self._actors])
+
+    def close(self) -> None:
+        if self._local:
+            self._local.call("close")
+        for actor in self._actors:
+            ray.kill(actor)
+
+    def _results(self, calls: list[Any]) -> list[Any]:
+        try:
+            # The first failure must end the wait: the others may be blocked on the failed one.
+            waiting = calls
+            while waiting:
+                done, waiting = ray.wait(waiting)
+                ray.get(done)
+            return ray.get(calls)
+        except RayTaskError:
+            raise
+        except RayError as error:
+            kind = self._target.rpartition(":")[2].lower()
+            raise Lost(f"A {kind} process died: {str(error).splitlines()[0]}") from None
