@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from traffic_env import binaries
@@ -15,7 +15,7 @@ from traffic_env.scenario import Scenario
 from traffic_env.scratch import Scratch
 from traffic_env.trips import Measures, read_measures
 
-Backend = Literal["auto", "libsumo", "traci"]
+Backend = Literal["auto", "libsumo", "traci", "gui"]
 MAX_SEED = 2**31 - 1
 
 # Schema validation would look schemas up on the web where it finds no local one.
@@ -44,6 +44,8 @@ class Simulator:
         self.sumo: Any = None
         """The TraCI interface, while an episode runs."""
         self.busy_s = 0.0
+        self.watcher: Callable[[Any], None] | None = None
+        """Called with the TraCI interface after each simulated second."""
         self._backend = backend
         self._scratch = Scratch()
         self._config = scenario.write(self._scratch.path)
@@ -82,7 +84,13 @@ class Simulator:
 
     def advance(self, time_s: float) -> None:
         with self._calling():
-            self.sumo.simulationStep(time_s)
+            if self.watcher is None:
+                self.sumo.simulationStep(time_s)
+                return
+            while (now_s := self.sumo.simulation.getTime()) < time_s:
+                self.sumo.simulationStep(min(time_s, now_s // 1 + 1))
+                if self.sumo.simulation.getTime() // 1 > now_s // 1:
+                    self.watcher(self.sumo)
 
     def finish(self) -> Measures:
         """End an episode that was started with `measure`."""
@@ -118,7 +126,7 @@ class Simulator:
         return Simulator._libsumo_owner() if Simulator._libsumo_owner else None
 
     def _claim_libsumo(self) -> bool:
-        if self._backend != "traci" and self._owner() is None:
+        if self._backend in ("auto", "libsumo") and self._owner() is None:
             Simulator._libsumo_owner = weakref.ref(self)
         if self._backend == "libsumo" and self._owner() is not self:
             raise RuntimeError(
@@ -133,8 +141,11 @@ class Simulator:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
+        program = "sumo-gui" if self._backend == "gui" else "sumo"
         with self._errors.open("wb") as errors:
-            self._process = binaries.start("sumo", [*arguments, "--remote-port", str(port)], errors)
+            self._process = binaries.start(
+                program, [*arguments, "--remote-port", str(port)], errors
+            )
         # traci.start would sleep a whole second between attempts, and print each one.
         while self.sumo is None:
             try:

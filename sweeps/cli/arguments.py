@@ -37,6 +37,7 @@ def add_address(parser: argparse.ArgumentParser, required: bool = False) -> None
         required=required,
         help="a cluster's Jobs API, such as http://head:8265, with its token in RAY_AUTH_TOKEN",
     )
+    parser.add_argument("--python", help="the head's Python, if `sweeps` is not on its PATH")
 
 
 class Target(NamedTuple):

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json
+from sweeps.cli.trained import with_policy
 from sweeps.config.command_line import define
-from sweeps.config.keys import get, with_values
 from sweeps.errors import BadInput
 from sweeps.problems import Act, Problem, load_problem
 from sweeps.report import text
@@ -57,20 +57,12 @@ def load_controller(args: argparse.Namespace) -> tuple[Problem, str | Act]:
     folder = Path(args.controller).expanduser()
     if not folder.is_dir():
         raise BadInput(
-            f"There is no controller '{args.controller}'.{nearest(args.controller, problem.controllers)} "
+            "There is no controller "
+            f"'{args.controller}'.{nearest(args.controller, problem.controllers)} "
             f"Use {', '.join(problem.controllers)} or the path of a policy/ folder."
         )
     saved = read_policy(folder)
-    typed = {override.partition("=")[0].lstrip("+") for override in args.overrides}
-    for key in typed & saved.settings.keys():
-        if (
-            key.startswith(("model.", "scenario.observation"))
-            and get(config, key) != saved.settings[key]
-        ):
-            raise BadInput(
-                f"This policy was trained with {key}={saved.settings[key]}. Leave {key} out."
-            )
-    config = with_values(config, {k: v for k, v in saved.settings.items() if k not in typed})
+    config = with_policy(config, saved, args.overrides)
     return problem.configured(config.scenario), Policy(saved.weights, saved.config.model)
 
 

@@ -37,7 +37,8 @@ def main(args: argparse.Namespace) -> int:
 def _print_lights(console: Console, found: dict[str, Any]) -> None:
     existing = found["existing"]
     console.print(
-        f"          SUMO steps by {found['step_s']:g} s, and lights decide every {found['decision_s']:g} s\n"
+        f"          SUMO steps by {found['step_s']:g} s, and lights decide every "
+        f"{found['decision_s']:g} s\n"
         f"Existing  {existing['delay_s']:.1f} s of delay: {existing['arrived']:,} arrived, "
         f"{existing['unfinished']:,} unfinished, {existing['never_let_in']:,} never let in\n"
     )

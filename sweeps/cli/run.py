@@ -68,7 +68,7 @@ def _show(args: argparse.Namespace, definitions: list[Definition]) -> None:
             print(f"  {group}: {', '.join(composer.options(group))}")
         print("\nConfig, changed with KEY=VALUE:")
     for index, definition in enumerate(definitions):
-        config = OmegaConf.create({} if args.cfg == "hydra" else as_yaml(definition))
+        config = OmegaConf.create("{}" if args.cfg == "hydra" else as_yaml(definition))
         if args.cfg in ("hydra", "all"):
             config.hydra = composer.hydra_config()
         shown = OmegaConf.select(config, args.package, default=...) if args.package else config

@@ -108,6 +108,9 @@ class ClusterConfig:
 @dataclass
 class TrackingConfig:
     uri: str | None = None
+    tensorboard: bool = False
+    wandb: bool = False
+    wandb_project: str = "traffic-sweeps"
 
 
 @dataclass

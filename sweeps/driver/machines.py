@@ -9,7 +9,7 @@ from sweeps.cluster.connect import cluster_address, connected
 from sweeps.cluster.plan import Plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.driver.stopping import Stopped, StopWatch
-from sweeps.problems import Problem, Scores
+from sweeps.problems import Problem
 from sweeps.search.stage import Stage
 from sweeps.training.messages import Episode
 
@@ -27,7 +27,7 @@ class Machines(contextlib.ExitStack):
         super().__init__()
         self._request, self._problem, self._tick, self._tell = request, problem, tick, tell
         self.plan: Plan | None = None
-        self.scoring_cpu_s = 0.0
+        self.episodes_cpu_s = 0.0
 
     def start(self, trials: int, stop: StopWatch) -> Plan:
         address = cluster_address(self._request.address)
@@ -56,13 +56,12 @@ class Machines(contextlib.ExitStack):
             stall = self._request.stall_minutes
             Dispatcher(stage, self._shipped, self._slots, stall, self._tick, self._tell).run()
 
-    def score(self, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Scores]]:
-        if episodes:
-            from sweeps.cluster.episodes import score_all
+    def run(self, method: str, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Any]]:
+        from sweeps.cluster.episodes import run_episodes
 
-            for episode, scores, cpu_s in score_all(self._shipped, episodes, self._tick):
-                self.scoring_cpu_s += cpu_s
-                yield episode, scores
+        for episode, outcome, cpu_s in run_episodes(self._shipped, method, episodes, self._tick):
+            self.episodes_cpu_s += cpu_s
+            yield episode, outcome
 
     @property
     def elapsed_s(self) -> float:

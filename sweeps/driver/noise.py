@@ -22,8 +22,8 @@ def noise_to(log: Path) -> Iterator[TextIO]:
         os.dup2(file.fileno(), 2)
     streams = sys.stdout, sys.stderr
     sys.stdout = sys.stderr = _Forgiving(
-        open(2, "wb", buffering=0, closefd=False), "utf-8", "replace", write_through=True
-    )  # noqa: SIM115
+        io.FileIO(2, "wb", closefd=False), "utf-8", "replace", write_through=True
+    )
     try:
         with open(os.dup(originals[0]), "w", errors="replace") as terminal:
             yield terminal

@@ -1,6 +1,6 @@
 """Drawing conclusions from the records and scores: baselines, the best, the verdict, the policy."""
 
-from typing import Any
+import contextlib
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from sweeps.problems import Problem, Scores
 from sweeps.search.finals import Finalist, judge
 from sweeps.search.stage import trial_config
 from sweeps.search.statistics import over_traffic
+from sweeps.store.files import Damaged, read_json, write_json
 from sweeps.store.policy_folder import SavedPolicy, save_policy
 from sweeps.store.result import COMPLETE, Result, TrialRecord
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.scores import ScoreBook
 from sweeps.training import seeds
+from sweeps.training.messages import Episode
 from traffic_env.arrays import Array
+from traffic_env.watching import Watcher
 
 
 class Outcome:
@@ -32,7 +35,7 @@ class Outcome:
         self.finals_seeds = seeds.evaluation_seeds(
             seeds.FINALS, config.seed, config.finals.episodes
         )
-        self._written: Any = None
+        self._policy: SavedPolicy | None = None
 
     def summarise_baselines(self, traffic_seeds: list[int]) -> None:
         for name in self._problem.baselines:
@@ -90,6 +93,26 @@ class Outcome:
         searched = [trial for trial in result.ranking() if trial.number == winner["trial"]]
         self._write_policy([*runs[winner["name"]], *searched])
 
+    def unmapped(self) -> list[Episode]:
+        """The episodes that the map of the present policy still needs."""
+        if self._policy is None or not self._problem.baselines:
+            return []
+        with contextlib.suppress(FileNotFoundError, Damaged):
+            if read_json(self._folder.roads)["of"] == self._policy.origin["run"]:
+                return []
+        config, seed = self._definition.config, self.finals_seeds[0]
+        trained = self._definition.trial_config(self._policy.origin["params"])
+        return [
+            Episode(self._problem.baselines[0], seed, config),
+            Episode("policy", seed, trained, self._policy.weights),
+        ]
+
+    def save_map(self, watched: dict[str, Watcher]) -> None:
+        assert self._policy is not None
+        lost_s = {name: watcher.lost_s for name, watcher in watched.items()}
+        roads = {"shapes": watched["policy"].roads, "lost_s": lost_s}
+        write_json(self._folder.roads, {"of": self._policy.origin["run"], **roads})
+
     def _write_policy(self, records: list[TrialRecord]) -> None:
         """The best weights among these trials, by the search's evaluation seeds."""
         candidates = []
@@ -113,12 +136,12 @@ class Outcome:
             "steps": about["steps"],
             self._metric: about["objective"],
         }
-        if origin != self._written:
+        if self._policy is None or origin != self._policy.origin:
             carried = ("model.", *(f"scenario.{key}" for key in self._problem.policy_keys))
             config = as_flat(trial_config(self._definition, record))
             settings = {key: value for key, value in config.items() if key.startswith(carried)}
-            save_policy(self._folder.policy, SavedPolicy(weights, settings, origin))
-            self._written = origin
+            self._policy = SavedPolicy(weights, settings, origin)
+            save_policy(self._folder.policy, self._policy)
 
     def _values(self, controller: str, traffic_seeds: list[int]) -> Array:
         episodes = self.scores.get(controller, traffic_seeds)

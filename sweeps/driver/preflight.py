@@ -8,7 +8,7 @@ from sweeps.config.definition import Definition
 from sweeps.config.space import extremes
 from sweeps.problems import Problem, load_problem
 from sweeps.store.run_folder import RunFolder, output_folder
-from sweeps.tracking.mlflow_store import check_uri
+from sweeps.tracking import check_tracking
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class CheckedSweep:
 def preflight(definition: Definition) -> CheckedSweep:
     config = definition.config
     check_request(config.cluster)
-    check_uri(config.tracking.uri)
+    check_tracking(config.tracking)
     problem = load_problem(config.scenario)
     for params in extremes(definition.space):
         problem.configured(definition.trial_config(params).scenario)

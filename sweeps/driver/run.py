@@ -14,6 +14,7 @@ from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stopping import Stopped, StopWatch
 from sweeps.driver.sweep import Sweep
 from sweeps.errors import BadInput, SweepFailed
+from sweeps.store.files import Damaged
 from sweeps.store.identity import adopt
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
@@ -28,6 +29,9 @@ def run_sweep(checked: CheckedSweep, stop: StopWatch, command: str) -> tuple[str
     with _storage_errors(folder), folder.locked():
         sweep_id = adopt(folder, definition, checked.digest)
         result = Result(folder.path.name, sweep_id, problem.objective)
+        with contextlib.suppress(FileNotFoundError, Damaged):
+            if (earlier := Result.load(folder.result)).id == sweep_id:
+                result.plan, result.usage = earlier.plan, earlier.usage
         result.scenario = f"{problem.name}: {checked.inspection['summary']}"
         result.warnings = list(checked.inspection["warnings"])
         with noise_to(folder.log) as terminal:

@@ -1,6 +1,8 @@
 """One sweep, from its ledger as it stands to its verdict."""
 
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from sweeps.config.definition import Definition
 from sweeps.driver.machines import Machines
@@ -55,8 +57,10 @@ class Sweep:
                 self._score_baselines(outcome.search_seeds)
                 outcome.summarise_baselines(outcome.search_seeds)
                 self._train(self._search)
+                outcome.crown_search()
                 if self._finals_ledger is not None:
                     self._run_finals(self._finals_ledger)
+                self._map_roads()
             finally:
                 self._measure_usage()
                 if self._result.verdict is None:
@@ -104,10 +108,19 @@ class Sweep:
         )
 
     def _score(self, episodes: list[Episode]) -> None:
+        for episode, scores in self._run_episodes("score", episodes):
+            self._outcome.scores.add(episode.name, episode.seed, scores)
+
+    def _map_roads(self) -> None:
+        """Where time is lost today and under the policy, for the report."""
+        if episodes := self._outcome.unmapped():
+            watched = {e.name: watcher for e, watcher in self._run_episodes("watch", episodes)}
+            self._outcome.save_map({episode.name: watched[episode.name] for episode in episodes})
+
+    def _run_episodes(self, method: str, episodes: list[Episode]) -> Iterator[tuple[Episode, Any]]:
         if episodes:
             self._start_machines(self._search.remaining)
-        for episode, scores in self._machines.score(episodes):
-            self._outcome.scores.add(episode.name, episode.seed, scores)
+            yield from self._machines.run(method, episodes)
 
     def _train(self, stage: Stage) -> None:
         if stage.remaining:
@@ -119,6 +132,7 @@ class Sweep:
             self._check_stop()
             self._seconds_before = self._seconds()
             self._result.plan = self._machines.start(max(1, trials), self._stop).to_json()
+            self._result.usage = None
             self._recorders.begin(self._result)
 
     def _ledger(self, stage: str) -> Ledger:
@@ -166,7 +180,7 @@ class Sweep:
             }
             self._result.usage = {
                 "wall_s": wall_s,
-                "cpus_busy": (spent["cpu"] + self._machines.scoring_cpu_s) / wall_s,
+                "cpus_busy": (spent["cpu"] + self._machines.episodes_cpu_s) / wall_s,
                 "gpus_busy": spent["gpu"] / wall_s,
                 **total,
             }

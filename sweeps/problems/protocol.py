@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from sweeps.config.schema import ScenarioConfig
 from traffic_env.arrays import Array, ArrayEnv
+from traffic_env.watching import Watcher
 
 Act = Callable[[Array], Array]
 """Turns all agents' observations into their actions."""
@@ -58,9 +60,20 @@ class Problem(Protocol):
     def configured(self, config: ScenarioConfig) -> "Problem":
         """The same traffic under a trial's settings. Raises if they do not fit it."""
 
+    def pack(self, root: Path, folder: str) -> ScenarioConfig:
+        """Write its files into `root/folder`, and return the config that finds them from `root`."""
+
     def inspect(self) -> dict[str, Any]:
         """Rehearse an episode, and tell what was understood: at least `summary` and `warnings`."""
 
     def make_env(self) -> ArrayEnv: ...
 
     def score(self, controller: str | Act, seed: int) -> Scores: ...
+
+    def watch(
+        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+    ) -> Watcher:
+        """Follow an episode of a policy or the first baseline, filming `film_s` seconds of it."""
+
+    def show(self, policy: Act, seed: int) -> None:
+        """Run an episode on the screen."""

@@ -1,6 +1,9 @@
 """Traffic signal control as a problem."""
 
+import contextlib
+import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sweeps.config.schema import ScenarioConfig
@@ -11,6 +14,8 @@ from traffic_env.signals.baselines import CONTROLLERS
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.inspection import inspect
 from traffic_env.signals.network import Network, load_network
+from traffic_env.simulator import Simulator, SimulatorDied
+from traffic_env.watching import Watcher
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,14 @@ class SignalsProblem:
     def configured(self, config: ScenarioConfig) -> "SignalsProblem":
         return SignalsProblem(self.network, config)
 
+    def pack(self, root: Path, folder: str) -> ScenarioConfig:
+        if self.config.sumocfg is None:
+            return self.config
+        (root / folder).mkdir()
+        path = Path(folder, f"{self.name}.sumocfg")
+        self.network.scenario.write(root / folder).rename(root / path)
+        return dataclasses.replace(self.config, sumocfg=str(path))
+
     def inspect(self) -> dict[str, Any]:
         return inspect(self.network, self.config)
 
@@ -56,3 +69,27 @@ class SignalsProblem:
             return CONTROLLERS[controller](self.network, self.config, seed, co2=co2).as_dict()
         with SignalsEnv(self.network, self.config, co2=co2) as env:
             return env.run(controller, seed).as_dict()
+
+    def watch(
+        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+    ) -> Watcher:
+        scenario = self.network.scenario
+        middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
+        start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
+        watcher = Watcher((start_s, start_s + film_s))
+        if isinstance(controller, str):
+            with Simulator(scenario) as simulator:
+                simulator.watcher = watcher
+                simulator.start(seed)
+                simulator.advance(scenario.end_s)
+        else:
+            with SignalsEnv(self.network, self.config) as env:
+                env.simulator.watcher = watcher
+                env.run(controller, seed)
+        return watcher
+
+    def show(self, policy: Act, seed: int) -> None:
+        options = ["--start", "--quit-on-end", "--delay", str(100 * self.network.scenario.step_s)]
+        env = SignalsEnv(self.network, self.config, backend="gui", sumo_options=options)
+        with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
+            env.run(policy, seed)

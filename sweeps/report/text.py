@@ -53,7 +53,8 @@ def plan_line(plan: dict[str, Any]) -> str:
     sizes = {sum(share["cpus"] for share in slot) for slot in plan["slots"]}
     return (
         f"{count(plan['concurrent_trials'], 'trial')} at once, each with "
-        f"{'up to ' * (len(sizes) > 1)}{count(trial['cpus'], 'CPU')} and {count(trial['gpus'], 'GPU')} "
+        f"{'up to ' * (len(sizes) > 1)}{count(trial['cpus'], 'CPU')} and "
+        f"{count(trial['gpus'], 'GPU')} "
         f"({count(trial['learners'], 'learner')}, {count(trial['runners'], 'runner')}): "
         f"{used['cpus']} of {total['cpus']} CPUs, {used['gpus']} of {total['gpus']} GPUs"
     )
@@ -127,28 +128,38 @@ def ranking_table(result: Result, defaults: dict[str, Any]) -> Table:
     return table(["", objective.noun, versus, "state", "steps", *defaults], rows)
 
 
-def conclusions(result: Result) -> Iterator[str]:
+def headline(result: Result) -> str | None:
     objective = result.objective
-    if result.verdict:
-        yield f"Verdict: {result.verdict['sentence']}"
-    elif result.best:
-        loss = objective.loss(result.best["mean"])
-        ahead = [n for n, b in result.baselines.items() if objective.loss(b["mean"]) < loss]
-        yield (
-            f"Best: trial {result.best['trial']}, with a {objective.noun} of "
-            f"{objective.text(result.best['mean'])} on the search's seeds."
-            + (f" It loses to {' and '.join(ahead)}." if ahead else "")
-        )
+    if result.verdict or not result.best:
+        return (result.verdict and result.verdict["sentence"]) or None
+    loss = objective.loss(result.best["mean"])
+    ahead = [
+        name for name, other in result.baselines.items() if objective.loss(other["mean"]) < loss
+    ]
+    return (
+        f"Trial {result.best['trial']} leads, with a {objective.noun} of "
+        f"{objective.text(result.best['mean'])} on the search's seeds."
+        + (f" It loses to {' and '.join(ahead)}." if ahead else "")
+    )
+
+
+def usage_line(result: Result) -> str | None:
+    if not (usage := result.usage):
+        return None
+    gpus = f", and {usage['gpus_busy']:.1f} of {usage['gpus']} GPUs learning" * bool(usage["gpus"])
+    return (
+        f"Measured use over {duration(usage['wall_s'])}: {usage['cpus_busy']:.1f} of "
+        f"{usage['cpus']} CPUs busy with trials and baselines{gpus}."
+    )
+
+
+def conclusions(result: Result) -> Iterator[str]:
+    if line := headline(result):
+        yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
     if failed := [record for record in (*result.trials, *result.finals) if record.state == FAILED]:
-        yield f"{count(len(failed), 'trial')} failed. The first, {failed[0].label}: {failed[0].error}"
-    if usage := result.usage:
-        gpus = f", and {usage['gpus_busy']:.1f} of {usage['gpus']} GPUs learning" * bool(
-            usage["gpus"]
-        )
-        yield (
-            f"Measured use over {duration(usage['wall_s'])}: {usage['cpus_busy']:.1f} of "
-            f"{usage['cpus']} CPUs busy with trials and baselines{gpus}."
-        )
+        yield f"Failed    {count(len(failed), 'trial')}. The first, {failed[0].label}: {failed[0].error}"
+    if line := usage_line(result):
+        yield f"Hardware  {line}"
 
 
 def _bar(fraction: float) -> str:

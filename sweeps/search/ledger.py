@@ -123,9 +123,7 @@ class Ledger:
         entropy = [self._definition.config.seed, len(self.records)]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         if self._definition.config.search.sampler == "tpe":
-            return optuna.samplers.TPESampler(
-                n_startup_trials=RANDOM_TRIALS, seed=seed
-            )
+            return optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
         return optuna.samplers.RandomSampler(seed)
 
 

@@ -1,9 +1,10 @@
 """Atomic writes, and the two kinds of file that a sweep stores: JSON and named arrays."""
 
+import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,17 @@ def write_bytes(path: Path, data: bytes) -> None:
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+@contextlib.contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """For output whose place the user chose."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write to {place}: {error.strerror}. Choose another place."
+        ) from None
 
 
 def write_json(path: Path, data: Mapping[str, Any], indent: int | None = None) -> None:

@@ -19,6 +19,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.ledger = path / "ledger.db"
         self.scores = path / "scores.json"
+        self.roads = path / "roads.json"
         self.policy = path / "policy"
         self.report = path / "report.html"
         self.log = path / "sweep.log"

@@ -42,7 +42,7 @@ class TrialFiles:
 
     def load_checkpoint(self) -> tuple[Checkpoint | None, list[str]]:
         """The newest whole checkpoint, and what was wrong with the newer ones, now removed."""
-        faults = []
+        faults: list[str] = []
         for path in self._checkpoints():
             try:
                 state, about = read_arrays(path)

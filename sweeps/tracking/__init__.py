@@ -1,21 +1,42 @@
 """Recorders: one for each destination of a sweep's events."""
 
+import importlib.util
 from typing import TextIO
 
 from sweeps.config.definition import Definition
+from sweeps.config.schema import TrackingConfig
+from sweeps.errors import BadInput
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking.console import ConsoleRecorder
-from sweeps.tracking.mirror import Mirror
+from sweeps.tracking.mirror import Mirror, Tracker
 from sweeps.tracking.mlflow_runs import MlflowRuns
+from sweeps.tracking.mlflow_store import check_uri
 from sweeps.tracking.recorder import Recorders
+from sweeps.tracking.report_file import ReportFile
 from sweeps.tracking.result_file import ResultFile
+from sweeps.tracking.tensorboard import TensorBoardRuns
+from sweeps.tracking.wandb_runs import WandbRuns
 
 
 def make_recorders(
     definition: Definition, folder: RunFolder, terminal: TextIO, command: str
 ) -> Recorders:
+    tracking = definition.config.tracking
+    trackers: list[Tracker] = [MlflowRuns(definition, folder)]
+    trackers += [TensorBoardRuns(folder)] if tracking.tensorboard else []
+    trackers += [WandbRuns(definition, folder)] if tracking.wandb else []
     console = ConsoleRecorder(definition, folder, terminal, command)
+    mirrors = [Mirror(tracker, console.note) for tracker in trackers]
     result_file = ResultFile(folder)
-    mlflow = Mirror(MlflowRuns(definition, folder), console.note)
     # result.json closes twice: first in case closing is cut short, then with MLflow's run ids.
-    return Recorders([result_file, mlflow, result_file, console])
+    return Recorders(
+        [result_file, ReportFile(folder, console.note), *mirrors, result_file, console]
+    )
+
+
+def check_tracking(tracking: TrackingConfig) -> None:
+    check_uri(tracking.uri)
+    if tracking.wandb and importlib.util.find_spec("wandb") is None:
+        raise BadInput(
+            "tracking.wandb=true needs the wandb extra: pip install '.[wandb]' in the checkout."
+        )

@@ -10,10 +10,10 @@ from rich.live import Live
 
 from sweeps.config.definition import Definition
 from sweeps.config.keys import without_secrets
-from sweeps.config.space import describe
-from sweeps.report import text
+from sweeps.report import advice, text
 from sweeps.store.result import FAILED, UNFINISHED, Result, TrialRecord
 from sweeps.store.run_folder import RunFolder
+from sweeps.tracking.mirror import run_name
 from sweeps.tracking.mlflow_store import is_server
 from sweeps.tracking.mlflow_view import runs_link
 from sweeps.tracking.recorder import Recorder
@@ -54,7 +54,8 @@ class ConsoleRecorder(Recorder):
         steps, batch = definition.config.budget.steps, definition.config.ppo.train_batch_size
         if batch > 1000 and steps < _FEW_UPDATES * batch:
             self.note(
-                f"A trial makes only {-(-steps // batch)} updates of {batch:,} steps. Raise budget.steps."
+                f"A trial makes only {-(-steps // batch)} updates of {batch:,} steps. "
+                "Raise budget.steps."
             )
         if self._console.is_terminal:
             self._live = Live(
@@ -74,7 +75,7 @@ class ConsoleRecorder(Recorder):
                     f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
                     f"CPU. {learner['gpu_fault']}"
                 )
-        name = f"{record.label} {describe(record.params)}".strip()
+        name = run_name(record)
         if record.state == FAILED:
             self._print(f"{name}: failed. {record.error}")
         elif record.state != UNFINISHED:
@@ -113,8 +114,11 @@ class ConsoleRecorder(Recorder):
         self._print("")
         for line in text.conclusions(result):
             self._print(line)
+        if result.best and result.state == "finished":
+            for warning in advice.at_edges(self._definition.space, result.best["params"]):
+                self.note(warning)
         self._print(f"Results   {self._folder.path}")
-        if self._folder.report.exists():
+        if result.state == "finished" and self._folder.report.exists():
             self._print(f"Report    {self._folder.report}")
         self._print(f"MLflow    {self._mlflow_hint(result)}")
         if result.state == "stopped":

@@ -13,7 +13,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from sweeps.config.keys import without_secrets
+from sweeps.config.space import describe
 from sweeps.store.result import Result, TrialRecord
+from sweeps.store.trial_files import Row
 from sweeps.tracking.recorder import Recorder
 
 _EVERY_S = 2.0
@@ -37,6 +39,18 @@ class Tracker(Protocol):
 
     def annotate(self, result: Result) -> None:
         """Write the tracker's own ids into the result. Runs on the driver's thread."""
+
+
+def run_name(record: TrialRecord) -> str:
+    return f"{record.label} {describe(record.params)}".strip()
+
+
+def baseline_rows(result: Result, name: str) -> list[Row]:
+    """At both ends of the budget, a baseline is a level line among the learning curves."""
+    measures = {
+        f"eval/{key}": value for key, value in result.baselines[name]["search_measures"].items()
+    }
+    return [Row(steps, time.time(), measures) for steps in (0, result.budget["steps"])]
 
 
 class Mirror(Recorder):
@@ -69,7 +83,8 @@ class Mirror(Recorder):
             self._told = not self._told
             name = self._tracker.name
             self._tell(
-                f"{name} is not recording: {self._fault} Training goes on, and results wait on disk."
+                f"{name} is not recording: {self._fault} Training goes on, and results "
+                "wait on disk."
                 if self._told
                 else f"{name} is recording again, and has caught up."
             )

@@ -8,7 +8,6 @@ from typing import Any
 
 from sweeps.config.definition import Definition
 from sweeps.config.keys import as_flat, with_values
-from sweeps.config.space import describe
 from sweeps.errors import BadInput
 from sweeps.store.identity import as_yaml, versions
 from sweeps.store.policy_folder import read_policy
@@ -16,6 +15,7 @@ from sweeps.store.result import COMPLETE, FAILED, PRUNED, SEARCH, Result, TrialR
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.trial_files import Row
 from sweeps.tracking import mlflow_store
+from sweeps.tracking.mirror import baseline_rows, run_name
 from sweeps.tracking.mlflow_view import VIEW_TAG, view_state
 
 _PARAMETERS = (
@@ -77,9 +77,8 @@ class MlflowRuns:
         if run is None or run.status != status or status == "RUNNING":
             values = self._definition.values(record.params)
             values |= {} if record.seed is None else {"seed": record.seed}
-            name = f"{record.label} {describe(record.params)}".strip()
             kind = "trial" if record.stage == SEARCH else "final"
-            run = run or self._create(record.label, name, kind, record.started)
+            run = run or self._create(record.label, run_name(record), kind, record.started)
             if "recorded" not in run.tags:
                 self._describe(run, values, record.params)
             self._log(run, self._folder.trial(record.stage, record.number).history(), tags)
@@ -89,9 +88,7 @@ class MlflowRuns:
         now, steps = time.time(), result.budget["steps"]
         for name, baseline in result.baselines.items():
             run = self._runs.get(name) or self._create(name, name, "baseline", now)
-            # At both ends of the budget, a baseline is a level line among the learning curves.
-            measures = {f"eval/{key}": value for key, value in baseline["search_measures"].items()}
-            rows = [Row(0, now, measures), Row(steps, now, measures)]
+            rows = baseline_rows(result, name)
             if result.verdict:
                 rows.append(Row(steps, now, {f"finals/{self._metric}": baseline["mean"]}))
             self._log(run, rows, {"state": "baseline"})

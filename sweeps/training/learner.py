@@ -98,7 +98,10 @@ def module_spec(spaces: Spaces, config: Config) -> RLModuleSpec:
         ScorerModule,
         observation_space=spaces[0],
         action_space=spaces[1],
-        model_config={"features": OBSERVATIONS[config.scenario.observation], "config": config.model},
+        model_config={
+            "features": OBSERVATIONS[config.scenario.observation],
+            "config": config.model,
+        },
     )
 
 
@@ -201,7 +204,9 @@ class Learner:
 
     def _standardise(self, advantages: Array) -> Array:
         wide = advantages.astype(np.float64)
-        count, total, squares = self.rllib.sum_over_learners([len(wide), wide.sum(), wide @ wide])
+        count, total, squares = self.rllib.sum_over_learners(
+            [len(wide), wide.sum(), (wide**2).sum()]
+        )
         mean = total / count
         deviation = max(0.0, squares / count - mean**2) ** 0.5
         return ((wide - mean) / max(1e-4, deviation)).astype(np.float32)

@@ -27,6 +27,10 @@ class Episode(NamedTuple):
     """Without weights, `name` is a baseline."""
 
 
+ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation", "waiting")
+"""What a trial's time is split into."""
+
+
 class Update(NamedTuple):
     """One learner's account of one iteration."""
 

@@ -9,13 +9,12 @@ import numpy as np
 
 from sweeps.problems import Problem, Scores
 from sweeps.store.trial_files import Checkpoint, Row
-from sweeps.training.messages import Job, Report, Update, marks_passed
+from sweeps.training.messages import ACTIVITIES, Job, Report, Update, marks_passed
 from sweeps.training.pool import Pool
 from sweeps.training.shares import Share, share_out
 
 REPORT_EVERY_S = 2.0
 ROWS_PER_TRIAL = 60
-ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation", "waiting")
 
 
 class Crew:

@@ -214,7 +214,8 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
             )
             for signals, duration_s in phases
         ]
-        # Neighbours are half a cycle apart, about the drive between them: a wave in both directions.
+        # Neighbours are half a cycle apart, about the drive between them: a wave in both
+        # directions.
         logic.set("offset", str(LIGHTS.index(light) % 2 * cycle_s // 2))
 
 

@@ -69,7 +69,7 @@ class Board:
         self.allowed = self.exists & free[:, None]
         self.allowed[self._rows, self.current] = True
         at_risk = self.red_wait_ms.max(axis=1) + self._round_ms > self.max_red_ms
-        for light in np.flatnonzero(at_risk & free):
+        for light in np.flatnonzero(at_risk & free).tolist():
             if self._cannot_wait(light):
                 self.allowed[light] = self.serves[light, :, self.red_wait_ms[light].argmax()]
 

@@ -74,7 +74,8 @@ def _warnings(
     warnings = list(scenario.warnings)
     travellers = measures.vehicles + measures.walkers
     left = measures.unfinished + measures.never_let_in
-    # In a short episode many are simply still on their way, so the jam must show in the waiting too.
+    # In a short episode many are simply still on their way, so the jam must show in the
+    # waiting too.
     duration_s = scenario.end_s - scenario.begin_s
     if left > _JAMMED_SHARE * travellers and measures.delay_s > duration_s / 10:
         warnings.append(
@@ -84,7 +85,8 @@ def _warnings(
         )
     if measures.teleports:
         warnings.append(
-            f"SUMO teleported {measures.teleports:,} times under the existing plan, which hides delay."
+            f"SUMO teleported {measures.teleports:,} times under the existing plan, "
+            "which hides delay."
         )
     if measures.collisions:
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
@@ -97,7 +99,8 @@ def _warnings(
         worst = max(slow, key=lambda light: light["max_red_s"])
         warnings.append(
             f"{len(slow)} of the lights cannot serve every phase within max_red_s="
-            f"{settings.max_red_s:g}, so their limit is higher: {worst['max_red_s']:g} s at {worst['id']}."
+            f"{settings.max_red_s:g}, so their limit is higher: {worst['max_red_s']:g} "
+            f"s at {worst['id']}."
         )
     return warnings
 

@@ -21,7 +21,8 @@ _KINDS = (
     "exit_full",
 )
 # Which vehicles a phase counts: those it lets go, with no one at a red signal ahead in their lane;
-# of these, those that must yield; and those it would start or stop, compared with the current phase.
+# of these, those that must yield; and those it would start or stop, compared with the
+# current phase.
 _VIEWS = ("served", "yielding", "started", "stopped")
 
 FEATURES = (

@@ -10,17 +10,17 @@ from traffic_env.signals.sensors import Readings
 
 def delay(readings: Readings) -> Array:
     """Time being lost. Nearly linear for ordinary queues, but a jam cannot swamp the gradient."""
-    return -2.0 * np.log1p(readings.losing / 10.0)  # type: ignore[no-any-return]
+    return -2.0 * np.log1p(readings.losing / 10.0)
 
 
 def log_delay(readings: Readings) -> Array:
     """Time being lost, on a log scale: quiet lights count nearly as much as busy ones."""
-    return -0.5 * np.log1p(readings.losing)  # type: ignore[no-any-return]
+    return -0.5 * np.log1p(readings.losing)
 
 
 def queue(readings: Readings) -> Array:
     """Travellers standing still."""
-    return -2.0 * np.log1p(readings.standing / 10.0)  # type: ignore[no-any-return]
+    return -2.0 * np.log1p(readings.standing / 10.0)
 
 
 REWARDS: dict[str, Callable[[Readings], Array]] = {

@@ -40,5 +40,10 @@ class SignalSettings:
         for key, known in (("observation", OBSERVATIONS), ("reward", REWARDS)):
             if (value := getattr(self, key)) not in known:
                 raise ScenarioError(f"{key} is '{value}', but must be one of {', '.join(known)}.")
+        if (self.min_green_s or 0) >= self.max_red_s:
+            raise ScenarioError(
+                f"min_green_s is {self.min_green_s:g}, so others would wait longer than "
+                f"max_red_s={self.max_red_s:g}. Lower the one or raise the other."
+            )
         if self.lights is not None and not self.lights:
             raise ScenarioError("lights is empty. Name some lights, or leave it unset for all.")

@@ -1,0 +1,34 @@
+"""sweeps export"""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from sweeps.cli.arguments import add_target
+from sweeps.cli.trained import read_trained
+from sweeps.config.winner import as_sweep_file
+from sweeps.store.files import write_bytes, writing_to
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument(
+        "--output", "-o", type=Path, metavar="DIR", help="by default export/ in the run folder"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    trained = read_trained(args)
+    from sweeps.training.export import to_onnx  # Needs torch.
+
+    output = args.output or trained.folder / "export"
+    model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
+    with writing_to(output):
+        write_bytes(model, to_onnx(trained.saved.weights, trained.config))
+        write_bytes(settings, as_sweep_file(trained.config).encode())
+    print(f"Wrote {model}\nWrote {settings}")
+    print(
+        "To train these settings again:",
+        shlex.join(["sweeps", "run", "--config-dir", str(output), "sweep=winner"]),
+    )
+    return 0

@@ -1,0 +1,59 @@
+"""sweeps replay"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from sweeps.cli.arguments import add_target
+from sweeps.cli.trained import read_trained
+from sweeps.errors import BadInput
+from sweeps.problems import Act, load_problem
+from sweeps.report.animation import animate
+from sweeps.store.files import write_bytes, writing_to
+from traffic_env.simulator import MAX_SEED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("--seed", type=int, default=1, help="SUMO's seed")
+    parser.add_argument(
+        "--output",
+        "-o",
+        type=Path,
+        metavar="FILE.gif",
+        help="write an animation, even if there is a screen",
+    )
+    parser.add_argument(
+        "--skip",
+        type=float,
+        metavar="SECONDS",
+        help="start the animation this far into the episode",
+    )
+    parser.add_argument("--seconds", type=float, default=240, help="how much traffic to animate")
+
+
+def main(args: argparse.Namespace) -> int:
+    if not 0 <= args.seed <= MAX_SEED or args.seconds < 1 or (args.skip or 0) < 0:
+        raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
+    trained = read_trained(args)
+    problem = load_problem(trained.config.scenario)
+    has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")
+    if has_screen and args.output is None:
+        problem.show(trained.policy, args.seed)
+        return 0
+    controllers: dict[str, str | Act] = {
+        problem.baselines[0]: problem.baselines[0],
+        "policy": trained.policy,
+    }
+    watched = {
+        name: problem.watch(controller, args.seed, args.seconds, args.skip)
+        for name, controller in controllers.items()
+    }
+    if not watched["policy"].frames:
+        raise BadInput(f"--skip {args.skip:g} lies beyond the end of the episode.")
+    output = args.output or trained.folder / "replay.gif"
+    with writing_to(output):
+        write_bytes(output, animate(watched))
+    print(f"Wrote {output}")
+    return 0

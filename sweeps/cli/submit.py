@@ -1,0 +1,56 @@
+"""sweeps submit"""
+
+import argparse
+import copy
+import dataclasses
+import json
+import shlex
+from pathlib import Path
+
+from sweeps.cli.arguments import add_address, add_overrides
+from sweeps.config.command_line import define
+from sweeps.config.definition import Definition
+from sweeps.config.keys import without_secrets
+from sweeps.driver.preflight import CheckedSweep, preflight
+from traffic_env.scratch import Scratch
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_overrides(parser, multirun=True)
+    add_address(parser, required=True)
+    parser.add_argument(
+        "--no-wait", action="store_true", help="return as soon as the sweep is sent"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    definitions = define(args.overrides, args.multirun, args.config_dir)
+    from sweeps.cluster.jobs import Jobs
+
+    jobs = Jobs(args.address, args.python)
+    checked = [preflight(definition) for definition in definitions]
+    names = [sweep.folder.path.name for sweep in checked]
+    output_dir = definitions[0].config.output_dir
+    command = shlex.join(["sweeps", *map(without_secrets, args.argv)])
+    with Scratch() as folder:
+        packed = [_pack(sweep, folder, index).to_json() for index, sweep in enumerate(checked)]
+        (folder / "definitions.json").write_text(json.dumps(packed))
+        job_id = jobs.submit(
+            ["run", "--definitions", "definitions.json", "--resume-with", command],
+            folder,
+            {"sweeps": "/".join(names), "output_dir": output_dir},
+        )
+    address = without_secrets(args.address)
+    print(f"Submitted as {job_id}. It goes on if you close this.")
+    for name in names:
+        for verb in ("status", "stop", "fetch"):
+            print("  " + shlex.join(["sweeps", verb, "--address", address, name]), flush=True)
+    return 0 if args.no_wait else jobs.follow(job_id)
+
+
+def _pack(sweep: CheckedSweep, folder: Path, index: int) -> Definition:
+    """The definition as the job will run it: under the same name, on a copy of its files."""
+    config = copy.deepcopy(sweep.definition.config)
+    config.name, config.cluster.address = sweep.folder.path.name, None
+    config.scenario = sweep.problem.pack(folder, f"scenario-{index}")
+    return dataclasses.replace(sweep.definition, config=config)

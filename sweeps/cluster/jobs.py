@@ -1,0 +1,162 @@
+"""Sweeps as jobs of Ray's Jobs API, which go on when the submitter leaves."""
+
+import base64
+import contextlib
+import io
+import logging
+import os
+import shlex
+import sys
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from sweeps.config.keys import without_secrets
+from sweeps.errors import BadInput, SweepFailed
+from traffic_env.scratch import Scratch
+
+ARCHIVE_MARK = "traffic-sweeps-archive:"
+_TIMEOUT_S = (8, 15)
+_UPLOAD_TIMEOUT_S = (8, 600)
+_POLL_S = 1.0
+
+
+class _Client(JobSubmissionClient):
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        # Ray's client would wait for ever on a host that does not answer.
+        timeout = _TIMEOUT_S if options.get("data") is None else _UPLOAD_TIMEOUT_S
+        return super()._do_request(method, endpoint, timeout=timeout, **options)
+
+
+class Jobs:
+    def __init__(self, address: str, python: str | None = None) -> None:
+        self._address = address if "://" in address else f"http://{address}"
+        self._python = python
+        if not self._address.startswith(("http://", "https://")):
+            raise BadInput("--address takes the Jobs API's URL, such as http://head:8265.")
+        # Ray's client prefers its environment variables to the address that it is given.
+        os.environ["RAY_API_SERVER_ADDRESS"] = self._address
+        logging.disable(logging.INFO)
+        with self._calling(BadInput):
+            self._client = _Client(self._address)
+            self._client.list_jobs()
+
+    def submit(self, arguments: Sequence[str], files: Path | None, metadata: dict[str, str]) -> str:
+        """Run `sweeps` with these arguments on the head, in a copy of the folder `files`."""
+        # By default Ray kills a job 3 s after asking it to stop.
+        environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}}
+        if files:
+            environment["working_dir"] = str(files)
+        with self._calling():
+            return str(
+                self._client.submit_job(
+                    entrypoint=self._entrypoint(arguments),
+                    runtime_env=environment,
+                    metadata=metadata,
+                )
+            )
+
+    def sweeps(self, name: str | None = None) -> list[Any]:
+        """Submitted sweeps, newest first. `name` is a sweep's name or a job's id."""
+        with self._calling():
+            jobs = [job for job in self._client.list_jobs() if _is_sweep(job)]
+        named = [job for job in jobs if name in (None, job.submission_id, *names(job))]
+        return sorted(named, key=lambda job: job.start_time or 0, reverse=True)
+
+    def output(self, job_id: str) -> str:
+        with self._calling():
+            return str(self._client.get_job_logs(job_id))
+
+    def follow(self, job_id: str, show: bool = True) -> int:
+        """Wait for the job, printing its output, and return its exit status."""
+        shown = 0
+        while True:
+            with self._calling():
+                info = self._client.get_job_info(job_id)
+            if show:
+                lines = own_lines(self.output(job_id))
+                print("".join(lines[shown:]), end="", flush=True)
+                shown = len(lines)
+            if info.status.is_terminal():
+                if info.status == "STOPPED":
+                    return 143
+                if info.driver_exit_code is None:
+                    raise SweepFailed(f"The job {job_id} failed: {info.message}")
+                return int(info.driver_exit_code)
+            time.sleep(_POLL_S)
+
+    def stop(self, job_id: str) -> None:
+        with self._calling():
+            self._client.stop_job(job_id)
+        self.follow(job_id, show=False)
+
+    def fetch(self, name: str, output_dir: str, into: Path) -> None:
+        """Unpack a run folder. The Jobs API returns only output, so a small job prints it."""
+        arguments = ["fetch", "--print-archive", f"name={name}", f"output_dir={output_dir}"]
+        with Scratch() as folder:
+            # With a working directory, a relative output_dir means what it meant to the sweep.
+            (folder / "empty").touch()
+            job_id = self.submit(arguments, folder, {})
+        status = self.follow(job_id, show=False)
+        lines = own_lines(self.output(job_id))
+        with self._calling():
+            self._client.delete_job(job_id)
+        if status:
+            raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
+        packed = "".join(
+            line.removeprefix(ARCHIVE_MARK) for line in lines if line.startswith(ARCHIVE_MARK)
+        )
+        with tarfile.open(fileobj=io.BytesIO(base64.b64decode(packed))) as archive:
+            archive.extractall(into, filter="data")
+
+    def _entrypoint(self, arguments: Sequence[str]) -> str:
+        words = shlex.join(arguments)
+        if self._python:
+            return f"exec {shlex.quote(self._python)} -m sweeps {words}"
+        # Ray may have been started by its full path, with its environment not on PATH.
+        own = shlex.quote(sys.executable)
+        return (
+            f"if command -v sweeps >/dev/null; then exec sweeps {words}; "
+            f"elif [ -x {own} ]; then exec {own} -m sweeps {words}; "
+            "else echo 'Error: sweeps is not on the PATH of the head. Pass --python.'; exit 2; fi"
+        )
+
+    @contextlib.contextmanager
+    def _calling(self, kind: type[Exception] = SweepFailed) -> Iterator[None]:
+        address = without_secrets(self._address)
+        try:
+            yield
+        except AuthenticationError:
+            raise kind(
+                f"{address} refused the token. Set RAY_AUTH_TOKEN to what "
+                "`ray get-auth-token` prints on the head."
+            ) from None
+        except (ConnectionError, requests.RequestException, KeyError, ValueError):
+            raise kind(
+                f"No Jobs API answers at {address}. It is the head's dashboard port, usually 8265. "
+                "From another machine, forward it: ssh -L 8265:127.0.0.1:8265 HEAD. "
+                "Sweeps that are already running there go on."
+            ) from None
+        except RuntimeError as error:
+            raise kind(without_secrets(f"{address} says: {error}")) from None
+
+
+def names(job: Any) -> list[str]:
+    return [name for name in (job.metadata or {}).get("sweeps", "").split("/") if name]
+
+
+def own_lines(output: str) -> list[str]:
+    """A job's finished lines, without those that Ray puts ahead of them."""
+    rays = ("Running entrypoint for job", "Runtime env is setting up")
+    lines = output.splitlines(keepends=True)
+    return [line for line in lines if line.endswith("\n") and not any(ray in line for ray in rays)]
+
+
+def _is_sweep(job: Any) -> bool:
+    return bool(names(job)) or (job.submission_id is not None and "sweeps run" in job.entrypoint)

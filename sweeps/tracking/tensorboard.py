@@ -1,0 +1,45 @@
+"""TensorBoard: a folder of events for each trial and baseline, in the run folder."""
+
+import shutil
+from collections.abc import Sequence
+
+from sweeps.store.result import Result, TrialRecord
+from sweeps.store.run_folder import RunFolder
+from sweeps.store.trial_files import Row
+from sweeps.tracking.mirror import baseline_rows, run_name
+
+
+class TensorBoardRuns:
+    name = "TensorBoard"
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._written: dict[str, int] = {}
+
+    def open(self, result: Result) -> None:
+        pass
+
+    def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        self._write(run_name(record), self._folder.trial(record.stage, record.number).history())
+
+    def send_summary(self, result: Result) -> None:
+        for name in result.baselines:
+            self._write(name, baseline_rows(result, name))
+
+    def annotate(self, result: Result) -> None:
+        pass
+
+    def _write(self, name: str, rows: Sequence[Row]) -> None:
+        from tensorboardX import SummaryWriter
+
+        folder = self._folder.path / "tensorboard" / name.replace("/", "_")[:120]
+        if name not in self._written:
+            shutil.rmtree(folder, ignore_errors=True)  # An earlier invocation's: written afresh.
+        start = self._written.setdefault(name, 0)
+        if rows[start:]:
+            # Files are named by the second, so two writes within one would overwrite each other.
+            with SummaryWriter(str(folder), filename_suffix=f".{start:06}") as writer:
+                for row in rows[start:]:
+                    for key, value in row.metrics.items():
+                        writer.add_scalar(key, value, row.steps, row.time)
+            self._written[name] = len(rows)

@@ -1,0 +1,92 @@
+"""A real Ray cluster of several nodes on this machine, run by a process of its own."""
+
+import contextlib
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.driving import free_port
+
+_NEW_MOUNT_NAMESPACE = 0x20000
+
+
+class Cluster:
+    """The head has no CPUs. Where this user may mount, the other nodes see `hidden` as empty."""
+
+    def __init__(self, hidden=(), jobs=False):
+        self._home = tempfile.TemporaryDirectory()
+        Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
+        self._process = psutil.Popen(
+            [
+                sys.executable,
+                "-m",
+                "tests.cluster",
+                str(free_port() if jobs else 0),
+                *map(str, hidden),
+            ],
+            cwd=Path(__file__).parent.parent,
+            env={**os.environ, "HOME": self._home.name},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        head = self._answer()
+        self.env, self.jobs = {"RAY_ADDRESS": head["address"]}, head["jobs"]
+        self.raylets = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        processes = [self._process, *self._process.children(recursive=True)]
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._home.cleanup()
+
+    def add(self, cpus, gpus=0, count=1):
+        for _ in range(count):
+            print(cpus, gpus, file=self._process.stdin, flush=True)
+            node = self._answer()
+            self.raylets[node["id"]] = psutil.Process(node["pid"])
+        return self
+
+    def kill(self, node):
+        raylet = self.raylets.pop(node)
+        for process in (*raylet.children(recursive=True), raylet):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def _answer(self):
+        return next(json.loads(line) for line in self._process.stdout if line.startswith("{"))
+
+
+def _serve(jobs_port, hidden):
+    from ray import cluster_utils
+
+    small = {"object_store_memory": 200 * 2**20}
+    dashboard = {"include_dashboard": bool(jobs_port), "dashboard_port": jobs_port or None}
+    cluster = cluster_utils.Cluster(True, head_node_args={"num_cpus": 0, **dashboard, **small})
+    print(
+        json.dumps({"address": cluster.address, "jobs": f"http://127.0.0.1:{jobs_port}"}),
+        flush=True,
+    )
+    if hidden and sys.platform == "linux" and ctypes.CDLL(None).unshare(_NEW_MOUNT_NAMESPACE) == 0:
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        for folder in hidden:
+            subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
+    for line in sys.stdin:
+        cpus, gpus = map(int, line.split())
+        node = cluster.add_node(num_cpus=cpus, num_gpus=gpus, wait=False, **small)
+        pid = node.all_processes["raylet"][0].process.pid
+        print(json.dumps({"id": node.node_id, "pid": pid}), flush=True)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), sys.argv[2:])

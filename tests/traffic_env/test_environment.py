@@ -1,0 +1,158 @@
+import signal
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import psutil
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from tests import scenarios
+from tests.driving import is_alive, wait_for
+from traffic_env.scenario import load_scenario
+from traffic_env.signals import SignalsEnv, SignalSettings, load_network
+from traffic_env.signals.arterial import arterial_scenario, write_arterial
+from traffic_env.signals.baselines import CONTROLLERS, existing
+from traffic_env.signals.baselines.max_pressure import choose
+from traffic_env.signals.observations import FEATURES, OBSERVATIONS
+from traffic_env.signals.rewards import REWARDS
+from traffic_env.simulator import SimulatorDied
+
+PUBLIC = ["cologne1", "cologne8", "ingolstadt1", "ingolstadt7"]
+
+
+@pytest.fixture(scope="module")
+def network(tiny):
+    return load_network(load_scenario(tiny))
+
+
+def test_it_passes_gymnasiums_check(tiny):
+    with gymnasium.make("traffic_env:TrafficLights-v0", sumocfg=tiny) as env:
+        check_env(env.unwrapped)
+
+
+def test_an_episode_is_truncated_and_ends_with_its_measures(tiny):
+    with gymnasium.make("traffic_env:TrafficLights-v0", sumocfg=tiny, decision_s=7) as env:
+        env.reset(seed=1)
+        steps = [env.step(env.action_space.sample()) for _ in range(35)]
+        with pytest.raises(gymnasium.error.ResetNeeded):
+            env.step(env.action_space.sample())
+    assert [step[3] for step in steps] == [False] * 34 + [True]
+    assert not any(step[2] for step in steps)
+    info = steps[-1][4]
+    assert info["arrived"] + info["unfinished"] + info["never_let_in"] == info["vehicles"] > 30
+
+
+def test_libsumo_and_traci_give_the_same_episode(network):
+    def episode(backend):
+        with SignalsEnv(network, backend=backend) as env:
+            return env.run(lambda _: choose(env.readings, env.board), seed=3)
+
+    assert episode("libsumo") == episode("traci")
+
+
+@pytest.mark.parametrize(
+    ("observation", "reward"), list(zip([*OBSERVATIONS] * 2, REWARDS, strict=False))
+)
+def test_every_observation_and_reward_sees_a_queue(network, observation, reward):
+    with SignalsEnv(network, SignalSettings(observation=observation, reward=reward)) as env:
+        env.reset(seed=1)
+        step = [env.step(np.zeros(2, int)) for _ in range(15)][-1]
+    queued = step.observations[0, :, OBSERVATIONS[observation].index("served_queued")]
+    assert queued[0] == 0 < queued[1]
+    assert step.rewards[0] < step.rewards[1] <= 0
+    assert step.observations[0] in env.observation_space
+
+
+def test_sensors_reach_upstream_across_edges_and_no_further():
+    network = load_network(arterial_scenario(end=200))
+
+    def farthest(reach_m):
+        with SignalsEnv(network, SignalSettings(lights=["B"], reach_m=reach_m)) as env:
+            env.reset(seed=1)
+            return max(
+                env.step(np.array([2])) and env.readings.distance_m.max(initial=0)
+                for _ in range(40)
+            )
+
+    assert farthest(50) <= 50
+    assert 300 < farthest(400) <= 400  # The light's own approach is 60 m long.
+
+
+def test_vehicles_that_cannot_enter_are_seen(network):
+    with SignalsEnv(network, SignalSettings(max_red_s=600)) as env:
+        env.reset(seed=1)
+        step = [env.step(np.zeros(2, int)) for _ in range(50)][-1]
+    assert step.observations[0, 1, FEATURES.index("served_outside")] > np.log1p(10)
+
+
+def test_a_staggered_start_skips_that_part_of_the_episode(network):
+    with SignalsEnv(network) as env:
+        env.reset(seed=1, start=0.75)
+        assert [env.step(np.zeros(2, int)).truncated for _ in range(15)] == [False] * 14 + [True]
+
+
+@pytest.mark.parametrize("name", ["tiny", *PUBLIC])
+def test_existing_is_plain_sumo(name, request, tmp_path):
+    sumocfg = (
+        request.getfixturevalue("tiny")
+        if name == "tiny"
+        else request.getfixturevalue("public")(name)
+    )
+    measures = existing(load_network(load_scenario(sumocfg)), SignalSettings(yellow_s=1), 2)
+    assert (measures.delay_s, measures.vehicles) == pytest.approx(
+        scenarios.plain_sumo(sumocfg, 2, tmp_path)
+    )
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_baselines_beat_the_existing_plan_and_never_gridlock(name, public):
+    network = load_network(load_scenario(public(name)))
+    today = existing(network, SignalSettings(), 1)
+    for baseline in ("actuated", "max_pressure"):
+        measures = CONTROLLERS[baseline](network, SignalSettings(), 1)
+        assert measures.delay_s < 0.8 * today.delay_s
+        assert measures.arrived > 0.95 * measures.vehicles
+
+
+def test_walkers_count_even_while_still_waiting(wizard):
+    measures = existing(load_network(load_scenario(wizard, end=120)), SignalSettings(), 1, co2=True)
+    assert measures.walkers == 12 and measures.walker_delay_s > 3 and measures.co2_kg > 0
+    total = measures.vehicles * measures.vehicle_delay_s + 12 * measures.walker_delay_s
+    assert measures.delay_s == pytest.approx(total / (measures.vehicles + 12))
+
+
+def test_the_arterials_plan_is_a_fair_one(tmp_path):
+    network = load_network(arterial_scenario())
+    assert len(network.lights) == 5 and arterial_scenario().digest() == network.scenario.digest()
+    today = existing(network, SignalSettings(), 1).delay_s
+    assert today < 1.1 * CONTROLLERS["actuated"](network, SignalSettings(), 1).delay_s
+    for cycle_s in (36, 56):
+        other = load_network(load_scenario(write_arterial(tmp_path, cycle_s)))
+        assert today < existing(other, SignalSettings(), 1).delay_s
+
+
+def test_a_killed_worker_leaves_no_sumo(tiny):
+    script = (
+        "import gymnasium, sys; env = gymnasium.make('traffic_env:TrafficLights-v0', "
+        "sumocfg=sys.argv[1], backend='traci'); env.reset(); print(flush=True); input()"
+    )
+    with psutil.Popen(
+        [sys.executable, "-c", script, tiny], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as worker:
+        worker.stdout.readline()
+        (sumo,) = worker.children()
+        worker.send_signal(signal.SIGKILL)
+    assert wait_for(lambda: not is_alive(sumo), 10)
+
+
+def test_a_killed_sumo_is_not_blamed_on_the_scenario(network):
+    before = set(psutil.Process().children())
+    with SignalsEnv(network, backend="traci") as env:
+        env.reset(seed=1)
+        (sumo,) = set(psutil.Process().children()) - before
+        sumo.kill()
+        with pytest.raises(SimulatorDied):
+            env.step(np.zeros(2, int))
+        assert env.reset(seed=1).observations.shape[0] == 2

@@ -1,0 +1,204 @@
+"""Scenarios are taken as they are, and bad ones are refused with their cause."""
+
+import codecs
+import gzip
+import pickle
+import shutil
+
+import pytest
+
+from tests import scenarios
+from traffic_env import ScenarioError
+from traffic_env.scenario import load_scenario, xmlfiles
+from traffic_env.signals import SignalSettings, load_network
+from traffic_env.signals.baselines import CONTROLLERS, existing
+from traffic_env.signals.inspection import inspect
+
+PROGRAM = """<tlLogic id="A0" type="static" programID="{}">
+<phase duration="20" state="GGgrrrGGgrrr"/><phase duration="{yellow}" state="yyyrrryyyrrr"/>
+<phase duration="20" state="rrrGGgrrrGGg"/><phase duration="{yellow}" state="rrryyyrrryyy"/>
+</tlLogic>"""
+
+
+def look(sumocfg, **settings):
+    return inspect(load_network(load_scenario(sumocfg)), SignalSettings(**settings))
+
+
+@pytest.fixture
+def folder(tiny, tmp_path):
+    return shutil.copytree(tiny.parent, tmp_path / "mes scénarios 100%")
+
+
+def configure(folder, **options):
+    defaults = {"net_file": "tiny.net.xml", "route_files": "tiny.rou.xml", "end": 240}
+    options = {key: value for key, value in (defaults | options).items() if value is not None}
+    return scenarios.write_config(folder / "own.sumocfg", **options)
+
+
+def add(folder, text, **options):
+    (folder / "own.add.xml").write_text(f"<additional>{text}</additional>")
+    return configure(folder, additional_files="own.add.xml", **options)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
+        gzip.compress,
+        lambda data: data.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
+    ],
+    ids=["bom and crlf", "gzip", "utf-16"],
+)
+def test_files_as_people_save_them_give_the_same_result(tiny, folder, save):
+    for path in folder.iterdir():
+        path.write_bytes(save(path.read_bytes()))
+    assert look(folder / "tiny.sumocfg")["existing"] == look(tiny)["existing"]
+
+
+def test_a_wizard_scenario_is_understood_and_left_untouched(wizard):
+    before = scenarios.snapshot(wizard.parent.parent)
+    found = look(wizard)
+    assert (found["begin"], found["end"]) == (0, 600)
+    assert found["demand"]["walkers"] == 30
+    assert [light["id"][:6] for light in found["lights"]] == ["joined", "mid"]
+    times = ("actions", "yellow_s", "all_red_s", "walker_clearance_s")
+    assert [found["lights"][1][key] for key in times] == [2, 3, 2, 10]
+    assert {(s["id"], s["reason"]) for s in found["skipped"]} == {
+        ("block", "rail signal"),
+        ("level", "rail crossing"),
+    }
+    network = load_network(load_scenario(wizard))
+    assert all(run(network, SignalSettings(), 1).walkers == 30 for run in CONTROLLERS.values())
+    assert scenarios.snapshot(wizard.parent.parent) == before
+
+
+def test_a_scenario_runs_after_its_files_are_gone(tiny, folder):
+    (folder / "parts").mkdir()
+    (folder / "tiny.rou.xml").rename(folder / "parts" / "flows.xml")
+    (folder / "tiny.rou.xml").write_text('<routes><include href="parts/flows.xml"/></routes>')
+    shipped = pickle.dumps(load_scenario(folder / "tiny.sumocfg"))
+    shutil.rmtree(folder)
+    measures = existing(load_network(pickle.loads(shipped)), SignalSettings(), 0)
+    assert measures.as_dict() == look(tiny)["existing"]
+
+
+def test_the_digest_follows_contents_and_not_place(tiny, folder):
+    assert load_scenario(folder / "tiny.sumocfg").digest() == load_scenario(tiny).digest()
+    (folder / "tiny.rou.xml").write_text("<routes/>")
+    assert load_scenario(folder / "tiny.sumocfg").digest() != load_scenario(tiny).digest()
+
+
+def test_clock_times_and_short_steps(folder):
+    found = look(configure(folder, begin="0:01:00", end="0:3:0", step_length=".25"))
+    assert (found["begin"], found["end"], found["step_s"]) == (60, 180, 0.25)
+
+
+def test_an_open_period_follows_the_demand(folder):
+    (folder / "late.xml").write_text(
+        '<routes><flow id="f" begin="7:05:00" number="10" period="6" from="left0A0" to="A0B0"/></routes>'
+    )
+    found = look(configure(folder, route_files="late.xml", end=None))
+    assert (found["begin"], found["end"], found["demand"]["vehicles"]) == (25200, 25860, 10)
+
+
+def test_the_program_that_sumo_would_run_is_used_and_named(folder):
+    light = look(add(folder, PROGRAM.format("am", yellow=4) + PROGRAM.format("pm", yellow=6)))[
+        "lights"
+    ][0]
+    assert (light["program"], light["yellow_s"]) == ("pm", 6)
+
+
+def test_a_clock_cannot_take_a_light_from_its_controller(folder):
+    schedule = """<WAUT id="w" refTime="0" startProg="am"><wautSwitch time="30" to="0"/></WAUT>
+    <wautJunction wautID="w" junctionID="A0"/>"""
+    program = PROGRAM.format("am", yellow=3)
+    delays = [
+        CONTROLLERS["actuated"](load_network(load_scenario(add(folder, text))), SignalSettings(), 1)
+        for text in (program, program + schedule)
+    ]
+    assert delays[0] == delays[1]
+
+
+def test_left_hand_traffic_trains_like_any_other(tmp_path):
+    network = load_network(load_scenario(scenarios.tiny(tmp_path, "--lefthand")))
+    scores = {name: run(network, SignalSettings(), 1).delay_s for name, run in CONTROLLERS.items()}
+    assert scores["max_pressure"] < scores["existing"] / 2
+
+
+def test_a_subset_leaves_the_other_lights_alone(tiny):
+    found = look(tiny, lights=["B0"])
+    assert [light["id"] for light in found["lights"]] == ["B0"]
+    assert found["skipped"] == [{"id": "A0", "reason": "not selected"}]
+
+
+def test_gridlock_is_warned_of_and_nobody_is_dropped(folder):
+    stuck = PROGRAM.format("stuck", yellow=3).replace('"20"', '"9999"')
+    found = look(add(folder, stuck, max_depart_delay=5))
+    assert found["existing"]["never_let_in"] > 10
+    assert found["demand"] == look(folder / "tiny.sumocfg")["demand"]
+    assert "max-depart-delay" in found["warnings"][0] and "gridlocks" in found["warnings"][1]
+
+
+def routes(folder, text):
+    (folder / "own.rou.xml").write_text(text)
+    return configure(folder, route_files="own.rou.xml", end=900)
+
+
+def without_version(folder):
+    (folder / "own.net.xml").write_text("<net></net>")
+    return configure(folder, net_file="own.net.xml")
+
+
+def trips(last):
+    fine = "".join(
+        f'<trip id="{t}" depart="{t}" from="left0A0" to="A0B0"/>' for t in range(0, 800, 50)
+    )
+    return f'<routes>{fine}<trip id="late" depart="850" {last}/></routes>'
+
+
+LAUGHS = '<!DOCTYPE routes [<!ENTITY a "ha"><!ENTITY b "&a;&a;&a;">]><routes id="&b;"/>'
+BAD = {
+    "missing config": (lambda f: f / "nope.sumocfg", "nope.sumocfg does not exist"),
+    "a folder": (lambda f: f, "is a folder. Pass .*tiny.sumocfg"),
+    "a network": (lambda f: f / "tiny.net.xml", "is a network, not a SUMO configuration"),
+    "missing file": (lambda f: configure(f, route_files="gone.xml"), "gone.xml does not exist"),
+    "unknown option": (lambda f: configure(f, stepp_length=1), "Did you mean step-length"),
+    "bad time": (lambda f: configure(f, end="noon"), "own.sumocfg: 'noon' is not a time"),
+    "reversed period": (lambda f: configure(f, begin=500), "end must come after"),
+    "malformed": (lambda f: routes(f, "<routes>\n<trip></routes>"), "own.rou.xml .* line 2"),
+    "unknown edge": (lambda f: routes(f, trips('from="mars" to="A0B0"')), "edge 'mars'"),
+    "no route": (
+        lambda f: routes(f, trips('from="B0right0" to="left0A0"')),
+        "'late' has no valid route",
+    ),
+    "no demand": (lambda f: configure(f, begin=5000, end=6000), "no demand from 5000 s to 6000 s"),
+    "no lights": (lambda f: configure(f, **{"tls.all-off": "true"}), r"2 skipped \(switched off\)"),
+    "crashes sumo": (without_version, "own.sumocfg"),
+    "entities": (lambda f: routes(f, LAUGHS), "entity 'b'"),
+    "includes itself": (
+        lambda f: routes(f, '<routes><include href="own.rou.xml"/></routes>'),
+        "includes itself",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_bad_scenario_is_refused_with_its_cause(folder, case):
+    make, message = BAD[case]
+    with pytest.raises(ScenarioError, match=message) as raised:
+        look(make(folder))
+    assert "traffic-scratch" not in str(raised.value)
+
+
+def test_an_unknown_light_suggests_the_nearest(wizard):
+    with pytest.raises(ScenarioError, match="Did you mean mid"):
+        look(wizard, lights=["mit"])
+    with pytest.raises(ScenarioError, match="cannot be controlled: rail crossing"):
+        look(wizard, lights=["level"])
+
+
+def test_the_size_limit_counts_uncompressed_bytes(folder, monkeypatch):
+    monkeypatch.setattr(xmlfiles, "SIZE_LIMIT_BYTES", 2**22)
+    (folder / "big.xml.gz").write_bytes(gzip.compress(b"<routes>" + b" " * 2**23 + b"</routes>"))
+    with pytest.raises(ScenarioError, match=r"big.xml.gz, the scenario's files exceed"):
+        load_scenario(configure(folder, route_files="big.xml.gz"))

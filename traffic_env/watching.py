@@ -1,0 +1,63 @@
+"""Watching an episode second by second: where time is lost, and who is where."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+Point = tuple[float, float]
+_STANDING_MPS = 0.5
+
+
+class Frame(NamedTuple):
+    time_s: float
+    lost_s: float
+    """By all vehicles on the road so far."""
+    moving: list[Point]
+    standing: list[Point]
+    signals: str
+    """One signal for each of the watcher's `stop_lines`."""
+
+
+class Watcher:
+    """Pass it to a simulator. Keeps a frame for each second within `filming`."""
+
+    def __init__(self, filming: tuple[float, float] = (0, 0)) -> None:
+        self.roads: dict[str, list[Point]] = {}
+        self.stop_lines: list[Point] = []
+        self.lost_s: dict[str, float] = defaultdict(float)
+        self.frames: list[Frame] = []
+        self._filming = filming
+        self._so_far: dict[str, tuple[str, float]] = {}
+        self._shown: list[tuple[str, int]] = []
+
+    def __call__(self, sumo: Any) -> None:
+        if not self.roads:
+            self._survey(sumo)
+        vehicle, before, self._so_far = sumo.vehicle, self._so_far, {}
+        for id_ in vehicle.getIDList():
+            road, total_s = vehicle.getRoadID(id_), vehicle.getTimeLoss(id_)
+            last_road, earlier_s = before.get(id_, (road, 0.0))
+            road = road if road in self.roads else last_road  # A junction counts to its approach.
+            self._so_far[id_] = (road, total_s)
+            self.lost_s[road] += total_s - earlier_s
+        if self._filming[0] <= (now_s := sumo.simulation.getTime()) < self._filming[1]:
+            self.frames.append(self._frame(sumo, now_s))
+
+    def _survey(self, sumo: Any) -> None:
+        for edge in sumo.edge.getIDList():
+            if not edge.startswith(":"):
+                shape = sumo.lane.getShape(f"{edge}_{sumo.edge.getLaneNumber(edge) // 2}")
+                self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
+        for light in sumo.trafficlight.getIDList():
+            lanes = sumo.trafficlight.getControlledLanes(light)
+            for lane, index in {lane: index for index, lane in enumerate(lanes)}.items():
+                if lane and not lane.startswith(":"):
+                    self._shown.append((light, index))
+                    self.stop_lines.append(sumo.lane.getShape(lane)[-1])
+
+    def _frame(self, sumo: Any, now_s: float) -> Frame:
+        places: tuple[list[Point], list[Point]] = ([], [])
+        for id_ in self._so_far:
+            places[sumo.vehicle.getSpeed(id_) < _STANDING_MPS].append(sumo.vehicle.getPosition(id_))
+        state = sumo.trafficlight.getRedYellowGreenState
+        signals = "".join(state(light)[index] for light, index in self._shown)
+        return Frame(now_s, sum(self.lost_s.values()), *places, signals)
