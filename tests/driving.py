@@ -115,6 +115,22 @@ def midway(folder, name="s", done=0):
     return [t for t in trials if t["running"] and t["evaluated_steps"]] if ended >= done else []
 
 
+def working(folder, since):
+    """The running trials whose learner is a live process, by a result.json newer than `since`."""
+    path = folder / "runs" / "s" / "result.json"
+    if not path.exists() or path.stat().st_mtime < since + 1:
+        return []
+    return [
+        trial
+        for trial in result(folder)["trials"]
+        if trial["running"]
+        and all(
+            psutil.pid_exists(p["pid"])
+            for p in (trial["learners"][0], *trial["learners"][0]["runners"])
+        )
+    ]
+
+
 def most_at_once(trials):
     return max(sum(t["started"] <= u["started"] < t["ended"] for t in trials) for u in trials)
 

@@ -69,7 +69,7 @@ def wizard(folder):
     nodes += ['<node id="block" x="350" y="150" type="rail_signal"/>']
     roads = "w-mid mid-twin1 twin1-twin2 twin2-level level-e n-mid s-mid n2-twin1 s2-twin2"
     edges = [
-        f'<edge id="{a}#{b}" from="{a}" to="{b}" numLanes="1" speed="13.9" disallow="rail" sidewalkWidth="2"/>'
+        f'<edge id="{a}#{b}" from="{a}" to="{b}" disallow="rail" sidewalkWidth="2"/>'
         for pair in (road.split("-") for road in roads.split())
         for a, b in (pair, pair[::-1])
     ]

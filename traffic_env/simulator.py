@@ -62,6 +62,7 @@ class Simulator:
         self, seed: int, *, measure: bool = False, co2: bool = False, options: Sequence[str] = ()
     ) -> None:
         """Begin an episode. With `measure`, `finish` can tell how the travellers fared."""
+        started = time.perf_counter()
         self.stop()
         folder = self._scratch.path
         arguments = ["-c", str(self._config), "--seed", str(seed), *_QUIET, *options]
@@ -75,22 +76,24 @@ class Simulator:
         if co2:
             arguments += ["--device.emissions.probability", "1"]
         self._errors.unlink(missing_ok=True)
-        with self._calling():
+        with self.explained():
             if self._claim_libsumo():
                 self.sumo = _import_libsumo()
                 self.sumo.start(["sumo", *arguments, "--error-log", str(self._errors)])
             else:
                 self._connect(arguments)
+        self.busy_s += time.perf_counter() - started
 
     def advance(self, time_s: float) -> None:
-        with self._calling():
+        started = time.perf_counter()
+        with self.explained():
             if self.watcher is None:
                 self.sumo.simulationStep(time_s)
-                return
-            while (now_s := self.sumo.simulation.getTime()) < time_s:
+            while self.watcher and (now_s := self.sumo.simulation.getTime()) < time_s:
                 self.sumo.simulationStep(min(time_s, now_s // 1 + 1))
                 if self.sumo.simulation.getTime() // 1 > now_s // 1:
                     self.watcher(self.sumo)
+        self.busy_s += time.perf_counter() - started
 
     def finish(self) -> Measures:
         """End an episode that was started with `measure`."""
@@ -157,17 +160,14 @@ class Simulator:
         self.sumo.getVersion()  # Answered only once the scenario has loaded.
 
     @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
-        """Time a call into SUMO, and turn its bare, unpicklable errors into the real cause."""
-        started = time.perf_counter()
+    def explained(self) -> Iterator[None]:
+        """Around calls into SUMO: turns its bare, unpicklable errors into the real cause."""
         try:
             yield
         except Exception as error:
             if not isinstance(error, ConnectionError) and "TraCI" not in type(error).__name__:
                 raise
             raise self._explain(error) from None
-        finally:
-            self.busy_s += time.perf_counter() - started
 
     def _explain(self, error: Exception) -> Exception:
         status = None

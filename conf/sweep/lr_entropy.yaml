@@ -2,8 +2,8 @@
 # my_conf/sweep/mine.yaml and run: sweeps run --config-dir my_conf sweep=mine
 search:
   space:
-    ppo.lr: tag(log, interval(3e-4, 1e-2))
-    ppo.entropy_coeff: tag(log, interval(1e-4, 5e-2))
+    ppo.lr: tag(log, interval(2e-4, 2e-2))
+    ppo.entropy_coeff: tag(log, interval(1e-3, 2e-1))
 budget:
   trials: 8
   steps: 7200

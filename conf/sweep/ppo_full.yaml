@@ -2,17 +2,17 @@
 search:
   space:
     ppo.lr: tag(log, interval(1e-4, 1e-2))
-    ppo.entropy_coeff: tag(log, interval(1e-4, 5e-2))
+    ppo.entropy_coeff: tag(log, interval(1e-3, 2e-1))
     ppo.gamma: interval(0.7, 0.98)
     ppo.lambda_: interval(0.5, 0.98)
     ppo.clip_param: interval(0.1, 0.4)
     ppo.num_epochs: int(interval(2, 10))
     ppo.train_batch_size: choice(120, 240, 480, 960)
-    ppo.minibatch_size: choice(64, 128, 256, 512)
+    ppo.minibatch_size: choice(null, 64, 128, 256, 512)
     model.hidden: choice([32, 32], [64, 64], [128, 128])
     scenario.reward: choice(delay, log_delay, queue)
 budget:
   trials: 64
-  steps: 43200
+  steps: 45000
 evaluation:
   episodes: 3

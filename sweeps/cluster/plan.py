@@ -55,7 +55,7 @@ class Plan:
 def make_plan(
     nodes: Sequence[Node], request: ClusterConfig, trials: int, strict: bool = True
 ) -> Plan:
-    """Raises if the request cannot fit. Unless `strict`, fewer trials at once than asked will do."""
+    """Raises if the request cannot fit. Unless `strict`, fewer trials at once will do."""
     check_request(request)
     learners = request.learners
     room = _room(nodes, request)
@@ -156,15 +156,18 @@ def _why_not(nodes: Sequence[Node], request: ClusterConfig, wanted: int, most: i
         )
     gpus = request.gpus_per_trial
     gpus = learners * bool(total["gpus"]) if gpus is None else gpus
-    need = f"{wanted} trial(s) at once need {wanted * width * learners} CPUs and {wanted * gpus:g} GPUs"
+    cpus = wanted * width * learners
+    need = f"{wanted} trial(s) at once need {cpus} CPUs and {wanted * gpus:g} GPUs"
     ways = [f"cluster.concurrent_trials={most}"] if most else []
     if wanted * gpus > total["gpus"]:
         per_gpu = math.ceil(wanted * learners / total["gpus"]) if total["gpus"] else math.inf
         ways.append(f"cluster.gpus_per_trial={math.floor(100 / per_gpu) * learners / 100:g}")
-    elif wanted * width * learners <= total["cpus"]:
-        need += f", with {LEARNER_GB + (width - 1) * RUNNER_GB:.1f} GB and {width} CPUs together for each learner"
+    elif cpus <= total["cpus"]:
+        memory_gb = LEARNER_GB + (width - 1) * RUNNER_GB
+        need += f", with {memory_gb:.1f} GB and {width} CPUs on one node for each learner"
     ways += ["fewer cluster.runners"] * (width > 1) + ["fewer cluster.learners"] * (learners > 1)
-    return f"{need}. {has} Set {', or '.join(ways) or 'cluster.gpus_per_trial=0, or free some memory'}."
+    way_out = ", or ".join(ways) or "cluster.gpus_per_trial=0, or free some memory"
+    return f"{need}. {has} Set {way_out}."
 
 
 def _why_idle(

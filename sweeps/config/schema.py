@@ -42,7 +42,7 @@ class ScenarioConfig(SignalSettings):
 
 @dataclass
 class PPOConfig:
-    lr: float = _within(2e-3, Range(0, 1, above=True))
+    lr: float = _within(1.5e-3, Range(0, 1, above=True))
     lr_final_fraction: float = _within(0.1, _FRACTION)
     gamma: float = _within(0.9, _FRACTION)
     lambda_: float = _within(0.7, _FRACTION)
@@ -54,8 +54,9 @@ class PPOConfig:
     kl_coeff: float = _within(0.0, Range(0))
     kl_target: float = _within(0.01, _POSITIVE)
     grad_clip: float | None = _within(None, _POSITIVE)
-    train_batch_size: int = _within(150, Range(2))
-    minibatch_size: int = _within(256, Range(2))
+    train_batch_size: int = _within(240, Range(2))
+    minibatch_size: int | None = _within(None, Range(2))
+    """In agent rows. By default a quarter of the batch, so that it suits any number of lights."""
     num_epochs: int = _within(4, Range(1))
 
 

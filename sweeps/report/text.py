@@ -157,7 +157,8 @@ def conclusions(result: Result) -> Iterator[str]:
     if line := headline(result):
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
     if failed := [record for record in (*result.trials, *result.finals) if record.state == FAILED]:
-        yield f"Failed    {count(len(failed), 'trial')}. The first, {failed[0].label}: {failed[0].error}"
+        first = f"The first, {failed[0].label}: {failed[0].error}"
+        yield f"Failed    {count(len(failed), 'trial')}. {first}"
     if line := usage_line(result):
         yield f"Hardware  {line}"
 

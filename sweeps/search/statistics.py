@@ -22,33 +22,36 @@ class Estimate(NamedTuple):
 
 def over_traffic(values: Sequence[float]) -> Estimate:
     """Student's interval. One episode gives none."""
-    mean = float(np.mean(values))
-    if len(values) < 2:
+    mean, count = float(np.mean(values)), len(values)
+    if count < 2:
         return Estimate(mean, None)
-    return _estimate(mean, float(np.var(values, ddof=1)) / len(values), len(values) - 1, ALPHA)
+    return _estimate(mean, [(float(np.var(values, ddof=1)) / count, count)], ALPHA)
 
 
 def over_training_and_traffic(table: Array, choices: int = 1) -> Estimate:
     """For a table with a row for each training seed and a column for each traffic seed.
 
-    Rows and columns are crossed random effects, with Satterthwaite's degrees of freedom. Where the
-    table was picked as the best of several `choices`, the interval widens to hold for all of them.
+    Rows and columns are crossed random effects. Where the table was picked as the best of several
+    `choices`, the interval widens to hold for all of them at once (Bonferroni).
     """
     trainings, episodes = table.shape
     mean = float(table.mean())
     if trainings < 2 or episodes < 2:
         return Estimate(mean, None)
     rows, columns = table.mean(axis=1), table.mean(axis=0)
-    # The rows' spread holds the training variation and the residual. Only traffic is left to add.
-    training = float(rows.var(ddof=1)) / trainings
     residual = float(((table - rows[:, None] - columns + mean) ** 2).sum())
     residual /= (trainings - 1) * (episodes - 1) * table.size
+    # The rows' spread holds the training variation and the residual. Only traffic is left to add.
+    training = max(residual, float(rows.var(ddof=1)) / trainings)
     traffic = max(0.0, float(columns.var(ddof=1)) / episodes - residual)
-    variance = max(training, residual) + traffic
-    spread = max(training, residual) ** 2 / (trainings - 1) + traffic**2 / (episodes - 1)
-    return _estimate(mean, variance, variance**2 / spread if spread else 1, ALPHA / choices)
+    return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / choices)
 
 
-def _estimate(mean: float, variance: float, freedom: float, alpha: float) -> Estimate:
-    half = float(stdtrit(freedom, 1 - alpha / 2)) * variance**0.5
+def _estimate(mean: float, parts: list[tuple[float, int]], alpha: float) -> Estimate:
+    """Each part is a variance of the mean, and the number of seeds that it was estimated from.
+
+    Each gets its own Student's quantile. Pooling the degrees of freedom, as
+    Satterthwaite does, calls equal settings different too often when there are only three seeds.
+    """
+    half = sum(float(stdtrit(n - 1, 1 - alpha / 2)) ** 2 * part for part, n in parts) ** 0.5
     return Estimate(mean, (mean - half, mean + half))

@@ -1,4 +1,4 @@
-"""Weights & Biases: a run for each trial and baseline. Its key and mode come from its environment."""
+"""Weights & Biases: a run for each trial and baseline. Its key comes from its environment."""
 
 import hashlib
 import os

@@ -142,10 +142,11 @@ class Learner:
         # RLlib shuffles only after the first epoch.
         order = np.random.permutation(len(columns[Columns.ACTIONS]))
         batch = SampleBatch({key: column[order] for key, column in columns.items()})
+        rows = ppo.minibatch_size // self._learners if ppo.minibatch_size else -(-len(order) // 4)
         results = self.rllib.update(
             batch=MultiAgentBatch({DEFAULT_MODULE_ID: batch}, steps),
             num_epochs=ppo.num_epochs,
-            minibatch_size=min(len(order), max(2, ppo.minibatch_size // self._learners)),
+            minibatch_size=min(len(order), max(2, rows)),
             shuffle_batch_per_epoch=True,
         )[DEFAULT_MODULE_ID]
         health = {name: float(results[key].peek()) for name, key in _HEALTH.items()}

@@ -1,5 +1,6 @@
 """Several like objects, each in a process of its own, or one in this process."""
 
+import os
 import pkgutil
 from collections.abc import Sequence
 from typing import Any
@@ -22,8 +23,8 @@ class _Host:
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._object, method)(*arguments)
 
-    def node(self) -> str:
-        return ray.get_runtime_context().get_node_id()
+    def place(self) -> dict[str, Any]:
+        return {"node": ray.get_runtime_context().get_node_id(), "pid": os.getpid()}
 
 
 class Pool:
@@ -61,8 +62,8 @@ class Pool:
     def all(self, method: str, *arguments: Any) -> list[Any]:
         return self.each(method, [arguments] * len(self))
 
-    def nodes(self) -> list[str]:
-        return self._results([actor.node.remote() for actor in self._actors])
+    def places(self) -> list[dict[str, Any]]:
+        return self._results([actor.place.remote() for actor in self._actors])
 
     def close(self) -> None:
         if self._local:

@@ -62,13 +62,15 @@ class Worker:
         if job.checkpoint:
             self._learner.restore(job.checkpoint.state)
         size = sum(weights.size for weights in self._learner.weights().values())
-        threads = int(size * config.ppo.minibatch_size / _WORK_PER_THREAD)
+        threads = int(
+            size * (config.ppo.minibatch_size or config.ppo.train_batch_size) / _WORK_PER_THREAD
+        )
         torch.set_num_threads(min(share.cpus, max(1, threads)))
         self._remote = share.runners > 0
         return {
             **devices.placement(self._learner.device),
             "pid": os.getpid(),
-            "runner_nodes": self._runners.nodes(),
+            "runners": self._runners.places(),
             "gpu_fault": self._gpu_fault,
         }
 

@@ -108,7 +108,7 @@ def test_the_default_name_ignores_what_may_change_between_invocations():
     def name(line, digest="a"):
         return one(f"sweep=lr_entropy {line}").name("net", digest)
 
-    same = "budget.trials=99 budget.minutes=1 cluster.runners=3 tracking.uri=http://x finals.enabled=false"
+    same = "budget.trials=9 budget.minutes=1 cluster.runners=3 tracking.uri=http://x finals.top=5"
     assert name("") == name(same) == name("scenario.sumocfg=moved.sumocfg")
     assert len({name(""), name("budget.steps=1e4"), name("seed=1"), name("", "b")}) == 4
 

@@ -49,7 +49,7 @@ def play(stage, value, until=600):
 def test_the_first_trial_is_the_defaults_even_outside_the_space(folder):
     stage = open_stage(folder, "ppo.num_epochs=7,8 ppo.gamma=interval(0.1,0.2)")
     records = [play(stage, 10.0) for _ in range(8)]
-    assert records[0].params == {"ppo.lr": 0.002, "ppo.num_epochs": 4, "ppo.gamma": 0.9}
+    assert records[0].params == {"ppo.lr": 0.0015, "ppo.num_epochs": 4, "ppo.gamma": 0.9}
     assert all(
         r.params["ppo.gamma"] <= 0.2 and r.params["ppo.num_epochs"] >= 7 for r in records[1:]
     )
@@ -98,7 +98,7 @@ def test_a_damaged_checkpoint_falls_back_and_history_keeps_one_value_a_step(fold
         (row.steps, row.metrics["eval/delay_s"]) for row in folder.trial("trials", 0).history()
     ]
     assert history == [(100, 10), (200, 10), (300, 10), (400, 10), (500, 5), (600, 5)]
-    assert not older.exists() and folder.trial("trials", 0).load_best()[1]["steps"] == 500
+    assert not older.exists() and folder.trial("trials", 0).load_best()[1]["objective"] == 5
 
 
 def test_a_driver_that_died_between_asking_and_recording_leaves_no_gap(folder):

@@ -46,7 +46,7 @@ def test_the_result_is_as_the_contract_says(swept):
         1,
         {"metric": "delay_s", "direction": "min"},
     )
-    assert outcome["trials"][0]["params"] == {"ppo.lr": 0.002}
+    assert outcome["trials"][0]["params"] == {"ppo.lr": 0.0015}
     assert {"node", "gpus", "error", "started", "ended", "steps"} <= outcome["trials"][0].keys()
     assert list(outcome["baselines"]) == ["existing", "actuated", "max_pressure"]
     best = outcome["best"]
@@ -78,12 +78,10 @@ def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
     by_label = {run.data.tags["label"]: run for run in runs}
     assert len(runs) == len(by_label) == 4 + 3 + 4
     first = by_label["trial 0"]
-    assert first.info.run_name == "trial 0 lr=0.002" and first.data.tags["version.ray"]
+    assert first.info.run_name == "trial 0 lr=0.0015" and first.data.tags["version.ray"]
     assert len(first.data.params) < 30 and len(first.data.metrics) < 40
     assert first.data.metrics["eval/delay_s"] == result(swept[0])["trials"][0]["objective"]
-    assert [file.path for file in client.list_artifacts(by_label["final 0"].info.run_id)][
-        0
-    ] == "config.yaml"
+    assert "config.yaml" in {file.path for file in client.list_artifacts(first.info.run_id)}
     (winner,) = (run for run in runs if "winner" in run.data.tags)
     assert {"policy", "report.html"} <= {
         file.path for file in client.list_artifacts(winner.info.run_id)

@@ -64,7 +64,7 @@ def test_pairing_finds_a_gain_that_traffic_variation_would_hide():
 def test_the_sentence_says_when_the_winner_loses_or_is_not_told_apart():
     sentence = simulate(np.random.default_rng(0), [30, 30, 30], 20, traffic=0)["sentence"]
     assert "they lose to the existing plan (20." in sentence
-    assert "cannot be told apart from" in sentence and "defaults" in sentence.lower()
+    assert "cannot be told apart from" in sentence and "default" in sentence.lower()
 
 
 def test_a_best_value_at_the_edge_of_its_range_is_warned_of():

@@ -95,7 +95,8 @@ def test_clock_times_and_short_steps(folder):
 
 def test_an_open_period_follows_the_demand(folder):
     (folder / "late.xml").write_text(
-        '<routes><flow id="f" begin="7:05:00" number="10" period="6" from="left0A0" to="A0B0"/></routes>'
+        '<routes><flow id="f" begin="7:05:00" number="10" period="6" '
+        'from="left0A0" to="A0B0"/></routes>'
     )
     found = look(configure(folder, route_files="late.xml", end=None))
     assert (found["begin"], found["end"], found["demand"]["vehicles"]) == (25200, 25860, 10)

@@ -84,11 +84,13 @@ class SignalsEnv:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         until_ms = min(self._now_ms + self.board.decision_ms, self._end_ms)
         self.board.request(self._now_ms, actions)
-        for at_ms, light, state in self.board.changes_before(until_ms):
-            self._advance(at_ms)
-            self.simulator.sumo.trafficlight.setRedYellowGreenState(self.lights[light].id, state)
-        self._advance(until_ms)
-        step = self._observe()
+        with self.simulator.explained():
+            show = self.simulator.sumo.trafficlight.setRedYellowGreenState
+            for at_ms, light, state in self.board.changes_before(until_ms):
+                self._advance(at_ms)
+                show(self.lights[light].id, state)
+            self._advance(until_ms)
+            step = self._observe()
         if step.truncated and self._measure:
             self.measures = self.simulator.finish()
         return step

@@ -80,7 +80,7 @@ class Network:
 
 
 def load_network(scenario: Scenario) -> Network:
-    """Have SUMO load every file to its end, in a process of its own, since bad ones can crash it."""
+    """Have SUMO load every file to its end, in a process of its own: bad ones crash it."""
     lights, skipped = [], {}
     with Simulator(scenario, "traci") as simulator:
         try:

@@ -14,7 +14,7 @@ _RIGHTS = {"G": 2, "O": 2, "g": 1, "o": 1}
 
 
 def right_of_way(signal: str) -> int:
-    """2 for a link with priority, 1 for one that may go but must yield, 0 for one that must stop."""
+    """2 for a link with priority, 1 for one that must yield, 0 for one that must stop."""
     return _RIGHTS.get(signal, 0)
 
 

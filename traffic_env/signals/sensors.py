@@ -1,5 +1,6 @@
 """What the lights can see: who is heading for which link, how far away and how fast."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,6 +68,13 @@ class Sensors:
             if link.crossing:
                 self._crossings[link.crossing] = number
                 self._crossings.setdefault(link.crossing[1], number)
+        self._turns = {
+            (_edge(link.lane), _edge(link.exit_lanes[0])): (light.id, index, reach_m, "r")
+            for light in lights
+            for index, link in enumerate(light.links)
+            if link.exit_lanes
+        }
+        self._routed: dict[tuple[str, ...], list[tuple[str, int, float, str]]] = {}
         self._exit_lanes = list(exits)
         self._exit_link, self._exit_lane = np.array(pairs, np.int64).reshape(-1, 2).T
         self.reset()
@@ -90,8 +98,11 @@ class Sensors:
             if not outside and speed == 0.0 and vehicle.isStopped(id_):
                 self._accounts[id_] = (owner, earlier_s)
                 continue  # Parked or at a stop: not waiting for a light.
+            ahead = vehicle.getNextTLS(id_)
+            if outside and not ahead:
+                ahead = self._ahead_of_unrouted(sumo, id_)
             nearest, held = True, False
-            for light, index, distance, signal in vehicle.getNextTLS(id_):
+            for light, index, distance, signal in ahead:
                 if light in first_link:
                     link = first_link[light] + index
                     if nearest and outside:
@@ -131,6 +142,18 @@ class Sensors:
             standing=np.array(standing[:-1]) + walkers.sum(axis=1),
         )
 
+    def _ahead_of_unrouted(self, sumo: Any, id_: str) -> list[tuple[str, int, float, str]]:
+        """SUMO routes a trip only once it can enter. This finds its first light."""
+        stops = sumo.vehicle.getRoute(id_)
+        if stops not in self._routed:
+            kind = sumo.vehicle.getTypeID(id_)
+            legs = (
+                sumo.simulation.findRoute(*leg, kind).edges for leg in itertools.pairwise(stops)
+            )
+            turns = (turn for edges in legs for turn in itertools.pairwise(edges))
+            self._routed[stops] = [self._turns[turn] for turn in turns if turn in self._turns][:1]
+        return self._routed[stops]
+
     def _walkers(self, person: Any) -> Array:
         """Those on a walking area who are about to cross."""
         crossings, links = self._crossings, []
@@ -141,3 +164,7 @@ class Sensors:
 
     def _by_link(self, links: Array, weights: Array | None) -> Array:
         return np.bincount(links, weights, len(self._lane_of)).reshape(self._shape)
+
+
+def _edge(lane: str) -> str:
+    return lane.rpartition("_")[0]

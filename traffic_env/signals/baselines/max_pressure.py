@@ -12,7 +12,7 @@ from traffic_env.signals.settings import SignalSettings
 from traffic_env.trips import Measures
 
 # The best on average over the benchmark scenarios; docs/baselines.md has the method.
-FADE_M = 60.0
+FADE_M = 45.0
 """A vehicle's weight falls by a factor of e over this distance from the light."""
 DOUBLE_AT_MPS = 10.0
 """A moving vehicle weighs more, since stopping it costs more than holding one that stands."""

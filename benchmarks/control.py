@@ -1,0 +1,65 @@
+"""PPO with its defaults beside the baselines, on RESCO's four real-world scenarios."""
+
+import argparse
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.training import delays, public_config, train
+from sweeps.config.keys import with_values
+from sweeps.search.statistics import over_traffic, over_training_and_traffic
+
+CASES = {
+    "ingolstadt7": ("ingolstadt7", {}),
+    "cologne8": ("cologne8", {}),
+    "cologne1": ("cologne1", {}),
+    "cologne1, 3 s yellow": ("cologne1", {"scenario.yellow_s": 3}),
+    "ingolstadt1": ("ingolstadt1", {}),
+}
+BASELINES = ("existing", "actuated", "max_pressure")
+
+
+def trained_delays(config, seed, episodes):
+    config = with_values(config, {"seed": seed})
+    return delays(config, train(config, episodes))
+
+
+def interval(estimate):
+    return f"{estimate.mean:.1f} ± {estimate.ci95[1] - estimate.mean:.1f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=40)
+    episodes = parser.parse_args().episodes
+    os.environ["OMP_NUM_THREADS"] = "1"
+    configs = {label: public_config(*case) for label, case in CASES.items()}
+    print(
+        "| Scenario | Existing | Actuated | Max-pressure | PPO | Each training seed | "
+        "Gain over the best baseline |"
+    )
+    print("|---" * 7 + "|", flush=True)
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        work = {
+            label: (
+                [pool.submit(trained_delays, config, seed, episodes) for seed in (11, 12, 13)],
+                [pool.submit(delays, config, name) for name in BASELINES],
+            )
+            for label, config in configs.items()
+        }
+        for label, groups in work.items():
+            ppo, baselines = (np.array([job.result() for job in jobs]) for jobs in groups)
+            best = baselines[baselines.mean(axis=1).argmin()]
+            cells = [
+                *(interval(over_traffic(row)) for row in baselines),
+                interval(over_training_and_traffic(ppo)),
+                ", ".join(f"{mean:.1f}" for mean in ppo.mean(axis=1)),
+                interval(over_training_and_traffic(100 * (best - ppo) / best.mean())) + " %",
+            ]
+            print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""One sweep of 20 trials, hit by 20 seeded random kills of driver, node, trial or runner."""
+
+import contextlib
+import random
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests import scenarios
+from tests.cluster import Cluster
+from tests.driving import Running, assert_whole, quick, result, working
+
+TRIALS = KILLS = 20
+
+
+def main():
+    chance, ended = random.Random(0), {}
+    with tempfile.TemporaryDirectory() as name, Cluster().add(cpus=2, count=2) as cluster:
+        folder = Path(name)
+        overrides = [*quick(scenarios.tiny(folder / "tiny"), TRIALS, 1800), "evaluation.count=6"]
+        overrides += ["cluster.runners=1", "search.pruner=none"]
+        with contextlib.ExitStack() as stack:
+
+            def start():
+                return stack.enter_context(Running(folder, "run", *overrides, env=cluster.env))
+
+            sweep = start()
+            for number in range(KILLS):
+                since = time.time()
+                sweep.until(lambda since=since: working(folder, since))
+                time.sleep(chance.uniform(0, 3))
+                learner = chance.choice(sweep.until(lambda since=since: working(folder, since)))[
+                    "learners"
+                ][0]
+                ended |= {
+                    t["number"]: t for t in result(folder)["trials"] if t["state"] == "complete"
+                }
+                victim = chance.choice(["driver", "node", "trial", "runner"])
+                print(f"kill {number + 1}: {victim}, with {len(ended)} trials complete", flush=True)
+                if victim == "driver":
+                    sweep.process.kill()
+                    sweep = start()
+                elif victim == "node":
+                    cluster.kill(learner["node"])
+                    cluster.add(cpus=2)
+                else:
+                    psutil.Process(
+                        (learner if victim == "trial" else learner["runners"][0])["pid"]
+                    ).kill()
+            sweep.finish(timeout=1800)
+        trials = assert_whole(folder, TRIALS)["trials"]
+    assert {(trial["state"], trial["steps"]) for trial in trials} == {("complete", 1800)}
+    assert all(
+        trials[n][key] == was[key]
+        for n, was in ended.items()
+        for key in ("params", "objective", "ended")
+    )
+    print(f"{TRIALS} different trials complete, one MLflow run each, nothing lost or duplicated.")
+
+
+if __name__ == "__main__":
+    main()

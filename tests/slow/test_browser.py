@@ -1,0 +1,106 @@
+"""The report and the MLflow view, in a real browser. SCREENSHOTS names a folder for pictures."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import scenarios
+from tests.driving import Running, quick, result, sweeps, wait_for
+
+NAME = "<img src=x onerror=alert(1)>"
+LIGHT = "<b>A0"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    folder = tmp_path_factory.mktemp("browser")
+    sumocfg = scenarios.tiny(folder / "tiny")
+    net = sumocfg.with_name("tiny.net.xml")
+    net.write_text(re.sub(r'(tlLogic id| tl)="A0"', r'\1="&lt;b&gt;A0"', net.read_text()))
+    overrides = [
+        *quick(sumocfg, 5, 480),
+        f"name={NAME}",
+        f"scenario.lights=[{LIGHT},B0]",
+        "search.pruner=none",
+    ]
+    finals = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "evaluation.count=4"]
+    sweeps(folder, "run", "-m", *overrides, *finals, "ppo.gamma=interval(0.5,0.99)")
+    return folder
+
+
+@pytest.fixture
+def page(folder):
+    with sync_playwright() as playwright:
+        # No name resolves, so neither the browser nor a page can reach anything but loopback.
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+        yield browser.new_page(viewport={"width": 1500, "height": 950})
+
+
+def screenshot(page, name):
+    if place := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(place, f"{name}.png"), full_page=True)
+
+
+@pytest.mark.parametrize("width", [1200, 380])
+def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
+    report, requests, faults = (folder / "runs" / NAME / "report.html").as_uri(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog))
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto(report)
+    expect(page.locator(".plot")).to_have_count(8)
+    for plot in page.locator(".plot").all():
+        expect(plot.locator(".trace, .contour").first).to_be_attached()
+    screenshot(page, f"report-{width}")
+    assert len(requests) == 1 and not faults
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    expect(page.locator("h1")).to_have_text(NAME)
+    expect(page.locator("pre")).to_contain_text(LIGHT)
+    expect(page.locator(".verdict")).to_have_text(result(folder, NAME)["verdict"]["sentence"])
+    for order in ("01234", "43210"):
+        page.get_by_role("button", name="trial", exact=True).click()
+        expect(page.locator("#trials td:first-child")).to_have_text(list(order))
+
+
+def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
+    expect.set_options(timeout=60_000)
+    with Running(folder, "ui") as server:
+        page.goto(server.until(lambda: re.search(r"http://127\S+", server.output))[0])
+        names = page.locator(".ag-row a[href*='/runs/']")
+        expect(names).to_have_count(5 + 3 + 4)
+        for column in ("eval/delay_s", "ppo.lr", "ppo.gamma"):
+            expect(page.locator(".ag-header").get_by_text(column, exact=True)).to_be_visible()
+        screenshot(page, "mlflow-table")
+        cells = page.locator(".ag-row [col-id*='eval/delay_s']").all()
+        delays = [
+            float(cell.inner_text()) for cell in sorted(cells, key=lambda c: c.bounding_box()["y"])
+        ]
+        assert delays == sorted(delays) and len(delays) == 12
+
+        page.goto(page.url + "&compareRunsMode=CHART")
+        expect(page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")).to_have_count(
+            12
+        )
+        expect(page.locator(".parcoords .dimension")).to_have_count(3)
+        screenshot(page, "mlflow-charts")
+
+        page.goto(page.url.replace("&compareRunsMode=CHART", "&compareRunsMode=TABLE"))
+        for number in (0, 1):
+            page.locator(".ag-row", has_text=f"trial {number} ").get_by_role(
+                "checkbox"
+            ).first.check()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        expect(page.get_by_text("Comparing 2 Runs")).to_be_visible()
+        screenshot(page, "mlflow-compare")
+        server.process.terminate()
+        server.finish()
+        wait_for(lambda: not server.children(), 20)

@@ -1,0 +1,53 @@
+"""Awkward scenarios that ship with SUMO, and one like the OSM web wizard's."""
+
+import numpy as np
+import pytest
+import torch
+
+from sweeps.config.keys import with_values
+from sweeps.config.schema import Config
+from sweeps.problems import load_problem
+from sweeps.training.learner import Learner
+from sweeps.training.runner import Runner
+from tests import scenarios
+from tests.driving import assert_whole, quick, sweeps
+from traffic_env import ScenarioError
+
+REFUSED = {
+    **dict.fromkeys(["DRT", "DRT2", "DRT_demo"], "switched off"),
+    **dict.fromkeys(["bs3d", "bs3Dosm", "ramp"], "fewer than two green phases"),
+    **dict.fromkeys(["rail", "rail_demo"], "fewer than two green phases"),
+}
+# These run for hours.
+ENDS = {"cross_demo": 300, "fokr_bs_demo": "15:02:00", "A10KW": 300}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in scenarios.GAME.glob("*.sumocfg")))
+def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
+    before = scenarios.snapshot(scenarios.GAME)
+    values = {
+        "scenario.sumocfg": str(scenarios.GAME / f"{name}.sumocfg"),
+        "scenario.end": ENDS.get(name),
+    }
+    config = with_values(Config(), values)
+    if name in REFUSED:
+        with pytest.raises(ScenarioError, match=REFUSED[name]):
+            load_problem(config.scenario)
+    else:
+        problem, runner = load_problem(config.scenario), Runner()
+        learner = Learner(runner.begin(problem, config, 0, 1, 0), config, torch.device("cpu"))
+        untrained = learner.fingerprint()
+        learner.update(runner.sample(learner.weights(), 60).rollout, 60, 0.0)
+        runner.close()
+        assert learner.fingerprint() != untrained
+        assert all(
+            np.isfinite(problem.score(baseline, 1)["delay_s"]) for baseline in problem.baselines
+        )
+    assert scenarios.snapshot(scenarios.GAME) == before
+
+
+def test_a_sweep_for_each_scenario_leaves_their_folders_untouched(wizard, tiny, tmp_path):
+    before = scenarios.snapshot(wizard.parent.parent)
+    sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{tiny}"))
+    assert_whole(tmp_path, 2, "s-osm"), assert_whole(tmp_path, 2, "s-tiny")
+    assert scenarios.snapshot(wizard.parent.parent) == before
