@@ -1,5 +1,7 @@
 """Errors that are told to the user without a traceback."""
 
+import errno
+
 from traffic_env.errors import ScenarioError
 
 
@@ -11,4 +13,5 @@ class SweepFailed(RuntimeError):
     """The sweep cannot go on. What it has stored stays, so the same command resumes it."""
 
 
+DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO, errno.EFBIG}
 BAD_INPUT = (BadInput, ScenarioError)

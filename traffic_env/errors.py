@@ -10,5 +10,5 @@ class ScenarioError(ValueError):
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known word most like `word`, or nothing."""
-    matches = difflib.get_close_matches(word, list(known), n=1)
+    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=0.65)
     return f" Did you mean {matches[0]}?" if matches else ""

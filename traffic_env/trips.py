@@ -81,7 +81,7 @@ def _vehicle(trip: ElementTree.Element) -> _Trip:
         delay_s=_number(trip, "timeLoss") + _number(trip, "departDelay"),
         waiting_s=_number(trip, "waitingTime"),
         entered=_number(trip, "depart") >= 0,
-        arrived=_number(trip, "arrival") >= 0,
+        arrived=_number(trip, "arrival") >= 0 and not trip.get("vaporized"),
     )
 
 

@@ -8,7 +8,7 @@ search:
     ppo.clip_param: interval(0.1, 0.4)
     ppo.num_epochs: int(interval(2, 10))
     ppo.train_batch_size: choice(120, 240, 480, 960)
-    ppo.minibatch_size: choice(null, 64, 128, 256, 512)
+    ppo.minibatch_size: [null, 64, 128, 256, 512]
     model.hidden: choice([32, 32], [64, 64], [128, 128])
     scenario.reward: choice(delay, log_delay, queue)
 budget:

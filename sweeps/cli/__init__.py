@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from sweeps.config.keys import without_secrets
 from sweeps.errors import BAD_INPUT, SweepFailed
 
 COMMANDS = {
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(command.main(parser.parse_intermixed_args(argv[1:])))
     except (*BAD_INPUT, SweepFailed) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {without_secrets(str(error))}", file=sys.stderr)
         return 1 if isinstance(error, SweepFailed) else 2
     except KeyboardInterrupt:
         return 130

@@ -1,6 +1,7 @@
 """sweeps evaluate"""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def main(args: argparse.Namespace) -> int:
     problem, controller = load_controller(args)
     episodes = [{"seed": seed, **problem.score(controller, seed)} for seed in seeds]
     objective = problem.objective
-    estimate = over_traffic([episode[objective.metric] for episode in episodes])
+    estimate = over_traffic([episode[objective.metric] for episode in episodes]).at_least(
+        objective.floor
+    )
     if args.json:
         print_json({"controller": args.controller, **estimate._asdict(), "episodes": episodes})
         return 0
@@ -54,7 +57,7 @@ def load_controller(args: argparse.Namespace) -> tuple[Problem, str | Act]:
     problem = load_problem(config.scenario)
     if args.controller in problem.controllers:
         return problem, args.controller
-    folder = Path(args.controller).expanduser()
+    folder = Path(os.path.expanduser(args.controller))
     if not folder.is_dir():
         raise BadInput(
             "There is no controller "

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import functools
 import io
+import sqlite3
 import tarfile
 from pathlib import Path
 
@@ -63,12 +64,22 @@ def _archive(folder: RunFolder) -> bytes:
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for path in sorted(folder.path.rglob("[!.]*")):
             with contextlib.suppress(FileNotFoundError):  # A running sweep removes checkpoints.
-                if path.is_file():
-                    data = path.read_bytes()
+                if path.is_file() and not path.name.endswith("-journal"):
+                    data = _snapshot(path) if path == folder.ledger else path.read_bytes()
                     entry = tarfile.TarInfo(str(path.relative_to(folder.path)))
                     entry.size = len(data)
                     archive.addfile(entry, io.BytesIO(data))
     return packed.getvalue()
+
+
+def _snapshot(database: Path) -> bytes:
+    """Whole, even while a driver writes to it."""
+    with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection:
+        return connection.serialize()
+
+
+def _steps(result: Result) -> int:
+    return sum(trial.steps for trial in result.trials)
 
 
 def _install(fetched: RunFolder, folder: RunFolder) -> None:
@@ -76,6 +87,8 @@ def _install(fetched: RunFolder, folder: RunFolder) -> None:
     result = Result.load(fetched.result)
     if folder.definition.exists() and read_json(folder.definition)["id"] != result.id:
         raise BadInput(f"{folder.path} holds a different sweep of that name. Pass --to DIR.")
+    if folder.result.exists() and _steps(Result.load(folder.result)) > _steps(result):
+        raise BadInput(f"{folder.path} has been trained further than the cluster's. Pass --to DIR.")
     if folder.is_running():
         return  # On the head itself, this is the very folder.
     with folder.locked():

@@ -8,6 +8,7 @@ from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.plan import check_request, make_plan
 from sweeps.config.command_line import define
 from sweeps.driver.noise import noise_to
+from sweeps.problems import load_problem
 from sweeps.report import text
 from traffic_env.scratch import Scratch
 
@@ -24,6 +25,8 @@ def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, args.multirun, args.config_dir)[0]
     request = definition.config.cluster
     check_request(request)
+    if definition.config.scenario.sumocfg:
+        load_problem(definition.config.scenario)
     if args.assume is not None:
         nodes = assumed_nodes(args.assume)
     else:

@@ -39,14 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     stop = StopWatch()
     if args.definitions:
-        definitions = [Definition.from_json(d) for d in json.loads(args.definitions.read_text())]
+        submitted = json.loads(args.definitions.read_text())
+        wanted = [(Definition.from_json(s["definition"]), s["packed"]) for s in submitted]
     else:
-        definitions = define(args.overrides, args.multirun, args.config_dir)
+        wanted = [(d, {}) for d in define(args.overrides, args.multirun, args.config_dir)]
     if args.help or args.cfg:
-        _show(args, definitions)
+        _show(args, [definition for definition, _ in wanted])
         return 0
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    checked = [preflight(definition) for definition in definitions]
+    checked = [preflight(definition, packed) for definition, packed in wanted]
     stop.install()
 
     from sweeps.driver.run import run_sweep  # Slow to import, so not before the input is checked.

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.store.run_folder import find_sweep, find_sweeps
+from sweeps.store.run_folder import find_sweep, running_sweeps
 
 _PATIENCE_S = 120
 
@@ -26,8 +26,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _stop_local(name: str | None, output_dir: str) -> str | None:
-    folders = [find_sweep(name, output_dir)] if name else find_sweeps(output_dir)
-    running = {folder.path.name: folder for folder in folders if folder.is_running()}
+    running = {folder.path.name: folder for folder in running_sweeps(output_dir)}
+    if name:
+        named = running.get(name) or find_sweep(name, output_dir)
+        running = {name: named} if named.is_running() else {}
     if (folder := _only(running)) is None:
         return None
     # A file, not a signal: the driver may be another user's, or on another machine of a

@@ -6,10 +6,10 @@ import dataclasses
 import json
 import shlex
 from pathlib import Path
+from typing import Any
 
 from sweeps.cli.arguments import add_address, add_overrides
 from sweeps.config.command_line import define
-from sweeps.config.definition import Definition
 from sweeps.config.keys import without_secrets
 from sweeps.driver.preflight import CheckedSweep, preflight
 from traffic_env.scratch import Scratch
@@ -33,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     output_dir = definitions[0].config.output_dir
     command = shlex.join(["sweeps", *map(without_secrets, args.argv)])
     with Scratch() as folder:
-        packed = [_pack(sweep, folder, index).to_json() for index, sweep in enumerate(checked)]
+        packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         (folder / "definitions.json").write_text(json.dumps(packed))
         job_id = jobs.submit(
             ["run", "--definitions", "definitions.json", "--resume-with", command],
@@ -48,9 +48,11 @@ def main(args: argparse.Namespace) -> int:
     return 0 if args.no_wait else jobs.follow(job_id)
 
 
-def _pack(sweep: CheckedSweep, folder: Path, index: int) -> Definition:
-    """The definition as the job will run it: under the same name, on a copy of its files."""
+def _pack(sweep: CheckedSweep, folder: Path, index: int) -> dict[str, Any]:
+    """The sweep under the same name, and where the job finds the copy of its files."""
     config = copy.deepcopy(sweep.definition.config)
     config.name, config.cluster.address = sweep.folder.path.name, None
-    config.scenario = sweep.problem.pack(folder, f"scenario-{index}")
-    return dataclasses.replace(sweep.definition, config=config)
+    return {
+        "definition": dataclasses.replace(sweep.definition, config=config).to_json(),
+        "packed": sweep.problem.pack(folder, f"scenario-{index}"),
+    }

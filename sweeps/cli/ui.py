@@ -38,8 +38,12 @@ def main(args: argparse.Namespace) -> int:
             "pass the same tracking.uri."
         )
     port = _free_port(args.port)
-    client = mlflow_store.open_client(target.tracking_uri, sweep.parent)
-    if (experiment := client.get_experiment_by_name(sweep.name)) is None:
+    try:
+        client = mlflow_store.open_client(target.tracking_uri, sweep.parent)
+        experiment = client.get_experiment_by_name(sweep.name)
+    except Exception as error:
+        raise BadInput(f"Cannot open MLflow at {uri}: {str(error).splitlines()[0]}") from None
+    if experiment is None:
         raise BadInput(f"MLflow has no record of {sweep.name}. Run the sweep's command to send it.")
     if mlflow_store.is_server(uri):
         print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")

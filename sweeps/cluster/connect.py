@@ -100,8 +100,7 @@ def _embed(ray: Any, home: Path) -> None:
 def _join(ray: Any, address: str) -> None:
     if "://" in address:
         raise BadInput(
-            "cluster.address is a URL, but needs the head's host:port, such as 10.0.0.1:6379, "
-            "on a machine of the cluster. From anywhere else, use `sweeps submit --address URL`."
+            "RAY_ADDRESS is a URL. Set it to the head's host:port, or use `sweeps submit`."
         )
     if address != "auto":
         # Ray itself would retry for many minutes.

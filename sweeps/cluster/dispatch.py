@@ -116,7 +116,8 @@ class Dispatcher:
     def on_error(self, trial: Any) -> None:
         with self._guard():
             if placed := self._placed.pop(trial.trial_id, None):
-                self._queue.on_lost(placed.record, "Its process or node died.")
+                raised = getattr(trial.get_error(), "cause", None)
+                self._queue.on_lost(placed.record, str(raised or "Its process or node died."))
 
     def on_step(self) -> None:
         with self._guard():
@@ -137,6 +138,9 @@ class Dispatcher:
         waited_s = time.monotonic() - placed.asked
         if not self._slots.offers(placed.slot):
             self._queue.put_back(self._placed.pop(trial.trial_id).record)
+            # Tune would go on counting it as staged, and keep an idle actor for it for ever.
+            if trial in self.controller._staged_trials:
+                self.controller._unstage_trial_with_resources(trial)
             self.controller.stop_trial(trial)
         elif waited_s > _PATIENCE_S and not placed.told:
             placed.told, free = True, ray.available_resources()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -100,7 +101,9 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
         key: dimension for key, dimension in space.items() if not key.startswith(_SPLITTING_KEYS)
     }
     only_lists = all(key in own and isinstance(own[key], Choice) for key in listed)
-    if listed and only_lists and not given.keys() & {"search", "search.sampler"}:
+    if "search" in given and "search.sampler" not in given:  # It outranks the sweep file.
+        config.search.sampler = composer.compose([given["search"]]).search.sampler
+    elif listed and only_lists and "search.sampler" not in given and config.search.sampler == "tpe":
         config.search.sampler = "grid"
     label = given["sweep"].value() if "sweep" in given else None
     return Definition(config, space, presets, str(label or ("multirun" if searched else "run")))
@@ -128,6 +131,7 @@ def _check(definition: Definition) -> None:
         definition.trial_config(params)
     if config.search.sampler == "grid":
         grid(definition.space)
+    _check_addresses(config)
     name = config.name
     if name and (
         name in (".", "..")
@@ -139,6 +143,24 @@ def _check(definition: Definition) -> None:
         raise BadInput(
             f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
             "and output_dir for where it goes."
+        )
+
+
+def _check_addresses(config: Config) -> None:
+    """Without repeating them, since they may hold a password."""
+    if "://" in (config.cluster.address or ""):
+        raise BadInput(
+            "cluster.address is a URL, but needs the head's host:port, on a machine of the "
+            "cluster. From anywhere else, use `sweeps submit --address URL`."
+        )
+    uri = config.tracking.uri or ""
+    credentials = "" if uri.startswith("sqlite:") else uri.partition("://")[2].rpartition("@")[0]
+    if "***" in uri:
+        raise BadInput("tracking.uri has *** where a secret was hidden. Write the real value.")
+    if re.search(r"[\s/#?]", credentials):
+        raise BadInput(
+            "The credentials in tracking.uri have a space, /, # or ?. Percent-encode them, or "
+            "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
         )
 
 

@@ -38,7 +38,7 @@ _TEXT_KEYS = {
 
 class Composer:
     def __init__(self, config_dir: str | None = None) -> None:
-        self._config_dir = Path(config_dir).expanduser().absolute() if config_dir else None
+        self._config_dir = Path(os.path.expanduser(config_dir)).absolute() if config_dir else None
         Plugins.instance()
         setup_globals()
         # Untyped here, so that one check, with one kind of message, covers files and overrides.
@@ -70,7 +70,7 @@ class Composer:
         if equals and name in _TEXT_KEYS:
             argument = f"{key}={_as_text(name, value, multirun)}"
         try:
-            return OverridesParser.create(self._loader).parse_override(argument)
+            return OverridesParser.create(self._loader).parse_overrides([argument])[0]
         except HydraException as error:
             cause = str(error).splitlines()[0]
             raise BadInput(

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import re
+import sys
 import types
 import typing
 from collections.abc import Iterator, Mapping
@@ -132,7 +133,7 @@ def checked(key: str, value: Any) -> Any:
 
 def without_secrets(text: str) -> str:
     """The text with the credentials and query of every address hidden."""
-    text = re.sub(r"(?<=://)[^\s'\"]*@", "***@", text)
+    text = re.sub(r"(?<=://)\S*@", "***@", text)
     return re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", r"\1***", text)
 
 
@@ -144,6 +145,8 @@ def _single(key: str, spec: Key, given: Any) -> Any:
         except ValueError:
             value = given
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if is_number and abs(value) > sys.float_info.max:
+        value = math.inf
     whole = is_number and math.isfinite(value) and value == int(value)
     if (is_number and spec.kind in (float, str)) or (whole and spec.kind is int):
         value = spec.kind(value)

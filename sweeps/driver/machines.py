@@ -59,7 +59,9 @@ class Machines(contextlib.ExitStack):
     def run(self, method: str, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Any]]:
         from sweeps.cluster.episodes import run_episodes
 
-        for episode, outcome, cpu_s in run_episodes(self._shipped, method, episodes, self._tick):
+        stall = self._request.stall_minutes
+        ended = run_episodes(self._shipped, method, episodes, stall, self._tick, self._tell)
+        for episode, outcome, cpu_s in ended:
             self.episodes_cpu_s += cpu_s
             yield episode, outcome
 

@@ -1,17 +1,19 @@
 """Drawing conclusions from the records and scores: baselines, the best, the verdict, the policy."""
 
 import contextlib
+import shutil
 
 import numpy as np
 
 from sweeps.config.definition import Definition
 from sweeps.config.keys import as_flat
+from sweeps.errors import BadInput
 from sweeps.problems import Problem, Scores
 from sweeps.search.finals import Finalist, judge
 from sweeps.search.stage import trial_config
 from sweeps.search.statistics import over_traffic
 from sweeps.store.files import Damaged, read_json, write_json
-from sweeps.store.policy_folder import SavedPolicy, save_policy
+from sweeps.store.policy_folder import SavedPolicy, read_policy, save_policy
 from sweeps.store.result import COMPLETE, Result, TrialRecord
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.scores import ScoreBook
@@ -36,13 +38,16 @@ class Outcome:
             seeds.FINALS, config.seed, config.finals.episodes
         )
         self._policy: SavedPolicy | None = None
+        with contextlib.suppress(BadInput):
+            self._policy = read_policy(folder.policy)
 
     def summarise_baselines(self, traffic_seeds: list[int]) -> None:
         for name in self._problem.baselines:
             if not self.scores.missing(name, self.search_seeds + traffic_seeds):
                 search = self._values(name, self.search_seeds)
+                estimate = over_traffic(list(self._values(name, traffic_seeds)))
                 self._result.baselines[name] = {
-                    **over_traffic(list(self._values(name, traffic_seeds)))._asdict(),
+                    **estimate.at_least(self._result.objective.floor)._asdict(),
                     "search_mean": float(search.mean()),
                     "search_measures": _means(self.scores.get(name, self.search_seeds)),
                     "seeds": traffic_seeds,
@@ -51,7 +56,7 @@ class Outcome:
 
     def crown_search(self) -> None:
         """Name the best trial so far, and put its best weights in `policy/`."""
-        ranking = self._result.ranking()
+        ranking, self._result.best = self._result.ranking(), None
         if ranking:
             best = ranking[0]
             self._result.best = {
@@ -60,7 +65,10 @@ class Outcome:
                 "mean": best.objective,
                 "ci95": None,
             }
-        self._write_policy(ranking[:1] or [t for t in self._result.trials if t.error is None][:1])
+        # The winner of earlier finals stays until the next verdict.
+        if not (self._definition.has_finals and self._policy and self._policy.origin["finals"]):
+            untested = [trial for trial in self._result.trials if trial.error is None]
+            self._write_policy((ranking or untested)[:1], finals=False)
 
     def crown_finals(self, finalists: list[Finalist]) -> None:
         """Give the verdict. Settings with a failed training are out: they are not dependable."""
@@ -91,7 +99,7 @@ class Outcome:
         result.best = {key: winner[key] for key in ("trial", "params", "mean", "ci95")}
         result.best["measures"] = _means(episodes)
         searched = [trial for trial in result.ranking() if trial.number == winner["trial"]]
-        self._write_policy([*runs[winner["name"]], *searched])
+        self._write_policy([*runs[winner["name"]], *searched], finals=True)
 
     def unmapped(self) -> list[Episode]:
         """The episodes that the map of the present policy still needs."""
@@ -113,7 +121,7 @@ class Outcome:
         roads = {"shapes": watched["policy"].roads, "lost_s": lost_s}
         write_json(self._folder.roads, {"of": self._policy.origin["run"], **roads})
 
-    def _write_policy(self, records: list[TrialRecord]) -> None:
+    def _write_policy(self, records: list[TrialRecord], finals: bool) -> None:
         """The best weights among these trials, by the search's evaluation seeds."""
         candidates = []
         for record in records:
@@ -125,6 +133,9 @@ class Outcome:
                     (record, checkpoint.weights, {"steps": checkpoint.steps, "objective": None})
                 )
         if not candidates:
+            if not records:  # The trial that it came from has failed since.
+                shutil.rmtree(self._folder.policy, ignore_errors=True)
+                self._policy = None
             return
         loss = self._result.objective.loss
         record, weights, about = min(candidates, key=lambda entry: loss(entry[2]["objective"] or 0))
@@ -132,6 +143,7 @@ class Outcome:
             "sweep": self._result.name,
             "scenario": self._problem.name,
             "run": record.label,
+            "finals": finals,
             "params": record.params,
             "steps": about["steps"],
             self._metric: about["objective"],

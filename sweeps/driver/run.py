@@ -1,7 +1,6 @@
 """Running a sweep in its folder, and turning however it ends into a state and an exit status."""
 
 import contextlib
-import errno
 import sqlite3
 import traceback
 from collections.abc import Iterator
@@ -13,14 +12,12 @@ from sweeps.driver.noise import noise_to
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stopping import Stopped, StopWatch
 from sweeps.driver.sweep import Sweep
-from sweeps.errors import BadInput, SweepFailed
+from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
 from sweeps.store.files import Damaged
 from sweeps.store.identity import adopt
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking import make_recorders
-
-_DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO, errno.EFBIG}
 
 
 def run_sweep(checked: CheckedSweep, stop: StopWatch, command: str) -> tuple[str, int]:
@@ -68,7 +65,7 @@ def _storage_errors(folder: RunFolder) -> Iterator[None]:
         cause: BaseException = error
         while not isinstance(cause, OSError | sqlite3.Error) and cause.__cause__:
             cause = cause.__cause__
-        if isinstance(cause, OSError) and cause.errno not in _DISK_ERRORS:
+        if isinstance(cause, OSError) and cause.errno not in DISK_ERRORS:
             raise
         way_out = (
             f"{folder.ledger.name} is damaged: restore it from a copy, or choose another name."

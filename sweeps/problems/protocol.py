@@ -1,5 +1,6 @@
 """All that a sweep knows about what it trains."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,10 @@ class Objective:
     def loss(self, value: float) -> float:
         """The value turned so that less is better."""
         return value if self.direction == "min" else -value
+
+    @property
+    def floor(self) -> float:
+        return 0.0 if self.metric.endswith("_s") else -math.inf
 
     @property
     def noun(self) -> str:
@@ -60,8 +65,8 @@ class Problem(Protocol):
     def configured(self, config: ScenarioConfig) -> "Problem":
         """The same traffic under a trial's settings. Raises if they do not fit it."""
 
-    def pack(self, root: Path, folder: str) -> ScenarioConfig:
-        """Write its files into `root/folder`, and return the config that finds them from `root`."""
+    def pack(self, root: Path, folder: str) -> dict[str, Any]:
+        """Write its files into `root/folder`, and return the keys that find them from `root`."""
 
     def inspect(self) -> dict[str, Any]:
         """Rehearse an episode, and tell what was understood: at least `summary` and `warnings`."""

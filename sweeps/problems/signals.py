@@ -1,7 +1,6 @@
 """Traffic signal control as a problem."""
 
 import contextlib
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,13 +48,13 @@ class SignalsProblem:
     def configured(self, config: ScenarioConfig) -> "SignalsProblem":
         return SignalsProblem(self.network, config)
 
-    def pack(self, root: Path, folder: str) -> ScenarioConfig:
+    def pack(self, root: Path, folder: str) -> dict[str, Any]:
         if self.config.sumocfg is None:
-            return self.config
+            return {}
         (root / folder).mkdir()
         path = Path(folder, f"{self.name}.sumocfg")
         self.network.scenario.write(root / folder).rename(root / path)
-        return dataclasses.replace(self.config, sumocfg=str(path))
+        return {"scenario.sumocfg": str(path)}
 
     def inspect(self) -> dict[str, Any]:
         return inspect(self.network, self.config)

@@ -38,6 +38,7 @@ def comparison(result: Result) -> go.Figure:
         x=[entry["mean"] for _, entry, _ in entries],
         error_x={
             "array": [e["ci95"][1] - e["mean"] if e["ci95"] else None for _, e, _ in entries],
+            "arrayminus": [e["mean"] - e["ci95"][0] if e["ci95"] else None for _, e, _ in entries],
             "color": INK,
         },
         marker_color=["#6fa8dc" if learned else "#dfe3e8" for *_, learned in entries],

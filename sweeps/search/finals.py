@@ -71,10 +71,10 @@ def judge(
         )
     settings = [
         {"name": finalist.name, "trial": finalist.trial, "params": finalist.params}
-        | over_training_and_traffic(scores, count)._asdict()
+        | over_training_and_traffic(scores, count).at_least(objective.floor)._asdict()
         for finalist, scores in ranked
     ]
-    estimate = over_training_and_traffic(table, count)
+    estimate = over_training_and_traffic(table, count).at_least(objective.floor)
     return {
         "sentence": _sentence(winner, estimate, comparisons, objective),
         "settings": settings,

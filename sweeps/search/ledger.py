@@ -47,6 +47,7 @@ class Ledger:
             load_if_exists=True,
         )
         self.records: list[TrialRecord] = []
+        self.reopened: list[TrialRecord] = []
         self._open: dict[int, optuna.Trial] = {}
         self._blank: list[optuna.Trial] = []
         reopen = self._study.user_attrs.get("reopen_failed")
@@ -61,6 +62,7 @@ class Ledger:
                 self._open[record.number] = trial
                 if reopen and record.state == FAILED:
                     record.state, record.error, record.ended = UNFINISHED, None, None
+                    self.reopened.append(record)
                     self.save(record)
         if reopen:
             self._study.set_user_attr("reopen_failed", False)

@@ -50,22 +50,26 @@ class Stage:
         self._ledger, self._entries = ledger, entries
         self._definition, self._objective, self._folder = definition, objective, folder
         self._changed, self._tell = changed, tell
-        self._waiting = [record for record in records if record.state == UNFINISHED]
+        unfinished = [record for record in records if record.state == UNFINISHED]
+        self._waiting = [record for record in unfinished if record not in ledger.reopened]
+        # These come last, so that if their own settings were at fault, others get their turn.
+        self._reopened = [record for record in unfinished if record in ledger.reopened]
+        self._given_up = 0
         self._live: dict[int, _Live] = {}
         self._losses: dict[int, int] = {}
         """For each trial, the faults since its last evaluation."""
 
     @property
     def remaining(self) -> int:
-        return len(self._entries) + len(self._waiting) + len(self._live)
+        return len(self._entries) + len(self._waiting) + len(self._reopened) + len(self._live)
 
     def take(self) -> tuple[TrialRecord, Job] | None:
         """The next trial to run, from its checkpoint if it has one."""
-        while self._waiting or self._entries:
-            if not self._waiting:
+        while self._waiting or self._entries or self._reopened:
+            if self._entries and not self._waiting:
                 self.records.append(self._ledger.add(*self._entries.pop(0)))
                 self._waiting.append(self.records[-1])
-            record = self._waiting.pop(0)
+            record = (self._waiting or self._reopened).pop(0)
             try:
                 config = trial_config(self._definition, record)
             except BadInput as error:
@@ -83,6 +87,9 @@ class Stage:
 
     def on_report(self, record: TrialRecord, report: Report) -> bool:
         """Whether the trial goes on."""
+        if report.disk_fault:
+            self.put_back(record)
+            raise SweepFailed(f"{report.error}. Mend that disk; the same command then resumes.")
         if report.lost:
             self.on_lost(record, report.error or "")
             return False
@@ -118,6 +125,13 @@ class Stage:
         """A process or node died. The trial is tried again, unless that keeps happening."""
         losses = self._losses[record.number] = self._losses.get(record.number, 0) + 1
         if losses > self._definition.config.cluster.retries:
+            self._given_up += 1
+            if self._given_up >= ALIKE_FAILURES:
+                self.put_back(record)
+                raise SweepFailed(
+                    f"{self._given_up} trials in a row kept dying, so a machine may be at fault. "
+                    f"{cause} Run `sweeps doctor`; the same command then resumes."
+                )
             self._finish(record, FAILED, f"Lost {losses} times in a row. {cause}")
             return
         record.retries += 1
@@ -144,6 +158,7 @@ class Stage:
         config = self._live[record.number].config
         self._ledger.report(record, checkpoint.steps, value, config.budget.steps)
         self._losses.pop(record.number, None)
+        self._given_up = 0
         if checkpoint.steps >= config.budget.steps:
             return COMPLETE
         # The defaults run to the end, since they are what tuning is measured against.
@@ -162,7 +177,7 @@ class Stage:
         if state == FAILED:
             record.objective = None
         self._ledger.finish(record)
-        if state != FAILED:
+        if state != FAILED or self._any_scored():
             self._files(record).remove_checkpoints()
         self._changed(record)
         if state == FAILED:
@@ -170,8 +185,7 @@ class Stage:
 
     def _stop_if_hopeless(self, error: str) -> None:
         failed = [record for record in self.records if record.state == FAILED]
-        # A trial that has been evaluated shows that training can work, even if it is not over.
-        if any(record.objective is not None for record in self.records):
+        if self._any_scored():
             return
         kinds = {re.sub(r"[\d.e+-]+", "", record.error or "") for record in failed}
         # Trials that are under way and healthy may yet succeed: a quick failure just came first.
@@ -180,7 +194,14 @@ class Stage:
         if alike or not self.remaining:
             self._ledger.reopen_failed_next_time()
             how = "The first trials all failed alike" if self.remaining else "Every trial failed"
-            raise SweepFailed(f"{how}: {error}\nThe traceback is in {self._folder.log}.")
+            raise SweepFailed(
+                f"{how}: {error}\nThe traceback is in {self._folder.log}. The same command tries "
+                "any other trials, and then these again."
+            )
+
+    def _any_scored(self) -> bool:
+        """A trial that has been evaluated shows that training can work, even if it is not over."""
+        return any(record.objective is not None for record in self.records)
 
     def _save_checkpoint(self, record: TrialRecord) -> None:
         live = self._live[record.number]

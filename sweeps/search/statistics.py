@@ -15,6 +15,10 @@ class Estimate(NamedTuple):
     mean: float
     ci95: tuple[float, float] | None
 
+    def at_least(self, floor: float) -> "Estimate":
+        """With no part of the interval below what the measure can be."""
+        return self._replace(ci95=self.ci95 and (max(floor, self.ci95[0]), self.ci95[1]))
+
     @property
     def excludes_zero(self) -> bool:
         return self.ci95 is not None and (self.ci95[0] > 0 or self.ci95[1] < 0)

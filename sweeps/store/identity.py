@@ -14,6 +14,7 @@ from sweeps.config.keys import KEYS, as_flat, without_secrets
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
 from sweeps.store.files import read_json, write_bytes, write_json
+from sweeps.store.result import SEARCH
 from sweeps.store.run_folder import RunFolder
 
 PACKAGES = ("traffic-sweeps", "ray", "torch", "eclipse-sumo", "libsumo", "optuna", "mlflow")
@@ -24,7 +25,14 @@ def adopt(folder: RunFolder, definition: Definition, scenario_digest: str) -> st
     identity = definition.identity(scenario_digest)
     sweep_id = uuid.uuid4().hex
     # Until the ledger exists there are no trials to protect.
-    if folder.definition.exists() and folder.ledger.exists():
+    begun = any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
+    if begun:
+        for needed in (folder.definition, folder.ledger):
+            if not needed.exists():
+                raise BadInput(
+                    f"{folder.path} holds results, but {needed.name} is gone. Restore it, or "
+                    "start afresh: remove that folder, or choose another name."
+                )
         stored = read_json(folder.definition)
         _require_same(folder, stored["identity"], identity)
         sweep_id = stored["id"]

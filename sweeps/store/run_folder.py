@@ -62,7 +62,7 @@ class RunFolder:
 
 
 def output_folder(output_dir: str) -> Path:
-    path = Path(output_dir).expanduser()
+    path = Path(os.path.expanduser(output_dir))
     # Ray deletes a job's working directory with the job.
     if not path.is_absolute() and "working_dir_files" in Path.cwd().parts:
         return Path.home() / "traffic-sweeps" / path
@@ -74,6 +74,12 @@ def find_sweeps(output_dir: str) -> list[RunFolder]:
     results = output_folder(output_dir).glob("*/result.json")
     newest = sorted(results, key=lambda path: path.stat().st_mtime, reverse=True)
     return [RunFolder(path.parent) for path in newest]
+
+
+def running_sweeps(output_dir: str) -> list[RunFolder]:
+    """Also those that are still starting, and have no result yet."""
+    folders = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/.lock"))
+    return [folder for folder in folders if folder.is_running()]
 
 
 def find_sweep(name: str | None, output_dir: str) -> RunFolder:

@@ -23,12 +23,15 @@ _RETRY_S = 5.0
 # At the end, how long one trial's delivery may take, and all of them after a stop.
 _SILENCE_S = 60.0
 _STOPPING_S = 15.0
+_LAST_TRIES = 3
 
 
 class Tracker(Protocol):
     """Every call may be repeated, and may raise."""
 
     name: str
+    shortfall: Exception | None
+    """Why some part was left out of a delivery that otherwise worked."""
 
     def open(self, result: Result) -> None: ...
 
@@ -101,6 +104,8 @@ class Mirror(Recorder):
                 break
             self._thread.join(0.1)
         self._tracker.annotate(result)
+        if self._fault is None and self._tracker.shortfall:
+            self._fault = _brief(self._tracker.shortfall)
         if self._thread.is_alive() or self._fault:
             self._tell(
                 f"{self._tracker.name} does not have everything: {self._fault or 'It is slow.'} "
@@ -118,7 +123,7 @@ class Mirror(Recorder):
             self._summary = dataclasses.replace(result, baselines=dict(result.baselines))
 
     def _deliver(self, result: Result) -> None:
-        opened = False
+        opened, last_tries = False, _LAST_TRIES
         while True:
             closing = self._closing.is_set()
             try:
@@ -132,9 +137,11 @@ class Mirror(Recorder):
                     traceback.print_exc()
                 # A request can fail after the server has acted on it, so ask again what it has.
                 opened = False
-                self._fault = without_secrets(f"{error}".split("\n")[0])[:160].rstrip(".") + "."
-            if closing:
+                self._fault = _brief(error)
+            last_tries -= closing
+            if closing and not (self._fault and last_tries):
                 return
+            time.sleep(closing)
             self._closing.wait(_RETRY_S if self._fault else _EVERY_S)
 
     def _send_pending(self) -> None:
@@ -150,3 +157,7 @@ class Mirror(Recorder):
             self._tracker.send_summary(summary)
             with self._lock:
                 self._summary = None if self._summary is summary else self._summary
+
+
+def _brief(error: Exception) -> str:
+    return without_secrets(str(error).split("\n")[0])[:160].rstrip(".") + "."

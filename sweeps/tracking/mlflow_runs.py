@@ -2,9 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sweeps.config.definition import Definition
 from sweeps.config.keys import as_flat, with_values
@@ -40,6 +39,7 @@ class _Run:
 
 class MlflowRuns:
     name = "MLflow"
+    shortfall: Exception | None = None
 
     def __init__(self, definition: Definition, folder: RunFolder) -> None:
         self._definition, self._folder = definition, folder
@@ -74,15 +74,13 @@ class MlflowRuns:
         for rank, learner in enumerate(record.learners):
             tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
         run = self._runs.get(record.label)
-        if run is None or run.status != status or status == "RUNNING":
-            values = self._definition.values(record.params)
-            values |= {} if record.seed is None else {"seed": record.seed}
-            kind = "trial" if record.stage == SEARCH else "final"
-            run = run or self._create(record.label, run_name(record), kind, record.started)
-            if "recorded" not in run.tags:
-                self._describe(run, values, record.params)
+        kind = "trial" if record.stage == SEARCH else "final"
+        run = run or self._create(record.label, run_name(record), kind, record.started)
+        if run.status != status or status == "RUNNING":
             self._log(run, self._folder.trial(record.stage, record.number).history(), tags)
             self._set_status(run, status, record.ended)
+        if "recorded" not in run.tags:
+            self._describe(run, record)
 
     def send_summary(self, result: Result) -> None:
         now, steps = time.time(), result.budget["steps"]
@@ -94,7 +92,8 @@ class MlflowRuns:
             self._log(run, rows, {"state": "baseline"})
             self._set_status(run, "FINISHED", now)
         if result.state == "finished" and result.best:
-            self._send_outcome(result)
+            with self._storing_files():
+                self._send_outcome(result)
         if result.state != "running":
             for run in self._runs.values():  # Also finals that a top-up has made obsolete.
                 self._set_status(run, "KILLED" if run.status == "RUNNING" else run.status, now)
@@ -146,17 +145,29 @@ class MlflowRuns:
         run = self._runs[label] = _Run(created.info.run_id, "RUNNING", tags, {})
         return run
 
-    def _describe(self, run: _Run, values: dict[str, Any], searched: dict[str, Any]) -> None:
+    def _describe(self, run: _Run, record: TrialRecord) -> None:
         from mlflow.entities import Param
 
+        values = self._definition.values(record.params)
+        values |= {} if record.seed is None else {"seed": record.seed}
         config = as_flat(self._definition.config) | values
         shown = {key: value for key, value in config.items() if key.startswith(_PARAMETERS)}
-        params = [Param(key, str(value)) for key, value in (shown | searched).items()]
+        params = [Param(key, str(value)) for key, value in (shown | record.params).items()]
         self._client.log_batch(run.id, params=params)
-        with contextlib.suppress(BadInput):  # An invalid combination has no resolved config.
-            resolved = Definition(with_values(self._definition.config, values))
-            self._client.log_text(run.id, as_yaml(resolved), "config.yaml")
-        self._log(run, [], {"recorded": "config"})
+        with self._storing_files():
+            with contextlib.suppress(BadInput):  # An invalid combination has no resolved config.
+                resolved = Definition(with_values(self._definition.config, values))
+                self._client.log_text(run.id, as_yaml(resolved), "config.yaml")
+            self._log(run, [], {"recorded": "config"})
+
+    @contextlib.contextmanager
+    def _storing_files(self) -> Iterator[None]:
+        """A server's file store can be out of reach on its own. That must not hold up metrics."""
+        try:
+            yield
+            self.shortfall = None
+        except Exception as error:
+            self.shortfall = error
 
     def _log(self, run: _Run, rows: Sequence[Row], tags: Mapping[str, str]) -> None:
         from mlflow.entities import Metric, RunTag

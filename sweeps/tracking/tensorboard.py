@@ -11,6 +11,7 @@ from sweeps.tracking.mirror import baseline_rows, run_name
 
 class TensorBoardRuns:
     name = "TensorBoard"
+    shortfall: Exception | None = None
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder

@@ -15,6 +15,7 @@ from sweeps.tracking.mirror import baseline_rows, run_name
 
 class WandbRuns:
     name = "Weights & Biases"
+    shortfall: Exception | None = None
 
     def __init__(self, definition: Definition, folder: RunFolder) -> None:
         self._project, self._folder = definition.config.tracking.wandb_project, folder

@@ -51,6 +51,7 @@ class Report:
     error: str | None = None
     lost: bool = False
     """The error was a process or node dying, which says nothing about the trial's settings."""
+    disk_fault: bool = False
 
 
 def marks_passed(steps: int, budget: int, count: int) -> int:

@@ -83,4 +83,4 @@ class Pool:
             raise
         except RayError as error:
             kind = self._target.rpartition(":")[2].lower()
-            raise Lost(f"A {kind} process died: {str(error).splitlines()[0]}") from None
+            raise Lost(f"The process of a {kind} died.") from error

@@ -1,5 +1,6 @@
-"""The trial as Tune sees it: a thin shell that never raises."""
+"""The trial as Tune sees it: a thin shell that turns faults into reports."""
 
+import socket
 import traceback
 from typing import Any
 
@@ -7,6 +8,7 @@ import ray
 from ray import tune
 from ray.exceptions import RayTaskError
 
+from sweeps.errors import DISK_ERRORS
 from sweeps.problems import Problem
 from sweeps.training.messages import Job, Report
 from sweeps.training.pool import Lost
@@ -55,6 +57,8 @@ class Trial(tune.Trainable):
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             report = _failure(error)
+            if "CUDA error" in str(report.error):
+                raise Lost(report.error) from None  # Only a new process can use the GPU again.
             # Learners may be left blocked on one another.
             if report.lost or len(self.config["shares"]) > 1:
                 self.cleanup()
@@ -80,4 +84,6 @@ def _failure(error: BaseException) -> Report:
     text = f"{type(error).__name__}: {error}"
     # When one learner dies, the others fail in their next exchange of gradients.
     peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        return Report(error=f"On {socket.gethostname()}: {error}", disk_fault=True)
     return Report(error=text, lost=peer_died or isinstance(error, Lost | SimulatorDied))

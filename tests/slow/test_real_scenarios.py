@@ -15,8 +15,9 @@ from traffic_env import ScenarioError
 
 REFUSED = {
     **dict.fromkeys(["DRT", "DRT2", "DRT_demo"], "switched off"),
-    **dict.fromkeys(["bs3d", "bs3Dosm", "ramp"], "fewer than two green phases"),
-    **dict.fromkeys(["rail", "rail_demo"], "fewer than two green phases"),
+    **dict.fromkeys(["bs3d", "bs3Dosm"], "osg-view"),
+    **dict.fromkeys(["rail", "ramp"], "fewer than two green phases"),
+    "rail_demo": "rail signal",
 }
 # These run for hours.
 ENDS = {"cross_demo": 300, "fokr_bs_demo": "15:02:00", "A10KW": 300}

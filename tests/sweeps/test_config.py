@@ -79,6 +79,19 @@ def test_multirun_adds_to_a_sweep_files_space():
     assert len(definition.space) == 3 and definition.config.search.sampler == "tpe"
 
 
+def test_a_chosen_sampler_is_never_overruled(tmp_path):
+    own_sweep(tmp_path, "search: {sampler: random}")
+    for line, sampler in (("search=tpe", "tpe"), ("-m seed=1,2", "random")):
+        assert one(f"sweep=mine {line}", config_dir=str(tmp_path)).config.search.sampler == sampler
+
+
+def test_glob_sweeps_over_a_group():
+    assert [d.label for d in define(["sweep=glob(*,exclude=ppo*)"], True)] == [
+        "lr_entropy",
+        "smoke",
+    ]
+
+
 def test_swept_presets_are_one_experiment():
     definition = one("-m ppo=default,large_batch ppo.gamma=0.5")
     configs = [definition.trial_config(point).ppo for point in definition.points]
@@ -176,6 +189,10 @@ def test_an_own_file_is_not_silently_shadowed(tmp_path):
         ("name=../up", "no slash"),
         ("tracking.uri=./mlruns", "sqlite:"),
         ("lr_entropy", "Write key=value"),
+        ("tracking.uri=http://***@host", "Write the real value"),
+        ("tracking.uri=http://me:a/b@host", "Percent-encode"),
+        ("cluster.address=ray://head:10001", "sweeps submit"),
+        (f"seed={'9' * 400}", "whole number"),
         ("--config-dir nowhere", "not a folder"),
     ],
 )
@@ -215,7 +232,7 @@ def test_a_winners_command_and_file_give_back_its_config(tmp_path):
 
 def test_secrets_are_hidden():
     assert (
-        without_secrets("at https://me:p@ss@host/x?token=t now") == "at https://***@host/x?*** now"
+        without_secrets("at https://me:p@s's@host/x?token=t now") == "at https://***@host/x?*** now"
     )
 
 

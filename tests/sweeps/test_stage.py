@@ -140,10 +140,21 @@ def test_an_invalid_combination_fails_only_its_trial(folder):
     assert "Invalid combination" in stage.records[2].error
 
 
-def test_alike_failures_stop_the_sweep_and_run_again_next_time(folder):
+def test_alike_failures_stop_the_sweep_and_run_again_after_the_others(folder):
     stage = open_stage(folder)
     with pytest.raises(SweepFailed, match="all failed alike: Broken at 2"):
         for number in range(8):
             stage.on_report(stage.take()[0], Report(error=f"Broken at {number}"))
     stage = open_stage(folder)
-    assert [play(stage, 10.0).number for _ in range(stage.remaining)] == list(range(8))
+    assert [play(stage, 10.0).number for _ in range(stage.remaining)] == [3, 4, 5, 6, 7, 0, 1, 2]
+
+
+def test_a_faulty_machine_stops_the_sweep_before_it_eats_the_budget(folder):
+    stage = open_stage(folder, "cluster.retries=0")
+    play(stage, 10.0)
+    with pytest.raises(SweepFailed, match="Mend that disk"):
+        stage.on_report(stage.take()[0], Report(error="No space left", disk_fault=True))
+    with pytest.raises(SweepFailed, match="kept dying"):
+        while stage.remaining:
+            stage.on_lost(stage.take()[0], "CUDA error")
+    assert open_stage(folder).remaining == 5

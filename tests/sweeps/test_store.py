@@ -76,3 +76,11 @@ def test_a_change_that_makes_trials_incomparable_is_refused(tmp_path, change, di
     )
     with pytest.raises(BadInput, match=shown):
         adopt(folder, define(["sweep=smoke", change])[0], digest)
+
+
+def test_results_without_their_ledger_are_not_taken_for_a_new_sweeps(tmp_path):
+    folder = RunFolder(tmp_path)
+    adopt(folder, define([])[0], "a")
+    folder.scores.touch()
+    with pytest.raises(BadInput, match=r"ledger\.db is gone"):
+        adopt(folder, define([])[0], "a")

@@ -113,6 +113,9 @@ def test_a_finished_sweep_trains_nothing_and_a_moved_one_tops_up(swept, tmp_path
     assert "Plan" not in (again := sweeps(folder, "run", *overrides)) and "Verdict" in again
     assert result(folder) == before
     shutil.copytree(folder / "runs", tmp_path / "runs", ignore=shutil.ignore_patterns("wandb"))
+    policy = (tmp_path / "runs/s/policy/policy.json").read_text()
+    sweeps(tmp_path, "run", *overrides, "budget.trials=5", "cluster.runners=999", status=2)
+    assert (tmp_path / "runs/s/policy/policy.json").read_text() == policy
     untouched = scenarios.snapshot(folder)
     sweeps(tmp_path, "run", *overrides, "budget.trials=5", "tracking.wandb=false")
     assert assert_whole(tmp_path, 5)["trials"][:4] == before["trials"]

@@ -10,7 +10,7 @@ import pytest
 from tests import scenarios
 from traffic_env import ScenarioError
 from traffic_env.scenario import load_scenario, xmlfiles
-from traffic_env.signals import SignalSettings, load_network
+from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import CONTROLLERS, existing
 from traffic_env.signals.inspection import inspect
 
@@ -46,8 +46,11 @@ def add(folder, text, **options):
         lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
         gzip.compress,
         lambda data: data.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
+        lambda data: (
+            data.decode().replace("UTF-8", "GB2312") + "<!-- 路 -->" * data.startswith(b"<?")
+        ).encode("gb2312"),
     ],
-    ids=["bom and crlf", "gzip", "utf-16"],
+    ids=["bom and crlf", "gzip", "utf-16", "gb2312"],
 )
 def test_files_as_people_save_them_give_the_same_result(tiny, folder, save):
     for path in folder.iterdir():
@@ -120,6 +123,92 @@ def test_a_clock_cannot_take_a_light_from_its_controller(folder):
     assert delays[0] == delays[1]
 
 
+def test_namespaces_mean_as_little_as_they_do_to_sumo(folder):
+    sumocfg = add(folder, "")
+    (folder / "own.add.xml").write_text(
+        f'<additional xmlns="x">{PROGRAM.format("baseline", yellow=4)}'
+        '<edgeData id="e" file="out.xml"/></additional>'
+    )
+    assert look(sumocfg)["lights"][0]["program"] == "baseline"
+    assert CONTROLLERS["actuated"](
+        load_network(load_scenario(sumocfg)), SignalSettings(), 1
+    ).arrived
+
+
+def test_devices_write_nowhere(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    device = (
+        '<param key="device.ssm.probability" value="1"/><param key="has.ssm.device" value="true"/>'
+    )
+    sumocfg = add(folder, f'<vType id="DEFAULT_VEHTYPE">{device}</vType>')
+    before = scenarios.snapshot(folder)
+    look(sumocfg)
+    assert scenarios.snapshot(folder) == before
+
+
+def test_flows_that_leave_their_times_open_are_simulated_whole(folder):
+    (folder / "open.xml").write_text(
+        '<routes><flow id="f" number="50" period="20" from="left0A0" to="A0B0"/></routes>'
+    )
+    rerouter = '<rerouter id="r" edges="A0B0"><interval begin="0" end="60"/></rerouter>'
+    found = look(add(folder, rerouter, route_files="open.xml", begin=25200, end=None))
+    assert found["demand"]["vehicles"] == 50
+
+
+def test_a_saved_state_sets_the_begin_and_is_taken_over_safely(folder):
+    saving = "-c tiny.sumocfg --save-state.times 60 --save-state.files state.xml"
+    scenarios.tool("sumo", folder, saving.split())
+    network = load_network(load_scenario(configure(folder, load_state="state.xml")))
+    assert network.scenario.begin_s == 60
+    delays = [
+        CONTROLLERS[name](network, SignalSettings(), 1).delay_s for name in ("actuated", "existing")
+    ]
+    assert delays[0] < delays[1]
+    shown = []
+    with SignalsEnv(network) as env:
+        env.simulator.watcher = lambda sumo: shown.append(
+            sumo.trafficlight.getRedYellowGreenState("A0")
+        )
+        env.reset(1)
+        env.step(env.board.current)
+    assert shown == ["rrryyyrrryyy"] * 3 + ["GGgrrrGGgrrr"]
+
+
+def test_a_light_that_no_green_could_serve_fully_is_skipped(folder):
+    program = (
+        PROGRAM.format("odd", yellow=3)
+        .replace("rrrGGgrrrGGg", "rrrGGgrrrrrr")
+        .replace("rrryyyrrryyy", "rrryyyrrrGGg")
+    )
+    assert (
+        "green only while others show yellow" in look(add(folder, program))["skipped"][0]["reason"]
+    )
+
+
+def test_crossings_that_share_a_signal_are_all_sensed(wizard, tmp_path):
+    folder = shutil.copytree(wizard.parent, tmp_path / "grouped")
+    scenarios.tool(
+        "netconvert",
+        folder,
+        ["-s", "osm.net.xml.gz", "-o", "osm.net.xml.gz", "--tls.group-signals"],
+    )
+    counts = [
+        sum(
+            len(link.crossings)
+            for light in load_network(load_scenario(path)).lights
+            for link in light.links
+        )
+        for path in (wizard, folder / wizard.name)
+    ]
+    assert counts[0] == counts[1] > 0
+
+
+def test_removed_vehicles_have_not_arrived(folder):
+    removing = {"time-to-teleport": 10, "time-to-teleport.remove": "true"}
+    measures = look(configure(folder, **removing))["existing"]
+    assert 0 < measures["teleports"] <= measures["unfinished"]
+
+
 def test_left_hand_traffic_trains_like_any_other(tmp_path):
     network = load_network(load_scenario(scenarios.tiny(tmp_path, "--lefthand")))
     scores = {name: run(network, SignalSettings(), 1).delay_s for name, run in CONTROLLERS.items()}
@@ -174,6 +263,7 @@ BAD = {
     ),
     "no demand": (lambda f: configure(f, begin=5000, end=6000), "no demand from 5000 s to 6000 s"),
     "no lights": (lambda f: configure(f, **{"tls.all-off": "true"}), r"2 skipped \(switched off\)"),
+    "mesoscopic": (lambda f: configure(f, mesosim="true"), "mesosim"),
     "crashes sumo": (without_version, "own.sumocfg"),
     "entities": (lambda f: routes(f, LAUGHS), "entity 'b'"),
     "includes itself": (

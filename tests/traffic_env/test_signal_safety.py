@@ -124,7 +124,7 @@ def test_sumos_own_record_is_safe_under_random_actions(wizard, tmp_path):
         record = [
             (float(e.get("time")), e.get("state")) for e in entries if e.get("id") == light.id
         ]
-        crossings = {index for index, link in enumerate(light.links) if link.crossing}
+        crossings = {index for index, link in enumerate(light.links) if link.crossings}
         assert crossings and len({state for _, state in record}) > 6
         own = {phase.state for phase in light.phases}
         assert_safe(record, own, crossings, yellow_s=3, all_red_s=2, clearance_s=10, min_green_s=5)

@@ -22,7 +22,13 @@ _INPUT_ATTRIBUTE = {
 _OUTPUT_ATTRIBUTES = ("file", "dest", "output")
 _NOWHERE = "NUL"
 # Each <param> that causes an output, and the value that stops it.
-_OUTPUT_PARAMETERS = {"file": _NOWHERE, "device.toc.file": _NOWHERE, "has.ssm.device": "false"}
+_OUTPUT_PARAMETERS = {
+    "file": _NOWHERE,
+    "device.toc.file": _NOWHERE,
+    "device.ssm.file": _NOWHERE,
+    "device.ssm.probability": "0",
+    "has.ssm.device": "false",
+}
 _COMPRESS_FROM_BYTES = 2**21
 
 
@@ -58,7 +64,7 @@ def load_scenario(
             "The end must come after the begin, and a step must be positive."
         )
     warnings = []
-    if options.pop("max-depart-delay", "-1") != "-1":
+    if not options.pop("max-depart-delay", "-1").startswith("-"):
         warnings.append(
             "max-depart-delay is ignored: SUMO would drop vehicles that wait to enter, "
             "and their delay with them."
@@ -120,7 +126,7 @@ class _Copier:
             if tag == "wautJunction" and name not in self.schedules:
                 self.schedules.append(name)
 
-        xmlfiles.scan(path, data, visit)
+        xmlfiles.scan(path, data, visit, self.departures.leave)
         return found
 
     def _redirect(self, root: ElementTree.Element, path: Path) -> None:

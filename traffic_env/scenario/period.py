@@ -1,7 +1,7 @@
 """The period to simulate, where the configuration leaves it open."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from traffic_env.errors import ScenarioError
 
@@ -32,45 +32,61 @@ class Departures:
 
     first_s: float = math.inf
     last_s: float = -math.inf
-    _interval: tuple[str, str | None] = ("0", None)
+    saved_s: float | None = None
+    """The time of a saved state, from which SUMO goes on."""
+    after_begin_s: float = -math.inf
+    """The last departure of those that count from the simulation's begin."""
+    _interval: dict[str, str] = field(default_factory=dict)
 
     def visit(self, tag: str, attributes: dict[str, str]) -> None:
         try:
-            if tag in _SINGLES:
-                depart = attributes.get("depart", "")
-                self._add(0.0 if depart == "begin" else parse_time(depart))
+            if tag == "snapshot":
+                self.saved_s = parse_time(attributes.get("time", ""))
+            elif tag in _SINGLES:
+                self._add(parse_time(attributes.get("depart", "")))
             elif tag == "interval":
-                self._interval = (attributes.get("begin", "0"), attributes.get("end"))
+                self._interval = attributes
             elif tag in _FLOWS:
-                begin_s = parse_time(attributes.get("begin", self._interval[0]))
-                self._add(begin_s)
-                self._add(self._flow_end_s(begin_s, attributes))
+                self._add_flow(self._interval | attributes)
         except (ValueError, ZeroDivisionError):
             pass  # A word such as "triggered", or a fault that SUMO itself will name.
 
+    def leave(self, tag: str) -> None:
+        if tag == "interval":
+            self._interval = {}
+
     def period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
         """Fill in a missing begin or end."""
-        known = self.first_s <= self.last_s
+        begin_s = begin_s if self.saved_s is None else self.saved_s
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.
-            late = known and (end_s is None or self.first_s < end_s)
+            late = self.after_begin_s < 0 and self.first_s < (math.inf if end_s is None else end_s)
             begin_s = max(0.0, self.first_s // 600 * 600) if late else 0.0
         if end_s is None:
-            end_s = math.ceil((max(self.last_s, begin_s) + DRAIN_S) / 60) * 60.0
+            last_s = max(self.last_s, begin_s, begin_s + self.after_begin_s)
+            end_s = math.ceil((last_s + DRAIN_S) / 60) * 60.0
         return begin_s, end_s
 
     def _add(self, time_s: float) -> None:
         self.first_s, self.last_s = min(self.first_s, time_s), max(self.last_s, time_s)
 
-    def _flow_end_s(self, begin_s: float, flow: dict[str, str]) -> float:
-        if end := flow.get("end", self._interval[1]):
-            return parse_time(end)
-        if "number" in flow:
-            for key, value in flow.items():
-                if key == "period" and not value.startswith("exp("):
-                    return begin_s + int(flow["number"]) * parse_time(value)
-                if key in ("period", "probability"):
-                    return begin_s + int(flow["number"]) / float(value.strip("exp()"))
-                if key.lower().endswith("perhour"):
-                    return begin_s + int(flow["number"]) * 3600 / float(value)
-        return begin_s + _DAY_S  # SUMO's default.
+    def _add_flow(self, flow: dict[str, str]) -> None:
+        lasts_s = 0.0 if "end" in flow else _duration_s(flow)
+        if "end" in flow:
+            self._add(parse_time(flow["end"]))
+        if "begin" in flow:
+            self._add(parse_time(flow["begin"]))
+            self._add(parse_time(flow["begin"]) + lasts_s)
+        else:
+            self.after_begin_s = max(self.after_begin_s, lasts_s)
+
+
+def _duration_s(flow: dict[str, str]) -> float:
+    for key, value in flow.items() if "number" in flow else ():
+        if key == "period" and not value.startswith("exp("):
+            return int(flow["number"]) * parse_time(value)
+        if key in ("period", "probability"):
+            return int(flow["number"]) / float(value.strip("exp()"))
+        if key.lower().endswith("perhour"):
+            return int(flow["number"]) * 3600 / float(value)
+    return _DAY_S  # SUMO's default.

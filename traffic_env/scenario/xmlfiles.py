@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -42,10 +43,15 @@ class Reader:
             ) from None
         except OSError as error:
             raise ScenarioError(f"Cannot read {path}: {error.strerror}.") from None
-        return data
+        return _as_unicode(path, data)
 
 
-def scan(path: Path, data: bytes, visit: Callable[[str, dict[str, str]], None]) -> None:
+def scan(
+    path: Path,
+    data: bytes,
+    visit: Callable[[str, dict[str, str]], None],
+    leave: Callable[[str], None] | None = None,
+) -> None:
     """Call `visit` with each element's tag and attributes, in constant memory."""
 
     def check_entity(name: str, _: bool, value: str | None, *__: object) -> None:
@@ -56,7 +62,7 @@ def scan(path: Path, data: bytes, visit: Callable[[str, dict[str, str]], None]) 
             )
 
     parser = expat.ParserCreate()
-    parser.StartElementHandler = visit
+    parser.StartElementHandler, parser.EndElementHandler = visit, leave
     parser.EntityDeclHandler = check_entity
     try:
         for chunk in _chunks(data):
@@ -72,13 +78,32 @@ def scan(path: Path, data: bytes, visit: Callable[[str, dict[str, str]], None]) 
 
 def parse(data: bytes) -> ElementTree.Element:
     """The whole tree of a file that `scan` has accepted."""
-    return ElementTree.parse(_open(data)).getroot()
+    # As SUMO does, and ElementTree's own parser does not, this takes no notice of namespaces.
+    parser, builder = expat.ParserCreate(), ElementTree.TreeBuilder()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.ParseFile(_open(data))
+    return builder.close()
 
 
 def rewrite(data: bytes, edit: Callable[[ElementTree.Element], None]) -> bytes:
     root = parse(data)
     edit(root)
     return cast(bytes, ElementTree.tostring(root, encoding="utf-8"))
+
+
+def _as_unicode(path: Path, data: bytes) -> bytes:
+    """Python's XML parser cannot read encodings such as GB2312."""
+    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w-]+)""", _open(data).read(200))
+    if not declared or declared[1].lower().startswith(b"utf"):
+        return data
+    encoding = declared[1].decode()
+    try:
+        return _open(data).read().decode(encoding).replace(encoding, "UTF-8", 1).encode()
+    except (LookupError, UnicodeError):
+        raise ScenarioError(
+            f"{path} is not {encoding} text, as it claims. Save it as UTF-8."
+        ) from None
 
 
 def _open(data: bytes) -> BinaryIO:

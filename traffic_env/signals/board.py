@@ -7,7 +7,7 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.program import Timings, right_of_way
-from traffic_env.signals.switching import transition, whole_steps_ms
+from traffic_env.signals.switching import Interval, takeover, transition, whole_steps_ms
 
 
 class Board:
@@ -17,7 +17,7 @@ class Board:
         self, lights: Sequence[Timings], step_s: float, decision_s: float, max_red_s: float
     ) -> None:
         self._lights = lights
-        step_ms = round(step_s * 1000)
+        self._step_ms = step_ms = round(step_s * 1000)
         self.decision_ms = whole_steps_ms(decision_s, step_ms)
         phases = max(len(light.greens) for light in lights)
         links = max(len(light.yellow_s) for light in lights)
@@ -50,7 +50,8 @@ class Board:
         """The limit on red, raised where one round through a light's phases takes longer."""
         self.reset(0)
 
-    def reset(self, now_ms: int) -> None:
+    def reset(self, now_ms: int, shown: Sequence[str] = ()) -> None:
+        """On roads that are not empty, `shown` has the state that each light comes from."""
         self.current = np.zeros(len(self._lights), np.int64)
         """The phase that each light shows, or is switching to."""
         self.green_from_ms = np.full(len(self._lights), now_ms)
@@ -58,7 +59,12 @@ class Board:
         """For each red link, how long someone may have been waiting there."""
         self.allowed = np.zeros_like(self.exists)
         self.allowed[:, 0] = True
-        self._due = [(now_ms, index, light.greens[0]) for index, light in enumerate(self._lights)]
+        self._due: list[tuple[int, int, str]] = []
+        for index, light in enumerate(self._lights):
+            busy = shown and shown[index] != light.greens[0]
+            self._switch(
+                now_ms, index, takeover(light, shown[index], self._step_ms) if busy else [], 0
+            )
 
     def update(self, now_ms: int, waiting: Array, present: Array) -> None:
         """Work out `allowed`. Called once for each decision, with flags for each link."""
@@ -81,18 +87,22 @@ class Board:
         )
         chosen = np.where(self.allowed[self._rows, wishes], wishes, fallback)
         for light in np.flatnonzero(chosen != self.current).tolist():
-            at_ms = now_ms
-            for state, duration_ms in self._transitions[light, self.current[light], chosen[light]]:
-                heapq.heappush(self._due, (at_ms, light, state))
-                at_ms += duration_ms
-            heapq.heappush(self._due, (at_ms, light, self._lights[light].greens[chosen[light]]))
-            self.green_from_ms[light] = at_ms
+            way = self._transitions[light, self.current[light], chosen[light]]
+            self._switch(now_ms, light, way, chosen[light])
         self.current = chosen
 
     def changes_before(self, until_ms: int) -> Iterator[tuple[int, int, str]]:
         """Hand out, in order, when which light must show which state."""
         while self._due and self._due[0][0] < until_ms:
             yield heapq.heappop(self._due)
+
+    def _switch(self, at_ms: int, light: int, way: list[Interval], phase: int) -> None:
+        for state, duration_ms in way:
+            if duration_ms:
+                heapq.heappush(self._due, (at_ms, light, state))
+                at_ms += duration_ms
+        heapq.heappush(self._due, (at_ms, light, self._lights[light].greens[phase]))
+        self.green_from_ms[light] = at_ms
 
     def _cannot_wait(self, light: int) -> bool:
         """Whether one more free turn could break the limit, were the longest waits served next."""

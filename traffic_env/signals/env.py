@@ -74,10 +74,14 @@ class SignalsEnv:
             ]
         self.measures = None
         self.simulator.start(seed, measure=self._measure, co2=self._co2, options=options)
-        self._now_ms = round(self.simulator.sumo.simulation.getTime() * 1000)
-        self.board.reset(self._now_ms)
-        self._sensors.reset()
-        return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
+        with self.simulator.explained():
+            sumo = self.simulator.sumo
+            self._now_ms = round(sumo.simulation.getTime() * 1000)
+            occupied = self.lights if "load-state" in scenario.inputs else ()
+            shown = [sumo.trafficlight.getRedYellowGreenState(light.id) for light in occupied]
+            self.board.reset(self._now_ms, shown)
+            self._sensors.reset()
+            return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
 
     def step(self, actions: Array) -> Step:
         if self._now_ms >= self._end_ms:

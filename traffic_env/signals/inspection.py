@@ -11,6 +11,7 @@ from traffic_env.trips import Measures
 REHEARSAL_SEED = 0
 _LONG_EPISODE_S = 4 * 3600
 _JAMMED_SHARE = 0.25
+_LONG_ALL_RED_S = 10
 
 
 def inspect(network: Network, settings: SignalSettings) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def inspect(network: Network, settings: SignalSettings) -> dict[str, Any]:
 
 def _describe(light: Light, settings: SignalSettings, max_red_s: float) -> dict[str, Any]:
     timings = light.timings(settings)
-    crossings = [index for index, link in enumerate(light.links) if link.crossing]
+    crossings = [index for index, link in enumerate(light.links) if link.crossings]
     roads = [index for index in range(len(light.links)) if index not in crossings]
     return {
         "id": light.id,
@@ -77,7 +78,7 @@ def _warnings(
     # In a short episode many are simply still on their way, so the jam must show in the
     # waiting too.
     duration_s = scenario.end_s - scenario.begin_s
-    if left > _JAMMED_SHARE * travellers and measures.delay_s > duration_s / 10:
+    if left > _JAMMED_SHARE * travellers and measures.delay_s > max(60, duration_s / 10):
         warnings.append(
             f"The network gridlocks or overflows under its own plan: {left:,} of {travellers:,} "
             f"travellers do not arrive, and {measures.never_let_in:,} are never let in. "
@@ -94,6 +95,11 @@ def _warnings(
         warnings.append(
             f"An episode lasts {duration_s / 3600:.1f} hours. A later begin or an earlier end "
             "makes evaluation quicker."
+        )
+    if paused := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
+        warnings.append(
+            f"{len(paused)} of the lights, such as {paused[0]}, have an all-red of over "
+            f"{_LONG_ALL_RED_S} s. It is kept at every switch, which may favour the existing plan."
         )
     if slow := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
         worst = max(slow, key=lambda light: light["max_red_s"])

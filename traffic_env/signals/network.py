@@ -8,7 +8,7 @@ from traci import constants
 
 from traffic_env.errors import ScenarioError, nearest
 from traffic_env.scenario import Scenario
-from traffic_env.signals.program import Phase, Timings, read_program
+from traffic_env.signals.program import Phase, Timings, read_program, right_of_way
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import Simulator, SimulatorDied
 
@@ -23,14 +23,17 @@ _EXIT_M = 50.0
 
 @dataclass(frozen=True)
 class Link:
-    """One signal of a light."""
+    """One signal of a light. It may stand for several ways through the junction."""
 
-    lane: str
+    lane: str = ""
+    """Where vehicles queue, if that is one lane."""
+    turns: tuple[tuple[str, str], ...] = ()
+    """From which edge to which."""
     exit_lanes: tuple[str, ...] = ()
     """Where vehicles go, followed across short edges."""
     exit_m: float = 0.0
-    crossing: tuple[str, str] | None = None
-    """For walkers: the walking area where they wait, and the crossing."""
+    crossings: tuple[tuple[str, str], ...] = ()
+    """For walkers: each walking area where they wait, with its crossing."""
     crossing_m: float = 0.0
 
 
@@ -42,7 +45,7 @@ class Light:
     links: tuple[Link, ...]
 
     def timings(self, settings: SignalSettings) -> Timings:
-        crossings_m = {i: link.crossing_m for i, link in enumerate(self.links) if link.crossing}
+        crossings_m = {i: link.crossing_m for i, link in enumerate(self.links) if link.crossings}
         return read_program(self.phases, crossings_m, settings.yellow_s, settings.min_green_s)
 
 
@@ -116,29 +119,45 @@ def _read_light(sumo: Any, id_: str) -> Light | str:
         )
         for phase in logic.phases
     )
-    links = [
-        _read_link(sumo, *ways[0][:2]) if ways else Link("")
-        for ways in sumo.trafficlight.getControlledLinks(id_)
-    ]
-    links += [Link("")] * (len(phases[0].state) - len(links))
+    links = [_read_link(sumo.lane, ways) for ways in sumo.trafficlight.getControlledLinks(id_)]
+    links += [Link()] * (len(phases[0].state) - len(links))
     light = Light(id_, program, phases, tuple(links))
-    if len(light.timings(SignalSettings()).greens) < 2:
+    greens = light.timings(SignalSettings()).greens
+    if len(greens) < 2:
         return "fewer than two green phases"
+    for index, link in enumerate(links):
+        ever = any(right_of_way(phase.state[index]) for phase in phases)
+        if ever and link != Link() and not any(right_of_way(green[index]) for green in greens):
+            return f"link {index} is green only while others show yellow or red-amber"
     return light
 
 
-def _read_link(sumo: Any, source: str, target: str) -> Link:
-    lane = sumo.lane
-    if source.startswith(":") and target.startswith(":"):
-        # A crossing with a signal for each direction has a second link, from its far end.
-        area, crossing = (target, source) if source.split("_")[-2][0] == "c" else (source, target)
-        edges = (lane.getEdgeID(area), lane.getEdgeID(crossing))
-        return Link(source, crossing=edges, crossing_m=lane.getLength(crossing))
-    exits, length_m = [target], lane.getLength(target)
-    while length_m < _EXIT_M:
-        onward = [link[0] for link in lane.getLinks(exits[-1]) if link[6] == "s"]
-        if not onward or onward[0] in exits:
+def _read_link(lane: Any, ways: list[tuple[str, str, str]]) -> Link:
+    crossings, roads = {}, []
+    for source, target, _ in ways:
+        if source.startswith(":") and target.startswith(":"):
+            # A crossing with a signal for each direction has a second link, from its far end.
+            area, over = (target, source) if source.split("_")[-2][0] == "c" else (source, target)
+            crossings[lane.getEdgeID(area), lane.getEdgeID(over)] = lane.getLength(over)
+        else:
+            roads.append((source, target))
+    exits = {exit_: m for _, target in roads for exit_, m in _follow(lane, target).items()}
+    return Link(
+        lane=roads[0][0] if len({source for source, _ in roads}) == 1 else "",
+        turns=tuple((lane.getEdgeID(source), lane.getEdgeID(target)) for source, target in roads),
+        exit_lanes=tuple(exits),
+        exit_m=sum(exits.values()),
+        crossings=tuple(crossings),
+        crossing_m=max(crossings.values(), default=0.0),
+    )
+
+
+def _follow(lane: Any, start: str) -> dict[str, float]:
+    """The lengths of `start` and of the lanes straight beyond it, until there is room to queue."""
+    lengths_m, last = {start: lane.getLength(start)}, start
+    while sum(lengths_m.values()) < _EXIT_M:
+        onward = [link[0] for link in lane.getLinks(last) if link[6] == "s"]
+        if not onward or (last := onward[0]) in lengths_m:
             break
-        exits.append(onward[0])
-        length_m += lane.getLength(onward[0])
-    return Link(source, tuple(exits), length_m)
+        lengths_m[last] = lane.getLength(last)
+    return lengths_m

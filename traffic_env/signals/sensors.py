@@ -55,24 +55,24 @@ class Sensors:
             for light in lights
             for index, link in enumerate(light.links)
         }
-        lanes: dict[str, int] = {}
+        lanes: dict[str | int, int] = {}
         exits: dict[str, int] = {}
         self._lane_of = np.zeros(len(lights) * width, np.int64)
         self._exit_room = np.ones(len(lights) * width)
         self._crossings: dict[tuple[str, str] | str, int] = {}
         pairs = []
         for number, link in links.items():
-            self._lane_of[number] = lanes.setdefault(link.lane, len(lanes))
+            self._lane_of[number] = lanes.setdefault(link.lane or number, len(lanes))
             self._exit_room[number] = max(1.0, link.exit_m / _SPACE_PER_VEHICLE_M)
             pairs += [(number, exits.setdefault(lane, len(exits))) for lane in link.exit_lanes]
-            if link.crossing:
-                self._crossings[link.crossing] = number
-                self._crossings.setdefault(link.crossing[1], number)
+            for area, crossing in link.crossings:
+                self._crossings[area, crossing] = number
+                self._crossings.setdefault(crossing, number)
         self._turns = {
-            (_edge(link.lane), _edge(link.exit_lanes[0])): (light.id, index, reach_m, "r")
+            turn: (light.id, index, reach_m, "r")
             for light in lights
             for index, link in enumerate(light.links)
-            if link.exit_lanes
+            for turn in link.turns
         }
         self._routed: dict[tuple[str, ...], list[tuple[str, int, float, str]]] = {}
         self._exit_lanes = list(exits)
@@ -164,7 +164,3 @@ class Sensors:
 
     def _by_link(self, links: Array, weights: Array | None) -> Array:
         return np.bincount(links, weights, len(self._lane_of)).reshape(self._shape)
-
-
-def _edge(lane: str) -> str:
-    return lane.rpartition("_")[0]

@@ -45,3 +45,15 @@ def transition(timings: Timings, source: int, target: int, step_ms: int) -> list
                     state[link] = signal
         intervals.append(Interval("".join(state), left_ms - next_ms))
     return intervals
+
+
+def takeover(timings: Timings, shown: str, step_ms: int) -> list[Interval]:
+    """The states that bring all links to a stop, from any state that a program has left."""
+    ending = "".join(
+        "y" if yellow_s and (right_of_way(signal) or signal in "yY") else "r"
+        for signal, yellow_s in zip(shown, timings.yellow_s, strict=True)
+    )
+    return [
+        Interval(ending, whole_steps_ms(max(timings.yellow_s), step_ms)),
+        Interval("r" * len(shown), whole_steps_ms(max(timings.clearance_s), step_ms)),
+    ]

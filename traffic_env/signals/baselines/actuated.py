@@ -1,9 +1,8 @@
 """SUMO's own gap-based control, on the network's greens and with the policy's safety times."""
 
-import dataclasses
 from xml.etree import ElementTree
 
-from traffic_env.signals.baselines.existing import existing
+from traffic_env.signals.baselines.existing import run_programs
 from traffic_env.signals.network import Light, Network
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.switching import transition
@@ -12,6 +11,7 @@ from traffic_env.trips import Measures
 # The best on average over the benchmark scenarios; docs/baselines.md has the method.
 PARAMETERS = {"max-gap": "3", "detector-gap": "2", "detector-length": "8"}
 MAX_GREEN_S = 60.0
+PROGRAM = "traffic-sweeps-actuated"
 
 
 def actuated(
@@ -22,8 +22,7 @@ def actuated(
     root.extend(program(light, settings, round(network.scenario.step_s * 1000)) for light in lights)
     scenario = network.scenario.without_schedules({light.id for light in lights})
     scenario = scenario.with_additional("actuated.xml", ElementTree.tostring(root))
-    network = dataclasses.replace(network, scenario=scenario)
-    return existing(network, settings, seed, co2=co2)
+    return run_programs(scenario, seed, co2, {light.id: PROGRAM for light in lights})
 
 
 def program(light: Light, settings: SignalSettings, step_ms: int) -> ElementTree.Element:
@@ -44,7 +43,7 @@ def program(light: Light, settings: SignalSettings, step_ms: int) -> ElementTree
             if intervals:
                 phases[-1]["next"] = target
         phases[source]["next"] = " ".join(map(str, ways))
-    logic = ElementTree.Element("tlLogic", id=light.id, type="actuated", programID="baseline")
+    logic = ElementTree.Element("tlLogic", id=light.id, type="actuated", programID=PROGRAM)
     for key, value in PARAMETERS.items():
         ElementTree.SubElement(logic, "param", key=key, value=value)
     for phase in phases:
