@@ -37,6 +37,7 @@ def view_state(searched: Sequence[str], objective: Objective) -> str:
                 "tags.`state`",
             ],
             "runsHiddenMode": "FIRST_20_RUNS",
+            "isAccordionReordered": True,  # Or the sections are sorted by name.
             "compareRunCharts": [
                 {**chart, **shared, "uuid": f"sweep-{index}"} for index, chart in enumerate(charts)
             ],

@@ -87,9 +87,9 @@ def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
         assert delays == sorted(delays) and len(delays) == 12
 
         page.goto(page.url + "&compareRunsMode=CHART")
-        expect(page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")).to_have_count(
-            12
-        )
+        curves = page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")
+        expect(curves).to_have_count(2 * 12)  # MLflow draws each run raw and smoothed.
+        screenshot(page, "mlflow-charts")
         expect(page.locator(".parcoords .dimension")).to_have_count(3)
         screenshot(page, "mlflow-charts")
 
