@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 import signal
 import sys
@@ -18,6 +19,7 @@ from sweeps.driver.preflight import preflight
 from sweeps.driver.stopping import StopWatch
 from sweeps.errors import BadInput
 from sweeps.store.identity import as_yaml
+from sweeps.store.run_folder import in_job_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +51,8 @@ def main(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     checked = [preflight(definition, packed) for definition, packed in wanted]
     stop.install()
+    if in_job_folder():
+        os.chdir(Path.home())  # All input has been read.
 
     from sweeps.driver.run import run_sweep  # Slow to import, so not before the input is checked.
 

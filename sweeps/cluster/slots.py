@@ -41,9 +41,10 @@ class Slots:
         self._seen = nodes, sweeps = self._look()
         plan = make_plan(nodes, self._request, trials)
         self._adopt(trials)
-        if len(sweeps) > 1:
-            self._tell_change()
-        return plan
+        if len(sweeps) == 1:
+            return plan
+        shared = f"The rest is left to {len(sweeps) - 1} other sweep(s) on this cluster."
+        return dataclasses.replace(plan, slots=self._slots, idle=(shared,))
 
     def replan(self, trials: int) -> None:
         """For a new stage, which has a number of trials of its own."""

@@ -84,9 +84,7 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     }
     given = {override.key_or_group: override for override in plain}
     written = {
-        key: value
-        for key, value in flatten(config.search.space).items()
-        if key not in given and value is not None
+        key: value for key, value in flatten(config.search.space).items() if key not in given
     }
     for key in [*written, *(override.key_or_group for override in searched)]:
         if key not in groups and (key in GROUPS or not changes_trials(key)):

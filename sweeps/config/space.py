@@ -63,7 +63,7 @@ def read_dimension(key: str, written: Any) -> Dimension:
         return choice(key, written)
     if isinstance(written, str):
         try:
-            override = OverridesParser.create().parse_override(f"{key}={written.strip()}")
+            override = OverridesParser.create().parse_override(f"{key}={' '.join(written.split())}")
         except HydraException:
             pass
         else:

@@ -61,10 +61,14 @@ class RunFolder:
             return False
 
 
+def in_job_folder() -> bool:
+    """Whether the working directory is a Ray job's, which Ray may delete or replace."""
+    return "working_dir_files" in Path.cwd().parts
+
+
 def output_folder(output_dir: str) -> Path:
     path = Path(os.path.expanduser(output_dir))
-    # Ray deletes a job's working directory with the job.
-    if not path.is_absolute() and "working_dir_files" in Path.cwd().parts:
+    if not path.is_absolute() and in_job_folder():
         return Path.home() / "traffic-sweeps" / path
     return Path(os.path.abspath(path))
 

@@ -132,8 +132,7 @@ def test_the_default_name_ignores_what_may_change_between_invocations():
         "# @package _global_\n" + OWN,
         codecs.BOM_UTF8 + ("# @package _global_\n" + OWN).replace("\n", "\r\n").encode(),
         OWN.replace("ppo.gamma:", "ppo:\n      gamma:"),
-        "defaults: [lr_entropy, _self_]\n"
-        + OWN.replace("  space:\n", "  space:\n    ppo.lr: null\n    ppo.entropy_coeff: null\n"),
+        OWN.replace(", ", ",\u00a0"),
     ],
 )
 def test_own_sweep_files(tmp_path, content):
@@ -149,6 +148,7 @@ def test_own_sweep_files(tmp_path, content):
         (OWN.replace("interval(0.8, 0.99)", "0.9"), "Write a form such as"),
         (OWN.replace("interval(0.8, 0.99)", "{low: 0.1, high: 0.9}"), "Write a form such as"),
         (OWN.replace("  trials", "\ttrials"), "mine.yaml is not valid YAML"),
+        (OWN.replace("interval(0.8, 0.99)", ""), "Write a form such as"),
         (OWN.encode("utf-16"), "Save it as UTF-8"),
         ("- a\n- b\n", "mine.yaml"),
     ],
