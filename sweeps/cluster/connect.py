@@ -4,11 +4,14 @@ import contextlib
 import os
 import secrets
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from sweeps.cluster.nodes import Node
 from sweeps.errors import BadInput
@@ -53,10 +56,11 @@ def connected(address: str | None) -> Iterator[None]:
     prepare_environment(address)
     import ray
 
-    with Scratch() as home:
+    with Scratch() as home, contextlib.ExitStack() as stack:
         try:
             if address is None:
                 _embed(ray, home)
+                stack.enter_context(_agents_reaped())
             else:
                 _join(ray, address)
             yield
@@ -95,6 +99,20 @@ def _embed(ray: Any, home: Path) -> None:
         )
     finally:
         os.environ["HOME"] = users_home
+
+
+@contextlib.contextmanager
+def _agents_reaped() -> Iterator[None]:
+    """Ray's processes die with a killed driver, all but the raylet's agents."""
+    raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    agents = [str(agent.pid) for raylet in raylets for agent in raylet.children()]
+    # The read ends only when this process does, since it holds the pipe's other end.
+    command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
 
 
 def _join(ray: Any, address: str) -> None:
