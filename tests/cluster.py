@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from sweeps.cluster.connect import prepare_environment
 from tests.driving import free_port
 
 _NEW_MOUNT_NAMESPACE = 0x20000
@@ -20,6 +21,7 @@ class Cluster:
     """The head has no CPUs. Where this user may mount, the other nodes see `hidden` as empty."""
 
     def __init__(self, hidden=(), jobs=False):
+        prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
         self._home = tempfile.TemporaryDirectory()
         Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
         self._process = psutil.Popen(

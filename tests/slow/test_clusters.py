@@ -32,7 +32,7 @@ def test_every_node_works_with_no_shared_storage(tiny, tmp_path):
     with Cluster(hidden=[tiny.parent, tmp_path]).add(cpus=2, gpus=1, count=4) as cluster:
         plan = json.loads(sweeps(tmp_path, "plan", "--json", *quick(tiny, 8), env=cluster.env))
         printed = sweeps(
-            tmp_path, "run", *quick(tiny, 8, 1200), "search.pruner=none", env=cluster.env
+            tmp_path, "run", *quick(tiny, 8, 1800), "search.pruner=none", env=cluster.env
         )
     assert plan["used"] == plan["total"] == {"cpus": 8, "gpus": 4}
     trials = assert_whole(tmp_path, 8)["trials"]
@@ -69,7 +69,7 @@ def test_trials_and_learners_each_hold_a_different_gpu(tiny, tmp_path):
 def test_two_learners_on_two_nodes_stay_identical_learn_and_survive_a_kill(tiny, tmp_path):
     """A trial compares its learners' weights after every update, and fails if they differ."""
     overrides = [
-        *quick(tiny, 2, 3000),
+        *quick(tiny, 2, 4800),
         "cluster.learners=2",
         "ppo.kl_coeff=0.2",
         "evaluation.count=5",

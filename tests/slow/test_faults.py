@@ -99,7 +99,8 @@ def test_ctrl_c_stops_a_second_one_exits_at_once_and_minutes_run_out(long, tmp_p
 
 
 def test_a_killed_runner_or_trial_is_retried_and_a_hung_one_fails(long, tmp_path):
-    with Running(tmp_path, "run", *long, "cluster.runners=1", "cluster.stall_minutes=0.5") as sweep:
+    overrides = [*long, "budget.steps=9000", "cluster.runners=1", "cluster.stall_minutes=0.6"]
+    with Running(tmp_path, "run", *overrides, "cluster.concurrent_trials=1") as sweep:
         (trial, *_) = sweep.until(lambda: midway(tmp_path))
         psutil.Process(trial["learners"][0]["runners"][0]["pid"]).kill()
         (trial, *_) = sweep.until(lambda: [t for t in midway(tmp_path) if t["retries"]])
@@ -169,18 +170,26 @@ def mlflow_server(folder, port):
 def test_an_mlflow_outage_holds_nothing_up_and_loses_nothing(long, tmp_path):
     port = free_port()
     command = ["run", *long, f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"]
+
+    def steps():
+        return sum(trial["steps"] for trial in result(tmp_path)["trials"])
+
     with contextlib.ExitStack() as stack:
         with mlflow_server(tmp_path, port):
-            sweep = stack.enter_context(Running(tmp_path, *command, "budget.steps=9000"))
+            sweep = stack.enter_context(Running(tmp_path, *command, "budget.trials=500"))
             sweep.until(lambda: any(trial["mlflow_run_id"] for trial in midway(tmp_path)))
         sweep.until(lambda: "MLflow is not recording" in sweep.output)
         with mlflow_server(tmp_path, port):
             sweep.until(lambda: "has caught up" in sweep.output)
-        printed = sweep.finish()
+        before = steps()
+        sweep.until(lambda: steps() > before + 500)
+        sweep.process.terminate()
+        printed = sweep.finish(143)
     assert "The same command delivers the rest" in printed
+    trials = len(result(tmp_path)["trials"])
     with mlflow_server(tmp_path, port):
-        printed += sweeps(tmp_path, *command, "budget.steps=9000")
-        assert_whole(tmp_path, 3, uri=f"http://127.0.0.1:{port}")
+        printed += sweeps(tmp_path, *command, f"budget.trials={trials}")
+        assert_whole(tmp_path, trials, uri=f"http://127.0.0.1:{port}")
     stored = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert "hunter2" not in printed and not [p for p in stored if b"hunter2" in p.read_bytes()]
 
