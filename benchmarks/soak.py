@@ -15,11 +15,15 @@ from tests.driving import Running, assert_whole, quick, result, working
 TRIALS = KILLS = 20
 
 
+def complete(folder):
+    return {t["number"]: t for t in result(folder)["trials"] if t["state"] == "complete"}
+
+
 def main():
     chance, ended = random.Random(0), {}
     with tempfile.TemporaryDirectory() as name, Cluster().add(cpus=2, count=2) as cluster:
         folder = Path(name)
-        overrides = [*quick(scenarios.tiny(folder / "tiny"), TRIALS, 1800), "evaluation.count=6"]
+        overrides = [*quick(scenarios.tiny(folder / "tiny"), TRIALS, 1200), "evaluation.count=6"]
         overrides += ["cluster.runners=1", "search.pruner=none"]
         with contextlib.ExitStack() as stack:
 
@@ -29,14 +33,14 @@ def main():
             sweep = start()
             for number in range(KILLS):
                 since = time.time()
+                # Spread over the sweep, so that there are finished trials to lose.
+                sweep.until(lambda number=number: len(complete(folder)) >= number * 2 // 3)
                 sweep.until(lambda since=since: working(folder, since))
                 time.sleep(chance.uniform(0, 3))
                 learner = chance.choice(sweep.until(lambda since=since: working(folder, since)))[
                     "learners"
                 ][0]
-                ended |= {
-                    t["number"]: t for t in result(folder)["trials"] if t["state"] == "complete"
-                }
+                ended = complete(folder) | ended
                 victim = chance.choice(["driver", "node", "trial", "runner"])
                 print(f"kill {number + 1}: {victim}, with {len(ended)} trials complete", flush=True)
                 if victim == "driver":
@@ -51,7 +55,7 @@ def main():
                     ).kill()
             sweep.finish(timeout=1800)
         trials = assert_whole(folder, TRIALS)["trials"]
-    assert {(trial["state"], trial["steps"]) for trial in trials} == {("complete", 1800)}
+    assert {(trial["state"], trial["steps"]) for trial in trials} == {("complete", 1200)}
     assert all(
         trials[n][key] == was[key]
         for n, was in ended.items()
