@@ -33,10 +33,6 @@ class StopWatch:
         if minutes is not None and time.monotonic() - self._started > 60 * minutes:
             raise Stopped(f"Stopped, since budget.minutes={minutes:g} ran out", 0)
 
-    @property
-    def signalled(self) -> bool:
-        return self._signal is not None
-
     def _note(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and self._signal is not None:
             os._exit(128 + number)  # Ray's processes die with this one.
