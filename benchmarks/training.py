@@ -34,7 +34,7 @@ def train(config, episodes):
     batch = config.ppo.train_batch_size
     updates = episodes * problem.inspect()["episode_steps"] // batch
     for update in range(updates):
-        learner.update(runner.sample(learner.weights(), batch).rollout, batch, update / updates)
+        learner.update(runner.sample(learner.weights(), batch).rollout, update / updates)
     runner.close()
     return Policy(learner.weights(), config.model)
 

@@ -1,9 +1,10 @@
-"""Loading a trained policy in your own program. Needs neither Ray nor torch."""
+"""Loading a trained policy in your own program. Needs no Ray, and torch only for your own model."""
 
 import os
 from pathlib import Path
 from typing import Any
 
+from sweeps.errors import BadInput
 from sweeps.store.policy_folder import read_policy
 from sweeps.training.policy import Policy
 
@@ -13,13 +14,23 @@ class TrainedPolicy(Policy):
     """The keywords to make the environment with, so that it is what the policy was trained on."""
 
 
-def load_policy(folder: str | os.PathLike[str]) -> TrainedPolicy:
-    """From a sweep's `policy/` folder. Call the result on observations to get actions."""
+def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> TrainedPolicy:
+    """From a sweep's `policy/` folder. Call the result on observations to get actions.
+
+    A policy of your own model needs its class as `model`: no code is run on a file's word.
+    """
     saved = read_policy(Path(folder))
-    policy = TrainedPolicy(saved.weights, saved.config.model)
+    config = saved.config
+    if config.model.module and model is None:
+        raise BadInput(
+            f"This policy was trained with the model {config.model.module}. Import that class, "
+            "and pass it as model=."
+        )
+    policy = TrainedPolicy(saved.weights, config.model, lambda _: model)
     policy.scenario = {
         key.removeprefix("scenario."): value
         for key, value in saved.settings.items()
-        if key.startswith("scenario.")
+        if key.startswith("scenario.") and key != "scenario.kind"
     }
+    policy.scenario |= policy.scenario.pop("env_config", {})
     return policy

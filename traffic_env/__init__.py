@@ -1,4 +1,4 @@
-"""SUMO traffic control environments, on NumPy arrays and through Gymnasium."""
+"""SUMO traffic control environments, on NumPy arrays and through Gymnasium and PettingZoo."""
 
 import gymnasium
 

@@ -19,6 +19,14 @@ def binary(name: str) -> str:
     return str(Path(sumo.SUMO_HOME, "bin", name))
 
 
+def offer_to_others() -> None:
+    """Let other code in this process find SUMO as it would a system's own, unless there is one."""
+    os.environ.setdefault("SUMO_HOME", sumo.SUMO_HOME)
+    programs, path = str(Path(sumo.SUMO_HOME, "bin")), os.environ.get("PATH", os.defpath)
+    if programs not in path.split(os.pathsep):
+        os.environ["PATH"] = os.pathsep.join([path, programs])
+
+
 def start(name: str, arguments: list[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
     """Start one of SUMO's programs, so that it does not outlive this process."""
     die_with_parent = None

@@ -1,11 +1,18 @@
 """The one error that bad input raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class ScenarioError(ValueError):
     """A scenario or setting that cannot be used. The message names the cause and the way out."""
+
+
+def check_limits(settings: object, limits: Mapping[str, tuple[float, float]]) -> None:
+    for key, (low, high) in limits.items():
+        value = getattr(settings, key)
+        if value is not None and not low <= value <= high:
+            raise ScenarioError(f"{key} is {value}, but must be from {low} to {high}.")
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

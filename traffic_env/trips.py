@@ -26,6 +26,7 @@ class Measures:
     teleports: int
     collisions: int
     co2_kg: float | None = None
+    fuel_kg: float | None = None
 
     def as_dict(self) -> dict[str, float]:
         return {key: value for key, value in asdict(self).items() if value is not None}
@@ -43,9 +44,11 @@ def read_measures(trips_path: Path, statistics_path: Path) -> Measures:
     walkers: list[_Trip] = []
     stops: list[float] = []
     co2_mg: list[float] = []
+    fuel_mg: list[float] = []
     for _, element in ElementTree.iterparse(trips_path):
         if element.tag == "emissions":
             co2_mg.append(_number(element, "CO2_abs"))
+            fuel_mg.append(_number(element, "fuel_abs"))
         elif element.tag == "tripinfo":
             vehicles.append(_vehicle(element))
             stops.append(_number(element, "waitingCount"))
@@ -73,6 +76,7 @@ def read_measures(trips_path: Path, statistics_path: Path) -> Measures:
         teleports=int(_number(statistics["teleports"], "total")),
         collisions=int(_number(statistics["safety"], "collisions")),
         co2_kg=sum(co2_mg) / 1e6 if co2_mg else None,
+        fuel_kg=sum(fuel_mg) / 1e6 if fuel_mg else None,
     )
 
 

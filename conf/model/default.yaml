@@ -1,1 +1,1 @@
-# The phase scorer, with the defaults of sweeps/config/schema.py.
+# The built-in model that suits the scenario, with the defaults of sweeps/config/schema.py.

@@ -1,1 +1,1 @@
-# The defaults of sweeps/config/schema.py: small batches, for signals on any network.
+# The scenario's own settings: conf/scenario/, and beneath that sweeps/config/schema.py.

@@ -5,9 +5,6 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from sweeps.config.keys import without_secrets
-from sweeps.errors import BAD_INPUT, SweepFailed
-
 COMMANDS = {
     "run": "Run or resume a sweep.",
     "plan": "Show how a sweep would use the cluster.",
@@ -37,6 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     name = top.parse_args(argv[:1] or ["--help"]).command
+    from sweeps.config.keys import without_secrets  # `--help` has been answered without NumPy.
+    from sweeps.errors import BAD_INPUT, SweepFailed
+
     command = importlib.import_module(f"sweeps.cli.{name}")
     parser = argparse.ArgumentParser(
         prog=f"sweeps {name}", description=COMMANDS[name], conflict_handler="resolve"

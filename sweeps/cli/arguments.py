@@ -73,6 +73,6 @@ def read_target(args: argparse.Namespace) -> Target:
     definition = define(overrides, args.multirun, args.config_dir)[0]
     config = definition.config
     if not (name := name or config.name):
-        problem = load_problem(config.scenario)
+        problem = load_problem(config.scenario, definition.variants())
         name = definition.name(problem.name, problem.digest())
     return Target(name, config.output_dir, config.tracking.uri)

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json
-from sweeps.cli.trained import with_policy
+from sweeps.cli.trained import load_with_policy, with_policy
 from sweeps.config.command_line import define
+from sweeps.driver.noise import output_to_errors
 from sweeps.errors import BadInput
 from sweeps.problems import Act, Problem, load_problem
 from sweeps.report import text
 from sweeps.search.statistics import over_traffic
 from sweeps.store.policy_folder import read_policy
-from sweeps.training.policy import Policy
 from traffic_env.errors import nearest
 from traffic_env.simulator import MAX_SEED
 
@@ -31,8 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     seeds = parse_seeds(args.seeds)
-    problem, controller = load_controller(args)
-    episodes = [{"seed": seed, **problem.score(controller, seed)} for seed in seeds]
+    with output_to_errors():
+        problem, controller = load_controller(args)
+        with problem.own.entered():
+            episodes = [{"seed": seed, **problem.score(controller, seed)} for seed in seeds]
     objective = problem.objective
     estimate = over_traffic([episode[objective.metric] for episode in episodes]).at_least(
         objective.floor
@@ -43,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     console = text.make_console()
     rows = [[key, *(f"{round(e.get(key, 0), 2):.10g}" for e in episodes)] for key in episodes[0]]
     console.print(text.table(rows[0], rows[1:]))
-    interval = " (95% interval {:.1f} to {:.1f})".format(*estimate.ci95) if estimate.ci95 else ""
+    interval = f" (95% interval {objective.span(estimate.ci95)})" if estimate.ci95 else ""
     console.print(
         f"\n{args.controller} on {problem.name}: a mean {objective.noun} of "
         f"{objective.text(estimate.mean)}{interval}"
@@ -53,20 +55,20 @@ def main(args: argparse.Namespace) -> int:
 
 def load_controller(args: argparse.Namespace) -> tuple[Problem, str | Act]:
     """A policy brings the settings that it was trained with. Overrides have the last word."""
-    config = define(args.overrides, False, args.config_dir)[0].config
-    problem = load_problem(config.scenario)
-    if args.controller in problem.controllers:
-        return problem, args.controller
+    config = define(args.overrides, False, args.config_dir)[0].baseline_config
     folder = Path(os.path.expanduser(args.controller))
-    if not folder.is_dir():
-        raise BadInput(
-            "There is no controller "
-            f"'{args.controller}'.{nearest(args.controller, problem.controllers)} "
-            f"Use {', '.join(problem.controllers)} or the path of a policy/ folder."
-        )
+    if not folder.is_dir() or args.controller.isidentifier():
+        problem = load_problem(config.scenario)
+        if args.controller in problem.controllers:
+            return problem, args.controller
+        if not folder.is_dir():
+            raise BadInput(
+                "There is no controller "
+                f"'{args.controller}'.{nearest(args.controller, problem.controllers)} "
+                f"Use {', '.join(problem.controllers)} or the path of a policy/ folder."
+            )
     saved = read_policy(folder)
-    config = with_policy(config, saved, args.overrides)
-    return problem.configured(config.scenario), Policy(saved.weights, saved.config.model)
+    return load_with_policy(with_policy(config, saved, args.overrides), saved)
 
 
 def parse_seeds(written: str) -> list[int]:

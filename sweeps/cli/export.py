@@ -7,6 +7,7 @@ from pathlib import Path
 from sweeps.cli.arguments import add_target
 from sweeps.cli.trained import read_trained
 from sweeps.config.winner import as_sweep_file
+from sweeps.problems.own.files import OwnFiles
 from sweeps.store.files import write_bytes, writing_to
 
 
@@ -23,8 +24,12 @@ def main(args: argparse.Namespace) -> int:
 
     output = args.output or trained.folder / "export"
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
+    module = trained.config.model.module
+    own = OwnFiles.collect(Path.cwd(), filter(None, [module]), values=trained.config.model.args)
+    with own.entered():
+        written = to_onnx(trained.saved.weights, trained.config, own.find)
     with writing_to(output):
-        write_bytes(model, to_onnx(trained.saved.weights, trained.config))
+        write_bytes(model, written)
         write_bytes(settings, as_sweep_file(trained.config).encode())
     print(f"Wrote {model}\nWrote {settings}")
     print(

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json
 from sweeps.config.command_line import define
+from sweeps.driver.preflight import rehearse
 from sweeps.problems import load_problem
 from sweeps.report import text
 
@@ -19,28 +20,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    problem = load_problem(define(args.overrides, False, args.config_dir)[0].config.scenario)
-    found = problem.inspect()
+    definition = define(args.overrides, False, args.config_dir)[0]
+    found = rehearse(definition, load_problem(definition.config.scenario, definition.variants()))
     if args.json:
         print_json(found)
         return 0
     console = text.make_console()
     console.print(f"Scenario  {found['source']}")
     console.print(f"          {found['summary']}")
-    if "lights" in found:
+    if found.get("lights"):
         _print_lights(console, found)
+    elif "existing" in found:
+        console.print(_existing_line(found["existing"]))
+    for index, path in enumerate(found.get("files", ())):
+        console.print(f"{'' if index else 'Files':10}{path}")
     for warning in found["warnings"]:
         console.print(f"Warning   {warning}", style="yellow")
     return 0
 
 
+def _existing_line(existing: dict[str, float]) -> str:
+    return (
+        f"Existing  {existing['delay_s']:.1f} s of delay: {existing['arrived']:,} arrived, "
+        f"{existing['unfinished']:,} unfinished, {existing['never_let_in']:,} never let in"
+    )
+
+
 def _print_lights(console: Console, found: dict[str, Any]) -> None:
-    existing = found["existing"]
     console.print(
         f"          SUMO steps by {found['step_s']:g} s, and lights decide every "
         f"{found['decision_s']:g} s\n"
-        f"Existing  {existing['delay_s']:.1f} s of delay: {existing['arrived']:,} arrived, "
-        f"{existing['unfinished']:,} unfinished, {existing['never_let_in']:,} never let in\n"
+        f"{_existing_line(found['existing'])}\n"
     )
     rows = [
         [

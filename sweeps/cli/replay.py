@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.trained import read_trained
+from sweeps.cli.trained import load_with_policy, read_trained
 from sweeps.errors import BadInput
-from sweeps.problems import Act, load_problem
+from sweeps.problems import Act
 from sweeps.report.animation import animate
 from sweeps.store.files import write_bytes, writing_to
 from traffic_env.simulator import MAX_SEED
@@ -37,14 +37,14 @@ def main(args: argparse.Namespace) -> int:
     if not 0 <= args.seed <= MAX_SEED or args.seconds < 1 or (args.skip or 0) < 0:
         raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
     trained = read_trained(args)
-    problem = load_problem(trained.config.scenario)
+    problem, policy = load_with_policy(trained.config, trained.saved)
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")
     if has_screen and args.output is None:
-        problem.show(trained.policy, args.seed)
+        problem.show(policy, args.seed)
         return 0
     controllers: dict[str, str | Act] = {
         problem.baselines[0]: problem.baselines[0],
-        "policy": trained.policy,
+        "policy": policy,
     }
     watched = {
         name: problem.watch(controller, args.seed, args.seconds, args.skip)

@@ -42,14 +42,16 @@ def main(args: argparse.Namespace) -> int:
     stop = StopWatch()
     if args.definitions:
         submitted = json.loads(args.definitions.read_text())
-        wanted = [(Definition.from_json(s["definition"]), s["packed"]) for s in submitted]
+        wanted = [
+            (Definition.from_json(s["definition"]), s["packed"], Path(s["own"])) for s in submitted
+        ]
     else:
-        wanted = [(d, {}) for d in define(args.overrides, args.multirun, args.config_dir)]
+        wanted = [(d, {}, Path()) for d in define(args.overrides, args.multirun, args.config_dir)]
     if args.help or args.cfg:
-        _show(args, [definition for definition, _ in wanted])
+        _show(args, [definition for definition, *_ in wanted])
         return 0
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    checked = [preflight(definition, packed) for definition, packed in wanted]
+    checked = [preflight(*sweep) for sweep in wanted]
     stop.install()
     if in_job_folder():
         os.chdir(Path.home())  # All input has been read.

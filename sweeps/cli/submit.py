@@ -55,4 +55,5 @@ def _pack(sweep: CheckedSweep, folder: Path, index: int) -> dict[str, Any]:
     return {
         "definition": dataclasses.replace(sweep.definition, config=config).to_json(),
         "packed": sweep.problem.pack(folder, f"scenario-{index}"),
+        "own": str(sweep.problem.own.write(folder / f"own-{index}").relative_to(folder)),
     }

@@ -8,25 +8,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 
-from sweeps.config.composer import GROUPS, Composer
+from sweeps.config.composer import GROUPS, Composer, quoted
 from sweeps.config.definition import Definition, changes_trials, slug
 from sweeps.config.keys import as_flat, flatten, with_values
 from sweeps.config.schema import Config
 from sweeps.config.space import (
     Choice,
     Space,
-    extremes,
     from_override,
     grid,
     read_dimension,
     sweep_values,
 )
 from sweeps.errors import BadInput
+from traffic_env.signals.settings import SignalSettings
 
-# Delays do not compare across these, so each value gets a sweep of its own.
-_SPLITTING_KEYS = ("scenario.sumocfg", "scenario.begin", "scenario.end", "search.", "evaluation.")
+# These shape the controller. The scenario's other keys shape the traffic or the measure.
+_CONTROL_KEYS = (
+    *(f"scenario.{field.name}" for field in dataclasses.fields(SignalSettings)),
+    *("scenario.co2", "scenario.acceleration_mps2", "scenario.safe_speed", "scenario.env_config"),
+)
 _SPLITTING_GROUPS = ("sweep", "scenario", "search")
 _PRESET_GROUPS = ("ppo", "model")
 _LONGEST_NAME_BYTES = 200
@@ -58,14 +61,16 @@ def define(
     return _named_apart(parts)
 
 
+def _splits(key: str) -> bool:
+    """Scores do not compare across such a key's values, so each gets a sweep of its own."""
+    if key.startswith("scenario."):
+        return not key.startswith(_CONTROL_KEYS)
+    return key.startswith(("search.", "evaluation."))
+
+
 def _options(composer: Composer, override: Override) -> list[Override]:
-    return [
-        composer.parse(
-            f"{override.key_or_group}={QuotedString(str(option), Quote.single).with_quotes()}",
-            False,
-        )
-        for option in sweep_values(override)
-    ]
+    key = override.key_or_group
+    return [composer.parse(f"{key}={quoted(str(o))}", False) for o in sweep_values(override)]
 
 
 def _define_one(composer: Composer, plain: list[Override], searched: list[Override]) -> Definition:
@@ -84,7 +89,9 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     }
     given = {override.key_or_group: override for override in plain}
     written = {
-        key: value for key, value in flatten(config.search.space).items() if key not in given
+        key: value
+        for key, value in flatten(config.search.space, whole=()).items()
+        if key not in given
     }
     for key in [*written, *(override.key_or_group for override in searched)]:
         if key not in groups and (key in GROUPS or not changes_trials(key)):
@@ -95,9 +102,7 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     }
     space = {key: read_dimension(key, value) for key, value in written.items()} | own
     config.search.space = {}
-    listed = {
-        key: dimension for key, dimension in space.items() if not key.startswith(_SPLITTING_KEYS)
-    }
+    listed = {key: dimension for key, dimension in space.items() if not _splits(key)}
     only_lists = all(key in own and isinstance(own[key], Choice) for key in listed)
     if "search" in given and "search.sampler" not in given:  # It outranks the sweep file.
         config.search.sampler = composer.compose([given["search"]]).search.sampler
@@ -112,7 +117,7 @@ def _section(config: Config, group: str) -> dict[str, Any]:
 
 
 def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
-    apart = {key: d for key, d in definition.space.items() if key.startswith(_SPLITTING_KEYS)}
+    apart = {key: d for key, d in definition.space.items() if _splits(key)}
     space = {key: d for key, d in definition.space.items() if key not in apart}
     for point in grid(apart):
         part = dataclasses.replace(
@@ -125,11 +130,12 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
 def _check(definition: Definition) -> None:
     """Try every listed value and both ends of every range."""
     config = definition.config
-    for params in extremes(definition.space):
-        definition.trial_config(params)
+    definition.variants()
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
+    if not config.model.module and (config.model.args or _has_model_args(definition)):
+        raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
     name = config.name
     if name and (
         name in (".", "..")
@@ -142,6 +148,11 @@ def _check(definition: Definition) -> None:
             f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
             "and output_dir for where it goes."
         )
+
+
+def _has_model_args(definition: Definition) -> bool:
+    searched = definition.space
+    return "model.module" not in searched and any(key.startswith("model.args") for key in searched)
 
 
 def _check_addresses(config: Config) -> None:

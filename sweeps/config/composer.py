@@ -22,16 +22,32 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweeps.config.keys import flatten, require_key, with_values, without_secrets
+from sweeps.config.keys import (
+    OPEN_KEYS,
+    flatten,
+    is_users,
+    require_key,
+    with_values,
+    without_secrets,
+)
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
 from traffic_env.errors import nearest
 
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
 _BUILT_IN = Path(sweeps_conf.__file__).parent
+_LISTS_OF_TEXT = ("scenario.lights", "scenario.files")
 # Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
 _TEXT_KEYS = {
-    *("name", "output_dir", "scenario.sumocfg", "scenario.lights"),
+    *(
+        "name",
+        "output_dir",
+        "scenario.sumocfg",
+        "scenario.env",
+        "scenario.objective",
+        "model.module",
+    ),
+    *_LISTS_OF_TEXT,
     *("cluster.address", "tracking.uri", *GROUPS),
 }
 
@@ -67,7 +83,10 @@ class Composer:
         name = key.lstrip("+~")
         if name not in GROUPS and not name.startswith("search.space"):
             require_key(name)
-        if equals and name in _TEXT_KEYS:
+        if (name in OPEN_KEYS or is_users(name)) and not key.startswith("~"):
+            key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
+            argument = f"{key}={value}"
+        if equals and (name in _TEXT_KEYS or (is_users(name) and _can_only_be_text(value))):
             argument = f"{key}={_as_text(name, value, multirun)}"
         try:
             return OverridesParser.create(self._loader).parse_overrides([argument])[0]
@@ -139,14 +158,21 @@ class Composer:
         return found[0]
 
 
+def quoted(text: str) -> str:
+    """Text as Hydra's override grammar takes it."""
+    return QuotedString(text, Quote.double).with_quotes()
+
+
+def _can_only_be_text(value: str) -> bool:
+    is_path = "(" in value and os.path.exists(value)
+    return is_path or not (value.isascii() or value.startswith(("[", "{")))
+
+
 def _as_text(key: str, value: str, multirun: bool) -> str:
     if value == "null" or value.startswith(("'", '"', "${", "choice(", "glob(")):
         return value
 
-    def quoted(text: str) -> str:
-        return QuotedString(text, Quote.single).with_quotes()
-
-    if key == "scenario.lights":
+    if key in _LISTS_OF_TEXT:
         if "'" in value or '"' in value:
             return value
         lists = re.findall(r"\[([^\]]*)\]", value) or [value]

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweeps.config.keys import KEYS, as_flat, get, with_values
+from sweeps.config.keys import DEFAULTS, KEYS, as_flat, get, is_users, with_values
 from sweeps.config.schema import Config
-from sweeps.config.space import Choice, Interval, Params, Space, grid
+from sweeps.config.space import Choice, Interval, Params, Space, extremes, grid
 
 DEFAULT_TRIALS = 20
 """For a range that is swept with no budget.trials."""
@@ -60,10 +60,7 @@ class Definition:
     @property
     def defaults(self) -> Params:
         """The searched keys' values when nothing is tuned."""
-        return {
-            key: next(iter(self.presets[key])) if key in self.presets else get(self.config, key)
-            for key in self.space
-        }
+        return {key: self._default(key) for key in self.space}
 
     def values(self, params: Params) -> Params:
         """`params` as config keys, with each preset spelled out."""
@@ -75,12 +72,22 @@ class Definition:
     def trial_config(self, params: Params) -> Config:
         return with_values(self.config, self.values(params))
 
+    def variants(self) -> list[Config]:
+        """The config with every listed value and both ends of every range, one key at a time."""
+        return [self.trial_config(params) for params in [{}, *extremes(self.space)]]
+
+    @property
+    def baseline_config(self) -> Config:
+        """The user's code may need a value for each of its keys that is searched."""
+        return self.trial_config({k: value for k, value in self.defaults.items() if is_users(k)})
+
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """All that makes its trials comparable. The scenario counts by contents, not by path."""
         identity = {
             key: value for key, value in as_flat(self.config).items() if changes_trials(key)
         }
-        del identity["scenario.sumocfg"], identity["search.space"]
+        identity.pop("scenario.sumocfg", None)
+        del identity["search.space"]
         identity["scenario contents"] = scenario_digest[:16]
         for key, dimension in self.space.items():
             identity[f"space of {key}"] = dataclasses.asdict(dimension)
@@ -91,14 +98,21 @@ class Definition:
         if self.config.name:
             return self.config.name
         # Defaults stay out of the hash, so a key added by a later release renames no sweep.
-        defaults = as_flat(Config())
         chosen = {
             key: value
             for key, value in self.identity(scenario_digest).items()
-            if key not in KEYS or value != defaults[key]
+            if key not in KEYS or value != DEFAULTS[key]
         }
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
         return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:6]}"
+
+    def _default(self, key: str) -> Any:
+        if key in self.presets:
+            return next(iter(self.presets[key]))
+        try:
+            return get(self.config, key)
+        except KeyError:  # Only the user's code knows its own default.
+            return self.space[key].typical()
 
     def to_json(self) -> dict[str, Any]:
         space = {key: dataclasses.asdict(dimension) for key, dimension in self.space.items()}

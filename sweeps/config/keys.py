@@ -1,18 +1,19 @@
 """Reading, setting and checking a config by dotted keys."""
 
+import contextlib
 import copy
 import dataclasses
-import functools
+import json
 import math
 import operator
 import re
 import sys
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sweeps.config.schema import Config, Range
+from sweeps.config.schema import KINDS, Config, Range
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, nearest
 
@@ -68,11 +69,22 @@ def _keys(section: type, prefix: str) -> Iterator[tuple[str, Key]]:
 
 KEYS = dict(_keys(Config, ""))
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+DEFAULTS = {key: operator.attrgetter(key)(Config()) for key in KEYS}
+OPEN_KEYS = ("scenario.env_config", "scenario.existing", "model.args")
+"""Mappings that go to the user's own code. Any key may be set or searched within them."""
+_KIND_OF = {key: kind for kind, section in KINDS.items() for key, _ in _keys(section, "scenario.")}
+
+
+def is_users(key: str) -> bool:
+    """Whether the key lies within one of `OPEN_KEYS`."""
+    return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
 
 
 def require_key(key: str) -> Key:
     if key in KEYS:
         return KEYS[key]
+    if is_users(key):
+        return Key(object, many=False, optional=True, allowed=None)
     last = key.rpartition(".")[2]
     if last in _OLD_KEYS:
         raise BadInput(f"{key} is an RLlib key that does not apply here. Write {_OLD_KEYS[last]}.")
@@ -84,24 +96,40 @@ def require_key(key: str) -> Key:
     raise BadInput(f"There is no key {key}.{hint} `sweeps run --cfg job` lists them all.")
 
 
-def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as dotted keys. A key whose value is a mapping stays whole."""
+def flatten(
+    values: Mapping[Any, Any], prefix: str = "", whole: Container[str] = KEYS
+) -> dict[str, Any]:
+    """Nested sections as dotted keys, but for those in `whole`."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key not in KEYS:
-            flat |= flatten(value, f"{key}.")
+        if isinstance(value, Mapping) and key not in whole:
+            flat |= flatten(value, f"{key}.", whole)
         else:
             flat[key] = value
     return flat
 
 
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[name] = value
+    return sections
+
+
 def as_flat(config: Config) -> dict[str, Any]:
-    return {key: get(config, key) for key in KEYS}
+    """Without the keys of other kinds of scenario."""
+    kind = config.scenario.kind
+    return {key: get(config, key) for key in KEYS if _KIND_OF.get(key, kind) == kind}
 
 
 def get(config: Config, key: str) -> Any:
-    return operator.attrgetter(key)(config)
+    """Raises KeyError for a key of the user's that is not set."""
+    value: Any = config
+    for name in key.split("."):
+        value = (vars(value) if dataclasses.is_dataclass(value) else _mapping(value))[name]
+    return value
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
@@ -109,8 +137,22 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
     changed = copy.deepcopy(config)
     for key, value in values.items():
         value = checked(key, value)
-        *sections, name = key.split(".")
-        setattr(functools.reduce(getattr, sections, changed), name, value)
+        *path, name = key.split(".")
+        holder = vars(changed)
+        for part in path:
+            inner = holder.get(part)
+            if dataclasses.is_dataclass(inner):
+                holder = vars(inner)
+            else:
+                holder[part] = holder = _mapping(inner)
+        holder[name] = value
+    for key, kind in _KIND_OF.items():
+        if kind != changed.scenario.kind and get(changed, key) != DEFAULTS[key]:
+            raise BadInput(
+                f"{key} is a key of scenario={'arterial' if kind == 'signals' else kind}, and this "
+                f"scenario's kind is {changed.scenario.kind}. Choose that scenario, or leave the "
+                "key out."
+            )
     try:
         changed.scenario.check()
     except ScenarioError as error:
@@ -123,6 +165,8 @@ def checked(key: str, value: Any) -> Any:
     spec = require_key(key)
     if value is None and spec.optional:
         return None
+    if spec.kind is object or (key in OPEN_KEYS and isinstance(value, dict)):
+        return _storable(key, value)
     if not spec.many:
         return _single(key, spec, value)
     values = value if isinstance(value, list) else [value]
@@ -135,6 +179,21 @@ def without_secrets(text: str) -> str:
     """The text with the credentials and query of every address hidden."""
     text = re.sub(r"(?<=://)\S*@", "***@", text)
     return re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", r"\1***", text)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _storable(key: str, value: Any) -> Any:
+    """A copy of the value, if a resumed or submitted sweep would get it back unchanged."""
+    with contextlib.suppress(TypeError, ValueError):
+        if (stored := json.loads(json.dumps(value, allow_nan=False))) == value:
+            return stored
+    raise BadInput(
+        f"{key} is {value!r}, but can hold only text, finite numbers, true, false, null, lists, "
+        "and mappings whose keys are text."
+    )
 
 
 def _single(key: str, spec: Key, given: Any) -> Any:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from traffic_env.errors import ScenarioError
+from traffic_env.highway.settings import HighwaySettings
 from traffic_env.signals.settings import SignalSettings
 
 
@@ -33,11 +35,43 @@ _FRACTION = Range(0, 1)
 
 
 @dataclass
-class ScenarioConfig(SignalSettings):
+class SignalsConfig(SignalSettings):
     sumocfg: str | None = None
     begin: str | None = None
     end: str | None = None
     co2: bool = False
+
+
+@dataclass
+class GymConfig:
+    env: str | None = None
+    env_config: dict[str, Any] = field(default_factory=dict)
+    files: list[str] | None = None
+    objective: str = "return"
+    direction: str | None = _within(None, ("min", "max"))
+    aggregate: str = _within("last", ("last", "mean", "sum"))
+    existing: dict[str, Any] = field(default_factory=dict)
+    """The values of `env_config` under which the environment runs today's controller."""
+    max_episode_steps: int | None = _within(None, Range(1))
+
+    def check(self) -> None:
+        if self.objective != "return" and self.direction is None:
+            raise ScenarioError(
+                f"objective is {self.objective}, so say which way is better: "
+                "scenario.direction=min or max."
+            )
+
+
+KINDS: dict[str, Any] = {"signals": SignalsConfig, "highway": HighwaySettings, "gym": GymConfig}
+"""The keys that each kind of scenario takes."""
+
+
+@dataclass
+class ScenarioConfig(GymConfig, HighwaySettings, SignalsConfig):
+    kind: str = _within("signals", tuple(KINDS))
+
+    def check(self) -> None:
+        KINDS[self.kind].check(self)
 
 
 @dataclass
@@ -58,12 +92,15 @@ class PPOConfig:
     minibatch_size: int | None = _within(None, Range(2))
     """In agent rows. By default a quarter of the batch, so that it suits any number of lights."""
     num_epochs: int = _within(4, Range(1))
+    decentralized: bool = False
 
 
 @dataclass
 class ModelConfig:
     hidden: list[int] = _within([64, 64], Range(1, 8192))
     activation: str = _within("silu", ("tanh", "relu", "silu"))
+    module: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

@@ -31,6 +31,10 @@ class Interval:
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}" + " (log)" * self.log + " (whole)" * self.integer
 
+    def typical(self) -> float:
+        middle = math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2
+        return round(middle) if self.integer else middle
+
     def written(self) -> Any:
         text = f"interval({self.low}, {self.high})"
         text = f"int({text})" if self.integer else text
@@ -46,6 +50,9 @@ class Choice:
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.values))
+
+    def typical(self) -> Any:
+        return self.values[0]
 
     def written(self) -> Any:
         return self.values
@@ -81,7 +88,7 @@ def from_override(override: Override) -> Dimension:
     low, high = sweep.start, sweep.end
     if unknown := sweep.tags - {"log"}:
         raise BadInput(f"The range of {key} has the tag {min(unknown)}. The only tag is log.")
-    if spec.kind not in (int, float) or spec.many:
+    if spec.kind not in (int, float, object) or spec.many:
         raise BadInput(f"{key} is not a number, so it has no range. List its values: choice(a, b).")
     if not low < high:
         raise BadInput(

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from sweeps.cluster.connect import cluster_address, connected
@@ -11,7 +11,6 @@ from sweeps.config.schema import ClusterConfig
 from sweeps.driver.stopping import Stopped, StopWatch
 from sweeps.problems import Problem
 from sweeps.search.stage import Stage
-from sweeps.training.messages import Episode
 
 
 class Machines(contextlib.ExitStack):
@@ -27,7 +26,6 @@ class Machines(contextlib.ExitStack):
         super().__init__()
         self._request, self._problem, self._tick, self._tell = request, problem, tick, tell
         self.plan: Plan | None = None
-        self.episodes_cpu_s = 0.0
 
     def start(self, trials: int, stop: StopWatch) -> Plan:
         address = cluster_address(self._request.address)
@@ -39,11 +37,13 @@ class Machines(contextlib.ExitStack):
             stop.install()
         import ray
 
+        from sweeps.cluster.episodes import Episodes
         from sweeps.cluster.slots import Slots
 
         self._started = time.monotonic()
         # In the object store, the problem and its files reach each node once.
         self._shipped: Any = ray.put(self._problem)
+        self.episodes = Episodes(self._shipped, self._request.stall_minutes, self._tell)
         self._slots = Slots(self._request, address is not None, self._tell)
         self.plan = self._slots.plan(trials)
         return self.plan
@@ -54,16 +54,13 @@ class Machines(contextlib.ExitStack):
 
             self._slots.replan(stage.remaining)
             stall = self._request.stall_minutes
-            Dispatcher(stage, self._shipped, self._slots, stall, self._tick, self._tell).run()
+            Dispatcher(
+                stage, self._shipped, self._slots, stall, self._tick_and_poll, self._tell
+            ).run()
 
-    def run(self, method: str, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Any]]:
-        from sweeps.cluster.episodes import run_episodes
-
-        stall = self._request.stall_minutes
-        ended = run_episodes(self._shipped, method, episodes, stall, self._tick, self._tell)
-        for episode, outcome, cpu_s in ended:
-            self.episodes_cpu_s += cpu_s
-            yield episode, outcome
+    def _tick_and_poll(self) -> None:
+        self._tick()
+        self.episodes.poll()
 
     @property
     def elapsed_s(self) -> float:

@@ -34,6 +34,20 @@ def noise_to(log: Path) -> Iterator[TextIO]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def output_to_errors() -> Iterator[None]:
+    """So that nothing that the user's code or its SUMO prints gets into a command's JSON."""
+    _flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
 class _Forgiving(io.TextIOWrapper):
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError):

@@ -48,7 +48,7 @@ def run_sweep(checked: CheckedSweep, stop: StopWatch, command: str) -> tuple[str
                 known = isinstance(error, SweepFailed)
                 cause = str(error) if known else f"{error!r}. The traceback is in {folder.log}."
                 result.state, result.error, status = "failed", cause, 1
-            result.time_left_s = None
+            result.time_left_s = result.expected_s = None
             for record in (*result.trials, *result.finals):
                 record.running = False
             recorders.close(result)

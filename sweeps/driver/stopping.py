@@ -25,12 +25,16 @@ class StopWatch:
         signal.signal(signal.SIGINT, self._note)
         signal.signal(signal.SIGTERM, self._note)
 
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
     def check(self, minutes: float | None, request: Path) -> None:
         if self._signal is not None:
             raise Stopped(f"Stopped by {signal.Signals(self._signal).name}", 128 + self._signal)
         if request.exists():
             raise Stopped("Stopped by `sweeps stop`", 128 + signal.SIGTERM)
-        if minutes is not None and time.monotonic() - self._started > 60 * minutes:
+        if minutes is not None and self.elapsed_s > 60 * minutes:
             raise Stopped(f"Stopped, since budget.minutes={minutes:g} ran out", 0)
 
     def _note(self, number: int, _: FrameType | None) -> None:

@@ -1,7 +1,8 @@
 """One sweep, from its ledger as it stands to its verdict."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from sweeps.config.definition import Definition
@@ -9,7 +10,8 @@ from sweeps.driver.machines import Machines
 from sweeps.driver.outcome import Outcome, score_key
 from sweeps.driver.stopping import StopWatch
 from sweeps.errors import SweepFailed
-from sweeps.problems import Problem
+from sweeps.problems import Problem, Scores
+from sweeps.report.diagnosis import diagnose
 from sweeps.search.finals import choose_finalists
 from sweeps.search.forecast import Forecast
 from sweeps.search.ledger import Ledger, open_storage
@@ -54,15 +56,16 @@ class Sweep:
         outcome = self._outcome
         with self._machines:
             try:
-                self._score_baselines(outcome.search_seeds)
-                outcome.summarise_baselines(outcome.search_seeds)
+                self._score_baselines()
                 self._train(self._search)
                 outcome.crown_search()
                 if self._finals_ledger is not None:
                     self._run_finals(self._finals_ledger)
                 self._map_roads()
+                self._finish_episodes()
             finally:
                 self._measure_usage()
+                self._result.diagnosis = diagnose(self._result, self._definition.config)
                 if self._result.verdict is None:
                     outcome.crown_search()
 
@@ -80,8 +83,8 @@ class Sweep:
         result.budget["finals"] = len(wanted)
         entries: list[Entry] = [entry for entry in wanted if entry not in known]
         self._train(self._stage(ledger, result.finals, entries))
-        self._score_baselines(outcome.finals_seeds)
         self._score([episode for record in result.finals for episode in self._episodes(record)])
+        self._finish_episodes()
         outcome.crown_finals(finalists)
 
     def _episodes(self, record: TrialRecord) -> list[Episode]:
@@ -98,29 +101,48 @@ class Sweep:
         config = trial_config(self._definition, record)
         return [Episode(score_key(record), seed, config, best[0]) for seed in missing]
 
-    def _score_baselines(self, seeds: list[int]) -> None:
-        self._score(
-            [
-                Episode(name, seed, self._definition.config)
-                for name in self._problem.baselines
-                for seed in self._outcome.scores.missing(name, seeds)
-            ]
-        )
+    def _score_baselines(self) -> None:
+        outcome, config = self._outcome, self._definition.baseline_config
+        outcome.summarise_baselines(outcome.search_seeds)
+        for seeds in (outcome.search_seeds, outcome.finals_seeds * self._definition.has_finals):
+            for name in self._problem.baselines:
+                self._score([Episode(name, s, config) for s in outcome.scores.missing(name, seeds)])
 
     def _score(self, episodes: list[Episode]) -> None:
-        for episode, scores in self._run_episodes("score", episodes):
-            self._outcome.scores.add(episode.name, episode.seed, scores)
+        def done(episode: Episode, scores: Scores) -> None:
+            outcome, metric = self._outcome, self._problem.objective.metric
+            if not math.isfinite(scores[metric]):
+                raise SweepFailed(
+                    f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
+                )
+            outcome.scores.add(episode.name, episode.seed, scores)
+            if not self._result.baselines:
+                outcome.summarise_baselines(outcome.search_seeds)
+
+        self._add_episodes("score", episodes, done)
 
     def _map_roads(self) -> None:
         """Where time is lost today and under the policy, for the report."""
-        if episodes := self._outcome.unmapped():
-            watched = {e.name: watcher for e, watcher in self._run_episodes("watch", episodes)}
-            self._outcome.save_map({episode.name: watched[episode.name] for episode in episodes})
+        episodes, watched = self._outcome.unmapped(), {}
 
-    def _run_episodes(self, method: str, episodes: list[Episode]) -> Iterator[tuple[Episode, Any]]:
+        def done(episode: Episode, watcher: Any) -> None:
+            watched[episode.name] = watcher
+            if len(watched) == len(episodes):
+                self._outcome.save_map({each.name: watched[each.name] for each in episodes})
+
+        self._add_episodes("watch", episodes, done)
+
+    def _add_episodes(
+        self, method: str, episodes: list[Episode], done: Callable[[Episode, Any], None]
+    ) -> None:
+        """They run beside the trials, and at the latest in `_finish_episodes`."""
         if episodes:
             self._start_machines(self._search.remaining)
-            yield from self._machines.run(method, episodes)
+            self._machines.episodes.add(method, episodes, done)
+
+    def _finish_episodes(self) -> None:
+        if self._machines.plan is not None:
+            self._machines.episodes.finish(self._tick)
 
     def _train(self, stage: Stage) -> None:
         if stage.remaining:
@@ -153,13 +175,18 @@ class Sweep:
     def _changed(self, record: TrialRecord) -> None:
         if record.stage == SEARCH and record.state != UNFINISHED:
             self._outcome.crown_search()
+        elif record.stage == FINALS:
+            self._score(self._episodes(record))
         self._recorders.changed(record)
 
     def _tick(self) -> None:
         self._check_stop()
         if time.monotonic() - self._refreshed >= _REFRESH_EVERY_S:
             self._refreshed = time.monotonic()
-            self._result.time_left_s = self._forecast.time_left_s(self._result)
+            result = self._result
+            left_s = result.time_left_s = self._forecast.time_left_s(result)
+            result.expected_s = left_s and round(self._stop.elapsed_s + left_s)
+            result.diagnosis = diagnose(result, self._definition.config)
             self._recorders.refresh(self._result)
 
     def _check_stop(self) -> None:
@@ -180,7 +207,7 @@ class Sweep:
             }
             self._result.usage = {
                 "wall_s": wall_s,
-                "cpus_busy": (spent["cpu"] + self._machines.episodes_cpu_s) / wall_s,
+                "cpus_busy": (spent["cpu"] + self._machines.episodes.cpu_s) / wall_s,
                 "gpus_busy": spent["gpu"] / wall_s,
                 **total,
             }

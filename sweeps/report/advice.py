@@ -1,12 +1,9 @@
-"""What a user should try next: a wider range, or an override that makes the sweep quicker."""
+"""Where the search should have gone further."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 from sweeps.config.space import Interval, Params, Space, short
-from sweeps.store.result import Result
-from sweeps.training.messages import ACTIVITIES
 
 _EDGE = 0.05
 
@@ -34,11 +31,3 @@ def at_edges(space: Space, best: Params) -> Iterator[str]:
                 "may lie beyond: "
                 "widen the range."
             )
-
-
-def time_split(result: Result) -> dict[str, float]:
-    """Seconds by activity, over all trials and finals."""
-    total: Counter[str] = Counter()
-    for record in (*result.trials, *result.finals):
-        total.update(record.seconds)
-    return {activity: total[activity] for activity in ACTIVITIES}

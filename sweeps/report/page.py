@@ -13,7 +13,7 @@ import plotly.offline
 from sweeps.config.definition import Definition
 from sweeps.config.space import short
 from sweeps.config.winner import as_command
-from sweeps.report import advice, plots, text
+from sweeps.report import advice, diagnosis, plots, text
 from sweeps.search.ledger import open_storage
 from sweeps.store.files import read_json, write_bytes
 from sweeps.store.identity import stored_definition
@@ -35,6 +35,7 @@ def write_report(folder: RunFolder, result: Result) -> None:
         headline=text.headline(result) or "No trial has been evaluated yet.",
         progress=text.progress_line(result),
         plan=text.plan_line(result.plan) if result.plan else None,
+        bottleneck=text.bottleneck_line(result),
         usage=text.usage_line(result),
         warnings=[
             *(advice.at_edges(definition.space, best["params"]) if best else ()),
@@ -58,12 +59,13 @@ def _figures(folder: RunFolder, result: Result) -> dict[str, list[tuple[str, Any
     figures: dict[str, list[tuple[str, Any]]] = {}
     if result.best:
         figures["comparison"] = [("", plots.comparison(result))]
+    if result.ranking():
         figures["curves"] = [
             ("", plots.curves(result, lambda n: folder.trial(SEARCH, n).history()))
         ]
         study = optuna.load_study(study_name=SEARCH, storage=open_storage(folder.ledger))
         figures["search"] = list(plots.search(study, result))
-        figures["time"] = [("", plots.time_split(advice.time_split(result)))]
+        figures["time"] = [("", plots.time_split(diagnosis.time_split(result)))]
     if folder.roads.exists() and result.state == "finished":
         figures["map"] = list(plots.road_maps(read_json(folder.roads)))
     return figures
@@ -81,7 +83,13 @@ def _trials(definition: Definition, result: Result) -> tuple[list[str], list[lis
     numbers = {trial.number for trial in ranked}
     rows = [
         [
-            *(trial.number, trial.state, trial.objective, *trial.params.values(), trial.steps),
+            *(
+                trial.number,
+                text.state(trial),
+                trial.objective,
+                *trial.params.values(),
+                trial.steps,
+            ),
             round(trial.ended - trial.started) if trial.ended and trial.started else None,
             *(text.where(trial), trial.error),
         ]

@@ -91,7 +91,9 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
 def search(study: optuna.Study, result: Result) -> Iterator[tuple[str, go.Figure]]:
     """Optuna's own plots, as far as the completed trials allow them."""
     plots, metric = optuna.visualization, result.objective.metric
-    complete = [trial for trial in result.trials if trial.state == COMPLETE]
+    complete = [
+        trial for trial in result.trials if trial.state == COMPLETE and not trial.disqualified
+    ]
     if len(complete) < 2:
         return
     with warnings.catch_warnings(action="ignore"):

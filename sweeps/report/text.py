@@ -71,8 +71,13 @@ def progress_line(result: Result) -> str:
     if result.best:
         parts.append(f"best {result.objective.text(result.best['mean'])}")
     if result.time_left_s:
-        parts.append(f"about {duration(result.time_left_s)} left")
+        whole = f" of {duration(result.expected_s)}" * bool(result.expected_s)
+        parts.append(f"about {duration(result.time_left_s)} left{whole}")
     return ", ".join(parts)
+
+
+def state(record: TrialRecord) -> str:
+    return record.state + f", but has {record.disqualified}" * bool(record.disqualified)
 
 
 def where(record: TrialRecord) -> str:
@@ -114,11 +119,11 @@ def ranking_table(result: Result, defaults: dict[str, Any]) -> Table:
         row(
             trial.label + " (defaults)" * (trial.params == defaults),
             trial.objective or 0.0,
-            [trial.state, f"{trial.steps:,}", *map(short, trial.params.values())],
+            [state(trial), f"{trial.steps:,}", *map(short, trial.params.values())],
         )
         for trial in shown
     ]
-    values = [objective.loss(t.objective or 0.0) if t.state == COMPLETE else None for t in shown]
+    values = [objective.loss(t.objective or 0.0) if state(t) == COMPLETE else None for t in shown]
     baselines = sorted(result.baselines.items(), key=lambda b: -objective.loss(b[1]["search_mean"]))
     for name, baseline in baselines:
         loss = objective.loss(baseline["search_mean"])
@@ -130,6 +135,8 @@ def ranking_table(result: Result, defaults: dict[str, Any]) -> Table:
 
 def headline(result: Result) -> str | None:
     objective = result.objective
+    if not result.best and (ranking := result.ranking()):
+        return f"No trial can win, since each has {ranking[0].disqualified}."
     if result.verdict or not result.best:
         return (result.verdict and result.verdict["sentence"]) or None
     loss = objective.loss(result.best["mean"])
@@ -153,6 +160,25 @@ def usage_line(result: Result) -> str | None:
     )
 
 
+def split_line(result: Result) -> str | None:
+    if not result.diagnosis:
+        return None
+    shares = sorted(result.diagnosis["shares"].items(), key=lambda entry: -entry[1])
+    return ", ".join(f"{activity} {share:.0%}" for activity, share in shares)
+
+
+def bottleneck_line(result: Result) -> str | None:
+    if not (found := result.diagnosis):
+        return None
+    return f"The bottleneck is {found['bottleneck']}. {found['advice']}"
+
+
+def diagnosis_lines(result: Result) -> list[str]:
+    if not result.diagnosis:
+        return []
+    return [f"Time      {split_line(result)}", f"          {bottleneck_line(result)}"]
+
+
 def conclusions(result: Result) -> Iterator[str]:
     if line := headline(result):
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
@@ -161,6 +187,7 @@ def conclusions(result: Result) -> Iterator[str]:
         yield f"Failed    {count(len(failed), 'trial')}. {first}"
     if line := usage_line(result):
         yield f"Hardware  {line}"
+    yield from diagnosis_lines(result)
 
 
 def _bar(fraction: float) -> str:

@@ -13,9 +13,9 @@ from sweeps.store.result import Result
 from traffic_env.arrays import Array
 
 _NAMES = {
-    "existing": "the existing plan",
     "actuated": "actuated control",
     "max_pressure": "max-pressure",
+    "random": "random actions",
 }
 
 
@@ -35,7 +35,7 @@ def choose_finalists(definition: Definition, result: Result) -> list[Finalist]:
     """The top settings other than the defaults, and then the defaults."""
     defaults = definition.defaults
     top: list[Finalist] = []
-    for trial in result.ranking():
+    for trial in result.contenders():
         if trial.params != defaults and all(trial.params != other.params for other in top):
             top.append(Finalist(trial.params, trial.number, False))
     tried = next((trial.number for trial in result.trials if trial.params == defaults), None)
@@ -102,16 +102,17 @@ def _sentence(
     verbs = {"worse": "lose to", "better": "beat", "unclear": "cannot be told apart from"}
     clauses = [f"{verb} {names}" for outcome, verb in verbs.items() if (names := listed(outcome))]
     subject = "The default settings" if winner.is_default else f"The settings of {winner.name}"
-    low, high = estimate.ci95 or (math.nan, math.nan)
     return (
         f"{subject} give a {objective.noun} of {objective.text(estimate.mean)} "
-        f"(95% interval {low:.1f} to {high:.1f})"
+        f"(95% interval {objective.span(estimate.ci95 or ())})"
         + (f": they {'; they '.join(clauses)}." if clauses else ".")
     )
 
 
 def _rival(comparison: dict[str, Any], objective: Objective) -> str:
-    name = _NAMES.get(comparison["against"], comparison["against"])
+    name = (_NAMES | {"existing": objective.existing}).get(
+        comparison["against"], comparison["against"]
+    )
     figure = objective.text(comparison["mean"])
     if comparison["outcome"] != "unclear" and comparison["mean"] > 0:
         return f"{name} ({figure}) by {abs(comparison['gain']) / comparison['mean']:.0%}"

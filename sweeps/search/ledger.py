@@ -1,6 +1,7 @@
 """The Optuna study on disk: the one record of which trials exist and how they ended."""
 
 import json
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Ledger:
         objective: Objective,
     ) -> None:
         self.stage, self._definition = stage, definition
+        self._worst = objective.loss(math.inf)
         self._study = optuna.create_study(
             storage=storage,
             study_name=stage,
@@ -96,9 +98,11 @@ class Ledger:
         """Note an evaluation at each mark that it covers, so that all trials share their steps."""
         count = self._definition.config.evaluation.count
         first, last = (marks_passed(s, budget, count) for s in (record.evaluated_steps, steps))
+        # To the sampler and the pruner, a policy that cannot win is the worst there is.
+        told = self._worst if record.disqualified else value
         with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat one.
             for mark in range(first + 1, last + 1):
-                self._open[record.number].report(value, mark * budget // count)
+                self._open[record.number].report(told, mark * budget // count)
         record.objective, record.evaluated_steps = value, steps
 
     def is_losing(self, record: TrialRecord) -> bool:
@@ -117,8 +121,9 @@ class Ledger:
         any_worked = any(record.state in (COMPLETE, PRUNED) for record in self.records)
         for record in self.records if any_worked else ():
             if record.state != UNFINISHED and record.number in self._open:
-                value = record.objective if record.state == COMPLETE else None
-                self._study.tell(self._open.pop(record.number), value, _STATES[record.state])
+                state = PRUNED if record.disqualified and record.state != FAILED else record.state
+                value = record.objective if state == COMPLETE else None
+                self._study.tell(self._open.pop(record.number), value, _STATES[state])
 
     def _sampler(self) -> optuna.samplers.BaseSampler:
         # Seeded afresh for each trial, or a reopened study would repeat its first suggestions.

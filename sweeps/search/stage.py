@@ -2,15 +2,16 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from sweeps.config.definition import Definition
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 from sweeps.config.space import Params
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.problems import Objective
+from sweeps.problems import Objective, Scores
 from sweeps.search.ledger import Ledger
 from sweeps.store.result import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.store.run_folder import RunFolder
@@ -100,6 +101,7 @@ class Stage:
         live.unsaved, record.steps = report.checkpoint, report.checkpoint.steps
         for activity, seconds in report.seconds.items():
             record.seconds[activity] = round(record.seconds.get(activity, 0.0) + seconds, 3)
+        record.minibatches += report.minibatches
         if report.learners:
             record.running, record.started = True, record.started or time.time()
             record.learners, record.node = report.learners, report.learners[0]["node"]
@@ -110,9 +112,7 @@ class Stage:
         if report.rows:
             self._files(record).extend_history(report.rows)
         if report.evaluation:
-            state = self._judge(
-                record, report.checkpoint, report.evaluation[self._objective.metric]
-            )
+            state = self._judge(record, report.checkpoint, report.evaluation)
             if state != UNFINISHED:
                 self._finish(record, state)
                 return False
@@ -150,11 +150,13 @@ class Stage:
         self._waiting.insert(0, record)
         self._changed(record)
 
-    def _judge(self, record: TrialRecord, checkpoint: Checkpoint, value: float) -> str:
-        files, loss = self._files(record), self._objective.loss
+    def _judge(self, record: TrialRecord, checkpoint: Checkpoint, scores: Scores) -> str:
+        files, objective = self._files(record), self._objective
+        value, record.disqualified = scores[objective.metric], objective.breach(scores)
+        about = {"steps": checkpoint.steps, "objective": value, "disqualified": record.disqualified}
         best = files.load_best()
-        if best is None or loss(value) < loss(best[1]["objective"]):
-            files.save_best(checkpoint.weights, {"steps": checkpoint.steps, "objective": value})
+        if best is None or standing(about, objective) < standing(best[1], objective):
+            files.save_best(checkpoint.weights, about)
         config = self._live[record.number].config
         self._ledger.report(record, checkpoint.steps, value, config.budget.steps)
         self._losses.pop(record.number, None)
@@ -211,6 +213,11 @@ class Stage:
 
     def _files(self, record: TrialRecord) -> TrialFiles:
         return self._folder.trial(record.stage, record.number)
+
+
+def standing(about: Mapping[str, Any], objective: Objective) -> tuple[bool, float]:
+    """Of saved weights: less is better, and any that may win are better than any that may not."""
+    return bool(about.get("disqualified")), objective.loss(about["objective"] or 0.0)
 
 
 def trial_config(definition: Definition, record: TrialRecord) -> Config:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import KEYS, as_flat, without_secrets
+from sweeps.config.keys import DEFAULTS, as_flat, nested, without_secrets
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
 from sweeps.store.files import read_json, write_bytes, write_json
@@ -54,7 +54,7 @@ def redacted(config: Config) -> Config:
 
 def as_yaml(definition: Definition) -> str:
     """The resolved config, in the form of a sweep file."""
-    config = dataclasses.asdict(redacted(definition.config))
+    config = nested(as_flat(redacted(definition.config)))
     config["search"]["space"] = {key: d.written() for key, d in definition.space.items()}
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
@@ -66,7 +66,7 @@ def versions() -> dict[str, str]:
 
 def _require_same(folder: RunFolder, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
     # A key that the stored release did not have counts as its default.
-    stored = {**{k: v for k, v in as_flat(Config()).items() if k in wanted and k in KEYS}, **stored}
+    stored = {key: value for key, value in DEFAULTS.items() if key in wanted} | stored
     differences = [
         f"  {key}: was {_shown(stored, key)}, now {_shown(wanted, key)}"
         for key in {**stored, **wanted}

@@ -31,6 +31,9 @@ class TrialRecord:
     gpus: list[str] = field(default_factory=list)
     learners: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    minibatches: int = 0
+    disqualified: str | None = None
+    """The forbidden measure that it had, in its latest evaluation or in the finals."""
     mlflow_run_id: str | None = None
     error: str | None = None
     running: bool = False
@@ -61,6 +64,9 @@ class Result:
     plan: dict[str, Any] | None = None
     usage: dict[str, float] | None = None
     time_left_s: float | None = None
+    expected_s: float | None = None
+    """This invocation's whole time, while it runs."""
+    diagnosis: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     mlflow_experiment_id: str | None = None
@@ -69,12 +75,21 @@ class Result:
         """The trials with a score, best first. One that did not run its full budget comes later."""
         return sorted(
             (t for t in self.trials if t.objective is not None and t.state != FAILED),
-            key=lambda t: (t.state != COMPLETE, self.objective.loss(t.objective or 0.0)),
+            key=lambda t: (
+                t.disqualified is not None,
+                t.state != COMPLETE,
+                self.objective.loss(t.objective or 0.0),
+            ),
         )
+
+    def contenders(self) -> list[TrialRecord]:
+        """The ranking, without those that cannot win."""
+        return [trial for trial in self.ranking() if not trial.disqualified]
 
     def save(self, path: Path) -> None:
         records = {stage: list(map(vars, getattr(self, stage))) for stage in (SEARCH, FINALS)}
-        write_json(path, {**vars(self), "objective": vars(self.objective), **records})
+        objective = {"metric": self.objective.metric, "direction": self.objective.direction}
+        write_json(path, {**vars(self), "objective": objective, **records})
 
     @classmethod
     def load(cls, path: Path) -> "Result":

@@ -1,6 +1,7 @@
 """The terminal: the plan, then progress, then the ranking. Plain lines when it is piped."""
 
 import contextlib
+import math
 import shlex
 import time
 from typing import Any, TextIO
@@ -19,6 +20,7 @@ from sweeps.tracking.mlflow_view import runs_link
 from sweeps.tracking.recorder import Recorder
 
 _FIRST_PROGRESS_S = 30.0
+_FIRST_DIAGNOSIS_S = 45.0
 _SLOWEST_PROGRESS_S = 900.0
 _FEW_UPDATES = 10
 
@@ -31,7 +33,9 @@ class ConsoleRecorder(Recorder):
         self._console = text.make_console(terminal)
         self._live: Live | None = None
         self._result: Result | None = None
+        self._warned = 0
         self._said: set[str] = set()
+        self._next_diagnosis = time.monotonic() + _FIRST_DIAGNOSIS_S
         self._pause_s = _FIRST_PROGRESS_S
         self._next_progress = time.monotonic() + self._pause_s
 
@@ -51,6 +55,7 @@ class ConsoleRecorder(Recorder):
             self._print(f"Resuming  {text.progress_line(result)}")
         for warning in result.warnings:
             self.note(warning)
+        self._warned = len(result.warnings)
         steps, batch = definition.config.budget.steps, definition.config.ppo.train_batch_size
         if batch > 1000 and steps < _FEW_UPDATES * batch:
             self.note(
@@ -80,7 +85,7 @@ class ConsoleRecorder(Recorder):
             self._print(f"{name}: failed. {record.error}")
         elif record.state != UNFINISHED:
             self._print(
-                f"{name}: {self._result.objective.text(record.objective)}, {record.state} at "
+                f"{name}: {self._result.objective.text(record.objective)}, {text.state(record)} at "
                 f"{record.steps:,} steps, on {text.where(record)}"
             )
 
@@ -94,6 +99,11 @@ class ConsoleRecorder(Recorder):
                 for n, b in result.baselines.items()
             )
             self._once(f"Baselines {', '.join(scores)}")
+        if result.expected_s and result.diagnosis and time.monotonic() >= self._next_diagnosis:
+            self._next_diagnosis = math.inf
+            self._print(f"Expected  about {text.duration(result.expected_s)} in all")
+            for line in text.diagnosis_lines(result):
+                self._print(line)
         if self._live:
             shown = Group(text.running_table(result), f"  {text.progress_line(result)}")
             with contextlib.suppress(OSError):
@@ -114,6 +124,8 @@ class ConsoleRecorder(Recorder):
         self._print("")
         for line in text.conclusions(result):
             self._print(line)
+        for warning in result.warnings[self._warned :]:
+            self.note(warning)
         if result.best and result.state == "finished":
             for warning in advice.at_edges(self._definition.space, result.best["params"]):
                 self.note(warning)

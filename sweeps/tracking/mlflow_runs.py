@@ -1,12 +1,13 @@
 """MLflow: an experiment for the sweep, and one run for each trial's whole life."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import as_flat, with_values
+from sweeps.config.keys import as_flat, flatten, with_values
 from sweeps.errors import BadInput
 from sweeps.store.identity import as_yaml, versions
 from sweeps.store.policy_folder import read_policy
@@ -20,6 +21,7 @@ from sweeps.tracking.mlflow_view import VIEW_TAG, view_state
 _PARAMETERS = (
     *("ppo.", "model.", "seed", "budget.steps"),
     *("scenario.decision_s", "scenario.observation", "scenario.reward"),
+    *("scenario.acceleration_mps2", "scenario.safe_speed", "scenario.env"),
 )
 _STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
 _PLACEMENT = ("node", "host", "gpu", "uuid", "device")
@@ -71,6 +73,7 @@ class MlflowRuns:
             return
         status = _STATUSES.get(record.state, "KILLED" if closing else "RUNNING")
         tags = {"state": record.state, "error": record.error or "", "node": record.node or ""}
+        tags["disqualified"] = record.disqualified or ""
         for rank, learner in enumerate(record.learners):
             tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
         run = self._runs.get(record.label)
@@ -150,9 +153,14 @@ class MlflowRuns:
 
         values = self._definition.values(record.params)
         values |= {} if record.seed is None else {"seed": record.seed}
-        config = as_flat(self._definition.config) | values
-        shown = {key: value for key, value in config.items() if key.startswith(_PARAMETERS)}
-        params = [Param(key, str(value)) for key, value in (shown | record.params).items()]
+        # The user's own keys, one by one, and only in the characters that MLflow takes.
+        config = flatten(as_flat(self._definition.config), whole=()) | values | record.params
+        shown = {
+            re.sub(r"[^\w.-]", "_", key)[:240]: str(value)[:_LONGEST_TAG]
+            for key, value in config.items()
+            if key.startswith(_PARAMETERS) or key in record.params
+        }
+        params = [Param(*entry) for entry in shown.items()]
         self._client.log_batch(run.id, params=params)
         with self._storing_files():
             with contextlib.suppress(BadInput):  # An invalid combination has no resolved config.

@@ -1,217 +1,188 @@
-"""RLlib's PPO learner, fed with arrays."""
+"""A learner: epochs of minibatches over a rollout, on RLlib's loss."""
 
+import functools
+import math
 import zlib
-from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
-from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.apis import ValueFunctionAPI
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.core.rl_module.torch import TorchRLModule
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from torch import Tensor
 
 from sweeps.config.schema import Config
 from sweeps.training import rollout as rollouts
+from sweeps.training.loss import Loss
+from sweeps.training.models import Find, load_weights, make_model, weights_of
+from sweeps.training.peers import Peers
 from sweeps.training.policy import Weights
-from sweeps.training.scorer import PhaseScorer
 from traffic_env.arrays import Array, Spaces
-from traffic_env.signals.observations import OBSERVATIONS
 
-_HEALTH = {
-    "policy_loss": "policy_loss",
-    "vf_loss": "vf_loss_unclipped",
-    "vf_explained_var": "vf_explained_var",
-    "entropy": "entropy",
-    "kl": "mean_kl_loss",
-}
+DEFAULT_MINIBATCHES = 4
+_ROWS_AT_ONCE = 8192
+# Multiplications in a minibatch that make one more thread worth its overhead.
+_WORK_PER_THREAD = 5e7
 
 
 class Diverged(ArithmeticError):
     """The loss or the weights are no longer finite."""
 
 
-class ScorerModule(TorchRLModule, ValueFunctionAPI):
-    def setup(self) -> None:
-        self.model = PhaseScorer(self.model_config["features"], self.model_config["config"])
-
-    def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        return {Columns.ACTION_DIST_INPUTS: self.model(batch[Columns.OBS])}
-
-    def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        # Gradients are averaged over learners only for what runs inside this call.
-        return {**self._forward(batch), Columns.EMBEDDINGS: self.model.values(batch[Columns.OBS])}
-
-    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> torch.Tensor:
-        return self.model.values(batch[Columns.OBS]) if embeddings is None else embeddings
-
-
-class _Learner(PPOTorchLearner):
-    def __init__(self, device: torch.device, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._chosen_device = device
-
-    def _make_module(self) -> Any:
-        # RLlib would take the GPU that Ray counts, and crash if torch cannot see it.
-        self._device = self._chosen_device
-        return super()._make_module()
-
-    def _update_module_kl_coeff(self, *, kl_loss: float, **arguments: Any) -> None:
-        # Each learner measures its own KL divergence, and their coefficients would drift apart.
-        (total,) = self.sum_over_learners([float(kl_loss)])
-        kl_loss = total / max(1, self.config.num_learners)
-        super()._update_module_kl_coeff(kl_loss=kl_loss, **arguments)
-
-    def sum_over_learners(self, values: list[float]) -> list[float]:
-        if not self.distributed:
-            return values
-        tensor = torch.tensor(values, dtype=torch.float64, device=self._device)
-        torch.distributed.all_reduce(tensor)
-        return tensor.tolist()
-
-
-def rllib_config(config: Config, learners: int = 1) -> PPOConfig:
-    ppo = config.ppo
-    rllib: PPOConfig = PPOConfig().training(
-        lr=ppo.lr,
-        gamma=ppo.gamma,
-        lambda_=ppo.lambda_,
-        entropy_coeff=ppo.entropy_coeff,
-        clip_param=ppo.clip_param,
-        vf_clip_param=ppo.vf_clip_param,
-        vf_loss_coeff=ppo.vf_loss_coeff,
-        use_kl_loss=ppo.use_kl_loss,
-        kl_coeff=ppo.kl_coeff,
-        kl_target=ppo.kl_target,
-        grad_clip=ppo.grad_clip,
-    )
-    rllib.learners(num_learners=learners if learners > 1 else 0)
-    return rllib
-
-
-def module_spec(spaces: Spaces, config: Config) -> RLModuleSpec:
-    return RLModuleSpec(
-        ScorerModule,
-        observation_space=spaces[0],
-        action_space=spaces[1],
-        model_config={
-            "features": OBSERVATIONS[config.scenario.observation],
-            "config": config.model,
-        },
-    )
-
-
 class Learner:
-    """One of `learners` that train the same policy. Several need torch's process group."""
+    """With `peers`, one of several that train the same policy, each on rows of its own.
+
+    It runs the minibatches itself: RLlib's loop takes longer than a small model's arithmetic.
+    """
 
     def __init__(
-        self, spaces: Spaces, config: Config, device: torch.device, learners: int = 1
+        self,
+        spaces: Spaces,
+        config: Config,
+        device: torch.device,
+        peers: Peers | None = None,
+        find: Find | None = None,
+        cpus: int = 1,
     ) -> None:
-        self._config = config
-        self._learners = learners
+        self._ppo, self._peers, self._cpus = config.ppo, peers or Peers(device), cpus
         torch.manual_seed(config.seed)
-        np.random.seed(config.seed)  # RLlib shuffles minibatches with the global generator.
-        self.rllib = _Learner(
-            device,
-            config=rllib_config(config, learners),
-            module_spec=module_spec(spaces, config).as_multi_rl_module_spec(),
+        self._shuffler = torch.Generator().manual_seed(config.seed)
+        self.loss = Loss(
+            spaces, config, functools.partial(make_model, spaces, config.model, find), device
         )
-        self.rllib.build()
-        self._module = self.rllib.module[DEFAULT_MODULE_ID].unwrapped()
-        self.model: PhaseScorer = self._module.model
-        self._optimizer: torch.optim.Optimizer = self.rllib.get_optimizer()
-        self._kl_coeff = self.rllib.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID]
+        self.model = self.loss.model
+        self._parameters = [p for p in self.model.parameters() if p.requires_grad]
+        self._optimizer = torch.optim.Adam(self._parameters, fused=device.type != "meta")
+        # A user's model may draw its first weights from a generator that is not torch's.
+        self._peers.average(self._shared_tensors(), 1 / self._peers.count)
+        self.minibatches = 0
+        """In the last update."""
 
     @property
     def device(self) -> torch.device:
         """Where the weights really are."""
-        return next(self.model.parameters()).device
+        return self._parameters[0].device
 
-    def update(self, rollout: rollouts.Rollout, steps: int, progress: float) -> dict[str, float]:
-        """Learn from `steps` environment steps, with the fraction `progress` of the budget used."""
-        ppo = self._config.ppo
-        lr = ppo.lr * (1 - progress * (1 - ppo.lr_final_fraction))
-        for group in self._optimizer.param_groups:
-            group["lr"] = lr
-        columns = self.batch(rollout)
-        columns[Columns.ADVANTAGES] = self._standardise(columns[Columns.ADVANTAGES])
-        # RLlib shuffles only after the first epoch.
-        order = np.random.permutation(len(columns[Columns.ACTIONS]))
-        batch = SampleBatch({key: column[order] for key, column in columns.items()})
-        rows = ppo.minibatch_size // self._learners if ppo.minibatch_size else -(-len(order) // 4)
-        results = self.rllib.update(
-            batch=MultiAgentBatch({DEFAULT_MODULE_ID: batch}, steps),
-            num_epochs=ppo.num_epochs,
-            minibatch_size=min(len(order), max(2, rows)),
-            shuffle_batch_per_epoch=True,
-        )[DEFAULT_MODULE_ID]
-        health = {name: float(results[key].peek()) for name, key in _HEALTH.items()}
-        # RLlib zeroes gradients that are not finite, and would carry on as if all were well.
-        if not np.isfinite(loss := float(results["total_loss"].peek())):
-            raise Diverged(f"The loss became {loss}. A lower ppo.lr or a ppo.grad_clip may help.")
-        return {**health, "lr": lr, "kl_coeff": self._kl_coeff.item()}
-
-    def batch(self, rollout: rollouts.Rollout) -> dict[str, Array]:
-        """The columns that PPO's loss reads, before the advantages are standardised."""
-        ppo = self._config.ppo
-        with torch.no_grad():
-            observations = torch.tensor(rollout.observations, device=self.device)
-            values = self.model.values(observations).cpu().numpy()
-        advantages = rollouts.advantages(rollout, values, ppo.gamma, ppo.lambda_)
-        distribution = self._module.get_exploration_action_dist_cls()
-        logp = distribution.from_logits(torch.tensor(rollout.logits)).logp(
-            torch.tensor(rollout.actions)
+    def update(self, rollout: rollouts.Rollout, progress: float) -> dict[str, float]:
+        """Learn from a rollout, with the fraction `progress` of the budget used."""
+        ppo, peers = self._ppo, self._peers
+        lr = self._optimizer.param_groups[0]["lr"] = ppo.lr * (
+            1 - progress * (1 - ppo.lr_final_fraction)
         )
-        columns = {
-            Columns.OBS: rollout.observations,
+        columns = self.batch(rollout)
+        rows, total = len(columns[Columns.ACTIONS]), self._standardise(columns[Columns.ADVANTAGES])
+        # All learners take the same number of steps, however uneven their rows.
+        count = round(total / ppo.minibatch_size) if ppo.minibatch_size else DEFAULT_MINIBATCHES
+        count = max(1, min(count, total // (2 * peers.count)))
+        self.minibatches = ppo.num_epochs * count * bool(total)
+        if not total:
+            return {"lr": lr}
+        work = sum(parameter.numel() for parameter in self._parameters) * rows / count
+        torch.set_num_threads(min(self._cpus, max(1, int(work / _WORK_PER_THREAD))))
+        penalised, losses = self.loss.kl_coeff.item() > 0, []
+        self.model.train()
+        for epoch in range(1, ppo.num_epochs + 1):
+            order = torch.randperm(rows, generator=self._shuffler).to(self.device)
+            for number, chosen in enumerate(order.tensor_split(count)[::-1], start=1):
+                self._optimizer.zero_grad()
+                if len(chosen):
+                    minibatch = {key: c.index_select(0, chosen) for key, c in columns.items()}
+                    loss = self.loss.of(minibatch, penalised or epoch * number == self.minibatches)
+                    loss.backward()
+                    losses.append(loss.detach())
+                self._step(rows / total)
+        torch.set_num_threads(1)
+        peers.average([b for b in self.model.buffers() if b.is_floating_point()], 1 / peers.count)
+        return {**self._conclude(losses, rows / total), "lr": lr}
+
+    def batch(self, rollout: rollouts.Rollout) -> dict[str, Tensor]:
+        """The columns that PPO's loss reads, before the advantages are standardised."""
+        observations = torch.tensor(rollout.observations, device=self.device)
+        values = np.zeros(len(observations), np.float32)
+        self.model.eval()
+        with torch.no_grad():
+            for start in range(0, len(values), _ROWS_AT_ONCE):
+                part = slice(start, start + _ROWS_AT_ONCE)
+                values[part] = self.model.values(observations[part]).cpu().numpy()
+        advantages = rollouts.advantages(rollout, values, self._ppo.gamma, self._ppo.lambda_)
+        acted = np.flatnonzero(rollout.acted)
+        arrays = {
             Columns.ACTIONS: rollout.actions,
             Columns.ACTION_DIST_INPUTS: rollout.logits,
-            Columns.ACTION_LOGP: logp.numpy(),
             Columns.ADVANTAGES: advantages,
             Columns.VALUE_TARGETS: advantages + values,
         }
-        return {key: column[rollout.acted] for key, column in columns.items()}
+        columns = {key: torch.from_numpy(a[acted]).to(self.device) for key, a in arrays.items()}
+        columns[Columns.OBS] = observations.index_select(0, torch.from_numpy(acted).to(self.device))
+        if len(acted):
+            columns[Columns.ACTION_LOGP] = self.loss.logp(
+                columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
+            )
+        return columns
 
     def weights(self) -> Weights:
-        return {key: _array(value) for key, value in self.model.state_dict().items()}
+        return weights_of(self.model)
 
     def fingerprint(self) -> int:
         """Equal for learners whose weights are identical."""
-        return zlib.crc32(b"".join(weights.tobytes() for weights in self.weights().values()))
+        return zlib.crc32(b"".join(_array(tensor).tobytes() for tensor in self._shared_tensors()))
 
     def state(self) -> dict[str, Array]:
         """All that resuming needs, as named arrays."""
         state = {f"weights/{key}": value for key, value in self.weights().items()}
         for index, moments in self._optimizer.state_dict()["state"].items():
             state |= {f"optimizer/{index}/{key}": _array(value) for key, value in moments.items()}
-        return {**state, "kl_coeff": _array(self._kl_coeff)}
+        return {**state, "kl_coeff": _array(self.loss.kl_coeff)}
 
     def restore(self, state: dict[str, Array]) -> None:
-        weights: dict[str, torch.Tensor] = {}
-        moments: dict[int, dict[str, torch.Tensor]] = {}
+        weights: Weights = {}
+        moments: dict[int, dict[str, Tensor]] = {}
         for name, value in state.items():
-            match name.split("/"):
+            match name.split("/", 1):
                 case ["weights", key]:
-                    weights[key] = torch.tensor(value)
-                case ["optimizer", index, key]:
+                    weights[key] = value
+                case ["optimizer", path]:
+                    index, key = path.split("/")
                     moments.setdefault(int(index), {})[key] = torch.tensor(value)
-        self.model.load_state_dict(weights)
+        load_weights(self.model, weights)
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
-        self._kl_coeff.fill_(state["kl_coeff"].item())
+        self.loss.kl_coeff.fill_(state["kl_coeff"].item())
 
-    def _standardise(self, advantages: Array) -> Array:
-        wide = advantages.astype(np.float64)
-        count, total, squares = self.rllib.sum_over_learners(
-            [len(wide), wide.sum(), (wide**2).sum()]
+    def _step(self, share: float) -> None:
+        if self._peers.count > 1:
+            gradients = []
+            for parameter in self._parameters:
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+                gradients.append(parameter.grad)
+            self._peers.average(gradients, share)
+        if self._ppo.grad_clip:
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._ppo.grad_clip)
+        self._optimizer.step()
+
+    def _conclude(self, losses: list[Tensor], share: float) -> dict[str, float]:
+        health = self.loss.health() if losses else {}
+        own_loss = torch.stack(losses).sum().item() if losses else 0.0
+        # Each learner measures its own KL divergence, and their coefficients would drift apart.
+        kl, loss = self._peers.sum([share * health.get("kl", 0.0), own_loss])
+        if not math.isfinite(loss) or not all(p.isfinite().all() for p in self._parameters):
+            what = "weights are no longer finite" if math.isfinite(loss) else f"loss became {loss}"
+            raise Diverged(f"The {what}. A lower ppo.lr or a ppo.grad_clip may help.")
+        self.loss.adapt_kl_coeff(kl)
+        return {**health, "kl_coeff": self.loss.kl_coeff.item()}
+
+    def _standardise(self, advantages: Tensor) -> int:
+        """In place, and over all learners. Returns the number of their rows."""
+        wide = advantages.double()
+        count, total, squares = self._peers.sum(
+            [len(wide), wide.sum().item(), wide.dot(wide).item()]
         )
-        mean = total / count
-        deviation = max(0.0, squares / count - mean**2) ** 0.5
-        return ((wide - mean) / max(1e-4, deviation)).astype(np.float32)
+        mean = total / max(1, count)
+        deviation = max(0.0, squares / max(1, count) - mean**2) ** 0.5
+        advantages.sub_(mean).div_(max(1e-4, deviation))
+        return round(count)
+
+    def _shared_tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
 
 
-def _array(tensor: torch.Tensor) -> Array:
+def _array(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy().copy()

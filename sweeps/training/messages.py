@@ -36,6 +36,9 @@ class Update(NamedTuple):
 
     metrics: dict[str, float]
     seconds: dict[str, float]
+    steps: int
+    """Of all learners together."""
+    minibatches: int
     fingerprint: int
 
 
@@ -46,6 +49,7 @@ class Report:
     evaluation: Scores | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     """Spent since the last report."""
+    minibatches: int = 0
     learners: list[dict[str, Any]] = field(default_factory=list)
     """Where each learner really runs. Sent once."""
     error: str | None = None

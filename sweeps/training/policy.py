@@ -1,45 +1,111 @@
-"""The phase scorer's actor in plain NumPy: several times quicker than torch on a few rows."""
+"""Acting with trained weights. The built-in models run in NumPy: on a few rows that is several
+times quicker than torch, and a runner need not load torch at all."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from sweeps.config.schema import ModelConfig
+from sweeps.errors import BadInput
+from sweeps.training.actions import MASKED, SPACES, Choices, actions_of, spaces_in
 from traffic_env.arrays import Array
 from traffic_env.signals.observations import ALLOWED
 
 Weights = dict[str, Array]
+Forward = Callable[[Array], Array]
 
-MASKED = -1e9
-"""The logit of a phase that is not allowed. Finite, so that entropy and KL divergence are too."""
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+def _silu(values: Array) -> Array:
+    values *= 0.5
+    gated = np.tanh(values)
+    gated *= values
+    gated += values
+    return gated
+
+
+_ACTIVATIONS: dict[str, Forward] = {
     "tanh": np.tanh,
     "relu": lambda values: np.maximum(values, 0),
-    "silu": lambda values: values * (0.5 + 0.5 * np.tanh(0.5 * values)),
+    "silu": _silu,
 }
 
 
 class Policy:
-    """Takes observations by light, phase and feature, with any number of lights and phases."""
+    """`find` gives the user's model by its name. A phase scorer takes any number of phases."""
 
-    def __init__(self, weights: Mapping[str, Array], config: ModelConfig) -> None:
-        self._activation = _ACTIVATIONS[config.activation]
-        depth = len(config.hidden)
-        self._layers = [
-            (weights[f"actor.{2 * layer}.weight"].T.copy(), weights[f"actor.{2 * layer}.bias"])
-            for layer in range(depth)
-        ]
-        self._head, self._direct = weights[f"actor.{2 * depth}.weight"][0], weights["direct"]
+    def __init__(
+        self,
+        weights: Mapping[str, Array],
+        config: ModelConfig,
+        find: Callable[[str], Any] | None = None,
+    ) -> None:
+        described = any(name.startswith(SPACES) for name in weights)
+        self.spaces = spaces_in(weights) if described else None
+        self.actions = actions_of(self.spaces.action) if self.spaces else Choices(0)
+        self.logits: Forward
+        if config.module:
+            from sweeps.training.models import torch_forward
 
-    def logits(self, observations: Array) -> Array:
-        hidden = rows = observations.reshape(-1, observations.shape[-1])
-        for matrix, bias in self._layers:
-            hidden = self._activation(hidden @ matrix + bias)
-        scores = hidden @ self._head + rows @ self._direct
+            self.logits = torch_forward(weights, config, find)
+        else:
+            self.logits = (_perceptron if described else _scorer)(weights, config)
+
+    def __call__(self, observations: Array) -> Array:
+        """The best action of each agent, or of the one agent whose observation this is."""
+        observations = np.asarray(observations, np.float32)
+        if self.spaces and observations.shape[1:] != (shape := self.spaces.observation.shape):
+            if observations.shape == shape:
+                return self(observations[None])[0]
+            raise BadInput(
+                f"This policy takes observations of shape {shape}, and was given "
+                f"{observations.shape[1:]}. Run it in the environment that it was trained in."
+            )
+        return self.actions.for_env(self.actions.best(self.logits(observations)))
+
+
+def _actor(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
+    activation, depth = _ACTIVATIONS[config.activation], len(config.hidden)
+    layers = [
+        (weights[f"actor.{2 * layer}.weight"].T.copy(), weights[f"actor.{2 * layer}.bias"])
+        for layer in range(depth)
+    ]
+    head = weights[f"actor.{2 * depth}.weight"].T.copy()
+
+    def forward(rows: Array) -> Array:
+        for matrix, bias in layers:
+            rows = rows.dot(matrix)
+            rows += bias
+            rows = activation(rows)
+        return rows.dot(head)
+
+    return forward
+
+
+def _scorer(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
+    actor, direct = _actor(weights, config), weights["direct"]
+
+    def forward(observations: Array) -> Array:
+        rows = observations.reshape(-1, observations.shape[-1])
+        scores = actor(rows).ravel() + rows.dot(direct)
         scores[rows[:, ALLOWED] == 0] = MASKED
         return scores.reshape(observations.shape[:-1])
 
-    def __call__(self, observations: Array) -> Array:
-        """The best action of each agent."""
-        return self.logits(observations).argmax(axis=-1)
+    return forward
+
+
+def _perceptron(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
+    actor, bias = _actor(weights, config), weights[f"actor.{2 * len(config.hidden)}.bias"]
+    spaces, log_std = spaces_in(weights), weights.get("log_std", np.empty(0))
+    mask, inputs, outputs = np.array(spaces.mask, np.int64), spaces.observation.low.size, len(bias)
+
+    def forward(observations: Array) -> Array:
+        rows = observations.reshape(len(observations), inputs)
+        logits = np.empty((len(rows), outputs + len(log_std)), np.float32)
+        logits[:, :outputs] = actor(rows) + bias
+        logits[:, outputs:] = log_std
+        if len(mask):
+            logits[rows[:, mask] == 0] = MASKED
+        return logits
+
+    return forward

@@ -1,4 +1,4 @@
-"""Several like objects, each in a process of its own, or one in this process."""
+"""Several like objects, each in a process of its own, and perhaps one in this process."""
 
 import os
 import pkgutil
@@ -28,11 +28,15 @@ class _Host:
 
 
 class Pool:
-    """`target` is `module:Class`. `places` has each actor's bundle, CPUs and GPUs."""
+    """`target` is `module:Class`. `places` has each actor's bundle, CPUs and GPUs.
 
-    def __init__(self, target: str, places: Sequence[tuple[int, int, float]] = ()) -> None:
+    With `here`, the first member lives in this process.
+    """
+
+    def __init__(
+        self, target: str, places: Sequence[tuple[int, int, float]], here: bool = False
+    ) -> None:
         self._target = target
-        self._local = None if places else _Host(target)
         self._actors = [
             ray.remote(_Host)
             .options(
@@ -45,25 +49,33 @@ class Pool:
             .remote(target)
             for bundle, cpus, gpus in places
         ]
+        self._local = _Host(target) if here else None
 
     def __len__(self) -> int:
-        return len(self._actors) or 1
+        return len(self._actors) + bool(self._local)
 
     def each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        """One call for each entry of `arguments`, dealt out to the members in turn."""
-        if self._local:
-            return [self._local.call(method, *entry) for entry in arguments]
-        calls = [
-            self._actors[index % len(self)].call.remote(method, *entry)
+        """One call for each entry of `arguments`, with the first entry for the first member."""
+        if not self._local:
+            return self.results(self.start(method, arguments))
+        calls = self.start(method, arguments[1:])
+        return [self._local.call(method, *arguments[0]), *self.results(calls)]
+
+    def start(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        """Deal the calls out to the other processes in turn, and do not wait for `results`."""
+        return [
+            self._actors[index % len(self._actors)].call.remote(method, *entry)
             for index, entry in enumerate(arguments)
         ]
-        return self._results(calls)
+
+    def have_ended(self, calls: list[Any]) -> bool:
+        return not ray.wait(calls, num_returns=len(calls), timeout=0)[1]
 
     def all(self, method: str, *arguments: Any) -> list[Any]:
         return self.each(method, [arguments] * len(self))
 
     def places(self) -> list[dict[str, Any]]:
-        return self._results([actor.place.remote() for actor in self._actors])
+        return self.results([actor.place.remote() for actor in self._actors])
 
     def close(self) -> None:
         if self._local:
@@ -71,7 +83,9 @@ class Pool:
         for actor in self._actors:
             ray.kill(actor)
 
-    def _results(self, calls: list[Any]) -> list[Any]:
+    def results(self, calls: list[Any]) -> list[Any]:
+        if not calls:
+            return []
         try:
             # The first failure must end the wait: the others may be blocked on the failed one.
             waiting = calls

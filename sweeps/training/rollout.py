@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traffic_env.arrays import Array
+from traffic_env.arrays import Array, Step
 
 
 class Rollout(NamedTuple):
@@ -28,7 +28,63 @@ class Rollout(NamedTuple):
         return self.next_row >= 0
 
 
+class Recording:
+    """Collects steps, and joins them into a rollout only at the end."""
+
+    def __init__(self, first: Step) -> None:
+        self._steps = [first]
+        self._episodes = [0]
+        self._logits: list[Array] = []
+        self._actions: list[Array] = []
+
+    def begin_episode(self, first: Step) -> None:
+        self._steps.append(first)
+        self._episodes.append(self._episodes[-1] + 1)
+
+    def add(self, logits: Array, actions: Array, outcome: Step) -> None:
+        """What the agents did at the last step, and what came of it."""
+        self._logits.append(logits)
+        self._actions.append(actions)
+        self._steps.append(outcome)
+        self._episodes.append(self._episodes[-1])
+
+    def rollout(self) -> Rollout:
+        steps = self._steps
+        agents, observations, rewards, terminated = (
+            np.concatenate(column) for column in list(zip(*steps, strict=True))[:4]
+        )
+        step = np.repeat(np.arange(len(steps)), [len(each.agents) for each in steps])
+        acting = np.concatenate([each.acting for each in steps])
+        over = np.array([each.truncated for each in steps])[step]
+        chose = acting & ~over & (step < len(steps) - 1)
+        # Sorted by life, each row is followed by the same agent's next one, if there is any.
+        life = np.array(self._episodes)[step] * (agents.max(initial=0) + 1) + agents
+        order = np.argsort(life, kind="stable")
+        next_row = np.full(len(agents), -1)
+        next_row[order[:-1]] = np.where(np.diff(life[order]) == 0, order[1:], -1)
+        acted = chose & (next_row >= 0)
+
+        def spread(parts: list[Array]) -> Array:
+            values = np.concatenate(parts)
+            full = np.zeros((len(acted), *values.shape[1:]), values.dtype)
+            full[chose] = values
+            return full
+
+        return Rollout(
+            observations=observations,
+            agents=agents,
+            next_row=np.where(acted, next_row, -1),
+            logits=spread(self._logits),
+            actions=spread(self._actions),
+            rewards=rewards[next_row] * acted,
+            terminated=terminated[next_row] & acted,
+            truncated=((over | ~acting) & ~terminated)[next_row] & acted,
+        )
+
+
 def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
+    if len(rollouts) == 1:
+        return rollouts[0]
     offsets = np.cumsum([0, *(len(rollout.agents) for rollout in rollouts)])
     shifted = [
         rollout._replace(next_row=np.where(rollout.acted, rollout.next_row + offset, -1))

@@ -1,16 +1,18 @@
 """A runner: samples its environment into arrays, with one forward pass a step."""
 
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from sweeps.config.schema import Config
 from sweeps.problems import Problem
 from sweeps.training.policy import Policy, Weights
-from sweeps.training.rollout import Rollout
+from sweeps.training.rollout import Recording, Rollout
 from sweeps.training.seeds import training_seeds
-from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
+from traffic_env.arrays import ArrayEnv, Spaces
 
 
 class Sample(NamedTuple):
@@ -24,90 +26,62 @@ class Runner:
 
     def __init__(self) -> None:
         self._env: ArrayEnv | None = None
+        # A runner has one CPU, and on so few rows further threads would only spin.
+        threadpoolctl.threadpool_limits(1, "blas")
 
     def begin(self, problem: Problem, config: Config, index: int, count: int, steps: int) -> Spaces:
         """Become runner `index` of `count`, in a trial that has `steps` behind it."""
         self.close()
-        self._env = problem.configured(config.scenario).make_env()
-        self._model = config.model
+        self._env = problem.configured(config.scenario).make_env(index)
+        self._model, self._own = config.model, problem.own
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # Staggered, the runners put every part of the episode into every batch.
         self._step = self._env.reset(next(self._seeds), start=index / count)
-        return self._env.observation_space, self._env.action_space
+        self._start_afresh()
+        return self._env.spaces
 
-    def sample(self, weights: Weights, steps: int) -> Sample:
+    def sample(self, weights: Weights | None, steps: int) -> Sample:
+        """Hand over `steps` more steps, with those that `collect` has gathered."""
+        self.collect(weights, steps)
+        started, cpu_s = time.perf_counter(), time.process_time()
+        rollout, seconds = self._recording.rollout(), dict(self._seconds)
+        seconds["observation"] += time.perf_counter() - started
+        sample = Sample(rollout, seconds, self._cpu_s + time.process_time() - cpu_s)
+        self._start_afresh()
+        return sample
+
+    def collect(self, weights: Weights | None, steps: int) -> None:
+        """Without `weights`, the policy stays as it is."""
         assert self._env is not None
-        env = self._env
-        policy = Policy(weights, self._model)
-        started, simulated_s, inference_s = time.perf_counter(), env.simulation_s, 0.0
-        cpu_s = time.process_time()
-        rows = _Rows(self._step)
-        for _ in range(steps):
-            if self._step.over:
-                self._step = env.reset(next(self._seeds))
-                rows.add(self._step)
-            before = time.perf_counter()
-            logits = policy.logits(self._step.observations[~self._step.terminated])
-            actions = (logits + self._random.gumbel(size=logits.shape)).argmax(axis=1)
-            inference_s += time.perf_counter() - before
-            self._step = env.step(actions)
-            rows.act(logits, actions, self._step)
-        rollout = rows.rollout()
-        simulation_s = env.simulation_s - simulated_s
-        observation_s = time.perf_counter() - started - simulation_s - inference_s
-        split = {"simulation": simulation_s, "observation": observation_s, "inference": inference_s}
-        return Sample(rollout, split, time.process_time() - cpu_s)
+        env, recording, step, clock = self._env, self._recording, self._step, time.perf_counter
+        started, cpu_s, simulated_s = clock(), time.process_time(), env.simulation_s
+        with self._own.entered():
+            if weights is not None:
+                self._policy = Policy(weights, self._model, self._own.find)
+            forward, actions = self._policy.logits, self._policy.actions
+            inference_s = clock() - started
+            for _ in range(steps):
+                if step.truncated:
+                    recording.begin_episode(step := env.reset(next(self._seeds)))
+                before = clock()
+                logits = forward(step.observations[step.acting])
+                drawn = actions.draw(logits, self._random)
+                wishes = actions.for_env(drawn)
+                inference_s += clock() - before
+                recording.add(logits, drawn, step := env.step(wishes))
+        self._step, simulation_s = step, env.simulation_s - simulated_s
+        self._seconds["simulation"] += simulation_s
+        self._seconds["inference"] += inference_s
+        self._seconds["observation"] += clock() - started - simulation_s - inference_s
+        self._cpu_s += time.process_time() - cpu_s
 
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
             self._env = None
 
-
-class _Rows:
-    """Collects steps, and joins them into a rollout only at the end."""
-
-    def __init__(self, first: Step) -> None:
-        self._steps = [first]
-        self._acted: list[int] = []
-        self._logits: list[Array] = []
-        self._actions: list[Array] = []
-
-    def add(self, step: Step) -> None:
-        self._steps.append(step)
-
-    def act(self, logits: Array, actions: Array, outcome: Step) -> None:
-        self._acted.append(len(self._steps) - 1)
-        self._logits.append(logits)
-        self._actions.append(actions)
-        self.add(outcome)
-
-    def rollout(self) -> Rollout:
-        agents, observations, rewards, terminated = (
-            np.concatenate(column) for column in list(zip(*self._steps, strict=True))[:4]
-        )
-        step = np.repeat(np.arange(len(self._steps)), [len(step.agents) for step in self._steps])
-        truncated = np.array([step.truncated for step in self._steps])[step]
-        acted = np.isin(step, self._acted) & ~terminated
-        # Rows are sorted by step and then agent, so one search finds every agent's next row.
-        stride = agents.max(initial=0) + 1
-        key = step * stride + agents
-        next_row = np.where(acted, np.searchsorted(key, key + stride), -1)
-
-        def spread(parts: list[Array]) -> Array:
-            values = np.concatenate(parts)
-            full = np.zeros((len(acted), *values.shape[1:]), values.dtype)
-            full[acted] = values
-            return full
-
-        return Rollout(
-            observations=observations,
-            agents=agents,
-            next_row=next_row,
-            logits=spread(self._logits),
-            actions=spread(self._actions),
-            rewards=rewards[next_row] * acted,
-            terminated=terminated[next_row] & acted,
-            truncated=truncated[next_row] & acted,
-        )
+    def _start_afresh(self) -> None:
+        self._recording = Recording(self._step)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._cpu_s = 0.0

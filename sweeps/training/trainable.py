@@ -10,6 +10,7 @@ from ray.exceptions import RayTaskError
 
 from sweeps.errors import DISK_ERRORS
 from sweeps.problems import Problem
+from sweeps.problems.own.files import UsersFault
 from sweeps.training.messages import Job, Report
 from sweeps.training.pool import Lost
 from sweeps.training.shares import Share
@@ -81,7 +82,7 @@ class Trial(tune.Trainable):
 def _failure(error: BaseException) -> Report:
     while isinstance(error, RayTaskError):
         error = error.cause
-    text = f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, UsersFault) else f"{type(error).__name__}: {error}"
     # When one learner dies, the others fail in their next exchange of gradients.
     peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:

@@ -6,14 +6,13 @@ road, greens split by each light's busiest flows (Webster, 1958), and offsets fo
 
 import dataclasses
 import itertools
-import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from traffic_env import binaries
 from traffic_env.scenario import Scenario, load_scenario
+from traffic_env.scenario.writing import element, write_config, write_network, write_xml
 from traffic_env.scratch import Scratch
 
 LIGHTS = ("A", "B", "C", "D", "E")
@@ -55,49 +54,38 @@ def arterial_scenario(begin: str | float | None = None, end: str | float | None 
 
 def write_arterial(folder: Path, cycle_s: int = CYCLE_S) -> Path:
     """Write the scenario as ordinary SUMO files, and return its `.sumocfg`."""
-    parts = {"node": _nodes(), "edge": _edges(), "connection": _connections()}
-    arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", "arterial.net.xml"]
-    for kind, elements in parts.items():
-        _write(folder / f"{kind}.xml", f"{kind}s", list(elements))
-        arguments += [f"--{kind}-files", f"{kind}.xml"]
-    subprocess.run(
-        [binaries.binary("netconvert"), *arguments], cwd=folder, check=True, capture_output=True
-    )
-    for kind in parts:
-        (folder / f"{kind}.xml").unlink()
-    # Writing the tree again also drops netconvert's dated header, so the files never differ.
-    net = ElementTree.parse(folder / "arterial.net.xml")
+    network = folder / "arterial.net.xml"
+    write_network(network, node=_nodes(), edge=_edges(), connection=_connections())
+    net = ElementTree.parse(network)
     _install_plan(net.getroot(), cycle_s)
-    net.write(folder / "arterial.net.xml", encoding="utf-8")
-    _write(folder / "arterial.rou.xml", "routes", list(_flows()))
+    net.write(network, encoding="utf-8")
+    write_xml(folder / "arterial.rou.xml", "routes", _flows())
     options = {
         "net-file": "arterial.net.xml",
         "route-files": "arterial.rou.xml",
         "begin": 0,
         "end": DURATION_S,
     }
-    path = folder / "arterial.sumocfg"
-    _write(path, "configuration", [_element(key, value=value) for key, value in options.items()])
-    return path
+    return write_config(folder / "arterial.sumocfg", options)
 
 
 def _nodes() -> Iterator[ElementTree.Element]:
     for index, name in enumerate(_ROAD):
         x = index * SPACING_M
         if name not in LIGHTS:
-            yield _element("node", id=name, x=x, y=0)
+            yield element("node", id=name, x=x, y=0)
             continue
-        yield _element("node", id=name, x=x, y=0, type="traffic_light")
-        yield _element("node", id=f"{name}n", x=x, y=SIDE_STREET_M)
-        yield _element("node", id=f"{name}s", x=x, y=-SIDE_STREET_M)
-        yield _element("node", id=f"{name}w", x=x - POCKET_M, y=0)
-        yield _element("node", id=f"{name}e", x=x + POCKET_M, y=0)
+        yield element("node", id=name, x=x, y=0, type="traffic_light")
+        yield element("node", id=f"{name}n", x=x, y=SIDE_STREET_M)
+        yield element("node", id=f"{name}s", x=x, y=-SIDE_STREET_M)
+        yield element("node", id=f"{name}w", x=x - POCKET_M, y=0)
+        yield element("node", id=f"{name}e", x=x + POCKET_M, y=0)
 
 
 def _edges() -> Iterator[ElementTree.Element]:
     def edge(source: str, target: str, lanes: int) -> ElementTree.Element:
         ends = {"from": source, "to": target}
-        return _element("edge", id=f"{source}-{target}", numLanes=lanes, speed=SPEED_MPS, **ends)
+        return element("edge", id=f"{source}-{target}", numLanes=lanes, speed=SPEED_MPS, **ends)
 
     for road in (_ROAD, _ROAD[::-1]):
         for source, target in itertools.pairwise(_path(road)):
@@ -110,7 +98,7 @@ def _edges() -> Iterator[ElementTree.Element]:
 def _connections() -> Iterator[ElementTree.Element]:
     def link(path: tuple[str, ...], from_lane: int, to_lane: int) -> ElementTree.Element:
         ends = {"from": "-".join(path[:2]), "to": "-".join(path[1:])}
-        return _element("connection", fromLane=from_lane, toLane=to_lane, **ends)
+        return element("connection", fromLane=from_lane, toLane=to_lane, **ends)
 
     for index, light in enumerate(LIGHTS):
         east, west = _path(_ROAD[index + 1 :])[1], _path(_ROAD[index + 1 :: -1])[1]
@@ -165,7 +153,7 @@ def _demand(third: int) -> Iterator[tuple[list[str], float]]:
 def _flows() -> Iterator[ElementTree.Element]:
     for third in range(3):
         for nodes, rate in _demand(third):
-            flow = _element(
+            flow = element(
                 "flow",
                 id=f"{nodes[0]}-{nodes[-1]}-{third}",
                 begin=third * DURATION_S // 3,
@@ -174,7 +162,7 @@ def _flows() -> Iterator[ElementTree.Element]:
                 departLane="best",
                 departSpeed="max",
             )
-            flow.append(_element("route", edges=" ".join(map("-".join, itertools.pairwise(nodes)))))
+            flow.append(element("route", edges=" ".join(map("-".join, itertools.pairwise(nodes)))))
             yield flow
 
 
@@ -207,7 +195,7 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
             ("rryy", YELLOW_S),
         ]
         logic[:] = [
-            _element(
+            element(
                 "phase",
                 duration=duration_s,
                 state="".join(signals[2 * (not on_main) + left] for on_main, left in moves),
@@ -217,14 +205,3 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
         # Neighbours are half a cycle apart, about the drive between them: a wave in both
         # directions.
         logic.set("offset", str(LIGHTS.index(light) % 2 * cycle_s // 2))
-
-
-def _element(tag: str, **attributes: object) -> ElementTree.Element:
-    return ElementTree.Element(tag, {key: str(value) for key, value in attributes.items()})
-
-
-def _write(path: Path, tag: str, children: list[ElementTree.Element]) -> None:
-    root = ElementTree.Element(tag)
-    root.extend(children)
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8")

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from traffic_env.arrays import Array, Step
+from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.signals.board import Board
 from traffic_env.signals.network import Network
-from traffic_env.signals.observations import FEATURES, HIGH, OBSERVATIONS, features
+from traffic_env.signals.observations import ALLOWED, FEATURES, HIGH, OBSERVATIONS, features
 from traffic_env.signals.rewards import REWARDS
 from traffic_env.signals.sensors import Sensors
 from traffic_env.signals.settings import SignalSettings
@@ -34,7 +34,7 @@ class SignalsEnv:
         sumo_options: Sequence[str] = (),
     ) -> None:
         settings = settings or SignalSettings()
-        settings.check()
+        SignalSettings.check(settings)
         self.lights = network.select(settings.lights)
         self._scenario = network.scenario.without_schedules({light.id for light in self.lights})
         self.board = make_board(network, settings)
@@ -46,9 +46,13 @@ class SignalsEnv:
         self._agents = np.arange(len(self.lights))
         self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
         self.simulator = Simulator(self._scenario, backend)
-        phases = self.board.exists.shape[1]
-        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, (phases, len(self._columns)))
+        phases, columns = self.board.exists.shape[1], len(self._columns)
+        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, (phases, columns))
         self.action_space: gymnasium.spaces.Space[Any] = gymnasium.spaces.Discrete(phases)
+        mask = tuple(range(ALLOWED, phases * columns, columns))
+        self.spaces = Spaces(
+            self.observation_space, self.action_space, mask, OBSERVATIONS[settings.observation]
+        )
 
     def __enter__(self) -> "SignalsEnv":
         return self

@@ -16,10 +16,27 @@ from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 
 
+def make_core(
+    sumocfg: str | os.PathLike[str] | None = None,
+    begin: str | float | None = None,
+    end: str | float | None = None,
+    *,
+    backend: Backend = "auto",
+    measure: bool = True,
+    co2: bool = False,
+    **settings: Any,
+) -> SignalsEnv:
+    scenario = load_scenario(sumocfg, begin, end) if sumocfg else arterial_scenario(begin, end)
+    network = load_network(scenario)
+    return SignalsEnv(
+        network, SignalSettings(**settings), backend=backend, measure=measure, co2=co2
+    )
+
+
 class TrafficLightsEnv(gymnasium.Env[Array, Array]):
     """One agent chooses a green phase for every light, and earns the mean of their rewards.
 
-    Without `sumocfg` it runs the built-in arterial. Further keywords are `SignalSettings`.
+    Without `sumocfg` it runs the built-in arterial. Further keywords are those of `make_core`.
     """
 
     def __init__(
@@ -28,15 +45,10 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
         begin: str | float | None = None,
         end: str | float | None = None,
         *,
-        backend: Backend = "auto",
-        co2: bool = False,
         render_mode: None = None,
-        **settings: Any,
+        **keywords: Any,
     ) -> None:
-        scenario = load_scenario(sumocfg, begin, end) if sumocfg else arterial_scenario(begin, end)
-        self.core = SignalsEnv(
-            load_network(scenario), SignalSettings(**settings), backend=backend, co2=co2
-        )
+        self.core = make_core(sumocfg, begin, end, **keywords)
         self.render_mode = render_mode
         self.light_ids = [light.id for light in self.core.lights]
         shape = (len(self.light_ids), *self.core.observation_space.shape)

@@ -1,9 +1,8 @@
 """What a user can choose about signal control."""
 
-import math
 from dataclasses import dataclass
 
-from traffic_env.errors import ScenarioError
+from traffic_env.errors import ScenarioError, check_limits
 from traffic_env.signals.observations import OBSERVATIONS
 from traffic_env.signals.rewards import REWARDS
 
@@ -33,10 +32,7 @@ class SignalSettings:
     reward: str = "log_delay"
 
     def check(self) -> None:
-        for key, (low, high) in _LIMITS.items():
-            value = getattr(self, key)
-            if value is not None and not (math.isfinite(value) and low <= value <= high):
-                raise ScenarioError(f"{key} is {value}, but must be from {low} to {high}.")
+        check_limits(self, _LIMITS)
         for key, known in (("observation", OBSERVATIONS), ("reward", REWARDS)):
             if (value := getattr(self, key)) not in known:
                 raise ScenarioError(f"{key} is '{value}', but must be one of {', '.join(known)}.")

@@ -1,0 +1,18 @@
+# @package _global_
+# Automated cars on a highway with ramps, with PPO settings and a budget that suit it.
+scenario:
+  kind: highway
+ppo:
+  lr: 2e-3
+  gamma: 0.98
+  lambda_: 0.9
+  entropy_coeff: 0.0
+  train_batch_size: 1500
+  minibatch_size: 2048
+model:
+  hidden: [32, 32]
+  activation: tanh
+budget:
+  steps: 45000
+evaluation:
+  count: 3

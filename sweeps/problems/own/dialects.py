@@ -1,0 +1,188 @@
+"""Making the user's environment, and speaking its API: Gymnasium's, RLlib's or PettingZoo's."""
+
+import copy
+import inspect
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from sweeps.problems.own.files import Place, UsersFault, fault_in
+
+ByAgent = Mapping[Any, Any]
+ANY_AGENT = "agent"
+"""Stands for all agents where they share their spaces, and for a Gymnasium environment's one."""
+_OLD_API = "That is the old Gym API."
+
+
+class EnvConfig(dict[str, Any]):
+    """With the attributes that environments written for RLlib read from its `EnvContext`."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = recreated_worker = False
+
+
+class Outcome(NamedTuple):
+    observations: ByAgent
+    rewards: ByAgent
+    terminated: ByAgent
+    truncated: ByAgent
+    infos: ByAgent
+    over: bool
+
+
+def make(place: Place, target: str, config: EnvConfig) -> "Single":
+    module, _, name = target.rpartition(":")
+    config = copy.deepcopy(config)
+    if module and name.isidentifier():
+        maker = place.find(target)
+        with place.entered():
+            env = maker(config) if _takes_config(maker, config) else _call(maker, config)
+    else:
+        if module:
+            place.find(module)  # It registers the id.
+        with place.entered():
+            env = _registered(target, name, config)
+    kinds = {kind.__name__ for kind in type(env).__mro__}
+    if "AECEnv" in kinds:
+        from pettingzoo.utils import aec_to_parallel
+
+        with place.entered():
+            return Parallel(aec_to_parallel(env))
+    if not all(hasattr(env, method) for method in ("reset", "step")):
+        raise UsersFault(
+            f"{target} gives a {type(env).__name__}, which has no reset and step. Name a "
+            "Gymnasium environment, an RLlib MultiAgentEnv or a PettingZoo parallel environment."
+        )
+    dialect = Multi if "MultiAgentEnv" in kinds else Parallel if "ParallelEnv" in kinds else Single
+    return dialect(env)
+
+
+def _registered(target: str, name: str, config: EnvConfig) -> Any:
+    try:
+        return gymnasium.make(name, disable_env_checker=True, **config)
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        raise UsersFault(
+            f"scenario.env is {target}: {error} For your own class, write module:Class."
+        ) from None
+
+
+def _takes_config(maker: Any, config: EnvConfig) -> bool:
+    """Whether its first parameter is for the whole dict, as is RLlib's custom."""
+    named = [
+        parameter
+        for parameter in inspect.signature(maker).parameters.values()
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    if not named or named[0].name in config:
+        return False
+    first = named[0].name.strip("_")
+    alone = len(named) == 1 and (bool(config) or not first)
+    return alone or first in ("config", "env_config", "cfg", "env_context", "context")
+
+
+def _call(maker: Any, config: EnvConfig) -> Any:
+    try:
+        inspect.signature(maker).bind(**config)
+    except TypeError as error:
+        function = maker.__init__ if type in type(maker).__mro__ else maker
+        raise fault_in(
+            function,
+            f"does not fit scenario.env_config: {error}. Set scenario.env_config.NAME=VALUE.",
+        ) from None
+    return maker(**config)
+
+
+class Single:
+    """Gymnasium's API, as that of an environment with one agent."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def fault(self, method: str, complaint: str) -> UsersFault:
+        inner = getattr(self.env, "unwrapped", self.env)
+        return fault_in(getattr(inner, method, None) or method, complaint)
+
+    def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
+        """For each agent, its observation space and its action space."""
+        both = [getattr(self.env, f"{kind}_space", None) for kind in ("observation", "action")]
+        return {ANY_AGENT: (both[0], both[1])}
+
+    def reset(self, seed: int) -> Outcome:
+        observation, info = self._reset(seed)
+        return Outcome({ANY_AGENT: observation}, {}, {}, {}, {ANY_AGENT: info}, False)
+
+    def step(self, actions: ByAgent) -> Outcome:
+        observation, reward, terminated, truncated, info = (
+            {ANY_AGENT: value} for value in self._step(actions[ANY_AGENT])
+        )
+        over = bool(terminated[ANY_AGENT] or truncated[ANY_AGENT])
+        return Outcome(observation, reward, terminated, truncated, info, over)
+
+    def _reset(self, seed: int) -> tuple[Any, Any]:
+        wanted = "Write reset(self, *, seed=None, options=None), and return (observation, info)."
+        try:
+            inspect.signature(self.env.reset).bind(seed=seed)
+        except TypeError:
+            raise self.fault("reset", f"takes no seed. {_OLD_API} {wanted}") from None
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise self.fault("reset", f"does not return two values. {_OLD_API} {wanted}")
+        return result
+
+    def _step(self, action: Any) -> tuple[Any, ...]:
+        result = self.env.step(action)
+        count = len(result) if isinstance(result, tuple | list) else 1
+        if count != 5:
+            raise self.fault(
+                "step",
+                f"returns {count} value(s). {f'{_OLD_API} ' * (count == 4)}"
+                "Return (observation, reward, terminated, truncated, info).",
+            )
+        return tuple(result)
+
+
+class Multi(Single):
+    """RLlib's `MultiAgentEnv`."""
+
+    def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
+        observations, actions = (
+            getattr(self.env, f"{kind}_spaces", None) or getattr(self.env, f"{kind}_space", None)
+            for kind in ("observation", "action")
+        )
+        if not isinstance(actions, Mapping):
+            return {ANY_AGENT: (observations, actions)}
+        keyed = isinstance(observations, Mapping) and set(observations) == set(actions)
+        return {
+            agent: (observations[agent] if keyed and observations else observations, action)
+            for agent, action in actions.items()
+        }
+
+    def reset(self, seed: int) -> Outcome:
+        observations, infos = self._by_agent("reset", self._reset(seed))
+        return Outcome(observations, {}, {}, {}, infos, False)
+
+    def step(self, actions: ByAgent) -> Outcome:
+        observations, rewards, terminated, truncated, infos = self._by_agent(
+            "step", self._step(actions)
+        )
+        over = bool(terminated.get("__all__") or truncated.get("__all__"))
+        return Outcome(observations, rewards, terminated, truncated, infos, over)
+
+    def _by_agent(self, method: str, result: tuple[Any, ...]) -> tuple[ByAgent, ...]:
+        if not all(isinstance(part, Mapping) for part in result):
+            raise self.fault(method, "must return dicts, each with an entry for every agent.")
+        return result
+
+
+class Parallel(Multi):
+    """PettingZoo's `ParallelEnv`."""
+
+    def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
+        env = self.env
+        if not getattr(env, "possible_agents", None):
+            raise self.fault("__init__", "sets no possible_agents, so its spaces are unknown.")
+        return {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+
+    def step(self, actions: ByAgent) -> Outcome:
+        return super().step(actions)._replace(over=not self.env.agents)

@@ -1,0 +1,54 @@
+"""Trying the user's code in a process of its own, where a crash or a print does no harm."""
+
+import os
+import pickle
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from sweeps.errors import BAD_INPUT
+from sweeps.problems.own.files import UsersFault
+from traffic_env.scratch import Scratch
+
+_SHOWN_LINES = 6
+_CHILD = f"from {__name__} import _answer; _answer()"
+
+
+def isolated(function: str, *arguments: Any) -> Any:
+    """`function` is `module:name`, so that this process need not import it."""
+    with Scratch() as folder:
+        (folder / "call").write_bytes(pickle.dumps((function, arguments)))
+        with (folder / "output").open("wb") as output:
+            status = subprocess.call(
+                [sys.executable, "-X", "faulthandler", "-c", _CHILD],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        lines = (folder / "output").read_text(errors="replace").strip().splitlines()
+        if (folder / "answer").exists():
+            fault, outcome = pickle.loads((folder / "answer").read_bytes())
+            if fault is None:
+                return outcome
+            lines = [line for line in lines if line.startswith("Error")]  # SUMO's own.
+        else:
+            fault = f"Your code ended its process, with status {status}."
+            lines = [line for line in lines if not line.startswith("Extension modules")]
+            starts = [n for n, line in enumerate(lines) if line.startswith("Fatal Python error")]
+            lines = lines[starts[0] :] if starts else lines[-_SHOWN_LINES:]
+        said = "".join(f"\n  {line}" for line in list(dict.fromkeys(lines))[:_SHOWN_LINES])
+        raise UsersFault(fault + (f"\nIt printed:{said}" if said else ""))
+
+
+def _answer() -> None:
+    folder = Path(os.getcwd())
+    function, arguments = pickle.loads((folder / "call").read_bytes())
+    answer: tuple[str | None, Any]
+    try:
+        answer = None, pkgutil.resolve_name(function)(*arguments)
+    except BAD_INPUT as error:
+        answer = str(error), None
+    (folder / "answer").write_bytes(pickle.dumps(answer))

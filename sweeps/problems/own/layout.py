@@ -1,0 +1,135 @@
+"""Between the spaces of the user's agents and the rows that one shared policy takes."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from traffic_env.arrays import Array, Spaces
+
+MASK = "action_mask"
+"""In a Dict observation, the entry that is 0 for each discrete action that is not allowed."""
+
+
+class Unfit(ValueError):
+    """Spaces that no policy here can serve. The message continues the environment's name."""
+
+
+class Layout:
+    """A Box observation keeps its shape, and any other is flattened as Gymnasium does it.
+
+    Where the agents' spaces differ, a row is the flat observation padded with zeros, then a 1 in
+    the agent's own place, then the mask of the actions that it has.
+    """
+
+    def __init__(self, by_agent: Mapping[Hashable, tuple[Any, Any]]) -> None:
+        for observation, action in by_agent.values():
+            _check(observation, action)
+        self._by_agent = by_agent
+        self._first = observation, action = next(iter(by_agent.values()))
+        self._alike = all(pair == self._first for pair in by_agent.values())
+        self._places = {} if self._alike else {agent: i for i, agent in enumerate(by_agent)}
+        actions = [pair[1] for pair in by_agent.values()]
+        uneven = any(other != action for other in actions)
+        if uneven and not all(isinstance(other, spaces.Discrete) for other in actions):
+            raise Unfit(
+                "has agents with different action spaces that are not all Discrete. They share "
+                "one policy, so give them one action space."
+            )
+        shared = spaces.Discrete(max(other.n for other in actions)) if uneven else _plain(action)
+        masked = uneven or any(_has_mask(*pair) for pair in by_agent.values())
+        self._mask_width = int(shared.n) if isinstance(shared, spaces.Discrete) and masked else 0
+        self._width = max(spaces.flatdim(pair[0]) for pair in by_agent.values())
+        self._as_it_is = self._alike and isinstance(observation, spaces.Box) and observation.shape
+        width = self._width + len(self._places) + self._mask_width
+        box = spaces.Box(-np.inf, np.inf, (width,))
+        if self._as_it_is:
+            box = spaces.Box(
+                *(end.astype(np.float32) for end in (observation.low, observation.high))
+            )
+        self.spaces = Spaces(box, shared, tuple(range(width - self._mask_width, width)))
+
+    def own_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        return self._first if self._alike else self._by_agent[agent]
+
+    def row(self, agent: Hashable, observation: Any) -> Array:
+        if self._as_it_is:
+            return np.array(observation, np.float32).reshape(self.spaces.observation.shape)
+        space, action = self.own_spaces(agent)
+        row = np.zeros(self.spaces.observation.shape, np.float32)
+        flat = np.asarray(spaces.flatten(space, observation))
+        row[: len(flat)] = flat
+        if self._places:
+            row[self._width + self._places[agent]] = 1
+        if self._mask_width:
+            row[-self._mask_width :][: action.n] = (
+                observation[MASK] if _has_mask(space, action) else 1
+            )
+        return row
+
+    def action(self, agent: Hashable, chosen: Array) -> Any:
+        space = self.own_spaces(agent)[1]
+        if isinstance(space, spaces.Discrete):
+            return int(chosen + space.start)
+        return (chosen.reshape(space.shape) + getattr(space, "start", 0)).astype(space.dtype)
+
+
+def why_outside(space: Any, value: Any, name: str = "the observation") -> str | None:
+    """Unlike `contains`, this takes float64 for float32, as training does."""
+    if isinstance(space, spaces.Dict) and isinstance(value, Mapping) and set(value) == set(space):
+        faults = (why_outside(space[key], value[key], f"{name}[{key!r}]") for key in space)
+        return next(filter(None, faults), None)
+    if isinstance(space, spaces.Tuple) and isinstance(value, tuple) and len(value) == len(space):
+        faults = (why_outside(s, value[i], f"{name}[{i}]") for i, s in enumerate(space))
+        return next(filter(None, faults), None)
+    if not isinstance(space, spaces.Box):
+        return (
+            None if space.contains(value) else f"{name} is {value!r:.80}, which is not in {space}"
+        )
+    try:
+        array = np.asarray(value, space.dtype if space.low.dtype.kind == "f" else float)
+    except (TypeError, ValueError):
+        return f"{name} is {value!r:.80}, but its space is {space}"
+    if array.shape != space.shape:
+        return f"{name} has the shape {array.shape}, but its space has {space.shape}"
+    for index in map(tuple, np.argwhere(~((array >= space.low) & (array <= space.high)))):
+        return (
+            f"{name}{list(map(int, index))} is {array[index]:g}, but its space allows "
+            f"{space.low[index]:g} to {space.high[index]:g}"
+        )
+    return None
+
+
+def _check(observation: Any, action: Any) -> None:
+    for kind, space in (("observation", observation), ("action", action)):
+        if type(space).__module__.startswith("gym."):
+            raise Unfit(f"has an {kind}_space from the old Gym. Use gymnasium.spaces.")
+        if not isinstance(space, spaces.Space):
+            raise Unfit(f"sets no {kind}_space. Give it one from gymnasium.spaces.")
+    if not observation.is_np_flattenable:
+        raise Unfit(f"has the observation_space {observation}. Use one of a fixed size.")
+    continuous = isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating)
+    if not continuous and not isinstance(
+        action, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        raise Unfit(
+            f"has the action_space {action}. Use Discrete, MultiDiscrete, MultiBinary or a Box "
+            "of floats."
+        )
+
+
+def _has_mask(observation: Any, action: Any) -> bool:
+    keyed = isinstance(observation, spaces.Dict) and MASK in observation.spaces
+    return keyed and isinstance(action, spaces.Discrete)
+
+
+def _plain(action: Any) -> spaces.Space[Any]:
+    """With one axis, and counted from 0."""
+    if isinstance(action, spaces.Discrete):
+        return spaces.Discrete(int(action.n))
+    if isinstance(action, spaces.Box):
+        return spaces.Box(
+            action.low.astype(np.float32).ravel(), action.high.astype(np.float32).ravel()
+        )
+    return spaces.MultiDiscrete(np.ravel(getattr(action, "nvec", np.full(action.shape, 2))))

@@ -1,0 +1,59 @@
+"""What the built-in problems share: following an episode, and showing one."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sweeps.config.schema import ScenarioConfig
+from sweeps.problems.own.files import OwnFiles
+from sweeps.problems.protocol import Act
+from traffic_env.highway import HighwayEnv
+from traffic_env.scenario import Scenario
+from traffic_env.signals import SignalsEnv
+from traffic_env.simulator import Backend, Simulator, SimulatorDied
+from traffic_env.watching import Watcher
+
+
+@dataclass(frozen=True)
+class SumoProblem:
+    config: ScenarioConfig
+    own: OwnFiles
+    scenario: Scenario
+
+    watchable = True
+
+    @property
+    def name(self) -> str:
+        return self.scenario.name
+
+    def digest(self) -> str:
+        return self.own.digest(self.scenario.digest())
+
+    def watch(
+        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+    ) -> Watcher:
+        scenario = self.scenario
+        middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
+        start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
+        watcher = Watcher((start_s, start_s + film_s))
+        if isinstance(controller, str):
+            with Simulator(scenario) as simulator:
+                simulator.watcher = watcher
+                simulator.start(seed)
+                simulator.advance(scenario.end_s)
+        else:
+            with self._measured_env() as env:
+                env.simulator.watcher = watcher
+                env.run(controller, seed)
+        return watcher
+
+    def show(self, policy: Act, seed: int) -> None:
+        options = ["--start", "--quit-on-end", "--delay", str(100 * self.scenario.step_s)]
+        env = self._measured_env("gui", options)
+        with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
+            env.run(policy, seed)
+
+    def _measured_env(
+        self, backend: Backend = "auto", options: Sequence[str] = ()
+    ) -> SignalsEnv | HighwayEnv:
+        raise NotImplementedError

@@ -1,0 +1,100 @@
+"""From a model's outputs to actions, with RLlib's conventions and in plain NumPy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
+
+from traffic_env.arrays import Array, Spaces
+
+MASKED = -1e9
+"""The logit of an action that is not allowed. Finite, so that entropy and KL divergence are too."""
+SPACES = "spaces."
+"""The start of the names under which weights carry the spaces that they were made for."""
+
+
+class Choices:
+    """A logit for each action."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        """Of the model's output."""
+
+    def best(self, logits: Array) -> Array:
+        return logits.argmax(axis=-1)
+
+    def draw(self, logits: Array, random: np.random.Generator) -> Array:
+        return self.best(logits + random.gumbel(size=logits.shape))
+
+    def for_env(self, actions: Array) -> Array:
+        return actions
+
+
+class SeveralChoices(Choices):
+    """The logits of one choice after another."""
+
+    def __init__(self, counts: Array) -> None:
+        super().__init__(int(counts.sum()))
+        self.counts, self._starts = counts, np.cumsum(counts)[:-1]
+
+    def best(self, logits: Array) -> Array:
+        return np.stack([part.argmax(-1) for part in np.split(logits, self._starts, -1)], -1)
+
+
+class Amounts(Choices):
+    """Means, then log standard deviations. -1 and 1 stand for the ends of a bounded range."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        super().__init__(2 * len(low))
+        bounded = np.isfinite(low) & np.isfinite(high)
+        lower, upper = np.where(bounded, low, -1) / 2, np.where(bounded, high, 1) / 2
+        self.scale = (upper + lower, upper - lower, low, high)
+
+    def best(self, logits: Array) -> Array:
+        return logits[..., : self.width // 2]
+
+    def draw(self, logits: Array, random: np.random.Generator) -> Array:
+        means, log_stds = self.best(logits), logits[..., self.width // 2 :]
+        return means + np.exp(log_stds) * random.standard_normal(means.shape, np.float32)
+
+    def for_env(self, actions: Array) -> Array:
+        middle, reach, low, high = self.scale
+        return np.minimum(np.maximum(middle + reach * actions, low), high)
+
+
+def actions_of(space: Space[Any]) -> Choices:
+    if isinstance(space, Box):
+        return Amounts(space.low, space.high)
+    if isinstance(space, MultiDiscrete):
+        return SeveralChoices(space.nvec)
+    assert isinstance(space, Discrete)
+    return Choices(int(space.n))
+
+
+def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
+    observation, action = spaces.observation, spaces.action
+    arrays = {"observation_low": observation.low, "observation_high": observation.high}
+    arrays["mask"] = np.array(spaces.mask, np.int64)
+    if isinstance(action, Box):
+        arrays |= {"action_low": action.low, "action_high": action.high}
+    elif isinstance(action, MultiDiscrete):
+        arrays["action_counts"] = action.nvec
+    else:
+        arrays["action_count"] = np.array([actions_of(action).width])
+    return {SPACES + name: array for name, array in arrays.items()}
+
+
+def spaces_in(weights: Mapping[str, Array]) -> Spaces:
+    arrays = {
+        name.removeprefix(SPACES): weights[name] for name in weights if name.startswith(SPACES)
+    }
+    action: Space[Any]
+    if "action_low" in arrays:
+        action = Box(arrays["action_low"], arrays["action_high"])
+    elif "action_counts" in arrays:
+        action = MultiDiscrete(arrays["action_counts"])
+    else:
+        action = Discrete(arrays["action_count"][0])
+    observation = Box(arrays["observation_low"], arrays["observation_high"])
+    return Spaces(observation, action, tuple(arrays["mask"].tolist()))

@@ -1,0 +1,60 @@
+"""What the learner asks of a model, and the parts that the models share."""
+
+import itertools
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from sweeps.config.schema import ModelConfig
+from sweeps.training.actions import MASKED, actions_of
+from traffic_env.arrays import Spaces
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
+
+
+class Model(nn.Module):
+    """`forward` gives the inputs of the action distribution, which are called logits here."""
+
+    spaces: Spaces | None = None
+    """Unless it fits any."""
+
+    def values(self, observations: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def logits_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return self(observations), self.values(observations)
+
+
+class BoundModel(Model):
+    """A model for one observation space and one action space."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self.width = actions_of(spaces.action).width
+        self.means = self.width // 2 if isinstance(spaces.action, Box) else 0
+        self.log_std: nn.Parameter | None = None
+        self.mask: Tensor
+        self.register_buffer("mask", torch.tensor(spaces.mask, dtype=torch.long), persistent=False)
+
+    def completed(self, outputs: Tensor, observations: Tensor) -> Tensor:
+        """With the spread of continuous actions, and without the actions that are not allowed."""
+        if self.log_std is not None:
+            return torch.cat([outputs, self.log_std.expand_as(outputs)], dim=-1)
+        if len(self.mask):
+            return outputs.masked_fill(observations.flatten(1)[:, self.mask] == 0, MASKED)
+        return outputs
+
+
+def layers(sizes: list[int], config: ModelConfig) -> list[nn.Module]:
+    return [
+        layer
+        for inputs, outputs in itertools.pairwise(sizes)
+        for layer in (nn.Linear(inputs, outputs), _ACTIVATIONS[config.activation]())
+    ]
+
+
+def perceptron(spaces: Spaces, outputs: int, config: ModelConfig) -> nn.Sequential:
+    sizes = [spaces.observation.low.size, *config.hidden]
+    return nn.Sequential(*layers(sizes, config), nn.Linear(sizes[-1], outputs))

@@ -1,0 +1,139 @@
+"""The user's RLModule or torch.nn.Module as a model."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, MultiDiscrete
+from torch import Tensor, nn
+
+from sweeps.config.schema import ModelConfig
+from sweeps.problems.own.files import UsersFault, fault_in
+from sweeps.training.actions import MASKED
+from sweeps.training.models.base import BoundModel, perceptron
+from traffic_env.arrays import Spaces
+
+_TRIED_ROWS = 7
+
+
+class OwnModel(BoundModel):
+    """Adds what the user's model leaves out: a critic, or the spread of continuous actions."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig, kind: Any) -> None:
+        super().__init__(spaces)
+        bases = {base.__name__ for base in getattr(kind, "__mro__", ())}
+        if "ModelV2" in bases or not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+            raise UsersFault(
+                f"model.module is {config.module}, but must be a torch.nn.Module or a "
+                "TorchRLModule. docs/own-code.md shows how a ModelCatalog model carries over."
+            )
+        self._is_rllibs = "RLModule" in bases
+        self.own: Any = self._build(kind, spaces, copy.deepcopy(config.args))
+        self.critic = None
+        box = spaces.observation
+        rows = torch.tensor(np.clip(np.float32(0), box.low, box.high))
+        with torch.no_grad():
+            logits, values = self.eval()._outputs(rows.expand(_TRIED_ROWS, *box.shape).clone())
+        self._check(logits, values)
+        if self.means and logits.shape[1] == self.means:
+            self.log_std = nn.Parameter(torch.zeros(self.means))
+        if values is None:
+            self.critic = perceptron(spaces, 1, config)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        logits = self._outputs(observations, values=False)[0]
+        return self.completed(logits.clamp(min=MASKED), observations)
+
+    def values(self, observations: Tensor) -> Tensor:
+        return self.logits_and_values(observations)[1]
+
+    def logits_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        logits, values = self._outputs(observations)
+        if self.critic is not None:
+            values = self.critic(observations.flatten(1))
+        return self.completed(logits.clamp(min=MASKED), observations), values.reshape(-1)
+
+    def _build(self, kind: Any, spaces: Spaces, arguments: dict[str, Any]) -> Any:
+        offered: dict[str, Any] = {
+            "observation_space": spaces.observation,
+            "action_space": spaces.action,
+        }
+        if self._is_rllibs:
+            return _checked_rl_module(kind(**offered, model_config=arguments), spaces)
+        offered |= {"obs_space": spaces.observation, "num_outputs": self.width}
+        signature = inspect.signature(kind)
+        keywords = {name: offered[name] for name in offered if name in signature.parameters}
+        try:
+            signature.bind(**keywords | arguments)
+        except TypeError as error:
+            raise fault_in(
+                kind.__init__,
+                f"cannot be called: {error}. It is given model.args, and whichever of "
+                "observation_space, action_space and num_outputs it names.",
+            ) from None
+        return kind(**keywords | arguments)
+
+    def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
+        if not self._is_rllibs:
+            outputs = self.own(observations)
+            return tuple(outputs) if _is_pair(outputs) else (outputs, None)
+        batch = {"obs": observations}
+        outputs = (self.own.forward_train if values else self.own.forward_exploration)(batch)
+        logits = outputs.get("action_dist_inputs") if isinstance(outputs, dict) else None
+        if logits is None or not values or not hasattr(self.own, "compute_values"):
+            return logits, None
+        return logits, self.own.compute_values(batch, embeddings=outputs.get("embeddings"))
+
+    def _check(self, logits: Any, values: Any) -> None:
+        assert self.spaces is not None
+        own, rows = type(self.own), _TRIED_ROWS
+        names = ("_forward_train", "_forward") if self._is_rllibs else ("forward",)
+        forward = next((vars(own)[n] for n in names if n in vars(own)), getattr(own, names[-1]))
+        wanted = [(rows, width) for width in (self.width, self.means) if width]
+        if _shape(logits) not in wanted:
+            name = "action_dist_inputs" if self._is_rllibs else "logits"
+            raise fault_in(
+                forward,
+                f"gives {name} of {_described(logits)} for {rows} observations. "
+                f"{self.spaces.action} needs the shape {' or '.join(map(str, wanted))}.",
+            )
+        if values is not None and _shape(values) not in ((rows,), (rows, 1)):
+            raise fault_in(
+                own.compute_values if self._is_rllibs else forward,
+                f"gives values of {_described(values)} for {rows} observations. "
+                f"They need the shape ({rows},).",
+            )
+
+
+def _checked_rl_module(module: Any, spaces: Spaces) -> Any:
+    kind = type(module)
+    if module.is_stateful():
+        raise fault_in(
+            kind.get_initial_state,
+            "makes the model recurrent, which is not supported. Stack recent observations in "
+            "the environment instead.",
+        )
+    usual = {Box: "DiagGaussian", MultiDiscrete: "MultiCategorical"}.get(type(spaces.action))
+    own = module.get_train_action_dist_cls()
+    if f"Torch{usual or 'Categorical'}" not in {base.__name__ for base in own.__mro__[:2]}:
+        raise UsersFault(
+            f"{kind.__name__} has the action distribution {own.__name__}. Only RLlib's default "
+            f"for {spaces.action} is supported."
+        )
+    return module
+
+
+def _is_pair(outputs: Any) -> bool:
+    return isinstance(outputs, tuple | list) and len(outputs) == 2
+
+
+def _shape(output: Any) -> tuple[int, ...] | None:
+    return tuple(output.shape) if isinstance(output, Tensor) else None
+
+
+def _described(output: Any) -> str:
+    return (
+        f"shape {_shape(output)}" if isinstance(output, Tensor) else f"type {type(output).__name__}"
+    )

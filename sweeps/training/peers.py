@@ -1,0 +1,64 @@
+"""The learners of one policy, as each of them sees the others."""
+
+import datetime
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.distributed
+
+# From DD-PPO (Wijmans et al., 2020).
+DONE_SHARE = 0.6
+"""Once this share of the workers have their whole rollout, the others stop."""
+LEAST_SHARE = 0.25
+"""Of its rollout, what a worker samples in any case."""
+
+# The driver's stall limit ends a hung trial. This only has to be longer.
+_TIMEOUT = datetime.timedelta(days=1)
+
+
+class Peers:
+    """Alone until it has joined others. Every learner must make the same calls in order."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.count, self._device, self._rounds = 1, device, 0
+
+    def host(self, address: str, count: int) -> int:
+        """Open the meeting point, and return its port."""
+        self._store = torch.distributed.TCPStore(address, 0, count, True, wait_for_workers=False)
+        return self._store.port
+
+    def join(self, address: tuple[str, int], rank: int, count: int, backend: str) -> None:
+        if rank:
+            self._store = torch.distributed.TCPStore(*address, count)
+        torch.distributed.init_process_group(
+            backend, store=self._store, rank=rank, world_size=count, timeout=_TIMEOUT
+        )
+        self.count = count
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        if self.count == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64, device=self._device)
+        torch.distributed.all_reduce(tensor)
+        return tensor.tolist()
+
+    def average(self, tensors: Sequence[torch.Tensor], weight: float) -> None:
+        """In place, and in one exchange. The learners' weights must add up to 1."""
+        if self.count > 1 and tensors:
+            flat = torch.cat([tensor.reshape(-1) for tensor in tensors]).mul_(weight)
+            torch.distributed.all_reduce(flat)
+            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(part.view_as(tensor))
+
+    def most_are_done(self) -> bool:
+        """With sampling, in this round. Unlike the other calls, this one waits for no one."""
+        done = self._store.add("done", 0) - self._rounds * self.count
+        return done >= math.ceil(DONE_SHARE * self.count)
+
+    def end_round(self, steps: int) -> int:
+        """Wait until all have stopped sampling, and return their steps together."""
+        if self.count > 1:
+            self._store.add("done", 1)
+            self._rounds += 1
+        return round(self.sum([steps])[0])

@@ -1,0 +1,33 @@
+"""Trying the user's model on real observations, before any trial does."""
+
+import numpy as np
+import torch
+
+from sweeps.config.schema import Config
+from sweeps.problems import Problem
+from sweeps.problems.own.files import UsersFault
+from sweeps.training.models import make_model, weights_of
+from sweeps.training.runner import Runner
+
+_STEPS = 8
+
+
+def rehearse_model(problem: Problem, config: Config) -> None:
+    """Build it, act with it, and take a gradient."""
+    runner = Runner()
+    try:
+        spaces = runner.begin(problem, config, 0, 1, 0)
+        with problem.own.entered():
+            model = make_model(spaces, config.model, problem.own.find)
+            rollout = runner.sample(weights_of(model), _STEPS).rollout
+            if len(rollout.observations) < 2:
+                return
+            logits, values = model.train().logits_and_values(torch.tensor(rollout.observations))
+            if not logits.requires_grad or not np.isfinite(rollout.logits).all():
+                raise UsersFault(
+                    f"The outputs of {config.model.module} must be finite, and computed with torch "
+                    "from its parameters."
+                )
+            (logits.sum() + values.sum()).backward()
+    finally:
+        runner.close()

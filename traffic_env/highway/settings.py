@@ -1,0 +1,65 @@
+"""What a user can choose about the highway."""
+
+from dataclasses import dataclass
+
+from traffic_env.errors import ScenarioError, check_limits
+
+SHORTEST_SECTION_M = 100
+
+_LIMITS = {
+    "length_m": (3 * SHORTEST_SECTION_M, 50_000),
+    "lanes": (1, 8),
+    "speed_mps": (5, 50),
+    "on_ramp_m": (SHORTEST_SECTION_M, 50_000),
+    "off_ramp_m": (2 * SHORTEST_SECTION_M, 50_000),
+    "ramp_length_m": (SHORTEST_SECTION_M, 5000),
+    "ramp_speed_mps": (5, 50),
+    "main_per_hour": (1, 30_000),
+    "automated_share": (0.001, 1),
+    "ramp_per_hour": (0, 5000),
+    "exit_share": (0, 1),
+    "step_s": (0.05, 1),
+    "warmup_steps": (0, 1_000_000),
+    "episode_steps": (1, 1_000_000),
+    "acceleration_mps2": (0.1, 2.6),  # What SUMO's cars can do.
+}
+
+
+@dataclass
+class HighwaySettings:
+    length_m: float = 1500.0
+    lanes: int = 3
+    speed_mps: float = 30.0
+    on_ramp_m: float = 500.0
+    off_ramp_m: float = 1000.0
+    ramp_length_m: float = 250.0
+    ramp_speed_mps: float = 20.0
+    main_per_hour: float = 4800.0
+    """Vehicles that enter at the highway's start, human and automated."""
+    automated_share: float = 1 / 6
+    """Of those."""
+    ramp_per_hour: float = 450.0
+    """All human."""
+    exit_share: float = 0.25
+    """Of the humans. Automated cars drive to the end."""
+    step_s: float = 0.2
+    warmup_steps: int = 200
+    """Before the episode's steps, with SUMO driving every car."""
+    episode_steps: int = 1500
+    acceleration_mps2: float = 1.0
+    """The most that an action speeds a car up or slows it down."""
+    safe_speed: bool = True
+    """SUMO brakes an automated car that would otherwise be too fast to stay safe."""
+
+    def check(self) -> None:
+        check_limits(self, _LIMITS)
+        if min(self.off_ramp_m - self.on_ramp_m, self.length_m - self.off_ramp_m) < (
+            SHORTEST_SECTION_M
+        ):
+            raise ScenarioError(
+                f"on_ramp_m, off_ramp_m and length_m are {self.on_ramp_m:g}, {self.off_ramp_m:g} "
+                f"and {self.length_m:g}. Each must lie {SHORTEST_SECTION_M} m or more beyond the "
+                "one before."
+            )
+        if abs(self.step_s * 1000 - round(self.step_s * 1000)) > 1e-6:
+            raise ScenarioError(f"step_s is {self.step_s}, but SUMO counts whole milliseconds.")

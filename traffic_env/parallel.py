@@ -1,0 +1,106 @@
+"""The environments through PettingZoo's parallel API."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from traffic_env.arrays import Array, Step
+from traffic_env.highway import HighwayEnv, HighwaySettings
+from traffic_env.highway.road import automated_ids
+from traffic_env.signals import SignalsEnv
+from traffic_env.signals.gym_env import make_core
+from traffic_env.simulator import MAX_SEED, Backend
+
+Infos = dict[str, dict[str, Any]]
+
+
+class _View(ParallelEnv):
+    """All agents have equal spaces. The last step's infos hold the episode's measures."""
+
+    render_mode = None
+
+    def __init__(self, core: SignalsEnv | HighwayEnv, names: Sequence[str]) -> None:
+        self.core = core
+        self.possible_agents = list(names)
+        self.agents: list[str] = []
+        self.observation_spaces = dict.fromkeys(names, core.spaces.observation)
+        self.action_spaces = dict.fromkeys(names, core.spaces.action)
+        self._random = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> gymnasium.spaces.Box:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> gymnasium.spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Array], Infos]:
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        if seed is None or seed > MAX_SEED:
+            seed = int(self._random.integers(MAX_SEED))
+        self.agents = []
+        observations, *_, infos = self._unpack(self.core.reset(seed))
+        return observations, infos
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        return self._unpack(self.core.step(np.array([actions[agent] for agent in self.agents])))
+
+    def close(self) -> None:
+        self.core.close()
+
+    def _unpack(self, step: Step) -> tuple[dict[str, Any], ...]:
+        steps = [step]
+        # To PettingZoo an empty road would be the end, so this waits for the next car.
+        while not step.truncated and not step.acting.any():
+            steps.append(step := self.core.step(np.empty(0)))
+        rows = {
+            self.possible_agents[agent]: row
+            for part in steps
+            for agent, *row in zip(
+                part.agents, part.observations, part.rewards, part.terminated, strict=False
+            )
+        }
+        if step.truncated:
+            rows = {agent: rows[agent] for agent in self.agents}
+        terminations = {agent: bool(row[2]) for agent, row in rows.items()}
+        self.agents = [] if step.truncated else [a for a in rows if not terminations[a]]
+        return (
+            {agent: row[0] for agent, row in rows.items()},
+            {agent: float(row[1]) for agent, row in rows.items()},
+            terminations,
+            {agent: step.truncated and not terminations[agent] for agent in rows},
+            {agent: self._info(row[0]) for agent, row in rows.items()},
+        )
+
+    def _info(self, observation: Array) -> dict[str, Any]:
+        info: dict[str, Any] = self.core.measures.as_dict() if self.core.measures else {}
+        if mask := self.core.spaces.mask:
+            info["action_mask"] = observation.take(mask).astype(np.int8)
+        return info
+
+
+class SignalsParallelEnv(_View):
+    """An agent for each light, named by its id. Takes the keywords of `TrafficLights-v0`."""
+
+    metadata = {"name": "traffic_lights_v0", "render_modes": []}  # noqa: RUF012
+
+    def __init__(self, sumocfg: str | os.PathLike[str] | None = None, **keywords: Any) -> None:
+        core = make_core(sumocfg, **keywords)
+        super().__init__(core, [light.id for light in core.lights])
+
+
+class HighwayParallelEnv(_View):
+    """An agent for each automated car, while it is on the road. Takes `HighwaySettings`."""
+
+    metadata = {"name": "highway_v0", "render_modes": []}  # noqa: RUF012
+
+    def __init__(self, *, backend: Backend = "auto", measure: bool = True, **keywords: Any) -> None:
+        settings = HighwaySettings(**keywords)
+        core = HighwayEnv(settings, backend=backend, measure=measure)
+        super().__init__(core, automated_ids(settings))

@@ -1,0 +1,42 @@
+"""Writing SUMO's files, for the built-in scenarios."""
+
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+
+from traffic_env import binaries
+
+
+def element(tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.Element(tag, {key: str(value) for key, value in attributes.items()})
+
+
+def write_xml(path: Path, tag: str, children: Iterable[ElementTree.Element]) -> None:
+    root = ElementTree.Element(tag)
+    root.extend(list(children))
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8")
+
+
+def write_config(path: Path, options: Mapping[str, object]) -> Path:
+    write_xml(path, "configuration", (element(key, value=value) for key, value in options.items()))
+    return path
+
+
+def write_network(path: Path, **parts: Iterable[ElementTree.Element]) -> None:
+    """From plain `node`, `edge` and `connection` elements. The same ones give the same bytes."""
+    arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", path.name]
+    for kind, elements in parts.items():
+        write_xml(path.with_name(f"{kind}.xml"), f"{kind}s", elements)
+        arguments += [f"--{kind}-files", f"{kind}.xml"]
+    subprocess.run(
+        [binaries.binary("netconvert"), *arguments],
+        cwd=path.parent,
+        check=True,
+        capture_output=True,
+    )
+    for kind in parts:
+        path.with_name(f"{kind}.xml").unlink()
+    # Writing the tree again drops netconvert's dated header.
+    ElementTree.parse(path).write(path, encoding="utf-8")
