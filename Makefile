@@ -30,8 +30,8 @@ lint: $(INSTALLED) ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCH := control
-bench: $(INSTALLED) ## Run a benchmark: make bench BENCH=control (see docs/benchmarks.md)
+BENCH := speed
+bench: $(INSTALLED) ## Measure speed. For the other benchmarks: make bench BENCH=control (see docs/benchmarks.md)
 	$(BIN)/python -m benchmarks.$(BENCH) $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt

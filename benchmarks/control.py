@@ -7,8 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.training import delays, public_config, train
+from benchmarks.training import delays, interval, public_config, train
 from sweeps.config.keys import with_values
+from sweeps.problems import load_problem
 from sweeps.search.statistics import over_traffic, over_training_and_traffic
 
 CASES = {
@@ -22,12 +23,9 @@ BASELINES = ("existing", "actuated", "max_pressure")
 
 
 def trained_delays(config, seed, episodes):
-    config = with_values(config, {"seed": seed})
-    return delays(config, train(config, episodes))
-
-
-def interval(estimate):
-    return f"{estimate.mean:.1f} ± {estimate.ci95[1] - estimate.mean:.1f}"
+    steps = episodes * load_problem(config.scenario).inspect()["episode_steps"]
+    config = with_values(config, {"seed": seed, "budget.steps": steps})
+    return delays(config, train(config)[1])
 
 
 def main():

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import statistics
 import sys
 from pathlib import Path
 
+from sweeps.config.command_line import define
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 from sweeps.problems import load_problem
@@ -21,24 +23,58 @@ def public_config(name, values=None):
     return with_values(Config(), {"scenario.sumocfg": str(sumocfg), **(values or {})})
 
 
-def train(config, episodes):
-    """The final policy, whatever earlier ones scored."""
-    import torch
+def composed(*overrides):
+    return define(overrides)[0].config
 
-    from sweeps.training.learner import Learner
 
-    logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
-    problem, runner = load_problem(config.scenario), Runner()
-    learner = Learner(runner.begin(problem, config, 0, 1, 0), config, torch.device("cpu"))
-    batch = config.ppo.train_batch_size
-    updates = episodes * problem.inspect()["episode_steps"] // batch
-    for update in range(updates):
-        learner.update(runner.sample(learner.weights(), batch).rollout, update / updates)
-    runner.close()
-    return Policy(learner.weights(), config.model)
+class Trainer:
+    def __init__(self, config):
+        import torch
+
+        from sweeps.training.learner import Learner
+
+        logging.disable(logging.WARNING)
+        torch.set_num_threads(1)
+        self._config, self.runner, self.steps = config, Runner(), 0
+        spaces = self.runner.begin(load_problem(config.scenario), config, 0, 1, 0)
+        self._learner = Learner(spaces, config, torch.device("cpu"))
+
+    def train(self):
+        """One iteration. Returns what was sampled."""
+        batch = self._config.ppo.train_batch_size
+        sample = self.runner.sample(self._learner.weights(), batch)
+        self._learner.update(sample.rollout, self.steps / self._config.budget.steps)
+        self.steps += batch
+        return sample
+
+    def policy(self):
+        return Policy(self._learner.weights(), self._config.model)
+
+
+def train(config):
+    """The first policy and the last, whatever those between them scored."""
+    trainer = Trainer(config)
+    first = trainer.policy()
+    while trainer.steps < config.budget.steps:
+        trainer.train()
+    trainer.runner.close()
+    return first, trainer.policy()
+
+
+def scores(config, controller):
+    problem = load_problem(config.scenario)
+    return [problem.score(controller, seed) for seed in UNSEEN_SEEDS]
 
 
 def delays(config, controller):
-    problem = load_problem(config.scenario)
-    return [problem.score(controller, seed)["delay_s"] for seed in UNSEEN_SEEDS]
+    return [episode["delay_s"] for episode in scores(config, controller)]
+
+
+def interval(estimate):
+    return f"{estimate.mean:.1f} ± {estimate.ci95[1] - estimate.mean:.1f}"
+
+
+def spread(values, digits=2):
+    """The median, with the least and the most."""
+    low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
+    return f"{middle} ({low} to {high})"

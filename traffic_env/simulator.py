@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from traffic_env import binaries
@@ -28,6 +28,20 @@ _SHOWN_LINES = 8
 
 class SimulatorDied(RuntimeError):
     """The SUMO process ended with no complaint about the scenario."""
+
+
+class _Explaining:
+    """A class, since it is entered several times a step and a generator would be slow."""
+
+    def __init__(self, explain: Callable[[BaseException], Exception]) -> None:
+        self._explain = explain
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error and (isinstance(error, ConnectionError) or "TraCI" in type(error).__name__):
+            raise self._explain(error) from None
 
 
 class Simulator:
@@ -89,7 +103,7 @@ class Simulator:
         with self.explained():
             if self.watcher is None:
                 self.sumo.simulationStep(time_s)
-            while self.watcher and (now_s := self.sumo.simulation.getTime()) < time_s:
+            while self.watcher and (now_s := self.sumo.simulation.getTime()) < round(time_s, 3):
                 self.sumo.simulationStep(min(time_s, now_s // 1 + 1))
                 if self.sumo.simulation.getTime() // 1 > now_s // 1:
                     self.watcher(self.sumo)
@@ -159,17 +173,11 @@ class Simulator:
                 time.sleep(0.005)
         self.sumo.getVersion()  # Answered only once the scenario has loaded.
 
-    @contextlib.contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self) -> "_Explaining":
         """Around calls into SUMO: turns its bare, unpicklable errors into the real cause."""
-        try:
-            yield
-        except Exception as error:
-            if not isinstance(error, ConnectionError) and "TraCI" not in type(error).__name__:
-                raise
-            raise self._explain(error) from None
+        return _Explaining(self._explain)
 
-    def _explain(self, error: Exception) -> Exception:
+    def _explain(self, error: BaseException) -> Exception:
         status = None
         if self._process is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -185,6 +193,12 @@ class Simulator:
             "\n  ".join(lines[:_SHOWN_LINES]), self._scratch.path
         )
         return ScenarioError(f"SUMO cannot run {self.scenario.source}. It says:\n  {message}")
+
+
+def unwrapped(sumo: Any, domain: str, name: str) -> Callable[..., Any]:
+    """A function of SUMO's. libsumo's Python wrapper would cost as much again as a simple call."""
+    native = getattr(sumo, "_libsumo", None)
+    return getattr(native, f"{domain}_{name}") if native else getattr(getattr(sumo, domain), name)
 
 
 def _import_libsumo() -> Any:

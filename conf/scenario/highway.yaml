@@ -3,8 +3,8 @@
 scenario:
   kind: highway
 ppo:
-  lr: 2e-3
-  gamma: 0.98
+  lr: 4e-3
+  gamma: 0.85
   lambda_: 0.9
   entropy_coeff: 0.0
   train_batch_size: 1500
@@ -13,6 +13,6 @@ model:
   hidden: [32, 32]
   activation: tanh
 budget:
-  steps: 45000
+  steps: 30000
 evaluation:
   count: 3

@@ -3,7 +3,7 @@ defaults:
   - override /scenario: highway
 search:
   space:
-    ppo.lr: tag(log, interval(2e-4, 1e-2))
-    ppo.gamma: interval(0.95, 0.999)
+    ppo.lr: tag(log, interval(5e-4, 2e-2))
+    ppo.gamma: interval(0.6, 0.99)
 budget:
   trials: 8

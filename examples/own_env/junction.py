@@ -21,9 +21,11 @@ class TrafficLightEnv(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.close()
-        seed = str(self.np_random.integers(2**31))
-        traci.start(["sumo", "-c", "net/junction.sumocfg", "--seed", seed])
+        options = ["-c", "net/junction.sumocfg", "--seed", str(self.np_random.integers(2**31))]
+        if traci.isLoaded():
+            traci.load(options)
+        else:
+            traci.start(["sumo", *options])
         self.green, self.stood_s, self.time_s = 0, 0, 0
         return self._observe(), {}
 
@@ -33,7 +35,7 @@ class TrafficLightEnv(gymnasium.Env):
             self._show(YELLOW[self.green], 3)
             self.green = action
         self._show(GREEN[self.green], self.green_s)
-        reward = (before_s - self.stood_s) / 20
+        reward = -np.log1p((self.stood_s - before_s) / 20) / 4
         info = {"standing": self.stood_s / self.time_s}  # The mean queue so far, in vehicles.
         return self._observe(), reward, False, self.time_s >= SECONDS, info
 

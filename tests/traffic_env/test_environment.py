@@ -72,7 +72,7 @@ def test_sensors_reach_upstream_across_edges_and_no_further():
         with SignalsEnv(network, SignalSettings(lights=["B"], reach_m=reach_m)) as env:
             env.reset(seed=1)
             return max(
-                env.step(np.array([2])) and env.readings.distance_m.max(initial=0)
+                env.step(np.array([2])) and max(env.readings.seen[0], default=[0])[0]
                 for _ in range(40)
             )
 

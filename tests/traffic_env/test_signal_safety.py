@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
-from traffic_env.signals.board import Board
+from traffic_env.signals.board import Board, as_bits
 from traffic_env.signals.program import Phase, read_program
 
 
@@ -98,13 +98,13 @@ def test_random_programs_and_actions_stay_safe(
         red = np.array([signal not in "Gg" for signal in state])
         arrives = red & servable & (random.random(links) < 0.3)
         since = np.where(arrives, np.minimum(since, now_ms - board.decision_ms), since)
-        board.update(now_ms, np.isfinite(since)[None], np.isfinite(since)[None])
+        board.update(now_ms, *[[as_bits(np.isfinite(since))]] * 2)
         wish = random.integers(-1, 7) if random.random() < restless else 0
         board.request(now_ms, np.array([wish]))
-        assert now_ms - since.min() <= board.max_red_ms[0]
+        assert now_ms - since.min() <= board.lights[0].max_red_ms
         for at_ms, _, state in board.changes_before(now_ms + board.decision_ms):
             assert at_ms % round(step_s * 1000) == 0
-            assert at_ms - since.min() <= board.max_red_ms[0]
+            assert at_ms - since.min() <= board.lights[0].max_red_ms
             record.append((at_ms / 1000, state))
             since[[signal in "Gg" for signal in state]] = np.inf
     assert len({state for _, state in record}) >= len(greens)
@@ -146,7 +146,7 @@ def test_a_stubborn_policy_cannot_keep_anyone_waiting(scenario, request):
     with SignalsEnv(network, SignalSettings(max_red_s=60)) as env:
         env.simulator.watcher = watch
         env.run(lambda observations: np.zeros(len(observations), int), seed=1)
-    assert 20 < max(longest) <= env.board.max_red_ms.max() / 1000
+    assert 20 < max(longest) <= max(light.max_red_ms for light in env.board.lights) / 1000
 
 
 def test_a_program_without_yellows_gets_them():

@@ -12,7 +12,7 @@ from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.highway.road import AUTOMATED, MAIN, MIN_GAP_M, RAMPS, highway_scenario
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.simulator import Backend, Simulator
+from traffic_env.simulator import Backend, Simulator, unwrapped
 from traffic_env.trips import Measures
 
 FEATURES = ("speed", "leader_gap", "leader_speed", "follower_gap", "follower_speed")
@@ -99,7 +99,7 @@ class HighwayEnv:
         settings, sumo = self.settings, self.simulator.sumo
         step_s, limit_mps, most = settings.step_s, settings.speed_mps, settings.acceleration_mps2
         with self.simulator.explained():
-            set_speed = sumo.vehicle.setSpeed
+            set_speed = unwrapped(sumo, "vehicle", "setSpeed")
             wishes = actions.ravel().tolist()
             for id_, speed, wish in zip(self._cars, self._speeds_mps, wishes, strict=True):
                 speed += step_s * (wish if -most <= wish <= most else most if wish > 0 else -most)
@@ -134,7 +134,7 @@ class HighwayEnv:
                 sumo.vehicle.setLaneChangeMode(id_, _KEEP_LANE)
                 if not self.settings.safe_speed:
                     sumo.vehicle.setSpeedMode(id_, _UNSAFE)
-        rows = self._sense(sumo.vehicle)
+        rows = self._sense(sumo)
         observations = np.array([*rows, *_GONE * len(gone)], np.float32).reshape(-1, len(FEATURES))
 
         # A car pays for the time that it loses, and for the time that everyone loses.
@@ -149,9 +149,11 @@ class HighwayEnv:
         agents = np.array([*cars.values(), *gone.values()], np.int64)
         return Step(agents, observations, rewards, terminated, self._steps >= self._last_step)
 
-    def _sense(self, vehicle: Any) -> list[float]:
+    def _sense(self, sumo: Any) -> list[float]:
         """`FEATURES` of one car after another. With no one in sight, the gap is the whole sight."""
-        speed_of, leader_of, follower_of = vehicle.getSpeed, vehicle.getLeader, vehicle.getFollower
+        speed_of, leader_of, follower_of = (
+            unwrapped(sumo, "vehicle", name) for name in ("getSpeed", "getLeader", "getFollower")
+        )
         limit_mps, rows = self.settings.speed_mps, []
         self._speeds_mps = [speed_of(id_) for id_ in self._cars]
         for id_, speed in zip(self._cars, self._speeds_mps, strict=True):

@@ -1,7 +1,12 @@
-"""The signals of all lights, kept safe whatever a controller asks for. Knows nothing of SUMO."""
+"""The signals of all lights, kept safe whatever a controller asks for. Knows nothing of SUMO.
 
+Sets of links and of phases are the bits of an integer. A light has so few of either that plain
+Python on those is several times quicker than NumPy.
+"""
+
+import functools
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,108 +15,139 @@ from traffic_env.signals.program import Timings, right_of_way
 from traffic_env.signals.switching import Interval, takeover, transition, whole_steps_ms
 
 
+@functools.lru_cache(maxsize=2**14)
+def members(bits: int) -> tuple[int, ...]:
+    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)
+
+
+def as_bits(flags: Iterable[object]) -> int:
+    return sum(1 << index for index, flag in enumerate(flags) if flag)
+
+
+class Controller:
+    """One light: its phases, and how far it is with them."""
+
+    def __init__(self, timings: Timings, step_ms: int, decision_ms: int, max_red_s: float) -> None:
+        self.timings, self._decision_ms = timings, decision_ms
+        self.phases = phases = len(timings.greens)
+        rights = [[right_of_way(signal) for signal in green] for green in timings.greens]
+        self.green_in = [as_bits(by_phase) for by_phase in zip(*rights, strict=True)]
+        """For each link, the phases that let it go."""
+        self.yields_in = [
+            as_bits(r == 1 for r in by_phase) for by_phase in zip(*rights, strict=True)
+        ]
+        self._red = [as_bits(self.green_in) & ~as_bits(by_link) for by_link in rights]
+        self._min_green_ms = [whole_steps_ms(seconds, step_ms) for seconds in timings.min_green_s]
+        self.ways = [
+            [transition(timings, source, target, step_ms) for target in range(phases)]
+            for source in range(phases)
+        ]
+        self.switch_ms = [[sum(ms for _, ms in way) for way in ways] for ways in self.ways]
+        self._longest_switch_ms = max(map(max, self.switch_ms))
+        # A turn lasts from one free choice to the next.
+        longest_ms = int(np.add(self.switch_ms, self._min_green_ms).max())
+        self._turn_ms = -(-longest_ms // decision_ms) * decision_ms
+        self._round_ms = phases * self._turn_ms + self._longest_switch_ms
+        self.max_red_ms = max(round(max_red_s * 1000), self._round_ms + decision_ms)
+        """The limit on red, raised where one round through the phases takes longer."""
+        self.reset()
+
+    def reset(self) -> None:
+        self.current = 0
+        """The phase that it shows, or is switching to."""
+        self.green_from_ms = 0
+        self.allowed = 1
+        self.red_wait_ms: dict[int, int] = {}
+        """For each red link where someone may be waiting, for how long."""
+        self._counted = 0
+
+    def update(self, now_ms: int, waiting: int, present: int) -> None:
+        """Work out `allowed`, once for each decision, from the links where someone stands or is."""
+        self._counted = (waiting | present & self._counted) & self._red[self.current]
+        waits = self.red_wait_ms
+        if waits or self._counted:
+            waits = {
+                link: waits.get(link, 0) + self._decision_ms for link in members(self._counted)
+            }
+            self.red_wait_ms = waits
+        if now_ms < self.green_from_ms + self._min_green_ms[self.current]:
+            self.allowed = 1 << self.current
+        elif (
+            waits and max(waits.values()) + self._round_ms > self.max_red_ms and self._is_pressed()
+        ):
+            self.allowed = self.green_in[max(waits, key=waits.__getitem__)]
+        else:
+            self.allowed = (1 << self.phases) - 1
+
+    def grant(self, wish: int) -> int:
+        """A wish that is not allowed keeps the phase, where that is allowed."""
+        if 0 <= wish < self.phases and self.allowed >> wish & 1:
+            return wish
+        return self.current if self.allowed >> self.current & 1 else members(self.allowed)[0]
+
+    def _is_pressed(self) -> bool:
+        """Whether one more free turn could break the limit, were the longest waits served next."""
+        waits: dict[int, int] = {}
+        for link, wait_ms in self.red_wait_ms.items():
+            waits[self.green_in[link]] = max(waits.get(self.green_in[link], 0), wait_ms)
+        slack_ms = self.max_red_ms - self._longest_switch_ms
+        return any(
+            wait_ms + min(turns, self.phases) * self._turn_ms > slack_ms
+            for turns, wait_ms in enumerate(sorted(waits.values(), reverse=True), start=1)
+        )
+
+
 class Board:
-    """Arrays are padded to the largest light, and indexed by light, then phase, then link."""
+    """All lights' controllers, and the changes of signal that are due."""
 
     def __init__(
         self, lights: Sequence[Timings], step_s: float, decision_s: float, max_red_s: float
     ) -> None:
-        self._lights = lights
         self._step_ms = step_ms = round(step_s * 1000)
         self.decision_ms = whole_steps_ms(decision_s, step_ms)
-        phases = max(len(light.greens) for light in lights)
-        links = max(len(light.yellow_s) for light in lights)
-        self.rights = np.zeros((len(lights), phases, links), np.int8)
-        self.switch_ms = np.zeros((len(lights), phases, phases), np.int64)
-        self._min_green_ms = np.zeros((len(lights), phases), np.int64)
-        self._transitions = {}
-        for index, light in enumerate(lights):
-            for source, state in enumerate(light.greens):
-                self.rights[index, source, : len(state)] = [right_of_way(s) for s in state]
-                self._min_green_ms[index, source] = whole_steps_ms(
-                    light.min_green_s[source], step_ms
-                )
-                for target in range(len(light.greens)):
-                    way = self._transitions[index, source, target] = transition(
-                        light, source, target, step_ms
-                    )
-                    self.switch_ms[index, source, target] = sum(ms for _, ms in way)
-        self.exists = self._min_green_ms > 0
-        self.serves = self.rights > 0
-        self._servable = self.serves.any(axis=1)
-        self._rows = np.arange(len(lights))
-        self._counts = self.exists.sum(axis=1)
-        self._longest_switch_ms = self.switch_ms.max(axis=(1, 2))
-        # A turn lasts from one free choice to the next.
-        longest_ms = (self.switch_ms + self._min_green_ms[:, None, :]).max(axis=(1, 2))
-        self._turn_ms = -(-longest_ms // self.decision_ms) * self.decision_ms
-        self._round_ms = self._counts * self._turn_ms + self._longest_switch_ms
-        self.max_red_ms = np.maximum(round(max_red_s * 1000), self._round_ms + self.decision_ms)
-        """The limit on red, raised where one round through a light's phases takes longer."""
+        self.lights = [Controller(light, step_ms, self.decision_ms, max_red_s) for light in lights]
+        self.phases = max(light.phases for light in self.lights)
         self.reset(0)
+
+    @property
+    def current(self) -> Array:
+        return np.array([light.current for light in self.lights])
+
+    @property
+    def allowed(self) -> Array:
+        """By light and phase, padded to the light with the most phases."""
+        phases = range(self.phases)
+        return np.array([[light.allowed >> p & 1 for p in phases] for light in self.lights], bool)
 
     def reset(self, now_ms: int, shown: Sequence[str] = ()) -> None:
         """On roads that are not empty, `shown` has the state that each light comes from."""
-        self.current = np.zeros(len(self._lights), np.int64)
-        """The phase that each light shows, or is switching to."""
-        self.green_from_ms = np.full(len(self._lights), now_ms)
-        self.red_wait_ms = np.zeros(self._servable.shape, np.int64)
-        """For each red link, how long someone may have been waiting there."""
-        self.allowed = np.zeros_like(self.exists)
-        self.allowed[:, 0] = True
         self._due: list[tuple[int, int, str]] = []
-        for index, light in enumerate(self._lights):
-            busy = shown and shown[index] != light.greens[0]
-            self._switch(
-                now_ms, index, takeover(light, shown[index], self._step_ms) if busy else [], 0
-            )
+        for index, light in enumerate(self.lights):
+            light.reset()
+            busy = shown and shown[index] != light.timings.greens[0]
+            way = takeover(light.timings, shown[index], self._step_ms) if busy else []
+            self._switch(now_ms, index, way, 0)
 
-    def update(self, now_ms: int, waiting: Array, present: Array) -> None:
-        """Work out `allowed`. Called once for each decision, with flags for each link."""
-        counting = (waiting | (present & (self.red_wait_ms > 0))) & self._servable
-        counting &= ~self.serves[self._rows, self.current]
-        self.red_wait_ms = (self.red_wait_ms + self.decision_ms) * counting
-        free = now_ms >= self.green_from_ms + self._min_green_ms[self._rows, self.current]
-        self.allowed = self.exists & free[:, None]
-        self.allowed[self._rows, self.current] = True
-        at_risk = self.red_wait_ms.max(axis=1) + self._round_ms > self.max_red_ms
-        for light in np.flatnonzero(at_risk & free).tolist():
-            if self._cannot_wait(light):
-                self.allowed[light] = self.serves[light, :, self.red_wait_ms[light].argmax()]
+    def update(self, now_ms: int, waiting: Sequence[int], present: Sequence[int]) -> None:
+        for light, stands, is_there in zip(self.lights, waiting, present, strict=True):
+            light.update(now_ms, stands, is_there)
 
     def request(self, now_ms: int, wishes: Array) -> None:
-        """Start the switches. A wish that is not allowed keeps the phase, where that is allowed."""
-        wishes = np.where((wishes >= 0) & (wishes < self._counts), wishes, self.current)
-        fallback = np.where(
-            self.allowed[self._rows, self.current], self.current, self.allowed.argmax(axis=1)
-        )
-        chosen = np.where(self.allowed[self._rows, wishes], wishes, fallback)
-        for light in np.flatnonzero(chosen != self.current).tolist():
-            way = self._transitions[light, self.current[light], chosen[light]]
-            self._switch(now_ms, light, way, chosen[light])
-        self.current = chosen
+        """Start the switches."""
+        for index, (light, wish) in enumerate(zip(self.lights, wishes.tolist(), strict=True)):
+            if (phase := light.grant(wish)) != light.current:
+                self._switch(now_ms, index, light.ways[light.current][phase], phase)
 
     def changes_before(self, until_ms: int) -> Iterator[tuple[int, int, str]]:
         """Hand out, in order, when which light must show which state."""
         while self._due and self._due[0][0] < until_ms:
             yield heapq.heappop(self._due)
 
-    def _switch(self, at_ms: int, light: int, way: list[Interval], phase: int) -> None:
+    def _switch(self, at_ms: int, index: int, way: list[Interval], phase: int) -> None:
+        light = self.lights[index]
         for state, duration_ms in way:
             if duration_ms:
-                heapq.heappush(self._due, (at_ms, light, state))
+                heapq.heappush(self._due, (at_ms, index, state))
                 at_ms += duration_ms
-        heapq.heappush(self._due, (at_ms, light, self._lights[light].greens[phase]))
-        self.green_from_ms[light] = at_ms
-
-    def _cannot_wait(self, light: int) -> bool:
-        """Whether one more free turn could break the limit, were the longest waits served next."""
-        waits: dict[bytes, int] = {}
-        for link in np.flatnonzero(self.red_wait_ms[light]):
-            group = self.serves[light, :, link].tobytes()
-            waits[group] = max(waits.get(group, 0), self.red_wait_ms[light, link])
-        slack_ms = self.max_red_ms[light] - self._longest_switch_ms[light]
-        return any(
-            wait_ms + min(turns, self._counts[light]) * self._turn_ms[light] > slack_ms
-            for turns, wait_ms in enumerate(sorted(waits.values(), reverse=True), start=1)
-        )
+        heapq.heappush(self._due, (at_ms, index, light.timings.greens[phase]))
+        light.current, light.green_from_ms = phase, at_ms

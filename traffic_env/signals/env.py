@@ -46,7 +46,7 @@ class SignalsEnv:
         self._agents = np.arange(len(self.lights))
         self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
         self.simulator = Simulator(self._scenario, backend)
-        phases, columns = self.board.exists.shape[1], len(self._columns)
+        phases, columns = self.board.phases, len(self._columns)
         self.observation_space = gymnasium.spaces.Box(0.0, HIGH, (phases, columns))
         self.action_space: gymnasium.spaces.Space[Any] = gymnasium.spaces.Discrete(phases)
         mask = tuple(range(ALLOWED, phases * columns, columns))
@@ -121,15 +121,15 @@ class SignalsEnv:
             self._now_ms = to_ms
 
     def _observe(self) -> Step:
-        self.readings = self._sensors.read(self.simulator.sumo, self.board.decision_ms / 1000)
-        self.board.update(self._now_ms, self.readings.waiting, self.readings.present)
-        return Step(
-            agents=self._agents,
-            observations=features(self.readings, self.board, self._now_ms).take(self._columns, 2),
-            rewards=self._reward(self.readings).astype(np.float32),
-            terminated=np.zeros(len(self.lights), bool),
-            truncated=self._now_ms >= self._end_ms,
-        )
+        board, now_ms = self.board, self._now_ms
+        self.readings = readings = self._sensors.read(self.simulator.sumo, board.decision_ms / 1000)
+        board.update(now_ms, readings.waiting, readings.present)
+        observations = features(readings, board, now_ms)
+        if len(self._columns) < len(FEATURES):
+            observations = observations.take(self._columns, 2)
+        rewards = np.array(list(map(self._reward, readings.losing, readings.standing)), np.float32)
+        terminated = np.zeros(len(rewards), bool)
+        return Step(self._agents, observations, rewards, terminated, now_ms >= self._end_ms)
 
 
 def make_board(network: Network, settings: SignalSettings) -> Board:

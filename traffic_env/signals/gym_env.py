@@ -53,7 +53,9 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
         self.light_ids = [light.id for light in self.core.lights]
         shape = (len(self.light_ids), *self.core.observation_space.shape)
         self.observation_space = gymnasium.spaces.Box(0.0, HIGH, shape)
-        self.action_space = gymnasium.spaces.MultiDiscrete(self.core.board.exists.sum(axis=1))
+        self.action_space = gymnasium.spaces.MultiDiscrete(
+            [light.phases for light in self.core.board.lights]
+        )
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -72,4 +74,4 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
 
     def _info(self) -> dict[str, Any]:
         measures = self.core.measures.as_dict() if self.core.measures else {}
-        return {"action_mask": self.core.board.allowed.copy(), **measures}
+        return {"action_mask": self.core.board.allowed, **measures}

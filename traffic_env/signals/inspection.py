@@ -21,8 +21,8 @@ def inspect(network: Network, settings: SignalSettings) -> dict[str, Any]:
     board = make_board(network, settings)
     measures = existing(network, settings, REHEARSAL_SEED)
     described = [
-        _describe(light, settings, int(limit_ms) / 1000)
-        for light, limit_ms in zip(lights, board.max_red_ms, strict=True)
+        _describe(light, settings, controller.max_red_ms / 1000)
+        for light, controller in zip(lights, board.lights, strict=True)
     ]
     chosen = {light.id for light in lights}
     left_out = {light.id: "not selected" for light in network.lights if light.id not in chosen}

@@ -1,12 +1,15 @@
 """One row of features for each phase of each light. A row means the same at any junction."""
 
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.board import Board
-from traffic_env.signals.sensors import STANDING_MPS, Readings
+from traffic_env.signals.board import Board, Controller, members
+from traffic_env.signals.sensors import STANDING_MPS, Readings, Sighting
 
 # Ways to count a vehicle.
 _KINDS = (
@@ -39,74 +42,128 @@ OBSERVATIONS: dict[str, tuple[str, ...]] = {
     "queues": (*FEATURES[:11], "served_queued", "served_moving", "served_outside"),
 }
 
-_DUE_S = np.array([4.0, 8.0, 16.0])
+_WIDTH = len(FEATURES)
+_CURRENT, _AGE, _SWITCH, _RED_WAIT, _WALKERS, _EXIT_QUEUE, _ALL_QUEUED, _ALL_MOVING, _STUCK = range(
+    2, 11
+)
+_FIRST_VIEW = 11
+_QUEUED, _DUE_4S, _DUE_8S, _DUE_16S, _MOVING, _SPEED, _OUTSIDE, _HELD, _EXIT_FULL = range(
+    len(_KINDS)
+)
 _CRAWL_MPS = 3.0
 
 
-class Service(NamedTuple):
-    """For each vehicle that the sensors see, and each phase of its light."""
-
-    light: Array
-    served: Array
-    yielding: Array
-
-
-def service(readings: Readings, board: Board) -> Service:
-    light, link = np.divmod(readings.link, board.rights.shape[2])
-    rights = board.rights[light, :, link]
-    distance_m = readings.distance_m[:, None]
-    first_red_m = np.full((readings.lane.max(initial=0) + 1, rights.shape[1]), np.inf)
-    np.minimum.at(first_red_m, readings.lane, np.where(rights > 0, np.inf, distance_m))
-    served = (rights > 0) & (distance_m <= first_red_m[readings.lane])
-    return Service(light, served, served & (rights == 1))
-
-
-def sum_by_light(light: Array, values: Array, lights: int) -> Array:
-    totals = np.zeros((lights, *values.shape[1:]), np.float32)
-    if len(light):
-        order = np.argsort(light, kind="stable")
-        starts = np.flatnonzero(np.diff(light[order], prepend=-1))
-        totals[light[order[starts]]] = np.add.reduceat(values[order], starts)
-    return totals
+def served(seen: list[Sighting], light: Controller) -> Iterator[tuple[Sighting, int]]:
+    """Each vehicle, with the phases that let it go and everyone ahead of it in its lane."""
+    green_in = light.green_in
+    lanes: dict[int, tuple[float, int, int]] = {}
+    for sighting in sorted(seen):
+        distance_m, link, lane = sighting[:3]
+        last_m, ahead, up_to_last = lanes.get(lane) or (distance_m, -1, -1)
+        if distance_m > last_m:
+            ahead = up_to_last
+        lanes[lane] = (distance_m, ahead, up_to_last & green_in[link])
+        yield sighting, ahead & green_in[link]
 
 
 def features(readings: Readings, board: Board, now_ms: int) -> Array:
-    """All of `FEATURES`, by light and phase."""
-    lights, phases = board.exists.shape
-    light, served, yielding = service(readings, board)
-    now = served[np.arange(len(light)), board.current[light]][:, None]
-    views = np.stack([served, yielding, served & ~now, now & ~served], axis=2)
-    kinds = _kinds(readings)
-    counts = sum_by_light(light, views[..., None] * kinds[:, None, None, :], lights)
+    """All of `FEATURES`, by light and phase.
 
-    rows = np.empty((lights, phases, len(FEATURES)), np.float32)
-    rows[..., 0] = 1.0
-    rows[..., 1] = board.allowed
-    rows[..., 2] = np.arange(phases) == board.current[:, None]
-    rows[..., 3] = np.maximum(0, now_ms - board.green_from_ms)[:, None] / 10_000
-    rows[..., 4] = board.switch_ms[np.arange(lights), board.current] / 3000
-    rows[..., 5] = (board.serves * board.red_wait_ms[:, None, :]).max(axis=2) / 30_000
-    rows[..., 6:8] = board.serves @ np.stack([readings.walkers, readings.exit_queue / 4], axis=2)
-    rows[..., 8] = np.bincount(light, kinds[:, 0], lights)[:, None]
-    rows[..., 9] = np.bincount(light, kinds[:, 4], lights)[:, None]
-    rows[..., 10] = readings.stuck[:, None]
-    rows[..., 11:] = counts.reshape(lights, phases, -1)
-    rows[..., 3:] = np.minimum(np.log1p(rows[..., 3:]), HIGH)
-    rows *= board.exists[..., None]
-    return rows
+    Most counts are 0, so adding up the others one by one is quicker than NumPy on whole arrays.
+    """
+    size = board.phases * _WIDTH
+    counts = np.zeros(len(board.lights) * size, np.float32)
+    cells: Any = counts.data
+    fixed = []
+    for number, light in enumerate(board.lights):
+        own = cells[number * size : (number + 1) * size]
+        seen, stuck = readings.seen[number], readings.stuck[number]
+        queued, moving = _count(own, seen, light, number, readings.exit_full) if seen else (0, 0)
+        age = (now_ms - light.green_from_ms) / 10_000 if now_ms > light.green_from_ms else 0.0
+        for row in range(0, light.phases * _WIDTH, _WIDTH):
+            own[row + _AGE], own[row + _STUCK] = age, stuck
+            own[row + _ALL_QUEUED], own[row + _ALL_MOVING] = queued, moving
+        for link, wait_ms in light.red_wait_ms.items():
+            for cell in _cells(light.green_in[link], _RED_WAIT):
+                own[cell] = max(own[cell], wait_ms / 30_000)
+        switch_ms = light.switch_ms[light.current]
+        fixed.append(_fixed(board.phases, light.current, light.allowed, *switch_ms))
+    for by_link, column, weight in (
+        (readings.walkers, _WALKERS, 1),
+        (readings.exit_queue, _EXIT_QUEUE, 0.25),
+    ):
+        for (number, link), count in by_link.items():
+            for cell in _cells(board.lights[number].green_in[link], column):
+                cells[number * size + cell] += weight * count
+    counts += 1  # log1p is several times slower.
+    np.log(counts, out=counts)
+    np.minimum(counts, HIGH, out=counts)
+    counts += np.frombuffer(b"".join(fixed), np.float32)
+    return counts.reshape(-1, board.phases, _WIDTH)
 
 
-def _kinds(readings: Readings) -> Array:
-    speed = readings.speed_mps
-    free = ~(readings.held | readings.outside)
-    moving = free & (speed >= STANDING_MPS)
-    due_s = readings.distance_m / np.maximum(speed, _CRAWL_MPS)
-    kinds = np.empty((len(speed), len(_KINDS)), np.float32)
-    kinds[:, 0] = free & ~moving
-    kinds[:, 1:4] = moving[:, None] & (due_s[:, None] <= _DUE_S)
-    kinds[:, 4] = moving
-    kinds[:, 5] = moving * speed / 10
-    kinds[:, 6] = readings.outside
-    kinds[:, 7] = readings.held
-    kinds[:, 8] = free * readings.exit_full.ravel()[readings.link] ** 2
-    return kinds
+def _count(
+    own: Any,
+    seen: list[Sighting],
+    light: Controller,
+    number: int,
+    exit_full: dict[tuple[int, int], float],
+) -> tuple[int, int]:
+    """Add each vehicle to the views that hold it. Returns how many are queued and moving."""
+    queued = moving = 0
+    yields_in, current, phases = light.yields_in, light.current, light.phases
+    for (distance_m, link, _, speed, held, outside), going in served(seen, light):
+        views = _views(going, yields_in[link], current, phases)
+        if held or outside:
+            for view in views:
+                own[view + _HELD] += held
+                own[view + _OUTSIDE] += outside
+            continue
+        if speed < STANDING_MPS:
+            queued += 1
+            for view in views:
+                own[view + _QUEUED] += 1
+        else:
+            moving += 1
+            due_s = distance_m / (speed if speed > _CRAWL_MPS else _CRAWL_MPS)
+            kinds = range(_DUE_4S + (due_s > 4) + (due_s > 8) + (due_s > 16), _MOVING + 1)
+            for view in views:
+                own[view + _SPEED] += speed / 10
+                for kind in kinds:
+                    own[view + kind] += 1
+        if exit_full and (full := exit_full.get((number, link))):
+            for view in views:
+                own[view + _EXIT_FULL] += full**2
+    return queued, moving
+
+
+@functools.lru_cache(maxsize=2**14)
+def _cells(phases: int, column: int) -> tuple[int, ...]:
+    return tuple(phase * _WIDTH + column for phase in members(phases))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _views(going: int, yielding: int, current: int, phases: int) -> tuple[int, ...]:
+    """Where each view starts that counts a vehicle which the phases `going` serve."""
+    goes_now = going >> current & 1
+    by_view = (
+        going,
+        going & yielding,
+        going * (not goes_now),
+        ((1 << phases) - 1 - going) * goes_now,
+    )
+    return tuple(
+        cell
+        for index, holding in enumerate(by_view)
+        for cell in _cells(holding, _FIRST_VIEW + index * len(_KINDS))
+    )
+
+
+@functools.lru_cache(maxsize=2**14)
+def _fixed(rows: int, current: int, allowed: int, *switch_ms: int) -> bytes:
+    """A light's columns that do not depend on the traffic."""
+    fixed = np.zeros((rows, _WIDTH), np.float32)
+    for phase, ms in enumerate(switch_ms):
+        fixed[phase, [EXISTS, ALLOWED, _CURRENT]] = (1, allowed >> phase & 1, phase == current)
+        fixed[phase, _SWITCH] = math.log1p(ms / 3000)
+    return fixed.tobytes()

@@ -1,45 +1,44 @@
 """What the lights can see: who is heading for which link, how far away and how fast."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from traffic_env.arrays import Array
+from traffic_env.simulator import unwrapped
 
 if TYPE_CHECKING:
     from traffic_env.signals.network import Light
 
 STANDING_MPS = 0.5
+_HALTING_MPS = 0.1  # As SUMO counts a lane's queue.
 _SPACE_PER_VEHICLE_M = 7.5
+_NO_ONE = -1
+
+Sighting = tuple[float, int, int, float, bool, bool]
+"""A vehicle's distance, link, lane and speed; whether another light's red holds it on its way
+there; and whether it is waiting to enter the network."""
+Ahead = Sequence[tuple[str, int, float, str]]
 
 
 class Readings(NamedTuple):
-    """Links are numbered `light * links_per_light + link`."""
+    """Lists have an entry for each light. Mappings are by light and link, and leave out zeros."""
 
-    # One entry for each vehicle within reach of a light. It can be within reach of several.
-    link: Array
-    lane: Array
-    distance_m: Array
-    speed_mps: Array
-    held: Array
-    """Another light's red stands between the vehicle and this link."""
-    outside: Array
-    """The vehicle is waiting to enter the network."""
-    # By light and link.
-    walkers: Array
-    exit_queue: Array
-    exit_full: Array
+    seen: list[list[Sighting]]
+    """A vehicle can be within reach of several lights."""
+    walkers: dict[tuple[int, int], int]
+    exit_queue: dict[tuple[int, int], int]
+    exit_full: dict[tuple[int, int], float]
     """The share of the road beyond the link that standing vehicles fill."""
-    waiting: Array
-    present: Array
-    # By light. A light answers for a vehicle until it comes within reach of the next one.
-    stuck: Array
+    waiting: list[int]
+    """The links where someone stands, as bits."""
+    present: list[int]
+    # A light answers for a vehicle until it comes within reach of the next one.
+    stuck: list[int]
     """Vehicles that stand out of reach: inside the junction, beyond it, or far upstream."""
-    losing: Array
+    losing: list[float]
     """Seconds lost each second, since the last reading."""
-    standing: Array
+    standing: list[int]
 
 
 class Sensors:
@@ -47,36 +46,24 @@ class Sensors:
 
     def __init__(self, lights: Sequence["Light"], reach_m: float) -> None:
         self._reach_m = reach_m
-        width = max(len(light.links) for light in lights)
-        self._shape = (len(lights), width)
-        self._first_link = {light.id: index * width for index, light in enumerate(lights)}
-        links = {
-            self._first_link[light.id] + index: link
-            for light in lights
-            for index, link in enumerate(light.links)
-        }
-        lanes: dict[str | int, int] = {}
-        exits: dict[str, int] = {}
-        self._lane_of = np.zeros(len(lights) * width, np.int64)
-        self._exit_room = np.ones(len(lights) * width)
-        self._crossings: dict[tuple[str, str] | str, int] = {}
-        pairs = []
-        for number, link in links.items():
-            self._lane_of[number] = lanes.setdefault(link.lane or number, len(lanes))
-            self._exit_room[number] = max(1.0, link.exit_m / _SPACE_PER_VEHICLE_M)
-            pairs += [(number, exits.setdefault(lane, len(exits))) for lane in link.exit_lanes]
-            for area, crossing in link.crossings:
-                self._crossings[area, crossing] = number
-                self._crossings.setdefault(crossing, number)
-        self._turns = {
-            turn: (light.id, index, reach_m, "r")
-            for light in lights
-            for index, link in enumerate(light.links)
-            for turn in link.turns
-        }
-        self._routed: dict[tuple[str, ...], list[tuple[str, int, float, str]]] = {}
-        self._exit_lanes = list(exits)
-        self._exit_link, self._exit_lane = np.array(pairs, np.int64).reshape(-1, 2).T
+        self._numbers = {light.id: number for number, light in enumerate(lights)}
+        self._lanes: list[list[int]] = [[] for _ in lights]
+        self._exit_room: dict[tuple[int, int], float] = {}
+        self._feeding: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        self._crossings: dict[tuple[str, str] | str, tuple[int, int]] = {}
+        self._turns: dict[tuple[str, str], tuple[str, int, float, str]] = {}
+        for number, light in enumerate(lights):
+            lanes: dict[str | int, int] = {}
+            for index, link in enumerate(light.links):
+                self._lanes[number].append(lanes.setdefault(link.lane or index, len(lanes)))
+                self._exit_room[number, index] = max(1.0, link.exit_m / _SPACE_PER_VEHICLE_M)
+                for lane in link.exit_lanes:
+                    self._feeding[lane].append((number, index))
+                for area, crossing in link.crossings:
+                    self._crossings[area, crossing] = (number, index)
+                    self._crossings.setdefault(crossing, (number, index))
+                self._turns |= dict.fromkeys(link.turns, (light.id, index, reach_m, "r"))
+        self._routed: dict[tuple[str, ...], Ahead] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -84,65 +71,83 @@ class Sensors:
         """For each vehicle, the light that answers for it, and its time loss so far."""
 
     def read(self, sumo: Any, elapsed_s: float) -> Readings:
-        vehicle, first_link, reach_m = sumo.vehicle, self._first_link, self._reach_m
-        lights, width = self._shape
-        seen: list[float] = []
+        """After SUMO itself, this loop is where a training spends the most time."""
+        numbers, lanes, reach_m, lights = (
+            self._numbers,
+            self._lanes,
+            self._reach_m,
+            len(self._lanes),
+        )
+        ids, speeds, aheads, totals_s, inside = self._vehicles(sumo)
+        seen: list[list[Sighting]] = [[] for _ in range(lights)]
+        waiting, present = [0] * lights, [0] * lights
         # The extra entry takes the vehicles that no light answers for.
         lost_s, standing, stuck = [0.0] * (lights + 1), [0] * (lights + 1), [0] * (lights + 1)
-        before, self._accounts = self._accounts, {}
-        inside = vehicle.getIDList()
-        for count, id_ in enumerate((*inside, *sumo.simulation.getPendingVehicles())):
-            outside = count >= len(inside)
-            speed = 0.0 if outside else vehicle.getSpeed(id_)
-            owner, earlier_s = before.get(id_, (lights, 0.0))
-            if not outside and speed == 0.0 and vehicle.isStopped(id_):
-                self._accounts[id_] = (owner, earlier_s)
-                continue  # Parked or at a stop: not waiting for a light.
-            ahead = vehicle.getNextTLS(id_)
-            if outside and not ahead:
-                ahead = self._ahead_of_unrouted(sumo, id_)
-            nearest, held = True, False
-            for light, index, distance, signal in ahead:
-                if light in first_link:
-                    link = first_link[light] + index
-                    if nearest and outside:
-                        distance = min(distance, reach_m)  # A queue out of the network is seen.
-                    if nearest and (distance <= reach_m or owner == lights):
-                        owner = link // width
-                    if distance > reach_m:
-                        break
-                    nearest = False
-                    seen += (link, distance, speed, held, outside)
+        account_of, accounts, halting = self._accounts.get, {}, []
+        for id_, speed, ahead, total_s in zip(ids, speeds, aheads, totals_s, strict=True):
+            owner, earlier_s = account_of(id_) or (_NO_ONE, 0.0)
+            outside, inside = inside <= 0, inside - 1
+            if speed < _HALTING_MPS and not outside:
+                halting.append(id_)
+                if speed == 0.0 and sumo.vehicle.getStopState(id_) & 1:
+                    accounts[id_] = (owner, earlier_s)
+                    continue  # Parked or at a stop: not waiting for a light.
+            unseen, held = True, False
+            for light, link, distance_m, signal in ahead:
+                if light in numbers:
+                    number = numbers[light]
+                    if distance_m > reach_m:
+                        if not (unseen and outside):
+                            owner = number if owner == _NO_ONE else owner
+                            break
+                        distance_m = reach_m  # A queue out of the network is seen.
+                    if unseen:
+                        owner, unseen = number, False
+                    seen[number].append(
+                        (distance_m, link, lanes[number][link], speed, held, outside)
+                    )
+                    present[number] |= 1 << link
+                    if speed < STANDING_MPS:
+                        waiting[number] |= 1 << link
                 held = held or signal in "ry"
-            total_s = 0.0 if outside else vehicle.getTimeLoss(id_)
-            self._accounts[id_] = (owner, total_s)
+            accounts[id_] = (owner, total_s)
             lost_s[owner] += elapsed_s if outside else total_s - earlier_s
             if speed < STANDING_MPS:
                 standing[owner] += 1
-                stuck[owner] += nearest
-        link, distance_m, speed_mps, held_, outside_ = np.array(seen).reshape(-1, 5).T
-        link = link.astype(np.int64)
-        walkers = self._walkers(sumo.person)
-        halted = np.fromiter(map(sumo.lane.getLastStepHaltingNumber, self._exit_lanes), float)
-        exit_queue = self._by_link(self._exit_link, halted[self._exit_lane])
+                stuck[owner] += unseen
+        self._accounts = accounts
+
+        losing = [seconds / elapsed_s if seconds > 0 else 0.0 for seconds in lost_s[:-1]]
+        walkers = self._walkers(sumo.person) if self._crossings else {}
+        for (number, link), count in walkers.items():
+            waiting[number] |= 1 << link
+            present[number] |= 1 << link
+            losing[number] += count
+            standing[number] += count
+        queue: dict[tuple[int, int], int] = {}
+        for lane in map(unwrapped(sumo, "vehicle", "getLaneID"), halting):
+            for place in self._feeding.get(lane, ()):
+                queue[place] = queue.get(place, 0) + 1
+        full = {place: min(1.0, count / self._exit_room[place]) for place, count in queue.items()}
         return Readings(
-            link=link,
-            lane=self._lane_of[link],
-            distance_m=distance_m,
-            speed_mps=speed_mps,
-            held=held_ > 0,
-            outside=outside_ > 0,
-            walkers=walkers,
-            exit_queue=exit_queue,
-            exit_full=np.minimum(1.0, exit_queue / self._exit_room.reshape(self._shape)),
-            waiting=self._by_link(link, speed_mps < STANDING_MPS) + walkers > 0,
-            present=self._by_link(link, None) + walkers > 0,
-            stuck=np.array(stuck[:-1]),
-            losing=np.maximum(0.0, lost_s[:-1]) / elapsed_s + walkers.sum(axis=1),
-            standing=np.array(standing[:-1]) + walkers.sum(axis=1),
+            seen, walkers, queue, full, waiting, present, stuck[:-1], losing, standing[:-1]
         )
 
-    def _ahead_of_unrouted(self, sumo: Any, id_: str) -> list[tuple[str, int, float, str]]:
+    def _vehicles(self, sumo: Any) -> tuple[list[str], list[float], list[Ahead], list[float], int]:
+        """Ids, speeds, lights ahead and time losses, and how many of them are on the road."""
+        ids = list(sumo.vehicle.getIDList())
+        inside, lights_ahead = len(ids), unwrapped(sumo, "vehicle", "getNextTLS")
+        speeds = list(map(unwrapped(sumo, "vehicle", "getSpeed"), ids))
+        totals_s = list(map(unwrapped(sumo, "vehicle", "getTimeLoss"), ids))
+        aheads = list(map(lights_ahead, ids))
+        for id_ in sumo.simulation.getPendingVehicles():
+            ids.append(id_)
+            speeds.append(0.0)
+            totals_s.append(0.0)
+            aheads.append(lights_ahead(id_) or self._ahead_of_unrouted(sumo, id_))
+        return ids, speeds, aheads, totals_s, inside
+
+    def _ahead_of_unrouted(self, sumo: Any, id_: str) -> Ahead:
         """SUMO routes a trip only once it can enter. This finds its first light."""
         stops = sumo.vehicle.getRoute(id_)
         if stops not in self._routed:
@@ -154,13 +159,10 @@ class Sensors:
             self._routed[stops] = [self._turns[turn] for turn in turns if turn in self._turns][:1]
         return self._routed[stops]
 
-    def _walkers(self, person: Any) -> Array:
+    def _walkers(self, person: Any) -> dict[tuple[int, int], int]:
         """Those on a walking area who are about to cross."""
-        crossings, links = self._crossings, []
-        for id_ in person.getIDList() if crossings else ():
+        crossings, counts = self._crossings, defaultdict[tuple[int, int], int](int)
+        for id_ in person.getIDList():
             if (edge := person.getNextEdge(id_)) in crossings:
-                links.append(crossings.get((person.getRoadID(id_), edge), crossings[edge]))
-        return self._by_link(np.array(links, np.int64), None)
-
-    def _by_link(self, links: Array, weights: Array | None) -> Array:
-        return np.bincount(links, weights, len(self._lane_of)).reshape(self._shape)
+                counts[crossings.get((person.getRoadID(id_), edge), crossings[edge])] += 1
+        return counts

@@ -32,11 +32,24 @@ class PhaseScorer(Model):
 
     def forward(self, observations: Tensor) -> Tensor:
         """A logit for each phase."""
-        scores: Tensor = self.actor(observations).squeeze(-1) + observations @ self.direct
-        return scores.masked_fill(observations[..., ALLOWED] == 0, MASKED)
+        return self._scores(observations).masked_fill(observations[..., ALLOWED] == 0, MASKED)
 
     def values(self, observations: Tensor) -> Tensor:
-        exists = observations[..., EXISTS, None]
-        pooled = (self.critic_rows(observations) * exists).sum(-2) / exists.sum(-2).clamp(min=1)
-        values: Tensor = self.critic(pooled).squeeze(-1)
-        return values
+        lights, phases = observations.shape[:2]
+        rows = observations.flatten(0, 1)
+        real = rows[:, EXISTS].nonzero()[:, 0]
+        hidden = self.critic_rows(rows.index_select(0, real))
+        total = hidden.new_zeros(lights, hidden.shape[1]).index_add_(0, real // phases, hidden)
+        counts = observations[..., EXISTS].sum(1, keepdim=True).clamp(min=1)
+        return self.critic(total / counts).squeeze(-1)
+
+    def logits_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Scores only the phases that a light can choose between, which is about half of them."""
+        allowed = observations[..., ALLOWED]
+        open_ = (allowed * (allowed.sum(1, keepdim=True) - 1)).flatten().nonzero()[:, 0]
+        scores = self._scores(observations.flatten(0, 1).index_select(0, open_))
+        logits = ((1 - allowed) * MASKED).flatten().index_copy_(0, open_, scores)
+        return logits.view_as(allowed), self.values(observations)
+
+    def _scores(self, rows: Tensor) -> Tensor:
+        return self.actor(rows).squeeze(-1) + rows @ self.direct

@@ -1,12 +1,14 @@
 """Max-pressure control (Varaiya, 2013), with the policy's sensors and safety rules."""
 
+import math
+
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.board import Board
+from traffic_env.signals.board import Board, members
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import Network
-from traffic_env.signals.observations import service, sum_by_light
+from traffic_env.signals.observations import served
 from traffic_env.signals.sensors import Readings
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.trips import Measures
@@ -31,14 +33,19 @@ def max_pressure(
 
 def choose(readings: Readings, board: Board) -> Array:
     """The allowed phase that relieves the most pressure, less what switching to it would lose."""
-    rows = np.arange(len(board.current))
-    light, served, yielding = service(readings, board)
-    weight = np.exp(-readings.distance_m / FADE_M) * np.where(readings.held, HELD, 1.0)
-    weight *= 1 + readings.speed_mps / DOUBLE_AT_MPS
-    weight *= 1 - readings.exit_full.ravel()[readings.link]
-    relieved = (served - (1 - YIELDING) * yielding) * weight[:, None]
-    pressure = sum_by_light(light, relieved, len(rows))
-    pressure += (board.serves * readings.walkers[:, None, :]).sum(axis=2)
-    pressure *= SWITCH_S / (SWITCH_S + board.switch_ms[rows, board.current] / 1000)
-    pressure[rows, board.current] += 1e-3
-    return np.asarray(np.where(board.allowed, pressure, -np.inf).argmax(axis=1))
+    pressures = [[0.0] * light.phases for light in board.lights]
+    for (number, link), count in readings.walkers.items():
+        for phase in members(board.lights[number].green_in[link]):
+            pressures[number][phase] += count
+    chosen = []
+    for number, (light, pressure) in enumerate(zip(board.lights, pressures, strict=True)):
+        for (distance_m, link, _, speed, held, _), going in served(readings.seen[number], light):
+            weight = math.exp(-distance_m / FADE_M) * (HELD if held else 1.0)
+            weight *= (1 + speed / DOUBLE_AT_MPS) * (1 - readings.exit_full.get((number, link), 0))
+            for phase in members(going):
+                pressure[phase] += weight * (YIELDING if light.yields_in[link] >> phase & 1 else 1)
+        for phase, switch_ms in enumerate(light.switch_ms[light.current]):
+            pressure[phase] *= SWITCH_S / (SWITCH_S + switch_ms / 1000)
+        pressure[light.current] += 1e-3
+        chosen.append(max(members(light.allowed), key=pressure.__getitem__))
+    return np.array(chosen)

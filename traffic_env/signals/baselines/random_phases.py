@@ -16,8 +16,7 @@ def random_phases(
     with SignalsEnv(network, settings, co2=co2) as env:
 
         def choose(_: Array) -> Array:
-            return np.asarray(
-                (random.random(env.board.allowed.shape) + env.board.allowed).argmax(1)
-            )
+            allowed = env.board.allowed
+            return (random.random(allowed.shape) + allowed).argmax(1)
 
         return env.run(choose, seed)

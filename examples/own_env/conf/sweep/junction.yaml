@@ -11,7 +11,7 @@ model:
   module: model:TrafficLightModel
 ppo:
   lr: 1e-2
-  gamma: 0.9
+  gamma: 0.8
   train_batch_size: 100
 search:
   space:

@@ -1,0 +1,109 @@
+"""The highway: its environment's rate, PPO beside SUMO's drivers, and Flow's batch on all CPUs."""
+
+import argparse
+import json
+import logging
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.replay import Tape
+from benchmarks.training import composed, interval, scores, spread, train
+from sweeps.cluster.connect import connected
+from sweeps.search.statistics import over_traffic, over_training_and_traffic
+from tests.driving import sweeps
+from traffic_env.highway import HighwayEnv
+
+FLOW = ("scenario=highway", "ppo=flow_highway")
+
+
+def rate():
+    def episode(seed):
+        started, step = time.process_time(), env.reset(seed)
+        while not step.truncated:
+            step = env.step(np.ones(step.acting.sum()))
+        env.simulator.stop()
+        return time.process_time() - started
+
+    tape, ratios, rates = Tape(), [], []
+    with HighwayEnv(measure=False) as env:
+        for seed in range(1, 10):
+            with tape.recording():
+                episode(seed)
+                tape.mark()
+            own_s = episode(seed)
+            ratios.append(100 * tape.play()[0] / own_s)
+            rates.append(env.settings.episode_steps / own_s)
+    print(f"Environment: {spread(rates, 0)} steps a second, {spread(ratios, 0)} % of SUMO alone")
+
+
+def first_and_last(seed):
+    config = composed("scenario=highway", f"seed={seed}")
+    return [scores(config, policy) for policy in train(config)]
+
+
+def control():
+    config = composed("scenario=highway")
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        trained = [pool.submit(first_and_last, seed) for seed in (11, 12, 13)]
+        others = [pool.submit(scores, config, name) for name in ("existing", "random")]
+        first, last = zip(*(job.result() for job in trained), strict=True)
+        existing, random = ([job.result()] for job in others)
+
+    def column(runs, key):
+        return np.array([[episode[key] for episode in run] for run in runs])
+
+    def cell(table):
+        return interval(
+            over_training_and_traffic(table) if len(table) > 1 else over_traffic(table[0])
+        )
+
+    print(
+        "| Controller | Delay, s | Vehicles an hour | Fuel, kg | Collisions |\n" + "|---" * 5 + "|"
+    )
+    rows = {"SUMO's drivers": existing, "Random": random, "Untrained": first, "PPO": last}
+    for name, runs in rows.items():
+        cells = [cell(column(runs, key)) for key in ("delay_s", "throughput_per_hour", "fuel_kg")]
+        print(f"| {name} | {' | '.join(cells)} | {column(runs, 'collisions').sum()} |")
+    for name, runs in (("SUMO's drivers", existing), ("Untrained", first)):
+        print(f"PPO less {name}: {cell(column(last, 'delay_s') - column(runs, 'delay_s'))} s")
+
+
+def flow():
+    """A whole trial of three batches, and then one batch of stock RLlib with a runner a CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        sweeps(folder, "run", *FLOW, "name=s", "budget.steps=90000", "evaluation.count=1")
+        (trial,) = json.loads(Path(folder, "runs/s/result.json").read_text())["trials"]
+    ours = trial["steps"] / (trial["ended"] - trial["started"])
+    print(f"traffic-sweeps: {ours:.0f} steps a second, its evaluation included", flush=True)
+    with connected(None):
+        from benchmarks import stock
+
+        logging.disable(logging.WARNING)
+        config = composed(*FLOW)
+        algorithm = stock.on_ours(config, runners=os.cpu_count())
+        started = time.perf_counter()
+        algorithm.train()
+        theirs = config.ppo.train_batch_size / (time.perf_counter() - started)
+    print(
+        f"stock RLlib: {theirs:.0f} steps a second, so traffic-sweeps is {ours / theirs:.1f} times as fast"
+    )
+
+
+def main():
+    parts = {part.__name__: part for part in (rate, control, flow)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for name, part in parts.items():
+        if only in (None, name):
+            part()
+
+
+if __name__ == "__main__":
+    main()
