@@ -50,7 +50,7 @@ class Learner:
         )
         self.model = self.loss.model
         self._parameters = [p for p in self.model.parameters() if p.requires_grad]
-        self._optimizer = torch.optim.Adam(self._parameters, fused=device.type != "meta")
+        self._optimizer = torch.optim.Adam(self._parameters, fused=True)
         # A user's model may draw its first weights from a generator that is not torch's.
         self._peers.average(self._shared_tensors(), 1 / self._peers.count)
         self.minibatches = 0

@@ -16,18 +16,17 @@ Weights = dict[str, Array]
 Forward = Callable[[Array], Array]
 
 
-def _silu(values: Array) -> Array:
-    values *= 0.5
-    gated = np.tanh(values)
-    gated *= values
-    gated += values
+def _silu_of_twice(halves: Array) -> Array:
+    gated = np.tanh(halves)
+    gated *= halves
+    gated += halves
     return gated
 
 
 _ACTIVATIONS: dict[str, Forward] = {
     "tanh": np.tanh,
     "relu": lambda values: np.maximum(values, 0),
-    "silu": _silu,
+    "silu": _silu_of_twice,
 }
 
 
@@ -66,8 +65,12 @@ class Policy:
 
 def _actor(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
     activation, depth = _ACTIVATIONS[config.activation], len(config.hidden)
+    scale = 0.5 if activation is _silu_of_twice else 1.0
     layers = [
-        (weights[f"actor.{2 * layer}.weight"].T.copy(), weights[f"actor.{2 * layer}.bias"])
+        (
+            weights[f"actor.{2 * layer}.weight"].T.copy() * scale,
+            weights[f"actor.{2 * layer}.bias"] * scale,
+        )
         for layer in range(depth)
     ]
     head = weights[f"actor.{2 * depth}.weight"].T.copy()
@@ -83,13 +86,14 @@ def _actor(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
 
 
 def _scorer(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
-    actor, direct = _actor(weights, config), weights["direct"]
+    actor, direct = _actor(weights, config), weights["direct"][:, None]
+    masked = np.array(MASKED, np.float32)
 
     def forward(observations: Array) -> Array:
         rows = observations.reshape(-1, observations.shape[-1])
-        scores = actor(rows).ravel() + rows.dot(direct)
-        scores[rows[:, ALLOWED] == 0] = MASKED
-        return scores.reshape(observations.shape[:-1])
+        scores = actor(rows)
+        scores += rows.dot(direct)
+        return np.where(observations[..., ALLOWED], scores.reshape(observations.shape[:-1]), masked)
 
     return forward
 

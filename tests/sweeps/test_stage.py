@@ -7,8 +7,10 @@ import pytest
 from sweeps.config.command_line import define
 from sweeps.errors import SweepFailed
 from sweeps.problems import Objective
+from sweeps.problems.highway import HighwayProblem
 from sweeps.search.ledger import Ledger, open_storage
 from sweeps.search.stage import Stage, search_entries
+from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.trial_files import Checkpoint, Row
 from sweeps.training.messages import Report
@@ -22,26 +24,27 @@ def folder(tmp_path):
     return RunFolder(path)
 
 
-def open_stage(folder, line="", notes=None):
+def open_stage(folder, line="", notes=None, objective=DELAY):
     words = f"ppo.lr=tag(log,interval(1e-4,1e-2)) budget.steps=600 budget.trials=8 {line}".split()
     (definition,) = define(words, multirun=True)
-    ledger = Ledger(open_storage(folder.ledger), "trials", definition, DELAY)
+    ledger = Ledger(open_storage(folder.ledger), "trials", definition, objective)
     entries = search_entries(definition, len(ledger.records))
     tell = (notes if notes is not None else []).append
     return Stage(
-        ledger, list(ledger.records), entries, definition, DELAY, folder, lambda _: None, tell
+        ledger, list(ledger.records), entries, definition, objective, folder, lambda _: None, tell
     )
 
 
-def evaluated(steps, value):
+def evaluated(steps, value, collisions=0):
     checkpoint = Checkpoint(steps, {"weights/w": np.full(3, float(steps))})
-    return Report(checkpoint, [Row(steps, 0.0, {"eval/delay_s": value})], {"delay_s": value})
+    scores = {"delay_s": value, "collisions": collisions}
+    return Report(checkpoint, [Row(steps, 0.0, {"eval/delay_s": value})], scores)
 
 
-def play(stage, value, until=600):
+def play(stage, value, until=600, collisions=0):
     record, _ = stage.take()
     for steps in range(record.steps + 100, until + 1, 100):
-        if not stage.on_report(record, evaluated(steps, value)):
+        if not stage.on_report(record, evaluated(steps, value, collisions)):
             break
     return record
 
@@ -64,6 +67,15 @@ def test_the_pruner_waits_for_a_third_and_remembers_across_invocations(folder):
     study = optuna.load_study(study_name="trials", storage=open_storage(folder.ledger))
     assert [t.state.name for t in study.trials] == ["COMPLETE", "COMPLETE", "PRUNED", "COMPLETE"]
     assert study.best_params == winner.params
+
+
+def test_trials_that_collide_cannot_win_and_prune_no_safe_one(folder):
+    stage = open_stage(folder, objective=HighwayProblem.objective)
+    reckless = [play(stage, 1.0, collisions=2) for _ in range(3)]
+    safe = play(stage, 30.0)
+    result = Result("s", "", HighwayProblem.objective, trials=stage.records)
+    assert {record.disqualified for record in reckless} == {"collisions"}
+    assert result.contenders() == [safe] == result.ranking()[:1] and safe.state == "complete"
 
 
 def test_without_a_pruner_every_trial_runs_its_budget(folder):

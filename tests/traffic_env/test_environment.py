@@ -7,9 +7,11 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
+from pettingzoo.test import parallel_api_test
 
 from tests import scenarios
 from tests.driving import is_alive, wait_for
+from traffic_env.parallel import SignalsParallelEnv
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.arterial import arterial_scenario, write_arterial
@@ -30,6 +32,13 @@ def network(tiny):
 def test_it_passes_gymnasiums_check(tiny):
     with gymnasium.make("traffic_env:TrafficLights-v0", sumocfg=tiny) as env:
         check_env(env.unwrapped)
+
+
+def test_it_passes_pettingzoos_check(tiny):
+    env = SignalsParallelEnv(tiny)
+    parallel_api_test(env, num_cycles=100)
+    assert env.possible_agents == ["A0", "B0"]
+    env.close()
 
 
 def test_an_episode_is_truncated_and_ends_with_its_measures(tiny):

@@ -81,8 +81,10 @@ def features(readings: Readings, board: Board, now_ms: int) -> Array:
         queued, moving = _count(own, seen, light, number, readings.exit_full) if seen else (0, 0)
         age = (now_ms - light.green_from_ms) / 10_000 if now_ms > light.green_from_ms else 0.0
         for row in range(0, light.phases * _WIDTH, _WIDTH):
-            own[row + _AGE], own[row + _STUCK] = age, stuck
-            own[row + _ALL_QUEUED], own[row + _ALL_MOVING] = queued, moving
+            own[row + _AGE] = age
+            if seen or stuck:
+                own[row + _ALL_QUEUED], own[row + _ALL_MOVING] = queued, moving
+                own[row + _STUCK] = stuck
         for link, wait_ms in light.red_wait_ms.items():
             for cell in _cells(light.green_in[link], _RED_WAIT):
                 own[cell] = max(own[cell], wait_ms / 30_000)
@@ -108,9 +110,9 @@ def _count(
     light: Controller,
     number: int,
     exit_full: dict[tuple[int, int], float],
-) -> tuple[int, int]:
+) -> tuple[float, float]:
     """Add each vehicle to the views that hold it. Returns how many are queued and moving."""
-    queued = moving = 0
+    queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.phases
     for (distance_m, link, _, speed, held, outside), going in served(seen, light):
         views = _views(going, yields_in[link], current, phases)
@@ -122,7 +124,7 @@ def _count(
         if speed < STANDING_MPS:
             queued += 1
             for view in views:
-                own[view + _QUEUED] += 1
+                own[view + _QUEUED] += 1.0
         else:
             moving += 1
             due_s = distance_m / (speed if speed > _CRAWL_MPS else _CRAWL_MPS)
@@ -130,7 +132,7 @@ def _count(
             for view in views:
                 own[view + _SPEED] += speed / 10
                 for kind in kinds:
-                    own[view + kind] += 1
+                    own[view + kind] += 1.0
         if exit_full and (full := exit_full.get((number, link))):
             for view in views:
                 own[view + _EXIT_FULL] += full**2

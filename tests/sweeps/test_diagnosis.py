@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from sweeps.cluster.nodes import assumed_nodes
+from sweeps.cluster.plan import make_plan
+from sweeps.config.command_line import define
+from sweeps.problems import Objective
+from sweeps.report.diagnosis import diagnose
+from sweeps.store.result import Result, TrialRecord
+from sweeps.training.messages import ACTIVITIES
+
+
+def planned(nodes, overrides):
+    (definition,) = define(["sweep=lr_entropy", "budget.trials=64", *overrides])
+    return definition, make_plan(assumed_nodes(nodes), definition.config.cluster, 64).to_json()
+
+
+@pytest.mark.parametrize(
+    ("line", "bottleneck", "minibatches", "advice"),
+    [
+        ("1x8", "simulation", 1, "A GPU would not help: this runs on CPUs. More of them would"),
+        ("1x8+1 cluster.runners=3", "simulation", 1, "cluster.runners=null to use the 4"),
+        ("1x8", "inference", 1, "model.hidden"),
+        ("1x8", "evaluation", 1, "evaluation.count=3"),
+        ("1x8", "learning", 50_000, "A GPU would not help: a minibatch takes only 2.0 ms"),
+        ("1x8", "learning", 1000, "A GPU would help"),
+        ("1x8+1 cluster.gpus_per_trial=0", "learning", 1000, "cluster.gpus_per_trial=null"),
+        ("4x14+1", "learning", 1000, "cluster.learners=2"),
+        ("4x14+1", "learning", 50_000, "Sharing each GPU, with cluster.gpus_per_trial=0.25"),
+        ("4x14+1", "waiting", 1, "ppo.train_batch_size=960"),
+        ("4x14+1 cluster.learners=4", "waiting", 1, "ppo.decentralized=true"),
+    ],
+)
+def test_it_names_the_bottleneck_and_overrides_that_work(line, bottleneck, minibatches, advice):
+    nodes, *overrides = line.split()
+    definition, plan = planned(nodes, overrides)
+    seconds = dict.fromkeys(ACTIVITIES, 5.0) | {bottleneck: 100.0}
+    seconds["gpu"] = seconds["learning"] * bool(plan["trial"]["gpus"])
+    trial = TrialRecord(0, {}, seconds=seconds, minibatches=minibatches)
+    result = Result("s", "", Objective("delay_s", "min"), budget=definition.budget, plan=plan)
+    result.trials.append(trial)
+    assert diagnose(result, definition.config) is None
+
+    trial.evaluated_steps = 1
+    found = diagnose(result, definition.config)
+    assert (found["bottleneck"], found["shares"][bottleneck]) == (bottleneck, 0.8)
+    assert advice in found["advice"]
+    for override in re.findall(r"\w+\.\w+=[\w.]*\w", found["advice"]):
+        assert planned(nodes, [*overrides, override]) != (definition, plan)

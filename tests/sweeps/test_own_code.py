@@ -1,0 +1,220 @@
+"""Users' environments and models, from `tests/own`, in this process."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from sweeps.cli import main
+from sweeps.config.command_line import define
+from sweeps.driver.preflight import preflight
+from sweeps.problems import load_problem
+from sweeps.problems.own.files import UsersFault
+from sweeps.training.export import to_onnx
+from sweeps.training.learner import Learner
+from sweeps.training.policy import Policy
+from sweeps.training.rehearsal import rehearse_model
+from sweeps.training.runner import Runner
+
+QUICK = "ppo.lr=0.01 ppo.gamma=0.3 ppo.train_batch_size=100 ppo.num_epochs=4 budget.steps=1500"
+COPY = "scenario.env=envs:Copy"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    own = shutil.copytree(Path(__file__).parents[1] / "own", tmp_path / "mes idées")
+    monkeypatch.chdir(own)
+    return own
+
+
+def load(line):
+    config = define(["scenario=gym", *line.split()])[0].config
+    return config, load_problem(config.scenario, [config])
+
+
+def train(line):
+    (config, problem), runner = load(line), Runner()
+    spaces = runner.begin(problem, config, 0, 1, 0)
+    with problem.own.entered():
+        learner = Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
+        for done in range(0, config.budget.steps, config.ppo.train_batch_size):
+            rollout = runner.sample(learner.weights(), config.ppo.train_batch_size).rollout
+            learner.update(rollout, done / config.budget.steps)
+        policy = Policy(weights := learner.weights(), config.model, problem.own.find)
+        onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.own.find))
+    runner.close()
+    (actions,) = onnx.run(["actions"], {"observations": rollout.observations})
+    assert np.allclose(actions, policy(rollout.observations), atol=1e-4)
+    return problem, policy
+
+
+def edit(path, old, new):
+    """Returns the number of the changed line."""
+    text = Path(path).read_text()
+    Path(path).write_text(text.replace(old, new, 1))
+    return text[: text.index(old)].count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("line", "least"),
+    [
+        (COPY, 10),
+        (f"{COPY} scenario.env_config.actions=multi", 10),
+        (f"{COPY} scenario.env_config.actions=binary", 10),
+        (f"{COPY} scenario.env_config.actions=box", 8.5),
+        ("scenario.env=envs:Unlike scenario.env_config.large=3", 15),
+        ("scenario.env=envs:Masked scenario.max_episode_steps=10", 10),
+        ("scenario.env=turns:Turns", 10),
+        (f"{COPY} model=custom model.module=modules:Module model.args.width=8", 10),
+        (f"{COPY} model=custom model.module=models:OnlyAnActor model.args.outputs=2", 10),
+        (
+            f"{COPY} scenario.env_config.actions=box model.module=models:OnlyAnActor "
+            "model.args.outputs=2",
+            8,
+        ),
+    ],
+)
+def test_every_kind_of_environment_action_and_model_learns_and_exports(line, least):
+    problem, policy = train(f"{QUICK} {line}")
+    assert problem.score(policy, 1)["return"] >= least > problem.score("random", 1)["return"]
+
+
+def test_cartpole_is_solved_with_the_defaults():
+    problem, policy = train("scenario.env=CartPole-v1")
+    assert np.mean([problem.score(policy, seed)["return"] for seed in range(10)]) >= 475
+
+
+def test_sumo_rls_environment_trains_unmodified(tiny):
+    shutil.copytree(tiny.parent, "net")
+    (net,), (routes,) = (list(Path().glob(f"net/*.{kind}.xml")) for kind in ("net", "rou"))
+    values = f"net_file={net} route_file={routes} num_seconds=200 sumo_warnings=false"
+    problem, policy = train(
+        f"scenario.env=sumo_rl:parallel_env {QUICK} budget.steps=600 ppo.gamma=0.8 "
+        "scenario.objective=system_total_waiting_time scenario.direction=min "
+        "scenario.aggregate=mean " + " ".join(f"scenario.env_config.{v}" for v in values.split())
+    )
+    own, random = (problem.score(controller, 1) for controller in (policy, "random"))
+    assert own["episode_steps"] == 40
+    assert own["system_total_waiting_time"] < random["system_total_waiting_time"]
+
+
+def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
+    named = f"{COPY} scenario.direction=min scenario.objective"
+    scores = load(f"{named}=episodes")[1].score, load(f"{named}=episodes")[1].score
+    assert [score("random", 1)["episodes"] for score in scores] == [1, 1]
+    config = define(["scenario=gym", COPY, *named.split()[1:2], "scenario.objective=miss rate"])
+    config = config[0].config
+    for aggregate, steps in (("sum", 1), ("mean", 10)):
+        config.scenario.aggregate = aggregate
+        scores = load_problem(config.scenario).score("random", 1)
+        assert steps * scores["miss_rate"] == pytest.approx(10 - scores["return"])
+
+
+def test_code_and_files_travel_and_a_change_to_them_is_another_sweep(folder, monkeypatch):
+    Path("data").mkdir(), Path("data/steps é.txt").write_text("7")
+    Path("helper.py").write_text("STEPS = int(open('data/steps é.txt').read())", "utf-8-sig")
+    with pytest.raises(UsersFault, match=r"(?s)helper.py, line 1.*list it in scenario.files"):
+        load(COPY)[1].score("random", 1)
+    problem = load(f"{COPY} scenario.files=[data]")[1]
+    assert set(problem.own.contents) == {"envs.py", "helper.py", "data/steps é.txt"}
+    Path("data/steps é.txt").write_text("8")
+    assert load(f"{COPY} scenario.files=[data]")[1].digest() != problem.digest()
+    monkeypatch.chdir(folder.parent), shutil.rmtree(folder)
+    assert problem.score("random", 1)["episode_steps"] == 7
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import time", "import tiem", "No module named 'tiem'"),
+        ("import gymnasium", "import gym", "That is the old Gym"),
+        ("class Copy(gymnasium.Env):", "class Copy(", "SyntaxError"),
+        ("self.left -= 1", "self.left /= 0", "ZeroDivisionError"),
+        ("def reset(self, *, seed=None, options=None)", "def reset(self)", "old Gym API"),
+        ("def step(self, action):", "def step(self, _): return 0, 0, 0, {}\n", "old Gym API"),
+        (
+            "def step(self, action):",
+            "def step(self, _): return [0, 3], 0, 0, 0, {}\n",
+            "the observation[1] is 3, but its space allows -1 to 1",
+        ),
+        (
+            "def step(self, action):",
+            "def step(self, _): return [0, 0], np.nan, 0, 0, {}\n",
+            "returns the reward",
+        ),
+    ],
+)
+def test_a_broken_environment_exits_with_2_and_the_users_line(old, new, message, capsys):
+    line = edit("envs.py", old, new + "    def unused(self):" * new.endswith("\n"))
+    assert main(["run", "scenario=gym", COPY]) == 2
+    printed = " ".join(capsys.readouterr().err.split())
+    assert message in printed and "Traceback" not in printed
+    assert f" envs.py, line {line}" in f" {printed}" or message == "SyntaxError"
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "scenario.env is not set"),
+        ("scenario.env=envs.py:Copy", "scenario.env=my_file:MyEnv"),
+        ("scenario.env=envs:Cpoy", "Did you mean Copy?"),
+        ("scenario.env=env:Copy", "neither env.py in the current folder nor installed"),
+        ("scenario.env=CartPol-v1", "CartPole"),
+        ("scenario.env=envs:Unlike", "missing a required argument: 'large'"),
+        (f"{COPY} scenario.files=[nte]", "matches nothing"),
+        (f"{COPY} scenario.objective=episodes", "scenario.direction=min or max"),
+        (f"{COPY} scenario.objective=episode scenario.direction=min", "Did you mean episodes?"),
+        (f"{COPY} scenario.lanes=2", "highway"),
+        (f"{COPY} model=custom", "model.module is not set"),
+        (
+            f"{COPY} model.module=models:OnlyAnActor model.args.outputs=3",
+            "models.py, line 17: OnlyAnActor.forward gives logits of shape (7, 3)",
+        ),
+    ],
+)
+def test_wrong_settings_exit_with_2_and_the_way_out(line, message, capsys):
+    assert main(["run", "scenario=gym", *line.split()]) == 2
+    assert message in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("class M: pass", "must be a torch.nn.Module"),
+        ("class M(nn.Linear): pass", "missing a required argument: 'in_features'"),
+        (
+            """
+            class M(nn.Linear):
+                def __init__(self): super().__init__(2, 2)
+                def forward(self, x): return super().forward(x), x
+            """,
+            r"values of shape \(7, 2\)",
+        ),
+        (
+            """
+            class M(nn.Linear):
+                def __init__(self): super().__init__(2, 2)
+                def forward(self, x): return super().forward(x).detach()
+            """,
+            "computed with torch",
+        ),
+    ],
+)
+def test_a_model_that_cannot_train_is_refused(source, message):
+    Path("mine.py").write_text("from torch import nn\n" + textwrap.dedent(source))
+    config, problem = load(f"{COPY} model.module=mine:M")
+    with pytest.raises(UsersFault, match=message):
+        rehearse_model(problem, config)
+
+
+def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
+    (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
+    assert "1 agent" in preflight(some).inspection["summary"]
+    (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
+    with pytest.raises(UsersFault, match="it broke"):
+        preflight(every)
