@@ -7,7 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.training import delays, interval, public_config, train
+from benchmarks.figures import interval
+from benchmarks.training import delays, public_config, train
 from sweeps.config.keys import with_values
 from sweeps.problems import load_problem
 from sweeps.search.statistics import over_traffic, over_training_and_traffic

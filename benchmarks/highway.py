@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.figures import interval, spread
 from benchmarks.replay import Tape
-from benchmarks.training import composed, interval, scores, spread, train
+from benchmarks.training import composed, scores, train
 from sweeps.cluster.connect import connected
 from sweeps.search.statistics import over_traffic, over_training_and_traffic
 from tests.driving import sweeps
@@ -90,9 +91,7 @@ def flow():
         started = time.perf_counter()
         algorithm.train()
         theirs = config.ppo.train_batch_size / (time.perf_counter() - started)
-    print(
-        f"stock RLlib: {theirs:.0f} steps a second, so traffic-sweeps is {ours / theirs:.1f} times as fast"
-    )
+    print(f"stock RLlib: {theirs:.0f} steps a second. Ratio: {ours / theirs:.1f}")
 
 
 def main():

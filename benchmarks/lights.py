@@ -6,7 +6,8 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from benchmarks.training import Trainer, composed, spread
+from benchmarks.figures import spread
+from benchmarks.training import Trainer, composed
 from tests import scenarios
 
 GRIDS = ((3, 3), (9, 10))
@@ -67,9 +68,8 @@ def main():
             f"{columns * rows} lights: {spread([turn[index] for turn in times_us], 0)} µs and "
             f"{memory[index]:.0f} bytes for each light and step"
         )
-    print(
-        f"Time: {spread([b / a for a, b in times_us])} times. Memory: {memory[1] / memory[0]:.2f} times."
-    )
+    print(f"Time: {spread([large / small for small, large in times_us])} times")
+    print(f"Memory: {memory[1] / memory[0]:.2f} times")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.training import public_config, spread
+from benchmarks.figures import spread
+from benchmarks.training import public_config
 from tests import scenarios
 from tests.driving import SWEEPS, Running, quick, result
 from traffic_env.binaries import binary

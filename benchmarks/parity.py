@@ -7,7 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.training import delays, interval, public_config, train
+from benchmarks.figures import interval
+from benchmarks.training import delays, public_config, train
 from sweeps.cluster.connect import connected
 from sweeps.search.statistics import over_training_and_traffic
 

@@ -15,7 +15,8 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.training import Trainer, composed, public_config, spread
+from benchmarks.figures import spread
+from benchmarks.training import Trainer, composed, public_config
 from sweeps.cluster.connect import connected
 
 SUMO, PRODUCT, STOCK = "SUMO alone", "traffic-sweeps", "stock RLlib, our environment"

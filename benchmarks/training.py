@@ -2,7 +2,6 @@
 
 import logging
 import os
-import statistics
 import sys
 from pathlib import Path
 
@@ -68,13 +67,3 @@ def scores(config, controller):
 
 def delays(config, controller):
     return [episode["delay_s"] for episode in scores(config, controller)]
-
-
-def interval(estimate):
-    return f"{estimate.mean:.1f} ± {estimate.ci95[1] - estimate.mean:.1f}"
-
-
-def spread(values, digits=2):
-    """The median, with the least and the most."""
-    low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})"

@@ -152,7 +152,7 @@ def assert_whole(folder, trials, name="s", uri=None):
     assert sorted(own) == sorted(trial["mlflow_run_id"] for trial in outcome["trials"])
     for trial in outcome["trials"]:
         assert trial["state"] != "unfinished"
-        for key in ("train/reward", "eval/delay_s"):
+        for key in ("train/reward", f"eval/{outcome['objective']['metric']}"):
             history = client.get_metric_history(trial["mlflow_run_id"], key)
             assert set(Counter(metric.step for metric in history).values()) <= {1}
         if trial["state"] != "failed":

@@ -1,0 +1,83 @@
+"""Whole sweeps on the highway and on users' own code."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from sweeps.errors import BadInput
+from sweeps.policy import load_policy
+from tests.cluster import Cluster
+from tests.driving import Running, assert_whole, midway, result, sweeps, wait_for
+
+EXAMPLE = ["--config-dir", "conf", "sweep=junction", "name=s"]
+MODEL = "model.module=model:TrafficLightModel"
+
+
+@pytest.fixture
+def example(tmp_path):
+    source = Path(__file__).parents[2] / "examples" / "own_env"
+    return shutil.copytree(source, tmp_path / "mon carrefour", ignore=lambda *_: ["runs"])
+
+
+def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
+    example, monkeypatch
+):
+    command = ["run", *EXAMPLE, "budget.trials=3", "budget.steps=800", "finals.seeds=2"]
+    with Cluster(hidden=[example]).add(cpus=1, count=2) as cluster:
+        with Running(example, *command, env=cluster.env) as sweep:
+            sweep.until(lambda: midway(example))
+        assert result(example)["state"] == "running"
+        printed = sweeps(example, *command, env=cluster.env)
+    outcome = assert_whole(example, 3)
+    assert {t["node"] for t in outcome["trials"] + outcome["finals"]} == set(cluster.raylets)
+    assert outcome["objective"] == {"metric": "standing", "direction": "min"}
+    assert outcome["best"]["ci95"] and outcome["verdict"]["sentence"] in " ".join(printed.split())
+    assert outcome["best"]["mean"] < outcome["baselines"]["random"]["mean"]
+    assert "the existing control" in (example / "runs/s/report.html").read_text()
+
+    evaluate = ["evaluate", "--json", "--seeds", "1", "--controller", "runs/s/policy"]
+    assert MODEL in sweeps(example, *evaluate, status=2)
+    scored = json.loads(sweeps(example, *evaluate, MODEL))
+    assert scored["mean"] < outcome["baselines"]["random"]["mean"]
+
+    sweeps(example, "export", "s", MODEL)
+    with pytest.raises(BadInput, match="model="):
+        load_policy(example / "runs/s/policy")
+    monkeypatch.syspath_prepend(example)
+    from model import TrafficLightModel
+
+    del sys.modules["model"]
+    policy = load_policy(example / "runs/s/policy", model=TrafficLightModel)
+    observations = 3 * np.random.default_rng(0).random((50, 5), np.float32)
+    onnx = onnxruntime.InferenceSession(example / "runs/s/export/policy.onnx")
+    assert (onnx.run(["actions"], {"observations": observations})[0] == policy(observations)).all()
+
+
+def test_a_submitted_sweep_takes_the_users_code_along(example):
+    short = ["budget.trials=1", "budget.steps=100"]
+    with Cluster(jobs=True).add(cpus=1) as cluster:
+        address = ["--address", cluster.jobs]
+        sweeps(example, "submit", "--no-wait", *address, *EXAMPLE, *short)
+        shutil.rmtree(example / "net"), (example / "junction.py").unlink()
+
+        def state():
+            return json.loads(sweeps(example, "status", "--json", *address, "s"))[0]["state"]
+
+        assert wait_for(lambda: (now := state()) != "running" and now, 300) == "finished"
+
+
+def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path):
+    short = ["scenario.episode_steps=150", "ppo.train_batch_size=150", "budget.steps=450"]
+    finals = ["budget.trials=2", "finals.top=1", "finals.seeds=2", "finals.episodes=2"]
+    sweeps(tmp_path, "run", "sweep=highway", "name=s", *short, *finals, "evaluation.count=1")
+    outcome = assert_whole(tmp_path, 2)
+    assert "SUMO's own drivers" in outcome["verdict"]["sentence"]
+    measures = outcome["baselines"]["existing"]["measures"]
+    assert measures["collisions"] == 0 < min(measures["fuel_kg"], measures["throughput_per_hour"])
+    sweeps(tmp_path, "replay", "s", "--output", "cars.gif")
+    assert (tmp_path / "cars.gif").read_bytes().startswith(b"GIF")
