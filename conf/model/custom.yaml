@@ -1,2 +1,2 @@
 # Your own RLModule or torch.nn.Module: set model.module=my_file:MyModel, and model.args.NAME=VALUE.
-module: ???
+module: unnamed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sweeps.cli.arguments import read_target
 from sweeps.config.command_line import define
 from sweeps.config.keys import KEYS, get, is_users, with_values
-from sweeps.config.schema import Config
+from sweeps.config.schema import UNNAMED, Config
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
 from sweeps.store.identity import stored_definition
@@ -65,7 +65,7 @@ def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Con
             )
         config = dataclasses.replace(config, scenario=trained.scenario)
     # A policy may come from anyone, so the code that runs is only ever what the user names.
-    if trained.model.module and config.model.module in (None, "???"):
+    if trained.model.module and config.model.module in (None, UNNAMED):
         raise BadInput(
             "This policy needs its model's code. If you trust that code, add "
             f"model.module={trained.model.module}"

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override
 
 from sweeps.config.composer import GROUPS, Composer, quoted
 from sweeps.config.definition import Definition, changes_trials, slug
-from sweeps.config.keys import as_flat, flatten, with_values
+from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, with_values
 from sweeps.config.schema import Config
 from sweeps.config.space import (
     Choice,
@@ -90,7 +90,7 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     given = {override.key_or_group: override for override in plain}
     written = {
         key: value
-        for key, value in flatten(config.search.space, whole=()).items()
+        for key, value in flatten(config.search.space, whole=KEYS.keys() - OPEN_KEYS).items()
         if key not in given
     }
     for key in [*written, *(override.key_or_group for override in searched)]:

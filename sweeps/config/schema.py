@@ -95,6 +95,10 @@ class PPOConfig:
     decentralized: bool = False
 
 
+UNNAMED = "unnamed"
+"""What `model=custom` sets `model.module` to, until the user does."""
+
+
 @dataclass
 class ModelConfig:
     hidden: list[int] = _within([64, 64], Range(1, 8192))

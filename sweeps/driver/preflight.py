@@ -8,7 +8,7 @@ from typing import Any
 from sweeps.cluster.plan import check_request
 from sweeps.config.definition import Definition
 from sweeps.config.keys import is_users, with_values
-from sweeps.config.schema import Config
+from sweeps.config.schema import UNNAMED, Config
 from sweeps.config.space import extremes
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
@@ -72,8 +72,8 @@ def _rehearse(problem: Problem, config: Config) -> dict[str, Any]:
     module = config.model.module
     if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
         raise BadInput(
-            f"model.module is {'not set' if module == '???' else module}. For the class MyModel in "
-            "my_file.py, write model.module=my_file:MyModel."
+            f"model.module is {'not set' if module == UNNAMED else module}. For the class "
+            "MyModel in my_file.py, write model.module=my_file:MyModel."
         )
     inspection = problem.configured(config.scenario).inspect()
     if module:

@@ -10,6 +10,8 @@ from traffic_env.arrays import Array, Spaces
 
 MASKED = -1e9
 """The logit of an action that is not allowed. Finite, so that entropy and KL divergence are too."""
+TIE = 1e-5
+"""An action's lead over the next one, so that rounding never chooses between two equal phases."""
 SPACES = "spaces."
 """The start of the names under which weights carry the spaces that they were made for."""
 
@@ -22,10 +24,10 @@ class Choices:
         """Of the model's output."""
 
     def best(self, logits: Array) -> Array:
-        return logits.argmax(axis=-1)
+        return (logits - TIE * np.arange(logits.shape[-1], dtype=np.float32)).argmax(-1)
 
     def draw(self, logits: Array, random: np.random.Generator) -> Array:
-        return self.best(logits + random.gumbel(size=logits.shape))
+        return (logits + random.gumbel(size=logits.shape)).argmax(-1)
 
     def for_env(self, actions: Array) -> Array:
         return actions
@@ -40,6 +42,9 @@ class SeveralChoices(Choices):
 
     def best(self, logits: Array) -> Array:
         return np.stack([part.argmax(-1) for part in np.split(logits, self._starts, -1)], -1)
+
+    def draw(self, logits: Array, random: np.random.Generator) -> Array:
+        return self.best(logits + random.gumbel(size=logits.shape))
 
 
 class Amounts(Choices):

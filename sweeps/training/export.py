@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
-from sweeps.training.actions import Amounts, Choices, SeveralChoices
+from sweeps.training.actions import TIE, Amounts, Choices, SeveralChoices
 from sweeps.training.models import Find, Model, PhaseScorer, load_weights, make_model
 from sweeps.training.policy import Policy, Weights
 from traffic_env.signals.observations import OBSERVATIONS
@@ -29,7 +29,8 @@ class _Greedy(torch.nn.Module):
         if isinstance(actions, SeveralChoices):
             parts = logits.split(actions.counts.tolist(), dim=-1)
             return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1), logits
-        return logits.argmax(dim=-1), logits
+        places = torch.ones_like(logits).cumsum(-1) - 1
+        return (logits - TIE * places).argmax(dim=-1), logits
 
 
 def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes:

@@ -87,6 +87,7 @@ def test_a_chosen_sampler_is_never_overruled(tmp_path):
 
 def test_glob_sweeps_over_a_group():
     assert [d.label for d in define(["sweep=glob(*,exclude=ppo*)"], True)] == [
+        "highway",
         "lr_entropy",
         "smoke",
     ]
@@ -215,7 +216,7 @@ def test_cfg_prints_a_config_that_is_a_sweep_file(capsys, tmp_path):
 def test_help_lists_the_groups_and_the_config(capsys):
     assert main(["run", "--help"]) == 0
     printed = capsys.readouterr().out
-    assert "sweep: lr_entropy, ppo_full, smoke" in printed and "entropy_coeff" in printed
+    assert "sweep: highway, lr_entropy, ppo_full, smoke" in printed and "entropy_coeff" in printed
 
 
 def test_a_winners_command_and_file_give_back_its_config(tmp_path):

@@ -51,6 +51,8 @@ class Game:
         def after(rewards):
             seen = random.random((8, *self.spaces.observation.shape), np.float32)
             seen[..., :2] = 1  # Every phase exists and is allowed.
+            if seen.ndim == 3:
+                seen[:, 0, -5:] += 1  # A scorer cannot tell the first phase by its place.
             return Step(agents, seen, rewards.astype(np.float32), agents < 0, False)
 
         recording = Recording(step := after(agents * 0))
@@ -149,6 +151,13 @@ def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(places, b
     alone.update(concatenate([game.play(alone, n, rank) for rank, n in enumerate(UNEVEN)]), 0.0)
     assert first == second
     assert_close(weights, alone.weights())
+
+
+def test_of_equal_phases_the_first_is_chosen_whatever_the_rounding():
+    game = Game("scorer")
+    policy = Policy(game.learner(CPU).weights(), game.config.model)
+    rows = np.random.default_rng(0).random((501, 1, len(FEATURES)), np.float32) + 1
+    assert not any(policy(row.repeat(7, 0)[None]) for row in rows)
 
 
 def test_a_gpu_that_torch_cannot_use_gives_the_cpu_and_a_cause():

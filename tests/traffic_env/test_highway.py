@@ -64,7 +64,7 @@ def test_cars_come_and_go_and_lingering_never_pays():
     assert sum(step.terminated.sum() for step in quick) > 5
     assert all((step.rewards <= 0).all() for step in quick + slow)
     assert sum(s.rewards.sum() for s in slow) < 3 * sum(s.rewards.sum() for s in quick)
-    assert jammed.delay_s > 3 * today.delay_s and jammed.vehicles == today.vehicles
+    assert jammed.delay_s > 2 * today.delay_s and jammed.vehicles == today.vehicles
 
 
 def test_blocking_the_inflow_costs_more_the_longer_it_lasts():

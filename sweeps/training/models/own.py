@@ -116,7 +116,10 @@ def _checked_rl_module(module: Any, spaces: Spaces) -> Any:
             "the environment instead.",
         )
     usual = {Box: "DiagGaussian", MultiDiscrete: "MultiCategorical"}.get(type(spaces.action))
-    own = module.get_train_action_dist_cls()
+    try:
+        own = module.get_train_action_dist_cls()
+    except ValueError:  # It names none, and RLlib has no default for its space.
+        return module
     if f"Torch{usual or 'Categorical'}" not in {base.__name__ for base in own.__mro__[:2]}:
         raise UsersFault(
             f"{kind.__name__} has the action distribution {own.__name__}. Only RLlib's default "
