@@ -1,10 +1,14 @@
 """Loading a trained policy in your own program. Needs no Ray, and torch only for your own model."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sweeps.errors import BadInput
+from sweeps.problems.own import dialects
+from sweeps.problems.own.layout import Layout
 from sweeps.store.policy_folder import read_policy
 from sweeps.training.policy import Policy
 
@@ -12,6 +16,18 @@ from sweeps.training.policy import Policy
 class TrainedPolicy(Policy):
     scenario: dict[str, Any]
     """The keywords to make the environment with, so that it is what the policy was trained on."""
+
+    def acting_in(self, env: Any) -> Callable[[Any], Any]:
+        """For your own environment: a function from what it observes to what its `step` takes."""
+        dialect = dialects.speaking(env)
+        layout = Layout(dialect.spaces())
+
+        def act(agent: Any, observation: Any) -> Any:
+            return layout.action(agent, self(layout.row(agent, observation)[None])[0])
+
+        if isinstance(dialect, dialects.Multi):
+            return lambda observations: {a: act(a, seen) for a, seen in observations.items()}
+        return functools.partial(act, dialects.ANY_AGENT)
 
 
 def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> TrainedPolicy:

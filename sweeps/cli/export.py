@@ -24,13 +24,14 @@ def main(args: argparse.Namespace) -> int:
 
     output = args.output or trained.folder / "export"
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
-    module = trained.config.model.module
-    own = OwnFiles.collect(Path.cwd(), filter(None, [module]), values=trained.config.model.args)
+    config, own = trained.config, OwnFiles()
+    if module := config.model.module:
+        own = OwnFiles.collect(Path.cwd(), [module], config.scenario.files or (), config.model.args)
     with own.entered():
-        written = to_onnx(trained.saved.weights, trained.config, own.find)
+        written = to_onnx(trained.saved.weights, config, own.find)
     with writing_to(output):
         write_bytes(model, written)
-        write_bytes(settings, as_sweep_file(trained.config).encode())
+        write_bytes(settings, as_sweep_file(config).encode())
     print(f"Wrote {model}\nWrote {settings}")
     print(
         "To train these settings again:",

@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, False, args.config_dir)[0]
-    found = rehearse(definition, load_problem(definition.config.scenario, definition.variants()))
+    problem = load_problem(definition.config.scenario, definition.variants())
+    found, _ = rehearse(definition, problem)
     if args.json:
         print_json(found)
         return 0

@@ -81,10 +81,7 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     }
     config = composer.compose([*plain, *(options[0] for options in groups.values())])
     presets = {
-        group: {
-            str(option.value()): _section(composer.compose([*plain, option]), group)
-            for option in options
-        }
+        group: _presets(group, {str(o.value()): composer.compose([*plain, o]) for o in options})
         for group, options in groups.items()
     }
     given = {override.key_or_group: override for override in plain}
@@ -112,8 +109,17 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
     return Definition(config, space, presets, str(label or ("multirun" if searched else "run")))
 
 
-def _section(config: Config, group: str) -> dict[str, Any]:
-    return {key: value for key, value in as_flat(config).items() if key.startswith(f"{group}.")}
+def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:
+    """Each option's own section, and whatever else of PPO and the model they differ in."""
+    flat = {option: as_flat(config) for option, config in configs.items()}
+    first = next(iter(flat.values()))
+    keys = [
+        key
+        for key in first
+        if (section := key.partition(".")[0]) == group
+        or (section in _PRESET_GROUPS and any(v[key] != first[key] for v in flat.values()))
+    ]
+    return {option: {key: values[key] for key in keys} for option, values in flat.items()}
 
 
 def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:

@@ -33,6 +33,8 @@ class Definition:
     presets: dict[str, dict[str, Params]] = field(default_factory=dict)
     """For a swept config group, what each option sets."""
     label: str = "run"
+    detour: Params = field(default_factory=dict)
+    """Searched values that the user's code runs with, where it fails with the first trial's."""
 
     @functools.cached_property
     def points(self) -> list[Params] | None:
@@ -65,7 +67,7 @@ class Definition:
     def values(self, params: Params) -> Params:
         """`params` as config keys, with each preset spelled out."""
         values: Params = {}
-        for group in params.keys() & self.presets.keys():
+        for group in sorted(params.keys() & self.presets.keys(), reverse=True):  # `model` last.
             values |= self.presets[group][params[group]]
         return values | {key: value for key, value in params.items() if key not in self.presets}
 
@@ -79,7 +81,8 @@ class Definition:
     @property
     def baseline_config(self) -> Config:
         """The user's code may need a value for each of its keys that is searched."""
-        return self.trial_config({k: value for k, value in self.defaults.items() if is_users(k)})
+        values = self.defaults | self.detour
+        return self.trial_config({key: value for key, value in values.items() if is_users(key)})
 
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """All that makes its trials comparable. The scenario counts by contents, not by path."""

@@ -46,7 +46,6 @@ class SignalsConfig(SignalSettings):
 class GymConfig:
     env: str | None = None
     env_config: dict[str, Any] = field(default_factory=dict)
-    files: list[str] | None = None
     objective: str = "return"
     direction: str | None = _within(None, ("min", "max"))
     aggregate: str = _within("last", ("last", "mean", "sum"))
@@ -69,6 +68,8 @@ KINDS: dict[str, Any] = {"signals": SignalsConfig, "highway": HighwaySettings, "
 @dataclass
 class ScenarioConfig(GymConfig, HighwaySettings, SignalsConfig):
     kind: str = _within("signals", tuple(KINDS))
+    files: list[str] | None = None
+    """That the user's environment or model reads."""
 
     def check(self) -> None:
         KINDS[self.kind].check(self)

@@ -1,5 +1,6 @@
 """Everything that can be checked before Ray starts."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from sweeps.cluster.plan import check_request
 from sweeps.config.definition import Definition
 from sweeps.config.keys import is_users, with_values
 from sweeps.config.schema import UNNAMED, Config
-from sweeps.config.space import extremes
+from sweeps.config.space import Params, extremes
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.own.files import UsersFault
@@ -42,7 +43,8 @@ def preflight(
         problem.configured(variant.scenario)
     digest = problem.digest()
     folder = RunFolder(output_folder(config.output_dir) / definition.name(problem.name, digest))
-    inspection = rehearse(definition, problem)
+    inspection, detour = rehearse(definition, problem)
+    definition = dataclasses.replace(definition, detour=detour)
     if config.ppo.decentralized and config.cluster.learners == 1:
         inspection["warnings"].append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
@@ -50,19 +52,22 @@ def preflight(
     return CheckedSweep(definition, problem, inspection, digest, folder)
 
 
-def rehearse(definition: Definition, problem: Problem) -> dict[str, Any]:
-    """Try the first trial's values. A fault that other searched values avoid stays a trial's."""
+def rehearse(definition: Definition, problem: Problem) -> tuple[dict[str, Any], Params]:
+    """Try the first trial's values. A fault that other searched values avoid stays a trial's.
+
+    Returns the inspection, and those other values.
+    """
     first = definition.points[0] if definition.points else definition.defaults
     own = {k: d for k, d in definition.space.items() if is_users(k) or k.startswith("model")}
     changes = list(extremes(own))
     opposite = {key: value for change in changes for key, value in change.items()}
     tried: list[dict[str, Any]] = []
     faults = []
-    for params in (first | change for change in [{}, opposite, *changes]):
-        if params not in tried and len(tried) < _MOST_REHEARSALS:
+    for change in [{}, opposite, *changes]:
+        if (params := first | change) not in tried and len(tried) < _MOST_REHEARSALS:
             tried.append(params)
             try:
-                return _rehearse(problem, definition.trial_config(params))
+                return _rehearse(problem, definition.trial_config(params)), change
             except UsersFault as fault:
                 faults.append(fault)
     raise faults[0]

@@ -184,7 +184,7 @@ class Sweep:
         if time.monotonic() - self._refreshed >= _REFRESH_EVERY_S:
             self._refreshed = time.monotonic()
             result = self._result
-            left_s = result.time_left_s = self._forecast.time_left_s(result)
+            left_s = result.time_left_s = self._forecast.time_left_s(result, self._refreshed)
             result.expected_s = left_s and round(self._stop.elapsed_s + left_s)
             result.diagnosis = diagnose(result, self._definition.config)
             self._recorders.refresh(self._result)

@@ -21,10 +21,11 @@ def time_split(result: Result) -> dict[str, float]:
 
 
 def diagnose(result: Result, config: Config) -> dict[str, Any] | None:
-    """None until a trial has been evaluated, since evaluating is part of its time."""
-    seconds, plan = time_split(result), result.plan
+    """None until a trial has been evaluated, which is part of its time, or a minute has passed."""
+    seconds = time_split(result)
+    total_s = sum(seconds.values())
     evaluated = any(record.evaluated_steps for record in result.trials)
-    if not (plan and evaluated and (total_s := sum(seconds.values()))):
+    if not (result.plan and total_s > (0 if evaluated else 60)):
         return None
     shares = {activity: round(value / total_s, 3) for activity, value in seconds.items()}
     bottleneck = max(shares, key=shares.__getitem__)
@@ -69,7 +70,7 @@ def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
         yield f"{_NO_GPU}. {way}."
     elif bottleneck == "learning":
         yield from _quicker_learning(result, config)
-    elif trial["learners"] > 1 and not config.ppo.decentralized:
+    elif trial["learners"] > 2 and not config.ppo.decentralized:
         yield "Learners wait for the slowest. ppo.decentralized=true would cut it off."
     else:
         yield (

@@ -1,8 +1,9 @@
 """The time that a sweep still needs."""
 
-import time
-
 from sweeps.store.result import UNFINISHED, Result
+
+_TELLING_S = 60.0
+"""Of training, what tells the pace even before the first evaluation."""
 
 
 class Forecast:
@@ -10,18 +11,22 @@ class Forecast:
 
     def __init__(self) -> None:
         self._start: tuple[float, int] | None = None
+        self._latest = (0.0, 0)
+        """When the step count last changed, and to what. A large batch makes that rare."""
 
-    def time_left_s(self, result: Result) -> float | None:
+    def time_left_s(self, result: Result, now_s: float) -> float | None:
         records = [*result.trials, *result.finals]
         done = sum(record.steps for record in records)
         if self._start is None:
             if any(record.running for record in records):
-                self._start = (time.monotonic(), done)
+                self._start = self._latest = (now_s, done)
             return None
-        elapsed_s, gained = time.monotonic() - self._start[0], done - self._start[1]
-        if gained <= 0 or not any(record.evaluated_steps for record in records):
+        if done != self._latest[1]:
+            self._latest = (now_s, done)
+        elapsed_s, gained = self._latest[0] - self._start[0], done - self._start[1]
+        if gained <= 0 or not (elapsed_s >= _TELLING_S or any(r.evaluated_steps for r in records)):
             return None
-        return round(steps_left(result) * elapsed_s / gained)
+        return round(max(0.0, steps_left(result) * elapsed_s / gained - (now_s - self._latest[0])))
 
 
 def steps_left(result: Result) -> float:

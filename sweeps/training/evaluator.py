@@ -12,6 +12,7 @@ def run_episode(problem: Problem, method: str, episode: Episode) -> tuple[Any, f
     """What the problem's `method` makes of an episode, and the CPU seconds that it took."""
     started = sum(os.times()[:4])  # SUMO may run as a child process.
     config, own = episode.config, problem.own
+    own.refresh()
     with own.entered():
         policy = Policy(episode.weights, config.model, own.find) if episode.weights else None
         run = getattr(problem.configured(config.scenario), method)

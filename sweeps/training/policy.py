@@ -58,7 +58,8 @@ class Policy:
                 return self(observations[None])[0]
             raise BadInput(
                 f"This policy takes observations of shape {shape}, and was given "
-                f"{observations.shape[1:]}. Run it in the environment that it was trained in."
+                f"{observations.shape[1:]}. Run it in the environment that it was trained in: "
+                "for your own, through policy.acting_in(env)."
             )
         return self.actions.for_env(self.actions.best(self.logits(observations)))
 

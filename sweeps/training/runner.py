@@ -32,6 +32,7 @@ class Runner:
     def begin(self, problem: Problem, config: Config, index: int, count: int, steps: int) -> Spaces:
         """Become runner `index` of `count`, in a trial that has `steps` behind it."""
         self.close()
+        problem.own.refresh()
         self._env = problem.configured(config.scenario).make_env(index)
         self._model, self._own = config.model, problem.own
         self._random = np.random.default_rng([config.seed, index, steps])

@@ -240,3 +240,10 @@ def test_secrets_are_hidden():
 def test_every_key_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("options", ["default,flow_highway", "flow_highway,default"])
+def test_a_swept_preset_keeps_its_own_model(options):
+    definition = one(f"-m scenario=highway ppo={options}")
+    hidden = {p["ppo"]: definition.trial_config(p).model.hidden for p in definition.points}
+    assert hidden == {"default": [32, 32], "flow_highway": [32, 32, 32]}

@@ -7,6 +7,7 @@ from sweeps.cluster.plan import make_plan
 from sweeps.config.command_line import define
 from sweeps.problems import Objective
 from sweeps.report.diagnosis import diagnose
+from sweeps.search.forecast import Forecast
 from sweeps.store.result import Result, TrialRecord
 from sweeps.training.messages import ACTIVITIES
 
@@ -40,11 +41,22 @@ def test_it_names_the_bottleneck_and_overrides_that_work(line, bottleneck, minib
     trial = TrialRecord(0, {}, seconds=seconds, minibatches=minibatches)
     result = Result("s", "", Objective("delay_s", "min"), budget=definition.budget, plan=plan)
     result.trials.append(trial)
-    assert diagnose(result, definition.config) is None
-
-    trial.evaluated_steps = 1
     found = diagnose(result, definition.config)
     assert (found["bottleneck"], found["shares"][bottleneck]) == (bottleneck, 0.8)
     assert advice in found["advice"]
     for override in re.findall(r"\w+\.\w+=[\w.]*\w", found["advice"]):
         assert planned(nodes, [*overrides, override]) != (definition, plan)
+
+
+def test_a_long_trial_gets_its_forecast_and_diagnosis_before_its_first_evaluation():
+    definition, plan = planned("1x8", [])
+    budget = {"trials": 1, "steps": 3_000_000, "finals": 0}
+    result = Result("s", "", Objective("delay_s", "min"), budget=budget, plan=plan)
+    result.trials.append(trial := TrialRecord(0, {}, running=True))
+    forecast, said = Forecast(), {}
+    for now_s in range(130):
+        batches = now_s // 45
+        trial.steps, trial.seconds = 30_000 * batches, {"simulation": 45.0 * batches}
+        left_s = forecast.time_left_s(result, now_s)
+        said[now_s] = (left_s and left_s + now_s, bool(diagnose(result, definition.config)))
+    assert said[89] == (None, False) and said[90] == said[129] == (4500, True)

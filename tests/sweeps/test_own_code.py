@@ -4,6 +4,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,13 +13,16 @@ import torch
 from sweeps.cli import main
 from sweeps.config.command_line import define
 from sweeps.driver.preflight import preflight
+from sweeps.policy import TrainedPolicy
 from sweeps.problems import load_problem
-from sweeps.problems.own.files import UsersFault
+from sweeps.problems.own.files import OwnFiles, UsersFault
+from sweeps.training.evaluator import run_episode
 from sweeps.training.export import to_onnx
 from sweeps.training.learner import Learner
-from sweeps.training.policy import Policy
+from sweeps.training.messages import Episode
 from sweeps.training.rehearsal import rehearse_model
 from sweeps.training.runner import Runner
+from tests import scenarios
 
 QUICK = "ppo.lr=0.01 ppo.gamma=0.3 ppo.train_batch_size=100 ppo.num_epochs=4 budget.steps=1500"
 COPY = "scenario.env=envs:Copy"
@@ -44,7 +48,7 @@ def train(line):
         for done in range(0, config.budget.steps, config.ppo.train_batch_size):
             rollout = runner.sample(learner.weights(), config.ppo.train_batch_size).rollout
             learner.update(rollout, done / config.budget.steps)
-        policy = Policy(weights := learner.weights(), config.model, problem.own.find)
+        policy = TrainedPolicy(weights := learner.weights(), config.model, problem.own.find)
         onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.own.find))
     runner.close()
     (actions,) = onnx.run(["actions"], {"observations": rollout.observations})
@@ -81,6 +85,20 @@ def edit(path, old, new):
 def test_every_kind_of_environment_action_and_model_learns_and_exports(line, least):
     problem, policy = train(f"{QUICK} {line}")
     assert problem.score(policy, 1)["return"] >= least > problem.score("random", 1)["return"]
+
+
+def test_a_policy_acts_in_the_users_environment_as_it_is():
+    from tests.own.turns import Turns
+
+    act, env, earned = train(f"{QUICK} scenario.env=turns:Turns")[1].acting_in(Turns()), Turns(), 0
+    observations, _ = env.reset()
+    while observations:
+        observations, rewards, *_ = env.step(act(observations))
+        earned += sum(rewards.values())
+    assert earned == 10
+    env = gymnasium.make("FrozenLake-v1")
+    act = train("scenario.env=FrozenLake-v1 budget.steps=100 ppo.train_batch_size=100")[1]
+    assert act.acting_in(env)(env.reset()[0]) in env.action_space
 
 
 def test_cartpole_is_solved_with_the_defaults():
@@ -214,7 +232,80 @@ def test_a_model_that_cannot_train_is_refused(source, message):
 
 def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
     (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
-    assert "1 agent" in preflight(some).inspection["summary"]
+    checked = preflight(some)
+    baseline = Episode("random", 1, checked.definition.baseline_config)
+    assert run_episode(checked.problem, "score", baseline)[0]["episode_steps"] == 10
     (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
     with pytest.raises(UsersFault, match="it broke"):
         preflight(every)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "size"),
+    [
+        ("render_mode=None, **more", "more['size']"),
+        ("size=5", "size"),
+        ("settings", "settings['size']"),
+        ("env_config=None, render_mode=None", "env_config['size']"),
+    ],
+)
+def test_env_config_reaches_every_kind_of_constructor(parameters, size):
+    Path("mine.py").write_text(
+        f"import envs\ndef make({parameters}):\n    assert {size} == 9\n    return envs.Masked()"
+    )
+    problem = load("scenario.env=mine:make scenario.env_config.size=9")[1]
+    problem.make_env().close()
+
+
+def test_an_episode_ends_with_its_last_agent_and_spaces_may_come_from_methods():
+    edit("turns.py", '{"__all__": over}', "dict.fromkeys(self.agents, over)")
+    for kind in ("observation", "action"):
+        edit("turns.py", f"self.{kind}_spaces = dict.fromkeys(self.agents, ", "(")
+        with Path("turns.py").open("a") as source:
+            source.write(f"\n    def get_{kind}_space(self, agent): return spaces.Discrete(2)\n")
+    problem = load("scenario.env=turns:Turns scenario.max_episode_steps=50")[1]
+    assert problem.score("random", 1)["episode_steps"] == 10
+
+
+def test_an_action_at_its_bound_stays_inside_a_float64_space():
+    edit("envs.py", "Box(9.0, 11.0, (2, 1))", "Box(-0.1, 0.1, (2, 1), np.float64)")
+    problem = load(f"{COPY} scenario.env_config.actions=box")[1]
+    assert problem.score(lambda _: np.full((1, 2), 0.1, np.float32), 1)["episode_steps"] == 10
+
+
+def test_a_models_files_travel_and_nothing_that_it_leaves_reaches_the_next_trial():
+    Path("given.txt").write_text("given")
+    Path("mine.py").write_text(
+        textwrap.dedent("""
+        import os, torch
+        built = []
+        class M(torch.nn.Linear):
+            def __init__(self):
+                super().__init__(5, 1)
+                assert not built and open("given.txt").read() == "given"
+                built.append(os.mkdir("made")), open("given.txt", "w").write("taken!")
+        """)
+    )
+    config = define(["scenario=highway", "model.module=mine:M", "scenario.files=[given.txt]"])
+    config, runner = config[0].config, Runner()
+    problem = load_problem(config.scenario, [config])
+    for _ in range(2):
+        spaces = runner.begin(problem, config, 0, 1, 0)
+        with problem.own.entered():
+            Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
+    runner.close()
+
+
+def test_sumo_runs_in_the_copy_with_the_wizards_files_and_its_outputs(wizard, tmp_path):
+    net = shutil.copytree(wizard.parent, Path("net"))
+    (net / "missing.view.xml").write_text("<viewsettings/>"), (net / "edges").mkdir()
+    (net / "output.add.xml").write_text('<add><edgeData id="all" file="edges/all.xml"/></add>')
+    Path("out").mkdir(), Path("logs").mkdir(), Path("out/trips.xml").write_text("<tripinfos/>")
+    Path("mine.py").write_text(f"NAMES = 'net/{wizard.name}', 'out/trips.xml', f'logs/{{1}}.csv'")
+    own = OwnFiles.collect(Path.cwd(), ["mine:Env"])
+    assert {"out", "logs"} <= set(own.folders) and "out/trips.xml" not in own.contents
+    command = ["-c", str(net / wizard.name), "--tripinfo-output", "out/trips.xml", "--end", "5"]
+    scenarios.tool("sumo", own.write(tmp_path / "copy"), command)
+
+    Path(made_later := "net/osm.bus.trips.xml").unlink()
+    assert {*OwnFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*own.contents} - {made_later}

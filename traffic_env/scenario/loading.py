@@ -13,13 +13,13 @@ from traffic_env.scenario.options import locate, read_options
 from traffic_env.scenario.period import Departures, parse_time
 
 # `file` is an output everywhere but on these elements.
-_INPUT_ATTRIBUTE = {
+INPUT_ATTRIBUTE = {
     "include": "href",
     "variableSpeedSign": "file",
     "rerouter": "file",
     "calibrator": "file",
 }
-_OUTPUT_ATTRIBUTES = ("file", "dest", "output")
+OUTPUT_ATTRIBUTES = ("file", "dest", "output")
 _NOWHERE = "NUL"
 # Each <param> that causes an output, and the value that stops it.
 _OUTPUT_PARAMETERS = {
@@ -134,7 +134,7 @@ class _Copier:
             for key in list(_file_attributes(element.tag, element.attrib)):
                 if key == "edgesFile":
                     del element.attrib[key]  # It only filters an output.
-                elif key == _INPUT_ATTRIBUTE.get(element.tag):
+                elif key == INPUT_ATTRIBUTE.get(element.tag):
                     element.set(key, self.copy(locate(element.attrib[key], path)))
                 else:
                     element.set(key, _OUTPUT_PARAMETERS.get(element.get("key", ""), _NOWHERE))
@@ -145,6 +145,4 @@ def _file_attributes(tag: str, attributes: dict[str, str]) -> Iterator[str]:
         if attributes.get("key") in _OUTPUT_PARAMETERS:
             yield "value"
     else:
-        yield from (
-            key for key in (*_OUTPUT_ATTRIBUTES, "href", "edgesFile") if attributes.get(key)
-        )
+        yield from (key for key in (*OUTPUT_ATTRIBUTES, "href", "edgesFile") if attributes.get(key))

@@ -43,8 +43,7 @@ def make(place: Place, target: str, config: EnvConfig) -> "Single":
             place.find(module)  # It registers the id.
         with place.entered():
             env = _registered(target, name, config)
-    kinds = {kind.__name__ for kind in type(env).__mro__}
-    if "AECEnv" in kinds:
+    if "AECEnv" in _kinds(env):
         from pettingzoo.utils import aec_to_parallel
 
         with place.entered():
@@ -54,8 +53,18 @@ def make(place: Place, target: str, config: EnvConfig) -> "Single":
             f"{target} gives a {type(env).__name__}, which has no reset and step. Name a "
             "Gymnasium environment, an RLlib MultiAgentEnv or a PettingZoo parallel environment."
         )
+    return speaking(env)
+
+
+def speaking(env: Any) -> "Single":
+    kinds = _kinds(env)
     dialect = Multi if "MultiAgentEnv" in kinds else Parallel if "ParallelEnv" in kinds else Single
     return dialect(env)
+
+
+def _kinds(env: Any) -> set[str]:
+    """By name, so that neither RLlib nor PettingZoo has to be imported."""
+    return {kind.__name__ for kind in type(env).__mro__}
 
 
 def _registered(target: str, name: str, config: EnvConfig) -> Any:
@@ -69,15 +78,13 @@ def _registered(target: str, name: str, config: EnvConfig) -> Any:
 
 def _takes_config(maker: Any, config: EnvConfig) -> bool:
     """Whether its first parameter is for the whole dict, as is RLlib's custom."""
-    named = [
-        parameter
-        for parameter in inspect.signature(maker).parameters.values()
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-    ]
+    parameters = list(inspect.signature(maker).parameters.values())
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if not named or named[0].name in config:
         return False
     first = named[0].name.strip("_")
-    alone = len(named) == 1 and (bool(config) or not first)
+    may_be_dict = first != "render_mode" and named[0].default in (None, {}, named[0].empty)
+    alone = len(parameters) == 1 and may_be_dict and (bool(config) or not first)
     return alone or first in ("config", "env_config", "cfg", "env_context", "context")
 
 
@@ -150,6 +157,9 @@ class Multi(Single):
             getattr(self.env, f"{kind}_spaces", None) or getattr(self.env, f"{kind}_space", None)
             for kind in ("observation", "action")
         )
+        env = self.env
+        if actions is None and (agents := env.possible_agents or env.agents):
+            return {a: (env.get_observation_space(a), env.get_action_space(a)) for a in agents}
         if not isinstance(actions, Mapping):
             return {ANY_AGENT: (observations, actions)}
         keyed = isinstance(observations, Mapping) and set(observations) == set(actions)

@@ -30,7 +30,7 @@ class UsersEnv:
         strict: bool = False,
     ) -> None:
         self._place, self._max_steps, self._strict = files.place, max_steps, strict
-        self._place.forget_modules()
+        self._place.refresh()
         self.simulation_s = 0.0
         self._env = None
         try:
@@ -101,7 +101,6 @@ class UsersEnv:
             self.earned += float(reward)
             self._unpaid[agent] = self._unpaid.get(agent, 0.0) + float(reward)
         all_end = bool(outcome.terminated.get("__all__"))
-        over = outcome.over or self.steps == self._max_steps
 
         def ends(agent: Hashable) -> bool:
             return bool(outcome.terminated.get(agent) or outcome.truncated.get(agent))
@@ -109,6 +108,10 @@ class UsersEnv:
         seeing = [a for a in outcome.observations if not (a in self._ended and ends(a))]
         for agent in seeing:
             self._last_rows[agent] = self._row(agent, outcome.observations[agent], method)
+        over = outcome.over or self.steps == self._max_steps
+        # Only an environment that answers for `__all__` can go on without any agent.
+        if "__all__" not in {*outcome.terminated, *outcome.truncated} and self._last_rows:
+            over = over or all(map(ends, self._last_rows))
         agents = [a for a in self._last_rows if over or a in outcome.observations or ends(a)]
         step = Step(
             agents=np.array([self._ids[agent] for agent in agents], np.int64),

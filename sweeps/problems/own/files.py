@@ -5,15 +5,16 @@ import functools
 import hashlib
 import importlib
 import os
+import shutil
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sweeps.errors import DISK_ERRORS, BadInput
-from sweeps.problems.own.finding import needed_files
+from sweeps.problems.own.finding import needed
 from traffic_env import binaries
 from traffic_env.errors import nearest
 from traffic_env.scratch import Scratch
@@ -29,12 +30,14 @@ class UsersFault(BadInput):
 class OwnFiles:
     contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """By their paths from the folder where the sweep was started."""
+    folders: tuple[str, ...] = ()
+    """Made empty in a copy. They are no part of the digest."""
 
     @classmethod
     def collect(
-        cls, folder: Path, targets: Iterable[str], listed: Iterable[str] = (), values: Any = None
+        cls, folder: Path, targets: Iterable[str], listed: Sequence[str] = (), values: Any = None
     ) -> "OwnFiles":
-        paths = sorted(needed_files(folder, targets, listed, values))
+        paths, folders = map(sorted, needed(folder, targets, listed, values))
         try:
             sizes = {path: (folder / path).stat().st_size for path in paths}
             if sum(sizes.values()) > SIZE_LIMIT_BYTES:
@@ -43,7 +46,7 @@ class OwnFiles:
                     f"being {max(paths, key=sizes.__getitem__)}. Put such files at the same "
                     "absolute path on every node instead."
                 )
-            return cls({path: (folder / path).read_bytes() for path in paths})
+            return cls({path: (folder / path).read_bytes() for path in paths}, tuple(folders))
         except OSError as error:
             raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -61,13 +64,20 @@ class OwnFiles:
 
     def write(self, root: Path) -> Path:
         """Returns the folder to work in, which lies deep enough for paths that start with `..`."""
-        depth = max((Path(path).parts.count("..") for path in self.contents), default=0)
+        paths = (*self.contents, *self.folders)
+        depth = max((Path(path).parts.count("..") for path in paths), default=0)
         folder = root.joinpath(*["inner"] * depth)
-        folder.mkdir(parents=True, exist_ok=True)
+        for path in (".", *self.folders, *map(os.path.dirname, self.contents)):
+            (folder / path).mkdir(parents=True, exist_ok=True)
         for path, data in self.contents.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(data)
+            if not (folder / path).exists():
+                (folder / path).write_bytes(data)
         return folder
+
+    def refresh(self) -> None:
+        """Before a trial or an episode, so that nothing of an earlier one reaches it."""
+        if self.contents:
+            self.place.refresh()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -81,8 +91,8 @@ class OwnFiles:
     @property
     def place(self) -> "Place":
         """This process's copy. A process holds one at a time."""
-        if Place.current is None or Place.current.of != self._hash:
-            Place.current = Place(self, self._hash)
+        if Place.current is None or Place.current.of != (self._hash, self.folders):
+            Place.current = Place(self, (self._hash, self.folders))
         return Place.current
 
 
@@ -92,12 +102,13 @@ class Place:
     current: "Place | None" = None
     folder: str
 
-    def __init__(self, files: OwnFiles, of: str) -> None:
+    def __init__(self, files: OwnFiles, of: object) -> None:
         if Place.current:
-            Place.current.forget_modules()
+            Place.current._forget_modules()
             sys.path.remove(Place.current.folder)
-        self.of, self._scratch = of, Scratch()
-        self.folder = str(files.write(self._scratch.path.resolve()))
+        self.of, self._files, self._scratch = of, files, Scratch()
+        self._root = self._scratch.path.resolve()
+        self._write()
         sys.path.insert(0, self.folder)
         binaries.offer_to_others()
 
@@ -146,8 +157,27 @@ class Place:
             raise UsersFault(f"{_shown(str(module.__file__))} has no {name}.{known}")
         return getattr(module, name) if name else module
 
-    def forget_modules(self) -> None:
-        """The next import runs the user's modules afresh, so nothing of a trial stays in them."""
+    def refresh(self) -> None:
+        """Undo what the user's code wrote here, and have the next import run it afresh."""
+        self._forget_modules()
+        changed = {p for p, stamp in self._stamps().items() if stamp != self._written.get(p)}
+        for path in changed:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+        self._write()
+
+    def _write(self) -> None:
+        self.folder = str(self._files.write(self._root))
+        self._written = self._stamps()
+        importlib.invalidate_caches()
+
+    def _stamps(self) -> dict[Path, tuple[int, ...]]:
+        found = {path: path.lstat() for path in self._root.rglob("*")}
+        return {p: () if p.is_dir() else (s.st_size, s.st_ctime_ns) for p, s in found.items()}
+
+    def _forget_modules(self) -> None:
         for name, module in list(sys.modules.items()):
             spec: Any = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
             with contextlib.suppress(AttributeError, KeyError, TypeError):

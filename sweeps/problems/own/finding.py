@@ -1,33 +1,34 @@
 """Which files of a folder the user's code needs. Found by reading the code, never by running it."""
 
 import ast
-import contextlib
 import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from sweeps.errors import BadInput
-from traffic_env.errors import ScenarioError, nearest
-from traffic_env.scenario import load_scenario
+from sweeps.problems.own import sumo_files
+from traffic_env.errors import nearest
 
-_SUMO_INPUTS = tuple(
-    suffix + packed
-    for suffix in (".sumocfg", ".net.xml", ".rou.xml", ".add.xml")
-    for packed in ("", ".gz")
-)
 _INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
 
 
-def needed_files(
-    folder: Path, targets: Iterable[str], listed: Iterable[str], values: Any
-) -> set[str]:
-    """Paths from `folder`: the modules of `targets` with all that they import from there, the
-    `listed` files, and SUMO's inputs that the code or the `values` name by a relative path."""
+class Needed(NamedTuple):
+    """By their paths from the current folder."""
+
+    files: set[str]
+    folders: set[str]
+    """Those that the code or SUMO may write to."""
+
+
+def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: Any) -> Needed:
+    """The modules of `targets` with all that they import from `folder`, the `listed` files, and
+    SUMO's inputs and the folders that the code or the `values` name by a relative path."""
     found: set[str] = set()
-    texts = list(_texts(values))
+    texts = [*_texts(values), *listed]
     modules = [target.partition(":")[0] for target in targets]
     while modules:
         for path in _module_files(folder, modules.pop()):
@@ -38,14 +39,34 @@ def needed_files(
                 texts += _texts([node.value for node in nodes if isinstance(node, ast.Constant)])
     for pattern in listed:
         found.update(_listed(folder, pattern))
-    found.update(
-        os.path.normpath(text)
-        for text in texts
-        if text.endswith(_SUMO_INPUTS) and not os.path.isabs(text) and os.path.isfile(folder / text)
-    )
-    for path in [path for path in found if path.endswith((".sumocfg", ".sumocfg.gz"))]:
-        found.update(_inputs(folder, path))
-    return found
+    inputs, outputs = _sumos(folder, [*texts, *found])
+    places = _relative(part for text in texts + outputs for part in (text, os.path.dirname(text)))
+    return Needed(found | inputs, {place for place in places if os.path.isdir(folder / place)})
+
+
+def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
+    """SUMO's inputs among `texts` with all that those read, and the paths that they write to."""
+    files = {path for path in _relative(texts) if os.path.isfile(folder / path)}
+    waiting = [path for path in files if path.endswith(sumo_files.SUFFIXES)]
+    inputs: set[str] = set()
+    outputs: list[str] = []
+    while waiting:
+        path = waiting.pop()
+        if named := sumo_files.named_in(folder / path):
+            inputs.add(path)
+            reads, writes = (
+                _relative(os.path.join(os.path.dirname(path), unquote(n.strip())) for n in names)
+                for names in named
+            )
+            new = {read for read in reads - inputs if os.path.isfile(folder / read)}
+            inputs |= new
+            waiting += new
+            outputs += writes
+    return inputs, outputs
+
+
+def _relative(paths: Iterable[str]) -> set[str]:
+    return {os.path.normpath(path) for path in paths if not os.path.isabs(path)} - {"."}
 
 
 def _module_files(folder: Path, module: str) -> Iterator[str]:
@@ -110,11 +131,3 @@ def _listed(folder: Path, pattern: str) -> Iterator[str]:
             folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
             visible = (name for name in names if not name.startswith("."))
             yield from (os.path.relpath(Path(parent, name), folder) for name in visible)
-
-
-def _inputs(folder: Path, sumocfg: str) -> list[str]:
-    # What is wrong with a configuration is for the user's own SUMO to say.
-    with contextlib.suppress(ScenarioError):
-        origins = load_scenario(folder / sumocfg, 0, 1).origins.values()
-        return [os.path.relpath(origin, folder) for origin in origins]
-    return []

@@ -72,6 +72,8 @@ class Layout:
         space = self.own_spaces(agent)[1]
         if isinstance(space, spaces.Discrete):
             return int(chosen + space.start)
+        if isinstance(space, spaces.Box):  # Its bounds may lie between two float32 values.
+            return np.clip(chosen.reshape(space.shape).astype(space.dtype), space.low, space.high)
         return (chosen.reshape(space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
 
