@@ -43,6 +43,10 @@ def rate():
     print(f"Environment: {spread(rates, 0)} steps a second, {spread(ratios, 0)} % of SUMO alone")
 
 
+def full_throttle(observations):
+    return np.ones(len(observations))
+
+
 def first_and_last(seed):
     config = composed("scenario=highway", f"seed={seed}")
     return [scores(config, policy) for policy in train(config)]
@@ -52,9 +56,9 @@ def control():
     config = composed("scenario=highway")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         trained = [pool.submit(first_and_last, seed) for seed in (11, 12, 13)]
-        others = [pool.submit(scores, config, name) for name in ("existing", "random")]
+        others = [pool.submit(scores, config, c) for c in ("existing", full_throttle, "random")]
         first, last = zip(*(job.result() for job in trained), strict=True)
-        existing, random = ([job.result()] for job in others)
+        existing, throttle, random = ([job.result()] for job in others)
 
     def column(runs, key):
         return np.array([[episode[key] for episode in run] for run in runs])
@@ -67,7 +71,8 @@ def control():
     print(
         "| Controller | Delay, s | Vehicles an hour | Fuel, kg | Collisions |\n" + "|---" * 5 + "|"
     )
-    rows = {"SUMO's drivers": existing, "Random": random, "Untrained": first, "PPO": last}
+    rows = {"SUMO's drivers": existing, "Full throttle": throttle, "Random": random}
+    rows |= {"Untrained": first, "PPO": last}
     for name, runs in rows.items():
         cells = [cell(column(runs, key)) for key in ("delay_s", "throughput_per_hour", "fuel_kg")]
         print(f"| {name} | {' | '.join(cells)} | {column(runs, 'collisions').sum()} |")

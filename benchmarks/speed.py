@@ -21,14 +21,16 @@ from sweeps.cluster.connect import connected
 
 SUMO, PRODUCT, STOCK = "SUMO alone", "traffic-sweeps", "stock RLlib, our environment"
 SUMO_RL = {"stock RLlib, sumo-rl on libsumo": True, "stock RLlib, sumo-rl on TraCI": False}
+SLOW_DECISIONS = {"scenario.decision_s": 10, "ppo.train_batch_size": 120, "ppo.minibatch_size": 240}
 
 
 def cases():
     """Each config, and the iterations in a repeat. The minibatch is our default, spelled out."""
     highway = ("scenario=highway", "ppo=flow_highway", "ppo.train_batch_size=1500")
     return {
-        "cologne8": lambda: (public_config("cologne8", {"ppo.minibatch_size": 480}), 4),
-        "ingolstadt7": lambda: (public_config("ingolstadt7", {"ppo.minibatch_size": 420}), 4),
+        "cologne8": lambda: (public_config("cologne8", {"ppo.minibatch_size": 480}), 2),
+        "cologne8-10s": lambda: (public_config("cologne8", SLOW_DECISIONS), 3),
+        "ingolstadt7": lambda: (public_config("ingolstadt7", {"ppo.minibatch_size": 420}), 2),
         "highway": lambda: (composed(*highway), 1),
     }
 
@@ -134,12 +136,8 @@ def main():
         if args.only not in (None, name):
             continue
         config, iterations = case()
-        rows = [
-            SUMO,
-            PRODUCT,
-            STOCK,
-            *(SUMO_RL if config.scenario.sumocfg and not args.quick else ()),
-        ]
+        with_sumo_rl = name in ("cologne8", "ingolstadt7") and not args.quick
+        rows = [SUMO, PRODUCT, STOCK, *(SUMO_RL if with_sumo_rl else ())]
         taken = measure(config, rows, args.repeats, iterations)
         cpu = {row: table[..., 0].sum(axis=1) for row, table in taken.items()}
         for row, table in taken.items():
