@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,12 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def wizard(tmp_path_factory):
     return scenarios.wizard(tmp_path_factory.mktemp("wizard") / "Köln (2026) süd")
+
+
+@pytest.fixture
+def example(tmp_path):
+    source = Path(__file__).parents[1] / "examples" / "own_env"
+    return shutil.copytree(source, tmp_path / "mon carrefour", ignore=lambda *_: ["runs"])
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ import psutil
 from sweeps.tracking import mlflow_store
 
 SWEEPS = [sys.executable, "-m", "sweeps"]
+EXAMPLE = ["--config-dir", "conf", "sweep=junction", "name=s"]
+"""Overrides for the folder that the fixture `example` gives."""
 
 
 def quick(sumocfg, trials=2, steps=240):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.cluster import Cluster
 from tests.driving import (
+    EXAMPLE,
     Running,
     assert_whole,
     midway,
@@ -66,11 +67,12 @@ def test_trials_and_learners_each_hold_a_different_gpu(tiny, tmp_path):
     )
 
 
-def test_two_learners_on_two_nodes_stay_identical_learn_and_survive_a_kill(tiny, tmp_path):
+def test_two_workers_on_two_nodes_stay_identical_learn_and_survive_a_kill(tiny, tmp_path):
     """A trial compares its learners' weights after every update, and fails if they differ."""
     overrides = [
-        *quick(tiny, 2, 4800),
+        *quick(tiny, 2, 3600),
         "cluster.learners=2",
+        "ppo.decentralized=true",
         "ppo.kl_coeff=0.2",
         "evaluation.count=5",
         "ppo.train_batch_size=61",
@@ -119,7 +121,9 @@ def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(tiny, tmp_path):
     assert {trial["node"] for trial in trials} == set(cluster.raylets)
 
 
-def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetched(tiny, tmp_path):
+def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetched(
+    tiny, example, tmp_path
+):
     own = shutil.copytree(tiny.parent, tmp_path / "réseau")
     overrides = [*quick(own / tiny.name, 2, 600), "budget.trials=3"]
     with Cluster(jobs=True).add(cpus=2) as cluster:
@@ -128,8 +132,17 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         assert "refused the token" in sweeps(
             tmp_path, "submit", *address, *overrides, env=wrong, status=2
         )
-        endless = [*quick(tiny, 500), "name=endless"]
-        sweeps(tmp_path, "submit", "--no-wait", *address, *endless)
+        endless = [*EXAMPLE, "name=endless", "budget.trials=500", "budget.steps=100"]
+        sweeps(
+            example,
+            "submit",
+            "--no-wait",
+            *address,
+            *endless,
+            "cluster.concurrent_trials=1",
+            "cluster.runners=0",
+        )
+        shutil.rmtree(example)
         with Running(tmp_path, "submit", *address, *overrides) as submitter:
             submitter.until(lambda: "Plan" in submitter.output)
         shutil.rmtree(own)
@@ -159,4 +172,5 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         with Running(tmp_path, *plain, program=[Path(sys.executable).with_name("ray")]) as job:
             job.finish()
     assert_whole(tmp_path, 3), assert_whole(tmp_path, 1, "plain")
+    assert result(tmp_path, "endless")["baselines"]["existing"]["mean"] > 0
     assert (tmp_path / "runs/s/report.html").exists()

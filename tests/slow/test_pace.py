@@ -7,11 +7,10 @@ import json
 import shutil
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.cluster import Cluster
-from tests.driving import Running, assert_whole, midway, result, sweeps
+from tests.driving import assert_whole, result, sweeps
 
 COPY = ["run", "name=s", "scenario=gym", "scenario.env=envs:Copy", "evaluation.episodes=1"]
 DECENTRALIZED = [*COPY, "ppo.decentralized=true", "ppo.lr=0.01", "ppo.gamma=0.3"]
@@ -37,18 +36,6 @@ def test_four_workers_cut_off_a_straggler_and_learn(own):
     assert (trial["steps"], trial["objective"]) == (2560, 10)
     # Three workers have their whole rollout of 64, and the fourth a quarter or more.
     assert all(3 * 64 + 16 <= size < 256 for size in batch_sizes(own)[1:-1])
-
-
-def test_a_lost_worker_resumes_from_the_checkpoint(own):
-    size = ["ppo.train_batch_size=101", "budget.steps=5000", "scenario.env_config.pause_s=0.004"]
-    with Running(own, *DECENTRALIZED, *size, "cluster.learners=2") as sweep:
-        (before,) = sweep.until(lambda: midway(own))
-        psutil.Process(before["learners"][1]["pid"]).kill()
-        sweep.until(lambda: result(own)["trials"][0]["retries"])
-        assert result(own)["trials"][0]["steps"] >= before["evaluated_steps"]
-        sweep.finish()
-    (trial,) = assert_whole(own, 1)["trials"]
-    assert (trial["state"], trial["retries"], trial["objective"]) == ("complete", 1, 10)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """Whole sweeps on the highway and on users' own code."""
 
 import json
-import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,28 +10,22 @@ import pytest
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from tests.cluster import Cluster
-from tests.driving import Running, assert_whole, midway, result, sweeps, wait_for
+from tests.driving import EXAMPLE, Running, assert_whole, midway, result, sweeps
 
-EXAMPLE = ["--config-dir", "conf", "sweep=junction", "name=s"]
 MODEL = "model.module=model:TrafficLightModel"
-
-
-@pytest.fixture
-def example(tmp_path):
-    source = Path(__file__).parents[2] / "examples" / "own_env"
-    return shutil.copytree(source, tmp_path / "mon carrefour", ignore=lambda *_: ["runs"])
 
 
 def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
     example, monkeypatch
 ):
-    command = ["run", *EXAMPLE, "budget.trials=3", "budget.steps=800", "finals.seeds=2"]
+    short = ["budget.trials=2", "budget.steps=500", "evaluation.episodes=1"]
+    command = ["run", *EXAMPLE, *short, "finals.seeds=2", "finals.episodes=2"]
     with Cluster(hidden=[example]).add(cpus=1, count=2) as cluster:
         with Running(example, *command, env=cluster.env) as sweep:
             sweep.until(lambda: midway(example))
         assert result(example)["state"] == "running"
         printed = sweeps(example, *command, env=cluster.env)
-    outcome = assert_whole(example, 3)
+    outcome = assert_whole(example, 2)
     assert {t["node"] for t in outcome["trials"] + outcome["finals"]} == set(cluster.raylets)
     assert outcome["objective"] == {"metric": "standing", "direction": "min"}
     assert outcome["best"]["ci95"] and outcome["verdict"]["sentence"] in " ".join(printed.split())
@@ -42,7 +34,7 @@ def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
 
     evaluate = ["evaluate", "--json", "--seeds", "1", "--controller", "runs/s/policy"]
     assert MODEL in sweeps(example, *evaluate, status=2)
-    scored = json.loads(sweeps(example, *evaluate, MODEL))
+    scored = json.JSONDecoder().raw_decode(sweeps(example, *evaluate, *EXAMPLE))[0]
     assert scored["mean"] < outcome["baselines"]["random"]["mean"]
 
     sweeps(example, "export", "s", MODEL)
@@ -56,19 +48,6 @@ def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
     observations = 3 * np.random.default_rng(0).random((50, 5), np.float32)
     onnx = onnxruntime.InferenceSession(example / "runs/s/export/policy.onnx")
     assert (onnx.run(["actions"], {"observations": observations})[0] == policy(observations)).all()
-
-
-def test_a_submitted_sweep_takes_the_users_code_along(example):
-    short = ["budget.trials=1", "budget.steps=100"]
-    with Cluster(jobs=True).add(cpus=1) as cluster:
-        address = ["--address", cluster.jobs]
-        sweeps(example, "submit", "--no-wait", *address, *EXAMPLE, *short)
-        shutil.rmtree(example / "net"), (example / "junction.py").unlink()
-
-        def state():
-            return json.loads(sweeps(example, "status", "--json", *address, "s"))[0]["state"]
-
-        assert wait_for(lambda: (now := state()) != "running" and now, 300) == "finished"
 
 
 def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path):

@@ -38,7 +38,7 @@ def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
         problem, runner = load_problem(config.scenario), Runner()
         learner = Learner(runner.begin(problem, config, 0, 1, 0), config, torch.device("cpu"))
         untrained = learner.fingerprint()
-        learner.update(runner.sample(learner.weights(), 60).rollout, 60, 0.0)
+        learner.update(runner.sample(learner.weights(), 60).rollout, 0.0)
         runner.close()
         assert learner.fingerprint() != untrained
         assert all(
