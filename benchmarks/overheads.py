@@ -11,7 +11,7 @@ import psutil
 from benchmarks.figures import spread
 from benchmarks.training import public_config
 from tests import scenarios
-from tests.driving import SWEEPS, Running, quick, result
+from tests.driving import SWEEPS, Running, ended_at_least, quick, result
 from traffic_env.binaries import binary
 
 
@@ -43,11 +43,7 @@ def further_trial(folder):
     with Running(folder, "run", *overrides) as sweep:
 
         def reading(trials):
-            def ended():
-                count = sum(trial["state"] != "unfinished" for trial in result(folder)["trials"])
-                return count >= trials and count
-
-            return sweep.until(ended), cpu_s(family(sweep.process))
+            return sweep.until(lambda: ended_at_least(folder, trials)), cpu_s(family(sweep.process))
 
         (before, before_s), (after, after_s) = reading(8), reading(36)
     print(f"A further trial: {(after_s - before_s) / (after - before):.2f} CPU s", flush=True)

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tests import scenarios
-from tests.driving import Running, assert_whole, quick, result
+from tests.driving import Running, assert_whole, ended_at_least, quick
 
 WINDOW = 40
 
@@ -20,11 +20,7 @@ def main():
         with Running(folder, "run", *overrides) as sweep:
 
             def reading(trials):
-                def reached():
-                    ended = sum(t["state"] != "unfinished" for t in result(folder)["trials"])
-                    return ended if ended >= trials else None
-
-                ended = sweep.until(reached, timeout=3600)
+                ended = sweep.until(lambda: ended_at_least(folder, trials), timeout=3600)
                 return ended, sum(sweep.process.cpu_times()[:2]), sweep.process.memory_info().rss
 
             for trials in (50, 500):

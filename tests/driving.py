@@ -110,6 +110,12 @@ def result(folder, name="s"):
     return json.loads(path.read_text()) if path.exists() else {"trials": [], "finals": []}
 
 
+def ended_at_least(folder, trials):
+    """The number of trials that have ended, once there are so many."""
+    ended = sum(trial["state"] != "unfinished" for trial in result(folder)["trials"])
+    return ended if ended >= trials else None
+
+
 def midway(folder, name="s", done=0):
     """The running trials that have a checkpoint, once `done` trials have ended."""
     trials = result(folder, name)["trials"]

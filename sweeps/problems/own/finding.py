@@ -47,7 +47,7 @@ def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: 
 def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
     """SUMO's inputs among `texts` with all that those read, and the paths that they write to."""
     files = {path for path in _relative(texts) if os.path.isfile(folder / path)}
-    waiting = [path for path in files if path.endswith(sumo_files.SUFFIXES)]
+    waiting = [path for path in files if path.lower().endswith(sumo_files.SUFFIXES)]
     inputs: set[str] = set()
     outputs: list[str] = []
     while waiting:
