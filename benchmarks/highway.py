@@ -17,6 +17,7 @@ from benchmarks.replay import Tape
 from benchmarks.training import composed, scores, train
 from sweeps.cluster.connect import connected
 from sweeps.search.statistics import over_traffic, over_training_and_traffic
+from sweeps.training.messages import ACTIVITIES
 from tests.driving import sweeps
 from traffic_env.highway import HighwayEnv
 
@@ -27,13 +28,14 @@ def rate():
     def episode(seed):
         started, step = time.process_time(), env.reset(seed)
         while not step.truncated:
-            step = env.step(np.ones(step.acting.sum()))
+            step = env.step(throttle[: np.count_nonzero(step.acting)])
         env.simulator.stop()
         return time.process_time() - started
 
     tape, ratios, rates = Tape(), [], []
+    throttle = np.ones(1000)
     with HighwayEnv(measure=False) as env:
-        for seed in range(1, 10):
+        for seed in range(1, 16):
             with tape.recording():
                 episode(seed)
                 tape.mark()
@@ -81,12 +83,17 @@ def control():
 
 
 def flow():
-    """A whole trial of three batches, and then one batch of stock RLlib with a runner a CPU."""
+    """A trial of two batches, and then one batch of stock RLlib with a runner a CPU."""
     with tempfile.TemporaryDirectory() as folder:
-        sweeps(folder, "run", *FLOW, "name=s", "budget.steps=90000", "evaluation.count=1")
+        sweeps(folder, "run", *FLOW, "name=s", "budget.steps=60000", "evaluation.count=1")
         (trial,) = json.loads(Path(folder, "runs/s/result.json").read_text())["trials"]
-    ours = trial["steps"] / (trial["ended"] - trial["started"])
-    print(f"traffic-sweeps: {ours:.0f} steps a second, its evaluation included", flush=True)
+    seconds = {key: trial["seconds"][key] for key in ACTIVITIES if key != "evaluation"}
+    ours, whole_s = trial["steps"] / sum(seconds.values()), trial["ended"] - trial["started"]
+    print(
+        f"traffic-sweeps: {ours:.0f} steps a second in training, {trial['steps'] / whole_s:.0f} "
+        f"with its start and evaluation. Seconds: {seconds}",
+        flush=True,
+    )
     with connected(None):
         from benchmarks import stock
 

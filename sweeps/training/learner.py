@@ -20,7 +20,7 @@ from traffic_env.arrays import Array, Spaces
 DEFAULT_MINIBATCHES = 4
 _ROWS_AT_ONCE = 8192
 # Multiplications in a minibatch that make one more thread worth its overhead.
-_WORK_PER_THREAD = 5e7
+_WORK_PER_THREAD = 8e6
 
 
 class Diverged(ArithmeticError):

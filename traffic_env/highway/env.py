@@ -28,6 +28,8 @@ _KEEP_LANE = 0
 # SUMO's speed mode with only the limits on acceleration and braking.
 _UNSAFE = 0b100110
 _PREFIX = f"{AUTOMATED}."
+_OF_CARS = ("getSpeed", "getLeader", "getFollower")
+_OF_EDGES = ("getLastStepVehicleNumber", "getLastStepMeanSpeed")
 _GONE = (0.0, 1.0, 0.0, 1.0, 0.0)
 
 
@@ -90,8 +92,12 @@ class HighwayEnv:
             self.simulator.advance(self._steps * settings.step_s)
         self._cars: dict[str, int] = {}
         """The agents on the road, in the order of their rows."""
+        sumo = self.simulator.sumo
+        self._set_speed = unwrapped(sumo, "vehicle", "setSpeed")
+        self._ask_car = [unwrapped(sumo, "vehicle", name) for name in _OF_CARS]
+        self._ask_edge = [unwrapped(sumo, "edge", name) for name in _OF_EDGES]
         with self.simulator.explained():
-            return self._observe(self.simulator.sumo.vehicle.getIDList(), ())
+            return self._observe(sumo.vehicle.getIDList(), ())
 
     def step(self, actions: Array) -> Step:
         if self._steps >= self._last_step:
@@ -99,8 +105,7 @@ class HighwayEnv:
         settings, sumo = self.settings, self.simulator.sumo
         step_s, limit_mps, most = settings.step_s, settings.speed_mps, settings.acceleration_mps2
         with self.simulator.explained():
-            set_speed = unwrapped(sumo, "vehicle", "setSpeed")
-            wishes = actions.ravel().tolist()
+            set_speed, wishes = self._set_speed, actions.ravel().tolist()
             for id_, speed, wish in zip(self._cars, self._speeds_mps, wishes, strict=True):
                 speed += step_s * (wish if -most <= wish <= most else most if wish > 0 else -most)
                 set_speed(id_, speed if 0 < speed < limit_mps else limit_mps * (speed > 0))
@@ -134,7 +139,7 @@ class HighwayEnv:
                 sumo.vehicle.setLaneChangeMode(id_, _KEEP_LANE)
                 if not self.settings.safe_speed:
                     sumo.vehicle.setSpeedMode(id_, _UNSAFE)
-        rows = self._sense(sumo)
+        rows = self._sense()
         observations = np.array([*rows, *_GONE * len(gone)], np.float32).reshape(-1, len(FEATURES))
 
         # A car pays for the time that it loses, and for the time that everyone loses.
@@ -149,13 +154,11 @@ class HighwayEnv:
         agents = np.array([*cars.values(), *gone.values()], np.int64)
         return Step(agents, observations, rewards, terminated, self._steps >= self._last_step)
 
-    def _sense(self, sumo: Any) -> list[float]:
+    def _sense(self) -> list[float]:
         """`FEATURES` of one car after another. With no one in sight, the gap is the whole sight."""
-        speed_of, leader_of, follower_of = (
-            unwrapped(sumo, "vehicle", name) for name in ("getSpeed", "getLeader", "getFollower")
-        )
+        speed_of, leader_of, follower_of = self._ask_car
         limit_mps, rows = self.settings.speed_mps, []
-        self._speeds_mps = [speed_of(id_) for id_ in self._cars]
+        self._speeds_mps = list(map(speed_of, self._cars))
         for id_, speed in zip(self._cars, self._speeds_mps, strict=True):
             rows.append(speed / limit_mps)
             for neighbour in (leader_of(id_, SIGHT_M), follower_of(id_, SIGHT_M)):
@@ -170,9 +173,10 @@ class HighwayEnv:
     def _everyones_loss(self, sumo: Any) -> float:
         """Seconds lost each second, also by those who cannot enter, for each usual vehicle."""
         losing = float(sumo.simulation.getParameter("", "stats.vehicles.waiting"))
+        count_on, mean_speed_on = self._ask_edge
         for edge, limit_mps in self._limits_mps.items():
-            if count := sumo.edge.getLastStepVehicleNumber(edge):
-                losing += count * max(0.0, 1 - sumo.edge.getLastStepMeanSpeed(edge) / limit_mps)
+            if count := count_on(edge):
+                losing += count * max(0.0, 1 - mean_speed_on(edge) / limit_mps)
         return math.log1p(losing / self._usual_vehicles)
 
 
