@@ -165,3 +165,14 @@ def test_a_killed_sumo_is_not_blamed_on_the_scenario(network):
         with pytest.raises(SimulatorDied):
             env.step(np.zeros(2, int))
         assert env.reset(seed=1).observations.shape[0] == 2
+
+
+def test_the_features_mean_what_stored_policies_were_trained_on():
+    expected = """1515 1385 505 1366.6 700.1 330.7 0 12.6 2359.2 1895.6 37.4
+    916 348.2 591.2 754.1 763.9 794.7 0 0 0.4    133.2 49.7 88.6 120.9 122.2 137 0 0 0.1
+    845.7 181.9 329.6 427.4 433.2 445.8 0 0 0.4    133 298.1 467.5 582.6 589.2 617.6 0 0 0.1"""
+    with gymnasium.make("traffic_env:TrafficLights-v0", end=400, backend="traci") as env:
+        total = env.reset(seed=1)[0].astype(float)
+        for step in range(100):
+            total += env.step(np.full(5, step // 9 % 3))[0]
+    assert total.sum((0, 1)) == pytest.approx(np.array(expected.split(), float), abs=0.06)

@@ -29,7 +29,8 @@ class _SeenEnough(Exception):
 
 def named_in(path: Path) -> Named | None:
     """None if the file is no input of SUMO's. What is wrong with one is for SUMO to say."""
-    named, roots = Named([], []), []
+    named = Named([], [])
+    roots: list[str] = []
 
     def visit(tag: str, attributes: dict[str, str]) -> None:
         if not roots:
