@@ -9,7 +9,7 @@ from sweeps.store.result import Result
 from sweeps.training.messages import ACTIVITIES
 
 GPU_PAYS_FROM_S = 0.015
-"""A minibatch that takes a CPU less than this is mostly overhead, which a GPU has too."""
+"""A GPU's own overhead is 6 ms a minibatch on a quick host, and more on a slow one."""
 _IDLE_WORTH_TELLING = 0.25
 _NO_GPU = "A GPU would not help"
 
