@@ -1,5 +1,6 @@
 """Several like objects, each in a process of its own, and perhaps one in this process."""
 
+import gc
 import os
 import pkgutil
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ class _Host:
     """Builds its object in place, so the caller need not import what the object needs."""
 
     def __init__(self, target: str) -> None:
+        gc.set_threshold(50_000)  # At the default, collecting takes a tenth of torch's import.
         self._object = pkgutil.resolve_name(target)()
 
     def call(self, method: str, *arguments: Any) -> Any:

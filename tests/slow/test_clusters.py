@@ -33,7 +33,7 @@ def test_every_node_works_with_no_shared_storage(tiny, tmp_path):
     with Cluster(hidden=[tiny.parent, tmp_path]).add(cpus=2, gpus=1, count=4) as cluster:
         plan = json.loads(sweeps(tmp_path, "plan", "--json", *quick(tiny, 8), env=cluster.env))
         printed = sweeps(
-            tmp_path, "run", *quick(tiny, 8, 1800), "search.pruner=none", env=cluster.env
+            tmp_path, "run", *quick(tiny, 8, 1500), "search.pruner=none", env=cluster.env
         )
     assert plan["used"] == plan["total"] == {"cpus": 8, "gpus": 4}
     trials = assert_whole(tmp_path, 8)["trials"]
