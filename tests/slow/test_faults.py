@@ -99,7 +99,7 @@ def test_ctrl_c_stops_a_second_one_exits_at_once_and_minutes_run_out(long, tmp_p
 
 
 def test_a_killed_runner_or_trial_is_retried_and_a_hung_one_fails(long, tmp_path):
-    overrides = [*long, "budget.steps=7200", "cluster.runners=1", "cluster.stall_minutes=0.6"]
+    overrides = [*long, "budget.steps=9000", "cluster.runners=1", "cluster.stall_minutes=0.6"]
     with Running(tmp_path, "run", *overrides, "cluster.concurrent_trials=1") as sweep:
         (trial, *_) = sweep.until(lambda: midway(tmp_path))
         psutil.Process(trial["learners"][0]["runners"][0]["pid"]).kill()
