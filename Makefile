@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # NAME=... on the command line only: some systems export NAME as the host's name.
 NAME := lr_entropy
 
-.PHONY: help install sweep ui test test-slow lint bench
+.PHONY: help install sweep ui test test-slow lint bench pretrained
 .DEFAULT_GOAL := help
 
 help: ## Show this list
@@ -19,10 +19,10 @@ ui: $(INSTALLED) ## Serve the MLflow UI, and print the address of the latest swe
 	@$(BIN)/sweeps ui $(ARGS)
 
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 test-slow: $(INSTALLED) ## Run the tests with clusters, faults and a browser
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -n 3 -m slow $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -33,6 +33,9 @@ lint: $(INSTALLED) ## Check style, types and the direction of imports
 BENCH := speed
 bench: $(INSTALLED) ## Measure speed. For the other benchmarks: make bench BENCH=control (see docs/benchmarks.md)
 	$(BIN)/python -m benchmarks.$(BENCH) $(ARGS)
+
+pretrained: $(INSTALLED) ## Train the policy of model.init=pretrained again: about 40 minutes
+	$(BIN)/python -m sweeps.training.pretraining $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \

@@ -23,7 +23,17 @@ class Cluster:
     def __init__(self, hidden=(), jobs=False):
         prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
         self._home = tempfile.TemporaryDirectory()
+        self.home = Path(self._home.name)
         Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            head = self._start_head(hidden, jobs)
+        except StopIteration:  # Ray gives a node a fixed 30 s, which a starved machine can miss.
+            self._process.wait()
+            head = self._start_head(hidden, jobs)
+        self.env, self.jobs = {"RAY_ADDRESS": head["address"]}, head["jobs"]
+        self.raylets = {}
+
+    def _start_head(self, hidden, jobs):
         self._process = psutil.Popen(
             [
                 sys.executable,
@@ -38,9 +48,7 @@ class Cluster:
             stdout=subprocess.PIPE,
             text=True,
         )
-        head = self._answer()
-        self.env, self.jobs = {"RAY_ADDRESS": head["address"]}, head["jobs"]
-        self.raylets = {}
+        return self._answer()
 
     def __enter__(self):
         return self
@@ -73,8 +81,11 @@ def _serve(jobs_port, hidden):
     from ray import cluster_utils
 
     small = {"object_store_memory": 200 * 2**20}
+    agent = {"dashboard_agent_listen_port": free_port()}  # Another test's may hold the usual one.
     dashboard = {"include_dashboard": bool(jobs_port), "dashboard_port": jobs_port or None}
-    cluster = cluster_utils.Cluster(True, head_node_args={"num_cpus": 0, **dashboard, **small})
+    cluster = cluster_utils.Cluster(
+        True, head_node_args={"num_cpus": 0, **dashboard, **small} | agent
+    )
     print(
         json.dumps({"address": cluster.address, "jobs": f"http://127.0.0.1:{jobs_port}"}),
         flush=True,

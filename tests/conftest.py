@@ -1,29 +1,43 @@
+import gc
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from sweeps.cli import main
 from sweeps.cluster import connect
 from sweeps.tracking import mlflow_store
 from tests import scenarios
+from tests.cluster import Cluster
+from tests.driving import prepare_output
 
 # Before any test imports Ray or MLflow, and for every process that the tests start.
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.pop("DISPLAY", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # A sweep starts a dozen processes.
 os.environ["WANDB_MODE"] = "offline"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or a neighbouring test would starve them.
 connect.prepare_environment(None)
 mlflow_store.prepare_environment()
+
+# Under `nohup`, the sweeps that the tests start would inherit its deafness to SIGHUP.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+gc.set_threshold(50_000)  # With torch and Ray imported, each full collection takes a while.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "slow":
             item.add_marker(pytest.mark.slow)
+    # The quick ones come last, so that all the tests' processes end together.
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +48,63 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def wizard(tmp_path_factory):
     return scenarios.wizard(tmp_path_factory.mktemp("wizard") / "Köln (2026) süd")
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow(tmp_path_factory):
+    """Making its tables takes seconds, so the tests' processes do that once between them."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "mlflow"
+    folder.mkdir(exist_ok=True)
+    mlflow_store.open_client(None, folder)
+    return folder / mlflow_store.DATABASE
+
+
+@pytest.fixture
+def output(tmp_path, empty_mlflow):
+    """The folder `runs`, with an MLflow database that is ready for use."""
+    return prepare_output(tmp_path, empty_mlflow)
+
+
+@pytest.fixture
+def cli(tmp_path, output, monkeypatch, capfd):
+    """The command in this process, for all that starts no Ray."""
+    monkeypatch.chdir(tmp_path)
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.getsignal(number) for number in stops}
+
+    def call(*arguments, status=0):
+        returned, printed = main([*map(str, arguments)]), "".join(capfd.readouterr())
+        assert returned == status, printed
+        return printed
+
+    yield call
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def trial(tiny):
+    """Begins a trial in this process, with these config values."""
+    from sweeps.training.runner import Runner
+    from tests import trials
+
+    runner = Runner()
+    yield lambda **values: trials.begin(runner, tiny, values)
+    runner.close()
+
+
+@pytest.fixture
+def own(tmp_path, output):
+    """The test's folder, with the environments and models of `tests/own` in it."""
+    return shutil.copytree(Path(__file__).parent / "own", tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The environment that joins a cluster of one node, which tests use one after another."""
+    with Cluster().add(cpus=2) as cluster:
+        yield cluster.env
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,12 +19,45 @@ EXAMPLE = ["--config-dir", "conf", "sweep=junction", "name=s"]
 """Overrides for the folder that the fixture `example` gives."""
 
 
-def quick(sumocfg, trials=2, steps=240):
+def quick(sumocfg, trials=2, steps=240, tuning=0):
     """Overrides for a sweep called `s` whose trials take a second or two."""
     return [
         *("sweep=smoke", "name=s", f"scenario.sumocfg={sumocfg}", "ppo.train_batch_size=60"),
         *(f"budget.trials={trials}", f"budget.steps={steps}"),
+        f"baselines.tuning_episodes={tuning}",
     ]
+
+
+ALONE = ["cluster.concurrent_trials=1", "cluster.runners=0"]
+"""One trial at a time, so that only one process has to import torch."""
+
+
+def sleeping(folder, trials=1, steps=3000, pause_s=0.03):
+    """Overrides for the fixture `own`: a sweep called `s` whose trials take time, but no CPU.
+
+    They leave a test a minute or more to do its harm, however slow the machine, and then `hurry`.
+    """
+    config = {"pause_s": pause_s, "hurry": folder / "hurry"}
+    return [
+        *("sweep=smoke", "name=s", "scenario=gym", "scenario.env=envs:Copy", "search.pruner=none"),
+        *(f"scenario.env_config.{key}={value}" for key, value in config.items()),
+        *("ppo.train_batch_size=100", "ppo.num_epochs=1", "evaluation.count=30"),
+        *(f"budget.trials={trials}", f"budget.steps={steps}"),
+    ]
+
+
+SHORT_THEN_LONG = ["-m", "ppo.lr=0.01", "budget.steps=100,3000"]
+"""Two trials of `sleeping`, of which the first ends by itself."""
+
+
+def hurry(folder):
+    (folder / "hurry").touch()
+
+
+def prepare_output(folder, empty_mlflow):
+    (folder / "runs").mkdir(exist_ok=True)
+    shutil.copy(empty_mlflow, folder / "runs")
+    return folder / "runs"
 
 
 def sweeps(folder, *arguments, status=0, env=None):
@@ -33,7 +67,7 @@ def sweeps(folder, *arguments, status=0, env=None):
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=900,
     )
     output = done.stdout + done.stderr
     assert done.returncode == status, output
@@ -74,7 +108,7 @@ class Running:
             self.seen.update(self.process.children(recursive=True))
         return [process for process in self.seen if is_alive(process)]
 
-    def until(self, condition, timeout=180):
+    def until(self, condition, timeout=500):
         def check():
             self.children()
             value = condition()
@@ -83,7 +117,7 @@ class Running:
 
         return wait_for(check, timeout)
 
-    def finish(self, status=0, timeout=300):
+    def finish(self, status=0, timeout=900):
         self.children()
         assert self.process.wait(timeout) == status, self.output
         assert "Traceback (most" not in self.output

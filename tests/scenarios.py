@@ -130,3 +130,80 @@ def plain_sumo(sumocfg, seed, folder):
 
 def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+THROUGH = {"NS": 0.11, "SN": 0.11, "EW": 0.04, "WE": 0.04}
+LEFT = {"NE": 0.003, "SW": 0.003, "ES": 0.003, "WN": 0.003}
+
+
+def crossroads(folder, phases=(), flows=THROUGH, more="", netconvert="", arm_m=200, lanes=1):
+    """One light, C, for ten minutes. Its links run clockwise from the north: right, ahead, left.
+
+    `phases` are states with their seconds, and `flows` are chances a second, by origin and goal.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    arms = {"N": (0, arm_m), "E": (arm_m, 0), "S": (0, -arm_m), "W": (-arm_m, 0)}
+    nodes = "".join(f'<node id="{name}" x="{x}" y="{y}"/>' for name, (x, y) in arms.items())
+    edges = "".join(f'<edge id="{a}in" from="{a}" to="C" numLanes="{lanes}"/>' for a in arms)
+    edges += "".join(f'<edge id="{a}out" from="C" to="{a}"/>' for a in arms)
+    centre = '<node id="C" x="0" y="0" type="traffic_light"/>'
+    (folder / "n.xml").write_text(f"<nodes>{centre}{nodes}</nodes>")
+    (folder / "e.xml").write_text(f"<edges>{edges}</edges>")
+    options = f"-n n.xml -e e.xml -o a.net.xml --no-turnarounds {netconvert}"
+    tool("netconvert", folder, options.split())
+    demand = "".join(
+        f'<flow id="{a}{b}" from="{a}in" to="{b}out" end="540" probability="{p}" '
+        'departLane="best"/>'
+        for (a, b), p in flows.items()
+    )
+    (folder / "a.rou.xml").write_text(f"<routes>{demand}{more}</routes>")
+    program = "".join(f'<phase state="{state}" duration="{s}"/>' for state, s in phases)
+    program = program and f'<tlLogic id="C" programID="own" type="static">{program}</tlLogic>'
+    (folder / "a.add.xml").write_text(f"<additional>{program}</additional>")
+    files = {"net_file": "a.net.xml", "route_files": "a.rou.xml", "additional_files": "a.add.xml"}
+    return write_config(folder / "a.sumocfg", **files, end=600)
+
+
+def with_yellows(*greens, yellow_s=3):
+    """Each green is a state and its seconds."""
+    return [
+        phase
+        for state, green_s in greens
+        for phase in ((state, green_s), (state.replace("G", "y").replace("g", "y"), yellow_s))
+    ]
+
+
+PROTECTED_LEFTS = with_yellows(
+    ("GGrrrrGGrrrr", 40), ("rrGrrrrrGrrr", 6), ("rrrGGrrrrGGr", 15), ("rrrrrGrrrrrG", 6)
+)
+
+
+def trams(folder):
+    """Two junctions under one joined light, with a tram line through both."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ends = {"w": (-200, 0), "e": (250, 0), "n": (0, 150), "s": (30, -150), "t": (-120, -120)}
+    nodes = [
+        f'<node id="{n}" x="{x}" y="0" type="traffic_light"/>' for n, x in (("a", 0), ("b", 30))
+    ]
+    nodes += [f'<node id="{n}" x="{x}" y="{y}"/>' for n, (x, y) in ends.items()]
+    roads = {"wa": "passenger", "na": "passenger", "sb": "passenger", "ta": "tram"}
+    roads |= dict.fromkeys(["ab", "be"], "passenger tram")
+    edges = [
+        f'<edge id="{a}{b}" from="{a}" to="{b}" allow="{allowed}"/>'
+        for road, allowed in roads.items()
+        for a, b in (road, road[::-1])
+    ]
+    (folder / "n.xml").write_text(f"<nodes>{''.join(nodes)}</nodes>")
+    (folder / "e.xml").write_text(f"<edges>{''.join(edges)}</edges>")
+    options = "-n n.xml -e e.xml -o a.net.xml --no-turnarounds --tls.join --tls.join-dist 60"
+    tool("netconvert", folder, f"{options} --tls.layout incoming --tls.allred.time 2".split())
+    flows = [("tram", "ta", "be"), ("tram", "eb", "at")]
+    flows += [("car", *ends) for ends in (("wa", "be"), ("eb", "aw"), ("na", "bs"), ("sb", "an"))]
+    demand = "".join(
+        f'<flow id="{a}{b}" type="{kind}" from="{a}" to="{b}" end="540" period="50"/>'
+        for kind, a, b in flows
+    )
+    kinds = '<vType id="tram" vClass="tram"/><vType id="car"/>'
+    (folder / "a.rou.xml").write_text(f"<routes>{kinds}{demand}</routes>")
+    files = {"net_file": "a.net.xml", "route_files": "a.rou.xml"}
+    return write_config(folder / "a.sumocfg", **files, end=600, **{"collision.check-junctions": 1})

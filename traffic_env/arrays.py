@@ -49,7 +49,7 @@ class ArrayEnv(Protocol):
         """Wall time spent inside the simulator so far."""
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode, shorter by the fraction `start` where that is possible."""
+        """Begin an episode, with the fraction `start` of it already behind."""
 
     def step(self, actions: Array) -> Step:
         """Take one action for each agent that is `acting`."""

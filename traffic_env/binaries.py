@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,12 +12,26 @@ from typing import IO
 
 import sumo
 
+from traffic_env.errors import ScenarioError
+
 _PR_SET_PDEATHSIG = 1
+_DEBIAN_PACKAGES = "libgl1 libx11-6 libxext6 libxrender1 libatomic1"
+_FEDORA_PACKAGES = "mesa-libGL libX11 libXext libXrender libatomic"
 
 
 def binary(name: str) -> str:
     # The wheel's own program, whatever SUMO_HOME says: it must match libsumo's version.
     return str(Path(sumo.SUMO_HOME, "bin", name))
+
+
+def require_libraries(complaint: str) -> None:
+    """Raises if this is the system's loader, saying that SUMO lacks one of its libraries."""
+    if missing := re.search(r"(lib\S+): cannot open shared object file", complaint):
+        raise ScenarioError(
+            f"SUMO needs the system library {missing[1]}, which this machine lacks. On Debian or "
+            f"Ubuntu: apt-get install {_DEBIAN_PACKAGES}. On Fedora or RHEL: dnf install "
+            f"{_FEDORA_PACKAGES}."
+        )
 
 
 def offer_to_others() -> None:

@@ -16,14 +16,19 @@ from traffic_env.scratch import Scratch
 from traffic_env.trips import Measures, read_measures
 
 Backend = Literal["auto", "libsumo", "traci", "gui"]
+Follow = Callable[[float], bool]
+"""Is told the fraction of an episode that is done, and says whether to go on."""
 MAX_SEED = 2**31 - 1
 
 # Schema validation would look schemas up on the web where it finds no local one.
 _QUIET = [
-    *("--no-step-log", "--no-warnings", "--xml-validation", "never"),
+    *("--no-step-log", "--xml-validation", "never"),
     *("--xml-validation.net", "never", "--xml-validation.routes", "never"),
 ]
+_PORTS_TO_TRY = 3
+_LAST_WORDS_S = 10.0
 _SHOWN_LINES = 8
+_FOLLOWED_STEPS = 60
 
 
 class SimulatorDied(RuntimeError):
@@ -73,13 +78,21 @@ class Simulator:
         self.close()
 
     def start(
-        self, seed: int, *, measure: bool = False, co2: bool = False, options: Sequence[str] = ()
+        self,
+        seed: int,
+        *,
+        measure: bool = False,
+        co2: bool = False,
+        warn: bool = False,
+        options: Sequence[str] = (),
     ) -> None:
         """Begin an episode. With `measure`, `finish` can tell how the travellers fared."""
         started = time.perf_counter()
         self.stop()
         folder = self._scratch.path
         arguments = ["-c", str(self._config), "--seed", str(seed), *_QUIET, *options]
+        if not warn:
+            arguments.append("--no-warnings")
         if measure:
             arguments += ["--tripinfo-output", str(folder / "trips.xml")]
             arguments += [
@@ -109,11 +122,30 @@ class Simulator:
                     self.watcher(self.sumo)
         self.busy_s += time.perf_counter() - started
 
+    def run_out(self, follow: Follow | None = None) -> float:
+        """Advance to the end, or until `follow` says no. Returns the time reached."""
+        begin_s, end_s = self.scenario.begin_s, self.scenario.end_s
+        now_s, has_traffic = begin_s, False
+        while follow and (now_s := now_s + _FOLLOWED_STEPS * self.scenario.step_s) < end_s:
+            self.advance(now_s)
+            with self.explained():
+                has_traffic = has_traffic or self.sumo.vehicle.getIDCount() > 0
+            if not follow((now_s - begin_s) / (end_s - begin_s)) and has_traffic:
+                return now_s
+        self.advance(end_s)
+        return end_s
+
     def finish(self) -> Measures:
         """End an episode that was started with `measure`."""
+        with self.explained():
+            end_s = self.sumo.simulation.getTime()
+            waiting = set(self.sumo.simulation.getPendingVehicles())
+            classes = self.vehicle_classes()
         self.stop()  # SUMO writes the unfinished trips as it closes.
         folder = self._scratch.path
-        measures = read_measures(folder / "trips.xml", folder / "statistics.xml")
+        measures = read_measures(
+            folder / "trips.xml", folder / "statistics.xml", end_s, waiting, classes
+        )
         if not measures.vehicles + measures.walkers:
             raise ScenarioError(
                 f"{self.scenario.source} has no demand from {self.scenario.begin_s:.10g} s to "
@@ -121,6 +153,16 @@ class Simulator:
                 "that cover the departures."
             )
         return measures
+
+    def vehicle_classes(self) -> dict[str, str]:
+        """Of each vehicle type."""
+        types = self.sumo.vehicletype
+        return {id_: types.getVehicleClass(id_) for id_ in types.getIDList()}
+
+    def warnings(self) -> list[str]:
+        """What SUMO has complained of so far, if it was started with `warn`."""
+        lines = self._errors.read_text(errors="replace").splitlines()
+        return [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
 
     def stop(self) -> None:
         sumo, self.sumo = self.sumo, None
@@ -153,11 +195,35 @@ class Simulator:
         return self._owner() is self
 
     def _connect(self, arguments: list[str]) -> None:
+        """Between choosing a port and SUMO's listening on it, another process can take it."""
+        for tries_left in reversed(range(_PORTS_TO_TRY)):
+            try:
+                self._connect_on(_free_port(), arguments)
+                return
+            except Exception:
+                if not (tries_left and self._lost_its_port()):
+                    raise
+                self._abandon()
+
+    def _lost_its_port(self) -> bool:
+        """SUMO is still waiting for us, or complains of its socket and not of the scenario."""
+        if self._process is None:
+            return False
+        try:
+            self._process.wait(timeout=_LAST_WORDS_S)
+        except subprocess.TimeoutExpired:
+            return True
+        return b"tcpip::Socket" in self._errors.read_bytes()
+
+    def _abandon(self) -> None:
+        """TraCI's `close` would wait for ever for a SUMO that never had this client."""
+        if self._process is not None:
+            self._process.kill()
+        self.stop()
+
+    def _connect_on(self, port: int, arguments: list[str]) -> None:
         from traci.connection import Connection
 
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
         program = "sumo-gui" if self._backend == "gui" else "sumo"
         with self._errors.open("wb") as errors:
             self._process = binaries.start(
@@ -171,7 +237,9 @@ class Simulator:
                 if self._process.poll() is not None:
                     raise
                 time.sleep(0.005)
-        self.sumo.getVersion()  # Answered only once the scenario has loaded.
+        # Answered only once the scenario has loaded.
+        if self._scratch.path.name not in self.sumo.simulation.getOption("configuration-file"):
+            raise ConnectionError(f"another simulation answered on port {port}")
 
     def explained(self) -> "_Explaining":
         """Around calls into SUMO: turns its bare, unpicklable errors into the real cause."""
@@ -181,10 +249,11 @@ class Simulator:
         status = None
         if self._process is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                status = self._process.wait(timeout=10)
-        self.stop()
+                status = self._process.wait(timeout=_LAST_WORDS_S)
+        self._abandon()
         said = self._errors.read_text(errors="replace") if self._errors.exists() else ""
         lines = [line for line in said.splitlines() if line.strip() and "on error" not in line]
+        binaries.require_libraries(said)
         if status is None:
             lines = lines or [str(error)]
         if not lines:
@@ -201,8 +270,18 @@ def unwrapped(sumo: Any, domain: str, name: str) -> Callable[..., Any]:
     return getattr(native, f"{domain}_{name}") if native else getattr(getattr(sumo, domain), name)
 
 
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
 def _import_libsumo() -> Any:
     # On import it prints a warning about pyarrow's version, which only its Parquet output needs.
     with contextlib.redirect_stdout(io.StringIO()):
-        import libsumo
+        try:
+            import libsumo
+        except ImportError as error:
+            binaries.require_libraries(str(error))
+            raise
     return libsumo

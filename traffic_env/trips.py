@@ -1,11 +1,15 @@
 """How the travellers of an episode fared, from SUMO's trip output."""
 
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Container, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
+
+_PRINTED_TO_S = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,15 @@ class Measures:
     collisions: int
     co2_kg: float | None = None
     fuel_kg: float | None = None
+    longest_wait_s: float = 0.0
+    """The most that any one traveller stood still."""
+    class_delay_s: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """By SUMO's vehicle class, such as `bus`."""
 
     def as_dict(self) -> dict[str, float]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        measures = {key: value for key, value in asdict(self).items() if value is not None}
+        by_class = measures.pop("class_delay_s")
+        return measures | {f"{name}_delay_s": by_class[name] for name in sorted(by_class)}
 
 
 class _Trip(NamedTuple):
@@ -39,19 +49,35 @@ class _Trip(NamedTuple):
     arrived: bool
 
 
-def read_measures(trips_path: Path, statistics_path: Path) -> Measures:
+def read_measures(
+    trips_path: Path,
+    statistics_path: Path,
+    end_s: float = math.inf,
+    waiting: Container[str] = (),
+    classes: Mapping[str, str] | None = None,
+) -> Measures:
+    """`waiting` has the ids of the vehicles that were trying to enter at the time `end_s`.
+
+    `classes` has the vehicle class of each type.
+    """
+    by_class: dict[str, list[float]] = {}
     vehicles: list[_Trip] = []
     walkers: list[_Trip] = []
     stops: list[float] = []
     co2_mg: list[float] = []
     fuel_mg: list[float] = []
     for _, element in ElementTree.iterparse(trips_path):
-        if element.tag == "emissions":
-            co2_mg.append(_number(element, "CO2_abs"))
-            fuel_mg.append(_number(element, "fuel_abs"))
-        elif element.tag == "tripinfo":
-            vehicles.append(_vehicle(element))
-            stops.append(_number(element, "waitingCount"))
+        if element.tag == "tripinfo":
+            if _was_due(element, end_s, waiting):
+                vehicles.append(_vehicle(element))
+                stops.append(_number(element, "waitingCount"))
+                # A type that was changed for one vehicle is called type@vehicle.
+                kind = element.attrib["vType"]
+                if name := classes and classes.get(kind, classes.get(kind.partition("@")[0])):
+                    by_class.setdefault(name, []).append(vehicles[-1].delay_s)
+            for emissions in element.iter("emissions"):
+                co2_mg.append(_number(emissions, "CO2_abs"))
+                fuel_mg.append(_number(emissions, "fuel_abs"))
             element.clear()
         elif element.tag == "personinfo":
             walks = [walk for walk in element.iter("walk") if _number(walk, "depart") >= 0]
@@ -77,7 +103,18 @@ def read_measures(trips_path: Path, statistics_path: Path) -> Measures:
         collisions=int(_number(statistics["safety"], "collisions")),
         co2_kg=sum(co2_mg) / 1e6 if co2_mg else None,
         fuel_kg=sum(fuel_mg) / 1e6 if fuel_mg else None,
+        longest_wait_s=max((trip.waiting_s for trip in everyone), default=0.0),
+        class_delay_s={name: _mean(delays_s) for name, delays_s in by_class.items()},
     )
+
+
+def _was_due(trip: ElementTree.Element, end_s: float, waiting: Container[str]) -> bool:
+    """A vehicle that leaves on a trigger (a driver, a container, a split) is not due before it.
+
+    SUMO writes one whose trigger never came as if it had waited to enter since time 0.
+    """
+    late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _PRINTED_TO_S
+    return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in waiting
 
 
 def _vehicle(trip: ElementTree.Element) -> _Trip:

@@ -1,5 +1,6 @@
 """Watching an episode second by second: where time is lost, and who is where."""
 
+import sys
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Watcher:
         self.stop_lines: list[Point] = []
         self.lost_s: dict[str, float] = defaultdict(float)
         self.frames: list[Frame] = []
+        self.states: dict[str, list[str]] = {}
+        """Each light's, by the second."""
+        self.phase_use: list[dict[str, Any]] = []
+        """Left for whoever knows the lights' greens."""
         self._filming = filming
         self._so_far: dict[str, tuple[str, float]] = {}
         self._shown: list[tuple[str, int]] = []
@@ -39,6 +44,8 @@ class Watcher:
             road = road if road in self.roads else last_road  # A junction counts to its approach.
             self._so_far[id_] = (road, total_s)
             self.lost_s[road] += total_s - earlier_s
+        for light, states in self.states.items():
+            states.append(sys.intern(sumo.trafficlight.getRedYellowGreenState(light)))
         if self._filming[0] <= (now_s := sumo.simulation.getTime()) < self._filming[1]:
             self.frames.append(self._frame(sumo, now_s))
 
@@ -48,6 +55,7 @@ class Watcher:
                 shape = sumo.lane.getShape(f"{edge}_{sumo.edge.getLaneNumber(edge) // 2}")
                 self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
         for light in sumo.trafficlight.getIDList():
+            self.states[light] = []
             lanes = sumo.trafficlight.getControlledLanes(light)
             for lane, index in {lane: index for index, lane in enumerate(lanes)}.items():
                 if lane and not lane.startswith(":"):
@@ -58,6 +66,5 @@ class Watcher:
         places: tuple[list[Point], list[Point]] = ([], [])
         for id_ in self._so_far:
             places[sumo.vehicle.getSpeed(id_) < _STANDING_MPS].append(sumo.vehicle.getPosition(id_))
-        state = sumo.trafficlight.getRedYellowGreenState
-        signals = "".join(state(light)[index] for light, index in self._shown)
+        signals = "".join(self.states[light][-1][index] for light, index in self._shown)
         return Frame(now_s, sum(self.lost_s.values()), *places, signals)

@@ -5,6 +5,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from sweeps.config.secrets import without_secrets
+
 COMMANDS = {
     "run": "Run or resume a sweep.",
     "plan": "Show how a sweep would use the cluster.",
@@ -34,8 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     name = top.parse_args(argv[:1] or ["--help"]).command
-    from sweeps.config.keys import without_secrets  # `--help` has been answered without NumPy.
-    from sweeps.errors import BAD_INPUT, SweepFailed
+    from sweeps.errors import BAD_INPUT, SweepFailed  # `--help` has been answered without NumPy.
 
     command = importlib.import_module(f"sweeps.cli.{name}")
     parser = argparse.ArgumentParser(

@@ -69,10 +69,12 @@ def read_target(args: argparse.Namespace) -> Target:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
     from sweeps.config.command_line import define
     from sweeps.problems import load_problem
+    from sweeps.store.identity import folder_for
 
     definition = define(overrides, args.multirun, args.config_dir)[0]
     config = definition.config
     if not (name := name or config.name):
         problem = load_problem(config.scenario, definition.variants())
-        name = definition.name(problem.name, problem.digest())
+        sized = definition.sized(problem.steps_per_episode)
+        name = folder_for(sized, problem.name, problem.digest()).path.name
     return Target(name, config.output_dir, config.tracking.uri)

@@ -7,12 +7,12 @@ from sweeps.cli.arguments import add_json, add_overrides, print_json
 from sweeps.cluster.checkup import Finding, attempt, check_disk, check_nodes
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.config.command_line import define
-from sweeps.config.keys import without_secrets
 from sweeps.config.schema import Config
+from sweeps.config.secrets import without_secrets
 from sweeps.driver.noise import noise_to
 from sweeps.report import text
-from sweeps.store.identity import versions
 from sweeps.store.run_folder import output_folder
+from sweeps.store.versions import installed_versions
 from sweeps.tracking import mlflow_store
 from traffic_env.scratch import Scratch
 
@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
     mlflow_store.check_uri(config.tracking.uri)
     with Scratch() as scratch, noise_to(scratch / "log"):
         with connected(cluster_address(config.cluster.address)):
-            by_node = check_nodes(live_nodes(), versions())
+            by_node = check_nodes(live_nodes(), installed_versions())
         findings = {f"node {node.name}": found for node, found in by_node.items()}
         findings["driver"] = _check_driver(config)
     faults = [(place, f) for place, found in findings.items() for f in found if f.remedy]

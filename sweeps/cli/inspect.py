@@ -7,7 +7,7 @@ from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json
 from sweeps.config.command_line import define
-from sweeps.driver.preflight import rehearse
+from sweeps.driver.first_check import rehearse
 from sweeps.problems import load_problem
 from sweeps.report import text
 
@@ -22,20 +22,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, False, args.config_dir)[0]
     problem = load_problem(definition.config.scenario, definition.variants())
-    found, _ = rehearse(definition, problem)
+    check = rehearse(definition, problem, is_quiet=args.json)
+    inspection, warnings = check.inspection, check.warnings(definition)
+    found = inspection.details
     if args.json:
-        print_json(found)
+        told = {"summary": inspection.summary, "source": inspection.source}
+        print_json({**told, **found, "warnings": warnings})
         return 0
     console = text.make_console()
-    console.print(f"Scenario  {found['source']}")
-    console.print(f"          {found['summary']}")
+    console.print(f"Scenario  {inspection.source}")
+    console.print(f"          {inspection.summary}")
     if found.get("lights"):
         _print_lights(console, found)
     elif "existing" in found:
         console.print(_existing_line(found["existing"]))
     for index, path in enumerate(found.get("files", ())):
         console.print(f"{'' if index else 'Files':10}{path}")
-    for warning in found["warnings"]:
+    for warning in warnings:
         console.print(f"Warning   {warning}", style="yellow")
     return 0
 

@@ -1,16 +1,30 @@
 """sweeps plan"""
 
 import argparse
+import dataclasses
+import sys
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
-from sweeps.cluster.nodes import assumed_nodes
+from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.plan import check_request, make_plan
 from sweeps.config.command_line import define
+from sweeps.config.definition import Definition
+from sweeps.config.keys import marked
+from sweeps.config.roles import Trait
+from sweeps.config.schema import ClusterConfig
+from sweeps.driver.first_check import rehearse
 from sweeps.driver.noise import noise_to
+from sweeps.driver.starting import find_starts, fitted
+from sweeps.errors import BAD_INPUT
 from sweeps.problems import load_problem
-from sweeps.report import text
+from sweeps.problems.own.isolation import isolated
+from sweeps.report import tables, text
+from sweeps.training.costs import Costs
 from traffic_env.scratch import Scratch
+
+_CHECK_S = 0.0
+"""Of the first check, the plan needs only an episode's length."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,34 +39,47 @@ def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, args.multirun, args.config_dir)[0]
     request = definition.config.cluster
     check_request(request)
-    if definition.config.scenario.sumocfg:
-        load_problem(definition.config.scenario)
-    if args.assume is not None:
-        nodes = assumed_nodes(args.assume)
-    else:
-        with (
-            Scratch() as folder,
-            noise_to(folder / "log"),
-            connected(cluster_address(request.address)),
-        ):
-            nodes = live_nodes()
-    plan = make_plan(nodes, request, definition.trials).to_json()
+    if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
+        definition = definition.sized(load_problem(definition.config.scenario).steps_per_episode)
+    definition = fitted(definition, find_starts(definition))
+    nodes = _live_nodes(request) if args.assume is None else assumed_nodes(args.assume)
+    make_plan(nodes, request, definition.trials)  # What can never fit is refused at once.
+    costs = _costs(definition, args.json)
+    plan = make_plan(nodes, request, definition.trials, costs).summary()
     if args.json:
-        print_json({**plan, "budget": definition.budget})
+        print_json({**dataclasses.asdict(plan), "budget": vars(definition.budget)})
         return 0
     console = text.make_console()
     console.print(f"Budget    {text.budget_line(definition.budget)}")
-    console.print(f"Plan      {text.plan_line(plan)}\n")
-    rows = [
-        [trial, learner, share["node"], share["cpus"], f"{share['gpus']:g}", share["runners"]]
-        for trial, slot in enumerate(plan["slots"])
-        for learner, share in enumerate(slot)
-    ]
-    console.print(text.table(["trial", "learner", "node", "CPUs", "GPUs", "runners"], rows))
-    console.print(
-        "\nEach later trial takes the place of the first one to end."
-        * (definition.trials > len(plan["slots"]))
-    )
-    for line in plan["idle"]:
+    console.print(f"Plan      {text.plan_line(plan)}")
+    if costs.learning_s is not None:
+        step_ms = 1000 * costs.sampling_s / definition.config.budget.steps
+        console.print(f"          {text.expected_line(plan)}")
+        console.print(
+            f"Measured  On this machine a step takes {step_ms:.1f} ms, an update "
+            f"{costs.learning_s / costs.updates:.2f} s, and a runner {costs.runner_gb:.1f} GB."
+        )
+    console.print()
+    console.print(tables.plan_table(plan))
+    if definition.trials > len(plan.slots):
+        console.print("\nEach later trial takes the place of the first one to end.")
+    for line in plan.idle:
         console.print(f"Idle      {line}")
     return 0
+
+
+def _live_nodes(request: ClusterConfig) -> list[Node]:
+    with Scratch() as folder, noise_to(folder / "log"), connected(cluster_address(request.address)):
+        return live_nodes()
+
+
+def _costs(definition: Definition, is_quiet: bool) -> Costs:
+    """A plan can be made on a laptop that cannot run the user's code, only less well."""
+    try:
+        problem = load_problem(definition.config.scenario, definition.variants())
+        check = rehearse(definition, problem, _CHECK_S, is_quiet)
+        config = check.config(definition)
+        return isolated("sweeps.training.costs:measure", problem, config, check.inspection, True)
+    except BAD_INPUT as error:
+        print(f"No trial could be measured, so none shares a GPU. {error}", file=sys.stderr)
+        return Costs()

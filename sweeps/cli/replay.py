@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.trained import load_with_policy, read_trained
+from sweeps.cli.trained import load_with_policy, read_trained, unlike_training
 from sweeps.errors import BadInput
 from sweeps.problems import Act
 from sweeps.report.animation import animate
@@ -38,6 +38,8 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
     trained = read_trained(args)
     problem, policy = load_with_policy(trained.config, trained.saved)
+    for warning in unlike_training(trained.saved, problem, trained.config):
+        print(warning)
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")
     if has_screen and args.output is None:
         problem.show(policy, args.seed)

@@ -17,6 +17,8 @@ def main(args: argparse.Namespace) -> int:
     name, output_dir, _ = read_target(args)
     folder = find_sweep(name, output_dir)
     with writing_to(folder.path):
-        write_report(folder, Result.load(folder.result))
+        gaps = write_report(folder, Result.load(folder.result))
+    for gap in gaps:
+        print(f"Warning: {gap}")
     print(f"Wrote {folder.report}")
     return 0

@@ -1,6 +1,7 @@
 """sweeps run"""
 
 import argparse
+import gc
 import json
 import os
 import shlex
@@ -14,9 +15,9 @@ from sweeps.cli.arguments import add_overrides
 from sweeps.config.command_line import define
 from sweeps.config.composer import GROUPS, Composer
 from sweeps.config.definition import Definition
-from sweeps.config.keys import without_secrets
-from sweeps.driver.preflight import preflight
-from sweeps.driver.stopping import StopWatch
+from sweeps.config.secrets import without_secrets
+from sweeps.driver.preflight import Submitted, preflight
+from sweeps.driver.stopping import TERMINATED, StopRequests, terminations
 from sweeps.errors import BadInput
 from sweeps.store.identity import as_yaml
 from sweeps.store.run_folder import in_job_folder
@@ -39,23 +40,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    stop = StopWatch()
+    stop = StopRequests()
+    wanted: list[tuple[Definition, Submitted | None]]
     if args.definitions:
-        submitted = json.loads(args.definitions.read_text())
-        wanted = [
-            (Definition.from_json(s["definition"]), s["packed"], Path(s["own"])) for s in submitted
-        ]
+        jobs = json.loads(args.definitions.read_text())
+        wanted = [(Definition.from_json(job.pop("definition")), Submitted(**job)) for job in jobs]
     else:
-        wanted = [(d, {}, Path()) for d in define(args.overrides, args.multirun, args.config_dir)]
+        wanted = [(d, None) for d in define(args.overrides, args.multirun, args.config_dir)]
     if args.help or args.cfg:
         _show(args, [definition for definition, *_ in wanted])
         return 0
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in terminations():
+        signal.signal(number, lambda *_: sys.exit(TERMINATED))
     checked = [preflight(*sweep) for sweep in wanted]
     stop.install()
     if in_job_folder():
         os.chdir(Path.home())  # All input has been read.
 
+    gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
     from sweeps.driver.run import run_sweep  # Slow to import, so not before the input is checked.
 
     command = args.resume_with or shlex.join(["sweeps", *map(without_secrets, args.argv)])
@@ -81,5 +83,6 @@ def _show(args: argparse.Namespace, definitions: list[Definition]) -> None:
         shown = OmegaConf.select(config, args.package, default=...) if args.package else config
         if shown is ...:
             raise BadInput(f"The config has no section {args.package}.")
-        print("---\n" * bool(index), end="")
+        if index:
+            print("---")
         print(OmegaConf.to_yaml(shown).rstrip() if OmegaConf.is_config(shown) else shown)

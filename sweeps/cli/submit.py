@@ -10,9 +10,13 @@ from typing import Any
 
 from sweeps.cli.arguments import add_address, add_overrides
 from sweeps.config.command_line import define
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 from sweeps.driver.preflight import CheckedSweep, preflight
+from sweeps.driver.starting import keep_copies
+from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
+
+_LIMIT_MIB = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +32,14 @@ def main(args: argparse.Namespace) -> int:
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(args.address, args.python)
-    checked = [preflight(definition) for definition in definitions]
+    checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
     output_dir = definitions[0].config.output_dir
     command = shlex.join(["sweeps", *map(without_secrets, args.argv)])
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         (folder / "definitions.json").write_text(json.dumps(packed))
+        _require_small(folder)
         job_id = jobs.submit(
             ["run", "--definitions", "definitions.json", "--resume-with", command],
             folder,
@@ -48,12 +53,28 @@ def main(args: argparse.Namespace) -> int:
     return 0 if args.no_wait else jobs.follow(job_id)
 
 
+def _require_small(folder: Path) -> None:
+    """The Jobs API would refuse it only after the upload."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    sizes = {path: path.stat().st_size / 2**20 for path in files}
+    if (total := sum(sizes.values())) > _LIMIT_MIB:
+        largest = max(files, key=sizes.__getitem__)
+        raise BadInput(
+            f"Ray's Jobs API takes at most {_LIMIT_MIB} MiB of files, and this sweep has "
+            f"{total:.0f}, of which {largest.name} has {sizes[largest]:.0f}. Gzip SUMO's large "
+            "files, or copy them to the head and use `sweeps run` there."
+        )
+
+
 def _pack(sweep: CheckedSweep, folder: Path, index: int) -> dict[str, Any]:
     """The sweep under the same name, and where the job finds the copy of its files."""
     config = copy.deepcopy(sweep.definition.config)
-    config.name, config.cluster.address = sweep.folder.path.name, None
+    config.cluster.address = None
+    keep_copies(sweep.starts, folder / f"starts-{index}")
     return {
         "definition": dataclasses.replace(sweep.definition, config=config).to_json(),
+        "name": sweep.folder.path.name,
         "packed": sweep.problem.pack(folder, f"scenario-{index}"),
         "own": str(sweep.problem.own.write(folder / f"own-{index}").relative_to(folder)),
+        "starts": f"starts-{index}",
     }

@@ -1,22 +1,25 @@
 """Finding the policy that a command is about, with the config that it runs under."""
 
 import argparse
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
 from sweeps.cli.arguments import read_target
 from sweeps.config.command_line import define
-from sweeps.config.keys import KEYS, get, is_users, with_values
+from sweeps.config.keys import KEYS, as_flat, get, is_users, marked, with_values
+from sweeps.config.roles import Trait
 from sweeps.config.schema import UNNAMED, Config
+from sweeps.config.winner import as_overrides
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
+from sweeps.store import policy_folder
 from sweeps.store.identity import stored_definition
-from sweeps.store.policy_folder import SavedPolicy, read_policy
+from sweeps.store.policy_folder import SavedPolicy, policy_of, read_policy, uncarried_rules
+from sweeps.store.records import FINALS, SEARCH
 from sweeps.store.run_folder import RunFolder, find_sweep
 from sweeps.training.policy import Policy
-
-_FIXED_BY_WEIGHTS = ("model.hidden", "model.activation", "scenario.observation")
 
 
 class Trained(NamedTuple):
@@ -28,30 +31,64 @@ class Trained(NamedTuple):
 def read_trained(args: argparse.Namespace) -> Trained:
     """From a sweep's name or folder, a `policy/` folder, or the overrides that ran the sweep.
 
-    Any `scenario.` overrides and `model.module` apply on top.
+    Beside a name or a folder, any `scenario.` overrides and `model.module` apply on top.
     """
-    overrides = [word for word in args.target if word.startswith(("scenario.", "model.module="))]
-    rest = [word for word in args.target if word not in overrides]
-    if by_overrides := any(_key(word) not in ("", "name", "output_dir") for word in rest):
-        typed = [word for word in args.target if _key(word)]
-        given = define(typed, args.multirun, args.config_dir)[0].config
-    else:
+    changes = [word for word in args.target if word.startswith(("scenario.", "model.module="))]
+    rest = [word for word in args.target if word not in changes]
+    is_whole_command = any(_key(word) not in ("", "name", "output_dir") for word in rest)
+    if not is_whole_command:
         args.target = rest
     name, output_dir, _ = read_target(args)
-    is_policy = name and Path(name, "policy.safetensors").is_file()
+    is_policy = name and Path(name, policy_folder.FILE).is_file()
     folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
     run = RunFolder(folder.parent if is_policy else folder)
     saved = read_policy(folder)
     base = saved.config
-    if not by_overrides:
-        given = define([f"scenario.kind={base.scenario.kind}", *overrides])[0].config
-    # Given another network, the sweep's own period and list of lights would not fit it.
-    if run.definition.exists() and (by_overrides or "scenario.sumocfg" not in _keys(overrides)):
-        base = stored_definition(run).trial_config(saved.origin["params"])
-    overrides *= not by_overrides
-    values = {key: get(given, key) for key in (*_keys(overrides), "model.module")}
-    config = with_policy(with_values(base, values), saved, overrides)
+    if is_whole_command:
+        typed, changes = [word for word in args.target if _key(word)], []
+        given = define(typed, args.multirun, args.config_dir)[0].config
+    else:
+        given = define([f"scenario.kind={base.scenario.kind}", *changes])[0].config
+    # Given another network, the sweep's period and list of lights would not fit it.
+    if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _keys(changes):
+        base = stored_definition(run).trial_config(saved.origin.params)
+    values = {key: get(given, key) for key in (*_keys(changes), "model.module")}
+    config = with_policy(with_values(base, values), saved, changes)
     return Trained(run.path if run.definition.exists() else folder, saved, config)
+
+
+def read_controller(folder: Path) -> SavedPolicy:
+    """From a `policy/` folder, a sweep's folder, or the folder of one of its trials or finals."""
+    folder = folder.resolve()
+    if folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal():
+        return _read_training(RunFolder(folder.parents[1]), folder.parent.name, int(folder.name))
+    saved = read_policy(folder)
+    run = RunFolder(folder.parent if (folder / policy_folder.FILE).exists() else folder)
+    if saved.origin.network is None:  # The first release left its rules to the run folder.
+        with contextlib.suppress(BadInput):
+            rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
+            return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))
+    return saved
+
+
+def _read_training(run: RunFolder, stage: str, number: int) -> SavedPolicy:
+    from sweeps.search.ledger import read_records  # Slow to import.
+    from sweeps.search.ledger_check import whole_ledger
+
+    definition, storage = stored_definition(run), whole_ledger(run)
+    files = run.trial(stage, number)
+    if storage is None or (best := files.load_best()) is None:
+        raise BadInput(
+            f"{files.best_path} is missing or damaged. A training writes it at its first "
+            "evaluation: pass one that got so far, or the sweep's policy/ folder."
+        )
+    record = next(record for record in read_records(storage, stage) if record.number == number)
+    scenario, network = "a network that its folder no longer names", None
+    with contextlib.suppress(BadInput):
+        origin = read_policy(run.policy).origin
+        scenario, network = origin.scenario, origin.network
+    config = definition.trial_config(record.params, record.seed)
+    return policy_of(record, best, config, sweep=run.path.name, scenario=scenario, network=network)
 
 
 def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Config:
@@ -70,20 +107,42 @@ def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Con
             "This policy needs its model's code. If you trust that code, add "
             f"model.module={trained.model.module}"
         )
-    for key in typed & saved.settings.keys():
-        if key in _FIXED_BY_WEIGHTS and get(config, key) != saved.settings[key]:
-            raise BadInput(
-                f"This policy was trained with {key}={saved.settings[key]}. Leave {key} out."
-            )
-    own = {key: get(config, key) for key in typed if key in KEYS or is_users(key)}
-    own["model.module"] = trained.model.module and config.model.module
-    return with_values(with_values(config, saved.settings), own)
+    for key, value in marked(trained, Trait.FIXED).items():
+        if key in typed and get(config, key) != value:
+            raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")
+    chosen = as_flat(config)
+    last_word = {key: get(config, key) for key in typed if key in chosen or is_users(key)}
+    last_word["model.module"] = trained.model.module and config.model.module
+    return with_values(config, saved.settings | last_word)
 
 
 def load_with_policy(config: Config, saved: SavedPolicy) -> tuple[Problem, Policy]:
     problem = load_problem(config.scenario, [config])
     with problem.own.entered():
         return problem, Policy(saved.weights, config.model, problem.own.find)
+
+
+def unlike_training(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
+    """Says so if a policy is about to run on another network, or under other rules."""
+    origin = saved.origin
+    if origin.network is None:
+        is_elsewhere = origin.scenario != problem.name
+    else:
+        is_elsewhere = origin.network != problem.network_digest()
+    if is_elsewhere:
+        here = problem.name if problem.name != origin.scenario else "another network of that name"
+        warning = f"This policy was trained on {origin.scenario}, and is now run on {here}."
+        if marked(config, Trait.PATH).get("scenario.sumocfg", "") is None:
+            warning += " For its own network, add scenario.sumocfg=PATH."
+        return [warning]
+    changed = {
+        k: value for k, value in origin.rules.items() if k in KEYS and get(config, k) != value
+    }
+    if changed:
+        return [
+            f"This policy was trained under other rules. For those, add {as_overrides(changed)}"
+        ]
+    return []
 
 
 def _key(word: str) -> str:

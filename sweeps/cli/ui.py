@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target, read_target
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.store.run_folder import find_sweep
+from sweeps.store.run_folder import find_sweep, find_sweeps
 from sweeps.tracking import mlflow_store
 from sweeps.tracking.mlflow_view import runs_link
+from sweeps.tracking.replay import replay_to_mlflow
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -32,22 +33,24 @@ def main(args: argparse.Namespace) -> int:
     mlflow_store.check_uri(target.tracking_uri)
     sweep = find_sweep(target.name, target.output_dir).path
     uri = mlflow_store.tracking_uri(target.tracking_uri, sweep.parent)
-    if target.tracking_uri is None and not (sweep.parent / mlflow_store.DATABASE).exists():
-        raise BadInput(
-            f"{sweep.parent} has no {mlflow_store.DATABASE}. If the sweep was recorded elsewhere, "
-            "pass the same tracking.uri."
-        )
-    port = _free_port(args.port)
     try:
+        if target.tracking_uri is None:
+            _send_missing(sweep.parent)
         client = mlflow_store.open_client(target.tracking_uri, sweep.parent)
         experiment = client.get_experiment_by_name(sweep.name)
+    except BadInput:
+        raise
     except Exception as error:
         raise BadInput(f"Cannot open MLflow at {uri}: {str(error).splitlines()[0]}") from None
     if experiment is None:
-        raise BadInput(f"MLflow has no record of {sweep.name}. Run the sweep's command to send it.")
+        raise BadInput(
+            f"MLflow has no record of {sweep.name}. If it was recorded elsewhere, pass the same "
+            "tracking.uri. Or run the sweep's command to send it."
+        )
     if mlflow_store.is_server(uri):
         print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")
         return 0
+    port = _free_port(args.port)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with _server(uri, port, sweep.parent) as server:
@@ -56,6 +59,18 @@ def main(args: argparse.Namespace) -> int:
         with contextlib.suppress(KeyboardInterrupt):
             return server.wait()
     return 0
+
+
+def _send_missing(output: Path) -> None:
+    """Fill the database beside the run folders with those of their sweeps that it lacks."""
+    client = mlflow_store.open_client(None, output)
+    for folder in reversed(find_sweeps(str(output))):
+        if client.get_experiment_by_name(folder.path.name) is None and not folder.is_running():
+            try:
+                with folder.locked():
+                    replay_to_mlflow(folder, print)
+            except BadInput as error:
+                print(f"{folder.path.name} is left out: {error}")
 
 
 @contextlib.contextmanager

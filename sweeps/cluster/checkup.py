@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sweeps.cluster.nodes import Node
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 
 LEAST_FREE_GB = 2.0
 _PATIENCE_S = 90
@@ -52,20 +52,19 @@ def check_nodes(nodes: list[Node], expected: dict[str, str]) -> dict[Node, list[
 
 
 def check_here(gpus: int, expected: dict[str, str]) -> list[Finding]:
-    from sweeps.store.identity import versions
+    from sweeps.store.versions import installed_versions, release
 
     findings = []
-    for name, version in versions().items():
+    for name, version in installed_versions().items():
         # Builds of torch may differ, since some nodes have no GPU.
-        same = version.partition("+")[0] == expected[name].partition("+")[0]
+        same = release(version) == release(expected[name])
         remedy = f"The driver has {expected[name]}. Install that here, and start Ray again."
         findings.append(Finding(name, version, None if same else remedy))
     findings.append(
         attempt(
             "SUMO step",
             _step_sumo,
-            "Install again; on a bare system SUMO may lack a shared library, which "
-            "the message names.",
+            "Install the system libraries that the message names, or else `make install` again.",
         )
     )
     return [*findings, _check_cuda(gpus), check_disk(tempfile.gettempdir())]
@@ -75,7 +74,7 @@ def attempt(check: str, action: Callable[[], str], remedy: str) -> Finding:
     try:
         return Finding(check, action())
     except Exception as error:
-        return Finding(check, without_secrets(str(error).split("\n")[0])[:200], remedy)
+        return Finding(check, without_secrets(str(error).split("\n")[0])[:300], remedy)
 
 
 def check_disk(folder: str) -> Finding:

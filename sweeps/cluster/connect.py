@@ -3,9 +3,11 @@
 import contextlib
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,14 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from sweeps.cluster import allotment
 from sweeps.cluster.nodes import Node
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
 
 NAMESPACE = "traffic-sweeps"
 _CONNECT_TIMEOUT_S = 5
+_LONGEST_TMPDIR = 32
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -56,10 +60,10 @@ def connected(address: str | None) -> Iterator[None]:
     prepare_environment(address)
     import ray
 
-    with Scratch() as home, contextlib.ExitStack() as stack:
+    with Scratch() as home, _short_folder() as temporary, contextlib.ExitStack() as stack:
         try:
             if address is None:
-                _embed(ray, home)
+                _embed(ray, home, temporary)
                 stack.enter_context(_agents_reaped())
             else:
                 _join(ray, address)
@@ -85,20 +89,48 @@ def live_nodes() -> list[Node]:
     return sorted(nodes, key=lambda node: node.name)
 
 
-def _embed(ray: Any, home: Path) -> None:
+def _embed(ray: Any, home: Path, temporary: str | None) -> None:
     # Without this file in HOME, a Ray head asks the cloud metadata addresses who hosts it.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     users_home = str(Path.home())
     os.environ["HOME"] = str(home)
+    # Ray's processes inherit this, and so outlive a closed terminal until the driver has saved all.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
         ray.init(
             "local",
             namespace=NAMESPACE,
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": users_home}},
+            _temp_dir=temporary,
+            **_allotted(),
         )
     finally:
         os.environ["HOME"] = users_home
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _allotted() -> dict[str, int]:
+    """By itself, Ray counts the whole machine."""
+    resources = {"num_cpus": allotment.cpus()}
+    if (memory := allotment.memory_bytes()) < psutil.virtual_memory().total:
+        # The rest is for the driver and for Ray's own processes.
+        resources["_memory"] = int(0.7 * memory)
+        resources["object_store_memory"] = min(max(memory // 10, 100 * 2**20), 4 * 2**30)
+    return resources
+
+
+@contextlib.contextmanager
+def _short_folder() -> Iterator[str | None]:
+    """For Ray's sockets, whose paths hold 107 bytes. None where Ray's own choice will do."""
+    usual = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(usual)) <= _LONGEST_TMPDIR:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(
+        prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
+    ) as short:
+        yield short
 
 
 @contextlib.contextmanager

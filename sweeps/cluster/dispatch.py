@@ -1,36 +1,31 @@
-"""Running a stage's trials on Ray Tune, through a thin searcher, scheduler and callback."""
+"""Which of a stage's trials holds which slot, and which has been silent for too long.
+
+It knows nothing of Ray: `tuning.py` carries out what it decides.
+"""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol
-
-import ray
-from ray import tune
-from ray.tune.schedulers import FIFOScheduler
-from ray.tune.search import Searcher
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from sweeps.cluster.plan import Slot
+from sweeps.cluster.roster import Roster
 from sweeps.cluster.slots import Slots
-from sweeps.store.result import TrialRecord
+from sweeps.config.schema import ClusterConfig
+from sweeps.store.records import TrialRecord
 from sweeps.training.messages import Job, Report
-from sweeps.training.trainable import Trial, ticket
-from traffic_env.scratch import Scratch
 
 _PATIENCE_S = 45.0
-_TUNE_SETTINGS = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    # The slots limit the trials. By itself Tune keeps only one pending.
-    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
-    # The ledger is the record, so Tune need not keep saving its own.
-    "TUNE_GLOBAL_CHECKPOINT_S": "100000000",
-}
+START_UP_S = 300.0
+"""A new process has at least this long for its imports, however short the limit on silence."""
 
 
 class Queue(Protocol):
+    @property
+    def waiting(self) -> int: ...
+    @property
+    def under_way(self) -> int: ...
     @property
     def remaining(self) -> int: ...
     def take(self) -> tuple[TrialRecord, Job] | None: ...
@@ -40,169 +35,166 @@ class Queue(Protocol):
     def put_back(self, record: TrialRecord) -> None: ...
 
 
-class _Leave(BaseException):
-    """Gets out of `fit()` at once. Tune would catch an Exception and blame a trial."""
+class Placement(NamedTuple):
+    job: Job
+    slot: Slot
+    after: str | None
+    """The resting attempt whose processes it takes over."""
 
 
 @dataclass
 class _Placed:
+    queue: Queue
     record: TrialRecord
     slot: Slot
-    asked: float = field(default_factory=time.monotonic)
-    heard: float = field(default_factory=time.monotonic)
+    asked: float
+    heard: float
+    has_trained: bool = False
     told: bool = False
 
 
 class Dispatcher:
-    """`tick` is called several times a second, and ends the stage by raising."""
+    """An `attempt` is Tune's id for one try at a trial.
+
+    One that has stopped training rests in its slot, so that the next can take over its processes.
+    Each `later` queue begins when the one before it is done.
+    """
 
     def __init__(
         self,
         queue: Queue,
-        problem: Any,
+        later: Iterator[Queue],
         slots: Slots,
-        stall_minutes: float,
-        tick: Callable[[], None],
+        roster: Roster,
+        request: ClusterConfig,
         tell: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._queue, self._problem, self._slots = queue, problem, slots
-        self._stall_minutes, self._tick, self._tell = stall_minutes, tick, tell
+        self._queue, self._later, self.slots, self._roster = queue, later, slots, roster
+        self._request, self._tell, self._clock = request, tell, clock
+        slots.replan(queue.remaining)
         self._placed: dict[str, _Placed] = {}
-        self._error: Exception | None = None
-        self.controller: Any = None
+        self._resting: dict[str, Slot] = {}
+        self.is_done = False
 
-    def run(self) -> None:
-        os.environ.update(_TUNE_SETTINGS)
-        with Scratch() as storage, contextlib.suppress(_Leave):
-            tune.Tuner(
-                Trial,
-                tune_config=tune.TuneConfig(
-                    search_alg=_Searcher(self),
-                    scheduler=_Scheduler(self),
-                    num_samples=-1,
-                    reuse_actors=True,
-                    trial_dirname_creator=lambda trial: trial.trial_id,
-                ),
-                run_config=tune.RunConfig(
-                    storage_path=str(storage),
-                    callbacks=[_Callback(self)],
-                    verbose=0,
-                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                ),
-            ).fit()
-        if self._error is not None:
-            for placed in self._placed.values():
-                with contextlib.suppress(Exception):  # The error may be that nothing can be saved.
-                    self._queue.put_back(placed.record)
-            raise self._error
+    @property
+    def is_idle(self) -> bool:
+        return not self._placed and not self._resting
 
-    def suggest(self, trial_id: str) -> Any:
-        with self._guard():
-            if not self._placed:
-                self._watch()  # Tune waits here, and calls nothing else, while no trial exists.
-            slot = self._slots.free(placed.slot for placed in self._placed.values())
-            if slot and (taken := self._queue.take()):
-                self._placed[trial_id] = _Placed(taken[0], slot)
-                return ticket(self._problem, taken[1], list(slot), self._slots.pinned)
-            return None if self._queue.remaining else Searcher.FINISHED
+    @property
+    def remaining(self) -> int:
+        return self._queue.remaining
 
-    def on_report(self, trial: Any, report: Report) -> bool:
-        with self._guard():
-            placed = self._placed.pop(trial.trial_id, None)
-            if placed and self._queue.on_report(placed.record, report):
-                self._placed[trial.trial_id] = _Placed(placed.record, placed.slot)
-            return trial.trial_id in self._placed
+    def place(self, attempt: str) -> Placement | None:
+        """The next trial, if there is one and there is room for it."""
+        if not self._queue.remaining:
+            self._go_on_to_the_next_queue()
+        if not self._note_waiting() or self._roster.is_behind:
+            return None
+        offered = (each for each, slot in self._resting.items() if self.slots.offers(slot))
+        after = next(offered, None)
+        slot = self._resting[after] if after else self.slots.free(self._held())
+        if not (slot and (taken := self._queue.take())):
+            return None
+        if after:
+            del self._resting[after]
+            self._roster.hand_over(after, attempt)
+        record, job = taken
+        self._placed[attempt] = _Placed(self._queue, record, slot, self._clock(), self._clock())
+        self._note_waiting()
+        return Placement(job, slot, after)
 
-    def on_error(self, trial: Any) -> None:
-        with self._guard():
-            if placed := self._placed.pop(trial.trial_id, None):
-                raised = getattr(trial.get_error(), "cause", None)
-                self._queue.on_lost(placed.record, str(raised or "Its process or node died."))
+    def on_report(self, attempt: str, report: Report) -> list[int] | None:
+        """The widths with which it trains on, or None if it is to rest."""
+        if (placed := self._placed.pop(attempt, None)) is None:
+            return None
+        if not placed.queue.on_report(placed.record, report):
+            self._resting[attempt] = placed.slot
+            self._roster.rest(attempt)
+            self._note_waiting()
+            return None
+        self._placed[attempt] = placed
+        if report.checkpoint or report.learners:
+            placed.heard, placed.has_trained = self._clock(), report.checkpoint is not None
+        return self._roster.allow(attempt, placed.slot, report, self._request.runners is not None)
 
-    def on_step(self) -> None:
-        with self._guard():
-            self._watch()
+    def on_death(self, attempt: str, cause: str) -> None:
+        if placed := self._forget(attempt):
+            placed.queue.on_lost(placed.record, cause)
 
-    def _watch(self) -> None:
-        self._tick()
-        self._slots.refresh(self._queue.remaining)
-        for trial in list(self.controller.get_live_trials()) if self.controller else ():
-            if placed := self._placed.get(trial.trial_id):
-                if trial.status == "PENDING":
-                    self._watch_pending(trial, placed)
-                else:
-                    self._watch_running(trial, placed)
+    def look_at_cluster(self) -> None:
+        self.slots.refresh(self._queue.remaining)
 
-    def _watch_pending(self, trial: Any, placed: _Placed) -> None:
-        placed.heard = time.monotonic()
-        waited_s = time.monotonic() - placed.asked
-        if not self._slots.offers(placed.slot):
-            self._queue.put_back(self._placed.pop(trial.trial_id).record)
-            # Tune would go on counting it as staged, and keep an idle actor for it for ever.
-            if trial in self.controller._staged_trials:
-                self.controller._unstage_trial_with_resources(trial)
-            self.controller.stop_trial(trial)
-        elif waited_s > _PATIENCE_S and not placed.told:
-            placed.told, free = True, ray.available_resources()
+    def releases(self, attempt: str) -> bool:
+        """Whether a resting one is given up, since no trial will come to its slot."""
+        if (slot := self._resting.get(attempt)) is None:
+            return False
+        is_gone = not self.slots.offers(slot) or self._roster.has_lost_a_node(attempt)
+        if self.is_done or is_gone or len(self._held()) > len(self.slots):
+            self._forget(attempt)
+        return attempt not in self._resting
+
+    def withdraws(self, attempt: str, free: Callable[[], tuple[float, float]]) -> bool:
+        """Whether one that has not started is given up, since its slot is gone.
+
+        `free` gives the cluster's free CPUs and GPUs.
+        """
+        if (placed := self._placed.get(attempt)) is None:
+            return False
+        placed.heard = self._clock()
+        if self.is_done or not self.slots.offers(placed.slot):
+            self._forget(attempt)
+            placed.queue.put_back(placed.record)
+            return True
+        if self._clock() - placed.asked > _PATIENCE_S and not placed.told:
+            placed.told, (cpus, gpus) = True, free()
             self._tell(
                 f"{placed.record.label} is waiting for {sum(s.cpus for s in placed.slot)} CPUs and "
-                f"{sum(s.gpus for s in placed.slot):g} GPUs. Other work leaves "
-                f"{free.get('CPU', 0):g} and {free.get('GPU', 0):g} free."
+                f"{sum(s.gpus for s in placed.slot):g} GPUs. Other work leaves {cpus:g} and "
+                f"{gpus:g} free."
             )
+        return False
 
-    def _watch_running(self, trial: Any, placed: _Placed) -> None:
-        if time.monotonic() - placed.heard > 60 * self._stall_minutes:
-            del self._placed[trial.trial_id]
-            # Merely stopping it would hand the hung process to the next trial.
-            ray.kill(trial.temporary_state.ray_actor)
-            self._queue.on_stalled(
+    def is_hung(self, attempt: str) -> bool:
+        if (placed := self._placed.get(attempt)) is None:
+            return False
+        limit_s = 60 * self._request.stall_minutes
+        if not placed.has_trained:
+            limit_s = max(limit_s, START_UP_S)
+        return self._clock() - placed.heard > limit_s
+
+    def on_hung(self, attempt: str) -> None:
+        if placed := self._forget(attempt):
+            placed.queue.on_stalled(
                 placed.record,
-                f"It hung: no update or evaluation ended within {self._stall_minutes:g} minutes. "
+                f"It hung: no update ended within {self._request.stall_minutes:g} minutes. "
                 "If it is only slow, raise cluster.stall_minutes.",
             )
 
-    @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._error = error
-            raise _Leave from None
+    def put_all_back(self) -> None:
+        while self._placed:
+            placed = self._placed.popitem()[1]
+            with contextlib.suppress(Exception):  # The fault may be that nothing can be saved.
+                placed.queue.put_back(placed.record)
 
+    def _go_on_to_the_next_queue(self) -> None:
+        if queue := next(self._later, None):
+            self._queue = queue
+            self.slots.replan(queue.remaining)
+        else:
+            self.is_done = True
 
-class _Hook:
-    """Tune saves its hooks from time to time. These have nothing of their own to save."""
+    def _note_waiting(self) -> bool:
+        """Whether a trial would begin if there were room."""
+        limit = self._request.concurrent_trials
+        is_full = limit is not None and self._queue.under_way >= limit
+        self._roster.trials_wait = bool(self._queue.waiting) and not is_full
+        return self._roster.trials_wait
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__()
-        self._dispatcher = dispatcher
+    def _held(self) -> list[Slot]:
+        return [*(placed.slot for placed in self._placed.values()), *self._resting.values()]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
-
-class _Searcher(_Hook, Searcher):
-    def suggest(self, trial_id: str) -> Any:
-        return self._dispatcher.suggest(trial_id)
-
-    def on_trial_complete(self, *_: Any, **__: Any) -> None:
-        pass
-
-
-class _Scheduler(_Hook, FIFOScheduler):
-    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._dispatcher.controller = tune_controller
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self._dispatcher.on_report(trial, result["report"]) else self.STOP
-
-
-class _Callback(_Hook, tune.Callback):
-    def on_trial_result(self, *, result: dict[str, Any], **_: Any) -> None:
-        del result["report"]  # Or Tune would keep every trial's weights in memory.
-
-    def on_trial_error(self, *, trial: Any, **_: Any) -> None:
-        self._dispatcher.on_error(trial)
-
-    def on_step_end(self, **_: Any) -> None:
-        self._dispatcher.on_step()
+    def _forget(self, attempt: str) -> _Placed | None:
+        self._roster.leave(attempt)
+        self._resting.pop(attempt, None)
+        return self._placed.pop(attempt, None)

@@ -1,103 +1,156 @@
-"""Running single episodes: beside the trials while there are any, and then on every CPU."""
+"""Running single episodes on evaluators, wherever the roster finds a CPU for them."""
 
-import itertools
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.cluster.connect import live_nodes
-from sweeps.errors import SweepFailed
-from sweeps.training.evaluator import run_episode
-from sweeps.training.messages import Episode
-from traffic_env.simulator import SimulatorDied
+from sweeps.cluster.dispatch import START_UP_S
+from sweeps.cluster.meter import Meter
+from sweeps.cluster.roster import Roster
+from sweeps.cluster.slots import LOOK_EVERY_S
+from sweeps.config.schema import Config
+from sweeps.training.faults import fault_of
+from sweeps.training.messages import Fault, Order, Work
+from sweeps.training.processes import Call, spawn
 
-_PATIENCE_S = 60.0
-# Beside the trials, each episode is one more process in a node's memory.
-_CPUS_PER_EPISODE = 4
+_RETRIES = 3
+_PAUSE_S = 2 * LOOK_EVERY_S
+"""Before a lost episode is tried again. At once, it would go to the same dead node each time."""
+_NEW_PROCESS_S = 2.0
+"""An episode that no one wants any more may run this long, since ending it costs its process."""
 
-Done = Callable[[Episode, Any], None]
 
-
-class _Order(NamedTuple):
-    method: str
-    episode: Episode
-    done: Done
+@dataclass
+class _Attempt:
+    order: Order
+    losses: int = 0
+    ordered: float = field(default_factory=time.monotonic)
+    node: str = ""
+    evaluator: Any = None
+    started: float = 0.0
+    unwanted_since: float | None = None
 
 
 class Episodes:
-    """`done` gets what the problem's `method` makes of an episode, within `poll` or `finish`."""
+    """Each order's `done` or `failed` is called within `poll`, unless it is no longer wanted."""
 
-    def __init__(self, problem: Any, stall_minutes: float, tell: Callable[[str], None]) -> None:
-        self._problem, self._stall_minutes, self._tell = problem, stall_minutes, tell
-        self._task = ray.remote(retry_exceptions=[SimulatorDied], max_retries=3)(run_episode)
-        self._queued: deque[_Order] = deque()
-        self._running: dict[Any, _Order] = {}
-        self._known: set[tuple[str, str, int]] = set()
-        self._turns = itertools.count()
-        self._room = 1
-        self.cpu_s = 0.0
+    def __init__(self, problem: Any, config: Config, roster: Roster, meter: Meter) -> None:
+        self._problem, self._config, self._roster, self._meter = problem, config, roster, meter
+        self._queued: dict[bool, deque[_Attempt]] = {True: deque(), False: deque()}
+        """By urgency."""
+        self._paused: deque[_Attempt] = deque()
+        self._running: dict[Call, _Attempt] = {}
+        self._idle: dict[str, list[Any]] = defaultdict(list)
+        self._warming: dict[Call, tuple[str, Any]] = {}
 
-    def add(self, method: str, episodes: Sequence[Episode], done: Done) -> None:
-        for episode in episodes:
-            if (key := (method, episode.name, episode.seed)) not in self._known:
-                self._known.add(key)
-                self._queued.append(_Order(method, episode, done))
+    @property
+    def are_done(self) -> bool:
+        waiting = (*self._queued[True], *self._queued[False], *self._paused)
+        attempts = (*waiting, *self._running.values())
+        return not any(attempt.order.is_wanted() for attempt in attempts)
 
-    def poll(self) -> None:
-        """Trials hold every CPU but leave gaps in its time, so these episodes reserve none."""
-        self._collect(0)
-        if self._queued and len(self._running) < self._room:
-            nodes = live_nodes()
-            places = [node.id for node in nodes for _ in range(0, node.cpus, _CPUS_PER_EPISODE)]
-            self._room = max(1, len(places))
-            while self._queued and len(self._running) < len(places):
-                place = NodeAffinitySchedulingStrategy(
-                    places[next(self._turns) % len(places)], True
+    def prepare(self, evaluators: Mapping[str, int]) -> None:
+        """Start so many on each node now, while the trials' own processes start."""
+        for node, count in evaluators.items():
+            for _ in range(count):
+                self._hire(node)
+
+    def add(self, order: Order) -> None:
+        self._queued[order.is_urgent].append(_Attempt(order))
+        self._roster.urgent = len(self._queued[True])
+
+    def poll(self, timeout_s: float = 0.0) -> None:
+        for call in _ended([*self._running, *self._warming], timeout_s):
+            if call in self._warming:
+                self._note_warm(call)
+            else:
+                self._collect(call)
+        self._end_the_useless()
+        while self._paused and time.monotonic() > self._paused[0].ordered + _PAUSE_S:
+            attempt = self._paused.popleft()
+            self._queued[attempt.order.is_urgent].appendleft(attempt)
+        self._queued[True] = deque(a for a in self._queued[True] if a.order.is_wanted())
+        for is_urgent, queued in self._queued.items():
+            while queued and (node := self._roster.node_for_episode(is_urgent)):
+                self._start(queued.popleft(), node)
+        waiting, due = self._queued[True], time.monotonic() - self._roster.patience_s
+        self._roster.urgent = len(waiting)
+        self._roster.overdue = sum(attempt.ordered <= due for attempt in waiting)
+
+    def _hire(self, node: str) -> None:
+        where = NodeAffinitySchedulingStrategy(node, soft=False)
+        evaluator = spawn("sweeps.training.evaluator:Evaluator", where)
+        self._warming[evaluator.call.remote("warm_up", self._config)] = node, evaluator
+
+    def _note_warm(self, call: Call) -> None:
+        node, evaluator = self._warming.pop(call)
+        self._idle[node].append(evaluator)
+
+    def _start(self, attempt: _Attempt, node: str) -> None:
+        if not self._idle[node]:
+            if all(where != node for where, _ in self._warming.values()):
+                self._hire(node)
+            # Its episode then waits in the evaluator's own queue.
+            self._note_warm(next(c for c, (where, _) in self._warming.items() if where == node))
+        attempt.node, attempt.evaluator, attempt.started = node, self._idle[node].pop(), time.time()
+        order = attempt.order
+        call = attempt.evaluator.work.remote("run", self._problem, order.method, order.episode)
+        self._running[call] = attempt
+        self._roster.episodes[node] += 1
+
+    def _collect(self, call: Call) -> None:
+        attempt = self._take_off(call)
+        try:
+            outcome, work = ray.get(call)
+        except RayError as error:
+            print(error)  # Into the log, with its traceback.
+            ray.kill(attempt.evaluator)
+            self._on_fault(attempt, fault_of(error, f"the node {attempt.node[:6]}"))
+            return
+        self._idle[attempt.node].append(attempt.evaluator)
+        self._meter.add([work])
+        if attempt.order.is_wanted():
+            attempt.order.done(outcome)
+
+    def _on_fault(self, attempt: _Attempt, fault: Fault) -> None:
+        order = attempt.order
+        if fault.lost and attempt.losses < _RETRIES:
+            self._paused.append(_Attempt(order, attempt.losses + 1))
+        elif order.is_wanted():
+            order.failed(fault)
+
+    def _end_the_useless(self) -> None:
+        now, minutes = time.time(), self._config.cluster.stall_minutes
+        for call, attempt in list(self._running.items()):
+            if not attempt.order.is_wanted():
+                attempt.unwanted_since = attempt.unwanted_since or now
+                if now - attempt.unwanted_since > _NEW_PROCESS_S:
+                    ray.kill(self._take_off(call).evaluator)
+                    self._meter.add([Work(attempt.node, attempt.started, now)])
+            elif now - attempt.started > max(60 * minutes, START_UP_S):
+                ray.kill(self._take_off(call).evaluator)
+                hung = (
+                    f"It hung: an episode did not end within {minutes:g} minutes. If it is only "
+                    "slow, raise cluster.stall_minutes."
                 )
-                self._start(num_cpus=0, scheduling_strategy=place)
+                attempt.order.failed(Fault(hung, lost=True))
 
-    def finish(self, tick: Callable[[], None]) -> None:
-        while self._queued:
-            self._start(num_cpus=1)
-        heard, told = time.monotonic(), False
-        while self._running:
-            left = len(self._running)
-            self._collect(0.2)
-            tick()
-            heard = heard if len(self._running) == left else time.monotonic()
-            silent_s = time.monotonic() - heard
-            if silent_s > 60 * self._stall_minutes:
-                raise SweepFailed(
-                    f"No episode ended within {self._stall_minutes:g} minutes. If they are only "
-                    "slow, raise cluster.stall_minutes. The same command resumes."
-                )
-            if silent_s > _PATIENCE_S and not told:
-                told, total, free = True, ray.cluster_resources(), ray.available_resources()
-                self._tell(
-                    f"Waiting for {left} episodes, each of which needs a CPU. The cluster has "
-                    f"{total.get('CPU', 0):g}, of which {free.get('CPU', 0):g} are free."
-                )
+    def _take_off(self, call: Call) -> _Attempt:
+        attempt = self._running.pop(call)
+        self._roster.episodes[attempt.node] -= 1
+        return attempt
 
-    def _start(self, **options: Any) -> None:
-        order = self._queued.popleft()
-        call = self._task.options(**options).remote(self._problem, order.method, order.episode)
-        self._running[call] = order
 
-    def _collect(self, timeout_s: float) -> None:
-        while self._running and (ended := ray.wait(list(self._running), timeout=timeout_s)[0]):
-            _, episode, done = self._running.pop(ended[0])
-            try:
-                outcome, cpu_s = ray.get(ended[0])
-            except RayError as error:
-                cause = error.cause if isinstance(error, RayTaskError) else error
-                raise SweepFailed(
-                    f"The episode of {episode.name} on seed {episode.seed} failed: {cause}"
-                ) from error
-            self.cpu_s += cpu_s
-            done(episode, outcome)
-            timeout_s = 0
+def _ended(calls: list[Call], timeout_s: float) -> list[Call]:
+    """All that have ended, after waiting so long for the first."""
+    if not calls:
+        time.sleep(timeout_s)
+        return []
+    ray.wait(calls, timeout=timeout_s)
+    return ray.wait(calls, num_returns=len(calls), timeout=0)[0]

@@ -2,12 +2,10 @@
 
 import base64
 import contextlib
-import io
 import logging
 import os
 import shlex
 import sys
-import tarfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,11 +15,11 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from traffic_env.scratch import Scratch
 
-ARCHIVE_MARK = "traffic-sweeps-archive:"
+_ANSWER_MARK = "traffic-sweeps-archive:"
 _TIMEOUT_S = (8, 15)
 _UPLOAD_TIMEOUT_S = (8, 600)
 _POLL_S = 1.0
@@ -96,9 +94,8 @@ class Jobs:
             self._client.stop_job(job_id)
         self.follow(job_id, show=False)
 
-    def fetch(self, name: str, output_dir: str, into: Path) -> None:
-        """Unpack a run folder. The Jobs API returns only output, so a small job prints it."""
-        arguments = ["fetch", "--print-archive", f"name={name}", f"output_dir={output_dir}"]
+    def ask(self, arguments: Sequence[str]) -> bytes:
+        """What this `sweeps` command answers on the head. The Jobs API returns only output."""
         with Scratch() as folder:
             # With a working directory, a relative output_dir means what it meant to the sweep.
             (folder / "empty").touch()
@@ -109,21 +106,18 @@ class Jobs:
             self._client.delete_job(job_id)
         if status:
             raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
-        packed = "".join(
-            line.removeprefix(ARCHIVE_MARK) for line in lines if line.startswith(ARCHIVE_MARK)
-        )
-        with tarfile.open(fileobj=io.BytesIO(base64.b64decode(packed))) as archive:
-            archive.extractall(into, filter="data")
+        marked = (line for line in lines if line.startswith(_ANSWER_MARK))
+        return base64.b64decode("".join(line.removeprefix(_ANSWER_MARK) for line in marked))
 
     def _entrypoint(self, arguments: Sequence[str]) -> str:
         words = shlex.join(arguments)
         if self._python:
             return f"exec {shlex.quote(self._python)} -m sweeps {words}"
         # Ray may have been started by its full path, with its environment not on PATH.
-        own = shlex.quote(sys.executable)
+        python = shlex.quote(sys.executable)
         return (
             f"if command -v sweeps >/dev/null; then exec sweeps {words}; "
-            f"elif [ -x {own} ]; then exec {own} -m sweeps {words}; "
+            f"elif [ -x {python} ]; then exec {python} -m sweeps {words}; "
             "else echo 'Error: sweeps is not on the PATH of the head. Pass --python.'; exit 2; fi"
         )
 
@@ -145,6 +139,12 @@ class Jobs:
             ) from None
         except RuntimeError as error:
             raise kind(without_secrets(f"{address} says: {error}")) from None
+
+
+def print_answer(data: bytes) -> None:
+    """On the head, for `Jobs.ask`."""
+    for line in base64.encodebytes(data).decode().splitlines():
+        print(f"{_ANSWER_MARK}{line}")
 
 
 def names(job: Any) -> list[str]:

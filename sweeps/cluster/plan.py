@@ -2,18 +2,28 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from sweeps.cluster.explanations import idle_lines, why_not
+from sweeps.cluster.makespan import expect
 from sweeps.cluster.nodes import Node
+from sweeps.cluster.room import Room
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
+from sweeps.store.hardware import Expected, LearnerResources, PlanSummary, Resources, TrialResources
+from sweeps.training.costs import Costs
 from sweeps.training.shares import Share, share_out
 
-# Measured on the built-in arterial, with a margin. A learner's includes its evaluator.
-LEARNER_GB = 0.9
-RUNNER_GB = 0.3
+UNMEASURED = Costs()
+_SHARED_WIDTH = 2
+"""The fewest CPUs of a trial that shares its GPU unasked: a learner and a runner."""
+_SEVERAL_RUNNERS = 2
+_TOO_NARROW = 1.25
+"""A shape that leaves trials without several runners must end sooner by this factor."""
+_AS_GOOD = 1.02
+"""Within this factor of the soonest end, fewer trials at once are better: each then learns from
+more of the others."""
 
 Slot = tuple[Share, ...]
 """Room for one trial at a time: a share for each of its learners."""
@@ -27,59 +37,115 @@ class Plan:
     """The slots differ, or memory is short, so each must go to its own node. Else Ray chooses."""
     idle: tuple[str, ...]
     """What is left unused and why, with the override that would use it."""
+    expected: Expected | None
+    learners: Mapping[str, int]
+    """On each node, by its id."""
+    spare: Mapping[str, float]
+    """The further runners or evaluators that each node's memory would hold."""
 
-    def to_json(self) -> dict[str, Any]:
-        shares = [share for slot in self.slots for share in slot]
-        names = {node.id: node.name for node in self.nodes}
-        first = self.slots[0]
-        return {
-            "concurrent_trials": len(self.slots),
-            "trial": {
-                **_sum(first),
-                "runners": sum(share.runners for share in first),
-                "learners": len(first),
-            },
-            "used": _sum(shares),
-            "total": _sum(self.nodes),
-            "slots": [
-                [
-                    {"node": names[share.node], **_sum([share]), "runners": share.runners}
-                    for share in slot
-                ]
-                for slot in self.slots
-            ],
-            "idle": list(self.idle),
-        }
+    def summary(self) -> PlanSummary:
+        names, first = {node.id: node.name for node in self.nodes}, self.slots[0]
+        runners = sum(share.runners for share in first)
+
+        def of_learner(share: Share) -> LearnerResources:
+            resources = vars(_sum([share]))
+            return LearnerResources(**resources, node=names[share.node], runners=share.runners)
+
+        return PlanSummary(
+            concurrent_trials=len(self.slots),
+            trial=TrialResources(**vars(_sum(first)), runners=runners, learners=len(first)),
+            used=_sum([share for slot in self.slots for share in slot]),
+            total=_sum(self.nodes),
+            slots=tuple(tuple(map(of_learner, slot)) for slot in self.slots),
+            idle=self.idle,
+            expected=self.expected,
+        )
 
 
 def make_plan(
-    nodes: Sequence[Node], request: ClusterConfig, trials: int, strict: bool = True
+    nodes: Sequence[Node],
+    request: ClusterConfig,
+    trials: int,
+    costs: Costs = UNMEASURED,
+    strict: bool = True,
 ) -> Plan:
     """Raises if the request cannot fit. Unless `strict`, fewer trials at once will do."""
     check_request(request)
-    learners = request.learners
-    room = _room(nodes, request)
-    most = sum(count for count, _ in room.values()) // learners
     wanted = min(trials, request.concurrent_trials or trials)
+    rooms = list(_rooms(nodes, request, costs, wanted))
+    if request.concurrent_trials:
+        rooms = [next((room for room in rooms if room.trials >= wanted), rooms[-1])]
+    most = rooms[-1].trials
     if most == 0 or (strict and request.concurrent_trials and most < wanted):
-        raise BadInput(_why_not(nodes, request, wanted if most else 1, most))
+        raise BadInput(why_not(rooms[-1], wanted if most else 1))
+    plans = [_fill(room, wanted, trials) for room in rooms]
+    times = list(map(_weighed_s, plans))
+    return next(
+        p for p, wall_s in zip(plans, times, strict=True) if wall_s <= _AS_GOOD * min(times)
+    )
 
+
+def may_share_gpus(nodes: Sequence[Node], request: ClusterConfig, trials: int) -> bool:
+    """Whether the plan depends on what an update costs."""
+    wanted = min(trials, request.concurrent_trials or trials)
+    return len(list(_rooms(nodes, request, UNMEASURED, wanted))) > 1
+
+
+def _weighed_s(plan: Plan) -> float:
+    if plan.expected is None:
+        return 0.0
+    is_narrow = any(slot[0].gpus and slot[0].runners < _SEVERAL_RUNNERS for slot in plan.slots)
+    return plan.expected.wall_s * (_TOO_NARROW if is_narrow else 1.0)
+
+
+def _rooms(
+    nodes: Sequence[Node], request: ClusterConfig, costs: Costs, wanted: int
+) -> Iterator[Room]:
+    """One learner on each GPU, then two, and so on while that lets more of the trials run."""
+    yield (room := Room(nodes, request, costs))
+    if request.gpus_per_trial is not None or request.learners > 1:
+        return
+    is_given = request.runners is not None or request.concurrent_trials
+    width = room.width if is_given else _SHARED_WIDTH
+    most = min(
+        (node.cpus // (node.gpus * width) for node in nodes if node.gpus and node.cpus), default=1
+    )
+    for sharers in range(2, most + 1):
+        if room.trials >= wanted or sharers * costs.card_share > 1:
+            return
+        yield (room := Room(nodes, request, costs, sharers))
+
+
+def _fill(room: Room, wanted: int, trials: int) -> Plan:
+    nodes, learners = room.nodes, room.request.learners
+    places = {node: room.learners(node) for node in nodes}
     counts: Counter[Node] = Counter()
-    for _ in range(min(most, wanted) * learners):
-        # GPUs first, and then wherever the learner gets the most CPUs.
-        open_nodes = (node for node in nodes if counts[node] < room[node][0])
-        counts[max(open_nodes, key=lambda n: (room[n][1] > 0, n.cpus / (counts[n] + 1)))] += 1
+
+    def merit(node: Node) -> tuple[bool, bool, float]:
+        """A GPU of its own, then part of one, and then the most CPUs."""
+        has_gpu = room.gpus(node) > 0
+        return has_gpu and counts[node] < node.gpus, has_gpu, node.cpus / (counts[node] + 1)
+
+    for _ in range(min(room.trials, wanted) * learners):
+        counts[max((node for node in nodes if counts[node] < places[node]), key=merit)] += 1
     shares = [
-        Share(node.id, cpus, room[node][1])
+        Share(node.id, cpus, room.gpus_of_each(node, count))
         for node, count in counts.items()
-        for cpus in share_out(_usable_cpus(node, count, request), count)
+        for cpus in share_out(room.cpus(node, count), count)
     ]
     slots = [tuple(shares[start : start + learners]) for start in range(0, len(shares), learners)]
     slots.sort(key=lambda slot: (-slot[0].gpus, -sum(share.cpus for share in slot)))
     unlike = len({(share.cpus, share.gpus) for share in shares}) > 1
-    short = any(_cpus_in_memory(node, max(1, counts[node])) < node.cpus for node in nodes)
-    idle = [_why_idle(node, counts[node], room[node][1], request, wanted, trials) for node in nodes]
-    return Plan(tuple(nodes), tuple(slots), unlike or short, tuple(filter(None, idle)))
+    short = any(room.cpus_in_memory(node, max(1, counts[node])) < node.cpus for node in nodes)
+    return Plan(
+        tuple(nodes),
+        tuple(slots),
+        pinned=unlike or short,
+        idle=idle_lines(room, counts, wanted, trials),
+        expected=expect(nodes, slots, trials, room.costs),
+        learners={node.id: counts[node] for node in nodes},
+        spare={n.id: room.cpus_in_memory(n, counts[n]) - room.cpus(n, counts[n]) for n in nodes},
+    )
 
 
 def check_request(request: ClusterConfig) -> None:
@@ -100,109 +166,8 @@ def check_request(request: ClusterConfig) -> None:
         )
 
 
-def _width(request: ClusterConfig) -> int:
-    """The fewest CPUs for a learner and its runners."""
-    return 1 + (request.runners or 0) // request.learners
-
-
-def _room(nodes: Sequence[Node], request: ClusterConfig) -> dict[Node, tuple[int, float]]:
-    """How many learners each node can hold, and the GPUs that each would get."""
-    width = _width(request)
-    gpu_nodes = [node for node in nodes if node.gpus and node.cpus]
-    room = {}
-    for node in nodes:
-        count = int(
-            min(node.cpus // width, node.memory_gb / (LEARNER_GB + (width - 1) * RUNNER_GB))
-        )
-        if request.gpus_per_trial is not None:
-            gpus = math.floor(request.gpus_per_trial / request.learners * 1e4) / 1e4
-        else:
-            # Learners of one policy keep in step, so they all get a GPU or none does.
-            gpus = float(bool(node.gpus or (gpu_nodes and request.learners > 1)))
-        if gpus:
-            count = min(count, node.gpus * int(1 / gpus))
-        elif (
-            gpu_nodes
-            and (request.runners, request.concurrent_trials, request.gpus_per_trial) == (None,) * 3
-        ):
-            # As wide as the trials on GPUs, or these would be the last to finish by far.
-            count = min(
-                count, max(1, node.cpus // max(1, min(n.cpus // n.gpus for n in gpu_nodes)))
-            )
-        room[node] = (count, gpus)
-    return room
-
-
-def _cpus_in_memory(node: Node, learners: int) -> float:
-    return learners + (node.memory_gb - learners * LEARNER_GB) / RUNNER_GB
-
-
-def _usable_cpus(node: Node, learners: int, request: ClusterConfig) -> int:
-    if request.runners is not None or not learners:
-        return learners * _width(request)
-    return max(learners, int(min(node.cpus, _cpus_in_memory(node, learners))))
-
-
-def _why_not(nodes: Sequence[Node], request: ClusterConfig, wanted: int, most: int) -> str:
-    total, width, learners = _sum(nodes), _width(request), request.learners
-    largest = max((node.cpus for node in nodes), default=0)
-    has = f"The cluster has {total['cpus']} CPUs and {total['gpus']} GPUs on {len(nodes)} node(s)."
-    if not largest:
-        return f"No node has a CPU to offer. {has} Start a node with `ray start --num-cpus N`."
-    if width > largest:
-        return (
-            f"A trial needs {width} CPUs on one node, and the largest has {largest}. "
-            f"Set cluster.runners={(largest - 1) * learners} or less."
-        )
-    gpus = request.gpus_per_trial
-    gpus = learners * bool(total["gpus"]) if gpus is None else gpus
-    cpus = wanted * width * learners
-    need = f"{wanted} trial(s) at once need {cpus} CPUs and {wanted * gpus:g} GPUs"
-    ways = [f"cluster.concurrent_trials={most}"] if most else []
-    if wanted * gpus > total["gpus"]:
-        per_gpu = math.ceil(wanted * learners / total["gpus"]) if total["gpus"] else math.inf
-        ways.append(f"cluster.gpus_per_trial={math.floor(100 / per_gpu) * learners / 100:g}")
-    elif cpus <= total["cpus"]:
-        memory_gb = LEARNER_GB + (width - 1) * RUNNER_GB
-        need += f", with {memory_gb:.1f} GB and {width} CPUs on one node for each learner"
-    ways += ["fewer cluster.runners"] * (width > 1) + ["fewer cluster.learners"] * (learners > 1)
-    way_out = ", or ".join(ways) or "cluster.gpus_per_trial=0, or free some memory"
-    return f"{need}. {has} Set {way_out}."
-
-
-def _why_idle(
-    node: Node, learners: int, gpus: float, request: ClusterConfig, wanted: int, trials: int
-) -> str | None:
-    idle_cpus = node.cpus - _usable_cpus(node, learners, request)
-    idle_gpus = round(node.gpus - learners * gpus, 2)
-    if not idle_cpus and not idle_gpus:
-        return None
-    full = learners == _room([node], request)[node][0]
-    if node.cpus <= learners:
-        why = "each learner needs a CPU. Start the node with more (`ray start --num-cpus`)"
-    elif _cpus_in_memory(node, max(1, learners)) < node.cpus:
-        why = f"its {node.memory_gb:.1f} GB of memory hold no more processes"
-    elif request.gpus_per_trial == 0 and idle_gpus:
-        why = "cluster.gpus_per_trial=0. Leave it unset to use the GPUs"
-    elif gpus and not node.gpus:
-        why = "it has no GPU. cluster.gpus_per_trial=0 would use every node"
-    elif request.runners is not None and idle_cpus:
-        why = f"cluster.runners={request.runners}. Leave it unset to use every CPU"
-    elif full:
-        why = "no further learner fits. Leave cluster.gpus_per_trial and cluster.learners unset"
-    elif wanted < trials:
-        why = f"cluster.concurrent_trials={wanted}. Leave it unset to run more trials"
-    else:
-        why = (
-            f"{trials} trial(s) with {request.learners} learner(s) each leave it over. "
-            "Raise budget.trials, or change cluster.learners"
-        )
-    return f"{node.name}: {idle_cpus} CPUs and {idle_gpus:g} GPUs idle: {why}."
-
-
-def _sum(holders: Sequence[Share] | Sequence[Node]) -> dict[str, Any]:
+def _sum(holders: Sequence[Share] | Sequence[Node]) -> Resources:
     gpus = round(sum(holder.gpus for holder in holders), 3)
-    return {
-        "cpus": sum(holder.cpus for holder in holders),
-        "gpus": int(gpus) if gpus == int(gpus) else gpus,
-    }
+    return Resources(
+        sum(holder.cpus for holder in holders), int(gpus) if gpus == int(gpus) else gpus
+    )

@@ -2,57 +2,95 @@
 
 import dataclasses
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-import ray
-
-from sweeps.cluster.connect import live_nodes
+from sweeps.cluster.nodes import Node
 from sweeps.cluster.plan import Plan, Slot, make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
+from sweeps.training.costs import Costs
 
-_LOOK_EVERY_S = 2.0
-_PRESENCE = "sweep-"
+LOOK_EVERY_S = 2.0
 
 
-class _Presence:
-    """A named actor that dies with its driver, by which sweeps see one another."""
+class View(NamedTuple):
+    """The cluster as one sweep sees it."""
+
+    nodes: tuple[Node, ...]
+    sweeps: int = 1
+    place: int = 0
+    """Of this sweep among them."""
 
 
 class Slots:
-    def __init__(self, request: ClusterConfig, shared: bool, tell: Callable[[str], None]) -> None:
-        self._request, self._tell = request, tell
-        self._name = f"{_PRESENCE}{uuid.uuid4().hex}"
-        self._presence = (
-            ray.remote(_Presence).options(name=self._name, num_cpus=0, max_restarts=-1).remote()
-            if shared
-            else None
-        )
-        self._seen: Any = None
-        self._looked = 0.0
+    def __init__(
+        self,
+        request: ClusterConfig,
+        costs: Costs,
+        look: Callable[[], View],
+        tell: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._request, self._look, self._tell, self._clock = request, look, tell, clock
+        self._seen, self._looked = look(), clock()
         self._slots: tuple[Slot, ...] = ()
-        self.pinned = False
+        self._plan: Plan | None = None
+        self.costs = costs
+        self.every_node = {node.id: node for node in self.nodes}
+        """Also those that have left since."""
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self._seen.nodes
+
+    @property
+    def sweeps(self) -> int:
+        return self._seen.sweeps
+
+    @property
+    def pinned(self) -> bool:
+        return self._plan is not None and self._plan.pinned
+
+    def evaluators(self, node: str, beside_trials: bool) -> float:
+        """The most that fit in the node's memory. They get half of what the plan leaves of it."""
+        if self._plan is None or not beside_trials or not self._plan.learners.get(node):
+            most = self.every_node[node].memory_gb / self.costs.runner_gb
+        else:
+            most = self._plan.learners[node] + self._plan.spare[node] / 2
+        return max(1.0, most / self.sweeps - 0.5)
+
+    def further_runners(self, node: str) -> float:
+        """Those that each learner there may add to its slot's, in the other half."""
+        if self._plan is None or node not in self._plan.spare:
+            return 0
+        return self._plan.spare[node] / 2 / max(1, self._plan.learners[node])
 
     def plan(self, trials: int) -> Plan:
         """Raises if the request does not fit the cluster."""
-        self._seen = nodes, sweeps = self._look()
-        plan = make_plan(nodes, self._request, trials)
+        nodes, sweeps, _ = self._seen
+        plan = make_plan(nodes, self._request, trials, self.costs)
         self._adopt(trials)
-        if len(sweeps) == 1:
+        if sweeps == 1:
             return plan
-        shared = f"The rest is left to {len(sweeps) - 1} other sweep(s) on this cluster."
-        return dataclasses.replace(plan, slots=self._slots, idle=(shared,))
+        shared = f"The rest is left to {sweeps - 1} other sweep(s) on this cluster."
+        return dataclasses.replace(plan, slots=self._slots, idle=(shared,), expected=None)
 
     def replan(self, trials: int) -> None:
         """For a new stage, which has a number of trials of its own."""
         self._adopt(trials)
 
     def refresh(self, trials: int) -> None:
-        if time.monotonic() - self._looked >= _LOOK_EVERY_S and (now := self._look()) != self._seen:
+        if self._clock() - self._looked < LOOK_EVERY_S:
+            return
+        self._looked = self._clock()
+        if (now := self._look()) != self._seen:
             self._seen = now
+            self.every_node |= {node.id: node for node in now.nodes}
             if self._adopt(max(1, trials)):
                 self._tell_change()
 
@@ -69,31 +107,26 @@ class Slots:
     def _shape(self, slot: Slot) -> Any:
         return slot if self.pinned else tuple((share.cpus, share.gpus) for share in slot)
 
-    def _look(self) -> Any:
-        self._looked = time.monotonic()
-        names = ray.util.list_named_actors() if self._presence else []
-        return live_nodes(), sorted({self._name, *(n for n in names if n.startswith(_PRESENCE))})
-
     def _adopt(self, trials: int) -> bool:
-        nodes, sweeps = self._seen
+        nodes, sweeps, place = self._seen
         try:
             # As if all sweeps were like this one, of which it then takes its part.
             request = self._request
             if request.concurrent_trials:
-                together = request.concurrent_trials * len(sweeps)
+                together = request.concurrent_trials * sweeps
                 request = dataclasses.replace(request, concurrent_trials=together)
-            plan = make_plan(nodes, request, trials * len(sweeps), strict=False)
+            plan = make_plan(nodes, request, trials * sweeps, self.costs, strict=False)
         except BadInput as error:
             self._slots = ()
             self._tell(f"Waiting for nodes to join, since those left cannot fit a trial. {error}")
             return False
-        self._slots = plan.slots[sweeps.index(self._name) :: len(sweeps)] or plan.slots[:1]
-        self.pinned = plan.pinned
+        self._slots = plan.slots[place::sweeps] or plan.slots[:1]
+        self._plan = plan
         return True
 
     def _tell_change(self) -> None:
-        nodes, sweeps = self._seen
-        others = f", shared with {len(sweeps) - 1} other sweep(s)" if len(sweeps) > 1 else ""
+        nodes, sweeps, _ = self._seen
+        others = f", shared with {sweeps - 1} other sweep(s)" if sweeps > 1 else ""
         self._tell(
             f"The cluster has {len(nodes)} node(s){others}: {len(self._slots)} trial(s) at once."
         )

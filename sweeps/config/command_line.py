@@ -5,14 +5,18 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from sweeps.config.composer import GROUPS, Composer, quoted
-from sweeps.config.definition import Definition, changes_trials, slug
-from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, with_values
+from sweeps.config.composer import GROUPS, Composer
+from sweeps.config.conditions import settled
+from sweeps.config.deadline import due
+from sweeps.config.definition import Definition, Given, slug
+from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, role_of, with_values
+from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
 from sweeps.config.space import (
     Choice,
@@ -22,14 +26,9 @@ from sweeps.config.space import (
     read_dimension,
     sweep_values,
 )
+from sweeps.config.spelling import quoted
 from sweeps.errors import BadInput
-from traffic_env.signals.settings import SignalSettings
 
-# These shape the controller. The scenario's other keys shape the traffic or the measure.
-_CONTROL_KEYS = (
-    *(f"scenario.{field.name}" for field in dataclasses.fields(SignalSettings)),
-    *("scenario.co2", "scenario.acceleration_mps2", "scenario.safe_speed", "scenario.env_config"),
-)
 _SPLITTING_GROUPS = ("sweep", "scenario", "search")
 _PRESET_GROUPS = ("ppo", "model")
 _LONGEST_NAME_BYTES = 200
@@ -63,9 +62,7 @@ def define(
 
 def _splits(key: str) -> bool:
     """Scores do not compare across such a key's values, so each gets a sweep of its own."""
-    if key.startswith("scenario."):
-        return not key.startswith(_CONTROL_KEYS)
-    return key.startswith(("search.", "evaluation."))
+    return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
 
 
 def _options(composer: Composer, override: Override) -> list[Override]:
@@ -84,39 +81,72 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
         group: _presets(group, {str(o.value()): composer.compose([*plain, o]) for o in options})
         for group, options in groups.items()
     }
-    given = {override.key_or_group: override for override in plain}
+    typed = {override.key_or_group: override for override in plain}
     written = {
         key: value
         for key, value in flatten(config.search.space, whole=KEYS.keys() - OPEN_KEYS).items()
-        if key not in given
+        if key not in typed
     }
     for key in [*written, *(override.key_or_group for override in searched)]:
-        if key not in groups and (key in GROUPS or not changes_trials(key)):
+        if key not in groups and (key in GROUPS or role_of(key) is Role.INVOCATION):
             raise BadInput(f"{key} cannot be swept. Give it one value, and run a sweep for each.")
-    own: Space = {
+    swept: Space = {
         key: Choice(list(presets[key])) if key in groups else from_override(override)
         for key, override in ((override.key_or_group, override) for override in searched)
     }
-    space = {key: read_dimension(key, value) for key, value in written.items()} | own
+    space = {key: read_dimension(key, value) for key, value in written.items()} | swept
     config.search.space = {}
+    given = _given(composer, plain, searched, groups)
+    if _counts_in_steps({*typed, *space}, given):
+        config.budget.episodes = None
+    elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
+        given = Given(given.options, (*given.keys, "budget.steps"))
     listed = {key: dimension for key, dimension in space.items() if not _splits(key)}
-    only_lists = all(key in own and isinstance(own[key], Choice) for key in listed)
-    if "search" in given and "search.sampler" not in given:  # It outranks the sweep file.
-        config.search.sampler = composer.compose([given["search"]]).search.sampler
-    elif listed and only_lists and "search.sampler" not in given and config.search.sampler == "tpe":
+    only_lists = all(isinstance(swept.get(key), Choice) for key in listed)
+    if "search" in typed and "search.sampler" not in typed:  # It outranks the sweep file.
+        config.search.sampler = composer.compose([typed["search"]]).search.sampler
+    elif listed and only_lists and "search.sampler" not in typed and config.search.sampler == "tpe":
         config.search.sampler = "grid"
-    label = given["sweep"].value() if "sweep" in given else None
-    return Definition(config, space, presets, str(label or ("multirun" if searched else "run")))
+    label = typed["sweep"].value() if "sweep" in typed else None
+    return Definition(
+        config,
+        space,
+        presets,
+        str(label or ("multirun" if searched else "run")),
+        given=given,
+    )
+
+
+def _counts_in_steps(outright: set[str], given: Given) -> bool:
+    """A typed or searched key outranks the user's file, and that a shipped one."""
+    if {"budget.steps", "budget.episodes"} <= outright:
+        raise BadInput("budget.steps and budget.episodes say the same thing. Leave one out.")
+    is_written_alone = "budget.steps" in given.keys and "budget.episodes" not in given.keys
+    return "budget.steps" in outright or is_written_alone
+
+
+def _given(
+    composer: Composer,
+    plain: list[Override],
+    searched: list[Override],
+    groups: dict[str, list[Override]],
+) -> Given:
+    options, keys = composer.written(plain)
+    keys |= {override.key_or_group for override in searched}
+    for option in itertools.chain(*groups.values()):
+        keys |= composer.written([option])[1]
+    shaping = {g: option for g, option in options.items() if g not in ("cluster", "tracking")}
+    return Given(shaping, tuple(sorted(keys)))
 
 
 def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:
-    """Each option's own section, and whatever else of PPO and the model they differ in."""
+    """Each option's section, and whatever else of PPO and the model they differ in."""
     flat = {option: as_flat(config) for option, config in configs.items()}
     first = next(iter(flat.values()))
     keys = [
         key
         for key in first
-        if (section := key.partition(".")[0]) == group
+        if ((section := key.partition(".")[0]) == group and Trait.LATER not in KEYS[key].traits)
         or (section in _PRESET_GROUPS and any(v[key] != first[key] for v in flat.values()))
     ]
     return {option: {key: values[key] for key in keys} for option, values in flat.items()}
@@ -125,12 +155,13 @@ def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]
 def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
     apart = {key: d for key, d in definition.space.items() if _splits(key)}
     space = {key: d for key, d in definition.space.items() if key not in apart}
+    if conditional := [key for key, dimension in apart.items() if dimension.condition]:
+        raise BadInput(f"Each value of {conditional[0]} gets a sweep, so it can have no condition.")
     for point in grid(apart):
-        part = dataclasses.replace(
-            definition, config=with_values(definition.config, point), space=space
-        )
+        config = with_values(definition.config, point)
+        part = dataclasses.replace(definition, config=config, space=settled(space, config))
         _check(part)
-        yield list(point.values()), part
+        yield list(point.values()), part.lightened()
 
 
 def _check(definition: Definition) -> None:
@@ -140,6 +171,8 @@ def _check(definition: Definition) -> None:
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
+    if config.budget.deadline:
+        due(config.budget.deadline, datetime.now())
     if not config.model.module and (config.model.args or _has_model_args(definition)):
         raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
     name = config.name

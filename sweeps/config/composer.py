@@ -1,6 +1,5 @@
 """Hydra's composition, with its errors told in the user's terms."""
 
-import dataclasses
 import os
 import re
 import warnings
@@ -13,30 +12,45 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.config_store import ConfigStore
+from hydra.core.default_element import GroupDefault
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sweeps.config.keys import (
+    DEFAULTS,
+    KEYS,
     OPEN_KEYS,
     flatten,
     is_users,
+    nested,
     require_key,
     with_values,
-    without_secrets,
 )
 from sweeps.config.schema import Config
+from sweeps.config.secrets import without_secrets
+from sweeps.config.spelling import quoted
 from sweeps.errors import BadInput
 from traffic_env.errors import nearest
 
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
 _BUILT_IN = Path(sweeps_conf.__file__).parent
-_LISTS_OF_TEXT = ("scenario.lights", "scenario.files")
+SHIPPED = {
+    *("config", "cluster/auto", "tracking/mlflow", "model/custom", "model/default"),
+    *("ppo/default", "ppo/flow_highway", "ppo/large_batch"),
+    *("scenario/arterial", "scenario/gym", "scenario/highway"),
+    *("search/cmaes", "search/gp", "search/grid", "search/qmc", "search/random", "search/tpe"),
+    *("sweep/city", "sweep/highway", "sweep/lr_entropy", "sweep/ppo_full", "sweep/smoke"),
+}
+"""The files whose values are defaults. Any other is the user's, even in a checkout's conf/."""
+_CONFIG_DIR = "command-line"
+_LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
 # Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
 _TEXT_KEYS = {
     *(
@@ -46,9 +60,10 @@ _TEXT_KEYS = {
         "scenario.env",
         "scenario.objective",
         "model.module",
+        "model.init",
     ),
     *_LISTS_OF_TEXT,
-    *("cluster.address", "tracking.uri", *GROUPS),
+    *("budget.deadline", "cluster.address", "tracking.uri", *GROUPS),
 }
 
 
@@ -58,14 +73,14 @@ class Composer:
         Plugins.instance()
         setup_globals()
         # Untyped here, so that one check, with one kind of message, covers files and overrides.
-        ConfigStore.instance().store("schema", dataclasses.asdict(Config()))
+        ConfigStore.instance().store("schema", nested(DEFAULTS))
         search_path = ConfigSearchPathImpl()
         search_path.append("hydra", "pkg://hydra.conf")
         search_path.append("main", "pkg://sweeps_conf")
         if self._config_dir:
             if not self._config_dir.is_dir():
                 raise BadInput(f"--config-dir {config_dir} is not a folder.")
-            search_path.append("command-line", f"file://{self._config_dir}")
+            search_path.append(_CONFIG_DIR, f"file://{self._config_dir}")
         search_path.append("schema", "structured://")
         self._loader = ConfigLoaderImpl(search_path)
 
@@ -112,15 +127,43 @@ class Composer:
             typed = any(str(error).startswith(f"{o.key_or_group} ") for o in overrides)
             raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
 
+    def written(self, overrides: Sequence[Override]) -> tuple[dict[str, str], set[str]]:
+        """The groups' options and the keys that these overrides and the user's files name."""
+        options = {o.key_or_group: str(o.value()) for o in overrides if o.key_or_group in GROUPS}
+        keys = {override.key_or_group for override in overrides} - set(GROUPS)
+        for package, file in self._users_files(overrides):
+            values = cast(dict[str, Any], OmegaConf.to_container(file.config))
+            prefix = f"{package}." if package else ""
+            keys |= set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
+            for chosen in file.defaults_list or ():
+                if isinstance(chosen, GroupDefault):
+                    options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
+                elif not chosen.is_self():
+                    options[f"file {chosen.get_name()}"] = "included"
+        return options, {key.removeprefix("search.space.") for key in keys}
+
     def hydra_config(self) -> DictConfig:
         return cast(DictConfig, self._load([], "").hydra)
 
+    def _users_files(self, overrides: Sequence[Override]) -> list[tuple[str | None, ConfigResult]]:
+        """Those that the composition uses, each with the package that it lands in."""
+        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if o.key_or_group in GROUPS)
+        if self._config_dir is None and SHIPPED.issuperset(chosen):
+            return []
+        with warnings.catch_warnings(action="ignore"):
+            used = self._loader.compute_defaults_list("config", _lines(overrides), RunMode.RUN)
+            load = self._loader.repository.load_config
+            files = [
+                (entry.package, load(path))
+                for entry in used.defaults
+                if (path := str(entry.config_path)).removesuffix(".yaml") not in SHIPPED
+            ]
+        return [(package, f) for package, f in files if f and f.provider in ("main", _CONFIG_DIR)]
+
     def _load(self, overrides: Sequence[Override], files: str) -> DictConfig:
-        # A sweep file may set any key, with or without Hydra's `@package _global_` header.
-        lines = [re.sub(r"^\+*sweep=", "sweep@_global_=", o.input_line or "") for o in overrides]
         try:
             with warnings.catch_warnings(action="ignore"):
-                return self._loader.load_configuration("config", lines, RunMode.RUN)
+                return self._loader.load_configuration("config", _lines(overrides), RunMode.RUN)
         except UnicodeError:
             raise BadInput(f"{files} is not UTF-8 text. Save it as UTF-8.") from None
         except yaml.YAMLError as error:
@@ -141,14 +184,14 @@ class Composer:
         found = [path for folder in folders if (path := folder / group / f"{name}.yaml").is_file()]
         if not found:
             known = self.options(group)
-            own = (
+            way_out = (
                 "For a network, write scenario.sumocfg=PATH."
                 if group == "scenario"
                 else (f"Your own go in DIR/{group}/NAME.yaml, with --config-dir DIR.")
             )
             raise BadInput(
                 f"There is no {group} called '{option}'.{nearest(option, known)} "
-                f"Known: {', '.join(known)}. {own}"
+                f"Known: {', '.join(known)}. {way_out}"
             )
         if found[0].read_bytes() != found[-1].read_bytes():
             raise BadInput(
@@ -158,9 +201,9 @@ class Composer:
         return found[0]
 
 
-def quoted(text: str) -> str:
-    """Text as Hydra's override grammar takes it."""
-    return QuotedString(text, Quote.double).with_quotes()
+def _lines(overrides: Sequence[Override]) -> list[str]:
+    # A sweep file may set any key, with or without Hydra's `@package _global_` header.
+    return [re.sub(r"^\+*sweep=", "sweep@_global_=", o.input_line or "") for o in overrides]
 
 
 def _can_only_be_text(value: str) -> bool:
@@ -179,7 +222,7 @@ def _as_text(key: str, value: str, multirun: bool) -> str:
         entries = ([quoted(id_.strip()) for id_ in ids.split(",") if id_.strip()] for ids in lists)
         return ",".join(f"[{','.join(ids)}]" for ids in entries)
     if (multirun or key in GROUPS) and not os.path.exists(value):
-        return ",".join(map(quoted, value.split(",")))
+        return ",".join(each if each == "null" else quoted(each) for each in value.split(","))
     return quoted(value)
 
 

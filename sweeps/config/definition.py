@@ -4,26 +4,74 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweeps.config.keys import DEFAULTS, KEYS, as_flat, get, is_users, with_values
+import numpy as np
+
+from sweeps.config.keys import (
+    DEFAULTS,
+    KEYS,
+    as_flat,
+    as_stored,
+    get,
+    is_users,
+    role_of,
+    with_values,
+)
+from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
-from sweeps.config.space import Choice, Interval, Params, Space, extremes, grid
+from sweeps.config.space import (
+    Interval,
+    Params,
+    Space,
+    applicable,
+    as_json,
+    extremes,
+    from_json,
+    grid,
+)
+from sweeps.errors import BadInput
 
 DEFAULT_TRIALS = 20
 """For a range that is swept with no budget.trials."""
+TRIALS_BY_A_DEADLINE = 1000
+"""The same, where the time decides."""
+CONTENTS = "scenario contents"
+"""The entry of an identity that stands for the scenario's files."""
+HASH_LENGTH = 6
+FIRST_LOOK = 3
+"""The training seeds after which the finals first ask whether they know."""
+_LOOKS_GROW_BY = 1.6
+_LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
 
-_PER_INVOCATION = (
-    *("name", "output_dir", "budget.trials", "budget.minutes"),
-    *("cluster.", "tracking.", "finals."),
-)
+
+@dataclass(frozen=True)
+class Given:
+    """What the user wrote, on the command line or in their own files. All else is a default."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    """The option chosen in each config group."""
+    keys: tuple[str, ...] = ()
+    """The keys that were set, searched or pinned."""
 
 
-def changes_trials(key: str) -> bool:
-    """Whether trials run under different values of the key cannot be compared as one sweep's."""
-    return not key.startswith(_PER_INVOCATION)
+@dataclass(frozen=True)
+class Budget:
+    trials: int
+    steps: int
+    """Of each trial."""
+    finals: int
+    """The trainings of the finals, as far as is known."""
+    seeds: int = 1
+    """The trials of each setting."""
+
+
+def setting_of(params: Params) -> Params:
+    """A trial's values without its seed, which is what its replicates share."""
+    return {key: value for key, value in params.items() if role_of(key) is not Role.REPLICATE}
 
 
 @dataclass(frozen=True)
@@ -35,16 +83,57 @@ class Definition:
     label: str = "run"
     detour: Params = field(default_factory=dict)
     """Searched values that the user's code runs with, where it fails with the first trial's."""
+    given: Given = field(default_factory=Given)
+    shapes: dict[str, Params] = field(default_factory=dict)
+    """For each value of `model.init`, the keys that its weights fix."""
+    is_lightened: bool = field(default=False, compare=False)
+    """Its `evaluation.*` are the defaults of a sweep with finals."""
+
+    def lightened(self) -> "Definition":
+        """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
+        is_unset = all(get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
+        is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
+        if is_given or not (is_unset and self.has_finals):
+            return self
+        config = with_values(self.config, _LIGHT_EVALUATION)
+        return dataclasses.replace(self, config=config, is_lightened=True)
+
+    @functools.cached_property
+    def searched(self) -> Space:
+        """The part of the space in which one setting differs from another."""
+        return setting_of(self.space)
 
     @functools.cached_property
     def points(self) -> list[Params] | None:
         """The trials' values, where they are known beforehand."""
-        return grid(self.space) if self.config.search.sampler == "grid" or not self.space else None
+        only_listed_seeds = not self.searched and not self._draws_seeds
+        if self.config.search.sampler == "grid" or only_listed_seeds:
+            return grid(self.space)
+        return None
+
+    @property
+    def is_replicated(self) -> bool:
+        return self.searched != self.space
+
+    def replicates(self, number: int) -> list[Params]:
+        """The seeds of the setting whose first trial has this number.
+
+        Every setting gets each listed seed. From a range, each gets one at random.
+        """
+        if self._draws_seeds:
+            seeds = self.space["seed"]
+            assert isinstance(seeds, Interval)
+            random = np.random.default_rng([self.config.seed, number])
+            return [{"seed": int(random.integers(int(seeds.low), int(seeds.high) + 1))}]
+        return grid({key: self.space[key] for key in self.space if key not in self.searched})
 
     @property
     def trials(self) -> int:
-        points = self.points
-        return len(points) if points else self.config.budget.trials or DEFAULT_TRIALS
+        if self.points:
+            return len(self.points)
+        budget, seeds = self.config.budget, len(self.replicates(0))
+        usual = TRIALS_BY_A_DEADLINE if budget.deadline else DEFAULT_TRIALS
+        return seeds * math.ceil((budget.trials or usual) / seeds)
 
     @property
     def has_finals(self) -> bool:
@@ -52,17 +141,31 @@ class Definition:
         return self.trials > 1 if enabled is None else enabled
 
     @property
-    def budget(self) -> dict[str, int]:
-        """The trials, the steps of each, and the trainings that the finals take at most."""
+    def looks(self) -> list[int]:
+        """The numbers of training seeds at which the finals may stop."""
         finals = self.config.finals
-        others = self.trials - (self.points is None or self.defaults in self.points)
-        trainings = self.has_finals * (min(finals.top, others) + 1) * finals.seeds
-        return {"trials": self.trials, "steps": self.config.budget.steps, "finals": trainings}
+        looks = [finals.seeds if finals.margin is None else min(FIRST_LOOK, finals.seeds)]
+        while looks[-1] < finals.seeds:
+            looks.append(min(finals.seeds, round(_LOOKS_GROW_BY * looks[-1])))
+        return looks
 
-    @property
+    @functools.cached_property
+    def budget(self) -> Budget:
+        finals, seeds = self.config.finals, len(self.replicates(0))
+        others = self.trials // seeds
+        if self.points is None or self.defaults in map(setting_of, self.points):
+            others -= 1
+        trainings = (min(finals.top or 1, others) + 1) * self.looks[0] if self.has_finals else 0
+        return Budget(self.trials, self.config.budget.steps, trainings, seeds)
+
+    @functools.cached_property
     def defaults(self) -> Params:
         """The searched keys' values when nothing is tuned."""
-        return {key: self._default(key) for key in self.space}
+        return applicable(self.searched, {key: self._default(key) for key in self.searched})
+
+    @property
+    def first_setting(self) -> Params:
+        return setting_of(self.points[0]) if self.points else self.defaults
 
     def values(self, params: Params) -> Params:
         """`params` as config keys, with each preset spelled out."""
@@ -71,14 +174,35 @@ class Definition:
             values |= self.presets[group][params[group]]
         return values | {key: value for key, value in params.items() if key not in self.presets}
 
-    def trial_config(self, params: Params) -> Config:
-        return with_values(self.config, self.values(params))
+    def trial_config(self, params: Params, seed: int | None = None) -> Config:
+        """`seed` is that of a training in the finals."""
+        values = self.values(params)
+        values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
+        return with_values(self.config, values if seed is None else values | {"seed": seed})
+
+    @functools.cached_property
+    def inits(self) -> list[str]:
+        """Every value of `model.init` that a trial may have."""
+        inits = (config.model.init for config in self.variants())
+        return list(dict.fromkeys(filter(None, inits)))
+
+    def sized(self, episode_steps: int | None) -> "Definition":
+        """With the `budget.steps` that `budget.episodes` comes to."""
+        if (episodes := self.config.budget.episodes) is None:
+            return self
+        if episode_steps is None:
+            raise BadInput(
+                "budget.episodes needs episodes of a known length, as those of signals are. "
+                "Set budget.steps in its place."
+            )
+        steps = {"budget.steps": max(2, round(episodes * episode_steps))}
+        return dataclasses.replace(self, config=with_values(self.config, steps))
 
     def variants(self) -> list[Config]:
         """The config with every listed value and both ends of every range, one key at a time."""
         return [self.trial_config(params) for params in [{}, *extremes(self.space)]]
 
-    @property
+    @functools.cached_property
     def baseline_config(self) -> Config:
         """The user's code may need a value for each of its keys that is searched."""
         values = self.defaults | self.detour
@@ -87,27 +211,61 @@ class Definition:
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """All that makes its trials comparable. The scenario counts by contents, not by path."""
         identity = {
-            key: value for key, value in as_flat(self.config).items() if changes_trials(key)
+            key: value
+            for key, value in as_flat(self.config).items()
+            if KEYS[key].role is not Role.INVOCATION and Trait.PATH not in KEYS[key].traits
         }
-        identity.pop("scenario.sumocfg", None)
         del identity["search.space"]
-        identity["scenario contents"] = scenario_digest[:16]
+        identity[CONTENTS] = scenario_digest[:16]
         for key, dimension in self.space.items():
-            identity[f"space of {key}"] = dataclasses.asdict(dimension)
+            identity[f"space of {key}"] = as_json(dimension)
         identity |= {f"presets of {group}": options for group, options in self.presets.items()}
         return json.loads(json.dumps(identity))
 
-    def name(self, scenario_name: str, scenario_digest: str) -> str:
+    def name(self, scenario_name: str, scenario_digest: str, with_defaults: bool = False) -> str:
+        """Defaults stay out of the hash, so that a key added by a later release renames nothing.
+
+        `with_defaults` sets a sweep apart from one that was begun under other defaults.
+        """
         if self.config.name:
             return self.config.name
-        # Defaults stay out of the hash, so a key added by a later release renames no sweep.
+        defaults = DEFAULTS | _LIGHT_EVALUATION if self.is_lightened else DEFAULTS
         chosen = {
             key: value
             for key, value in self.identity(scenario_digest).items()
-            if key not in KEYS or value != DEFAULTS[key]
+            if with_defaults or key not in KEYS or value != defaults[key]
         }
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
-        return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:6]}"
+        return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:HASH_LENGTH]}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "config": as_flat(self.config),
+            "space": {key: as_json(dimension) for key, dimension in self.space.items()},
+            "presets": self.presets,
+            "shapes": self.shapes,
+            "label": self.label,
+            "given": dataclasses.asdict(self.given),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Definition":
+        space = {key: from_json(fields) for key, fields in data["space"].items()}
+        # Where no one noted what the user wrote, no value may be taken for a default.
+        given = data.get("given", {"options": {}, "keys": data["config"]})
+        return cls(
+            with_values(Config(), as_stored(data["config"])),
+            space,
+            data["presets"],
+            data["label"],
+            given=Given(given["options"], tuple(given["keys"])),
+            shapes=data.get("shapes", {}),
+        )
+
+    @property
+    def _draws_seeds(self) -> bool:
+        is_range = isinstance(self.space.get("seed"), Interval)
+        return is_range and self.config.search.sampler != "grid"
 
     def _default(self, key: str) -> Any:
         if key in self.presets:
@@ -116,19 +274,6 @@ class Definition:
             return get(self.config, key)
         except KeyError:  # Only the user's code knows its own default.
             return self.space[key].typical()
-
-    def to_json(self) -> dict[str, Any]:
-        space = {key: dataclasses.asdict(dimension) for key, dimension in self.space.items()}
-        config = as_flat(self.config)
-        return {"config": config, "space": space, "presets": self.presets, "label": self.label}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Definition":
-        space: Space = {
-            key: Choice(**fields) if "values" in fields else Interval(**fields)
-            for key, fields in data["space"].items()
-        }
-        return cls(with_values(Config(), data["config"]), space, data["presets"], data["label"])
 
 
 def slug(text: str) -> str:

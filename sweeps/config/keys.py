@@ -1,19 +1,17 @@
 """Reading, setting and checking a config by dotted keys."""
 
-import contextlib
 import copy
 import dataclasses
-import json
-import math
-import operator
-import re
-import sys
-import types
 import typing
 from collections.abc import Container, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from sweeps.config.schema import KINDS, Config, Range
+from pydantic import JsonValue
+
+from sweeps.config.roles import Role, Trait
+from sweeps.config.schema import KINDS, Config
+from sweeps.config.values import ValueType
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, nearest
 
@@ -38,41 +36,55 @@ _OLD_KEYS = {
     "num_samples": "budget.trials",
     "timesteps_total": "budget.steps",
 }
-_KINDS = {
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    str: "text",
-    dict: "a mapping of keys to values",
-}
+_STORABLE = ValueType(JsonValue)
+"""What a resumed or submitted sweep gets back unchanged."""
 
 
-class Key(NamedTuple):
-    kind: type
-    many: bool
-    optional: bool
-    allowed: Range | tuple[str, ...] | None
+@dataclass(frozen=True)
+class Key:
+    type: ValueType
+    default: Any
+    role: Role
+    traits: frozenset[Trait]
 
 
-def _keys(section: type, prefix: str) -> Iterator[tuple[str, Key]]:
+def _keys(section: Any, prefix: str, inherited: tuple[Any, ...]) -> Iterator[tuple[str, Key]]:
     for field in dataclasses.fields(section):
-        kind: Any = field.type
-        if dataclasses.is_dataclass(kind):
-            yield from _keys(typing.cast(type, kind), f"{prefix}{field.name}.")
-            continue
-        optional = isinstance(kind, types.UnionType)
-        kind = typing.get_args(kind)[0] if optional else kind
-        many = typing.get_origin(kind) is list
-        kind = typing.get_args(kind)[0] if many else typing.get_origin(kind) or kind
-        yield prefix + field.name, Key(kind, many, optional, field.metadata.get("allowed"))
+        is_marked = typing.get_origin(field.type) is Annotated
+        marks = (*inherited, *(typing.get_args(field.type)[1:] if is_marked else ()))
+        default = getattr(section, field.name)
+        if dataclasses.is_dataclass(default):
+            yield from _keys(default, f"{prefix}{field.name}.", marks)
+        else:
+            role = [mark for mark in marks if isinstance(mark, Role)][-1]
+            traits = frozenset(mark for mark in marks if isinstance(mark, Trait))
+            yield prefix + field.name, Key(ValueType(field.type), default, role, traits)
 
 
-KEYS = dict(_keys(Config, ""))
+_KEYS_BY_KIND = {
+    kind: dict(_keys(Config(scenario=scenario()), "", ())) for kind, scenario in KINDS.items()
+}
+KEYS = {key: spec for keys in _KEYS_BY_KIND.values() for key, spec in keys.items()}
+KEYS["scenario.kind"] = dataclasses.replace(
+    KEYS["scenario.kind"], type=ValueType(Literal[*KINDS]), default=Config().scenario.kind
+)
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
-DEFAULTS = {key: operator.attrgetter(key)(Config()) for key in KEYS}
-OPEN_KEYS = ("scenario.env_config", "scenario.existing", "model.args")
-"""Mappings that go to the user's own code. Any key may be set or searched within them."""
-_KIND_OF = {key: kind for kind, section in KINDS.items() for key, _ in _keys(section, "scenario.")}
+DEFAULTS = {key: spec.default for key, spec in KEYS.items()}
+OPEN_KEYS = tuple(key for key, spec in KEYS.items() if Trait.USERS in spec.traits)
+_BEFORE_THEIR_KEYS = {
+    "scenario.switching": "uniform",
+    "finals.margin": None,
+    "baselines.tuning_episodes": 0,
+    "baselines.skip": ["retimed"],
+}
+"""What sweeps did before these keys existed, where that is not the default."""
+
+
+def as_stored(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
+    """Stored values, with what held then for the keys of `section` that have been added since."""
+    keys = _KEYS_BY_KIND[values.get("scenario.kind", Config().scenario.kind)]
+    earlier = {k: v for k, v in _BEFORE_THEIR_KEYS.items() if k in keys and k.startswith(section)}
+    return {**values, **{key: value for key, value in earlier.items() if key not in values}}
 
 
 def is_users(key: str) -> bool:
@@ -84,7 +96,8 @@ def require_key(key: str) -> Key:
     if key in KEYS:
         return KEYS[key]
     if is_users(key):
-        return Key(object, many=False, optional=True, allowed=None)
+        mapping = next(KEYS[mapping] for mapping in OPEN_KEYS if key.startswith(f"{mapping}."))
+        return dataclasses.replace(mapping, type=_STORABLE, default=None)
     last = key.rpartition(".")[2]
     if last in _OLD_KEYS:
         raise BadInput(f"{key} is an RLlib key that does not apply here. Write {_OLD_KEYS[last]}.")
@@ -94,6 +107,13 @@ def require_key(key: str) -> Key:
     elsewhere = [known for known in KEYS if known.endswith(f".{last}")]
     hint = f" Did you mean {elsewhere[0]}?" if elsewhere else nearest(key, [*KEYS, "sweep"])
     raise BadInput(f"There is no key {key}.{hint} `sweeps run --cfg job` lists them all.")
+
+
+def role_of(key: str) -> Role:
+    """Of a key, or of a group of presets such as `ppo`."""
+    if key in SECTIONS:
+        return next(spec.role for name, spec in KEYS.items() if name.startswith(f"{key}."))
+    return require_key(key).role
 
 
 def flatten(
@@ -119,13 +139,20 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_flat(config: Config) -> dict[str, Any]:
-    """Without the keys of other kinds of scenario."""
-    kind = config.scenario.kind
-    return {key: get(config, key) for key in KEYS if _KIND_OF.get(key, kind) == kind}
+    return {key: get(config, key) for key in _KEYS_BY_KIND[config.scenario.kind]}
+
+
+def marked(config: Config, *marks: Role | Trait) -> dict[str, Any]:
+    """The values of the keys that have any of these roles or traits."""
+    return {
+        key: get(config, key)
+        for key, spec in _KEYS_BY_KIND[config.scenario.kind].items()
+        if spec.role in marks or spec.traits.intersection(marks)
+    }
 
 
 def get(config: Config, key: str) -> Any:
-    """Raises KeyError for a key of the user's that is not set."""
+    """Raises KeyError for a key of another kind of scenario, or one of the user's that is unset."""
     value: Any = config
     for name in key.split("."):
         value = (vars(value) if dataclasses.is_dataclass(value) else _mapping(value))[name]
@@ -134,25 +161,17 @@ def get(config: Config, key: str) -> Any:
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
     """A checked copy of `config` with these keys set."""
-    changed = copy.deepcopy(config)
+    values = {key: checked(key, value) for key, value in values.items()}
+    changed, kind = copy.deepcopy(config), values.get("scenario.kind", config.scenario.kind)
+    if kind != config.scenario.kind:
+        changed.scenario = KINDS[kind]()
+        values = {k: v for k, v in as_flat(config).items() if k.startswith("scenario.")} | values
     for key, value in values.items():
-        value = checked(key, value)
-        *path, name = key.split(".")
-        holder = vars(changed)
-        for part in path:
-            inner = holder.get(part)
-            if dataclasses.is_dataclass(inner):
-                holder = vars(inner)
-            else:
-                holder[part] = holder = _mapping(inner)
-        holder[name] = value
-    for key, kind in _KIND_OF.items():
-        if kind != changed.scenario.kind and get(changed, key) != DEFAULTS[key]:
-            raise BadInput(
-                f"{key} is a key of scenario={'arterial' if kind == 'signals' else kind}, and this "
-                f"scenario's kind is {changed.scenario.kind}. Choose that scenario, or leave the "
-                "key out."
-            )
+        declared = ".".join(key.split(".")[:2])
+        if declared in _KEYS_BY_KIND[kind]:
+            _put(changed, key, value)
+        elif key != declared or value != DEFAULTS[key]:
+            raise _of_another_kind(declared, kind)
     try:
         changed.scenario.check()
     except ScenarioError as error:
@@ -162,57 +181,29 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 
 def checked(key: str, value: Any) -> Any:
     """The value in its key's type."""
-    spec = require_key(key)
-    if value is None and spec.optional:
-        return None
-    if spec.kind is object or (key in OPEN_KEYS and isinstance(value, dict)):
-        return _storable(key, value)
-    if not spec.many:
-        return _single(key, spec, value)
-    values = value if isinstance(value, list) else [value]
-    if not values:
-        raise BadInput(f"{key} is empty, but needs at least one entry.")
-    return [_single(key, spec, entry) for entry in values]
+    is_users_mapping = key in OPEN_KEYS and isinstance(value, dict)
+    return (_STORABLE if is_users_mapping else require_key(key).type).checked(key, value)
 
 
-def without_secrets(text: str) -> str:
-    """The text with the credentials and query of every address hidden."""
-    text = re.sub(r"(?<=://)\S*@", "***@", text)
-    return re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", r"\1***", text)
+def _put(config: Config, key: str, value: Any) -> None:
+    *path, name = key.split(".")
+    holder = vars(config)
+    for part in path:
+        inner = holder.get(part)
+        if dataclasses.is_dataclass(inner):
+            holder = vars(inner)
+        else:
+            holder[part] = holder = _mapping(inner)
+    holder[name] = value
 
 
 def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _storable(key: str, value: Any) -> Any:
-    """A copy of the value, if a resumed or submitted sweep would get it back unchanged."""
-    with contextlib.suppress(TypeError, ValueError):
-        if (stored := json.loads(json.dumps(value, allow_nan=False))) == value:
-            return stored
-    raise BadInput(
-        f"{key} is {value!r}, but can hold only text, finite numbers, true, false, null, lists, "
-        "and mappings whose keys are text."
+def _of_another_kind(key: str, kind: str) -> BadInput:
+    owner = next(other for other, keys in _KEYS_BY_KIND.items() if key in keys)
+    return BadInput(
+        f"{key} is a key of scenario={'arterial' if owner == 'signals' else owner}, and this "
+        f"scenario's kind is {kind}. Choose that scenario, or leave the key out."
     )
-
-
-def _single(key: str, spec: Key, given: Any) -> Any:
-    value = given
-    if spec.kind in (int, float) and isinstance(value, str):
-        try:
-            value = float(value)
-        except ValueError:
-            value = given
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if is_number and abs(value) > sys.float_info.max:
-        value = math.inf
-    whole = is_number and math.isfinite(value) and value == int(value)
-    if (is_number and spec.kind in (float, str)) or (whole and spec.kind is int):
-        value = spec.kind(value)
-    if type(value) is not spec.kind or value == "":
-        raise BadInput(f"{key} is {given!r}, but must be {_KINDS[spec.kind]}.")
-    if spec.allowed is not None and value not in spec.allowed:
-        allowed = spec.allowed
-        wanted = str(allowed) if isinstance(allowed, Range) else f"one of {', '.join(allowed)}"
-        raise BadInput(f"{key} is {given!r}, but must be {wanted}.")
-    return value

@@ -1,156 +1,240 @@
-"""Every config key, with its type, default and range. docs/configuration.md explains them."""
+"""Every config key, with its type, range, role and default. docs/configuration.md explains them."""
 
-import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal
 
+from annotated_types import Interval
+from pydantic import AfterValidator
+
+from sweeps.config.roles import Role, Trait
 from traffic_env.errors import ScenarioError
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.signals.settings import SignalSettings
 
-
-class Range(NamedTuple):
-    low: float
-    high: float = math.inf
-    above: bool = False
-    """`low` itself is excluded."""
-
-    def __contains__(self, value: Any) -> bool:
-        inside = math.isfinite(value) and self.low <= value <= self.high
-        return bool(inside and not (self.above and value == self.low))
-
-    def __str__(self) -> str:
-        low = f"above {self.low:g}" if self.above else f"at least {self.low:g}"
-        return low if self.high == math.inf else f"{low} and at most {self.high:.10g}"
+Positive = Annotated[float, Interval(gt=0)]
+NotNegative = Annotated[float, Interval(ge=0)]
+Fraction = Annotated[float, Interval(ge=0, le=1)]
+LARGEST_SCALE = 100
+Scale = Annotated[float, Interval(gt=0, le=LARGEST_SCALE)]
+AtLeast0 = Annotated[int, Interval(ge=0)]
+AtLeast1 = Annotated[int, Interval(ge=1)]
+AtLeast2 = Annotated[int, Interval(ge=2)]
 
 
-def _within(default: Any, allowed: Range | tuple[str, ...]) -> Any:
-    if isinstance(default, list):
-        return field(default_factory=default.copy, metadata={"allowed": allowed})
-    return field(default=default, metadata={"allowed": allowed})
-
-
-_POSITIVE = Range(0, above=True)
-_FRACTION = Range(0, 1)
+def _unless_return(objective: str | None) -> str | None:
+    """The first release stored `return` as the default, for every kind of scenario."""
+    return None if objective == "return" else objective
 
 
 @dataclass
-class SignalsConfig(SignalSettings):
-    sumocfg: str | None = None
+class _AnyScenario:
+    objective: Annotated[str | None, AfterValidator(_unless_return)] = None
+    """By default the delay, or the return of the user's environment."""
+    files: list[str] | None = None
+    """Further files that the user's environment or model reads."""
+
+    @property
+    def code(self) -> str | None:
+        """The user's environment, if it is one."""
+        return None
+
+    @property
+    def arguments(self) -> list[dict[str, Any]]:
+        """All that goes to that code, and may name files."""
+        return []
+
+
+@dataclass
+class _SumoScenario(_AnyScenario):
+    limits: Annotated[dict[str, Any], Trait.USERS, Trait.LATER] = field(default_factory=dict)
+    """For a measure, a number or `existing`."""
+
+
+@dataclass
+class SignalsConfig(_SumoScenario, SignalSettings):
+    """`SignalSettings` has the defaults and the limits of the keys that it shares."""
+
+    kind: Literal["signals"] = "signals"
+    sumocfg: Annotated[str | None, Trait.PATH] = None
+    town: Annotated[AtLeast0 | None, Trait.LATER] = None
+    """The number of a generated network, in place of the arterial."""
+    also: Annotated[list[str] | None, Trait.PATH, Trait.LATER] = None
+    """Further days for the same policy: demand levels, route files, networks or towns."""
     begin: str | None = None
     end: str | None = None
-    co2: bool = False
+    scale: Annotated[Scale, Trait.LATER] = 1.0
+    lights: Annotated[list[str] | None, Role.RULES] = SignalSettings.lights
+    yellow_s: Annotated[float | None, Role.RULES] = SignalSettings.yellow_s
+    min_green_s: Annotated[float | None, Role.RULES, Trait.CARRIED] = SignalSettings.min_green_s
+    max_red_s: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.max_red_s
+    max_green_s: Annotated[float | None, Role.RULES, Trait.CARRIED, Trait.LATER] = (
+        SignalSettings.max_green_s
+    )
+    phase_order: Annotated[str, Role.RULES, Trait.CARRIED, Trait.LATER] = SignalSettings.phase_order
+    switching: Annotated[str, Role.RULES, Trait.CARRIED, Trait.LATER] = SignalSettings.switching
+    decision_s: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.decision_s
+    reach_m: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.reach_m
+    observation: Annotated[str, Role.LEARNING, Trait.CARRIED, Trait.FIXED] = (
+        SignalSettings.observation
+    )
+    reward: Annotated[str, Role.LEARNING] = SignalSettings.reward
+    co2: Annotated[bool, Role.LEARNING] = False
+
+    def check(self) -> None:
+        super().check()
+        if self.sumocfg is not None and self.town is not None:
+            raise ScenarioError("town and scenario.sumocfg each name a network. Leave one out.")
 
 
 @dataclass
-class GymConfig:
+class HighwayConfig(_SumoScenario, HighwaySettings):
+    """`HighwaySettings` has the defaults and the limits of the keys that it shares."""
+
+    kind: Annotated[Literal["highway"], Trait.CARRIED] = "highway"
+    step_s: Annotated[float, Trait.CARRIED] = HighwaySettings.step_s
+    acceleration_mps2: Annotated[float, Role.RULES, Trait.CARRIED] = (
+        HighwaySettings.acceleration_mps2
+    )
+    safe_speed: Annotated[bool, Role.RULES, Trait.CARRIED] = HighwaySettings.safe_speed
+
+
+@dataclass
+class GymConfig(_AnyScenario):
+    kind: Annotated[Literal["gym"], Trait.CARRIED] = "gym"
     env: str | None = None
-    env_config: dict[str, Any] = field(default_factory=dict)
-    objective: str = "return"
-    direction: str | None = _within(None, ("min", "max"))
-    aggregate: str = _within("last", ("last", "mean", "sum"))
-    existing: dict[str, Any] = field(default_factory=dict)
+    env_config: Annotated[dict[str, Any], Role.RULES, Trait.USERS, Trait.CARRIED] = field(
+        default_factory=dict
+    )
+    """Only the user knows which of these bind a controller, so all are taken to."""
+    direction: Literal["min", "max"] | None = None
+    aggregate: Literal["last", "mean", "sum"] = "last"
+    existing: Annotated[dict[str, Any], Trait.USERS] = field(default_factory=dict)
     """The values of `env_config` under which the environment runs today's controller."""
-    max_episode_steps: int | None = _within(None, Range(1))
+    max_episode_steps: AtLeast1 | None = None
+
+    @property
+    def code(self) -> str | None:
+        return self.env
+
+    @property
+    def arguments(self) -> list[dict[str, Any]]:
+        return [self.env_config, self.existing]
 
     def check(self) -> None:
-        if self.objective != "return" and self.direction is None:
+        if self.objective and self.direction is None:
             raise ScenarioError(
                 f"objective is {self.objective}, so say which way is better: "
                 "scenario.direction=min or max."
             )
 
 
-KINDS: dict[str, Any] = {"signals": SignalsConfig, "highway": HighwaySettings, "gym": GymConfig}
-"""The keys that each kind of scenario takes."""
-
-
-@dataclass
-class ScenarioConfig(GymConfig, HighwaySettings, SignalsConfig):
-    kind: str = _within("signals", tuple(KINDS))
-    files: list[str] | None = None
-    """That the user's environment or model reads."""
-
-    def check(self) -> None:
-        KINDS[self.kind].check(self)
+ScenarioConfig = SignalsConfig | HighwayConfig | GymConfig
+KINDS: dict[str, type[ScenarioConfig]] = {
+    scenario.kind: scenario for scenario in (SignalsConfig, HighwayConfig, GymConfig)
+}
 
 
 @dataclass
 class PPOConfig:
-    lr: float = _within(1.5e-3, Range(0, 1, above=True))
-    lr_final_fraction: float = _within(0.1, _FRACTION)
-    gamma: float = _within(0.9, _FRACTION)
-    lambda_: float = _within(0.7, _FRACTION)
-    entropy_coeff: float = _within(0.04, Range(0))
-    clip_param: float = _within(0.2, _POSITIVE)
-    vf_clip_param: float = _within(1000.0, _POSITIVE)
-    vf_loss_coeff: float = _within(0.5, Range(0))
+    lr: Annotated[float, Interval(gt=0, le=1)] = 1.5e-3
+    lr_final_fraction: Fraction = 0.1
+    gamma: Fraction = 0.9
+    lambda_: Fraction = 0.7
+    entropy_coeff: NotNegative = 0.04
+    clip_param: Positive = 0.2
+    vf_clip_param: Positive = 1000.0
+    vf_loss_coeff: NotNegative = 0.5
     use_kl_loss: bool = True
-    kl_coeff: float = _within(0.0, Range(0))
-    kl_target: float = _within(0.01, _POSITIVE)
-    grad_clip: float | None = _within(None, _POSITIVE)
-    train_batch_size: int = _within(240, Range(2))
-    minibatch_size: int | None = _within(None, Range(2))
+    kl_coeff: NotNegative = 0.0
+    kl_target: Positive = 0.01
+    grad_clip: Positive | None = None
+    train_batch_size: AtLeast2 = 240
+    minibatch_size: AtLeast2 | None = None
     """In agent rows. By default a quarter of the batch, so that it suits any number of lights."""
-    num_epochs: int = _within(4, Range(1))
+    num_epochs: AtLeast1 = 4
     decentralized: bool = False
+    sample_ahead: Annotated[bool, Trait.LATER] = False
+    """Each batch is sampled while the one before it is learned, so with weights one update old."""
 
 
 UNNAMED = "unnamed"
 """What `model=custom` sets `model.module` to, until the user does."""
+PRETRAINED, RIVAL = "pretrained", "rival"
+"""The values of `model.init` that name no folder."""
 
 
 @dataclass
 class ModelConfig:
-    hidden: list[int] = _within([64, 64], Range(1, 8192))
-    activation: str = _within("silu", ("tanh", "relu", "silu"))
-    module: str | None = None
-    args: dict[str, Any] = field(default_factory=dict)
+    hidden: Annotated[list[Annotated[int, Interval(ge=1, le=8192)]], Trait.CARRIED, Trait.FIXED] = (
+        field(default_factory=lambda: [64, 64])
+    )
+    activation: Annotated[Literal["tanh", "relu", "silu"], Trait.CARRIED, Trait.FIXED] = "silu"
+    module: Annotated[str | None, Trait.CARRIED] = None
+    args: Annotated[dict[str, Any], Trait.CARRIED, Trait.USERS] = field(default_factory=dict)
+    init: Annotated[str | None, Trait.LATER] = None
+    """The policy that training starts from."""
 
 
 @dataclass
 class SearchConfig:
     space: dict[str, Any] = field(default_factory=dict)
-    sampler: str = _within("tpe", ("tpe", "random", "grid"))
-    pruner: str = _within("median", ("median", "none"))
+    sampler: Literal["tpe", "gp", "cmaes", "qmc", "random", "grid"] = "tpe"
+    pruner: Literal["unlikely", "median", "hyperband", "halving", "none"] = "unlikely"
 
 
 @dataclass
 class BudgetConfig:
-    trials: int | None = _within(None, Range(1))
-    steps: int = _within(18000, Range(2))
-    minutes: float | None = _within(None, _POSITIVE)
+    trials: AtLeast1 | None = None
+    steps: Annotated[AtLeast2, Role.LEARNING] = 18000
+    episodes: Annotated[Positive | None, Trait.LATER] = None
+    """Sets `steps`, once the scenario has been read."""
+    minutes: Positive | None = None
+    deadline: Annotated[str | None, Trait.LATER] = None
 
 
 @dataclass
 class EvaluationConfig:
-    count: int = _within(6, Range(1, 1000))
-    episodes: int = _within(2, Range(1, 100))
+    count: Annotated[int, Interval(ge=1, le=1000)] = 6
+    episodes: Annotated[int, Interval(ge=1, le=100)] = 2
 
 
 @dataclass
 class FinalsConfig:
     enabled: bool | None = None
     """By default, whenever there is more than one trial to choose from."""
-    top: int = _within(2, Range(1, 20))
-    seeds: int = _within(3, Range(2, 100))
-    episodes: int = _within(5, Range(2, 1000))
+    top: Annotated[int, Interval(ge=1, le=20)] | None = None
+    """By default one, and the next in line where the finalists disappoint."""
+    seeds: Annotated[int, Interval(ge=2, le=100)] = 5
+    """The most that a setting is trained on."""
+    margin: Annotated[Fraction | None, Trait.LATER] = 0.03
+    """A difference that no one cares about. With None, the finals never stop early."""
+    episodes: Annotated[int, Interval(ge=2, le=1000)] = 5
+    scales: Annotated[list[Scale] | None, Trait.LATER] = None
+    """Further values of `scenario.scale` at which the winner and the baselines are scored."""
+
+
+@dataclass
+class BaselinesConfig:
+    tuning_episodes: AtLeast0 | None = None
+    """For each. By default, as many as a trial trains for."""
+    skip: list[Literal["actuated", "max_pressure", "retimed"]] | None = None
 
 
 @dataclass
 class ClusterConfig:
     address: str | None = None
-    concurrent_trials: int | None = _within(None, Range(1))
-    runners: int | None = _within(None, Range(0))
-    learners: int = _within(1, Range(1))
-    gpus_per_trial: float | None = _within(None, Range(0))
-    retries: int = _within(3, Range(0))
-    stall_minutes: float = _within(60.0, _POSITIVE)
+    concurrent_trials: AtLeast1 | None = None
+    runners: AtLeast0 | None = None
+    learners: AtLeast1 = 1
+    gpus_per_trial: NotNegative | None = None
+    retries: AtLeast0 = 3
+    stall_minutes: Positive = 60.0
 
 
 @dataclass
 class TrackingConfig:
     uri: str | None = None
+    tags: Annotated[dict[str, Any], Trait.USERS, Trait.LATER] = field(default_factory=dict)
     tensorboard: bool = False
     wandb: bool = False
     wandb_project: str = "traffic-sweeps"
@@ -158,15 +242,18 @@ class TrackingConfig:
 
 @dataclass
 class Config:
-    name: str | None = None
-    output_dir: str = "runs"
-    seed: int = _within(0, Range(0, 2**31 - 1))
-    scenario: ScenarioConfig = field(default_factory=ScenarioConfig)
-    ppo: PPOConfig = field(default_factory=PPOConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
-    search: SearchConfig = field(default_factory=SearchConfig)
-    budget: BudgetConfig = field(default_factory=BudgetConfig)
-    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
-    finals: FinalsConfig = field(default_factory=FinalsConfig)
-    cluster: ClusterConfig = field(default_factory=ClusterConfig)
-    tracking: TrackingConfig = field(default_factory=TrackingConfig)
+    name: Annotated[str | None, Role.INVOCATION] = None
+    output_dir: Annotated[str, Role.INVOCATION] = "runs"
+    seed: Annotated[int, Interval(ge=0, le=2**31 - 1), Role.REPLICATE] = 0
+    scenario: Annotated[ScenarioConfig, Role.TRAFFIC] = field(default_factory=SignalsConfig)
+    ppo: Annotated[PPOConfig, Role.LEARNING] = field(default_factory=PPOConfig)
+    model: Annotated[ModelConfig, Role.LEARNING] = field(default_factory=ModelConfig)
+    search: Annotated[SearchConfig, Role.SEARCH] = field(default_factory=SearchConfig)
+    budget: Annotated[BudgetConfig, Role.INVOCATION] = field(default_factory=BudgetConfig)
+    evaluation: Annotated[EvaluationConfig, Role.TRAFFIC] = field(default_factory=EvaluationConfig)
+    finals: Annotated[FinalsConfig, Role.INVOCATION] = field(default_factory=FinalsConfig)
+    baselines: Annotated[BaselinesConfig, Role.INVOCATION, Trait.LATER] = field(
+        default_factory=BaselinesConfig
+    )
+    cluster: Annotated[ClusterConfig, Role.INVOCATION] = field(default_factory=ClusterConfig)
+    tracking: Annotated[TrackingConfig, Role.INVOCATION] = field(default_factory=TrackingConfig)

@@ -2,66 +2,120 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from sweeps.cluster.connect import cluster_address, connected
-from sweeps.cluster.plan import Plan
-from sweeps.config.schema import ClusterConfig
-from sweeps.driver.stopping import Stopped, StopWatch
-from sweeps.problems import Problem
+from sweeps.cluster.autoscaling import Bundle, Demand
+from sweeps.cluster.connect import cluster_address, connected, live_nodes
+from sweeps.cluster.dispatch import Dispatcher
+from sweeps.cluster.meter import Meter
+from sweeps.cluster.plan import Plan, make_plan, may_share_gpus
+from sweeps.cluster.roster import Roster
+from sweeps.cluster.slots import Slots
+from sweeps.driver.preflight import CheckedSweep
+from sweeps.driver.stopping import TERMINATED, Stopped, StopRequests
+from sweeps.errors import BadInput
 from sweeps.search.stage import Stage
+from sweeps.store.hardware import Usage
+
+_POLL_S = 0.1
+_LOOK_FOR_NODES_S = 1.0
 
 
 class Machines(contextlib.ExitStack):
     """Ray's modules are imported late throughout: the environment must be set up before them."""
 
     def __init__(
-        self,
-        request: ClusterConfig,
-        problem: Problem,
-        tick: Callable[[], None],
-        tell: Callable[[str], None],
+        self, checked: CheckedSweep, tick: Callable[[], None], tell: Callable[[str], None]
     ) -> None:
         super().__init__()
-        self._request, self._problem, self._tick, self._tell = request, problem, tick, tell
+        self._checked, self._tick, self._tell = checked, tick, tell
+        self._request = checked.definition.config.cluster
+        self._address = cluster_address(self._request.address)
+        self._demand = Demand(self._request, self._ask_for)
+        self._meter = Meter()
         self.plan: Plan | None = None
 
-    def start(self, trials: int, stop: StopWatch) -> Plan:
-        address = cluster_address(self._request.address)
+    def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
         try:
-            self.enter_context(connected(address))
+            self.enter_context(connected(self._address))
         except SystemExit:  # What Ray's own handler makes of a SIGTERM while it starts.
-            raise Stopped("Stopped by SIGTERM", 143) from None
+            raise Stopped("Stopped by SIGTERM", TERMINATED) from None
         finally:
             stop.install()
         import ray
 
         from sweeps.cluster.episodes import Episodes
-        from sweeps.cluster.slots import Slots
+        from sweeps.cluster.presence import Presence
+        from sweeps.cluster.probe import probe
 
-        self._started = time.monotonic()
+        self.callback(self._demand.withdraw)
+        self._wait_for_cpus(trials, check_stop)
+        nodes, check = live_nodes(), self._checked.check
+        make_plan(nodes, self._request, trials)  # What can never fit is refused at once.
         # In the object store, the problem and its files reach each node once.
-        self._shipped: Any = ray.put(self._problem)
-        self.episodes = Episodes(self._shipped, self._request.stall_minutes, self._tell)
-        self._slots = Slots(self._request, address is not None, self._tell)
+        self._shipped: Any = ray.put(self._checked.problem)
+        config = check.config(self._checked.definition)
+        on_gpu = may_share_gpus(nodes, self._request, trials)
+        costs = probe(self._shipped, config, check.inspection, on_gpu, check_stop)
+        presence = Presence(shared=self._address is not None)
+        self._slots = Slots(self._request, costs, presence.look, self._tell)
+        self._roster = Roster(self._slots, presence.unreserved_cpus)
+        self.episodes = Episodes(self._shipped, config, self._roster, self._meter)
         self.plan = self._slots.plan(trials)
         return self.plan
 
-    def train(self, stage: Stage) -> None:
-        if stage.remaining:
-            from sweeps.cluster.dispatch import Dispatcher
+    def train(self, stage: Stage, later: Iterator[Stage]) -> None:
+        from sweeps.cluster.tuning import Tuning
 
-            self._slots.replan(stage.remaining)
-            stall = self._request.stall_minutes
-            Dispatcher(
-                stage, self._shipped, self._slots, stall, self._tick_and_poll, self._tell
-            ).run()
+        dispatcher = Dispatcher(stage, later, self._slots, self._roster, self._request, self._tell)
+        self.episodes.prepare(self._first_evaluators())
 
-    def _tick_and_poll(self) -> None:
-        self._tick()
-        self.episodes.poll()
+        def tick() -> None:
+            self._tick()
+            self.episodes.poll()
+            self._demand.follow(max(1, dispatcher.remaining), self._slots.nodes)
 
-    @property
-    def elapsed_s(self) -> float:
-        return time.monotonic() - self._started
+        Tuning(dispatcher, self._shipped, self._meter, tick).run()
+
+    def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
+        while self.plan is not None and not (self.episodes.are_done or is_enough()):
+            self._meter.start()
+            self._tick()
+            self._slots.refresh(1)
+            self.episodes.poll(_POLL_S)
+
+    def usage(self) -> Usage | None:
+        if self.plan is None:
+            return None
+        return self._meter.usage(list(self._slots.every_node.values()), time.time())
+
+    def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
+        """The head of an autoscaling cluster often has none, until nodes are asked for."""
+        self._demand.follow(trials, nodes := live_nodes())
+        if any(node.cpus for node in nodes):
+            return
+        self._tell(
+            "No node has a CPU yet, so the sweep waits for nodes to join. An autoscaler has been "
+            "asked for them; without one, run `ray start --address HEAD:6379` on a machine."
+        )
+        while True:
+            with contextlib.suppress(BadInput):
+                make_plan(nodes := live_nodes(), self._request, trials)
+                return
+            self._demand.follow(trials, nodes)
+            check_stop()
+            time.sleep(_LOOK_FOR_NODES_S)
+
+    def _ask_for(self, bundles: list[Bundle]) -> None:
+        from ray.autoscaler.sdk import request_resources
+
+        if self._address is not None:
+            request_resources(bundles=bundles)
+
+    def _first_evaluators(self) -> dict[str, int]:
+        """Enough for two evaluations of every running trial, spread over the nodes."""
+        slots, episodes = self._slots, self._checked.definition.config.evaluation.episodes
+        all_cpus = max(1, sum(node.cpus for node in slots.nodes))
+        share = min(1.0, 2 * len(slots) * episodes / all_cpus) / slots.sweeps
+        return {n.id: int(min(share * n.cpus, slots.evaluators(n.id, True))) for n in slots.nodes}

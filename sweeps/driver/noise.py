@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 
 
 @contextlib.contextmanager
@@ -16,16 +16,16 @@ def noise_to(log: Path) -> Iterator[TextIO]:
     """Yields the real standard output. Descriptors move, since much of the noise is from C++."""
     _flush()
     originals = [os.dup(1), os.dup(2)]
-    # Unbuffered, and deaf to errors: a full disk must not turn a library's print into a crash.
     with log.open("ab", buffering=0) as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     streams = sys.stdout, sys.stderr
-    sys.stdout = sys.stderr = _Forgiving(
-        io.FileIO(2, "wb", closefd=False), "utf-8", "replace", write_through=True
+    sys.stdout = sys.stderr = _Redacting(
+        _Deaf(2, "wb", closefd=False), "utf-8", "replace", write_through=True
     )
     try:
-        with open(os.dup(originals[0]), "w", errors="replace") as terminal:
+        shown = io.BufferedWriter(_Deaf(os.dup(originals[0]), "wb"))
+        with io.TextIOWrapper(shown, errors="replace", line_buffering=True) as terminal:
             yield terminal
     finally:
         sys.stdout, sys.stderr = streams
@@ -48,10 +48,19 @@ def output_to_errors() -> Iterator[None]:
         os.close(original)
 
 
-class _Forgiving(io.TextIOWrapper):
+class _Deaf(io.FileIO):
+    """A full disk, a closed terminal or a closed pipe must not turn a print into a crash."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data) or len(data)
+        except OSError:
+            return len(data)
+
+
+class _Redacting(io.TextIOWrapper):
     def write(self, text: str) -> int:
-        with contextlib.suppress(OSError):
-            super().write(without_secrets(text))
+        super().write(without_secrets(text))
         return len(text)
 
 

@@ -1,86 +1,91 @@
 """Everything that can be checked before Ray starts."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeps.cluster.plan import check_request
 from sweeps.config.definition import Definition
-from sweeps.config.keys import is_users, with_values
-from sweeps.config.schema import UNNAMED, Config
-from sweeps.config.space import Params, extremes
+from sweeps.config.earlier import kept_defaults
+from sweeps.config.keys import as_flat, with_values
+from sweeps.driver import first_check
+from sweeps.driver.starting import Starts, find_starts, fitted, on_changed_sources
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
-from sweeps.problems.own.files import UsersFault
 from sweeps.problems.own.isolation import isolated
-from sweeps.store.run_folder import RunFolder, output_folder
+from sweeps.store.identity import folder_for, resumed
+from sweeps.store.run_folder import RunFolder
 from sweeps.tracking import check_tracking
-
-_MOST_REHEARSALS = 4
 
 
 @dataclass(frozen=True)
 class CheckedSweep:
     definition: Definition
     problem: Problem
-    inspection: dict[str, Any]
+    check: first_check.Check
+    warnings: tuple[str, ...]
     digest: str
     folder: RunFolder
+    starts: Starts
+
+
+class Submitted(NamedTuple):
+    """What a job needs beside the definition."""
+
+    name: str | None = None
+    packed: dict[str, Any] | None = None
+    """The keys that point to the copy of the scenario."""
+    own: str = "."
+    """The folder with the copy of the user's code."""
+    starts: str | None = None
+    """The folder with the copies of the policies that `model.init` names."""
 
 
 def preflight(
-    definition: Definition, packed: dict[str, Any] | None = None, own: Path | None = None
+    definition: Definition, submitted: Submitted | None = None, runs_here: bool = True
 ) -> CheckedSweep:
-    """`packed` and `own` point a submitted sweep to the copies of its scenario and its code."""
+    """Unless it `runs_here`, this machine's run folders have no say in it."""
+    name, packed, own, brought = submitted or Submitted()
     config = definition.config
+    if config.finals.scales and "scenario.scale" not in as_flat(config):
+        raise BadInput(
+            "finals.scales needs a scenario of signals, whose demand can be scaled. Leave it out."
+        )
+    if config.finals.scales and not definition.has_finals:
+        raise BadInput("finals.scales needs finals. Add finals.enabled=true, or leave it out.")
     check_request(config.cluster)
-    check_tracking(config.tracking)
-    variants = definition.variants()
-    problem = load_problem(with_values(config, packed or {}).scenario, variants, own)
-    for variant in variants:
+    check_tracking(config.tracking, runs_here)
+    problem = load_problem(
+        with_values(config, packed or {}).scenario, definition.variants(), Path(own)
+    )
+    digest, definition = problem.digest(), definition.sized(problem.steps_per_episode)
+    folder = folder_for(definition, problem.name, digest, name)
+    continued = resumed(folder, definition, digest) if runs_here else definition
+    roots = [folder.path] if runs_here else []
+    starts = find_starts(continued, *roots, *([Path(brought)] if brought else []))
+    continued = fitted(continued, starts)
+    for variant in continued.variants():
         problem.configured(variant.scenario)
-    digest = problem.digest()
-    folder = RunFolder(output_folder(config.output_dir) / definition.name(problem.name, digest))
-    inspection, detour = rehearse(definition, problem)
-    definition = dataclasses.replace(definition, detour=detour)
+    check = first_check.recall(folder, continued, digest) if runs_here else None
+    check = check or _first_check(continued, problem, starts)
+    detoured = dataclasses.replace(continued, detour=check.detour)
+    warnings = [*check.warnings(continued), *kept_defaults(definition, continued)]
+    warnings += on_changed_sources(starts)
     if config.ppo.decentralized and config.cluster.learners == 1:
-        inspection["warnings"].append(
+        warnings.append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
         )
-    return CheckedSweep(definition, problem, inspection, digest, folder)
+    problem = problem.knowing(check.config(continued).scenario, check.inspection)
+    return CheckedSweep(detoured, problem, check, tuple(warnings), digest, folder, starts)
 
 
-def rehearse(definition: Definition, problem: Problem) -> tuple[dict[str, Any], Params]:
-    """Try the first trial's values. A fault that other searched values avoid stays a trial's.
-
-    Returns the inspection, and those other values.
-    """
-    first = definition.points[0] if definition.points else definition.defaults
-    own = {k: d for k, d in definition.space.items() if is_users(k) or k.startswith("model")}
-    changes = list(extremes(own))
-    opposite = {key: value for change in changes for key, value in change.items()}
-    tried: list[dict[str, Any]] = []
-    faults = []
-    for change in [{}, opposite, *changes]:
-        if (params := first | change) not in tried and len(tried) < _MOST_REHEARSALS:
-            tried.append(params)
-            try:
-                return _rehearse(problem, definition.trial_config(params)), change
-            except UsersFault as fault:
-                faults.append(fault)
-    raise faults[0]
-
-
-def _rehearse(problem: Problem, config: Config) -> dict[str, Any]:
-    module = config.model.module
-    if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
-        raise BadInput(
-            f"model.module is {'not set' if module == UNNAMED else module}. For the class "
-            "MyModel in my_file.py, write model.module=my_file:MyModel."
-        )
-    inspection = problem.configured(config.scenario).inspect()
-    if module:
-        isolated("sweeps.training.rehearsal:rehearse_model", problem, config)
-    return inspection
+def _first_check(definition: Definition, problem: Problem, starts: Starts) -> first_check.Check:
+    check = first_check.rehearse(definition, problem, first_check.PATIENCE_S)
+    for init, start in starts.items():
+        if start.weights.kind != "scorer":  # A phase scorer fits every network.
+            config = with_values(check.config(definition), definition.shapes[init])
+            isolated(
+                "sweeps.training.rehearsal:rehearse_start", problem, config, init, start.weights
+            )
+    return check

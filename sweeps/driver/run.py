@@ -1,6 +1,7 @@
 """Running a sweep in its folder, and turning however it ends into a state and an exit status."""
 
 import contextlib
+import dataclasses
 import sqlite3
 import traceback
 from collections.abc import Iterator
@@ -8,53 +9,83 @@ from collections.abc import Iterator
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import SQLAlchemyError
 
+from sweeps.driver import first_check
+from sweeps.driver.books import Books
 from sweeps.driver.noise import noise_to
 from sweeps.driver.preflight import CheckedSweep
-from sweeps.driver.stopping import Stopped, StopWatch
+from sweeps.driver.snapshots import Snapshots
+from sweeps.driver.starting import keep_copies
+from sweeps.driver.stopping import Stopped, StopRequests
 from sweeps.driver.sweep import Sweep
 from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
+from sweeps.search.contest import Contest
+from sweeps.search.ledger import open_storage
+from sweeps.search.ledger_check import whole_ledger
 from sweeps.store.files import Damaged
-from sweeps.store.identity import adopt
+from sweeps.store.identity import Stored, adopt
 from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
+from sweeps.store.run_folder import RunFolder, job_id
+from sweeps.store.versions import version_warnings
 from sweeps.tracking import make_recorders
 
 
-def run_sweep(checked: CheckedSweep, stop: StopWatch, command: str) -> tuple[str, int]:
+def run_sweep(checked: CheckedSweep, stop: StopRequests, command: str) -> tuple[str, int]:
     """Returns the state and the exit status. `command` is what the user types to resume."""
-    definition, problem, folder = checked.definition, checked.problem, checked.folder
+    problem, folder = checked.problem, checked.folder
     with _storage_errors(folder), folder.locked():
-        sweep_id = adopt(folder, definition, checked.digest)
-        result = Result(folder.path.name, sweep_id, problem.objective)
-        with contextlib.suppress(FileNotFoundError, Damaged):
-            if (earlier := Result.load(folder.result)).id == sweep_id:
-                result.plan, result.usage = earlier.plan, earlier.usage
-        result.scenario = f"{problem.name}: {checked.inspection['summary']}"
-        result.warnings = list(checked.inspection["warnings"])
+        storage = whole_ledger(folder)
+        stored = adopt(folder, checked.definition, checked.digest)
+        keep_copies(checked.starts, folder.path)
+        first_check.remember(folder, checked.definition, checked.digest, checked.check)
+        snapshots = _snapshots(checked, stored, stop)
+        episode_steps = checked.check.inspection.episode_steps
+        contest = Contest(stored.definition, problem, checked.digest, episode_steps)
         with noise_to(folder.log) as terminal:
-            recorders = make_recorders(definition, folder, terminal, command)
-            sweep = Sweep(definition, problem, folder, result, recorders, stop)
-            status = 0
-            try:
-                with _storage_errors(folder):
-                    sweep.run()
-                result.state = "finished"
-            except Stopped as stopped:
-                result.state, result.error, status = "stopped", str(stopped), stopped.status
-            except BadInput:
-                raise
-            except Exception as error:
-                traceback.print_exc()
-                known = isinstance(error, SweepFailed)
-                cause = str(error) if known else f"{error!r}. The traceback is in {folder.log}."
-                result.state, result.error, status = "failed", cause, 1
-            result.time_left_s = result.expected_s = None
-            for record in (*result.trials, *result.finals):
-                record.running = False
-            recorders.close(result)
-    if result.state == "failed":
-        raise SweepFailed(result.error)
-    return result.state, status
+            storage = storage or open_storage(folder.ledger)
+            books = Books(folder, storage, contest, problem, snapshots.warn)
+            recorders = make_recorders(stored.definition, folder, terminal, command)
+            state, cause, status = _outcome(
+                Sweep(books, checked, snapshots, recorders, stop), folder
+            )
+            recorders.close(snapshots.ended(books.account(), state, cause))
+    if state == "failed":
+        raise SweepFailed(cause)
+    return state, status
+
+
+def _snapshots(checked: CheckedSweep, stored: Stored, stop: StopRequests) -> Snapshots:
+    problem, folder = checked.problem, checked.folder
+    earlier = blank = Result(
+        folder.path.name, stored.id, problem.objective, stored.definition.budget
+    )
+    with contextlib.suppress(FileNotFoundError, Damaged):
+        if (found := Result.load(folder.result)).id == stored.id:
+            earlier = found
+    opening = dataclasses.replace(
+        blank,
+        scenario=f"{problem.name}: {checked.check.inspection.summary}",
+        warnings=(*checked.warnings, *version_warnings(stored.versions)),
+        plan=earlier.plan,
+        usage=earlier.usage,
+        job=job_id(),
+    )
+    return Snapshots(opening, earlier.mlflow_ids, stop)
+
+
+def _outcome(sweep: Sweep, folder: RunFolder) -> tuple[str, str | None, int]:
+    """The state in which it ends, why, and the exit status."""
+    try:
+        with _storage_errors(folder):
+            sweep.run()
+    except Stopped as stopped:
+        return "stopped", str(stopped), stopped.status
+    except BadInput:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        known = isinstance(error, SweepFailed)
+        return "failed", str(error) if known else f"{error!r}. The traceback is in {folder.log}.", 1
+    return "finished", None, 0
 
 
 @contextlib.contextmanager

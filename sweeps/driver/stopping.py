@@ -6,6 +6,14 @@ import time
 from pathlib import Path
 from types import FrameType
 
+TERMINATED = 128 + signal.SIGTERM
+
+
+def terminations() -> list[signal.Signals]:
+    """A closed terminal stops a sweep as SIGTERM does, unless it was started with `nohup`."""
+    is_immune = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGTERM] if is_immune else [signal.SIGTERM, signal.SIGHUP]
+
 
 class Stopped(Exception):
     def __init__(self, why: str, status: int) -> None:
@@ -13,7 +21,7 @@ class Stopped(Exception):
         self.status = status
 
 
-class StopWatch:
+class StopRequests:
     """Signals only leave a note here. The driver reads it between writes, never during one."""
 
     def __init__(self) -> None:
@@ -22,8 +30,8 @@ class StopWatch:
 
     def install(self) -> None:
         """Also to be called after `ray.init`, which puts in a SIGTERM handler of its own."""
-        signal.signal(signal.SIGINT, self._note)
-        signal.signal(signal.SIGTERM, self._note)
+        for number in (signal.SIGINT, *terminations()):
+            signal.signal(number, self._note)
 
     @property
     def elapsed_s(self) -> float:
@@ -31,9 +39,10 @@ class StopWatch:
 
     def check(self, minutes: float | None, request: Path) -> None:
         if self._signal is not None:
-            raise Stopped(f"Stopped by {signal.Signals(self._signal).name}", 128 + self._signal)
+            status = 128 + signal.SIGINT if self._signal == signal.SIGINT else TERMINATED
+            raise Stopped(f"Stopped by {signal.Signals(self._signal).name}", status)
         if request.exists():
-            raise Stopped("Stopped by `sweeps stop`", 128 + signal.SIGTERM)
+            raise Stopped("Stopped by `sweeps stop`", TERMINATED)
         if minutes is not None and self.elapsed_s > 60 * minutes:
             raise Stopped(f"Stopped, since budget.minutes={minutes:g} ran out", 0)
 

@@ -1,26 +1,27 @@
 """One sweep, from its ledger as it stands to its verdict."""
 
-import math
+import contextlib
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from sweeps.config.definition import Definition
+from sweeps.config.schema import RIVAL
+from sweeps.driver.apprenticeship import Apprenticeship
+from sweeps.driver.books import Books
+from sweeps.driver.handover import write_rivals
 from sweeps.driver.machines import Machines
-from sweeps.driver.outcome import Outcome, score_key
-from sweeps.driver.stopping import StopWatch
-from sweeps.errors import SweepFailed
-from sweeps.problems import Problem, Scores
-from sweeps.report.diagnosis import diagnose
-from sweeps.search.finals import choose_finalists
-from sweeps.search.forecast import Forecast
-from sweeps.search.ledger import Ledger, open_storage
-from sweeps.search.stage import Entry, Stage, search_entries, trial_config
-from sweeps.store.result import COMPLETE, FINALS, SEARCH, UNFINISHED, Result, TrialRecord
-from sweeps.store.run_folder import RunFolder
+from sweeps.driver.policy_keeper import PolicyKeeper
+from sweeps.driver.preflight import CheckedSweep
+from sweeps.driver.scoring import Scoring
+from sweeps.driver.snapshots import Snapshots
+from sweeps.driver.stopping import StopRequests
+from sweeps.driver.timekeeper import Timekeeper
+from sweeps.search import strategy
+from sweeps.search.stage import Stage
+from sweeps.store.policy_folder import save_policy
+from sweeps.store.records import FINALS, SEARCH, UNFINISHED, TrialRecord
+from sweeps.store.starts import place_of, read_copy
 from sweeps.tracking.recorder import Recorders
-from sweeps.training.messages import Episode
-from sweeps.training.seeds import finals_seeds
+from sweeps.training.messages import Order
 
 _REFRESH_EVERY_S = 1.0
 
@@ -28,186 +29,157 @@ _REFRESH_EVERY_S = 1.0
 class Sweep:
     def __init__(
         self,
-        definition: Definition,
-        problem: Problem,
-        folder: RunFolder,
-        result: Result,
+        books: Books,
+        checked: CheckedSweep,
+        snapshots: Snapshots,
         recorders: Recorders,
-        stop: StopWatch,
+        stop: StopRequests,
     ) -> None:
-        self._definition, self._problem, self._folder = definition, problem, folder
-        self._result, self._recorders, self._stop = result, recorders, stop
-        self._storage = open_storage(folder.ledger)
-        self._outcome = Outcome(definition, problem, folder, result)
-        self._machines = Machines(definition.config.cluster, problem, self._tick, recorders.note)
-        self._forecast = Forecast()
+        problem, self._starts = checked.problem, checked.starts
+        self._books, self._problem, self._definition = books, problem, books.contest.definition
+        self._snapshots, self._recorders, self._stop = snapshots, recorders, stop
+        self._machines = Machines(checked, self._tick, recorders.note)
+        self._scoring = Scoring(books, self._order, snapshots.warn)
+        self._keeper = PolicyKeeper(books, problem, snapshots.warn)
         self._refreshed = 0.0
-        self._seconds_before: dict[str, float] = {}
-        ledger = self._ledger(SEARCH)
-        result.trials = list(ledger.records)
-        self._search = self._stage(
-            ledger, result.trials, search_entries(definition, len(result.trials))
-        )
-        self._finals_ledger = self._ledger(FINALS) if definition.has_finals else None
-        result.budget = definition.budget | {"trials": max(definition.trials, len(result.trials))}
+        self._timekeeper = Timekeeper(books, recorders.note)
+        snapshots.deadline = self._timekeeper.at
+        self._search = self._search_stage()
 
     def run(self) -> None:
         """Each part does only what the run folder does not hold yet, so this also resumes."""
-        outcome = self._outcome
         with self._machines:
             try:
-                self._score_baselines()
-                self._train(self._search)
-                outcome.crown_search()
-                if self._finals_ledger is not None:
-                    self._run_finals(self._finals_ledger)
-                self._map_roads()
-                self._finish_episodes()
+                self._order_missing(SEARCH)
+                if not self._knows_its_limits():
+                    self._machines.finish_episodes(self._knows_its_limits)
+                    self._search = self._search_stage()
+                self._imitate_the_best_rival()
+                self._train(self._stages())
+                self._score_the_rest()
+                self._keeper.follow(self._books.account(), is_last=True)
+                if self._keeper.policy and self._problem.watchable:
+                    self._scoring.order_map(self._keeper.policy)
+                self._machines.finish_episodes()
+                write_rivals(self._books.account(), self._problem, self._books.folder)
+            except BaseException:
+                with contextlib.suppress(OSError):  # The fault may be that nothing can be saved.
+                    self._keeper.follow(self._books.account())
+                raise
             finally:
-                self._measure_usage()
-                self._result.diagnosis = diagnose(self._result, self._definition.config)
-                if self._result.verdict is None:
-                    outcome.crown_search()
+                self._snapshots.usage = self._machines.usage() or self._snapshots.usage
 
-    def _run_finals(self, ledger: Ledger) -> None:
-        config, result, outcome = self._definition.config, self._result, self._outcome
-        finalists = choose_finalists(self._definition, result)
-        wanted = [
-            (finalist.params, seed)
-            for seed in finals_seeds(config.seed, config.finals.seeds)
-            for finalist in finalists
-        ]
-        # After a top-up, settings that are still among the best keep their trainings.
-        result.finals = [r for r in ledger.records if (r.params, r.seed) in wanted]
-        known = [(record.params, record.seed) for record in result.finals]
-        result.budget["finals"] = len(wanted)
-        entries: list[Entry] = [entry for entry in wanted if entry not in known]
-        self._train(self._stage(ledger, result.finals, entries))
-        self._score([episode for record in result.finals for episode in self._episodes(record)])
-        self._finish_episodes()
-        outcome.crown_finals(finalists)
+    def _knows_its_limits(self) -> bool:
+        return not self._books.account().search_objective.needs_existing
 
-    def _episodes(self, record: TrialRecord) -> list[Episode]:
-        """What is left to score of a final's best weights."""
-        missing = self._outcome.scores.missing(score_key(record), self._outcome.finals_seeds)
-        if record.state != COMPLETE or not missing:
-            return []
-        best = self._folder.trial(record.stage, record.number).load_best()
-        if best is None:
-            raise SweepFailed(
-                f"The weights of {record.label} are missing or damaged in {self._folder.path}. "
-                "Restore them, or run with finals.enabled=false."
-            )
-        config = trial_config(self._definition, record)
-        return [Episode(score_key(record), seed, config, best[0]) for seed in missing]
+    def _imitate_the_best_rival(self) -> None:
+        """The trials wait for this, and so for the rivals' tuning."""
+        books, run = self._books, self._books.folder.path
+        if RIVAL not in self._starts or read_copy(RIVAL, run):
+            return
+        self._machines.finish_episodes(lambda: books.account().teacher is not None)
+        teacher = books.account().teacher
+        assert teacher is not None
+        self._recorders.note(f"model.init={RIVAL} imitates {teacher.name}, the best baseline here.")
+        apprenticeship = Apprenticeship(self._starts[RIVAL], teacher)
+        apprenticeship.order_episodes(self._order)
+        self._machines.finish_episodes(lambda: apprenticeship.has_seen_enough)
+        save_policy(place_of(RIVAL, run), apprenticeship.policy(run.name, self._problem))
 
-    def _score_baselines(self) -> None:
-        outcome, config = self._outcome, self._definition.baseline_config
-        outcome.summarise_baselines(outcome.search_seeds)
-        for seeds in (outcome.search_seeds, outcome.finals_seeds * self._definition.has_finals):
-            for name in self._problem.baselines:
-                self._score([Episode(name, s, config) for s in outcome.scores.missing(name, seeds)])
+    def _stages(self) -> Iterator[Stage]:
+        """The search, and then rounds of finals for as long as their scores leave doubt."""
+        yield self._search
+        while self._definition.has_finals:
+            if not (stage := self._finals_stage()).remaining:
+                self._score_the_rest()
+                stage = self._finals_stage()
+            if not stage.remaining:
+                return
+            yield stage
 
-    def _score(self, episodes: list[Episode]) -> None:
-        def done(episode: Episode, scores: Scores) -> None:
-            outcome, metric = self._outcome, self._problem.objective.metric
-            if not math.isfinite(scores[metric]):
-                raise SweepFailed(
-                    f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
-                )
-            outcome.scores.add(episode.name, episode.seed, scores)
-            if not self._result.baselines:
-                outcome.summarise_baselines(outcome.search_seeds)
+    def _search_stage(self) -> Stage:
+        trials, is_cut = self._books.account().trials, self._books.cuts.search
+        entries = [] if is_cut else strategy.search_entries(self._definition, trials)
+        return self._stage(SEARCH, trials, entries)
 
-        self._add_episodes("score", episodes, done)
+    def _finals_stage(self) -> Stage:
+        self._timekeeper.fit_the_finals(self._books.account(), self._snapshots.plan)
+        finals = self._books.account().finals
+        return self._stage(FINALS, finals.trainings, finals.entries())
 
-    def _map_roads(self) -> None:
-        """Where time is lost today and under the policy, for the report."""
-        episodes, watched = self._outcome.unmapped(), {}
+    def _score_the_rest(self) -> None:
+        """The finalists' scores show who wins, and so under which rules its rivals must run."""
+        while True:
+            self._note_disqualified()
+            if not (account := self._books.account()).unscored():
+                return
+            self._scoring.order_missing(account)
+            self._machines.finish_episodes()
 
-        def done(episode: Episode, watcher: Any) -> None:
-            watched[episode.name] = watcher
-            if len(watched) == len(episodes):
-                self._outcome.save_map({each.name: watched[each.name] for each in episodes})
+    def _order_missing(self, stage: str) -> None:
+        if stage == SEARCH:  # The finals can still take further trainings.
+            self._scoring.replace_the_lost()
+        self._scoring.order_missing(self._books.account())
 
-        self._add_episodes("watch", episodes, done)
+    def _note_disqualified(self) -> None:
+        for record in self._books.account().newly_disqualified():
+            self._books.amend(record)
 
-    def _add_episodes(
-        self, method: str, episodes: list[Episode], done: Callable[[Episode, Any], None]
-    ) -> None:
-        """They run beside the trials, and at the latest in `_finish_episodes`."""
-        if episodes:
-            self._start_machines(self._search.remaining)
-            self._machines.episodes.add(method, episodes, done)
-
-    def _finish_episodes(self) -> None:
-        if self._machines.plan is not None:
-            self._machines.episodes.finish(self._tick)
-
-    def _train(self, stage: Stage) -> None:
-        if stage.remaining:
-            self._start_machines(stage.remaining)
-            self._machines.train(stage)
-
-    def _start_machines(self, trials: int) -> None:
-        if self._machines.plan is None:
-            self._check_stop()
-            self._seconds_before = self._seconds()
-            self._result.plan = self._machines.start(max(1, trials), self._stop).to_json()
-            self._result.usage = None
-            self._recorders.begin(self._result)
-
-    def _ledger(self, stage: str) -> Ledger:
-        return Ledger(self._storage, stage, self._definition, self._problem.objective)
-
-    def _stage(self, ledger: Ledger, records: list[TrialRecord], entries: list[Entry]) -> Stage:
+    def _stage(
+        self, name: str, records: Sequence[TrialRecord], entries: Sequence[strategy.Entry]
+    ) -> Stage:
+        books, note = self._books, self._recorders.note
+        ledger, reopened = books.ledgers[name], books.reopened[name]
+        contest, folder, order = books.contest, books.folder, self._order
+        objective = books.account().search_objective
         return Stage(
             ledger,
             records,
             entries,
-            self._definition,
-            self._problem.objective,
-            self._folder,
+            contest,
+            folder,
+            order,
             self._changed,
-            self._recorders.note,
+            note,
+            reopened,
+            objective,
         )
 
+    def _train(self, stages: Iterator[Stage]) -> None:
+        unfinished = (stage for stage in stages if stage.remaining)
+        if first := next(unfinished, None):
+            self._start_machines(first.remaining)
+            self._machines.train(first, later=unfinished)
+
+    def _order(self, order: Order) -> None:
+        """It runs beside the trials, and at the latest in `finish_episodes`."""
+        self._start_machines(self._search.remaining)
+        self._machines.episodes.add(order)
+
+    def _start_machines(self, trials: int) -> None:
+        if self._machines.plan is None:
+            self._check_stop()
+            plan = self._machines.start(max(1, trials), self._stop, self._check_stop)
+            self._snapshots.plan = plan.summary()
+            self._snapshots.usage = None
+            self._recorders.begin(self._snapshots.running(self._books.account()))
+
     def _changed(self, record: TrialRecord) -> None:
-        if record.stage == SEARCH and record.state != UNFINISHED:
-            self._outcome.crown_search()
-        elif record.stage == FINALS:
-            self._score(self._episodes(record))
+        if record.state != UNFINISHED:
+            if record.stage == SEARCH:
+                self._keeper.follow(self._books.account())
+            self._order_missing(record.stage)
         self._recorders.changed(record)
 
     def _tick(self) -> None:
         self._check_stop()
         if time.monotonic() - self._refreshed >= _REFRESH_EVERY_S:
             self._refreshed = time.monotonic()
-            result = self._result
-            left_s = result.time_left_s = self._forecast.time_left_s(result, self._refreshed)
-            result.expected_s = left_s and round(self._stop.elapsed_s + left_s)
-            result.diagnosis = diagnose(result, self._definition.config)
-            self._recorders.refresh(self._result)
+            account = self._books.account()
+            plan = self._snapshots.plan
+            if self._search.remaining and self._timekeeper.ends_the_search(account, plan):
+                self._search.close()
+            self._recorders.refresh(self._snapshots.running(account))
 
     def _check_stop(self) -> None:
-        self._stop.check(self._definition.config.budget.minutes, self._folder.stop_request)
-
-    def _seconds(self) -> dict[str, float]:
-        records = [
-            *self._result.trials,
-            *(self._finals_ledger.records if self._finals_ledger else ()),
-        ]
-        return {key: sum(r.seconds.get(key, 0.0) for r in records) for key in ("cpu", "gpu")}
-
-    def _measure_usage(self) -> None:
-        if self._machines.plan is not None and self._result.plan is not None:
-            wall_s, total = self._machines.elapsed_s, self._result.plan["total"]
-            spent = {
-                key: value - self._seconds_before[key] for key, value in self._seconds().items()
-            }
-            self._result.usage = {
-                "wall_s": wall_s,
-                "cpus_busy": (spent["cpu"] + self._machines.episodes.cpu_s) / wall_s,
-                "gpus_busy": spent["gpu"] / wall_s,
-                **total,
-            }
+        self._stop.check(self._definition.config.budget.minutes, self._books.folder.stop_request)

@@ -2,20 +2,35 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from sweeps.config.schema import Config, ScenarioConfig
+from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
+from sweeps.problems.days import load_signals
 from sweeps.problems.gym import GymProblem
 from sweeps.problems.highway import HighwayProblem
+from sweeps.problems.objective import Limit, Objective
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Objective, Problem, Scores, mean_of
-from sweeps.problems.signals import SignalsProblem
+from sweeps.problems.protocol import EXISTING, PROGRAMS, Act, Inspection, Problem, Scores, mean_of
+from sweeps.problems.rivals import Knobs
 
-__all__ = ["Act", "Objective", "Problem", "Scores", "load_problem", "mean_of"]
+__all__ = [
+    "EXISTING",
+    "PROGRAMS",
+    "Act",
+    "Inspection",
+    "Knobs",
+    "Limit",
+    "Objective",
+    "Problem",
+    "Scores",
+    "load_problem",
+    "mean_of",
+]
 
-_LOADERS: dict[str, Callable[[ScenarioConfig, OwnFiles], Problem]] = {
-    "signals": SignalsProblem.load,
-    "highway": HighwayProblem.load,
-    "gym": GymProblem.load,
+_LOADERS: dict[type, Callable[[Any, OwnFiles], Problem]] = {
+    SignalsConfig: load_signals,
+    HighwayConfig: HighwayProblem.load,
+    GymConfig: GymProblem.load,
 }
 
 
@@ -26,13 +41,13 @@ def load_problem(
 
     It runs none of the user's code.
     """
-    targets = [scenario.env, *(trial.model.module for trial in trials)]
-    values = [scenario.env_config, scenario.existing]
-    values += [part for trial in trials for part in (trial.scenario.env_config, trial.model.args)]
+    targets = [scenario.code, *(trial.model.module for trial in trials)]
+    values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]
+    values += [[trial.model.args] for trial in trials]
     own = OwnFiles.collect(
         (folder or Path()).absolute(),
         [target for target in targets if target and ":" in target],
         scenario.files or (),
         values,
     )
-    return _LOADERS[scenario.kind](scenario, own)
+    return _LOADERS[type(scenario)](scenario, own)

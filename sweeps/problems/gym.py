@@ -4,36 +4,45 @@ import dataclasses
 import numbers
 import re
 import time
+from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from sweeps.config.schema import ScenarioConfig
+from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
+from sweeps.problems.objective import Objective
 from sweeps.problems.own.dialects import EnvConfig
 from sweeps.problems.own.env import UsersEnv
 from sweeps.problems.own.files import OwnFiles, UsersFault
 from sweeps.problems.own.isolation import isolated
-from sweeps.problems.protocol import Act, Objective, Scores, at_random
+from sweeps.problems.protocol import Act, Inspection, Scores, at_random
+from sweeps.problems.rivals import NothingToTune
+from sweeps.problems.staggered import Staggered
 from traffic_env.errors import nearest
+from traffic_env.simulator import Follow
 
-_CHECKED_STEPS = 50
-_CHECK_S = 5.0
+_CHECK_S = 20.0
+_MOST_CHECKED_STEPS = 20_000
+_EPISODE_STEPS: dict[str, int] = {}
+"""For each config, what this process has had to count for itself."""
 
 
 @dataclass(frozen=True)
-class GymProblem:
-    config: ScenarioConfig
+class GymProblem(NothingToTune):
+    config: GymConfig
     own: OwnFiles
+    episode_steps: dict[str, int] = field(default_factory=dict)
+    """Under random actions, for the config that the first check tried."""
 
-    policy_keys = ("kind", "env_config")
     watchable = False
+    steps_per_episode = None
 
     @classmethod
-    def load(cls, config: ScenarioConfig, own: OwnFiles) -> "GymProblem":
+    def load(cls, config: GymConfig, own: OwnFiles) -> "GymProblem":
         env = config.env or ""
         if not re.fullmatch(r"(\w[\w.]*:)?\w[\w./-]*", env) or re.search(r"\.py(:|$)", env):
             raise BadInput(
@@ -49,7 +58,7 @@ class GymProblem:
     @property
     def objective(self) -> Objective:
         # MLflow refuses most other characters in a metric's name.
-        metric = re.sub(r"[^\w-]+", "_", self.config.objective)
+        metric = re.sub(r"[^\w-]+", "_", self.config.objective or "return")
         return Objective(metric, self.config.direction or "max", existing="the existing control")
 
     @property
@@ -61,17 +70,33 @@ class GymProblem:
     def digest(self) -> str:
         return self.own.digest("")
 
-    def configured(self, config: ScenarioConfig) -> "GymProblem":
+    def network_digest(self) -> str:
+        return str(self.config.env)
+
+    def unlike_existing(self, config: GymConfig) -> list[str]:
+        today = self.config.env_config
+        return [
+            f"env_config.{key}={value} in place of {today.get(key)}"
+            for key, value in config.env_config.items()
+            if value != today.get(key) and key not in self.config.existing
+        ]
+
+    def configured(self, config: GymConfig) -> "GymProblem":
         return dataclasses.replace(self, config=config)
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
         return {}
 
-    def inspect(self) -> dict[str, Any]:
+    def inspect(self, follow: Follow | None = None) -> Inspection:
         return isolated(f"{__name__}:GymProblem._rehearse", self)
 
-    def make_env(self, index: int = 0) -> UsersEnv:
-        return self._make({}, index + 1)
+    def knowing(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
+        steps = inspection.episode_steps
+        return dataclasses.replace(self, episode_steps={repr(config): steps} if steps else {})
+
+    def make_env(self, index: int = 0) -> Staggered:
+        lengths = ChainMap(_EPISODE_STEPS, self.episode_steps)
+        return Staggered(self._make({}, index + 1), lengths, repr(self.config))
 
     def score(self, controller: str | Act, seed: int) -> Scores:
         with self._make(self.config.existing if controller == "existing" else {}) as env:
@@ -81,7 +106,7 @@ class GymProblem:
                 step = env.step(choose(step.observations[step.acting]))
                 values += self._named_value(env)
             scores = {"return": env.earned, "episode_steps": env.steps}
-            if self.config.objective != "return":
+            if self.config.objective:
                 self._require_value(env, values)
                 ways = {"last": values[-1], "sum": sum(values), "mean": sum(values) / len(values)}
                 scores[self.objective.metric] = ways[self.config.aggregate]
@@ -102,39 +127,37 @@ class GymProblem:
             self.own, str(self.config.env), values, self.config.max_episode_steps, strict
         )
 
-    def _rehearse(self) -> dict[str, Any]:
-        """A few checked steps, and a second episode's start: that is where `traci.start` fails."""
+    def _rehearse(self) -> Inspection:
+        """A checked episode, if it is short, and a second one's start, where TraCI may fail."""
         if self.config.existing:
             with self._make(self.config.existing) as env:
                 env.reset(0)
         with self._make({}, strict=True) as env:
             choose, step = at_random(env.spaces, 0), env.reset(0)
             agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
-            values = [0.0] * (self.config.objective == "return")
+            values = [] if self.config.objective else [0.0]
             while not step.truncated and (
-                env.steps < 3
-                or (time.monotonic() < deadline and (env.steps < _CHECKED_STEPS or not values))
+                env.steps < 3 or (time.monotonic() < deadline and env.steps < _MOST_CHECKED_STEPS)
             ):
                 step = env.step(choose(step.observations[step.acting]))
                 values += self._named_value(env)
             if step.truncated:
                 self._require_value(env, values)
+            episode_steps = env.steps if step.truncated else None
             env.reset(1)
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
-        return {
-            "summary": f"{agents} agent{'s' * (agents != 1)} at the start, observations of shape "
-            f"{shape}, actions {' '.join(action.split())}",
-            "source": self.config.env,
-            "observation_shape": shape,
-            "action_space": action,
-            "files": list(self.own.contents),
-            "warnings": [],
-        }
+        summary = (
+            f"{agents} agent{'' if agents == 1 else 's'} at the start, observations of shape "
+            f"{shape}, actions {' '.join(action.split())}"
+        )
+        files = list(self.own.contents)
+        details = {"observation_shape": shape, "action_space": action, "files": files}
+        return Inspection(str(self.config.env), summary, (), details, episode_steps)
 
     def _named_value(self, env: UsersEnv) -> list[float]:
         """The step's value of the objective, as the mean over the agents that report one."""
         key = self.config.objective
-        if key == "return":
+        if key is None:
             return []
         found = [info[key] for info in _infos(env) if key in info]
         if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
@@ -146,7 +169,7 @@ class GymProblem:
 
     def _require_value(self, env: UsersEnv, values: list[float]) -> None:
         if not values:
-            key = self.config.objective
+            key = str(self.config.objective)
             known = sorted({str(name) for info in _infos(env) for name in info})
             raise UsersFault(
                 f"scenario.objective is {key}, but no step of an episode had that in its info."

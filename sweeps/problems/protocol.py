@@ -1,17 +1,19 @@
 """All that a sweep knows about what it trains."""
 
 import copy
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from sweeps.config.schema import ScenarioConfig
+from sweeps.config.space import Params
+from sweeps.problems.objective import Objective
 from sweeps.problems.own.files import OwnFiles
+from sweeps.problems.rivals import Delivery, Knobs
 from traffic_env.arrays import Array, ArrayEnv, Spaces
+from traffic_env.simulator import Follow
 from traffic_env.watching import Watcher
 
 Act = Callable[[Array], Array]
@@ -19,41 +21,22 @@ Act = Callable[[Array], Array]
 Scores = dict[str, float]
 """The measures of one episode. The objective is among them."""
 
+EXISTING = "existing"
+"""The baseline that is what runs today. It alone keeps its own rules."""
+PROGRAMS = "programs"
+
 
 @dataclass(frozen=True)
-class Objective:
-    metric: str
-    direction: str
-    """`min` or `max`."""
-    forbidden: str | None = None
-    """A measure that must be 0 for a policy to win."""
-    existing: str = "the existing plan"
-    """What the baseline `existing` is called in a sentence."""
-
-    def breach(self, scores: Scores) -> str | None:
-        """The forbidden measure, if these scores have any of it."""
-        return self.forbidden if self.forbidden and scores[self.forbidden] > 0 else None
-
-    def loss(self, value: float) -> float:
-        """The value turned so that less is better."""
-        return value if self.direction == "min" else -value
-
-    @property
-    def floor(self) -> float:
-        return 0.0 if self.metric.endswith("_s") else -math.inf
-
-    @property
-    def noun(self) -> str:
-        return self.metric.removesuffix("_s")
-
-    def number(self, value: float) -> str:
-        return f"{value:.1f}" if self.metric.endswith("_s") or abs(value) >= 10 else f"{value:.3g}"
-
-    def text(self, value: float | None) -> str:
-        return "-" if value is None else self.number(value) + " s" * self.metric.endswith("_s")
-
-    def span(self, interval: Sequence[float]) -> str:
-        return " to ".join(map(self.number, interval))
+class Inspection:
+    source: str
+    summary: str
+    warnings: tuple[str, ...]
+    details: dict[str, Any]
+    """The further fields of `sweeps inspect --json`, which depend on the kind of scenario."""
+    episode_steps: int | None
+    """None if the check did not see an episode end."""
+    starts_anywhere: bool = False
+    """A runner can begin in mid-episode without simulating what came before."""
 
 
 def mean_of(entries: Sequence[dict[str, float]]) -> dict[str, float]:
@@ -87,15 +70,15 @@ class Problem(Protocol):
 
     @property
     def baselines(self) -> tuple[str, ...]:
-        """The controllers that every sweep scores. The first is what runs today."""
+        """The controllers that every sweep scores. The first is the one to beat."""
 
     @property
     def controllers(self) -> tuple[str, ...]:
         """Every controller that `score` knows by name."""
 
     @property
-    def policy_keys(self) -> tuple[str, ...]:
-        """The scenario keys that a trained policy takes with it."""
+    def knobs(self) -> Mapping[str, Knobs]:
+        """For each baseline that can be tuned."""
 
     @property
     def own(self) -> OwnFiles:
@@ -105,17 +88,42 @@ class Problem(Protocol):
     def watchable(self) -> bool:
         """Whether `watch` and `show` work."""
 
+    @property
+    def steps_per_episode(self) -> int | None:
+        """None if only running an episode would tell."""
+
     def digest(self) -> str:
         """Changes when the contents of its files do."""
 
-    def configured(self, config: ScenarioConfig) -> "Problem":
-        """The same traffic under a trial's settings. Raises if they do not fit it."""
+    def network_digest(self) -> str:
+        """Tells one road network or environment from another, whatever the demand."""
+
+    def configured(self, config: Any) -> "Problem":
+        """The same traffic under a trial's scenario config. Raises if that does not fit it."""
+
+    def tuned(self, values: Params) -> "Problem":
+        """With these values of its knobs for the baseline that is scored or delivered next."""
+
+    def with_programs(self, path: Path) -> "Problem":
+        """With the signal programs of this file as the controller `PROGRAMS`."""
+
+    def deliver(self, baseline: str) -> Delivery:
+        """What a user can take away of it."""
+
+    def warnings_of(self, baseline: str) -> list[str]:
+        """Where it cannot do its work here."""
+
+    def unlike_existing(self, config: Any) -> list[str]:
+        """A phrase for each rule of a trial's scenario config that `existing` does not follow."""
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
         """Write its files into `root/folder`, and return the keys that find them from `root`."""
 
-    def inspect(self) -> dict[str, Any]:
-        """Rehearse an episode, and tell what was understood: at least `summary` and `warnings`."""
+    def inspect(self, follow: Follow | None = None) -> Inspection:
+        """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
+
+    def knowing(self, config: Any, inspection: Inspection) -> "Problem":
+        """With what an inspection under this scenario config found, if that saves runners work."""
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         """For the runner with this index in its trial."""

@@ -1,69 +1,210 @@
 """Traffic signal control as a problem."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from sweeps.config.schema import ScenarioConfig
+from sweeps.config.schema import SignalsConfig
+from sweeps.config.space import Params
+from sweeps.problems.measured import objective_of
+from sweeps.problems.objective import Objective
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Objective, Scores
+from sweeps.problems.protocol import PROGRAMS, Act, Inspection, Scores
+from sweeps.problems.rivals import Delivery
+from sweeps.problems.signal_knobs import KNOBS
 from sweeps.problems.sumo import SumoProblem
+from traffic_env.arrays import ArrayEnv
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.baselines import CONTROLLERS
-from traffic_env.signals.env import SignalsEnv
+from traffic_env.signals.baselines.actuated import (
+    ActuatedTuning,
+    actuated_programs,
+    actuated_warnings,
+)
+from traffic_env.signals.baselines.max_pressure import PressureTuning, choose, max_pressure
+from traffic_env.signals.baselines.programs import Programs
+from traffic_env.signals.env import SignalsEnv, episode_steps, make_board
 from traffic_env.signals.inspection import inspect
 from traffic_env.signals.network import Network, load_network
-from traffic_env.simulator import Backend
+from traffic_env.signals.onlooker import Demonstration, watch_controller, watch_programs
+from traffic_env.signals.retiming import LightPlan, RetimedTuning, as_programs, retime
+from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.towns import town_scenario
+from traffic_env.signals.usage import phase_use
+from traffic_env.simulator import Backend, Follow
+from traffic_env.trips import Measures
+from traffic_env.watching import Watcher
 
 
 @dataclass(frozen=True)
-class SignalsProblem(SumoProblem):
-    network: Network
+class SignalsProblem(SumoProblem[SignalsConfig]):
+    """Its `scenario` is scaled as its config says."""
 
-    objective = Objective("delay_s", "min")
-    baselines = ("existing", "actuated", "max_pressure")
+    loaded: Network
+    """As the user's files have it, and so not scaled."""
+    planned_scale: float
+    """A fixed plan stays timed for this demand when it is scored at another."""
+    tuning: Params = field(default_factory=dict)
+    programs: Programs | None = None
+
+    baselines = ("existing", "actuated", "max_pressure", "retimed")
     controllers = tuple(CONTROLLERS)
-    policy_keys = ("observation", "decision_s", "reach_m", "min_green_s", "max_red_s")
+    knobs = KNOBS
 
     def __post_init__(self) -> None:
         self.network.select(self.config.lights)
+        objective_of(self.config, Measures)
+
+    @property
+    def objective(self) -> Objective:
+        return objective_of(self.config, Measures)
 
     @classmethod
-    def load(cls, config: ScenarioConfig, own: OwnFiles) -> "SignalsProblem":
-        if config.sumocfg is None:
-            scenario = arterial_scenario(config.begin, config.end)
-        else:
+    def load(cls, config: SignalsConfig, own: OwnFiles) -> "SignalsProblem":
+        if config.sumocfg is not None:
             scenario = load_scenario(config.sumocfg, config.begin, config.end)
-        return cls(config, own, scenario, load_network(scenario))
+        elif config.town is not None:
+            scenario = town_scenario(config.town, config.begin, config.end)
+        else:
+            scenario = arterial_scenario(config.begin, config.end)
+        return cls(config, own, scenario.scaled(config.scale), load_network(scenario), config.scale)
 
-    def configured(self, config: ScenarioConfig) -> "SignalsProblem":
-        return dataclasses.replace(self, config=config)
+    @property
+    def network(self) -> Network:
+        return replace(self.loaded, scenario=self.scenario)
+
+    @property
+    def phases(self) -> int:
+        """Of the light that has the most."""
+        return make_board(self.network, self.config).phases
+
+    @property
+    def steps_per_episode(self) -> int:
+        return episode_steps(self.network, self.config)
+
+    def digest(self) -> str:
+        return self.own.digest(self.loaded.scenario.digest())
+
+    def configured(self, config: SignalsConfig) -> Self:
+        return replace(self, config=config, scenario=self.loaded.scenario.scaled(config.scale))
+
+    def tuned(self, values: Params) -> Self:
+        return replace(self, tuning=values)
+
+    def with_programs(self, path: Path) -> Self:
+        return replace(self, programs=Programs.read(path))
+
+    def deliver(self, baseline: str) -> Delivery:
+        if baseline != "retimed":
+            programs = self._programs_of(baseline)
+            return Delivery(programs.xml if programs else None)
+        plans = self._retimed()
+        lights = [{"id": p.id, "before": asdict(p.before), "after": asdict(p.after)} for p in plans]
+        return Delivery(Programs.of(as_programs(plans)).xml, {"lights": lights})
+
+    def warnings_of(self, baseline: str) -> list[str]:
+        return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
+
+    def unlike_existing(self, config: SignalsConfig) -> list[str]:
+        lights, unset = self.network.controlled(config), SignalSettings(switching=config.switching)
+        pairs = [(light.timings(unset), light.timings(config)) for light in lights]
+        phrases = []
+        yellows = {
+            pair
+            for theirs, ours in pairs
+            for pair in zip(theirs.yellow_s, ours.yellow_s, strict=True)
+        }
+        if replaced := sorted(theirs for theirs, ours in yellows if theirs != ours):
+            span = " to ".join(f"{s:g}" for s in sorted({replaced[0], replaced[-1]}))
+            phrases.append(f"yellows of {config.yellow_s:g} s in place of {span} s")
+        if config.min_green_s and any(a.min_green_s != b.min_green_s for a, b in pairs):
+            phrases.append(f"a minimum green of {config.min_green_s:g} s")
+        if config.max_red_s != unset.max_red_s:
+            phrases.append(f"a limit on red of {config.max_red_s:g} s")
+        if config.max_green_s:
+            phrases.append(f"a maximum green of {config.max_green_s:g} s")
+        if len(lights) < len(self.network.lights):
+            phrases.append(f"control of only {len(lights)} of {len(self.network.lights)} lights")
+        return phrases
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
         if self.config.sumocfg is None:
             return {}
         (root / folder).mkdir()
         path = Path(folder, f"{self.name}.sumocfg")
-        self.scenario.write(root / folder).rename(root / path)
+        self.loaded.scenario.write(root / folder).rename(root / path)
         return {"scenario.sumocfg": str(path)}
 
-    def inspect(self) -> dict[str, Any]:
-        return inspect(self.network, self.config)
+    def inspect(self, follow: Follow | None = None) -> Inspection:
+        found = inspect(self.network, self.config, follow)
+        source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
+        starts_anywhere = "load-state" not in self.scenario.inputs
+        return Inspection(
+            source, summary, tuple(warnings), found, found["episode_steps"], starts_anywhere
+        )
 
-    def make_env(self, index: int = 0) -> SignalsEnv:
+    def make_env(self, index: int = 0) -> ArrayEnv:
         return SignalsEnv(self.network, self.config, measure=False)
 
     def score(self, controller: str | Act, seed: int) -> Scores:
-        if isinstance(controller, str):
-            run = CONTROLLERS[controller]
-            return run(self.network, self.config, seed, co2=self.config.co2).as_dict()
-        with self._measured_env() as env:
-            return env.run(controller, seed).as_dict()
+        co2 = self._needs_emissions
+        if not isinstance(controller, str):
+            with self._measured_env() as env:
+                measures = env.run(controller, seed)
+        elif programs := self._programs_of(controller):
+            measures = programs.run(self.scenario, seed, co2)
+        elif controller == "max_pressure":
+            tuning = PressureTuning(**self.tuning)
+            measures = max_pressure(self.network, self.config, seed, co2=co2, tuning=tuning)
+        else:
+            measures = CONTROLLERS[controller](self.network, self.config, seed, co2=co2)
+        return measures.as_dict()
+
+    def demonstrate(self, controller: str, seed: int) -> Demonstration:
+        """An episode of a baseline, for a policy to imitate."""
+        if controller == "max_pressure":
+            tuning = PressureTuning(**self.tuning)
+            with SignalsEnv(self.network, self.config, measure=False) as env:
+                return watch_controller(env, lambda: choose(env.readings, env.board, tuning), seed)
+        if programs := self._programs_of(controller):
+            network = replace(self.loaded, scenario=programs.added_to(self.scenario))
+            return watch_programs(network, self.config, seed, programs.by_light)
+        return watch_programs(self.network, self.config, seed, {})
+
+    def watch(
+        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+    ) -> Watcher:
+        watcher = super().watch(controller, seed, film_s, skip_s)
+        watcher.phase_use = [
+            asdict(phase_use(light.id, light.timings(self.config), watcher.states[light.id]))
+            for light in self.network.controlled(self.config)
+        ]
+        return watcher
+
+    def _programs_of(self, controller: str) -> Programs | None:
+        """For a controller that SUMO runs by itself."""
+        if controller == "actuated":
+            return actuated_programs(self.network, self.config, ActuatedTuning(**self.tuning))
+        if controller == "retimed":
+            return Programs.of(as_programs(self._retimed()))
+        return self.programs if controller == PROGRAMS else None
+
+    def _retimed(self) -> list[LightPlan]:
+        planned = replace(self.loaded, scenario=self.loaded.scenario.scaled(self.planned_scale))
+        return retime(planned, self.config, RetimedTuning(**self.tuning))
+
+    @property
+    def _needs_emissions(self) -> bool:
+        named = {self.config.objective, *self.config.limits}
+        return self.config.co2 or bool(named & {"co2_kg", "fuel_kg"})
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> SignalsEnv:
         return SignalsEnv(
-            self.network, self.config, backend=backend, co2=self.config.co2, sumo_options=options
+            self.network,
+            self.config,
+            backend=backend,
+            co2=self._needs_emissions,
+            sumo_options=options,
         )

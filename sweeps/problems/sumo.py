@@ -1,22 +1,25 @@
 """What the built-in problems share: following an episode, and showing one."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
-from sweeps.config.schema import ScenarioConfig
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act
+from sweeps.problems.protocol import Act, Inspection
 from traffic_env.highway import HighwayEnv
 from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
 from traffic_env.simulator import Backend, Simulator, SimulatorDied
 from traffic_env.watching import Watcher
 
+Settings = TypeVar("Settings")
+
 
 @dataclass(frozen=True)
-class SumoProblem:
-    config: ScenarioConfig
+class SumoProblem(Generic[Settings]):
+    config: Settings
     own: OwnFiles
     scenario: Scenario
 
@@ -28,6 +31,15 @@ class SumoProblem:
 
     def digest(self) -> str:
         return self.own.digest(self.scenario.digest())
+
+    def network_digest(self) -> str:
+        return self.scenario.network_digest()
+
+    def configured(self, config: Settings) -> Self:
+        return dataclasses.replace(self, config=config)
+
+    def knowing(self, config: Settings, inspection: Inspection) -> Self:
+        return self
 
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None

@@ -1,33 +1,80 @@
-"""Where the search should have gone further."""
+"""Which keys matter, and where the search should go further, in words."""
 
-import math
 from collections.abc import Iterator
+from operator import attrgetter
 
-from sweeps.config.space import Interval, Params, Space, short
+from sweeps.config.definition import Definition
+from sweeps.config.space import short
+from sweeps.problems import Objective
+from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
+from sweeps.search.sentences import listed
+from sweeps.search.strategy import THE_DEFAULTS
+from sweeps.store.result import Result
 
-_EDGE = 0.05
+_NARROW = 0.3
+"""Where more of a range than this is equally good, its edge is nothing special."""
+_EDGE = 0.85
 
 
-def at_edges(space: Space, best: Params) -> Iterator[str]:
-    """A warning for each best value within a twentieth of its range's end, or beyond it."""
-    for key, dimension in space.items():
-        value = best[key]
-        if isinstance(dimension, Interval):
-            low, high, log = dimension.low, dimension.high, dimension.log
-            margin = _EDGE
-        elif len(dimension.values) > 2 and all(type(v) in (int, float) for v in dimension.values):
-            low, high, log, margin = min(dimension.values), max(dimension.values), False, 0.0
-        else:
+def common_step(effects: Effects, definition: Definition) -> str:
+    config = definition.config
+    if effects.mark == config.evaluation.count:
+        return "at the end of training"
+    if "budget.steps" in definition.space:
+        return f"after {effects.mark / config.evaluation.count:.0%} of training"
+    return f"after {effects.mark * config.budget.steps // config.evaluation.count:,} steps"
+
+
+def findings(effects: Effects, definition: Definition, objective: Objective) -> Iterator[str]:
+    trials, when = len(effects.points), common_step(effects, definition)
+    if trials < FEWEST_TRIALS:
+        yield f"It takes {FEWEST_TRIALS} trials or more to tell which key matters."
+        return
+    for effect in effects.that_matter:
+        by_loss = sorted(effect.spots, key=lambda spot: objective.loss(spot.mean))
+        best, worst = by_loss[0], by_loss[-1]
+        yield (
+            f"{effect.key} matters: {when}, it explains {effect.share:.0%} of the differences "
+            f"between the trials. {_equally_good(effect)}, with a {objective.noun} of about "
+            f"{objective.text(best.mean)} against {objective.text(worst.mean)} at "
+            f"{short(worst.value)}."
+        )
+    if others := [effect.key for effect in effects.keys if not effect.share]:
+        yield f"In {trials} trials, no effect of {listed(others, 'or')} shows above the noise."
+
+
+def on_ranges(effects: Effects, result: Result) -> Iterator[str]:
+    """Only for a key that still improves at an edge, where a winner over the defaults lies."""
+    comparisons = result.verdict.comparisons if result.verdict else ()
+    beats_defaults = any(c.against == THE_DEFAULTS and c.outcome == "better" for c in comparisons)
+    if result.best is None or (result.verdict and not beats_defaults):
+        return
+    for effect in effects.that_matter:
+        axis, value = effect.axis, result.best.params.get(effect.key)
+        low, high = effect.good[0].position, effect.good[-1].position
+        if value is None or not axis.is_ordered or high - low > _NARROW:
             continue
-        if not isinstance(value, int | float):
-            continue
-        scale = (lambda x: math.log(max(x, 1e-300))) if log else float
-        position = (scale(value) - scale(low)) / (scale(high) - scale(low))
-        if not margin < position < 1 - margin:
+        place = axis.position(value)
+        is_lower = effect.spots[0].is_good and place <= 1 - _EDGE
+        if is_lower or (effect.spots[-1].is_good and place >= _EDGE):
             yield (
-                f"The best {key}, {short(value)}, is at the "
-                f"{'lower' if position < 0.5 else 'upper'} "
-                f"edge of its range ({short(low)} to {short(high)}). A better value "
-                "may lie beyond: "
-                "widen the range."
+                f"{effect.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
+                f"its range, where the best value, {short(value)}, lies. Widen the range."
             )
+
+
+def _equally_good(effect: Effect) -> str:
+    values = list(dict.fromkeys(map(short, map(attrgetter("value"), effect.good))))
+    if len(values) == 1:
+        return f"The best value is {values[0]}"
+    if not effect.axis.is_ordered:
+        return f"The values {listed(values)} are equally good"
+    stretches, was_good = [], False
+    for spot in effect.spots:
+        if spot.is_good and not was_good:
+            stretches.append([spot.value, spot.value])
+        elif spot.is_good:
+            stretches[-1][1] = spot.value
+        was_good = spot.is_good
+    spans = [f"from {short(low)} to {short(high)}" for low, high in stretches]
+    return f"Values {listed(spans)} are equally good"

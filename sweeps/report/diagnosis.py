@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from sweeps.config.schema import Config
+from sweeps.search.forecast import ENOUGH_TRAINING_S
+from sweeps.store.hardware import Diagnosis
 from sweeps.store.result import Result
 from sweeps.training.messages import ACTIVITIES
 
@@ -20,26 +21,22 @@ def time_split(result: Result) -> dict[str, float]:
     return {activity: total[activity] for activity in ACTIVITIES}
 
 
-def diagnose(result: Result, config: Config) -> dict[str, Any] | None:
+def diagnose(result: Result, config: Config) -> Diagnosis | None:
     """None until a trial has been evaluated, which is part of its time, or a minute has passed."""
     seconds = time_split(result)
     total_s = sum(seconds.values())
     evaluated = any(record.evaluated_steps for record in result.trials)
-    if not (result.plan and total_s > (0 if evaluated else 60)):
+    if not (result.plan and total_s > (0 if evaluated else ENOUGH_TRAINING_S)):
         return None
     shares = {activity: round(value / total_s, 3) for activity, value in seconds.items()}
     bottleneck = max(shares, key=shares.__getitem__)
-    advice = [*_remedies(bottleneck, result, config), *_fill_runners(shares, result)]
-    return {
-        "shares": shares,
-        "bottleneck": bottleneck,
-        "advice": " ".join(advice),
-    }
+    advice = [*_remedies(bottleneck, result, config), *_fill_runners(shares, result, config)]
+    return Diagnosis(shares, bottleneck, " ".join(advice))
 
 
 def _totals(result: Result) -> Counter[str]:
     total: Counter[str] = Counter()
-    for record in (*result.trials, *result.finals):
+    for record in result.records:
         total.update(record.seconds)
         total["minibatches"] += record.minibatches
     return total
@@ -47,15 +44,15 @@ def _totals(result: Result) -> Counter[str]:
 
 def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
     assert result.plan is not None
-    trial, used, total = (result.plan[key] for key in ("trial", "used", "total"))
+    trial, used, total = result.plan.trial, result.plan.used, result.plan.total
     if bottleneck in ("simulation", "observation"):
         yield f"{_NO_GPU}: this runs on CPUs."
-        if used["cpus"] == total["cpus"]:
+        if used.cpus == total.cpus:
             yield "More of them would, on this machine or on further nodes."
         else:
             fixed = "cluster.runners" if config.cluster.runners is not None else None
             way = f"Set {fixed}=null" if fixed else "`sweeps plan` tells how"
-            yield f"{way} to use the {total['cpus'] - used['cpus']} that are idle."
+            yield f"{way} to use the {total.cpus - used.cpus} that are idle."
     elif bottleneck == "inference":
         smaller = "A smaller model" if config.model.module else "A narrower model.hidden"
         yield f"{_NO_GPU}: runners act on CPUs. {smaller} would."
@@ -70,7 +67,7 @@ def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
         yield f"{_NO_GPU}. {way}."
     elif bottleneck == "learning":
         yield from _quicker_learning(result, config)
-    elif trial["learners"] > 2 and not config.ppo.decentralized:
+    elif trial.learners > 2 and not config.ppo.decentralized:
         yield "Learners wait for the slowest. ppo.decentralized=true would cut it off."
     else:
         yield (
@@ -91,9 +88,9 @@ def _quicker_learning(result: Result, config: Config) -> Iterator[str]:
         yield f"{no_help}: a minibatch takes only {1000 * each_s:.1f} ms. {ways} would take fewer."
         return
     if total["gpu"]:
-        learners = 2 * result.plan["trial"]["learners"]
+        learners = 2 * result.plan.trial.learners
         way = f"cluster.learners={learners} would share it among more GPUs"
-    elif result.plan["total"]["gpus"] and config.cluster.gpus_per_trial == 0:
+    elif result.plan.total.gpus and config.cluster.gpus_per_trial == 0:
         way = "cluster.gpus_per_trial=null would put it on a GPU"
     else:
         way = "A GPU would help, and is used as soon as a node has one that torch can see"
@@ -102,15 +99,17 @@ def _quicker_learning(result: Result, config: Config) -> Iterator[str]:
         yield f"{epochs} would halve the work."
 
 
-def _fill_runners(shares: dict[str, float], result: Result) -> Iterator[str]:
-    """Runners rest while their trial learns or waits, unless narrower trials take turns."""
+def _fill_runners(shares: dict[str, float], result: Result, config: Config) -> Iterator[str]:
+    """Runners rest while their trial learns, unless they sample ahead or trials take turns."""
     assert result.plan is not None
-    trial, at_once = result.plan["trial"], result.plan["concurrent_trials"]
-    idle = shares["learning"] + shares["waiting"] + shares["evaluation"]
-    parts = min(4, trial["cpus"] // trial["learners"], result.budget["trials"] // at_once)
-    if idle >= _IDLE_WORTH_TELLING and parts > 1:
-        way = f"cluster.concurrent_trials={at_once * parts}"
-        if trial["gpus"]:
-            part = int(100 * trial["gpus"] / parts) / 100
-            way = f"Sharing each GPU, with cluster.gpus_per_trial={part:g},"
-        yield f"Runners idle {idle:.0%} of the time. {way} would run more trials at once."
+    trial, at_once = result.plan.trial, result.plan.concurrent_trials
+    idle = shares["learning"] + shares["waiting"]
+    if idle < _IDLE_WORTH_TELLING or not trial.runners:
+        return
+    if not config.ppo.sample_ahead:
+        yield (
+            f"Runners wait {idle:.0%} of the time. ppo.sample_ahead=true would keep them at work, "
+            "though it may learn a little less from each step."
+        )
+    elif config.cluster.gpus_per_trial == 1 and at_once < result.budget.trials:
+        yield "cluster.gpus_per_trial=null would let trials share a GPU where that pays."

@@ -1,63 +1,81 @@
 """The report's figures. Each reads without colour, by shape, dash, width or a label."""
 
 import bisect
-import html
-import itertools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import optuna
 import plotly.graph_objects as go
 
-from sweeps.store.result import COMPLETE, Result
+from sweeps.report.style import (
+    ACCENT,
+    DASHES,
+    FAINT,
+    INK,
+    LIGHT,
+    add_band,
+    plain,
+    scale_for,
+    styled,
+)
+from sweeps.search.ranking import can_win, rank_trials
+from sweeps.search.strategy import name_of
+from sweeps.store.conclusions import Span
+from sweeps.store.result import Result
 from sweeps.store.trial_files import Row
 
-INK, ACCENT, FAINT = "#1b2430", "#0b5cad", "#aab3bd"
-_DASHES = ("dot", "dash", "dashdot")
+_BARS = 8
 _CURVES = 60
-_CONTOURS = 3
 
 
-def plain(text: object) -> str:
-    """Plotly reads tags in its labels."""
-    return html.escape(str(text), quote=False)
+class _Bar(NamedTuple):
+    name: str
+    mean: float
+    ci95: Span | None
+    is_learned: bool
 
 
 def comparison(result: Result) -> go.Figure:
-    entries = [(name, entry, False) for name, entry in result.baselines.items()]
+    objective = result.objective
+    bars = [_Bar(b.label(name), b.mean, b.ci95, False) for name, b in result.baselines.items()]
     if result.verdict:
-        entries += [(entry["name"], entry, True) for entry in result.verdict["settings"]]
+        bars += [_Bar(each.name, each.mean, each.ci95, True) for each in result.verdict.settings]
+    elif result.settings:
+        settings = list(filter(can_win, result.settings))[:_BARS]
+        bars += [_Bar(name_of(each), each.mean or 0.0, each.ci95, True) for each in settings]
     elif result.best:
-        entries.append((f"trial {result.best['trial']}", result.best, True))
-    entries.sort(key=lambda entry: -result.objective.loss(entry[1]["mean"]))
-    bar = go.Bar(
+        bars.append(_Bar(f"trial {result.best.trial}", result.best.mean, None, True))
+    bars.sort(key=lambda bar: -objective.loss(bar.mean))
+    trace = go.Bar(
         orientation="h",
-        y=[f"{plain(name)}  <b>{result.objective.text(e['mean'])}</b> " for name, e, _ in entries],
-        x=[entry["mean"] for _, entry, _ in entries],
+        y=[f"{plain(bar.name)}  <b>{objective.text(bar.mean)}</b> " for bar in bars],
+        x=[bar.mean for bar in bars],
         error_x={
-            "array": [e["ci95"][1] - e["mean"] if e["ci95"] else None for _, e, _ in entries],
-            "arrayminus": [e["mean"] - e["ci95"][0] if e["ci95"] else None for _, e, _ in entries],
+            "array": [bar.ci95[1] - bar.mean if bar.ci95 else None for bar in bars],
+            "arrayminus": [bar.mean - bar.ci95[0] if bar.ci95 else None for bar in bars],
             "color": INK,
         },
-        marker_color=["#6fa8dc" if learned else "#dfe3e8" for *_, learned in entries],
-        marker_pattern_shape=["" if learned else "/" for *_, learned in entries],
+        marker_color=[LIGHT if bar.is_learned else "#dfe3e8" for bar in bars],
+        marker_pattern_shape=["" if bar.is_learned else "/" for bar in bars],
         hoverinfo="x",
     )
-    return _styled(go.Figure(bar), 70 + 38 * len(entries), xaxis_title=result.objective.metric)
+    return styled(go.Figure(trace), 70 + 38 * len(bars), xaxis_title=objective.metric)
 
 
 def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
     figure, metric = go.Figure(), f"eval/{result.objective.metric}"
-    ranking = result.ranking()
-    best = result.best["trial"] if result.best else None
-    shown = [trial for rank, trial in enumerate(ranking) if rank < _CURVES or trial.number == best]
+    best = {result.best.trial} if result.best else set()
+    best |= {
+        number for each in result.settings if each.best_trial in best for number in each.trials
+    }
+    ranking = rank_trials(result.trials, result.objective)
+    shown = [trial for rank, trial in enumerate(ranking) if rank < _CURVES or trial.number in best]
     others = 0
-    for trial in sorted(shown, key=lambda trial: trial.number == best):
+    for trial in sorted(shown, key=lambda trial: trial.number in best):
         rows = [row for row in history(trial.number) if metric in row.metrics]
-        wins = trial.number == best
-        others += not wins
+        wins = trial.number in best
+        if not wins:
+            others += 1
         figure.add_scatter(
             x=[row.steps for row in rows],
             y=[row.metrics[metric] for row in rows],
@@ -69,57 +87,43 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
             marker_size=8 if wins else 4,
             line={"color": ACCENT if wins else FAINT, "width": 3 if wins else 1},
         )
-    for (name, baseline), dash in zip(result.baselines.items(), _DASHES, strict=False):
+    for (name, baseline), dash in zip(result.baselines.items(), DASHES, strict=False):
         figure.add_scatter(
-            x=[0, result.budget["steps"]],
-            y=[baseline["search_mean"]] * 2,
-            name=plain(name),
+            x=[0, result.budget.steps],
+            y=[baseline.search_mean] * 2,
+            name=plain(baseline.label(name)),
             mode="lines",
             line={"color": INK, "dash": dash, "width": 1.5},
         )
-    values = [value for trace in figure.data for value in trace.y]
-    wide = bool(values) and min(values) > 0 and max(values) > 5 * min(values)
-    return _styled(
-        figure,
-        400,
-        xaxis_title="environment steps",
-        yaxis_title=result.objective.metric,
-        yaxis_type="log" if wide else "linear",
-    )
+    return _over_steps(figure, [value for trace in figure.data for value in trace.y], result)
 
 
-def search(study: optuna.Study, result: Result) -> Iterator[tuple[str, go.Figure]]:
-    """Optuna's own plots, as far as the completed trials allow them."""
-    plots, metric = optuna.visualization, result.objective.metric
-    complete = [
-        trial for trial in result.trials if trial.state == COMPLETE and not trial.disqualified
-    ]
-    if len(complete) < 2:
-        return
-    with warnings.catch_warnings(action="ignore"):
-        history = plots.plot_optimization_history(study, target_name=metric)
-        yield "History", _styled(history.update_traces(marker_color=INK, line_color=ACCENT), 320)
-        finished = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
-        common = optuna.search_space.intersection_search_space(finished)
-        keys = [key for key in common if len({trial.params[key] for trial in finished}) > 1]
-        if len(keys) > 1:
-            importances = plots.plot_param_importances(study, params=keys)
-            keys = list(importances.data[0].y)[::-1]
-            importances.update_traces(marker_color="#6fa8dc", textposition="auto")
-            yield (
-                "Importance",
-                _styled(
-                    importances,
-                    110 + 34 * len(keys),
-                    yaxis_title=None,
-                    xaxis_title="share of the effect",
-                ),
-            )
-        for pair in itertools.combinations(keys[:_CONTOURS], 2):
-            contour = plots.plot_contour(study, params=list(pair), target_name=metric)
-            yield " and ".join(pair), _styled(contour, 380)
-        if len(keys) == 1:
-            yield keys[0], _styled(plots.plot_slice(study, params=keys, target_name=metric), 320)
+def finals_curves(result: Result, evaluations: int) -> go.Figure:
+    """For each finalist, the mean over its training seeds, in a band from the least to the most."""
+    assert result.verdict is not None
+    figure, values = go.Figure(), []
+    steps = [mark * result.budget.steps // evaluations for mark in range(1, evaluations + 1)]
+    for place, placing in enumerate(result.verdict.settings):
+        own = [r.curve for r in result.finals if r.params == placing.params]
+        if not (table := np.array([curve for curve in own if len(curve) == evaluations])).size:
+            continue
+        color, dash = (INK, DASHES[(place - 1) % len(DASHES)]) if place else (ACCENT, "solid")
+        low, high = table.min(axis=0).tolist(), table.max(axis=0).tolist()
+        add_band(figure, steps, low, high, color, showlegend=False)
+        figure.add_scatter(
+            x=steps,
+            y=table.mean(axis=0).tolist(),
+            name=plain(placing.name) + ("" if place else " (winner)"),
+            mode="lines+markers",
+            line={"color": color, "dash": dash, "width": 2 if place else 3},
+        )
+        values += low + high
+    return _over_steps(figure, values, result)
+
+
+def _over_steps(figure: go.Figure, values: list[float], result: Result) -> go.Figure:
+    titles = {"xaxis_title": "environment steps", "yaxis_title": result.objective.metric}
+    return styled(figure, 380, **titles, yaxis_type=scale_for(values), showlegend=True)
 
 
 def road_maps(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
@@ -147,7 +151,7 @@ def road_maps(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
             )
         figure.update_xaxes(visible=False).update_yaxes(visible=False, scaleanchor="x")
         height = int(np.clip(420 * height_m / width_m, 130, 460)) + 80
-        yield f"{name}: {sum(lost.values()) / 3600:.1f} vehicle hours lost", _styled(figure, height)
+        yield f"{name}: {sum(lost.values()) / 3600:.1f} vehicle hours lost", styled(figure, height)
 
 
 def time_split(seconds: Mapping[str, float]) -> go.Figure:
@@ -157,21 +161,7 @@ def time_split(seconds: Mapping[str, float]) -> go.Figure:
         orientation="h",
         y=[f"{activity}  <b>{value / total:.0%}</b> " for activity, value in ordered],
         x=[value / 60 for _, value in ordered],
-        marker_color="#6fa8dc",
+        marker_color=LIGHT,
         hoverinfo="x",
     )
-    return _styled(go.Figure(bar), 260, xaxis_title="minutes, summed over trials")
-
-
-def _styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
-    figure.update_layout(
-        template="simple_white",
-        title=None,
-        height=height,
-        width=None,
-        dragmode=False,
-        margin={"l": 10, "r": 10, "t": 10, "b": 10},
-        font={"family": "system-ui, sans-serif", "color": INK},
-        legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
-    )
-    return figure.update_layout(**layout)
+    return styled(go.Figure(bar), 260, xaxis_title="minutes, summed over trials")

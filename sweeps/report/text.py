@@ -1,16 +1,20 @@
-"""A sweep's plan, progress and result as lines and tables, for any terminal."""
+"""A sweep's plan, progress and result as lines, for any terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 from rich.console import Console
 from rich.table import Table
 
-from sweeps.config.space import describe, short
-from sweeps.store.result import COMPLETE, FAILED, PRUNED, UNFINISHED, Result, TrialRecord
+from sweeps.config.definition import Budget
+from sweeps.search.sentences import listed, on_a_rivals_win
+from sweeps.search.strategy import name_of
+from sweeps.store.conclusions import Setting
+from sweeps.store.hardware import PlanSummary
+from sweeps.store.records import FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.store.result import Result
 
-SHOWN_TRIALS = 12
 _PIPED_WIDTH = 240
 
 
@@ -40,44 +44,57 @@ def duration(seconds: float | None) -> str:
 
 
 def count(number: float, noun: str) -> str:
-    return f"{number:,g} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,g} {noun}s"
 
 
-def budget_line(budget: dict[str, Any]) -> str:
-    finals = f", then finals with {count(budget['finals'], 'training')}" * bool(budget["finals"])
-    return f"{count(budget['trials'], 'trial')} of {budget['steps']:,} steps{finals}"
+def budget_line(budget: Budget) -> str:
+    line = f"{count(budget.trials, 'trial')} of {budget.steps:,} steps"
+    if budget.seeds > 1:
+        line += f": {count(budget.trials // budget.seeds, 'setting')} on {budget.seeds} seeds"
+    if budget.finals:
+        line += f", then finals with {count(budget.finals, 'training')}"
+    return line
 
 
-def plan_line(plan: dict[str, Any]) -> str:
-    trial, used, total = plan["trial"], plan["used"], plan["total"]
-    sizes = {sum(share["cpus"] for share in slot) for slot in plan["slots"]}
+def plan_line(plan: PlanSummary) -> str:
+    trial, used, total = plan.trial, plan.used, plan.total
+    are_alike = len({sum(share.cpus for share in slot) for slot in plan.slots}) == 1
     return (
-        f"{count(plan['concurrent_trials'], 'trial')} at once, each with "
-        f"{'up to ' * (len(sizes) > 1)}{count(trial['cpus'], 'CPU')} and "
-        f"{count(trial['gpus'], 'GPU')} "
-        f"({count(trial['learners'], 'learner')}, {count(trial['runners'], 'runner')}): "
-        f"{used['cpus']} of {total['cpus']} CPUs, {used['gpus']} of {total['gpus']} GPUs"
+        f"{count(plan.concurrent_trials, 'trial')} at once, each with "
+        f"{'' if are_alike else 'up to '}{count(trial.cpus, 'CPU')} and {count(trial.gpus, 'GPU')} "
+        f"({count(trial.learners, 'learner')}, {count(trial.runners, 'runner')}): "
+        f"{used.cpus} of {total.cpus} CPUs, {used.gpus} of {total.gpus} GPUs"
+    )
+
+
+def expected_line(plan: PlanSummary) -> str | None:
+    if not (expected := plan.expected):
+        return None
+    gpus = f", and {expected.gpus_busy:.1f} of {plan.total.gpus} GPUs learning"
+    return (
+        f"Expected use: {expected.cpus_busy:.1f} of {plan.total.cpus} CPUs busy"
+        f"{gpus if plan.total.gpus else ''}, for {duration(expected.wall_s)} of trials."
     )
 
 
 def progress_line(result: Result) -> str:
     states = Counter(trial.state for trial in result.trials)
     ended = len(result.trials) - states[UNFINISHED]
-    parts = [f"{ended} of {result.budget['trials']} trials done"]
+    parts = [f"{ended} of {result.budget.trials} trials done"]
     parts += [f"{states[state]} {state}" for state in (PRUNED, FAILED) if states[state]]
     if result.finals:
         done = sum(record.state != UNFINISHED for record in result.finals)
-        parts.append(f"{done} of {result.budget['finals']} finals")
+        parts.append(f"{done} of {result.budget.finals} finals")
     if result.best:
-        parts.append(f"best {result.objective.text(result.best['mean'])}")
+        parts.append(f"best {result.objective.text(result.best.mean)}")
     if result.time_left_s:
-        whole = f" of {duration(result.expected_s)}" * bool(result.expected_s)
+        whole = f" of {duration(result.expected_s)}" if result.expected_s else ""
         parts.append(f"about {duration(result.time_left_s)} left{whole}")
     return ", ".join(parts)
 
 
-def state(record: TrialRecord) -> str:
-    return record.state + f", but has {record.disqualified}" * bool(record.disqualified)
+def state(of: TrialRecord | Setting) -> str:
+    return f"{of.state}, but has {of.disqualified}" if of.disqualified else of.state
 
 
 def where(record: TrialRecord) -> str:
@@ -90,87 +107,62 @@ def where(record: TrialRecord) -> str:
     )
 
 
-def running_table(result: Result) -> Table:
-    rows = [
-        [
-            record.label,
-            _bar(record.steps / result.budget["steps"]),
-            result.objective.text(record.objective),
-            describe(record.params),
-            where(record),
-        ]
-        for record in (*result.trials, *result.finals)
-        if record.running
-    ]
-    return table(["running", "progress", result.objective.noun, "values", "where"], rows[:20])
-
-
-def ranking_table(result: Result, defaults: dict[str, Any]) -> Table:
-    """The best trials and the defaults, among the baselines, all on the search's seeds."""
-    ranking, objective = result.ranking(), result.objective
-    shown = [t for i, t in enumerate(ranking) if i < SHOWN_TRIALS or t.params == defaults]
-    today = next((baseline["search_mean"] for baseline in result.baselines.values()), None)
-
-    def row(name: str, value: float, rest: list[object]) -> list[object]:
-        change = f"{value / today - 1:+.0%}" if today and today > 0 else ""
-        return [name, objective.text(value), change, *rest]
-
-    rows = [
-        row(
-            trial.label + " (defaults)" * (trial.params == defaults),
-            trial.objective or 0.0,
-            [state(trial), f"{trial.steps:,}", *map(short, trial.params.values())],
-        )
-        for trial in shown
-    ]
-    values = [objective.loss(t.objective or 0.0) if state(t) == COMPLETE else None for t in shown]
-    baselines = sorted(result.baselines.items(), key=lambda b: -objective.loss(b[1]["search_mean"]))
-    for name, baseline in baselines:
-        loss = objective.loss(baseline["search_mean"])
-        place = sum(value is not None and value < loss for value in values)
-        rows.insert(place, row(name, baseline["search_mean"], ["baseline"]))
-    versus = f"vs {next(iter(result.baselines))}" if result.baselines else ""
-    return table(["", objective.noun, versus, "state", "steps", *defaults], rows)
-
-
 def headline(result: Result) -> str | None:
-    objective = result.objective
-    if not result.best and (ranking := result.ranking()):
-        return f"No trial can win, since each has {ranking[0].disqualified}."
-    if result.verdict or not result.best:
-        return (result.verdict and result.verdict["sentence"]) or None
-    loss = objective.loss(result.best["mean"])
-    ahead = [
-        name for name, other in result.baselines.items() if objective.loss(other["mean"]) < loss
-    ]
-    return (
-        f"Trial {result.best['trial']} leads, with a {objective.noun} of "
-        f"{objective.text(result.best['mean'])} on the search's seeds."
-        + (f" It loses to {' and '.join(ahead)}." if ahead else "")
-    )
+    objective, best = result.objective, result.best
+    if result.verdict:
+        return result.verdict.sentence
+    if best is None:
+        breach = next((trial.disqualified for trial in result.trials if trial.disqualified), None)
+        return breach and f"No trial can win, since each has {breach}."
+    lead = f"Trial {best.trial} leads, with a {objective.noun} of {objective.text(best.mean)}"
+    setting = next((setting for setting in result.settings if setting.params == best.params), None)
+    if setting and setting.ci95:
+        leader = f"{name_of(setting)} is" if setting.params else "the defaults are"
+        lead = (
+            f"Over the training seeds, {leader} ahead, with a "
+            f"{objective.noun} of {objective.text(best.mean)} "
+            f"(95% interval {objective.span(setting.ci95)})"
+        )
+    loss = objective.loss(best.mean)
+    ahead = {n: b.mean for n, b in result.baselines.items() if objective.loss(b.mean) < loss}
+    files = {name: baseline.file for name, baseline in result.baselines.items() if baseline.file}
+    sentences = [*on_a_rivals_win(ahead, files, objective), f"{lead} on the search's seeds."]
+    if ahead:
+        sentences.append(f"It loses to {listed(list(ahead))}.")
+    return " ".join([*sentences, *best.caveats])
+
+
+def run_off_line(result: Result) -> str | None:
+    if not result.run_off:
+        return None
+    means = (f"trial {n} {result.objective.text(mean)}" for n, mean in result.run_off.items())
+    return f"The best trials were too close to call. With further episodes: {', '.join(means)}."
 
 
 def usage_line(result: Result) -> str | None:
     if not (usage := result.usage):
         return None
-    gpus = f", and {usage['gpus_busy']:.1f} of {usage['gpus']} GPUs learning" * bool(usage["gpus"])
-    return (
-        f"Measured use over {duration(usage['wall_s'])}: {usage['cpus_busy']:.1f} of "
-        f"{usage['cpus']} CPUs busy with trials and baselines{gpus}."
+    gpus = f", and {usage.gpus_busy:.1f} of {usage.gpus} GPUs learning" if usage.gpus else ""
+    line = (
+        f"Measured use over {duration(usage.wall_s)}: {usage.cpus_busy:.1f} of "
+        f"{usage.cpus} CPUs busy with trials and baselines{gpus}."
     )
+    if usage.unusable_gpus_busy:
+        line += f" Learning that fell back to a CPU held {usage.unusable_gpus_busy:.2f} GPUs."
+    return line
 
 
 def split_line(result: Result) -> str | None:
     if not result.diagnosis:
         return None
-    shares = sorted(result.diagnosis["shares"].items(), key=lambda entry: -entry[1])
+    shares = sorted(result.diagnosis.shares.items(), key=lambda entry: -entry[1])
     return ", ".join(f"{activity} {share:.0%}" for activity, share in shares)
 
 
 def bottleneck_line(result: Result) -> str | None:
     if not (found := result.diagnosis):
         return None
-    return f"The bottleneck is {found['bottleneck']}. {found['advice']}"
+    return f"The bottleneck is {found.bottleneck}. {found.advice}"
 
 
 def diagnosis_lines(result: Result) -> list[str]:
@@ -179,17 +171,18 @@ def diagnosis_lines(result: Result) -> list[str]:
     return [f"Time      {split_line(result)}", f"          {bottleneck_line(result)}"]
 
 
-def conclusions(result: Result) -> Iterator[str]:
+def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
+    if line := run_off_line(result):
+        yield f"Run-off   {line}"
     if line := headline(result):
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
-    if failed := [record for record in (*result.trials, *result.finals) if record.state == FAILED]:
+    for index, finding in enumerate(findings):
+        yield f"{'' if index else 'Keys':10}{finding}"
+    if failed := [record for record in result.records if record.state == FAILED]:
         first = f"The first, {failed[0].label}: {failed[0].error}"
         yield f"Failed    {count(len(failed), 'trial')}. {first}"
+    if unlucky := sum(record.machine_fault for record in failed):
+        yield f"          A machine may be at fault, so the same command tries {unlucky} again."
     if line := usage_line(result):
         yield f"Hardware  {line}"
     yield from diagnosis_lines(result)
-
-
-def _bar(fraction: float) -> str:
-    filled = round(12 * min(1.0, fraction))
-    return f"{'█' * filled}{'·' * (12 - filled)} {fraction:4.0%}"

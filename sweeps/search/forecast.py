@@ -1,9 +1,10 @@
 """The time that a sweep still needs."""
 
-from sweeps.store.result import UNFINISHED, Result
+from sweeps.store.records import UNFINISHED
+from sweeps.store.result import Result
 
-_TELLING_S = 60.0
-"""Of training, what tells the pace even before the first evaluation."""
+ENOUGH_TRAINING_S = 60.0
+"""After this much training the pace is known, even if no evaluation has happened yet."""
 
 
 class Forecast:
@@ -14,8 +15,8 @@ class Forecast:
         self._latest = (0.0, 0)
         """When the step count last changed, and to what. A large batch makes that rare."""
 
-    def time_left_s(self, result: Result, now_s: float) -> float | None:
-        records = [*result.trials, *result.finals]
+    def time_left_s(self, result: Result, now_s: float) -> int | None:
+        records = result.records
         done = sum(record.steps for record in records)
         if self._start is None:
             if any(record.running for record in records):
@@ -24,17 +25,18 @@ class Forecast:
         if done != self._latest[1]:
             self._latest = (now_s, done)
         elapsed_s, gained = self._latest[0] - self._start[0], done - self._start[1]
-        if gained <= 0 or not (elapsed_s >= _TELLING_S or any(r.evaluated_steps for r in records)):
+        if gained <= 0 or not (
+            elapsed_s >= ENOUGH_TRAINING_S or any(r.evaluated_steps for r in records)
+        ):
             return None
         return round(max(0.0, steps_left(result) * elapsed_s / gained - (now_s - self._latest[0])))
 
 
 def steps_left(result: Result) -> float:
-    budget = result.budget["steps"]
+    budget = result.budget.steps
     ended = [trial.steps for trial in result.trials if trial.state != UNFINISHED]
     # Pruning shortens the trials to come as it has those so far.
     typical = (sum(ended) + budget) / (len(ended) + 1)
-    left = max(0, result.budget["trials"] - len(result.trials)) * typical
-    left += max(0, result.budget["finals"] - len(result.finals)) * budget
-    records = (*result.trials, *result.finals)
-    return left + sum(max(0, budget - r.steps) for r in records if r.state == UNFINISHED)
+    left = max(0, result.budget.trials - len(result.trials)) * typical
+    left += max(0, result.budget.finals - len(result.finals)) * budget
+    return left + sum(max(0, budget - r.steps) for r in result.records if r.state == UNFINISHED)

@@ -1,154 +1,226 @@
 """The Optuna study on disk: the one record of which trials exist and how they ended."""
 
-import json
+import dataclasses
 import math
+import statistics
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
+from pydantic import TypeAdapter
 
-from sweeps.config.definition import Definition
-from sweeps.config.space import Choice, Dimension, Params
+from sweeps.config.definition import Definition, setting_of
+from sweeps.config.space import Params
 from sweeps.problems import Objective
+from sweeps.search import pruners
+from sweeps.search.samplers import distribution_of, encode
+from sweeps.search.strategy import Entry
+from sweeps.search.suggesting import excess_of, lies_within, suggest
 from sweeps.store.files import sqlite_url
-from sweeps.store.result import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord, build
-from sweeps.training.messages import marks_passed
+from sweeps.store.records import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
 
-RANDOM_TRIALS = 4
-"""Before TPE starts to model the results."""
-TRIALS_BEFORE_PRUNING = 2
-
-_STATES = {COMPLETE: TrialState.COMPLETE, PRUNED: TrialState.PRUNED, FAILED: TrialState.FAIL}
+Storage = optuna.storages.BaseStorage
+_RECORD = TypeAdapter(TrialRecord)
 
 
-def open_storage(path: Path) -> optuna.storages.BaseStorage:
+def open_storage(path: Path) -> Storage:
+    """Creates the file if there is none. `ledger_check` tells whether there should be one."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna.storages.RDBStorage(sqlite_url(path))
 
 
+def read_records(storage: Storage, stage: str) -> list[TrialRecord]:
+    if stage not in optuna.get_all_study_names(storage):
+        return []
+    study = optuna.load_study(study_name=stage, storage=storage)
+    amended = study.user_attrs
+    return [record for t in study.get_trials(deepcopy=False) for record in _held_by(t, amended)]
+
+
 class Ledger:
-    """One stage's trials. Each carries its whole record as an attribute."""
+    """One stage's records. An Optuna trial is one setting, and holds the records of its trainings.
+
+    Optuna lets no one change a trial that has ended, so later news goes into the study instead.
+    """
 
     def __init__(
-        self,
-        storage: optuna.storages.BaseStorage,
-        stage: str,
-        definition: Definition,
-        objective: Objective,
+        self, storage: Storage, stage: str, definition: Definition, objective: Objective
     ) -> None:
-        self.stage, self._definition = stage, definition
-        self._worst = objective.loss(math.inf)
+        self.stage, self._definition, self._objective = stage, definition, objective
         self._study = optuna.create_study(
             storage=storage,
             study_name=stage,
             direction="minimize" if objective.direction == "min" else "maximize",
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING),
+            sampler=optuna.samplers.RandomSampler(),  # It is never asked: see `suggest`.
+            pruner=pruners.optunas_pruner(definition),
             load_if_exists=True,
         )
-        self.records: list[TrialRecord] = []
-        self.reopened: list[TrialRecord] = []
-        self._open: dict[int, optuna.Trial] = {}
+        self._records: dict[int, TrialRecord] = {}
+        self._open: dict[int, tuple[optuna.Trial, tuple[int, ...]]] = {}
+        """For each record whose setting Optuna has not been told of: its trial and all in it."""
+        self._settings: list[tuple[int, ...]] = []
+        """The numbers of each setting's records."""
         self._blank: list[optuna.Trial] = []
-        reopen = self._study.user_attrs.get("reopen_failed")
+        amended = self._study.user_attrs
         for frozen in self._study.get_trials(deepcopy=False):
-            trial = optuna.Trial(self._study, frozen._trial_id)
-            if "record" not in frozen.user_attrs:
-                self._blank.append(trial)  # The driver died between asking and recording.
+            records = _held_by(frozen, amended)
+            self._records |= {record.number: record for record in records}
+            if not records:  # The driver died between asking and recording.
+                self._blank.append(optuna.Trial(self._study, frozen._trial_id))
                 continue
-            record = build(TrialRecord, {**frozen.user_attrs["record"], "running": False})
-            self.records.append(record)
+            self._settings.append(tuple(record.number for record in records))
             if not frozen.state.is_finished():
-                self._open[record.number] = trial
-                if reopen and record.state == FAILED:
-                    record.state, record.error, record.ended = UNFINISHED, None, None
-                    self.reopened.append(record)
-                    self.save(record)
-        if reopen:
-            self._study.set_user_attr("reopen_failed", False)
-        self._tell_finished()
+                self._hold(optuna.Trial(self._study, frozen._trial_id), records)
 
-    def add(self, params: Params | None = None, seed: int | None = None) -> TrialRecord:
-        """A new trial with these values, or with the sampler's."""
-        self._study.sampler = self._sampler()
-        trial = self._blank.pop(0) if self._blank else self._study.ask()
-        chosen = {}
-        for key, dimension in self._definition.space.items():
-            distribution = _distribution(dimension)
-            if params is None:
-                chosen[key] = _decode(dimension, trial._suggest(key, distribution))
-                continue
-            chosen[key] = params[key]
-            # A default outside the space is still tried, but tells the sampler nothing of that key.
-            if params[key] in dimension and key not in trial.params:
-                inner = distribution.to_internal_repr(_encode(params[key]))
-                trial.storage.set_trial_param(trial._trial_id, key, inner, distribution)
-        record = TrialRecord(trial.number, chosen, self.stage, seed=seed)
-        self.records.append(record)
-        self._open[record.number] = trial
-        self.save(record)
-        return record
+    @property
+    def records(self) -> tuple[TrialRecord, ...]:
+        return tuple(self._records[number] for number in sorted(self._records))
 
-    def save(self, record: TrialRecord) -> None:
-        self._open[record.number].set_user_attr("record", dict(vars(record)))
+    def __getitem__(self, number: int) -> TrialRecord:
+        return self._records[number]
 
-    def report(self, record: TrialRecord, steps: int, value: float, budget: int) -> None:
-        """Note an evaluation at each mark that it covers, so that all trials share their steps."""
-        count = self._definition.config.evaluation.count
-        first, last = (marks_passed(s, budget, count) for s in (record.evaluated_steps, steps))
-        # To the sampler and the pruner, a policy that cannot win is the worst there is.
-        told = self._worst if record.disqualified else value
-        with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat one.
-            for mark in range(first + 1, last + 1):
-                self._open[record.number].report(told, mark * budget // count)
-        record.objective, record.evaluated_steps = value, steps
+    @property
+    def warnings(self) -> list[str]:
+        """Those that hold for the rest of the sweep's life."""
+        return self.note("warnings") or []
 
-    def is_losing(self, record: TrialRecord) -> bool:
-        return self._open[record.number].should_prune()
+    def keep_warning(self, warning: str) -> None:
+        self.keep_note("warnings", list(dict.fromkeys([*self.warnings, warning])))
 
-    def finish(self, record: TrialRecord) -> None:
-        self.save(record)
-        self._tell_finished()
+    def note(self, name: str) -> Any:
+        return self._study.user_attrs.get(name)
+
+    def keep_note(self, name: str, value: Any) -> None:
+        self._study.set_user_attr(name, value)
+
+    def reopen(self) -> set[int]:
+        """Make unfinished again the failures that were not their settings' fault."""
+        nothing_worked = self.note("reopen_failed")
+        numbers = {
+            record.number
+            for record in self.records
+            if record.state == FAILED
+            and (record.machine_fault or (nothing_worked and record.number in self._open))
+        }
+        for number in numbers:
+            self.update(number, state=UNFINISHED, error=None, ended=None, machine_fault=False)
+            self.save(number)
+        if nothing_worked:
+            self.keep_note("reopen_failed", False)
+        self.tell_finished()
+        return numbers
 
     def reopen_failed_next_time(self) -> None:
         """For when no trial works: the fault is then not theirs, and they should run again."""
-        self._study.set_user_attr("reopen_failed", True)
+        self.keep_note("reopen_failed", True)
 
-    def _tell_finished(self) -> None:
-        # Optuna cannot reopen a trial, so failures are held back until some trial has worked.
-        any_worked = any(record.state in (COMPLETE, PRUNED) for record in self.records)
-        for record in self.records if any_worked else ():
-            if record.state != UNFINISHED and record.number in self._open:
-                state = PRUNED if record.disqualified and record.state != FAILED else record.state
-                value = record.objective if state == COMPLETE else None
-                self._study.tell(self._open.pop(record.number), value, _STATES[state])
+    def add(self, entry: Entry) -> list[TrialRecord]:
+        if (setting := entry.setting) is None:
+            tried = [[self[number] for number in numbers] for numbers in self._settings]
+            setting = suggest(self._definition, self._objective, tried)
+        trial = self._blank.pop(0) if self._blank else self._study.ask()
+        self._fix(trial, setting)
+        self._settings.append(tuple(entry.replicates))
+        records = []
+        for number, replicate in entry.replicates.items():
+            values = setting | replicate
+            params = {key: values[key] for key in self._definition.space if key in values}
+            record = TrialRecord(number, params, self.stage)
+            records.append(dataclasses.replace(record, seed=entry.seed, of_trial=entry.of_trial))
+        self._records |= {record.number: record for record in records}
+        self._hold(trial, records)
+        self.save(records[0].number)
+        return records
 
-    def _sampler(self) -> optuna.samplers.BaseSampler:
-        # Seeded afresh for each trial, or a reopened study would repeat its first suggestions.
-        entropy = [self._definition.config.seed, len(self.records)]
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        if self._definition.config.search.sampler == "tpe":
-            return optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-        return optuna.samplers.RandomSampler(seed)
+    def update(self, number: int, **changes: Any) -> TrialRecord:
+        """In memory only, until `save`."""
+        self._records[number] = dataclasses.replace(self._records[number], **changes)
+        return self._records[number]
+
+    def save(self, number: int) -> None:
+        if number not in self._open:
+            self._study.set_user_attr(f"record {number}", _as_json(self[number]))
+            return
+        trial, numbers = self._open[number]
+        if len(numbers) == 1:
+            trial.set_user_attr("record", _as_json(self[number]))
+        else:
+            trial.set_user_attr("replicates", [_as_json(self[each]) for each in numbers])
+
+    def amend(self, record: TrialRecord) -> None:
+        self._records[record.number] = record
+        self.save(record.number)
+
+    def losers_after(self, number: int, since_marks: int) -> list[int]:
+        """The trials to stop, now that this one's curve has grown beyond so many marks."""
+        record, config = self[number], self._definition.config
+        if not (trial := self._alone(number)):
+            return []
+        # Optuna's pruners know no constraints. They stop NaN, and compare no one with it.
+        told = math.nan if record.disqualified else record.curve[-1]
+        with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat one.
+            for mark in range(since_marks + 1, len(record.curve) + 1):
+                trial.report(told, pruners.step_of(mark, config))
+        if self.stage != SEARCH:
+            return []
+        if config.search.pruner == pruners.UNLIKELY:
+            behind = pruners.unlikely(self.records, self._objective)
+        else:
+            behind = [record] if trial.should_prune() else []
+        return [each.number for each in behind if pruners.may_be_pruned(self._definition, each)]
+
+    def tell_finished(self) -> None:
+        """Tell Optuna of each setting whose trainings have all ended, with their mean."""
+        # Optuna cannot reopen a trial, so failures are held back while they may be tried again.
+        if not any(record.state in (COMPLETE, PRUNED) for record in self._records.values()):
+            return
+        for trial, numbers in dict.fromkeys(self._open.values()):
+            records = [self[number] for number in numbers]
+            if not any(record.state == UNFINISHED or record.machine_fault for record in records):
+                self._tell(trial, records)
+                for number in numbers:
+                    del self._open[number]
+
+    def _tell(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
+        # Optuna's plots drop any key that one complete trial lacks.
+        is_outside = not lies_within(self._definition.searched, setting_of(records[0].params))
+        if is_outside or any(record.state == FAILED for record in records):
+            self._study.tell(trial, state=TrialState.FAIL)
+            return
+        with warnings.catch_warnings(action="ignore"):  # A driver may have died just after this.
+            for measure, excess in excess_of(records, self._objective).items():
+                trial.set_constraint(measure, excess)
+        if any(record.state == PRUNED for record in records):
+            self._study.tell(trial, state=TrialState.PRUNED)
+        else:
+            self._study.tell(trial, statistics.fmean(record.objective or 0.0 for record in records))
+
+    def _hold(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
+        numbers = tuple(record.number for record in records)
+        self._open |= dict.fromkeys(numbers, (trial, numbers))
+
+    def _alone(self, number: int) -> optuna.Trial | None:
+        """The record's Optuna trial, if that is open and holds no other."""
+        trial, numbers = self._open.get(number, (None, ()))
+        return trial if len(numbers) == 1 else None
+
+    def _fix(self, trial: optuna.Trial, setting: Params) -> None:
+        for key, dimension in self._definition.searched.items():
+            if key in setting and setting[key] in dimension:
+                distribution = distribution_of(dimension)
+                inner = distribution.to_internal_repr(encode(setting[key]))
+                if key not in trial.params:
+                    trial.storage.set_trial_param(trial._trial_id, key, inner, distribution)
 
 
-def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
-    kinds = optuna.distributions
-    if isinstance(dimension, Choice):
-        return kinds.CategoricalDistribution([_encode(v) for v in dimension.values])
-    if dimension.integer:
-        return kinds.IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
-    return kinds.FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+def _held_by(trial: FrozenTrial, amended: dict[str, Any]) -> list[TrialRecord]:
+    attributes = trial.user_attrs
+    held = [attributes["record"]] if "record" in attributes else attributes.get("replicates", [])
+    latest = (amended.get(f"record {fields['number']}", fields) for fields in held)
+    return [_RECORD.validate_python({**fields, "running": False}) for fields in latest]
 
 
-def _encode(value: Any) -> Any:
-    """Optuna stores only scalars."""
-    return json.dumps(value) if isinstance(value, list | dict) else value
-
-
-def _decode(dimension: Dimension, value: Any) -> Any:
-    if isinstance(dimension, Choice):
-        return next(own for own in dimension.values if _encode(own) == value)
-    return value
+def _as_json(record: TrialRecord) -> dict[str, Any]:
+    return _RECORD.dump_python(record, mode="json")

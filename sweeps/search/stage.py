@@ -1,199 +1,291 @@
 """The bookkeeping of a stage: which trial runs next, and what each report means for it."""
 
+import functools
+import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from sweeps.config.definition import Definition
-from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
-from sweeps.config.space import Params
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.problems import Objective, Scores
+from sweeps.problems import Objective
+from sweeps.search.contest import Contest
+from sweeps.search.evaluations import Evaluation, Evaluations
 from sweeps.search.ledger import Ledger
-from sweeps.store.result import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.search.progress import Progress, scores_of
+from sweeps.search.strategy import Entry
+from sweeps.store.policy_folder import read_policy
+from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Checkpoint, TrialFiles
-from sweeps.training import seeds
-from sweeps.training.messages import Job, Report
+from sweeps.store.starts import place_of
+from sweeps.store.trial_files import Checkpoint
+from sweeps.store.weights import Weights
+from sweeps.training.messages import Fault, Job, Order, Report
 
 CHECKPOINT_EVERY_S = 60.0
 ALIKE_FAILURES = 3
 
-Entry = tuple[Params | None, int | None]
-"""A trial yet to be added: its values, unless the sampler is to choose them, and its own seed."""
-
 
 @dataclass
-class _Live:
-    config: Config
+class _Training:
     saved_at: float = field(default_factory=time.monotonic)
     unsaved: Checkpoint | None = None
 
 
 class Stage:
-    """The search or the finals. Runs the unfinished `records`, then adds the `entries`."""
+    """The search or the finals. Runs those of `records` that are unfinished, then the `entries`.
+
+    A trial's evaluations are `order`ed, and arrive while it trains on or after it has stopped.
+    The dispatcher's records only say which trial is meant: the ledger has the current ones.
+    `objective` is the contest's, with the bounds that its limits take from `existing`.
+    """
 
     def __init__(
         self,
         ledger: Ledger,
-        records: list[TrialRecord],
-        entries: list[Entry],
-        definition: Definition,
-        objective: Objective,
+        records: Sequence[TrialRecord],
+        entries: Sequence[Entry],
+        contest: Contest,
         folder: RunFolder,
+        order: Callable[[Order], None],
         changed: Callable[[TrialRecord], None],
         tell: Callable[[str], None],
+        reopened: Collection[int],
+        objective: Objective,
     ) -> None:
-        self.records = records
-        self._ledger, self._entries = ledger, entries
-        self._definition, self._objective, self._folder = definition, objective, folder
-        self._changed, self._tell = changed, tell
-        unfinished = [record for record in records if record.state == UNFINISHED]
-        self._waiting = [record for record in unfinished if record not in ledger.reopened]
+        self._ledger, self._entries, self._contest = ledger, list(entries), contest
+        self._definition, self._folder = contest.definition, folder
+        self._order, self._changed, self._tell = order, changed, tell
+        self._progress = Progress(ledger, folder, objective, tell)
+        self._numbers = [record.number for record in records]
+        unfinished = [record.number for record in records if record.state == UNFINISHED]
+        self._waiting = [number for number in unfinished if number not in reopened]
         # These come last, so that if their own settings were at fault, others get their turn.
-        self._reopened = [record for record in unfinished if record in ledger.reopened]
-        self._given_up = 0
-        self._live: dict[int, _Live] = {}
-        self._losses: dict[int, int] = {}
-        """For each trial, the faults since its last evaluation."""
+        self._reopened = [number for number in unfinished if number in reopened]
+        self._failed_before, self._given_up = set(reopened), 0
+        self._training: dict[int, _Training] = {}
+        self._evaluations: dict[int, Evaluations] = {}
+        """For each trial that this invocation has taken up, until it ends."""
+        self._losses: Counter[int] = Counter()
+        """For each trial, the faults since it last handed in weights."""
+
+    @property
+    def records(self) -> list[TrialRecord]:
+        return [self._ledger[number] for number in self._numbers]
+
+    @property
+    def waiting(self) -> int:
+        """The trials that need a slot."""
+        to_add = sum(len(entry.replicates) for entry in self._entries)
+        return to_add + len(self._waiting) + len(self._reopened)
+
+    @property
+    def under_way(self) -> int:
+        """The trials that train, or have trained and wait for their scores."""
+        return len(self._evaluations.keys() - self._waiting)
 
     @property
     def remaining(self) -> int:
-        return len(self._entries) + len(self._waiting) + len(self._reopened) + len(self._live)
+        return self.waiting + self.under_way
+
+    def close(self) -> None:
+        """No further setting is begun."""
+        self._entries.clear()
 
     def take(self) -> tuple[TrialRecord, Job] | None:
-        """The next trial to run, from its checkpoint if it has one."""
-        while self._waiting or self._entries or self._reopened:
+        """The next trial to train, from its checkpoint if it has one."""
+        while self.waiting:
             if self._entries and not self._waiting:
-                self.records.append(self._ledger.add(*self._entries.pop(0)))
-                self._waiting.append(self.records[-1])
-            record = (self._waiting or self._reopened).pop(0)
+                self._waiting = [added.number for added in self._ledger.add(self._entries.pop(0))]
+                self._numbers += self._waiting
+            record = self._ledger[number := (self._waiting or self._reopened).pop(0)]
             try:
-                config = trial_config(self._definition, record)
+                config = self._definition.trial_config(record.params, record.seed)
             except BadInput as error:
-                self._finish(record, FAILED, f"Invalid combination: {error}")
+                self._finish(number, FAILED, f"Invalid combination: {error}")
                 continue
-            checkpoint, faults = self._files(record).load_checkpoint()
-            record.steps = checkpoint.steps if checkpoint else 0
+            checkpoint, faults = self._progress.files(number).load_checkpoint()
+            record = self._ledger.update(number, steps=checkpoint.steps if checkpoint else 0)
             for fault in faults:
                 self._tell(f"{fault} {record.label} goes on from step {record.steps:,}.")
-            self._live[record.number] = _Live(config)
-            base = self._definition.config
-            evaluation = seeds.evaluation_seeds(seeds.SEARCH, base.seed, base.evaluation.episodes)
-            return record, Job(config, checkpoint, record.evaluated_steps, evaluation)
+            evaluations = self._evaluations.get(number) or self._take_up(record, config)
+            if evaluations.has_the_last:
+                self._ledger.update(number, running=True)
+                continue
+            self._training[number] = _Training()
+            start = None if checkpoint else self._start_of(config)
+            return record, Job(config, checkpoint, evaluations.marked_steps, start)
         return None
 
     def on_report(self, record: TrialRecord, report: Report) -> bool:
-        """Whether the trial goes on."""
-        if report.disk_fault:
-            self.put_back(record)
-            raise SweepFailed(f"{report.error}. Mend that disk; the same command then resumes.")
-        if report.lost:
-            self.on_lost(record, report.error or "")
+        """Whether the trial trains on."""
+        number = record.number
+        if (training := self._training.get(number)) is None:  # An evaluation has ended it.
             return False
-        if report.checkpoint is None:
-            self._finish(record, FAILED, report.error)
+        if report.fault:
+            self._on_fault(record, report.fault)
             return False
-        live = self._live[record.number]
-        live.unsaved, record.steps = report.checkpoint, report.checkpoint.steps
-        for activity, seconds in report.seconds.items():
-            record.seconds[activity] = round(record.seconds.get(activity, 0.0) + seconds, 3)
-        record.minibatches += report.minibatches
-        if report.learners:
-            record.running, record.started = True, record.started or time.time()
-            record.learners, record.node = report.learners, report.learners[0]["node"]
-            record.gpus = [learner["gpu"] for learner in report.learners if learner["gpu"]]
-        # The checkpoint goes first, so that a resumed trial repeats an evaluation exactly.
-        if report.evaluation or time.monotonic() - live.saved_at > CHECKPOINT_EVERY_S:
-            self._save_checkpoint(record)
-        if report.rows:
-            self._files(record).extend_history(report.rows)
-        if report.evaluation:
-            state = self._judge(record, report.checkpoint, report.evaluation)
-            if state != UNFINISHED:
-                self._finish(record, state)
-                return False
-        if report.evaluation or report.learners:
-            self._ledger.save(record)
-        self._changed(record)
-        return True
+        self._progress.note_report(number, report)
+        evaluations = self._evaluations[number]
+        if report.checkpoint:
+            training.unsaved = report.checkpoint
+            # The checkpoint goes first, so that a resumed trial repeats an evaluation exactly.
+            if report.is_mark or time.monotonic() - training.saved_at > CHECKPOINT_EVERY_S:
+                self._save_checkpoint(number)
+            evaluations.add_if_due(report.checkpoint)
+        if report.is_mark:
+            del self._losses[number]
+        if report.is_mark or report.learners:
+            self._ledger.save(number)
+        self._changed(self._ledger[number])
+        if evaluations.has_the_last:
+            del self._training[number]
+        return number in self._training
 
     def on_lost(self, record: TrialRecord, cause: str) -> None:
         """A process or node died. The trial is tried again, unless that keeps happening."""
-        losses = self._losses[record.number] = self._losses.get(record.number, 0) + 1
-        if losses > self._definition.config.cluster.retries:
-            self._given_up += 1
-            if self._given_up >= ALIKE_FAILURES:
-                self.put_back(record)
-                raise SweepFailed(
-                    f"{self._given_up} trials in a row kept dying, so a machine may be at fault. "
-                    f"{cause} Run `sweeps doctor`; the same command then resumes."
-                )
-            self._finish(record, FAILED, f"Lost {losses} times in a row. {cause}")
+        if (number := record.number) not in self._training:
             return
-        record.retries += 1
+        self._losses[number] += 1
+        if (losses := self._losses[number]) > self._definition.config.cluster.retries:
+            self._give_up_for_now(record, f"Lost {losses} times in a row. {cause}")
+            return
+        self._ledger.update(number, retries=self._ledger[number].retries + 1)
         self._tell(f"{record.label} will go on from its checkpoint. {cause}")
         self.put_back(record)
 
     def on_stalled(self, record: TrialRecord, cause: str) -> None:
-        self._finish(record, FAILED, cause)
+        if record.number in self._training:
+            self._set_aside(record.number, cause)
 
     def put_back(self, record: TrialRecord) -> None:
         """Save where the trial stands, for this invocation or a later one to take it up again."""
-        self._save_checkpoint(record)
-        del self._live[record.number]
-        record.running = False
-        self._ledger.save(record)
-        self._waiting.insert(0, record)
+        if record.number not in self._training:
+            return
+        self._save_checkpoint(record.number)
+        del self._training[record.number]
+        record = self._ledger.update(record.number, running=False)
+        self._ledger.save(record.number)
+        self._waiting.insert(0, record.number)
         self._changed(record)
 
-    def _judge(self, record: TrialRecord, checkpoint: Checkpoint, scores: Scores) -> str:
-        files, objective = self._files(record), self._objective
-        value, record.disqualified = scores[objective.metric], objective.breach(scores)
-        about = {"steps": checkpoint.steps, "objective": value, "disqualified": record.disqualified}
-        best = files.load_best()
-        if best is None or standing(about, objective) < standing(best[1], objective):
-            files.save_best(checkpoint.weights, about)
-        config = self._live[record.number].config
-        self._ledger.report(record, checkpoint.steps, value, config.budget.steps)
-        self._losses.pop(record.number, None)
-        self._given_up = 0
-        if checkpoint.steps >= config.budget.steps:
-            return COMPLETE
-        # The defaults run to the end, since they are what tuning is measured against.
-        prunable = (
-            record.stage == SEARCH
-            and config.search.pruner != "none"
-            and 3 * checkpoint.steps >= config.budget.steps
-            and record.params != self._definition.defaults
+    def _take_up(self, record: TrialRecord, config: Config) -> Evaluations:
+        """Orders again the evaluations that an earlier invocation did not see the end of."""
+        self._evaluations[record.number] = evaluations = Evaluations(
+            config,
+            self._contest.search_seeds,
+            record.evaluated_steps,
+            self._order,
+            functools.partial(self._on_evaluation, record.number),
+            functools.partial(self._on_failed_evaluation, record),
         )
-        return PRUNED if prunable and self._ledger.is_losing(record) else UNFINISHED
+        if record.start is None and (start := self._start_of(config)):
+            evaluations.add(0, start)
+        files = self._progress.files(record.number)
+        for checkpoint in files.checkpoints_after(record.evaluated_steps):
+            evaluations.add_if_due(checkpoint)
+        return evaluations
 
-    def _finish(self, record: TrialRecord, state: str, error: str | None = None) -> None:
-        self._live.pop(record.number, None)
-        record.state, record.error, record.running, record.ended = state, error, False, time.time()
-        record.started = record.started or record.ended
-        if state == FAILED:
-            record.objective = None
-        self._ledger.finish(record)
-        if state != FAILED or self._any_scored():
-            self._files(record).remove_checkpoints()
+    def _start_of(self, config: Config) -> Weights | None:
+        if (init := config.model.init) is None:
+            return None
+        return read_policy(place_of(init, self._folder.path)).weights
+
+    def _on_evaluation(self, number: int, evaluation: Evaluation) -> None:
+        metric, since_marks = self._contest.objective.metric, len(self._ledger[number].curve)
+        if not math.isfinite(value := scores_of(evaluation)[metric]):
+            self._finish(number, FAILED, f"The evaluation's {metric} is {value}.")
+            return
+        if not evaluation.steps:
+            self._changed(self._progress.note_start(number, evaluation))
+            self._ledger.save(number)
+            return
+        config = self._evaluations[number].config
+        record = self._progress.note_evaluation(number, evaluation, config)
+        losers = self._ledger.losers_after(number, since_marks)
+        self._given_up = 0
+        if evaluation.steps >= config.budget.steps:
+            self._finish(number, COMPLETE)
+        elif number not in losers:
+            self._ledger.save(number)
+            self._changed(record)
+        for loser in losers:
+            if loser in self._evaluations:
+                # The steps that its score is of.
+                self._ledger.update(loser, steps=self._ledger[loser].evaluated_steps)
+                self._finish(loser, PRUNED)
+
+    def _on_failed_evaluation(self, record: TrialRecord, fault: Fault) -> None:
+        """An episode that was lost has been tried again already."""
+        if fault.lost:
+            self._give_up_for_now(record, fault.error)
+        else:
+            self._on_fault(record, fault)
+
+    def _on_fault(self, record: TrialRecord, fault: Fault) -> None:
+        if fault.of_disk:
+            self.put_back(record)
+            raise SweepFailed(f"{fault.error}. Mend that disk; the same command then resumes.")
+        if fault.lost:
+            self.on_lost(record, fault.error)
+        else:
+            self._finish(record.number, FAILED, fault.error)
+
+    def _give_up_for_now(self, record: TrialRecord, cause: str) -> None:
+        if record.number not in self._failed_before:  # Those run in a row, and may be at fault.
+            self._given_up += 1
+        if self._given_up >= ALIKE_FAILURES:
+            self.put_back(record)
+            raise SweepFailed(
+                f"{self._given_up} trials in a row kept dying, so a machine may be at fault. "
+                f"{cause} Run `sweeps doctor`; the same command then resumes."
+            )
+        self._set_aside(record.number, cause)
+
+    def _set_aside(self, number: int, cause: str) -> None:
+        """It fails for now, and the next invocation tries it again."""
+        if number in self._training:
+            self._save_checkpoint(number)
+        self._ledger.update(number, machine_fault=True)
+        self._finish(number, FAILED, cause)
+
+    def _finish(self, number: int, state: str, error: str | None = None) -> None:
+        self._training.pop(number, None)
+        if evaluations := self._evaluations.pop(number, None):
+            evaluations.drop()
+        if number in self._waiting:
+            self._waiting.remove(number)
+        now, record = time.time(), self._ledger[number]
+        record = self._ledger.update(
+            number,
+            state=state,
+            error=error,
+            objective=None if state == FAILED else record.objective,
+            running=False,
+            started=record.started or now,
+            ended=now,
+        )
+        self._ledger.save(number)
+        self._ledger.tell_finished()
+        may_run_again = state == FAILED and (record.machine_fault or not self._any_scored())
+        if not may_run_again:
+            self._progress.files(number).remove_checkpoints()
         self._changed(record)
         if state == FAILED:
             self._stop_if_hopeless(error or "")
 
     def _stop_if_hopeless(self, error: str) -> None:
-        failed = [record for record in self.records if record.state == FAILED]
         if self._any_scored():
             return
+        failed = [record for record in self.records if record.state == FAILED]
         kinds = {re.sub(r"[\d.e+-]+", "", record.error or "") for record in failed}
         # Trials that are under way and healthy may yet succeed: a quick failure just came first.
         healthy = any(record.running and record.steps for record in self.records)
-        alike = len(failed) >= ALIKE_FAILURES and len(kinds) == 1 and not healthy
-        if alike or not self.remaining:
+        # The replicates of one bad setting say nothing of the other settings.
+        enough = len(failed) >= ALIKE_FAILURES * self._definition.budget.seeds
+        if (enough and len(kinds) == 1 and not healthy) or not self.remaining:
             self._ledger.reopen_failed_next_time()
             how = "The first trials all failed alike" if self.remaining else "Every trial failed"
             raise SweepFailed(
@@ -205,27 +297,9 @@ class Stage:
         """A trial that has been evaluated shows that training can work, even if it is not over."""
         return any(record.objective is not None for record in self.records)
 
-    def _save_checkpoint(self, record: TrialRecord) -> None:
-        live = self._live[record.number]
-        if live.unsaved is not None:
-            self._files(record).save_checkpoint(live.unsaved)
-        live.unsaved, live.saved_at = None, time.monotonic()
-
-    def _files(self, record: TrialRecord) -> TrialFiles:
-        return self._folder.trial(record.stage, record.number)
-
-
-def standing(about: Mapping[str, Any], objective: Objective) -> tuple[bool, float]:
-    """Of saved weights: less is better, and any that may win are better than any that may not."""
-    return bool(about.get("disqualified")), objective.loss(about["objective"] or 0.0)
-
-
-def trial_config(definition: Definition, record: TrialRecord) -> Config:
-    config = definition.trial_config(record.params)
-    return config if record.seed is None else with_values(config, {"seed": record.seed})
-
-
-def search_entries(definition: Definition, existing: int) -> list[Entry]:
-    """What is still to be added to a search. Unless it is a grid, the defaults come first."""
-    sampled: list[Params | None] = [definition.defaults, *[None] * (definition.trials - 1)]
-    return [(params, None) for params in (definition.points or sampled)[existing:]]
+    def _save_checkpoint(self, number: int) -> None:
+        training = self._training[number]
+        if training.unsaved is not None:
+            unscored = self._evaluations[number].waiting_steps
+            self._progress.files(number).save_checkpoint(training.unsaved, unscored)
+        training.unsaved, training.saved_at = None, time.monotonic()

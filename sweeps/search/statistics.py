@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from traffic_env.arrays import Array
 
 ALPHA = 0.05
+_FIRST_LOOK = 0.7
 
 
 class Estimate(NamedTuple):
@@ -24,15 +25,15 @@ class Estimate(NamedTuple):
         return self.ci95 is not None and (self.ci95[0] > 0 or self.ci95[1] < 0)
 
 
-def over_traffic(values: Sequence[float]) -> Estimate:
-    """Student's interval. One episode gives none."""
+def over_seeds(values: Sequence[float]) -> Estimate:
+    """Student's interval, over traffic seeds or over training seeds. One value gives none."""
     mean, count = float(np.mean(values)), len(values)
     if count < 2:
         return Estimate(mean, None)
     return _estimate(mean, [(float(np.var(values, ddof=1)) / count, count)], ALPHA)
 
 
-def over_training_and_traffic(table: Array, choices: int = 1) -> Estimate:
+def over_training_and_traffic(table: Array, choices: float = 1) -> Estimate:
     """For a table with a row for each training seed and a column for each traffic seed.
 
     Rows and columns are crossed random effects. Where the table was picked as the best of several
@@ -49,6 +50,23 @@ def over_training_and_traffic(table: Array, choices: int = 1) -> Estimate:
     training = max(residual, float(rows.var(ddof=1)) / trainings)
     traffic = max(0.0, float(columns.var(ddof=1)) / episodes - residual)
     return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / choices)
+
+
+def share_of_alpha(seeds: int, looks: Sequence[int]) -> float:
+    """Each look at which the finals may stop spends a part of the 5%, so that stopping is free.
+
+    The first gets most: finals mostly end there, and its few seeds make a narrow part dear.
+    """
+    if len(looks) == 1:
+        return 1.0
+    return _FIRST_LOOK if seeds <= looks[0] else (1 - _FIRST_LOOK) / (len(looks) - 1)
+
+
+def least_likely_mean(table: Array, chance: float) -> float:
+    """The truth lies below this with the given chance. The rows count as the only sample."""
+    rows = table.mean(axis=1)
+    quantile = float(stdtrit(len(rows) - 1, chance))
+    return float(rows.mean() + quantile * rows.std(ddof=1) / len(rows) ** 0.5)
 
 
 def _estimate(mean: float, parts: list[tuple[float, int]], alpha: float) -> Estimate:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sqlite3
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from sweeps.errors import BadInput
 from traffic_env.arrays import Array
 
 FORMAT = 1
-"""Of the run folder and of each file in it."""
+"""Of every stored file whose own module names no other."""
 
 
 class Damaged(BadInput):
@@ -55,12 +56,12 @@ def write_json(path: Path, data: Mapping[str, Any], indent: int | None = None) -
     write_bytes(path, f"{text}\n".encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:
         raise Damaged(f"{path} is damaged: {error}.") from None
-    return check_format(path, data)
+    return check_format(path, data, newest_format)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
@@ -81,12 +82,12 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     return arrays, check_format(path, json.loads(metadata["about"]))
 
 
-def check_format(path: Path, data: Any) -> dict[str, Any]:
+def check_format(path: Path, data: Any, newest: int = FORMAT) -> dict[str, Any]:
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise Damaged(f"{path} was not written by traffic-sweeps.")
-    if data["format"] > FORMAT:
+    if data["format"] > newest:
         raise BadInput(
-            f"{path} has format {data['format']}, and this release reads up to {FORMAT}. "
+            f"{path} has format {data['format']}, and this release reads up to {newest}. "
             "Upgrade traffic-sweeps."
         )
     return data
@@ -97,6 +98,18 @@ def _checksum(arrays: Mapping[str, Array], described: str) -> str:
     for name in sorted(arrays):
         digest.update(name.encode() + np.ascontiguousarray(arrays[name]).tobytes())
     return digest.hexdigest()
+
+
+def database_damage(path: Path) -> str | None:
+    """What SQLite finds wrong with a database that exists."""
+    with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
+        try:
+            (finding,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.OperationalError:  # The disk or a lock, and not the file's contents.
+            raise
+        except sqlite3.DatabaseError as error:
+            finding = str(error)
+    return None if finding == "ok" else finding.splitlines()[-1]
 
 
 def sqlite_url(path: Path) -> str:

@@ -1,50 +1,125 @@
 """Tying a run folder to one definition, so that trials which do not compare are never mixed."""
 
+import contextlib
 import dataclasses
-import importlib.metadata
 import json
-import platform
 import uuid
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sweeps.config.definition import Definition
-from sweeps.config.keys import DEFAULTS, as_flat, nested, without_secrets
+from sweeps.config.definition import CONTENTS, HASH_LENGTH, Definition
+from sweeps.config.earlier import as_begun, given_in_format_1
+from sweeps.config.keys import as_flat, nested
 from sweeps.config.schema import Config
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
-from sweeps.store.files import read_json, write_bytes, write_json
-from sweeps.store.result import SEARCH
-from sweeps.store.run_folder import RunFolder
+from sweeps.store.files import Damaged, read_json, write_bytes, write_json
+from sweeps.store.records import SEARCH
+from sweeps.store.run_folder import RunFolder, output_folder
+from sweeps.store.versions import Versions, installed_versions
 
-PACKAGES = ("traffic-sweeps", "ray", "torch", "eclipse-sumo", "libsumo", "optuna", "mlflow")
+FORMAT = 2
+"""Of `definition.json`, which speaks for the ledger too."""
+_WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another name."
 
 
-def adopt(folder: RunFolder, definition: Definition, scenario_digest: str) -> str:
-    """Record the definition, or refuse it if the folder holds another. Returns the sweep's id."""
-    identity = definition.identity(scenario_digest)
-    sweep_id = uuid.uuid4().hex
-    # Until the ledger exists there are no trials to protect.
-    begun = any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
-    if begun:
-        for needed in (folder.definition, folder.ledger):
-            if not needed.exists():
-                raise BadInput(
-                    f"{folder.path} holds results, but {needed.name} is gone. Restore it, or "
-                    "start afresh: remove that folder, or choose another name."
-                )
-        stored = read_json(folder.definition)
-        _require_same(folder, stored["identity"], identity)
-        sweep_id = stored["id"]
-    public = dataclasses.replace(definition, config=redacted(definition.config))
-    stored = {"id": sweep_id, "identity": identity, "definition": public.to_json()}
-    write_json(folder.definition, {**stored, "versions": versions()}, indent=2)
-    write_bytes(folder.config, as_yaml(public).encode())
-    return sweep_id
+@dataclass(frozen=True)
+class Stored:
+    """What `definition.json` holds."""
+
+    id: str
+    definition: Definition
+    scenario_digest: str
+    versions: tuple[Versions, ...]
+    """Those that it was begun with, and then any others that it has run under."""
+    format: int = FORMAT
+
+
+def read_stored(folder: RunFolder) -> Stored:
+    try:
+        data = read_json(folder.definition, FORMAT)
+        return Stored(
+            data["id"],
+            Definition.from_json(data["definition"]),
+            data["identity"][CONTENTS],
+            (data["versions"], *data.get("later_versions", ())),
+            data["format"],
+        )
+    except FileNotFoundError:
+        raise Damaged(
+            f"{folder.path} holds results, but {folder.definition.name} is gone. {_WAY_OUT}"
+        ) from None
+    except Damaged as error:
+        raise Damaged(f"{error} {_WAY_OUT}") from None
+    except KeyError as error:
+        raise Damaged(f"{folder.definition} is damaged: it lacks {error}. {_WAY_OUT}") from None
 
 
 def stored_definition(folder: RunFolder) -> Definition:
-    return Definition.from_json(read_json(folder.definition)["definition"])
+    return read_stored(folder).definition
+
+
+def folder_for(
+    definition: Definition, scenario_name: str, scenario_digest: str, name: str | None = None
+) -> RunFolder:
+    """Where this command's results lie, even if defaults, and so its name, have changed since.
+
+    A submitted sweep brings the `name` that it has on the machine that it came from.
+    """
+    output = output_folder(definition.config.output_dir)
+    usual = RunFolder(output / (name or definition.name(scenario_name, scenario_digest)))
+    if definition.config.name:
+        return usual
+    is_taken = False
+    for folder in (usual, *_named_alike(usual.path)):
+        with contextlib.suppress(BadInput):  # `adopt` tells of it, if it is the usual one.
+            stored = read_stored(folder)
+            if not _differences(stored, _continued(definition, stored), scenario_digest):
+                return folder
+            is_taken = is_taken or folder is usual
+    if is_taken:
+        return RunFolder(output / definition.name(scenario_name, scenario_digest, True))
+    return usual
+
+
+def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> Definition:
+    """The definition under the defaults that its folder was begun with. Raises if it is another."""
+    if not _is_begun(folder):
+        return definition
+    stored = read_stored(folder)
+    continued = _continued(definition, stored)
+    if differences := _differences(stored, continued, scenario_digest):
+        raise BadInput(
+            f"{folder.path} holds a sweep whose trials would not compare with these:\n"
+            + "\n".join(differences)
+            + "\nChoose another name, or restore those values to resume it."
+        )
+    return continued
+
+
+def adopt(folder: RunFolder, definition: Definition, scenario_digest: str) -> Stored:
+    """Record the definition, or refuse it if the folder holds another."""
+    definition = resumed(folder, definition, scenario_digest)
+    sweep_id, versions = uuid.uuid4().hex, [installed_versions()]
+    if _is_begun(folder):
+        earlier = read_stored(folder)
+        sweep_id = earlier.id
+        versions = [*earlier.versions, *(v for v in versions if v not in earlier.versions)]
+    public = dataclasses.replace(definition, config=redacted(definition.config))
+    data = {
+        "format": FORMAT,
+        "id": sweep_id,
+        "identity": definition.identity(scenario_digest),
+        "definition": public.to_json(),
+        "versions": versions[0],
+        "later_versions": versions[1:],
+    }
+    write_json(folder.definition, data, indent=2)
+    write_bytes(folder.config, as_yaml(public).encode())
+    return Stored(sweep_id, definition, scenario_digest, tuple(versions))
 
 
 def redacted(config: Config) -> Config:
@@ -59,25 +134,33 @@ def as_yaml(definition: Definition) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def versions() -> dict[str, str]:
-    installed = {package: importlib.metadata.version(package) for package in PACKAGES}
-    return {"python": platform.python_version(), **installed}
+def _is_begun(folder: RunFolder) -> bool:
+    """Until then there are no trials to protect."""
+    return any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
 
 
-def _require_same(folder: RunFolder, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    # A key that the stored release did not have counts as its default.
-    stored = {key: value for key, value in DEFAULTS.items() if key in wanted} | stored
-    differences = [
-        f"  {key}: was {_shown(stored, key)}, now {_shown(wanted, key)}"
-        for key in {**stored, **wanted}
-        if stored.get(key) != wanted.get(key)
+def _named_alike(path: Path) -> list[RunFolder]:
+    """The folders whose default names differ from this one in the hash alone."""
+    stem = path.name[:-HASH_LENGTH]
+    others = path.parent.glob(f"{stem}{'[0-9a-f]' * HASH_LENGTH}")
+    return [RunFolder(other) for other in sorted(others) if other != path]
+
+
+def _continued(definition: Definition, stored: Stored) -> Definition:
+    begun = stored.definition
+    if stored.format == 1:
+        begun = dataclasses.replace(begun, given=given_in_format_1(begun, definition.given.options))
+    return as_begun(definition, begun)
+
+
+def _differences(stored: Stored, definition: Definition, scenario_digest: str) -> list[str]:
+    was = stored.definition.identity(stored.scenario_digest)
+    now = definition.identity(scenario_digest)
+    return [
+        f"  {key}: was {_shown(was, key)}, now {_shown(now, key)}"
+        for key in {**was, **now}
+        if was.get(key) != now.get(key)
     ]
-    if differences:
-        raise BadInput(
-            f"{folder.path} holds a sweep whose trials would not compare with these:\n"
-            + "\n".join(differences)
-            + "\nChoose another name, or restore those values to resume it."
-        )
 
 
 def _shown(identity: dict[str, Any], key: str) -> str:

@@ -1,41 +1,118 @@
 """A trained policy on disk."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.config.keys import with_values
+from sweeps.config.definition import setting_of
+from sweeps.config.keys import as_stored, marked, with_values
+from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
+from sweeps.config.space import Params
 from sweeps.errors import BadInput
 from sweeps.store.files import read_arrays, write_arrays, write_json
-from traffic_env.arrays import Array
+from sweeps.store.records import FINALS, TrialRecord
+from sweeps.store.trial_files import ScoredWeights
+from sweeps.store.weights import Weights
 
-_FILE = "policy.safetensors"
+FILE = "policy.safetensors"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a policy's weights come from."""
+
+    sweep: str
+    scenario: str
+    run: str
+    """The label of the trial or final."""
+    finals: bool
+    params: Params
+    steps: int
+    network: str | None = None
+    """The digest of the road network. The first release stored none."""
+    rules: Params = field(default_factory=dict)
+    """Those that it was trained under but does not carry, since they belong to its network."""
+    evaluation: dict[str, Any] = field(default_factory=dict)
+    """The objective on the search's seeds, under the metric's name, and any `disqualified`."""
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "evaluation"}
+        return fields | {key: value for key, value in self.evaluation.items() if key not in fields}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Origin":
+        names = cls.__dataclass_fields__.keys() - {"evaluation"}
+        fields = {key: value for key, value in data.items() if key in names}
+        return cls(**fields, evaluation={k: v for k, v in data.items() if k not in fields})
 
 
 class SavedPolicy(NamedTuple):
-    weights: dict[str, Array]
+    weights: Weights
     settings: dict[str, Any]
     """The config keys that the weights were trained for, and need in order to run."""
-    origin: dict[str, Any]
+    origin: Origin
 
     @property
     def config(self) -> Config:
         return with_values(Config(), self.settings)
 
+    def is_like(self, other: "SavedPolicy") -> bool:
+        """The same weights with the same standing, whichever release described them."""
+        fields = ("sweep", "run", "finals", "evaluation")
+        same = all(getattr(self.origin, name) == getattr(other.origin, name) for name in fields)
+        return same and self.weights.digest() == other.weights.digest()
+
+
+def uncarried_rules(config: Config) -> Params:
+    carried = marked(config, Trait.CARRIED)
+    return {key: value for key, value in marked(config, Role.RULES).items() if key not in carried}
+
+
+def policy_of(
+    record: TrialRecord,
+    best: ScoredWeights,
+    config: Config,
+    *,
+    sweep: str,
+    scenario: str,
+    network: str | None,
+    metric: str = "objective",
+    finals: bool = False,
+) -> SavedPolicy:
+    """A training's weights as a policy. `config` is the one that it was trained with."""
+    weights, evaluated = best
+    settings = marked(config, Trait.CARRIED)
+    rules = uncarried_rules(config)
+    evaluation: dict[str, Any] = {metric: evaluated.objective}
+    if breach := evaluated.disqualified or (not finals and record.disqualified):
+        evaluation["disqualified"] = breach
+    params = setting_of(record.params) if record.stage == FINALS else record.params
+    origin = Origin(
+        sweep, scenario, record.label, finals, params, evaluated.steps, network, rules, evaluation
+    )
+    return SavedPolicy(weights, settings, origin)
+
 
 def save_policy(folder: Path, policy: SavedPolicy) -> None:
-    about = {"settings": policy.settings, "origin": policy.origin}
+    about = {
+        "model": policy.weights.kind,
+        "settings": policy.settings,
+        "origin": policy.origin.to_json(),
+    }
     # The one file describes itself, so it is replaced atomically. The JSON is a copy for people.
-    write_arrays(folder / _FILE, policy.weights, about)
+    write_arrays(folder / FILE, policy.weights, about)
     write_json(folder / "policy.json", about, indent=2)
 
 
 def read_policy(folder: Path) -> SavedPolicy:
     """From a `policy/` folder, or from the run folder that holds one."""
-    for path in (folder / _FILE, folder / "policy" / _FILE):
+    for path in (folder / FILE, folder / "policy" / FILE):
         if path.is_file():
-            weights, about = read_arrays(path)
+            arrays, about = read_arrays(path)
             if "settings" not in about:
                 raise BadInput(f"{path} is not a policy. Pass a sweep's policy/ folder.")
-            return SavedPolicy(weights, about["settings"], about["origin"])
-    raise BadInput(f"{folder} holds no {_FILE}. Pass a sweep's policy/ folder.")
+            origin = Origin.from_json(about["origin"])
+            settings = as_stored(about["settings"], "scenario.")
+            return SavedPolicy(Weights.stored(arrays, about), settings, origin)
+    raise BadInput(f"{folder} holds no {FILE}. Pass a sweep's policy/ folder.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.ledger = path / "ledger.db"
         self.scores = path / "scores.json"
+        self.checked = path / "checked.json"
         self.roads = path / "roads.json"
         self.policy = path / "policy"
         self.report = path / "report.html"
@@ -28,6 +30,9 @@ class RunFolder:
 
     def trial(self, stage: str, number: int) -> TrialFiles:
         return TrialFiles(self.path / stage / str(number))
+
+    def rival(self, name: str) -> Path:
+        return self.path / rival_file(name)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -61,9 +66,19 @@ class RunFolder:
             return False
 
 
+def rival_file(name: str) -> str:
+    return f"baselines/{name}.json"
+
+
 def in_job_folder() -> bool:
     """Whether the working directory is a Ray job's, which Ray may delete or replace."""
     return "working_dir_files" in Path.cwd().parts
+
+
+def job_id() -> str | None:
+    """Of the Ray job that this process runs in."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return job.get("metadata", {}).get("job_submission_id")
 
 
 def output_folder(output_dir: str) -> Path:

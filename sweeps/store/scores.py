@@ -1,27 +1,108 @@
-"""Single episodes that have been scored, kept so that none is simulated twice."""
+"""Scored episodes, filed under what they are, so that none is run twice or taken for another."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from sweeps.config.keys import DEFAULTS
 from sweeps.problems import Scores
 from sweeps.store.files import Damaged, read_json, write_json
 
+FORMAT = 2
+TUNED = "tuned."
 
-class ScoreBook:
-    """By controller and seed. A controller is a baseline's name, or `finals/<number>`."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        try:
-            self._episodes: dict[str, dict[str, Scores]] = read_json(path)["episodes"]
-        except (FileNotFoundError, Damaged):
-            self._episodes = {}
+class Values:
+    """Config values as part of a key.
 
-    def missing(self, controller: str, seeds: list[int]) -> list[int]:
-        return [seed for seed in seeds if str(seed) not in self._episodes.get(controller, {})]
+    One that is missing counts as its default, so a key that a later release adds loses no score.
+    """
 
-    def get(self, controller: str, seeds: list[int]) -> list[Scores]:
-        return [self._episodes[controller][str(seed)] for seed in seeds]
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
+        chosen = {k: v for k, v in values.items() if k not in DEFAULTS or v != DEFAULTS[k]}
+        self._identity = json.dumps(chosen, sort_keys=True)
 
-    def add(self, controller: str, seed: int, scores: Scores) -> None:
-        self._episodes.setdefault(controller, {})[str(seed)] = scores
-        write_json(self._path, {"episodes": self._episodes})
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Values) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"Values({self._identity})"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A baseline by its name, or trained weights by their digest, with its own settings."""
+
+    baseline: str | None
+    weights: str | None
+    settings: Values
+
+    @property
+    def tuned(self) -> dict[str, Any]:
+        """The values of a baseline's knobs. Empty for one that is untuned."""
+        values = self.settings.values
+        return {k.removeprefix(TUNED): v for k, v in sorted(values.items()) if k.startswith(TUNED)}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The traffic of one episode."""
+
+    scenario: str
+    """The digest of its files."""
+    traffic: Values
+    seed: int
+
+
+class ScoreKey(NamedTuple):
+    contender: Contender
+    rules: Values
+    case: Case
+
+
+def read_scores(path: Path) -> dict[ScoreKey, Scores]:
+    try:
+        return {_key(entry): entry["measures"] for entry in read_json(path, FORMAT)["episodes"]}
+    except (KeyError, TypeError):
+        raise Damaged(f"{path} is damaged: it does not hold scores.") from None
+
+
+def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
+    episodes = [{**_entry(key), "measures": measures} for key, measures in scores.items()]
+    write_json(path, {"format": FORMAT, "episodes": episodes})
+
+
+def has_all_scores(path: Path, of: Path) -> bool:
+    """Format 1 does not say what its episodes are, so there only their number can tell."""
+    files = [read_json(each, FORMAT) for each in (path, of)]
+    if all(file["format"] == FORMAT for file in files):
+        return read_scores(path).keys() >= read_scores(of).keys()
+    held, wanted = (
+        len(file["episodes"]) if file["format"] > 1 else sum(map(len, file["episodes"].values()))
+        for file in files
+    )
+    return held >= wanted
+
+
+def _entry(key: ScoreKey) -> dict[str, Any]:
+    contender, rules, case = key
+    return {
+        "contender": {**vars(contender), "settings": contender.settings.values},
+        "rules": rules.values,
+        "case": {**vars(case), "traffic": case.traffic.values},
+    }
+
+
+def _key(entry: dict[str, Any]) -> ScoreKey:
+    contender, case = entry["contender"], entry["case"]
+    return ScoreKey(
+        Contender(contender["baseline"], contender["weights"], Values(contender["settings"])),
+        Values(entry["rules"]),
+        Case(case["scenario"], Values(case["traffic"]), case["seed"]),
+    )

@@ -1,10 +1,13 @@
-"""One trial's checkpoints, best weights and metric history."""
+"""One trial's checkpoints, best and last weights, and metric history."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sweeps.store.files import Damaged, read_arrays, read_json, write_arrays, write_json
+from sweeps.store.records import Evaluated
+from sweeps.store.weights import ModelKind, Weights
 from traffic_env.arrays import Array
 
 KEPT_CHECKPOINTS = 2
@@ -14,11 +17,16 @@ _WEIGHTS = "weights/"
 class Checkpoint(NamedTuple):
     steps: int
     state: dict[str, Array]
+    model: ModelKind
 
     @property
-    def weights(self) -> dict[str, Array]:
-        names = (name for name in self.state if name.startswith(_WEIGHTS))
-        return {name.removeprefix(_WEIGHTS): self.state[name] for name in names}
+    def weights(self) -> Weights:
+        return Weights(self.model, _weights_in(self.state))
+
+
+class ScoredWeights(NamedTuple):
+    weights: Weights
+    evaluated: Evaluated
 
 
 class Row(NamedTuple):
@@ -32,38 +40,52 @@ class Row(NamedTuple):
 class TrialFiles:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._best = path / "best.safetensors"
+        self.best_path = path / "best.safetensors"
+        self._last_path = path / "last.safetensors"
         self._history = path / "history.json"
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        path = self._path / f"checkpoint-{checkpoint.steps:012}.safetensors"
-        write_arrays(path, checkpoint.state, {"steps": checkpoint.steps})
-        self.remove_checkpoints(keep=KEPT_CHECKPOINTS)
+    def save_checkpoint(self, checkpoint: Checkpoint, unscored: Collection[int] = ()) -> None:
+        """The newest few are kept, and those at the step counts that are `unscored`."""
+        about = {"steps": checkpoint.steps, "model": checkpoint.model}
+        write_arrays(self._checkpoint_at(checkpoint.steps), checkpoint.state, about)
+        needed = {self._checkpoint_at(steps) for steps in unscored}
+        for path in self._checkpoints()[KEPT_CHECKPOINTS:]:
+            if path not in needed:
+                path.unlink()
 
     def load_checkpoint(self) -> tuple[Checkpoint | None, list[str]]:
         """The newest whole checkpoint, and what was wrong with the newer ones, now removed."""
         faults: list[str] = []
         for path in self._checkpoints():
             try:
-                state, about = read_arrays(path)
-                return Checkpoint(about["steps"], state), faults
+                return _read_checkpoint(path), faults
             except Damaged as error:
                 faults.append(str(error))
                 path.unlink()
         return None, faults
 
-    def remove_checkpoints(self, keep: int = 0) -> None:
-        for path in self._checkpoints()[keep:]:
+    def checkpoints_after(self, steps: int) -> Iterator[Checkpoint]:
+        """The whole ones, oldest first."""
+        for path in reversed(self._checkpoints()):
+            if path > self._checkpoint_at(steps):
+                with contextlib.suppress(Damaged):
+                    yield _read_checkpoint(path)
+
+    def remove_checkpoints(self) -> None:
+        for path in self._checkpoints():
             path.unlink()
 
-    def save_best(self, weights: Mapping[str, Array], about: Mapping[str, Any]) -> None:
-        write_arrays(self._best, weights, about)
+    def save_best(self, best: ScoredWeights) -> None:
+        _write_weights(self.best_path, best)
 
-    def load_best(self) -> tuple[dict[str, Array], dict[str, Any]] | None:
-        try:
-            return read_arrays(self._best)
-        except (FileNotFoundError, Damaged):
-            return None
+    def load_best(self) -> ScoredWeights | None:
+        return _read_weights(self.best_path)
+
+    def save_last(self, last: ScoredWeights) -> None:
+        _write_weights(self._last_path, last)
+
+    def load_last(self) -> ScoredWeights | None:
+        return _read_weights(self._last_path)
 
     def history(self) -> list[Row]:
         try:
@@ -82,5 +104,36 @@ class TrialFiles:
             history += [row._replace(metrics=new)] if new else []
         write_json(self._history, {"rows": history})
 
+    def _checkpoint_at(self, steps: int) -> Path:
+        return self._path / f"checkpoint-{steps:012}.safetensors"
+
     def _checkpoints(self) -> list[Path]:
         return sorted(self._path.glob("checkpoint-*.safetensors"), reverse=True)
+
+
+def _write_weights(path: Path, saved: ScoredWeights) -> None:
+    weights, evaluated = saved
+    write_arrays(path, weights, {**vars(evaluated), "model": weights.kind})
+
+
+def _read_weights(path: Path) -> ScoredWeights | None:
+    """None if the file is missing or damaged."""
+    try:
+        arrays, about = read_arrays(path)
+    except (FileNotFoundError, Damaged):
+        return None
+    weights = Weights.stored(arrays, about)
+    evaluated = Evaluated(
+        weights.digest(), about["steps"], about["objective"], about.get("disqualified")
+    )
+    return ScoredWeights(weights, evaluated)
+
+
+def _read_checkpoint(path: Path) -> Checkpoint:
+    state, about = read_arrays(path)
+    return Checkpoint(about["steps"], state, Weights.stored(_weights_in(state), about).kind)
+
+
+def _weights_in(state: dict[str, Array]) -> dict[str, Array]:
+    names = (name for name in state if name.startswith(_WEIGHTS))
+    return {name.removeprefix(_WEIGHTS): state[name] for name in names}

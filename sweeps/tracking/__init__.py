@@ -9,7 +9,7 @@ from sweeps.errors import BadInput
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking.console import ConsoleRecorder
 from sweeps.tracking.mirror import Mirror, Tracker
-from sweeps.tracking.mlflow_runs import MlflowRuns
+from sweeps.tracking.mlflow_runs import MlflowRuns, check_tags
 from sweeps.tracking.mlflow_store import check_uri
 from sweeps.tracking.recorder import Recorders
 from sweeps.tracking.report_file import ReportFile
@@ -22,7 +22,8 @@ def make_recorders(
     definition: Definition, folder: RunFolder, terminal: TextIO, command: str
 ) -> Recorders:
     tracking = definition.config.tracking
-    trackers: list[Tracker] = [MlflowRuns(definition, folder)]
+    mlflow = MlflowRuns(definition, folder)
+    trackers: list[Tracker] = [mlflow]
     trackers += [TensorBoardRuns(folder)] if tracking.tensorboard else []
     trackers += [WandbRuns(definition, folder)] if tracking.wandb else []
     console = ConsoleRecorder(definition, folder, terminal, command)
@@ -30,12 +31,13 @@ def make_recorders(
     result_file = ResultFile(folder)
     # result.json closes twice: first in case closing is cut short, then with MLflow's run ids.
     return Recorders(
-        [result_file, ReportFile(folder, console.note), *mirrors, result_file, console]
+        [result_file, ReportFile(folder, console.note), *mirrors, result_file, console], mlflow.ids
     )
 
 
-def check_tracking(tracking: TrackingConfig) -> None:
-    check_uri(tracking.uri)
+def check_tracking(tracking: TrackingConfig, runs_here: bool) -> None:
+    check_uri(tracking.uri, runs_here)
+    check_tags(tracking.tags)
     if tracking.wandb and importlib.util.find_spec("wandb") is None:
         raise BadInput(
             "tracking.wandb=true needs the wandb extra: pip install '.[wandb]' in the checkout."

@@ -1,6 +1,5 @@
 """The terminal: the plan, then progress, then the ranking. Plain lines when it is piped."""
 
-import contextlib
 import math
 import shlex
 import time
@@ -10,9 +9,13 @@ from rich.console import Group
 from rich.live import Live
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import without_secrets
-from sweeps.report import advice, text
-from sweeps.store.result import FAILED, UNFINISHED, Result, TrialRecord
+from sweeps.config.secrets import without_secrets
+from sweeps.report import advice, tables, text
+from sweeps.search.effects import effects_of
+from sweeps.search.ranking import rank_trials
+from sweeps.search.suggesting import on_blind_trials
+from sweeps.store.records import FAILED, UNFINISHED, TrialRecord
+from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking.mirror import run_name
 from sweeps.tracking.mlflow_store import is_server
@@ -33,7 +36,7 @@ class ConsoleRecorder(Recorder):
         self._console = text.make_console(terminal)
         self._live: Live | None = None
         self._result: Result | None = None
-        self._warned = 0
+        self._warned: set[str] = set()
         self._said: set[str] = set()
         self._next_diagnosis = time.monotonic() + _FIRST_DIAGNOSIS_S
         self._pause_s = _FIRST_PROGRESS_S
@@ -44,18 +47,26 @@ class ConsoleRecorder(Recorder):
         assert result.plan is not None
         self._print(f"Sweep     {result.name}")
         self._print(f"Scenario  {result.scenario}")
-        for index, (key, dimension) in enumerate(definition.space.items()):
+        for index, (key, dimension) in enumerate(definition.searched.items()):
             self._print(f"{'' if index else 'Search':10}{key}: {dimension}")
-        sampler = f" ({definition.config.search.sampler})" * bool(definition.space)
+        if definition.is_replicated:
+            self._print(f"Seeds     {definition.space['seed']}")
+        sampler = f" ({definition.config.search.sampler})" if definition.searched else ""
         self._print(f"Budget    {text.budget_line(result.budget)}{sampler}")
+        if deadline := definition.config.budget.deadline:
+            self._print(f"Deadline  {deadline}: trials end in time for the finals")
         self._print(f"Plan      {text.plan_line(result.plan)}")
-        for line in result.plan["idle"][:5]:
+        if line := text.expected_line(result.plan):
+            self._print(f"          {line}")
+        for line in result.plan.idle[:5]:
             self._print(f"Idle      {line}")
         if result.trials:
             self._print(f"Resuming  {text.progress_line(result)}")
-        for warning in result.warnings:
-            self.note(warning)
-        self._warned = len(result.warnings)
+        self._warn(result)
+        if not result.trials and (
+            blind := on_blind_trials(definition, result.plan.concurrent_trials)
+        ):
+            self.note(blind)
         steps, batch = definition.config.budget.steps, definition.config.ppo.train_batch_size
         if batch > 1000 and steps < _FEW_UPDATES * batch:
             self.note(
@@ -95,7 +106,7 @@ class ConsoleRecorder(Recorder):
     def refresh(self, result: Result) -> None:
         if result.baselines:
             scores = (
-                f"{n} {result.objective.text(b['search_mean'])}"
+                f"{b.label(n)} {result.objective.text(b.search_mean)}"
                 for n, b in result.baselines.items()
             )
             self._once(f"Baselines {', '.join(scores)}")
@@ -105,30 +116,37 @@ class ConsoleRecorder(Recorder):
             for line in text.diagnosis_lines(result):
                 self._print(line)
         if self._live:
-            shown = Group(text.running_table(result), f"  {text.progress_line(result)}")
-            with contextlib.suppress(OSError):
-                self._live.update(shown, refresh=True)
+            shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
+            self._live.update(shown, refresh=True)
         elif time.monotonic() >= self._next_progress:
             self._print(f"Progress  {text.progress_line(result)}")
             self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)
             self._next_progress = time.monotonic() + self._pause_s
 
     def close(self, result: Result) -> None:
+        definition = self._definition
         if self._live:
             self._live.stop()
         if self._result is None:
             self._print(f"Sweep     {result.name}: {text.progress_line(result)}")
-        if result.ranking():
+        if rank_trials(result.trials, result.objective):
             self._print("")
-            self._print(text.ranking_table(result, self._definition.defaults))
+            self._print(
+                tables.ranking_table(result, definition.defaults, list(definition.searched))
+            )
+        if result.conditions[1:]:
+            headers, *rows = tables.conditions_rows(result.conditions, result.objective)
+            self._print("")
+            self._print(text.table(headers, rows))
         self._print("")
-        for line in text.conclusions(result):
+        is_over = result.state == "finished"
+        effects = effects_of(definition, result.trials, result.objective) if is_over else None
+        findings = advice.findings(effects, definition, result.objective) if effects else ()
+        for line in text.conclusions(result, findings):
             self._print(line)
-        for warning in result.warnings[self._warned :]:
+        self._warn(result)
+        for warning in advice.on_ranges(effects, result) if effects else ():
             self.note(warning)
-        if result.best and result.state == "finished":
-            for warning in advice.at_edges(self._definition.space, result.best["params"]):
-                self.note(warning)
         self._print(f"Results   {self._folder.path}")
         if result.state == "finished" and self._folder.report.exists():
             self._print(f"Report    {self._folder.report}")
@@ -142,9 +160,17 @@ class ConsoleRecorder(Recorder):
         if uri and is_server(uri):
             known = result.mlflow_experiment_id
             return runs_link(without_secrets(uri), known) if known else without_secrets(uri)
-        own = [f"output_dir={self._folder.path.parent}"] * (config.output_dir != "runs")
-        own += [f"tracking.uri={without_secrets(uri)}"] if uri else []
-        return shlex.join(["sweeps", "ui", *own]) + "  (in a checkout: make ui)" * (not own)
+        options = [] if config.output_dir == "runs" else [f"output_dir={self._folder.path.parent}"]
+        options += [f"tracking.uri={without_secrets(uri)}"] if uri else []
+        if not options:
+            return "sweeps ui  (in a checkout: make ui)"
+        return shlex.join(["sweeps", "ui", *options])
+
+    def _warn(self, result: Result) -> None:
+        for warning in result.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.note(warning)
 
     def _once(self, line: str) -> None:
         if line not in self._said:
@@ -152,5 +178,4 @@ class ConsoleRecorder(Recorder):
             self._print(line, style="bold red" if line.startswith("WARNING") else None)
 
     def _print(self, shown: Any, style: str | None = None) -> None:
-        with contextlib.suppress(OSError):  # A closed terminal is no reason to lose a sweep.
-            self._console.print(shown, style=style)
+        self._console.print(shown, style=style)

@@ -4,17 +4,18 @@ The run folder is the queue. A tracker is told which trials changed, reads their
 and sends what it lacks. So whatever an outage or a crash leaves undelivered goes out later.
 """
 
-import copy
-import dataclasses
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from typing import Protocol
 
-from sweeps.config.keys import without_secrets
+from sweeps.config.secrets import without_secrets
 from sweeps.config.space import describe
-from sweeps.store.result import Result, TrialRecord
+from sweeps.store.conclusions import Baseline
+from sweeps.store.files import Damaged
+from sweeps.store.records import TrialRecord
+from sweeps.store.result import Result
 from sweeps.store.trial_files import Row
 from sweeps.tracking.recorder import Recorder
 
@@ -40,20 +41,16 @@ class Tracker(Protocol):
     def send_summary(self, result: Result) -> None:
         """The baselines, and at the end the verdict and the files."""
 
-    def annotate(self, result: Result) -> None:
-        """Write the tracker's own ids into the result. Runs on the driver's thread."""
-
 
 def run_name(record: TrialRecord) -> str:
-    return f"{record.label} {describe(record.params)}".strip()
+    whose = "" if record.of_trial is None else f" of trial {record.of_trial}"
+    return f"{record.label}{whose} {describe(record.params)}".strip()
 
 
-def baseline_rows(result: Result, name: str) -> list[Row]:
+def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
     """At both ends of the budget, a baseline is a level line among the learning curves."""
-    measures = {
-        f"eval/{key}": value for key, value in result.baselines[name]["search_measures"].items()
-    }
-    return [Row(steps, time.time(), measures) for steps in (0, result.budget["steps"])]
+    measures = {f"eval/{key}": value for key, value in baseline.search_measures.items()}
+    return [Row(steps, time.time(), measures) for steps in (0, budget_steps)]
 
 
 class Mirror(Recorder):
@@ -62,10 +59,10 @@ class Mirror(Recorder):
         self._lock = threading.Lock()
         self._pending: dict[str, TrialRecord] = {}
         self._summary: Result | None = None
-        self._summarised: list[str] | None = None
+        self._summarised: dict[str, Baseline] | None = None
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
-        self._fault: str | None = None
+        self._fault: Exception | None = None
         self._told = False
         self._progressed = 0.0
 
@@ -76,19 +73,18 @@ class Mirror(Recorder):
 
     def changed(self, record: TrialRecord) -> None:
         with self._lock:
-            self._pending[record.label] = copy.copy(record)
+            self._pending[record.label] = record
 
     def refresh(self, result: Result) -> None:
-        self._tracker.annotate(result)
-        if list(result.baselines) != self._summarised:
+        if result.baselines != self._summarised:
             self._queue_summary(result)
         if bool(self._fault) != self._told:
             self._told = not self._told
             name = self._tracker.name
             self._tell(
-                f"{name} is not recording: {self._fault} Training goes on, and results "
+                f"{name} is not recording: {_brief(self._fault)} Training goes on, and results "
                 "wait on disk."
-                if self._told
+                if self._fault
                 else f"{name} is recording again, and has caught up."
             )
 
@@ -103,24 +99,24 @@ class Mirror(Recorder):
             if result.state == "stopped" and time.monotonic() - started > _STOPPING_S:
                 break
             self._thread.join(0.1)
-        self._tracker.annotate(result)
-        if self._fault is None and self._tracker.shortfall:
-            self._fault = _brief(self._tracker.shortfall)
-        if self._thread.is_alive() or self._fault:
+        name, fault = self._tracker.name, self._fault or self._tracker.shortfall
+        if isinstance(fault, Damaged):  # Trying again would not mend it.
+            self._tell(f"{name} does not have everything: {fault}")
+        elif fault or self._thread.is_alive():
+            cause = _brief(fault) if fault else "It is slow."
             self._tell(
-                f"{self._tracker.name} does not have everything: {self._fault or 'It is slow.'} "
-                "The same command delivers the rest."
+                f"{name} does not have everything: {cause} The same command delivers the rest."
             )
 
     def _queue_all(self, result: Result) -> None:
-        for record in (*result.trials, *result.finals):
+        for record in result.records:
             self.changed(record)
         self._queue_summary(result)
 
     def _queue_summary(self, result: Result) -> None:
-        self._summarised = list(result.baselines)
+        self._summarised = result.baselines
         with self._lock:
-            self._summary = dataclasses.replace(result, baselines=dict(result.baselines))
+            self._summary = result
 
     def _deliver(self, result: Result) -> None:
         opened, last_tries = False, _LAST_TRIES
@@ -137,11 +133,12 @@ class Mirror(Recorder):
                     traceback.print_exc()
                 # A request can fail after the server has acted on it, so ask again what it has.
                 opened = False
-                self._fault = _brief(error)
-            last_tries -= closing
-            if closing and not (self._fault and last_tries):
-                return
-            time.sleep(closing)
+                self._fault = error
+            if closing:
+                last_tries -= 1
+                if not (self._fault and last_tries):
+                    return
+                time.sleep(1)
             self._closing.wait(_RETRY_S if self._fault else _EVERY_S)
 
     def _send_pending(self) -> None:
@@ -160,4 +157,6 @@ class Mirror(Recorder):
 
 
 def _brief(error: Exception) -> str:
+    if isinstance(error, Damaged):
+        return str(error)
     return without_secrets(str(error).split("\n")[0])[:160].rstrip(".") + "."

@@ -1,42 +1,48 @@
 """MLflow: an experiment for the sweep, and one run for each trial's whole life."""
 
 import contextlib
-import re
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import as_flat, flatten, with_values
+from sweeps.config.keys import flatten, marked
+from sweeps.config.roles import Role
+from sweeps.config.space import Params, describe
 from sweeps.errors import BadInput
-from sweeps.store.identity import as_yaml, versions
+from sweeps.store.identity import as_yaml
 from sweeps.store.policy_folder import read_policy
-from sweeps.store.result import COMPLETE, FAILED, PRUNED, SEARCH, Result, TrialRecord
+from sweeps.store.records import COMPLETE, FAILED, PRUNED, SEARCH, TrialRecord
+from sweeps.store.result import MlflowIds, Result
 from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Row
-from sweeps.tracking import mlflow_store
+from sweeps.store.versions import installed_versions
+from sweeps.tracking import mlflow_family, mlflow_store
 from sweeps.tracking.mirror import baseline_rows, run_name
-from sweeps.tracking.mlflow_view import VIEW_TAG, view_state
+from sweeps.tracking.mlflow_family import Head, head_above, head_of
+from sweeps.tracking.mlflow_run import NAME_TAG, PARENT_TAG, Run, as_key, as_name
+from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, is_log, view_state
 
-_PARAMETERS = (
-    *("ppo.", "model.", "seed", "budget.steps"),
-    *("scenario.decision_s", "scenario.observation", "scenario.reward"),
-    *("scenario.acceleration_mps2", "scenario.safe_speed", "scenario.env"),
-)
 _STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
 _PLACEMENT = ("node", "host", "gpu", "uuid", "device")
-_METRICS_PER_BATCH = 900
-_LONGEST_TAG = 4000
+_MARK = "★ winner: "
+_OUR_TAGS = (
+    "sweep_id",
+    "label",
+    "kind",
+    "state",
+    "error",
+    "node",
+    "disqualified",
+    "winner",
+    "recorded",
+)
+_OUR_PREFIXES = ("mlflow.", "version.", "learner")
 
 
-@dataclass
-class _Run:
-    """What the server is known to have."""
-
-    id: str
-    status: str
-    tags: dict[str, str]
-    last_steps: dict[str, int]
+def check_tags(tags: Params) -> None:
+    for key in map(as_key, flatten(tags, whole=())):
+        if key in _OUR_TAGS or key.startswith(_OUR_PREFIXES):
+            raise BadInput(f"tracking.tags.{key} is a tag of the sweep's own. Choose another name.")
 
 
 class MlflowRuns:
@@ -45,14 +51,17 @@ class MlflowRuns:
 
     def __init__(self, definition: Definition, folder: RunFolder) -> None:
         self._definition, self._folder = definition, folder
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, Run] = {}
         self._experiment: str | None = None
 
     def open(self, result: Result) -> None:
         uri, output = self._definition.config.tracking.uri, self._folder.path.parent
         self._client = client = mlflow_store.open_client(uri, output)
         self._sweep_id, self._metric = result.id, result.objective.metric
-        self._versions = {f"version.{name}": version for name, version in versions().items()}
+        self._network = result.scenario.partition(": ")[0]
+        self._versions = {f"version.{name}": each for name, each in installed_versions().items()}
+        tags = flatten(self._definition.config.tracking.tags, whole=())
+        self._users_tags = {as_key(key): str(value) for key, value in tags.items()}
         experiment = client.get_experiment_by_name(result.name)
         if experiment is None:
             local = (output / mlflow_store.ARTIFACTS / result.id).as_uri()
@@ -61,8 +70,7 @@ class MlflowRuns:
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         self._experiment = experiment.experiment_id
-        view = view_state(list(self._definition.space), result.objective)
-        client.set_experiment_tag(self._experiment, VIEW_TAG, view)
+        self._set_view(result, is_ordered=False)
         client.set_experiment_tag(
             self._experiment, "mlflow.experimentKind", "custom_model_development"
         )
@@ -76,97 +84,142 @@ class MlflowRuns:
         tags["disqualified"] = record.disqualified or ""
         for rank, learner in enumerate(record.learners):
             tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
-        run = self._runs.get(record.label)
+        tags[NAME_TAG] = as_name(run_name(record))
+        if head := head_above(self._definition, record):
+            if not head.is_a_trial:
+                self._run(head.label, head.name, "setting", record.started)
+            tags |= {PARENT_TAG: self._runs[head.label].id} if head.label in self._runs else {}
         kind = "trial" if record.stage == SEARCH else "final"
-        run = run or self._create(record.label, run_name(record), kind, record.started)
+        run = self._run(record.label, run_name(record), kind, record.started)
         if run.status != status or status == "RUNNING":
-            self._log(run, self._folder.trial(record.stage, record.number).history(), tags)
-            self._set_status(run, status, record.ended)
-        if "recorded" not in run.tags:
-            self._describe(run, record)
+            run.log(self._folder.trial(record.stage, record.number).history())
+        run.set_tags(tags)
+        run.set_status(status, record.ended)
+        run.set_figure(f"finals/{self._metric}", record.finals_objective, record.steps)
+        self._describe(run, record)
 
     def send_summary(self, result: Result) -> None:
-        now, steps = time.time(), result.budget["steps"]
+        now, steps = time.time(), result.budget.steps
         for name, baseline in result.baselines.items():
-            run = self._runs.get(name) or self._create(name, name, "baseline", now)
-            rows = baseline_rows(result, name)
-            if result.verdict:
-                rows.append(Row(steps, now, {f"finals/{self._metric}": baseline["mean"]}))
-            self._log(run, rows, {"state": "baseline"})
-            self._set_status(run, "FINISHED", now)
+            run = self._run(baseline.label(name), baseline.label(name), "baseline", now)
+            run.log(baseline_rows(baseline, steps))
+            # More tuning may have changed it since.
+            run.set_figure(f"eval/{self._metric}", baseline.search_mean, steps)
+            run.set_tags({"state": "baseline", "tuned": describe(baseline.tuned)})
+            run.set_figure(
+                f"finals/{self._metric}", baseline.mean if result.verdict else None, steps
+            )
+            run.set_status("FINISHED", now)
+        if result.state == "running":
+            return
+        self._send_settings(result)
+        self._send_order(result)
         if result.state == "finished" and result.best:
             with self._storing_files():
                 self._send_outcome(result)
-        if result.state != "running":
-            for run in self._runs.values():  # Also finals that a top-up has made obsolete.
-                self._set_status(run, "KILLED" if run.status == "RUNNING" else run.status, now)
+        for run in self._runs.values():  # Also finals that a top-up has made obsolete.
+            if run.status == "RUNNING":
+                run.set_status("FINISHED" if run.tags["kind"] == "setting" else "KILLED", now)
 
-    def annotate(self, result: Result) -> None:
-        result.mlflow_experiment_id = self._experiment or result.mlflow_experiment_id
-        for record in (*result.trials, *result.finals):
-            if run := self._runs.get(record.label):
-                record.mlflow_run_id = run.id
+    def ids(self) -> MlflowIds:
+        """Called on the driver's thread."""
+        runs = list(self._runs.items())
+        return MlflowIds(self._experiment, {label: run.id for label, run in runs})
+
+    def _send_settings(self, result: Result) -> None:
+        """The run that stands for a setting has its means, in the search and in the finals."""
+        steps = result.budget.steps
+        for setting in result.settings:
+            if run := self._of_setting(head_of(self._definition, setting.params, None)):
+                run.set_figure(f"eval/{self._metric}", setting.mean, steps)
+                run.set_tags({"state": setting.state})
+        for placing in result.verdict.settings if result.verdict else ():
+            if run := self._of_setting(head_of(self._definition, placing.params, placing.trial)):
+                run.set_figure(f"finals/{self._metric}", placing.mean, steps)
+
+    def _of_setting(self, head: Head) -> Run | None:
+        if (run := self._runs.get(head.label)) and not head.is_a_trial:
+            run.set_params(self._params(head.params))
+            run.set_tags({NAME_TAG: as_name(head.name)})
+        return run
+
+    def _send_order(self, result: Result) -> None:
+        """MLflow does not nest a sorted table, so children are put just after their parent."""
+        labels = [
+            each for each in mlflow_family.order(self._definition, result) if each in self._runs
+        ]
+        places = {self._runs[label].id: place for place, label in enumerate(labels, 1)}
+        for run in self._runs.values():
+            place = places.get(run.tags.get(PARENT_TAG, run.id), len(places) + 1)
+            run.set_figure(ORDER, place + 0.5 if PARENT_TAG in run.tags else place, 0)
+            name = run.tags[NAME_TAG].removeprefix(_MARK)
+            wins = result.state == "finished" and result.best and places.get(run.id) == 1
+            run.set_tags({NAME_TAG: as_name(_MARK + name if wins else name)})
+        self._set_view(result, is_ordered=True)
+
+    def _set_view(self, result: Result, is_ordered: bool) -> None:
+        view = view_state(self._definition, result.objective, is_ordered)
+        self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
 
     def _send_outcome(self, result: Result) -> None:
         """The policy and the report go to the run that the policy comes from."""
         origin = read_policy(self._folder.policy).origin
-        sentence = result.verdict["sentence"] if result.verdict else ""
-        for record in result.finals:
-            if record.finals_objective is not None and (run := self._runs.get(record.label)):
-                row = Row(
-                    record.steps, time.time(), {f"finals/{self._metric}": record.finals_objective}
-                )
-                self._log(run, [row], {})
+        sentence = result.verdict.sentence if result.verdict else ""
         outcome = f"{len(result.trials)} trials. {sentence}".strip()
         for label, run in self._runs.items():
-            if label == origin["run"] and run.tags.get("winner") != outcome:
+            if label == origin.run and run.tags.get("winner") != outcome:
                 self._client.log_artifacts(run.id, str(self._folder.policy), "policy")
                 if self._folder.report.exists():
                     self._client.log_artifact(run.id, str(self._folder.report))
                 self._client.set_experiment_tag(self._experiment, "mlflow.note.content", sentence)
-                self._log(run, [], {"winner": outcome})
-            elif label != origin["run"] and "winner" in run.tags:
-                self._client.delete_tag(run.id, "winner")
-                del run.tags["winner"]
+                run.set_tags({"winner": outcome})
+            elif label != origin.run:
+                run.remove_tag("winner")
 
-    def _find_runs(self) -> dict[str, _Run]:
-        runs, token = {}, None
+    def _find_runs(self) -> dict[str, Run]:
+        runs: dict[str, Run] = {}
+        token = None
         while True:
             page = self._client.search_runs(
                 [self._experiment], f"tags.sweep_id = '{self._sweep_id}'", page_token=token
             )
-            for run in page:
-                last_steps = {metric.key: metric.step for metric in run.data._metric_objs}
-                known = _Run(run.info.run_id, run.info.status, dict(run.data.tags), last_steps)
-                runs[run.data.tags["label"]] = known
+            runs |= {run.data.tags["label"]: Run(self._client, run) for run in page}
             if not (token := page.token):
                 return runs
 
-    def _create(self, label: str, name: str, kind: str, started: float) -> _Run:
-        tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
-        created = self._client.create_run(self._experiment, int(started * 1000), tags, name[:240])
-        run = self._runs[label] = _Run(created.info.run_id, "RUNNING", tags, {})
+    def _run(self, label: str, name: str, kind: str, started: float) -> Run:
+        """The run with this label, which is made if there is none."""
+        if label not in self._runs:
+            tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
+            made = self._client.create_run(
+                self._experiment, int(started * 1000), tags, as_name(name)
+            )
+            self._runs[label] = Run(self._client, made)
+        run = self._runs[label]
+        run.set_params({"network": self._network})
+        run.set_tags(self._users_tags)
         return run
 
-    def _describe(self, run: _Run, record: TrialRecord) -> None:
-        from mlflow.entities import Param
+    def _params(self, params: Params) -> Params:
+        definition = self._definition
+        config = marked(definition.config, Role.LEARNING, Role.RULES, Role.REPLICATE)
+        if code := definition.config.scenario.code:
+            config["scenario.env"] = code
+        shown = flatten(config, whole=()) | params | definition.values(params)
+        for key, dimension in definition.space.items():
+            if is_log(dimension) and (params.get(key) or 0) > 0:
+                shown[f"log10.{key}"] = round(math.log10(params[key]), 3)
+        return shown
 
-        values = self._definition.values(record.params)
-        values |= {} if record.seed is None else {"seed": record.seed}
-        # The user's own keys, one by one, and only in the characters that MLflow takes.
-        config = flatten(as_flat(self._definition.config), whole=()) | values | record.params
-        shown = {
-            re.sub(r"[^\w.-]", "_", key)[:240]: str(value)[:_LONGEST_TAG]
-            for key, value in config.items()
-            if key.startswith(_PARAMETERS) or key in record.params
-        }
-        params = [Param(*entry) for entry in shown.items()]
-        self._client.log_batch(run.id, params=params)
-        with self._storing_files():
-            with contextlib.suppress(BadInput):  # An invalid combination has no resolved config.
-                resolved = Definition(with_values(self._definition.config, values))
-                self._client.log_text(run.id, as_yaml(resolved), "config.yaml")
-            self._log(run, [], {"recorded": "config"})
+    def _describe(self, run: Run, record: TrialRecord) -> None:
+        seed = {} if record.seed is None else {"seed": record.seed}
+        run.set_params(self._params(record.params | seed))
+        if "recorded" not in run.tags:
+            with self._storing_files():
+                with contextlib.suppress(BadInput):  # An invalid combination has no config.
+                    config = self._definition.trial_config(record.params, record.seed)
+                    self._client.log_text(run.id, as_yaml(Definition(config)), "config.yaml")
+                run.set_tags({"recorded": "config"})
 
     @contextlib.contextmanager
     def _storing_files(self) -> Iterator[None]:
@@ -176,31 +229,3 @@ class MlflowRuns:
             self.shortfall = None
         except Exception as error:
             self.shortfall = error
-
-    def _log(self, run: _Run, rows: Sequence[Row], tags: Mapping[str, str]) -> None:
-        from mlflow.entities import Metric, RunTag
-
-        metrics = [
-            Metric(key, value, int(row.time * 1000), row.steps)
-            for row in rows
-            for key, value in row.metrics.items()
-            if row.steps > run.last_steps.get(key, -1)
-        ]
-        for start in range(0, len(metrics), _METRICS_PER_BATCH):
-            batch = metrics[start : start + _METRICS_PER_BATCH]
-            self._client.log_batch(run.id, metrics=batch)
-            run.last_steps |= {metric.key: metric.step for metric in batch}
-        if new := {k: v for k, v in tags.items() if run.tags.get(k, "") != v}:
-            self._client.log_batch(
-                run.id, tags=[RunTag(k, v[:_LONGEST_TAG]) for k, v in new.items()]
-            )
-            run.tags |= new
-
-    def _set_status(self, run: _Run, status: str, ended: float | None) -> None:
-        if status == run.status:
-            return
-        if status == "RUNNING":
-            self._client.update_run(run.id, status)
-        else:
-            self._client.set_terminated(run.id, status, int((ended or time.time()) * 1000))
-        run.status = status

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 from filelock import FileLock
 
 from sweeps.errors import BadInput
-from sweeps.store.files import sqlite_url
+from sweeps.store.files import Damaged, database_damage, sqlite_url
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
-_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
 
 
 def prepare_environment() -> None:
@@ -24,12 +25,24 @@ def prepare_environment() -> None:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
-def check_uri(uri: str | None) -> None:
-    if uri and uri.partition(":")[0].partition("+")[0] not in _SCHEMES:
+def check_uri(uri: str | None, is_used_here: bool = True) -> None:
+    if not uri:
+        return
+    if uri.startswith("databricks"):
+        raise BadInput(
+            "tracking.uri cannot name Databricks: it needs a path for an experiment's name, and "
+            "here that is the sweep's name. Name an MLflow server or a database."
+        )
+    if uri.partition(":")[0].partition("+")[0] not in _SCHEMES:
         raise BadInput(
             "tracking.uri must name an MLflow server or a database, such as http://host:5000 or "
             "sqlite:////data/mlflow.db. MLflow no longer records into a plain folder."
         )
+    if is_used_here and not is_server(uri):
+        prepare_environment()
+        from sweeps.tracking.named_database import check_database
+
+        check_database(uri)
 
 
 def tracking_uri(uri: str | None, output: Path) -> str:
@@ -37,15 +50,20 @@ def tracking_uri(uri: str | None, output: Path) -> str:
 
 
 def is_server(uri: str) -> bool:
-    return uri.startswith(("http", "databricks"))
+    return uri.startswith(("http://", "https://"))
 
 
 def open_client(uri: str | None, output: Path) -> Any:
     prepare_environment()
     from mlflow import MlflowClient
 
+    from sweeps.tracking.named_database import require_no_migration
+
     with locked(output):
-        if uri is None:
+        if uri and not is_server(uri):
+            require_no_migration(uri)
+        if uri is None and (output / DATABASE).exists():
+            _require_whole(output / DATABASE)
             _follow_move(output)
         client = MlflowClient(tracking_uri(uri, output))
         client.get_experiment_by_name("Default")  # The first call creates the tables.
@@ -57,10 +75,17 @@ def locked(output: Path) -> FileLock:
     return FileLock(output / f".{DATABASE}.lock")
 
 
+def _require_whole(database: Path) -> None:
+    if damage := database_damage(database):
+        command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
+        raise Damaged(
+            f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
+            f"move that file away, and `{command}` rebuilds it from them."
+        )
+
+
 def _follow_move(output: Path) -> None:
     """MLflow stores where artifacts lie as absolute addresses, which a moved folder outdates."""
-    if not (output / DATABASE).exists():
-        return
     here, marker = (output / ARTIFACTS).as_uri(), f"/{ARTIFACTS}/"
     with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}

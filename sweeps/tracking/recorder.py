@@ -1,8 +1,10 @@
 """What every destination of a sweep's events looks like."""
 
 import contextlib
+from collections.abc import Callable
 
-from sweeps.store.result import Result, TrialRecord
+from sweeps.store.records import TrialRecord
+from sweeps.store.result import MlflowIds, Result
 
 
 class Recorder:
@@ -25,27 +27,34 @@ class Recorder:
 
 
 class Recorders(Recorder):
-    def __init__(self, members: list[Recorder]) -> None:
-        self.members = members
+    """Each member gets the result with the ids that MLflow has given out by then."""
+
+    def __init__(self, members: list[Recorder], mlflow_ids: Callable[[], MlflowIds]) -> None:
+        self._members, self._mlflow_ids = members, mlflow_ids
 
     def begin(self, result: Result) -> None:
-        for member in self.members:
+        for member in self._members:
             member.begin(result)
 
     def changed(self, record: TrialRecord) -> None:
-        for member in self.members:
+        for member in self._members:
             member.changed(record)
 
     def note(self, text: str) -> None:
-        for member in self.members:
+        for member in self._members:
             member.note(text)
 
     def refresh(self, result: Result) -> None:
-        for member in self.members:
-            member.refresh(result)
+        linked = result.with_mlflow_ids(self._mlflow_ids())
+        for member in self._members:
+            member.refresh(linked)
 
     def close(self, result: Result) -> None:
         """In order, and all of them, even if one cannot write."""
+
+        def close(member: Recorder) -> None:
+            member.close(result.with_mlflow_ids(self._mlflow_ids()))
+
         with contextlib.ExitStack() as stack:
-            for member in reversed(self.members):
-                stack.callback(member.close, result)
+            for member in reversed(self._members):
+                stack.callback(close, member)

@@ -3,7 +3,8 @@
 import shutil
 from collections.abc import Sequence
 
-from sweeps.store.result import Result, TrialRecord
+from sweeps.store.records import TrialRecord
+from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.trial_files import Row
 from sweeps.tracking.mirror import baseline_rows, run_name
@@ -24,11 +25,8 @@ class TensorBoardRuns:
         self._write(run_name(record), self._folder.trial(record.stage, record.number).history())
 
     def send_summary(self, result: Result) -> None:
-        for name in result.baselines:
-            self._write(name, baseline_rows(result, name))
-
-    def annotate(self, result: Result) -> None:
-        pass
+        for name, baseline in result.baselines.items():
+            self._write(baseline.label(name), baseline_rows(baseline, result.budget.steps))
 
     def _write(self, name: str, rows: Sequence[Row]) -> None:
         from tensorboardX import SummaryWriter

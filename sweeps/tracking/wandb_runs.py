@@ -7,7 +7,8 @@ from typing import Any
 
 from sweeps.config.definition import Definition
 from sweeps.store.files import read_json, write_json
-from sweeps.store.result import FAILED, UNFINISHED, Result, TrialRecord
+from sweeps.store.records import FAILED, UNFINISHED, TrialRecord
+from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.trial_files import Row
 from sweeps.tracking.mirror import baseline_rows, run_name
@@ -38,13 +39,11 @@ class WandbRuns:
             run.finish(exit_code=int(record.state == FAILED))
 
     def send_summary(self, result: Result) -> None:
-        for name in result.baselines:
-            self._log(name, name, {}, baseline_rows(result, name))
-            if name in self._runs:
-                self._runs.pop(name).finish()
-
-    def annotate(self, result: Result) -> None:
-        pass
+        for name, baseline in result.baselines.items():
+            label = baseline.label(name)
+            self._log(label, label, baseline.rules, baseline_rows(baseline, result.budget.steps))
+            if label in self._runs:
+                self._runs.pop(label).finish()
 
     def _log(self, label: str, name: str, params: dict[str, Any], rows: Sequence[Row]) -> None:
         if not (new := rows[self._sent.get(label, 0) :]):

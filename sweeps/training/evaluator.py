@@ -1,24 +1,33 @@
-"""Greedy evaluation, in a process of its own because the runners' simulators are mid-episode."""
+"""Whole episodes, in a process of their own because the runners' simulators are mid-episode."""
 
 import os
-from typing import Any
+import time
 
+import threadpoolctl
+
+from sweeps.config.schema import Config
 from sweeps.problems import Problem
-from sweeps.training.messages import Episode
-from sweeps.training.policy import Policy
-
-
-def run_episode(problem: Problem, method: str, episode: Episode) -> tuple[Any, float]:
-    """What the problem's `method` makes of an episode, and the CPU seconds that it took."""
-    started = sum(os.times()[:4])  # SUMO may run as a child process.
-    config, own = episode.config, problem.own
-    own.refresh()
-    with own.entered():
-        policy = Policy(episode.weights, config.model, own.find) if episode.weights else None
-        run = getattr(problem.configured(config.scenario), method)
-        outcome = run(policy or episode.name, episode.seed)
-    return outcome, sum(os.times()[:4]) - started
+from sweeps.training.messages import Episode, Outcome
+from sweeps.training.policy import Policy, warm_up
 
 
 class Evaluator:
-    run = staticmethod(run_episode)
+    def __init__(self) -> None:
+        threadpoolctl.threadpool_limits(1, "blas")
+
+    def warm_up(self, config: Config) -> None:
+        warm_up(config.model)
+
+    def run(self, problem: Problem, method: str, episode: Episode) -> Outcome:
+        started, cpu_s = time.perf_counter(), _cpu_s()
+        config, own = episode.config, problem.own
+        own.refresh()
+        with own.entered():
+            policy = Policy(episode.weights, config.model, own.find) if episode.weights else None
+            run = getattr(problem.configured(config.scenario).tuned(episode.tuned or {}), method)
+            value = run(policy or episode.name, episode.seed)
+        return Outcome(value, time.perf_counter() - started, _cpu_s() - cpu_s)
+
+
+def _cpu_s() -> float:
+    return sum(os.times()[:4])  # SUMO may run as a child process.

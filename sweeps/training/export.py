@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sweeps.config.keys import get
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
+from sweeps.store.weights import Weights
 from sweeps.training.actions import TIE, Amounts, Choices, SeveralChoices
 from sweeps.training.models import Find, Model, PhaseScorer, load_weights, make_model
-from sweeps.training.policy import Policy, Weights
-from traffic_env.signals.observations import OBSERVATIONS
+from sweeps.training.policy import Policy
+from traffic_env.signals.columns import OBSERVATIONS
 
 
 class _Greedy(torch.nn.Module):
@@ -40,7 +42,7 @@ def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes
         model = make_model(policy.spaces, config.model, find)
         shape, axes = policy.spaces.observation.shape, {0: "agents"}
     else:
-        features = OBSERVATIONS[config.scenario.observation]
+        features = OBSERVATIONS[get(config, "scenario.observation")]
         model = PhaseScorer(features, config.model)
         shape, axes = (3, len(features)), {0: "lights", 1: "phases"}
     output: Any = io.BytesIO()

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import zlib
 
 import numpy as np
 import torch
@@ -10,11 +9,11 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from sweeps.config.schema import Config
+from sweeps.store.weights import Weights
 from sweeps.training import rollout as rollouts
 from sweeps.training.loss import Loss
 from sweeps.training.models import Find, load_weights, make_model, weights_of
 from sweeps.training.peers import Peers
-from sweeps.training.policy import Weights
 from traffic_env.arrays import Array, Spaces
 
 DEFAULT_MINIBATCHES = 4
@@ -72,7 +71,7 @@ class Learner:
         # All learners take the same number of steps, however uneven their rows.
         count = round(total / ppo.minibatch_size) if ppo.minibatch_size else DEFAULT_MINIBATCHES
         count = max(1, min(count, total // (2 * peers.count)))
-        self.minibatches = ppo.num_epochs * count * bool(total)
+        self.minibatches = ppo.num_epochs * count if total else 0
         if not total:
             return {"lr": lr}
         work = sum(parameter.numel() for parameter in self._parameters) * rows / count
@@ -91,6 +90,8 @@ class Learner:
                 self._step(rows / total)
         torch.set_num_threads(1)
         peers.average([b for b in self.model.buffers() if b.is_floating_point()], 1 / peers.count)
+        # Adam rounds differently on other instruction sets, so unlike nodes would drift apart.
+        peers.follow_the_first(self._shared_tensors())
         return {**self._conclude(losses, rows / total), "lr": lr}
 
     def batch(self, rollout: rollouts.Rollout) -> dict[str, Tensor]:
@@ -121,10 +122,6 @@ class Learner:
     def weights(self) -> Weights:
         return weights_of(self.model)
 
-    def fingerprint(self) -> int:
-        """Equal for learners whose weights are identical."""
-        return zlib.crc32(b"".join(_array(tensor).tobytes() for tensor in self._shared_tensors()))
-
     def state(self) -> dict[str, Array]:
         """All that resuming needs, as named arrays."""
         state = {f"weights/{key}": value for key, value in self.weights().items()}
@@ -133,7 +130,7 @@ class Learner:
         return {**state, "kl_coeff": _array(self.loss.kl_coeff)}
 
     def restore(self, state: dict[str, Array]) -> None:
-        weights: Weights = {}
+        weights: dict[str, Array] = {}
         moments: dict[int, dict[str, Tensor]] = {}
         for name, value in state.items():
             match name.split("/", 1):

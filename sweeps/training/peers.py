@@ -2,8 +2,10 @@
 
 import datetime
 import math
+import os
 from collections.abc import Sequence
 
+import psutil
 import torch
 import torch.distributed
 
@@ -48,11 +50,17 @@ class Peers:
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.reshape(-1) for tensor in tensors]).mul_(weight)
             torch.distributed.all_reduce(flat)
-            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-                tensor.copy_(part.view_as(tensor))
+            _copy_back(flat, tensors)
+
+    def follow_the_first(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In place, give every learner the first one's values."""
+        if self.count > 1 and tensors:
+            flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+            torch.distributed.broadcast(flat, 0)
+            _copy_back(flat, tensors)
 
     def most_are_done(self) -> bool:
-        """With sampling, in this round. Unlike the other calls, this one waits for no one."""
+        """Whether enough learners have sampled their part of this batch. It waits for no one."""
         done = self._store.add("done", 0) - self._rounds * self.count
         return done >= math.ceil(DONE_SHARE * self.count)
 
@@ -62,3 +70,16 @@ class Peers:
             self._store.add("done", 1)
             self._rounds += 1
         return round(self.sum([steps])[0])
+
+
+def use_interface_of(address: str) -> None:
+    """Gloo would bind to what the host's name resolves to, which on Debian is 127.0.1.1."""
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+
+
+def _copy_back(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
+    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))

@@ -1,6 +1,7 @@
 """Acting with trained weights. The built-in models run in NumPy: on a few rows that is several
 times quicker than torch, and a runner need not load torch at all."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
-from sweeps.training.actions import MASKED, SPACES, Choices, actions_of, spaces_in
+from sweeps.store.weights import Weights
+from sweeps.training.actions import MASKED, Choices, actions_of, spaces_in
 from traffic_env.arrays import Array
-from traffic_env.signals.observations import ALLOWED
+from traffic_env.signals.columns import ALLOWED
 
-Weights = dict[str, Array]
 Forward = Callable[[Array], Array]
 
 
@@ -35,20 +36,19 @@ class Policy:
 
     def __init__(
         self,
-        weights: Mapping[str, Array],
+        weights: Weights,
         config: ModelConfig,
         find: Callable[[str], Any] | None = None,
     ) -> None:
-        described = any(name.startswith(SPACES) for name in weights)
-        self.spaces = spaces_in(weights) if described else None
+        self.spaces = None if weights.kind == "scorer" else spaces_in(weights)
         self.actions = actions_of(self.spaces.action) if self.spaces else Choices(0)
         self.logits: Forward
-        if config.module:
+        if weights.kind == "users":
             from sweeps.training.models import torch_forward
 
             self.logits = torch_forward(weights, config, find)
         else:
-            self.logits = (_perceptron if described else _scorer)(weights, config)
+            self.logits = _IN_NUMPY[weights.kind](weights, config)
 
     def __call__(self, observations: Array) -> Array:
         """The best action of each agent, or of the one agent whose observation this is."""
@@ -62,6 +62,12 @@ class Policy:
                 "for your own, through policy.acting_in(env)."
             )
         return self.actions.for_env(self.actions.best(self.logits(observations)))
+
+
+def warm_up(config: ModelConfig) -> None:
+    """Import now what acting will need: for the user's model, that takes seconds."""
+    if config.module:
+        importlib.import_module("sweeps.training.models")
 
 
 def _actor(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
@@ -114,3 +120,6 @@ def _perceptron(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
         return logits
 
     return forward
+
+
+_IN_NUMPY = {"scorer": _scorer, "perceptron": _perceptron}

@@ -1,11 +1,15 @@
-"""Trying the user's model on real observations, before any trial does."""
+"""Trying the user's model and starting weights on real observations, before any trial does."""
+
+import contextlib
 
 import numpy as np
 import torch
 
 from sweeps.config.schema import Config
+from sweeps.errors import BadInput
 from sweeps.problems import Problem
 from sweeps.problems.own.files import UsersFault
+from sweeps.store.weights import Weights
 from sweeps.training.models import make_model, weights_of
 from sweeps.training.runner import Runner
 
@@ -16,7 +20,7 @@ def rehearse_model(problem: Problem, config: Config) -> None:
     """Build it, act with it, and take a gradient."""
     runner = Runner()
     try:
-        spaces = runner.begin(problem, config, 0, 1, 0)
+        spaces = runner.begin(problem, config)
         with problem.own.entered():
             model = make_model(spaces, config.model, problem.own.find)
             rollout = runner.sample(weights_of(model), _STEPS).rollout
@@ -31,3 +35,16 @@ def rehearse_model(problem: Problem, config: Config) -> None:
             (logits.sum() + values.sum()).backward()
     finally:
         runner.close()
+
+
+def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights) -> None:
+    with contextlib.closing(Runner()) as runner:
+        spaces = runner.begin(problem, config)
+    with problem.own.entered():
+        own = weights_of(make_model(spaces, config.model, problem.own.find))
+    shapes = [{name: array.shape for name, array in each.items()} for each in (own, weights)]
+    if shapes[0] != shapes[1]:
+        raise BadInput(
+            f"model.init={init} does not fit: it was trained on other observations or actions, "
+            "or with other model.args. Use those of its training, or leave model.init out."
+        )

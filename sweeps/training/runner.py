@@ -1,5 +1,6 @@
 """A runner: samples its environment into arrays, with one forward pass a step."""
 
+import os
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -9,9 +10,11 @@ import threadpoolctl
 
 from sweeps.config.schema import Config
 from sweeps.problems import Problem
-from sweeps.training.policy import Policy, Weights
+from sweeps.store.weights import Weights
+from sweeps.training.policy import Policy, warm_up
 from sweeps.training.rollout import Recording, Rollout
 from sweeps.training.seeds import training_seeds
+from sweeps.training.shares import stagger
 from traffic_env.arrays import ArrayEnv, Spaces
 
 
@@ -19,6 +22,7 @@ class Sample(NamedTuple):
     rollout: Rollout
     seconds: dict[str, float]
     cpu_s: float
+    pid: int
 
 
 class Runner:
@@ -29,8 +33,11 @@ class Runner:
         # A runner has one CPU, and on so few rows further threads would only spin.
         threadpoolctl.threadpool_limits(1, "blas")
 
-    def begin(self, problem: Problem, config: Config, index: int, count: int, steps: int) -> Spaces:
-        """Become runner `index` of `count`, in a trial that has `steps` behind it."""
+    def warm_up(self, config: Config) -> None:
+        warm_up(config.model)
+
+    def begin(self, problem: Problem, config: Config, index: int = 0, steps: int = 0) -> Spaces:
+        """Become runner `index` in a trial that has `steps` behind it."""
         self.close()
         problem.own.refresh()
         self._env = problem.configured(config.scenario).make_env(index)
@@ -38,7 +45,7 @@ class Runner:
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # Staggered, the runners put every part of the episode into every batch.
-        self._step = self._env.reset(next(self._seeds), start=index / count)
+        self._step = self._env.reset(next(self._seeds), start=stagger(index))
         self._start_afresh()
         return self._env.spaces
 
@@ -48,7 +55,7 @@ class Runner:
         started, cpu_s = time.perf_counter(), time.process_time()
         rollout, seconds = self._recording.rollout(), dict(self._seconds)
         seconds["observation"] += time.perf_counter() - started
-        sample = Sample(rollout, seconds, self._cpu_s + time.process_time() - cpu_s)
+        sample = Sample(rollout, seconds, self._cpu_s + time.process_time() - cpu_s, os.getpid())
         self._start_afresh()
         return sample
 

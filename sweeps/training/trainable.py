@@ -6,16 +6,13 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayTaskError
 
-from sweeps.errors import DISK_ERRORS
 from sweeps.problems import Problem
-from sweeps.problems.own.files import UsersFault
-from sweeps.training.messages import Job, Report
-from sweeps.training.pool import Lost
+from sweeps.training.crew import Crew
+from sweeps.training.faults import Lost, fault_of
+from sweeps.training.messages import Fault, Job, Report
 from sweeps.training.shares import Share
-from sweeps.training.training import Crew, Training
-from traffic_env.simulator import SimulatorDied
+from sweeps.training.training import Training
 
 
 def ticket(
@@ -45,24 +42,30 @@ class Trial(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         self._crew: Crew | None = None
         self._training: Training | None = None
+        self._widths: list[int] = []
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._training = None
         return True
 
+    def allow(self, widths: list[int]) -> None:
+        """From the driver, between two steps: how many processes each learner may sample with."""
+        self._widths = widths
+
     def step(self) -> dict[str, Any]:
         # The driver decides when a trial ends, so that its scheduler sees every report.
         try:
             self._training = self._training or self._begin()
-            report = self._training.advance()
+            report = self._training.advance(self._widths)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            report = _failure(error)
-            if "CUDA error" in str(report.error):
-                raise Lost(report.error) from None  # Only a new process can use the GPU again.
+            fault = self._fault(error)
+            if "CUDA error" in fault.error:
+                raise Lost(fault.error) from None  # Only a new process can use the GPU again.
             # Learners may be left blocked on one another.
-            if report.lost or len(self.config["shares"]) > 1:
+            if fault.lost or len(self.config["shares"]) > 1:
                 self.cleanup()
+            report = Report(fault=fault)
         return {"report": report}
 
     def cleanup(self) -> None:
@@ -75,16 +78,13 @@ class Trial(tune.Trainable):
             list(ray.cloudpickle.loads(bytes.fromhex(self.config["references"])))
         )
         if self._crew is None:
-            self._crew = Crew([Share(*share) for share in self.config["shares"]], len(job.seeds))
+            self._crew = Crew([Share(*share) for share in self.config["shares"]])
         return Training(problem, job, self._crew)
 
-
-def _failure(error: BaseException) -> Report:
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    text = str(error) if isinstance(error, UsersFault) else f"{type(error).__name__}: {error}"
-    # When one learner dies, the others fail in their next exchange of gradients.
-    peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
-    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return Report(error=f"On {socket.gethostname()}: {error}", disk_fault=True)
-    return Report(error=text, lost=peer_died or isinstance(error, Lost | SimulatorDied))
+    def _fault(self, error: BaseException) -> Fault:
+        fault = fault_of(error, socket.gethostname())
+        shares_a_card = any(0 < Share(*share).gpus < 1 for share in self.config["shares"])
+        if shares_a_card and fault.error.startswith("OutOfMemoryError"):
+            cause = "The GPU that it shares is full. cluster.gpus_per_trial=1 gives it its own."
+            return Fault(cause, lost=True)
+        return fault

@@ -5,21 +5,22 @@ import os
 import time
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 
-from sweeps.problems import Problem
+from sweeps.problems import Problem, mean_of
+from sweeps.store.trial_files import Checkpoint
+from sweeps.store.weights import Weights
 from sweeps.training import devices
 from sweeps.training.learner import Learner
-from sweeps.training.messages import Job, Update
-from sweeps.training.peers import LEAST_SHARE, Peers
-from sweeps.training.policy import Weights
-from sweeps.training.pool import Pool
+from sweeps.training.messages import Job, Load, Turn, Update, Work
+from sweeps.training.models import load_weights
+from sweeps.training.peers import LEAST_SHARE, Peers, use_interface_of
+from sweeps.training.processes import answers
 from sweeps.training.rollout import concatenate
 from sweeps.training.runner import Sample
-from sweeps.training.shares import Share, share_out
-from traffic_env.arrays import Array
+from sweeps.training.runners import Batch, Runners
+from sweeps.training.shares import Share, narrowest, share_out
 
 # How often in a rollout a worker that may be cut off looks whether the others are done.
 _LOOKS = 16
@@ -29,7 +30,6 @@ class Worker:
     def __init__(self) -> None:
         self._device, self._gpu_fault = devices.choose_device()
         self._peers = Peers(self._device)
-        self._runners: Pool | None = None
         torch.set_num_threads(1)
 
     def has_gpu(self) -> bool:
@@ -41,81 +41,120 @@ class Worker:
         return host, self._peers.host(host, learners)
 
     def meet(self, address: tuple[str, int], rank: int, learners: int, backend: str) -> None:
+        use_interface_of(ray.util.get_node_ip_address())
         self._peers.join(address, rank, learners, backend)
 
-    def begin(self, problem: Problem, job: Job, shares: list[Share], rank: int) -> dict[str, Any]:
+    def hire(self, share: Share, rank: int, learners: int) -> None:
+        self._share, self._runners = share, Runners(rank, learners, share.cpus)
+        self._runner_places = self._runners.ask_places()
+
+    def begin(self, problem: Problem, job: Job) -> dict[str, Any]:
         """Take up a trial, and tell where it really runs."""
-        share, config, self._own = shares[rank], job.config, problem.own
-        if self._runners is None:
-            # The learner holds the whole bundle's CPUs on behalf of its runners.
-            places = [(rank, 0, 0)] * share.runners
-            self._runners = Pool("sweeps.training.runner:Runner", places, here=True)
-        counts = [other.cpus for other in shares]
+        config, cpus, self._own = job.config, self._share.cpus, problem.own
+        self._samples_ahead = config.ppo.sample_ahead
+        self._is_fixed = config.cluster.runners is not None
         steps = job.checkpoint.steps if job.checkpoint else 0
-        indices = range(sum(counts[:rank]), sum(counts[: rank + 1]))
-        spaces, *_ = self._runners.each(
-            "begin", [(problem, config, index, sum(counts), steps) for index in indices]
-        )
+        width = cpus if self._is_fixed else narrowest(cpus)
+        spaces = self._runners.begin(problem, config, steps, width)
         with self._own.entered():
-            self._learner = Learner(
-                spaces, config, self._device, self._peers, self._own.find, share.cpus
-            )
+            self._learner = Learner(spaces, config, self._device, self._peers, self._own.find, cpus)
         if job.checkpoint:
             self._learner.restore(job.checkpoint.state)
+        elif job.start:
+            load_weights(self._learner.model, job.start)
+        self._placement = devices.placement(self._learner.device)
+        self._earlier = self._learner.weights()
+        self._ahead: Batch | None = None
+        self._handicap = 0.0
+        self._updates: list[Work] = []
+        self._worked_s = self._wall_s = 0.0
         return {
-            **devices.placement(self._learner.device),
+            **self._placement,
             "pid": os.getpid(),
-            "runners": self._runners.places(),
+            "runners": answers(self._runner_places, "runner"),
             "gpu_fault": self._gpu_fault,
         }
 
-    def train(self, steps: int, progress: float, may_be_cut_off: bool) -> Update:
-        """One iteration of PPO: sample `steps` environment steps, then learn from them."""
-        started, cpu_s = time.perf_counter(), time.process_time()
-        sample = self._sample_until_cut_off if may_be_cut_off else self._sample
-        samples, steps = sample(self._learner.weights(), steps)
+    def allow(self, width: int) -> None:
+        self._runners.allow(width)
+
+    def gather(self, timeout_s: float) -> bool:
+        """Whether all the runners are at their starting points."""
+        self._runners.admit(timeout_s)
+        return not self._runners.joining
+
+    def train(self, turn: Turn) -> Update:
+        """One iteration of PPO: sample a batch, and learn from it."""
+        started, cpu_s = time.time(), time.process_time()
+        samples, steps = self._sample(turn)
         rollout = concatenate([sample.rollout for sample in samples])
         all_steps = self._peers.end_round(steps)
-        sampled = time.perf_counter()
+        sampled = time.time()
         with self._own.entered():
-            health = self._learner.update(rollout, progress)
-        learned = time.perf_counter()
+            health = self._learner.update(rollout, turn.progress)
+        learned = time.time()
 
-        seconds: dict[str, float] = {
-            key: float(np.mean([sample.seconds[key] for sample in samples]))
-            for key in samples[0].seconds
-        }
+        seconds = mean_of([sample.seconds for sample in samples])
+        self._note_pace(sum(seconds.values()) * len(samples), steps, started, sampled, learned)
         seconds["waiting"] = max(0.0, sampled - started - sum(seconds.values()))
         seconds["learning"] = learned - sampled
-        seconds["gpu"] = seconds["learning"] * self.has_gpu()
-        seconds["cpu"] = time.process_time() - cpu_s + sum(sample.cpu_s for sample in samples[1:])
+        seconds["gpu"] = seconds["learning"] if self.has_gpu() else 0.0
+        elsewhere_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
+        seconds["cpu"] = time.process_time() - cpu_s + elsewhere_s
         metrics = {f"ppo/{key}": value for key, value in health.items()}
         if rollout.acted.any():
             metrics["train/reward"] = float(rollout.rewards[rollout.acted].mean())
-        fingerprint = self._learner.fingerprint() if self._peers.count > 1 else 0
-        return Update(metrics, seconds, all_steps, self._learner.minibatches, fingerprint)
+        return Update(metrics, seconds, learned - started, all_steps, self._learner.minibatches)
 
-    def state(self) -> dict[str, Array]:
-        return self._learner.state()
+    def account(self) -> tuple[Load, list[Work]]:
+        """Since the last call."""
+        runners = self._runners
+        if self._wall_s:
+            busy = min(self._worked_s / self._wall_s, runners.sampling) + runners.joining
+        else:
+            busy = runners.joining or runners.width
+        load = Load(self._placement["node"], runners.width, busy, runners.begun, runners.processes)
+        work = [*runners.hand_in_work(), *self._updates]
+        self._updates, self._worked_s, self._wall_s = [], 0.0, 0.0
+        return load, work
+
+    def checkpoint(self, steps: int) -> Checkpoint:
+        return Checkpoint(steps, self._learner.state(), self._learner.model.kind)
 
     def close(self) -> None:
-        if self._runners is not None:
-            self._runners.close()
-            self._runners = None
+        self._runners.close()
 
-    def _sample(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:
-        assert self._runners is not None
-        parts = [part for part in share_out(steps, len(self._runners)) if part]
-        return self._runners.each("sample", [(weights, part) for part in parts]), steps
+    def _sample(self, turn: Turn) -> tuple[list[Sample], int]:
+        """With `ppo.sample_ahead`, the lag is one update even where nothing can overlap."""
+        runners, latest = self._runners, self._learner.weights()
+        acting = self._earlier if self._samples_ahead else latest
+        self._earlier = latest
+        runners.admit()
+        if turn.may_be_cut_off:
+            return self._sample_until_cut_off(acting, turn.steps)
+        batch, self._ahead = self._ahead or runners.order(acting, turn.steps), None
+        if self._samples_ahead and turn.next_steps:
+            self._ahead = runners.order(latest, turn.next_steps, self._handicap)
+        return runners.complete(batch), batch.steps
 
     def _sample_until_cut_off(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:
         """DD-PPO's rule for stragglers."""
-        assert self._runners is not None
-        count = min(len(self._runners), steps)
+        runners = self._runners
+        count = min(runners.sampling, steps)
         taken = max(count, math.ceil(LEAST_SHARE * steps))
-        self._runners.each("collect", [(weights, part) for part in share_out(taken, count)])
+        runners.together("collect", weights, share_out(taken, count))
         while taken < steps and not self._peers.most_are_done():
             more = min(steps - taken, count * math.ceil(steps / (count * _LOOKS)))
-            self._runners.each("collect", [(None, part) for part in share_out(more, count) if part])
+            runners.together("collect", None, share_out(more, min(more, count)))
             taken += more
-        return self._runners.each("sample", [(None, 0)] * count), taken
+        return runners.together("sample", None, [0] * count), taken
+
+    def _note_pace(
+        self, sampling_s: float, steps: int, started: float, sampled: float, learned: float
+    ) -> None:
+        place, learning_s = self._placement, learned - sampled
+        self._updates.append(Work(place["node"], sampled, learned, place["gpu"], self.has_gpu()))
+        self._worked_s += sampling_s + learning_s
+        self._wall_s += learned - started
+        if not self._is_fixed:  # Fixed runners take fixed shares, so that a trial can be repeated.
+            self._handicap = learning_s / (sampling_s / steps)

@@ -1,5 +1,6 @@
 """Environments as users write them. Tests copy this folder, and name them as `envs:Class`."""
 
+import os
 import time
 
 import gymnasium
@@ -37,7 +38,7 @@ class Copy(gymnasium.Env):
         assert action in self.action_space
         if self.config.get("fragile"):
             raise RuntimeError("it broke")
-        if self.pause_s:
+        if self.pause_s and not os.path.exists(self.config.get("hurry", "")):
             time.sleep(self.pause_s)
         if isinstance(self.action_space, spaces.Box):
             reward = 1 - np.abs(action.ravel() - 10 - self.shown / 2).mean()
@@ -100,3 +101,21 @@ class Masked(gymnasium.Env):
     def step(self, action):
         assert action != 2
         return self.shown, action, False, False, {}
+
+
+class Clock(gymnasium.Env):
+    """Shows how far its episode of `steps` has come."""
+
+    observation_space = spaces.Box(0.0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.full(1, self.time, np.float32), 0.0, False, self.time == self.steps, {}

@@ -16,3 +16,21 @@ class OnlyAnActor(nn.Module):
 
     def forward(self, observations):
         return self.layers(observations)
+
+
+class Versioned(nn.Module):
+    """Counts its gradient steps, and notes that count in `log` each time that it acts."""
+
+    def __init__(self, log):
+        super().__init__()
+        self.layer, self.log = nn.Linear(2, 3), log
+        self.register_buffer("version", torch.zeros(()))
+
+    def forward(self, observations):
+        if self.training and torch.is_grad_enabled():
+            self.version += 1
+        elif len(observations) == 1:
+            with open(self.log, "a") as file:
+                print(int(self.version), file=file)
+        outputs = self.layer(observations)
+        return outputs[:, :2], outputs[:, 2]

@@ -9,28 +9,34 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import scenarios
-from tests.driving import Running, quick, result, sweeps, wait_for
+from tests.driving import ALONE, Running, prepare_output, quick, result, sweeps, wait_for
 
 NAME = "<img src=x onerror=alert(1)>"
 LIGHT = "<b>A0"
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("browser")]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, empty_mlflow, shared):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
     folder = tmp_path_factory.mktemp("browser")
+    prepare_output(folder, empty_mlflow)
     sumocfg = scenarios.tiny(folder / "tiny")
     net = sumocfg.with_name("tiny.net.xml")
     net.write_text(re.sub(r'(tlLogic id| tl)="A0"', r'\1="&lt;b&gt;A0"', net.read_text()))
     overrides = [
-        *quick(sumocfg, 5, 480),
+        *quick(sumocfg, 5, 480, tuning=2),
+        "finals.scales=[1.5]",
         f"name={NAME}",
         f"scenario.lights=[{LIGHT},B0]",
         "search.pruner=none",
+        "scenario.limits.longest_wait_s=300",
     ]
     finals = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "evaluation.count=4"]
-    sweeps(folder, "run", "-m", *overrides, *finals, "ppo.gamma=interval(0.5,0.99)")
+    sweeps(
+        folder, "run", "-m", *overrides, *finals, "ppo.gamma=interval(0.5,0.99)", *ALONE, env=shared
+    )
     return folder
 
 
@@ -57,7 +63,7 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
     page.on("dialog", lambda dialog: faults.append(dialog))
     page.set_viewport_size({"width": width, "height": 900})
     page.goto(report)
-    expect(page.locator(".plot")).to_have_count(8)
+    expect(page.locator(".plot")).to_have_count(10)
     for plot in page.locator(".plot").all():
         expect(plot.locator(".trace, .contour").first).to_be_attached()
     screenshot(page, f"report-{width}")
@@ -66,6 +72,8 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
     expect(page.locator("h1")).to_have_text(NAME)
     expect(page.locator("pre")).to_contain_text(LIGHT)
     expect(page.locator(".verdict")).to_have_text(result(folder, NAME)["verdict"]["sentence"])
+    for table, cell in (("conditions", "scale=1.5"), ("phases", LIGHT), ("timings", LIGHT)):
+        expect(page.locator(f"#{table}")).to_contain_text(cell)
     for order in ("01234", "43210"):
         page.get_by_role("button", name="trial", exact=True).click()
         expect(page.locator("#trials td:first-child")).to_have_text(list(order))
@@ -73,24 +81,23 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
 
 def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
     expect.set_options(timeout=60_000)
+    runs = 5 + 4 + 4  # Trials, baselines, and the finals of one finalist and of the defaults.
     with Running(folder, "ui") as server:
         page.goto(server.until(lambda: re.search(r"http://127\S+", server.output))[0])
         names = page.locator(".ag-row a[href*='/runs/']")
-        expect(names).to_have_count(5 + 3 + 4)
-        for column in ("eval/delay_s", "ppo.lr", "ppo.gamma"):
+        expect(names).to_have_count(runs)
+        for column in ("finals/delay_s", "eval/delay_s", "ppo.lr", "ppo.gamma"):
             expect(page.locator(".ag-header").get_by_text(column, exact=True)).to_be_visible()
         screenshot(page, "mlflow-table")
-        cells = page.locator(".ag-row [col-id*='eval/delay_s']").all()
-        delays = [
-            float(cell.inner_text()) for cell in sorted(cells, key=lambda c: c.bounding_box()["y"])
-        ]
-        assert delays == sorted(delays) and len(delays) == 12
+        first = min(names.all(), key=lambda name: name.bounding_box()["y"]).inner_text()
+        assert first.startswith(f"★ winner: trial {result(folder, NAME)['best']['trial']} ")
 
         page.goto(page.url + "&compareRunsMode=CHART")
         curves = page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")
-        expect(curves).to_have_count(2 * 12)  # MLflow draws each run raw and smoothed.
+        expect(curves).to_have_count(2 * runs)  # MLflow draws each run raw and smoothed.
         screenshot(page, "mlflow-charts")
         expect(page.locator(".parcoords .dimension")).to_have_count(3)
+        expect(page.locator(".parcoords")).to_contain_text("log10.ppo.lr")
         screenshot(page, "mlflow-charts")
 
         page.goto(page.url.replace("&compareRunsMode=CHART", "&compareRunsMode=TABLE"))

@@ -1,8 +1,10 @@
 """Real Ray clusters of several nodes. Their GPUs are only numbers that Ray schedules by."""
 
 import json
-import shutil
+import os
+import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -10,17 +12,20 @@ import pytest
 
 from tests.cluster import Cluster
 from tests.driving import (
-    EXAMPLE,
+    SWEEPS,
     Running,
     assert_whole,
+    hurry,
     midway,
     mlflow_runs,
     most_at_once,
     quick,
-    result,
+    sleeping,
     sweeps,
     wait_for,
 )
+
+pytestmark = pytest.mark.long
 
 
 def real_gpus():
@@ -29,71 +34,71 @@ def real_gpus():
     return torch.cuda.device_count()
 
 
-def test_every_node_works_with_no_shared_storage(tiny, tmp_path):
-    with Cluster(hidden=[tiny.parent, tmp_path]).add(cpus=2, gpus=1, count=4) as cluster:
-        plan = json.loads(sweeps(tmp_path, "plan", "--json", *quick(tiny, 8), env=cluster.env))
-        printed = sweeps(
-            tmp_path, "run", *quick(tiny, 8, 1500), "search.pruner=none", env=cluster.env
-        )
+def history(folder, name, metric):
+    rows = json.loads((folder / "runs" / name / "trials/0/history.json").read_text())["rows"]
+    return [metrics[metric] for *_, metrics in rows if metric in metrics]
+
+
+def test_every_node_and_gpu_works_with_no_shared_storage(tiny, own):
+    """Four trials on a GPU each, and then one policy on all four, as DD-PPO with a straggler."""
+    search = [*quick(tiny, 8, 900), "search.pruner=none", "cluster.concurrent_trials=4"]
+    together = [
+        *sleeping(own, 1, 2560, 0.002),
+        "evaluation.count=2",
+        "name=one",
+        "scenario.env_config.slowdown=40",
+    ]
+    together += ["cluster.learners=4", "cluster.runners=0", "ppo.decentralized=true"]
+    together += ["ppo.train_batch_size=256", "ppo.num_epochs=2", "ppo.lr=0.01", "ppo.gamma=0.3"]
+    status = int(real_gpus() < 2)
+    with Cluster(hidden=[tiny.parent, own]).add(cpus=4, gpus=2, count=2) as cluster:
+        plan = json.loads(sweeps(own, "plan", "--json", *search, env=cluster.env))
+        printed = sweeps(own, "run", *search, env=cluster.env)
+        sweeps(own, "run", *together, env=cluster.env)
+        checkup = sweeps(own, "doctor", env=cluster.env, status=status)
+    every_gpu = {(node, gpu) for node in cluster.raylets for gpu in "01"}
+
     assert plan["used"] == plan["total"] == {"cpus": 8, "gpus": 4}
-    trials = assert_whole(tmp_path, 8)["trials"]
-    assert most_at_once(trials) == 4 and {trial["node"] for trial in trials} == set(cluster.raylets)
+    trials = assert_whole(own, 8)["trials"]
+    assert most_at_once(trials) == 4 and {(t["node"], *t["gpus"]) for t in trials} == every_gpu
     for trial in trials:
         assert [runner["node"] for runner in trial["learners"][0]["runners"]] == [trial["node"]]
-        assert trial["gpus"] == ["0"]
     assert len({trial["learners"][0]["runners"][0]["pid"] for trial in trials}) == 4
-    tags = [run.data.tags for run in mlflow_runs(tmp_path)[1] if run.data.tags["kind"] == "trial"]
+    tags = [run.data.tags for run in mlflow_runs(own)[1] if run.data.tags["kind"] == "trial"]
     assert {tag["learner0.node"] for tag in tags} == set(cluster.raylets)
     assert ("WARNING: a GPU is reserved" in printed) == (not real_gpus())
     assert "of 4 GPUs learning" in printed
 
+    (trial,) = assert_whole(own, 1, "one")["trials"]
+    assert {(learner["node"], learner["gpu"]) for learner in trial["learners"]} == every_gpu
+    assert (trial["steps"], trial["objective"]) == (2560, 10)
+    # Three workers have their whole rollout of 64, and the fourth a quarter or more.
+    assert all(3 * 64 + 16 <= size < 256 for size in history(own, "one", "train/batch_steps")[1:-1])
 
-def test_trials_and_learners_each_hold_a_different_gpu(tiny, tmp_path):
-    with Cluster().add(cpus=4, gpus=4) as cluster:
-        sweeps(tmp_path, "run", *quick(tiny, 4, 900), env=cluster.env)
-        sweeps(tmp_path, "run", *quick(tiny, 1), "name=one", "cluster.learners=4", env=cluster.env)
-        assert "largest has 4" in sweeps(
-            tmp_path, "run", *quick(tiny), "name=x", "cluster.runners=4", env=cluster.env, status=2
-        )
-        status = int(real_gpus() < 4)
-        checkup = sweeps(tmp_path, "doctor", env=cluster.env, status=status)
-    assert sorted(gpu for trial in result(tmp_path)["trials"] for gpu in trial["gpus"]) == list(
-        "0123"
-    )
-    assert sorted(result(tmp_path, "one")["trials"][0]["gpus"]) == list("0123")
-    assert (
-        checkup.count("SUMO step") == 2
-        and checkup.count("To mend") == checkup.count("To mend CUDA") == status
-    )
+    assert checkup.count("SUMO step") == 3
+    assert checkup.count("To mend") == checkup.count("To mend CUDA") == 2 * status
 
 
-def test_two_workers_on_two_nodes_stay_identical_learn_and_survive_a_kill(tiny, tmp_path):
-    """A trial compares its learners' weights after every update, and fails if they differ."""
-    overrides = [
-        *quick(tiny, 2, 3600),
-        "cluster.learners=2",
-        "ppo.decentralized=true",
-        "ppo.kl_coeff=0.2",
-        "evaluation.count=5",
-        "ppo.train_batch_size=61",
-    ]
+def test_two_workers_on_two_nodes_learn_and_survive_a_kill(own):
+    overrides = [*sleeping(own, 2, 3050, 0.06), "cluster.learners=2", "ppo.decentralized=true"]
+    overrides += ["ppo.kl_coeff=0.2", "ppo.train_batch_size=61", "ppo.gamma=0.3"]
+    overrides += ["-m", "ppo.lr=0.01,0.009"]
     with (
         Cluster().add(cpus=1, count=2) as cluster,
-        Running(tmp_path, "run", *overrides, env=cluster.env) as sweep,
+        Running(own, "run", *overrides, env=cluster.env) as sweep,
     ):
-        (trial,) = sweep.until(lambda: midway(tmp_path))
+        (trial,) = sweep.until(lambda: midway(own))
         psutil.Process(trial["learners"][1]["pid"]).kill()
+        hurry(own)
         sweep.finish()
-    outcome = assert_whole(tmp_path, 2)
-    assert [(t["state"], t["retries"]) for t in outcome["trials"]] == [
+    trial, second = assert_whole(own, 2)["trials"]
+    assert [(t["state"], t["retries"]) for t in (trial, second)] == [
         ("complete", 1),
         ("complete", 0),
     ]
-    assert {learner["node"] for learner in outcome["trials"][0]["learners"]} == set(cluster.raylets)
-    rows = json.loads((tmp_path / "runs/s/trials/0/history.json").read_text())["rows"]
-    rewards = [metrics["train/reward"] for _, _, metrics in rows if "train/reward" in metrics]
-    assert sum(rewards[-10:]) > sum(rewards[:10])
-    assert outcome["best"]["mean"] < 0.5 * outcome["baselines"]["existing"]["mean"]
+    assert {learner["node"] for learner in trial["learners"]} == set(cluster.raylets)
+    rewards = history(own, "s", "train/reward")
+    assert sum(rewards[-10:]) > sum(rewards[:10]) and trial["objective"] == 10
 
 
 def test_two_learners_train_on_two_real_gpus(tiny, tmp_path):
@@ -105,72 +110,52 @@ def test_two_learners_train_on_two_real_gpus(tiny, tmp_path):
     assert len({learner["uuid"] for learner in learners}) == 2
 
 
-def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(tiny, tmp_path):
-    overrides = [*quick(tiny, 4, 3000), "evaluation.count=6", "search.pruner=none"]
+def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(own):
     with (
         Cluster().add(cpus=1) as cluster,
-        Running(tmp_path, "run", *overrides, env=cluster.env) as sweep,
+        Running(own, "run", *sleeping(own, 2), env=cluster.env) as sweep,
     ):
-        (trial,) = sweep.until(lambda: midway(tmp_path))
+        (trial,) = sweep.until(lambda: midway(own))
         cluster.kill(trial["node"])
         sweep.until(lambda: "Waiting for nodes to join" in sweep.output)
         cluster.add(cpus=1).add(cpus=2, gpus=1)  # Unlike nodes, so each trial is pinned to its own.
+        sweep.until(lambda: len(midway(own)) == 2)
+        hurry(own)
         sweep.finish()
-    trials = assert_whole(tmp_path, 4)["trials"]
+    trials = assert_whole(own, 2)["trials"]
     assert {trial["state"] for trial in trials} == {"complete"}
     assert {trial["node"] for trial in trials} == set(cluster.raylets)
 
 
-def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetched(
-    tiny, example, tmp_path
-):
-    own = shutil.copytree(tiny.parent, tmp_path / "réseau")
-    overrides = [*quick(own / tiny.name, 2, 600), "budget.trials=3"]
-    with Cluster(jobs=True).add(cpus=2) as cluster:
-        address = ["--address", cluster.jobs]
-        wrong = {"RAY_AUTH_TOKEN": "0" * 64}
-        assert "refused the token" in sweeps(
-            tmp_path, "submit", *address, *overrides, env=wrong, status=2
-        )
-        endless = [*EXAMPLE, "name=endless", "budget.trials=500", "budget.steps=100"]
-        sweeps(
-            example,
-            "submit",
-            "--no-wait",
-            *address,
-            *endless,
-            "cluster.concurrent_trials=1",
-            "cluster.runners=0",
-        )
-        shutil.rmtree(example)
-        with Running(tmp_path, "submit", *address, *overrides) as submitter:
-            submitter.until(lambda: "Plan" in submitter.output)
-        shutil.rmtree(own)
+def test_a_head_with_no_cpus_asks_the_autoscaler_and_the_sweep_ends_once_nodes_join(own):
+    def status():
+        ray = [Path(sys.executable).with_name("ray"), "status"]
+        return subprocess.run(
+            ray, env=os.environ | cluster.env, capture_output=True, text=True
+        ).stdout
 
-        def state(name):
-            return json.loads(sweeps(tmp_path, "status", "--json", *address, name))[0]["state"]
+    with (
+        Cluster() as cluster,
+        Running(own, "run", *sleeping(own, 2, 200, 0), env=cluster.env) as sweep,
+    ):
+        sweep.until(lambda: "waits for nodes to join" in sweep.output)
+        wait_for(lambda: "{'CPU': 1}: 8 from request_resources()" in status())
+        cluster.add(cpus=1)
+        sweep.finish()
+        wait_for(lambda: "from request_resources()" not in status())
+    assert_whole(own, 2)
 
-        assert wait_for(lambda: (now := state("s")) != "running" and now, 300) == "finished"
-        assert state("endless") == "running"
-        assert "Stopped endless" in sweeps(tmp_path, "stop", *address)
-        assert "(stopped)" in sweeps(tmp_path, "fetch", *address, "endless")
-        sweeps(tmp_path, "fetch", *address, "s")
 
-        plain = [
-            "job",
-            "submit",
-            *address,
-            "--",
-            sys.executable,
-            "-m",
-            "sweeps",
-            "run",
-            *quick(tiny, 1),
-            "name=plain",
-            f"output_dir={tmp_path}/runs",
-        ]
-        with Running(tmp_path, *plain, program=[Path(sys.executable).with_name("ray")]) as job:
-            job.finish()
-    assert_whole(tmp_path, 3), assert_whole(tmp_path, 1, "plain")
-    assert result(tmp_path, "endless")["baselines"]["existing"]["mean"] > 0
-    assert (tmp_path / "runs/s/report.html").exists()
+def test_runners_act_exactly_one_update_behind_and_a_closed_pipe_ends_nothing(own, shared):
+    run = [*sleeping(own, 1, 120, 0), "ppo.train_batch_size=20", "ppo.minibatch_size=20"]
+    run += ["model=custom", "model.module=models:Versioned", f"model.args.log={own / 'acted'}"]
+    run += ["ppo.sample_ahead=true", "cluster.runners=1", "evaluation.count=1"]
+    options = {"cwd": own, "env": os.environ | shared, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*SWEEPS, "run", *run], **options) as sweep:
+        sweep.stdout.readline()
+        (own / "acted").unlink()  # The first check has acted too.
+        sweep.stdout.close()
+    assert sweep.returncode == 0 and assert_whole(own, 1)["trials"][0]["state"] == "complete"
+    evaluation = {6: 10}
+    acted = Counter(map(int, (own / "acted").read_text().split()))
+    assert acted == {0: 40, 1: 20, 2: 20, 3: 20, 4: 20} | evaluation

@@ -1,6 +1,7 @@
 """Real processes, killed and starved. Each sweep must still end whole."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -11,21 +12,23 @@ import pytest
 import requests
 
 from tests.driving import (
+    ALONE,
+    SHORT_THEN_LONG,
     Running,
     assert_whole,
     free_port,
+    hurry,
     midway,
     mlflow_runs,
-    quick,
+    prepare_output,
     result,
+    sleeping,
     sweeps,
     wait_for,
 )
+from tests.stored import command, restore
 
-
-@pytest.fixture
-def long(tiny):
-    return [*quick(tiny, 3, 3000), "evaluation.count=6", "search.pruner=none"]
+pytestmark = pytest.mark.long
 
 
 def ended(folder):
@@ -33,113 +36,116 @@ def ended(folder):
     return [[t[key] for key in keys] for t in result(folder)["trials"] if t["state"] == "complete"]
 
 
-def test_it_resumes_after_every_kind_of_stop(long, tmp_path):
-    long = [*long, "budget.steps=6000"]
+def steps(folder):
+    return sum(trial["steps"] for trial in result(folder)["trials"])
 
-    def steps():
-        return sum(trial["steps"] for trial in result(tmp_path)["trials"])
 
-    def resumed(sweep):
-        before = steps()
-        sweep.until(
-            lambda: (
-                result(tmp_path).get("state") == "running" and steps() > before and midway(tmp_path)
-            )
-        )
-
-    with Running(tmp_path, "run", *long) as sweep:
-        resumed(sweep)
-        assert "already running" in sweeps(tmp_path, "run", *long, status=2)
-        sweep.process.terminate()
-        assert "To resume: sweeps run sweep=smoke" in sweep.finish(143)
+def test_it_resumes_after_a_signal_and_after_a_kill(own, shared, cli):
+    run = ["run", *sleeping(own), *SHORT_THEN_LONG, *ALONE]
+    with Running(own, *run) as sweep:
+        sweep.until(lambda: midway(own, done=1))
+        assert "already running" in cli(*run, status=2)
+        for process in (*sweep.children(), sweep.process):  # As a terminal does when it closes.
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getpgid(process.pid) == os.getpgid(sweep.process.pid):
+                    process.send_signal(signal.SIGHUP)
+        assert "Stopped by SIGHUP. To resume: sweeps run sweep=smoke" in sweep.finish(143)
         wait_for(lambda: not sweep.children(), 20)
-    assert result(tmp_path)["state"] == "stopped"
-    assert "RUNNING" not in {run.info.status for run in mlflow_runs(tmp_path)[1]}
-    for trial in result(tmp_path)["trials"]:  # Nothing at all is lost to a stop.
-        saved = (
-            tmp_path
-            / f"runs/s/trials/{trial['number']}/checkpoint-{trial['steps']:012}.safetensors"
-        )
-        assert saved.exists() or trial["state"] == "complete" or not trial["steps"]
+    assert result(own)["state"] == "stopped" and (own / "runs/s/policy/policy.json").exists()
+    assert "RUNNING" not in {run.info.status for run in mlflow_runs(own)[1]}
+    for trial in result(own)["trials"]:  # Nothing at all is lost to a stop.
+        saved = f"runs/s/trials/{trial['number']}/checkpoint-{trial['steps']:012}.safetensors"
+        assert (own / saved).exists() or trial["state"] == "complete" or not trial["steps"]
+        assert not trial["retries"]
 
-    with Running(tmp_path, "run", *long) as sweep:
-        resumed(sweep)
-        assert "Stopped s" in sweeps(tmp_path, "stop")
-        sweep.finish(143)
-
-    with Running(tmp_path, "run", *long) as sweep:
-        sweep.until(lambda: midway(tmp_path, done=2))
+    before = steps(own)
+    with Running(own, *run) as sweep:
+        sweep.until(lambda: midway(own) and steps(own) > before + 100)
         sweep.process.kill()
         wait_for(lambda: not sweep.children(), 60)
-    assert "interrupted" in sweeps(tmp_path, "status")
-    earlier = ended(tmp_path)
-    newest = max(tmp_path.glob("runs/s/trials/*/checkpoint-*"))
+    assert "interrupted" in cli("status")
+    earlier = ended(own)
+    newest = max(own.glob("runs/s/trials/*/checkpoint-*"))
     newest.write_bytes(newest.read_bytes()[:100])
 
-    assert "is damaged" in sweeps(tmp_path, "run", *long, "cluster.runners=1")
-    assert_whole(tmp_path, 3)
-    assert earlier and all(trial in ended(tmp_path) for trial in earlier)
-    assert not list(tmp_path.glob("runs/s/trials/*/checkpoint-*"))
+    hurry(own)
+    assert "is damaged" in sweeps(own, *run, "cluster.runners=1", env=shared)
+    assert_whole(own, 2)
+    assert earlier and all(trial in ended(own) for trial in earlier)
+    assert not list(own.glob("runs/s/trials/*/checkpoint-*"))
 
 
-def test_ctrl_c_stops_a_second_one_exits_at_once_and_minutes_run_out(long, tmp_path):
-    with Running(tmp_path, "run", *long) as sweep:
-        sweep.until(lambda: midway(tmp_path))
+def test_every_other_way_to_stop(own, shared, cli):
+    run = ["run", *sleeping(own), *ALONE]
+
+    @contextlib.contextmanager
+    def started(env):
+        with Running(own, *run, env=env) as sweep:
+            sweep.until(lambda: "Plan" in sweep.output)
+            yield sweep
+
+    with started(shared) as sweep:
         sweep.process.send_signal(signal.SIGINT)
-        assert "Stopped by SIGINT" in sweep.finish(130)
-    assert (tmp_path / "runs/s/policy/policy.safetensors").exists()
-    with Running(tmp_path, "run", *long) as sweep:
-        sweep.until(lambda: "Plan" in sweep.output)
+        assert "Stopped by SIGINT. To resume" in sweep.finish(130)
+    with started(shared) as sweep:
+        assert "Stopped s" in cli("stop")
+        sweep.finish(143)
+    with started(None) as sweep:
         for _ in range(2):
             sweep.process.send_signal(signal.SIGINT)
             time.sleep(0.05)
         assert "To resume" not in sweep.finish(130)
         wait_for(lambda: not sweep.children(), 60)
-    assert "budget.minutes=0.1 ran out" in sweeps(tmp_path, "run", *long, "budget.minutes=0.1")
+    assert "budget.minutes=0.2 ran out" in sweeps(own, *run, "budget.minutes=0.2", env=shared)
 
 
-def test_a_killed_runner_or_trial_is_retried_and_a_hung_one_fails(long, tmp_path):
-    overrides = [*long, "budget.steps=9000", "cluster.runners=1", "cluster.stall_minutes=0.6"]
-    with Running(tmp_path, "run", *overrides, "cluster.concurrent_trials=1") as sweep:
-        (trial, *_) = sweep.until(lambda: midway(tmp_path))
-        psutil.Process(trial["learners"][0]["runners"][0]["pid"]).kill()
-        (trial, *_) = sweep.until(lambda: [t for t in midway(tmp_path) if t["retries"]])
-        psutil.Process(trial["learners"][0]["pid"]).kill()
-        (hung, *_) = sweep.until(lambda: [t for t in midway(tmp_path) if t["number"] == 1])
-        psutil.Process(hung["learners"][0]["runners"][0]["pid"]).suspend()
-        sweep.finish()
-    trials = assert_whole(tmp_path, 3)["trials"]
-    assert [(t["state"], t["retries"]) for t in trials] == [
-        ("complete", 2),
-        ("failed", 0),
-        ("complete", 0),
-    ]
-    assert "It hung" in trials[1]["error"]
+def test_a_killed_runner_or_trial_is_retried_at_once_and_a_hung_one_next_time(own, shared):
+    run = ["run", *sleeping(own, steps=6000), *SHORT_THEN_LONG, "budget.steps=100,6000"]
+    run += ["cluster.concurrent_trials=1", "cluster.runners=1", "cluster.stall_minutes=0.4"]
+    with Running(own, *run, env=shared) as sweep:
+
+        def learner(retries):
+            running = sweep.until(
+                lambda: [t for t in midway(own, done=1) if t["retries"] == retries]
+            )
+            return running[0]["learners"][0]
+
+        psutil.Process(learner(0)["runners"][0]["pid"]).kill()
+        psutil.Process(learner(1)["pid"]).kill()
+        psutil.Process(learner(2)["runners"][0]["pid"]).suspend()
+        assert "the same command tries 1 again" in sweep.finish()
+    _, hung = assert_whole(own, 2)["trials"]
+    assert (hung["state"], hung["retries"]) == ("failed", 2) and "It hung" in hung["error"]
+    hurry(own)
+    sweeps(own, *run, *ALONE, env=shared)
+    assert [trial["state"] for trial in assert_whole(own, 2)["trials"]] == ["complete"] * 2
 
 
-def test_trials_that_all_fail_alike_stop_the_sweep(tiny, tmp_path):
-    printed = sweeps(tmp_path, "run", *quick(tiny, 20), "ppo.clip_param=1e300", status=1)
-    assert "all failed alike: RuntimeError" in printed
-    assert result(tmp_path)["state"] == "failed" and len(result(tmp_path)["trials"]) < 20
+def test_trials_that_all_fail_alike_stop_the_sweep(own, shared):
+    run = ["run", *sleeping(own, 20, 100, 0), *ALONE, "ppo.clip_param=1e300"]
+    assert "all failed alike: RuntimeError" in sweeps(own, *run, status=1, env=shared)
+    assert result(own)["state"] == "failed" and len(result(own)["trials"]) < 20
 
 
-def test_a_full_disk_stops_the_sweep_and_it_resumes(long, tmp_path):
-    (runs := tmp_path / "runs").mkdir()
+def test_a_full_disk_stops_the_sweep_and_it_resumes(own, cli, empty_mlflow, shared):
+    run, runs = ["run", *sleeping(own), *ALONE], own / "runs"
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "none", runs]).returncode:
         pytest.skip("needs the right to mount a small file system")
     try:
-        with Running(tmp_path, "run", *long) as sweep:
-            sweep.until(lambda: midway(tmp_path))
+        prepare_output(own, empty_mlflow)
+        with Running(own, *run) as sweep:
+            sweep.until(lambda: midway(own))
             with contextlib.suppress(OSError):
                 (runs / "filler").write_bytes(bytes(40 * 2**20))
             assert "If the disk is full" in sweep.finish(1)
             wait_for(lambda: not sweep.children(), 20)
         (runs / "filler").unlink()
         subprocess.run(["mount", "-o", "remount,ro", runs], check=True)
-        assert "Read-only" in sweeps(tmp_path, "run", *long, status=2)
+        assert "Read-only" in cli(*run, status=2)
         subprocess.run(["mount", "-o", "remount,rw", runs], check=True)
-        sweeps(tmp_path, "run", *long)
-        assert {trial["state"] for trial in assert_whole(tmp_path, 3)["trials"]} == {"complete"}
+        hurry(own)
+        sweeps(own, *run, env=shared)
+        assert assert_whole(own, 1)["trials"][0]["state"] == "complete"
     finally:
         subprocess.run(["umount", "--lazy", runs], check=True)
 
@@ -150,54 +156,51 @@ def mlflow_server(folder, port):
         with contextlib.suppress(requests.RequestException):
             return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
 
-    options = [
-        "server",
-        "--port",
-        port,
-        "--workers",
-        1,
-        "--backend-store-uri",
-        "sqlite:///server.db",
-    ]
+    options = ["--port", port, "--workers", 1, "--backend-store-uri", "sqlite:///runs/mlflow.db"]
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with Running(
-        folder, *options, env=environment, program=[sys.executable, "-m", "mlflow"]
-    ) as server:
+    program = [sys.executable, "-m", "mlflow"]
+    with Running(folder, "server", *options, env=environment, program=program) as server:
         server.until(healthy)
-        yield
+        yield server
 
 
-def test_an_mlflow_outage_holds_nothing_up_and_loses_nothing(long, tmp_path):
+@contextlib.contextmanager
+def frozen(server):
+    """To its clients, as if its machine had dropped off the network."""
+    processes = server.children()
+    for process in processes:
+        process.suspend()
+    yield
+    for process in processes:
+        process.resume()
+
+
+def test_an_mlflow_outage_holds_nothing_up_and_loses_nothing(own, shared):
     port = free_port()
-    command = ["run", *long, f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"]
-
-    def steps():
-        return sum(trial["steps"] for trial in result(tmp_path)["trials"])
-
-    with contextlib.ExitStack() as stack:
-        with mlflow_server(tmp_path, port):
-            sweep = stack.enter_context(Running(tmp_path, *command, "budget.trials=500"))
-            sweep.until(lambda: any(trial["mlflow_run_id"] for trial in midway(tmp_path)))
-        sweep.until(lambda: "MLflow is not recording" in sweep.output)
-        with mlflow_server(tmp_path, port):
+    run = ["run", *sleeping(own, 500), *ALONE, f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"]
+    with Running(own, *run, env=shared) as sweep:
+        sweep.until(lambda: "MLflow is not recording" in sweep.output and midway(own))
+        with mlflow_server(own, port) as server:
             sweep.until(lambda: "has caught up" in sweep.output)
-        before = steps()
-        sweep.until(lambda: steps() > before + 500)
-        sweep.process.terminate()
-        printed = sweep.finish(143)
-    assert "The same command delivers the rest" in printed
-    trials = len(result(tmp_path)["trials"])
-    with mlflow_server(tmp_path, port):
-        printed += sweeps(tmp_path, *command, f"budget.trials={trials}")
-        assert_whole(tmp_path, trials, uri=f"http://127.0.0.1:{port}")
-    stored = [path for path in tmp_path.rglob("*") if path.is_file()]
+            sweep.until(lambda: any(trial["mlflow_run_id"] for trial in midway(own)))
+            with frozen(server):
+                before = steps(own)
+                sweep.until(lambda: steps(own) > before + 200)
+                sweep.process.terminate()
+                printed = sweep.finish(143)
+            assert "The same command delivers the rest" in printed
+            trials = len(result(own)["trials"])
+            hurry(own)
+            printed += sweeps(own, *run, f"budget.trials={trials}", env=shared)
+            assert_whole(own, trials, uri=f"http://127.0.0.1:{port}")
+    stored = [path for path in own.rglob("*") if path.is_file()]
     assert "hunter2" not in printed and not [p for p in stored if b"hunter2" in p.read_bytes()]
 
 
-def test_two_sweeps_start_together_on_one_new_database(tiny, tmp_path):
-    with (
-        Running(tmp_path, "run", *quick(tiny)) as one,
-        Running(tmp_path, "run", *quick(tiny), "name=t") as other,
-    ):
+def test_two_sweeps_start_together_on_one_new_database(tmp_path):
+    restore("finished", tmp_path).rename(tmp_path / "runs" / "twin")
+    restore("finished", tmp_path)
+    run = command("finished")
+    with Running(tmp_path, *run) as one, Running(tmp_path, *run, "name=twin") as other:
         one.finish(), other.finish()
-    assert_whole(tmp_path, 2, "s"), assert_whole(tmp_path, 2, "t")
+    assert_whole(tmp_path, 3, "finished"), assert_whole(tmp_path, 3, "twin")

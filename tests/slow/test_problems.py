@@ -10,19 +10,30 @@ import pytest
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from tests.cluster import Cluster
-from tests.driving import EXAMPLE, Running, assert_whole, midway, result, sweeps
+from tests.driving import (
+    ALONE,
+    EXAMPLE,
+    Running,
+    assert_whole,
+    prepare_output,
+    result,
+    sweeps,
+)
 
 MODEL = "model.module=model:TrafficLightModel"
+pytestmark = pytest.mark.long
 
 
 def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
-    example, monkeypatch
+    example, monkeypatch, empty_mlflow
 ):
+    prepare_output(example, empty_mlflow)
     short = ["budget.trials=2", "budget.steps=500", "evaluation.episodes=1"]
     command = ["run", *EXAMPLE, *short, "finals.seeds=2", "finals.episodes=2"]
     with Cluster(hidden=[example]).add(cpus=1, count=2) as cluster:
         with Running(example, *command, env=cluster.env) as sweep:
-            sweep.until(lambda: midway(example))
+            # These trials are too short to be sure of catching one midway.
+            sweep.until(lambda: any(trial["steps"] for trial in result(example)["trials"]))
         assert result(example)["state"] == "running"
         printed = sweeps(example, *command, env=cluster.env)
     outcome = assert_whole(example, 2)
@@ -50,13 +61,14 @@ def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
     assert (onnx.run(["actions"], {"observations": observations})[0] == policy(observations)).all()
 
 
-def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path):
+def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path, cli, shared):
     short = ["scenario.episode_steps=150", "ppo.train_batch_size=150", "budget.steps=450"]
     finals = ["budget.trials=2", "finals.top=1", "finals.seeds=2", "finals.episodes=2"]
-    sweeps(tmp_path, "run", "sweep=highway", "name=s", *short, *finals, "evaluation.count=1")
+    run = ["run", "sweep=highway", "name=s", *short, *finals, "evaluation.count=1", *ALONE]
+    sweeps(tmp_path, *run, env=shared)
     outcome = assert_whole(tmp_path, 2)
     assert "SUMO's own drivers" in outcome["verdict"]["sentence"]
     measures = outcome["baselines"]["existing"]["measures"]
     assert measures["collisions"] == 0 < min(measures["fuel_kg"], measures["throughput_per_hour"])
-    sweeps(tmp_path, "replay", "s", "--output", "cars.gif")
+    cli("replay", "s", "--output", "cars.gif")
     assert (tmp_path / "cars.gif").read_bytes().startswith(b"GIF")

@@ -10,7 +10,7 @@ from sweeps.problems import load_problem
 from sweeps.training.learner import Learner
 from sweeps.training.runner import Runner
 from tests import scenarios
-from tests.driving import assert_whole, quick, sweeps
+from tests.driving import ALONE, assert_whole, quick, sweeps
 from traffic_env import ScenarioError
 
 REFUSED = {
@@ -36,19 +36,20 @@ def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
             load_problem(config.scenario)
     else:
         problem, runner = load_problem(config.scenario), Runner()
-        learner = Learner(runner.begin(problem, config, 0, 1, 0), config, torch.device("cpu"))
-        untrained = learner.fingerprint()
+        learner = Learner(runner.begin(problem, config), config, torch.device("cpu"))
+        untrained = learner.weights().digest()
         learner.update(runner.sample(learner.weights(), 60).rollout, 0.0)
         runner.close()
-        assert learner.fingerprint() != untrained
+        assert learner.weights().digest() != untrained
         assert all(
             np.isfinite(problem.score(baseline, 1)["delay_s"]) for baseline in problem.baselines
         )
     assert scenarios.snapshot(scenarios.GAME) == before
 
 
-def test_a_sweep_for_each_scenario_leaves_their_folders_untouched(wizard, tiny, tmp_path):
+@pytest.mark.long
+def test_a_sweep_for_each_scenario_leaves_their_folders_untouched(wizard, tiny, tmp_path, output):
     before = scenarios.snapshot(wizard.parent.parent)
-    sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{tiny}"))
+    sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{tiny}"), *ALONE)
     assert_whole(tmp_path, 2, "s-osm"), assert_whole(tmp_path, 2, "s-tiny")
     assert scenarios.snapshot(wizard.parent.parent) == before

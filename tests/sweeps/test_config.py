@@ -9,7 +9,8 @@ from sweeps.cli import main
 from sweeps.config.command_line import define
 from sweeps.config.composer import GROUPS, Composer
 from sweeps.config.definition import Definition
-from sweeps.config.keys import KEYS, without_secrets
+from sweeps.config.keys import KEYS
+from sweeps.config.secrets import without_secrets
 from sweeps.config.space import Choice, Interval
 from sweeps.config.winner import as_command, as_sweep_file
 from sweeps.errors import BadInput
@@ -38,11 +39,14 @@ def own_sweep(folder, content, name="mine"):
 def test_every_shipped_file_composes(choice):
     definition = one(choice)
     assert Definition.from_json(definition.to_json()) == definition
-    assert all(value in definition.space[key] for key, value in definition.defaults.items())
+    outside = [
+        key for key, value in definition.defaults.items() if value not in definition.space[key]
+    ]
+    assert outside == (["model.init"] if definition.label == "city" else [])
 
 
 def test_without_a_sweep_there_is_one_trial_and_no_finals():
-    assert one("").budget["trials"] == 1 and one("").budget["finals"] == 0
+    assert (one("").budget.trials, one("").budget.finals) == (1, 0)
 
 
 def test_lists_on_the_command_line_are_a_grid_of_exactly_their_points():
@@ -87,6 +91,7 @@ def test_a_chosen_sampler_is_never_overruled(tmp_path):
 
 def test_glob_sweeps_over_a_group():
     assert [d.label for d in define(["sweep=glob(*,exclude=ppo*)"], True)] == [
+        "city",
         "highway",
         "lr_entropy",
         "smoke",
@@ -179,6 +184,11 @@ def test_an_own_file_is_not_silently_shadowed(tmp_path):
         ("-m cluster.runners=1,2", "cannot be swept"),
         ("ppo.lr=0.1,0.2", "Add -m"),
         ("ppo.lr=nan", "must be above 0"),
+        ("ppo.lr=true", "must be a number"),
+        ("model.hidden=[8,0]", "is 0, but must be a whole number of at least 1 and at most 8192"),
+        ("model.activation=gelu", "one of tanh, relu, silu"),
+        ("model.args.x=nan", "finite numbers"),
+        ("scenario=highway scenario.yellow_s=3", "is a key of scenario=arterial"),
         ("ppo.lr=interval(", "Cannot read the override"),
         ("budget.steps=2.5", "whole number"),
         ("budget.trials=0", "at least 1"),
@@ -216,7 +226,10 @@ def test_cfg_prints_a_config_that_is_a_sweep_file(capsys, tmp_path):
 def test_help_lists_the_groups_and_the_config(capsys):
     assert main(["run", "--help"]) == 0
     printed = capsys.readouterr().out
-    assert "sweep: highway, lr_entropy, ppo_full, smoke" in printed and "entropy_coeff" in printed
+    assert (
+        "sweep: city, highway, lr_entropy, ppo_full, smoke" in printed
+        and "entropy_coeff" in printed
+    )
 
 
 def test_a_winners_command_and_file_give_back_its_config(tmp_path):
@@ -229,6 +242,30 @@ def test_a_winners_command_and_file_give_back_its_config(tmp_path):
     config = define(line)[0].config
     assert define(shlex.split(as_command(config))[2:])[0].config == config
     assert own_sweep(tmp_path, as_sweep_file(config)).config == config
+
+
+def test_a_scenario_has_the_keys_of_its_own_kind_alone():
+    signals, highway = (one(line).config.scenario for line in ("", "scenario=highway"))
+    assert hasattr(signals, "yellow_s") and not hasattr(signals, "lanes")
+    assert hasattr(highway, "lanes") and not hasattr(highway, "yellow_s")
+
+
+@pytest.mark.parametrize(
+    ("swept", "sweeps"),
+    [
+        ("scenario.end=100,200", 2),
+        ("evaluation.episodes=1,2", 2),
+        ("search.pruner=none,median", 2),
+        ("scenario=highway scenario.lanes=2,3", 2),
+        ("scenario.yellow_s=3,4", 1),
+        ("scenario.reward=delay,queue", 1),
+        ("scenario=highway scenario.safe_speed=true,false", 1),
+        ("budget.steps=100,200", 1),
+        ("seed=1,2", 1),
+    ],
+)
+def test_only_values_whose_scores_do_not_compare_get_a_sweep_each(swept, sweeps):
+    assert len(define(swept.split(), multirun=True)) == sweeps
 
 
 def test_secrets_are_hidden():

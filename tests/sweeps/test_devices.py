@@ -88,7 +88,7 @@ def test_an_update_on_a_gpu_is_the_cpus_and_goes_on_there(model):
     assert on_gpu.update(rollout, 0.0) == pytest.approx(on_cpu.update(rollout, 0.0), abs=1e-3)
     assert_close(on_gpu.weights(), on_cpu.weights())
     moved.restore(on_gpu.state())
-    assert moved.fingerprint() == on_gpu.fingerprint()
+    assert moved.weights().digest() == on_gpu.weights().digest()
     assert np.isfinite(moved.update(rollout, 0.5)["kl"])
 
 
@@ -123,7 +123,10 @@ def peer(rank, device, backend, ports, answers):
     other.model.own.layers[2].train = lambda _: None  # BatchNorm cannot train on one row.
     health = other.update(game.play(other, (20, 1)[rank], rank), 0.0)
     answers.put(
-        (learner.weights(), (learner.fingerprint(), other.fingerprint(), health["kl_coeff"]))
+        (
+            learner.weights(),
+            (learner.weights().digest(), other.weights().digest(), health["kl_coeff"]),
+        )
     )
 
 
@@ -139,10 +142,14 @@ def peer(rank, device, backend, ports, answers):
         ),
     ],
 )
-def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(places, backend):
+def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(
+    places, backend, monkeypatch
+):
     context = multiprocessing.get_context("spawn")
     ports, answers = context.Queue(), context.Queue()
     for rank, place in enumerate(places):
+        if rank:  # As on a node with an older CPU, where Adam rounds differently.
+            monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
         arguments = (rank, torch.device(place), backend, ports, answers)
         context.Process(target=peer, args=arguments, daemon=True).start()
     (weights, first), (_, second) = (answers.get(timeout=120) for _ in places)
@@ -163,3 +170,12 @@ def test_of_equal_phases_the_first_is_chosen_whatever_the_rounding():
 def test_a_gpu_that_torch_cannot_use_gives_the_cpu_and_a_cause():
     device, cause = devices.usable_gpu()
     assert (device.type == "cuda") == torch.cuda.is_available() == (cause is None)
+
+
+@pytest.mark.parametrize(("cuda", "names_another"), [("13.0", True), ("12.6", False)])
+def test_a_build_that_is_too_new_for_the_machine_names_the_one_that_works(
+    monkeypatch, cuda, names_another
+):
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert ("+cu126" in devices.usable_gpu()[1]) == names_another

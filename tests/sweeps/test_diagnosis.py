@@ -5,16 +5,20 @@ import pytest
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.plan import make_plan
 from sweeps.config.command_line import define
+from sweeps.config.definition import Budget
 from sweeps.problems import Objective
 from sweeps.report.diagnosis import diagnose
 from sweeps.search.forecast import Forecast
-from sweeps.store.result import Result, TrialRecord
+from sweeps.store.records import TrialRecord
+from sweeps.store.result import Result
 from sweeps.training.messages import ACTIVITIES
+
+DELAY = Objective("delay_s", "min")
 
 
 def planned(nodes, overrides):
     (definition,) = define(["sweep=lr_entropy", "budget.trials=64", *overrides])
-    return definition, make_plan(assumed_nodes(nodes), definition.config.cluster, 64).to_json()
+    return definition, make_plan(assumed_nodes(nodes), definition.config.cluster, 64).summary()
 
 
 @pytest.mark.parametrize(
@@ -23,12 +27,13 @@ def planned(nodes, overrides):
         ("1x8", "simulation", 1, "A GPU would not help: this runs on CPUs. More of them would"),
         ("1x8+1 cluster.runners=3", "simulation", 1, "cluster.runners=null to use the 4"),
         ("1x8", "inference", 1, "model.hidden"),
-        ("1x8", "evaluation", 1, "evaluation.count=3"),
+        ("1x8", "evaluation", 1, "evaluation.count=2"),
         ("1x8", "learning", 50_000, "A GPU would not help: a minibatch takes only 2.0 ms"),
         ("1x8", "learning", 1000, "A GPU would help"),
         ("1x8+1 cluster.gpus_per_trial=0", "learning", 1000, "cluster.gpus_per_trial=null"),
         ("4x14+1", "learning", 1000, "cluster.learners=2"),
-        ("4x14+1", "learning", 50_000, "Sharing each GPU, with cluster.gpus_per_trial=0.25"),
+        ("4x14+1 ppo.sample_ahead=false", "learning", 50_000, "ppo.sample_ahead=true"),
+        ("4x14+1 ppo.sample_ahead=true cluster.gpus_per_trial=1", "learning", 50_000, "trial=null"),
         ("4x14+1", "waiting", 1, "ppo.train_batch_size=960"),
         ("4x14+1 cluster.learners=4", "waiting", 1, "ppo.decentralized=true"),
     ],
@@ -37,26 +42,24 @@ def test_it_names_the_bottleneck_and_overrides_that_work(line, bottleneck, minib
     nodes, *overrides = line.split()
     definition, plan = planned(nodes, overrides)
     seconds = dict.fromkeys(ACTIVITIES, 5.0) | {bottleneck: 100.0}
-    seconds["gpu"] = seconds["learning"] * bool(plan["trial"]["gpus"])
+    seconds["gpu"] = seconds["learning"] * bool(plan.trial.gpus)
     trial = TrialRecord(0, {}, seconds=seconds, minibatches=minibatches)
-    result = Result("s", "", Objective("delay_s", "min"), budget=definition.budget, plan=plan)
-    result.trials.append(trial)
+    result = Result("s", "", DELAY, definition.budget, trials=(trial,), plan=plan)
     found = diagnose(result, definition.config)
-    assert (found["bottleneck"], found["shares"][bottleneck]) == (bottleneck, 0.8)
-    assert advice in found["advice"]
-    for override in re.findall(r"\w+\.\w+=[\w.]*\w", found["advice"]):
+    assert (found.bottleneck, found.shares[bottleneck]) == (bottleneck, 0.8)
+    assert advice in found.advice
+    for override in re.findall(r"\w+\.\w+=[\w.]*\w", found.advice):
         assert planned(nodes, [*overrides, override]) != (definition, plan)
 
 
 def test_a_long_trial_gets_its_forecast_and_diagnosis_before_its_first_evaluation():
     definition, plan = planned("1x8", [])
-    budget = {"trials": 1, "steps": 3_000_000, "finals": 0}
-    result = Result("s", "", Objective("delay_s", "min"), budget=budget, plan=plan)
-    result.trials.append(trial := TrialRecord(0, {}, running=True))
     forecast, said = Forecast(), {}
     for now_s in range(130):
         batches = now_s // 45
-        trial.steps, trial.seconds = 30_000 * batches, {"simulation": 45.0 * batches}
+        seconds = {"simulation": 45.0 * batches}
+        trial = TrialRecord(0, {}, running=True, steps=30_000 * batches, seconds=seconds)
+        result = Result("s", "", DELAY, Budget(1, 3_000_000, 0), trials=(trial,), plan=plan)
         left_s = forecast.time_left_s(result, now_s)
         said[now_s] = (left_s and left_s + now_s, bool(diagnose(result, definition.config)))
     assert said[89] == (None, False) and said[90] == said[129] == (4500, True)

@@ -2,13 +2,16 @@
 
 import shutil
 import textwrap
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+import traci.main
 
 from sweeps.cli import main
 from sweeps.config.command_line import define
@@ -16,7 +19,7 @@ from sweeps.driver.preflight import preflight
 from sweeps.policy import TrainedPolicy
 from sweeps.problems import load_problem
 from sweeps.problems.own.files import OwnFiles, UsersFault
-from sweeps.training.evaluator import run_episode
+from sweeps.training.evaluator import Evaluator
 from sweeps.training.export import to_onnx
 from sweeps.training.learner import Learner
 from sweeps.training.messages import Episode
@@ -42,7 +45,7 @@ def load(line):
 
 def train(line):
     (config, problem), runner = load(line), Runner()
-    spaces = runner.begin(problem, config, 0, 1, 0)
+    spaces = runner.begin(problem, config)
     with problem.own.entered():
         learner = Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
         for done in range(0, config.budget.steps, config.ppo.train_batch_size):
@@ -106,7 +109,10 @@ def test_cartpole_is_solved_with_the_defaults():
     assert np.mean([problem.score(policy, seed)["return"] for seed in range(10)]) >= 475
 
 
-def test_sumo_rls_environment_trains_unmodified(tiny):
+@pytest.mark.long
+def test_sumo_rls_environment_trains_unmodified(tiny, monkeypatch):
+    # TraCI would wait a whole second for SUMO at each reset.
+    monkeypatch.setattr(traci.main, "time", SimpleNamespace(sleep=lambda s: time.sleep(s / 5)))
     shutil.copytree(tiny.parent, "net")
     (net,), (routes,) = (list(Path().glob(f"net/*.{kind}.xml")) for kind in ("net", "rou"))
     values = f"net_file={net} route_file={routes} num_seconds=200 sumo_warnings=false"
@@ -234,7 +240,7 @@ def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
     (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
     checked = preflight(some)
     baseline = Episode("random", 1, checked.definition.baseline_config)
-    assert run_episode(checked.problem, "score", baseline)[0]["episode_steps"] == 10
+    assert Evaluator().run(checked.problem, "score", baseline).value["episode_steps"] == 10
     (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
     with pytest.raises(UsersFault, match="it broke"):
         preflight(every)
@@ -290,7 +296,7 @@ def test_a_models_files_travel_and_nothing_that_it_leaves_reaches_the_next_trial
     config, runner = config[0].config, Runner()
     problem = load_problem(config.scenario, [config])
     for _ in range(2):
-        spaces = runner.begin(problem, config, 0, 1, 0)
+        spaces = runner.begin(problem, config)
         with problem.own.entered():
             Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
     runner.close()

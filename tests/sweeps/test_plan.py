@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from collections import Counter
 
@@ -7,31 +8,62 @@ from hypothesis import strategies as st
 
 from sweeps.cli import main
 from sweeps.cluster.nodes import Node, assumed_nodes
-from sweeps.cluster.plan import LEARNER_GB, RUNNER_GB, make_plan
+from sweeps.cluster.plan import make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
+from sweeps.report import tables
+from sweeps.store.hardware import Resources, TrialResources
+from sweeps.training.costs import Costs
+
+LIGHT = Costs(72.0, 1.0, updates=15, evaluation_s=108.0, episode_s=9.0, join_s=4.5)
+"""An environment that must be played up to each runner's start, and a tiny model."""
+HEAVY = dataclasses.replace(LIGHT, learning_s=1000.0, card_s=999.0)
+
+
+def planned(nodes, trials=8, costs=LIGHT, **request):
+    return make_plan(assumed_nodes(nodes), ClusterConfig(**request), trials, costs).summary()
 
 
 @pytest.mark.parametrize(
-    ("line", "concurrent", "trial", "used"),
+    ("nodes", "options", "concurrent", "trial"),
     [
-        ("4x14+1", 4, (14, 1, 13, 1), (56, 4)),
-        ("1x40+4", 4, (10, 1, 9, 1), (40, 4)),
-        ("1x40+0", 8, (5, 0, 4, 1), (40, 0)),
-        ("4x14+1 cluster.learners=4", 1, (56, 4, 52, 4), (56, 4)),
-        ("4x14+1 cluster.gpus_per_trial=0.5", 8, (7, 0.5, 6, 1), (56, 4)),
-        ("1x40+0 budget.trials=3", 3, (14, 0, 13, 1), (40, 0)),
-        ("1x0+0,1x8+1,1x32+2", 3, (16, 1, 15, 1), (40, 3)),
-        ("1x8+1,1x16+0", 3, (8, 1, 7, 1), (24, 1)),
-        ("1x2", 2, (1, 0, 0, 1), (2, 0)),
+        ("1x14+1", {}, 4, (4, 0.25, 3, 1)),
+        ("1x14+1", {"costs": HEAVY}, 1, (14, 1, 13, 1)),
+        ("1x14+1", {"costs": dataclasses.replace(LIGHT, card_share=0.4)}, 2, (7, 0.5, 6, 1)),
+        ("1x14+1", {"costs": Costs()}, 1, (14, 1, 13, 1)),
+        ("4x14+1", {}, 8, (7, 0.5, 6, 1)),
+        ("4x14+1", {"gpus_per_trial": 1}, 4, (14, 1, 13, 1)),
+        ("4x14+1", {"learners": 4}, 1, (56, 4, 52, 4)),
+        ("4x14+1", {"concurrent_trials": 8, "costs": HEAVY}, 8, (7, 0.5, 6, 1)),
+        ("4x4+1", {}, 4, (4, 1, 3, 1)),
+        ("4x4+1", {"costs": dataclasses.replace(LIGHT, learning_s=400.0)}, 8, (2, 0.5, 1, 1)),
+        ("1x40+4", {"trials": 4}, 4, (10, 1, 9, 1)),
+        ("1x40+0", {}, 8, (5, 0, 4, 1)),
+        ("1x40+0", {"trials": 3}, 3, (14, 0, 13, 1)),
+        ("1x0+0,1x8+1,1x32+2", {"gpus_per_trial": 1}, 3, (16, 1, 15, 1)),
+        ("1x8+1,1x16+0", {"costs": Costs()}, 3, (8, 1, 7, 1)),
+        ("1x2", {}, 2, (1, 0, 0, 1)),
     ],
 )
-def test_plans(line, concurrent, trial, used, capsys):
-    assert main(["plan", "--json", "sweep=lr_entropy", "--assume", *line.split()]) == 0
+def test_plans(nodes, options, concurrent, trial):
+    plan = planned(nodes, **options)
+    assert (plan.concurrent_trials, plan.trial) == (concurrent, TrialResources(*trial))
+    assert plan.used == plan.total and not plan.idle
+
+
+def test_the_expected_use_is_below_the_reserved_where_the_gpu_holds_the_trials_back():
+    light, heavy = planned("1x14+1").expected, planned("1x14+1", costs=HEAVY).expected
+    assert light.cpus_busy > 12 and light.gpus_busy < 0.1
+    assert heavy.cpus_busy < 2 and heavy.gpus_busy > 0.95
+
+
+@pytest.mark.long
+def test_the_command_measures_a_trial(tiny, capsys):
+    assert main(["plan", "--json", f"scenario.sumocfg={tiny}", "--assume", "4x14+1"]) == 0
     plan = json.loads(capsys.readouterr().out)
-    assert plan["concurrent_trials"] == concurrent
-    assert plan["trial"] == dict(zip(("cpus", "gpus", "runners", "learners"), trial, strict=True))
-    assert plan["used"] == plan["total"] == {"cpus": used[0], "gpus": used[1]}
+    assert plan["trial"] == {"cpus": 14, "gpus": 1, "runners": 13, "learners": 1}
+    assert 0 < plan["expected"]["cpus_busy"] < 14 and 0 < plan["expected"]["gpus_busy"] <= 1
+    assert len(plan["idle"]) == 1 and "cluster.learners=4" in plan["idle"][0]
 
 
 @pytest.mark.parametrize(
@@ -39,27 +71,42 @@ def test_plans(line, concurrent, trial, used, capsys):
     [
         ("4x14+1 cluster.gpus_per_trial=4", 2, "cluster.learners=4"),
         ("4x14+1 cluster.runners=14", 2, "needs 15 CPUs on one node, and the largest has 14"),
-        ("4x14+1 cluster.concurrent_trials=8", 2, "cluster.gpus_per_trial=0.5"),
+        ("4x14+1 cluster.concurrent_trials=8 cluster.gpus_per_trial=1", 2, "gpus_per_trial=0.5"),
         ("1x8+0 cluster.gpus_per_trial=1", 2, "cluster.gpus_per_trial=0"),
         ("2x8+1 cluster.learners=4", 2, "fewer cluster.learners"),
         ("1x0+0", 2, "No node has a CPU"),
         ("four", 2, "such as 4x14+1"),
-        ("4x14+1 cluster.runners=6", 0, "7 CPUs and 0 GPUs idle: cluster.runners=6"),
-        ("4x14+1 budget.trials=2", 0, "Raise budget.trials, or change cluster.learners"),
+        ("4x14+1 scenario=gym", 0, "No trial could be measured"),
+        ("4x14+1 scenario=gym", 0, "4 nodes, each"),
     ],
 )
-def test_what_cannot_fit_or_stays_idle_is_explained(line, status, message, capsys):
+def test_what_cannot_fit_or_be_measured_is_explained(line, status, message, capsys):
     assert main(["plan", "sweep=lr_entropy", "--assume", *line.split()]) == status
     assert message in "".join(capsys.readouterr())
 
 
-def test_memory_limits_the_runners():
-    plan = make_plan([Node("a", "a", 32, 1, memory_gb=4)], ClusterConfig(), 8)
-    assert plan.slots[0][0].runners == 10 and "4.0 GB" in plan.idle[0]
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"runners": 6, "trials": 4}, "each of 4 nodes, 7 CPUs and 0 GPUs idle: cluster.runners=6"),
+        ({"trials": 2}, "cluster.learners=2 would"),
+        ({"trials": 3}, "node-4: 14 CPUs and 1 GPUs idle"),
+    ],
+)
+def test_what_stays_idle_is_explained_once_for_like_nodes(options, message):
+    (line,) = (plan := planned("4x14+1", **options)).idle
+    assert message in line and tables.plan_table(plan).row_count == 1
+
+
+def test_memory_limits_the_runners_by_what_one_takes():
+    node = Node("a", "a", 32, 1, memory_gb=8)
+    small, large = (make_plan([node], ClusterConfig(), 1, Costs(runner_gb=gb)) for gb in (0.2, 1.2))
+    assert small.summary().used == Resources(32, 1)
+    assert large.slots[0][0].runners == 4 and "no more runners of 1.2 GB" in large.idle[0]
 
 
 def test_after_losing_nodes_fewer_trials_will_do():
-    request = ClusterConfig(concurrent_trials=4)
+    request = ClusterConfig(concurrent_trials=4, gpus_per_trial=1)
     assert len(make_plan(assumed_nodes("2x14+1"), request, 8, strict=False).slots) == 2
 
 
@@ -78,11 +125,12 @@ def test_after_losing_nodes_fewer_trials_will_do():
         gpus_per_trial=st.sampled_from([None, None, 0, 0.3, 0.5, 1, 2]),
     ),
     st.integers(1, 40),
+    st.sampled_from([Costs(), LIGHT, HEAVY]),
 )
-def test_no_plan_overfills_a_node(sizes, request, trials):
+def test_no_plan_overfills_a_node(sizes, request, trials, costs):
     nodes = [Node(str(index), str(index), *size) for index, size in enumerate(sizes)]
     try:
-        plan = make_plan(nodes, request, trials)
+        plan = make_plan(nodes, request, trials, costs)
     except BadInput as error:
         assert any(character.isdigit() for character in str(error))
         return
@@ -93,9 +141,9 @@ def test_no_plan_overfills_a_node(sizes, request, trials):
         assert share.cpus >= 1
         cpus[share.node] += share.cpus
         gpus[share.node] += share.gpus
-        memory[share.node] += LEARNER_GB + share.runners * RUNNER_GB
+        memory[share.node] += costs.learning_gb + (share.cpus + 1) * costs.runner_gb
     for node in nodes:
         assert cpus[node.id] <= node.cpus and gpus[node.id] <= node.gpus + 1e-9
         assert memory[node.id] <= node.memory_gb + 1e-9
-        is_idle = cpus[node.id] < node.cpus or gpus[node.id] < node.gpus - 0.01
-        assert is_idle == any(line.startswith(f"{node.name}:") for line in plan.idle)
+    is_idle = any(cpus[n.id] < n.cpus or gpus[n.id] < n.gpus - 0.01 for n in nodes)
+    assert is_idle == bool(plan.idle)

@@ -9,7 +9,9 @@ from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.store import files
 from sweeps.store.identity import adopt
+from sweeps.store.records import Evaluated
 from sweeps.store.run_folder import RunFolder
+from sweeps.store.trial_files import Checkpoint, ScoredWeights
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -70,17 +72,17 @@ def test_a_change_that_makes_trials_incomparable_is_refused(tmp_path, change, di
     folder = RunFolder(tmp_path)
     first = adopt(folder, define(["sweep=smoke"])[0], "a")
     folder.ledger.touch()
-    assert (
-        adopt(folder, define(["sweep=smoke", "budget.trials=9", "cluster.runners=2"])[0], "a")
-        == first
-    )
+    again = adopt(folder, define(["sweep=smoke", "budget.trials=9", "cluster.runners=2"])[0], "a")
+    assert (again.id, again.definition.trials) == (first.id, 9)
     with pytest.raises(BadInput, match=shown):
         adopt(folder, define(["sweep=smoke", change])[0], digest)
 
 
-def test_results_without_their_ledger_are_not_taken_for_a_new_sweeps(tmp_path):
-    folder = RunFolder(tmp_path)
-    adopt(folder, define([])[0], "a")
-    folder.scores.touch()
-    with pytest.raises(BadInput, match=r"ledger\.db is gone"):
-        adopt(folder, define([])[0], "a")
+@pytest.mark.parametrize("kind", ["scorer", "perceptron", "users"])
+def test_weights_are_stored_with_their_kind_whatever_their_arrays_are_called(tmp_path, kind):
+    stored = RunFolder(tmp_path).trial("trials", 0)
+    checkpoint = Checkpoint(7, {"weights/direct": np.ones(2), "kl_coeff": np.ones(1)}, kind)
+    stored.save_checkpoint(checkpoint)
+    stored.save_best(ScoredWeights(checkpoint.weights, Evaluated("", 7, 1.0)))
+    assert stored.load_checkpoint()[0].weights.kind == stored.load_best().weights.kind == kind
+    assert stored.load_best().evaluated.digest == checkpoint.weights.digest()

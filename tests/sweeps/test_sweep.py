@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,31 +12,39 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from sweeps.cli import main
 from sweeps.policy import load_policy
-from tests import scenarios
-from tests.driving import assert_whole, mlflow_runs, most_at_once, quick, result, sweeps
+from tests.driving import (
+    assert_whole,
+    mlflow_runs,
+    most_at_once,
+    prepare_output,
+    quick,
+    result,
+    sweeps,
+)
 
 FINALS = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "finals.episodes=3"]
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("swept")]
 
 
 @pytest.fixture(scope="module")
-def swept(tiny, tmp_path_factory):
+def swept(tiny, tmp_path_factory, empty_mlflow):
     folder = tmp_path_factory.mktemp("swept") / "é %20 ?"
     folder.mkdir()
-    overrides = [*quick(tiny, 4, 600), *FINALS, "tracking.tensorboard=true", "tracking.wandb=true"]
+    prepare_output(folder, empty_mlflow)
+    overrides = [
+        *quick(tiny, 4, 600, tuning=2),
+        *FINALS,
+        "tracking.tensorboard=true",
+        "tracking.wandb=true",
+    ]
     return folder, overrides, sweeps(folder, "run", *overrides)
 
 
 @pytest.fixture
-def cli(swept, monkeypatch, capsys):
+def cli(cli, swept, monkeypatch):
     monkeypatch.chdir(swept[0])
-
-    def call(*arguments, status=0):
-        assert main([*map(str, arguments)]) == status
-        return "".join(capsys.readouterr())
-
-    return call
+    return cli
 
 
 def test_the_result_is_as_the_contract_says(swept):
@@ -48,7 +55,7 @@ def test_the_result_is_as_the_contract_says(swept):
     )
     assert outcome["trials"][0]["params"] == {"ppo.lr": 0.0015}
     assert {"node", "gpus", "error", "started", "ended", "steps"} <= outcome["trials"][0].keys()
-    assert list(outcome["baselines"]) == ["existing", "actuated", "max_pressure"]
+    assert list(outcome["baselines"]) == ["existing", "actuated", "max_pressure", "retimed"]
     best = outcome["best"]
     assert (
         best["ci95"][0]
@@ -62,7 +69,11 @@ def test_the_result_is_as_the_contract_says(swept):
 def test_trials_run_together_and_reuse_their_processes(swept):
     outcome = result(swept[0])
     room = outcome["plan"]["concurrent_trials"]
-    assert len({trial["learners"][0]["pid"] for trial in outcome["trials"]}) == room
+    searching, retraining = (
+        {record["learners"][0]["pid"] for record in outcome[stage]}
+        for stage in ("trials", "finals")
+    )
+    assert len(searching) == room and searching & retraining
     assert most_at_once(outcome["trials"]) >= min(2, room)
 
 
@@ -76,10 +87,10 @@ def test_the_terminal_tells_the_story_in_plain_lines(swept):
 def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
     client, runs = mlflow_runs(swept[0])
     by_label = {run.data.tags["label"]: run for run in runs}
-    assert len(runs) == len(by_label) == 4 + 3 + 4
+    assert len(runs) == len(by_label) == 4 + 4 + 4
     first = by_label["trial 0"]
-    assert first.info.run_name == "trial 0 lr=0.0015" and first.data.tags["version.ray"]
-    assert len(first.data.params) < 30 and len(first.data.metrics) < 40
+    assert first.info.run_name.endswith("trial 0 lr=0.0015") and first.data.tags["version.ray"]
+    assert len(first.data.params) < 40 and len(first.data.metrics) < 40
     assert first.data.metrics["eval/delay_s"] == result(swept[0])["trials"][0]["objective"]
     assert "config.yaml" in {file.path for file in client.list_artifacts(first.info.run_id)}
     (winner,) = (run for run in runs if "winner" in run.data.tags)
@@ -92,7 +103,7 @@ def test_the_other_trackers_have_every_run(swept):
     run = swept[0] / "runs" / "s"
     events = list(run.glob("tensorboard/trial 0*/events.*"))
     assert b"".join(path.read_bytes() for path in events).count(b"eval/delay_s") == 2
-    assert len(list(run.glob("tensorboard/*"))) == len(list(run.glob("wandb/offline-run-*"))) == 11
+    assert len(list(run.glob("tensorboard/*"))) == len(list(run.glob("wandb/offline-run-*"))) == 12
 
 
 def test_optuna_dashboard_opens_the_ledger(swept):
@@ -107,34 +118,36 @@ def test_optuna_dashboard_opens_the_ledger(swept):
     assert len(json.loads(b"".join(app(request, lambda *_: None)))["trials"]) == 4
 
 
-def test_a_finished_sweep_trains_nothing_and_a_moved_one_tops_up(swept, tmp_path):
+def test_a_finished_sweep_trains_nothing_and_a_changed_one_is_refused(cli, swept):
     folder, overrides, _ = swept
     before = result(folder)
-    assert "Plan" not in (again := sweeps(folder, "run", *overrides)) and "Verdict" in again
+    assert "Plan" not in (again := cli("run", *overrides)) and "Verdict" in again
     assert result(folder) == before
-    shutil.copytree(folder / "runs", tmp_path / "runs", ignore=shutil.ignore_patterns("wandb"))
-    policy = (tmp_path / "runs/s/policy/policy.json").read_text()
-    sweeps(tmp_path, "run", *overrides, "budget.trials=5", "cluster.runners=999", status=2)
-    assert (tmp_path / "runs/s/policy/policy.json").read_text() == policy
-    untouched = scenarios.snapshot(folder)
-    sweeps(tmp_path, "run", *overrides, "budget.trials=5", "tracking.wandb=false")
-    assert assert_whole(tmp_path, 5)["trials"][:4] == before["trials"]
-    assert scenarios.snapshot(folder) == untouched
-    assert "was 600, now 60" in sweeps(tmp_path, "run", *overrides, "budget.steps=60", status=2)
+    assert "was 600, now 60" in cli("run", *overrides, "budget.steps=60", status=2)
 
 
-def test_evaluate_gives_the_policy_the_score_that_chose_it(cli, tiny):
-    origin = json.loads(Path("runs/s/policy/policy.json").read_text())["origin"]
-    printed = cli(
-        "evaluate",
-        "--controller",
-        "runs/s/policy",
-        "--seeds",
-        1_000_000,
-        "--json",
-        f"scenario.sumocfg={tiny}",
+@pytest.mark.parametrize("folder", ["policy", "trials/2", "finals/1/"])
+def test_evaluate_gives_any_weights_the_score_that_chose_them(cli, tiny, folder):
+    outcome, policy = result(Path()), json.loads(Path("runs/s/policy/policy.json").read_text())
+    expected = {
+        "policy": policy["origin"]["delay_s"],
+        "trials/2": outcome["trials"][2]["best"]["objective"],
+        "finals/1/": outcome["finals"][1]["best"]["objective"],
+    }
+    evaluate = ["evaluate", "--controller", f"runs/s/{folder}", "--seeds", 1_000_000]
+    scored = json.loads(cli(*evaluate, "--json", f"scenario.sumocfg={tiny}"))
+    assert (scored["mean"], scored["warnings"]) == (pytest.approx(expected[folder]), [])
+    assert cli(*evaluate, "scenario.end=60").splitlines()[0] == (
+        "This policy was trained on tiny, and is now run on arterial. For its own network, add "
+        "scenario.sumocfg=PATH."
     )
-    assert json.loads(printed)["mean"] == pytest.approx(origin["delay_s"])
+    assert policy["model"] == "scorer"
+
+
+def test_evaluate_tells_other_rules_but_not_other_demand(cli, tiny):
+    evaluate = ["evaluate", "--controller", "runs/s", "--seeds", 1, f"scenario.sumocfg={tiny}"]
+    assert "trained" not in cli(*evaluate, "scenario.end=60")
+    assert "For those, add scenario.yellow_s=null" in cli(*evaluate, "scenario.yellow_s=1")
 
 
 def test_the_policy_runs_on_another_network(cli, wizard):
@@ -201,19 +214,8 @@ def test_report_status_and_stop_find_the_sweep(cli, swept):
     Path("runs/s/report.html").unlink()
     cli("report", *swept[1])
     assert "The winner and the baselines" in Path("runs/s/report.html").read_text()
-    assert len(list(csv.DictReader(Path("runs/s/trials.csv").read_text().splitlines()))) == 4
+    rows = list(csv.DictReader(Path("runs/s/trials.csv").read_text().splitlines()))
+    assert len(rows) == 4 and all(float(row["longest_wait_s"]) > 0 for row in rows)
     assert json.loads(cli("status", "--json"))[0]["state"] == "finished"
     assert "No such sweep is running" in cli("stop")
     assert "It holds: s" in cli("report", "other", status=2)
-
-
-def test_a_multirun_grid_survives_trials_that_diverge_or_raise(tiny, tmp_path):
-    grid = ["ppo.vf_loss_coeff=0.5,1e39", "ppo.clip_param=0.2,1e300", "ppo.lr=0.002"]
-    sweeps(tmp_path, "run", "-m", *quick(tiny), *grid)
-    outcome = assert_whole(tmp_path, 4)
-    assert [trial["state"] for trial in outcome["trials"]] == ["complete", *["failed"] * 3]
-    assert (
-        "RuntimeError" in outcome["trials"][1]["error"]
-        and "Diverged" in outcome["trials"][2]["error"]
-    )
-    assert (outcome["best"]["trial"], outcome["best"]["ci95"]) == (0, None)

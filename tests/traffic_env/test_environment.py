@@ -11,6 +11,8 @@ from pettingzoo.test import parallel_api_test
 
 from tests import scenarios
 from tests.driving import is_alive, wait_for
+from traffic_env import simulator
+from traffic_env.binaries import binary
 from traffic_env.parallel import SignalsParallelEnv
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
@@ -18,7 +20,6 @@ from traffic_env.signals.arterial import arterial_scenario, write_arterial
 from traffic_env.signals.baselines import CONTROLLERS, existing
 from traffic_env.signals.baselines.max_pressure import choose
 from traffic_env.signals.observations import FEATURES, OBSERVATIONS
-from traffic_env.signals.rewards import REWARDS
 from traffic_env.simulator import SimulatorDied
 
 PUBLIC = ["cologne1", "cologne8", "ingolstadt1", "ingolstadt7"]
@@ -62,9 +63,9 @@ def test_libsumo_and_traci_give_the_same_episode(network):
 
 
 @pytest.mark.parametrize(
-    ("observation", "reward"), list(zip([*OBSERVATIONS] * 2, REWARDS, strict=False))
+    ("observation", "reward"), list(zip(OBSERVATIONS, ["delay", "log_delay", "queue"], strict=True))
 )
-def test_every_observation_and_reward_sees_a_queue(network, observation, reward):
+def test_every_observation_and_cost_sees_a_queue(network, observation, reward):
     with SignalsEnv(network, SignalSettings(observation=observation, reward=reward)) as env:
         env.reset(seed=1)
         step = [env.step(np.zeros(2, int)) for _ in range(15)][-1]
@@ -94,6 +95,20 @@ def test_vehicles_that_cannot_enter_are_seen(network):
         env.reset(seed=1)
         step = [env.step(np.zeros(2, int)) for _ in range(50)][-1]
     assert step.observations[0, 1, FEATURES.index("served_outside")] > np.log1p(10)
+
+
+def test_a_port_that_another_simulation_has_taken_is_given_up_for_a_new_one(network, monkeypatch):
+    ports = [taken := simulator._free_port(), simulator._free_port()]
+    arguments = ["-n", str(network.scenario.source).replace(".sumocfg", ".net.xml")]
+    other = subprocess.Popen([binary("sumo"), *arguments, "--remote-port", str(taken)])
+    wait_for(lambda: psutil.Process(other.pid).net_connections())
+    monkeypatch.setattr(simulator, "_LAST_WORDS_S", 0.5)
+    monkeypatch.setattr(simulator, "_free_port", lambda: ports.pop(0))
+    with simulator.Simulator(network.scenario, "traci") as ours:
+        ours.start(1)
+        ours.advance(60)
+        assert ours.sumo.vehicle.getIDCount() > 0 and not ports
+    other.kill(), other.wait()
 
 
 def test_a_staggered_start_skips_that_part_of_the_episode(network):
@@ -136,7 +151,7 @@ def test_the_arterials_plan_is_a_fair_one(tmp_path):
     network = load_network(arterial_scenario())
     assert len(network.lights) == 5 and arterial_scenario().digest() == network.scenario.digest()
     today = existing(network, SignalSettings(), 1).delay_s
-    assert today < 1.1 * CONTROLLERS["actuated"](network, SignalSettings(), 1).delay_s
+    assert today < 1.1 * CONTROLLERS["retimed"](network, SignalSettings(), 1).delay_s
     for cycle_s in (36, 56):
         other = load_network(load_scenario(write_arterial(tmp_path, cycle_s)))
         assert today < existing(other, SignalSettings(), 1).delay_s

@@ -32,6 +32,15 @@ def test_the_traffic_is_flows_and_existing_is_plain_sumo(tmp_path):
     assert measures.fuel_kg > 0 == measures.collisions
 
 
+def test_a_staggered_start_leaves_the_rest_of_the_episode_to_the_policy():
+    with HighwayEnv(HighwaySettings(**SHORT)) as env:
+        steps = [env.reset(1, start=0.75)]
+        assert env.simulator.sumo.simulation.getTime() == pytest.approx(0.2 * (100 + 300))
+        while not steps[-1].truncated:
+            steps.append(env.step(np.zeros(steps[-1].acting.sum())))
+    assert len(steps) == 1 + 100 and steps[0].acting.sum() > 3
+
+
 def test_a_car_keeps_its_lane_accelerates_as_told_and_sees_the_true_gaps():
     with HighwayEnv(HighwaySettings(**SHORT)) as env:
         step, lanes, checked = env.reset(1), {}, 0

@@ -5,6 +5,7 @@ import gzip
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 
 from tests import scenarios
@@ -45,12 +46,13 @@ def add(folder, text, **options):
     [
         lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
         gzip.compress,
+        lambda data: data.replace(b"UTF-8", b"utf8") + "<!-- ü -->".encode(),
         lambda data: data.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
         lambda data: (
             data.decode().replace("UTF-8", "GB2312") + "<!-- 路 -->" * data.startswith(b"<?")
         ).encode("gb2312"),
     ],
-    ids=["bom and crlf", "gzip", "utf-16", "gb2312"],
+    ids=["bom and crlf", "gzip", "utf8", "utf-16", "gb2312"],
 )
 def test_files_as_people_save_them_give_the_same_result(tiny, folder, save):
     for path in folder.iterdir():
@@ -121,13 +123,14 @@ def test_a_clock_cannot_take_a_light_from_its_controller(folder):
         for text in (program, program + schedule)
     ]
     assert delays[0] == delays[1]
+    assert "by the clock" in look(add(folder, program + schedule))["warnings"][-1]
 
 
 def test_namespaces_mean_as_little_as_they_do_to_sumo(folder):
     sumocfg = add(folder, "")
     (folder / "own.add.xml").write_text(
-        f'<additional xmlns="x">{PROGRAM.format("baseline", yellow=4)}'
-        '<edgeData id="e" file="out.xml"/></additional>'
+        f'<additional xmlns="x" xmlns:n="y">{PROGRAM.format("baseline", yellow=4)}'
+        '<edgeData id="e" n:note="z" file="out.xml"/></additional>'
     )
     assert look(sumocfg)["lights"][0]["program"] == "baseline"
     assert CONTROLLERS["actuated"](
@@ -153,6 +156,16 @@ def test_flows_that_leave_their_times_open_are_simulated_whole(folder):
     rerouter = '<rerouter id="r" edges="A0B0"><interval begin="0" end="60"/></rerouter>'
     found = look(add(folder, rerouter, route_files="open.xml", begin=25200, end=None))
     assert found["demand"]["vehicles"] == 50
+
+
+def test_a_staggered_start_from_a_saved_state_simulates_up_to_it(folder):
+    saving = "-c tiny.sumocfg --save-state.times 80 --save-state.files state.xml"
+    scenarios.tool("sumo", folder, saving.split())
+    with SignalsEnv(load_network(load_scenario(configure(folder, load_state="state.xml")))) as env:
+        env.reset(1, start=0.5)
+        assert env.simulator.sumo.simulation.getTime() == 160
+        assert env.simulator.sumo.vehicle.getIDCount() > 0
+        assert [env.step(np.zeros(2, int)).truncated for _ in range(20)] == [False] * 19 + [True]
 
 
 def test_a_saved_state_sets_the_begin_and_is_taken_over_safely(folder):
@@ -229,6 +242,22 @@ def test_gridlock_is_warned_of_and_nobody_is_dropped(folder):
     assert "max-depart-delay" in found["warnings"][0] and "gridlocks" in found["warnings"][1]
 
 
+def test_light_traffic_that_is_still_on_long_roads_is_no_gridlock(tmp_path):
+    arms = [(("r" * 3 * arm + "GGg").ljust(12, "r"), 38) for arm in range(4)]
+    flows = dict.fromkeys(scenarios.THROUGH, 0.04)
+    found = look(scenarios.crossroads(tmp_path, scenarios.with_yellows(*arms), flows, arm_m=1000))
+    assert found["existing"]["unfinished"] > 0.25 * found["demand"]["vehicles"]
+    assert found["existing"]["delay_s"] > 60 and found["warnings"] == []
+
+
+def test_a_placeholder_for_a_yellow_is_warned_of(folder):
+    sumocfg = add(folder, PROGRAM.format("draft", yellow=99))
+    assert any(
+        "yellow of 99 s" in w and "scenario.yellow_s" in w for w in look(sumocfg)["warnings"]
+    )
+    assert not any("yellow" in warning for warning in look(sumocfg, yellow_s=3)["warnings"])
+
+
 def routes(folder, text):
     (folder / "own.rou.xml").write_text(text)
     return configure(folder, route_files="own.rou.xml", end=900)
@@ -246,7 +275,9 @@ def trips(last):
     return f'<routes>{fine}<trip id="late" depart="850" {last}/></routes>'
 
 
-LAUGHS = '<!DOCTYPE routes [<!ENTITY a "ha"><!ENTITY b "&a;&a;&a;">]><routes id="&b;"/>'
+LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+LAUGHS = f'<!DOCTYPE routes [<!ENTITY e0 "ha">{LAUGHS}]><routes id="&e9;"/>'
+OUTSIDE = '<!DOCTYPE routes [<!ENTITY e SYSTEM "tiny.rou.xml">]><routes>&e;</routes>'
 BAD = {
     "missing config": (lambda f: f / "nope.sumocfg", "nope.sumocfg does not exist"),
     "a folder": (lambda f: f, "is a folder. Pass .*tiny.sumocfg"),
@@ -265,7 +296,8 @@ BAD = {
     "no lights": (lambda f: configure(f, **{"tls.all-off": "true"}), r"2 skipped \(switched off\)"),
     "mesoscopic": (lambda f: configure(f, mesosim="true"), "mesosim"),
     "crashes sumo": (without_version, "own.sumocfg"),
-    "entities": (lambda f: routes(f, LAUGHS), "entity 'b'"),
+    "entities": (lambda f: routes(f, LAUGHS), "entity amplification"),
+    "an entity that reads a file": (lambda f: routes(f, OUTSIDE), "Entity 'e'"),
     "includes itself": (
         lambda f: routes(f, '<routes><include href="own.rou.xml"/></routes>'),
         "includes itself",
@@ -293,3 +325,22 @@ def test_the_size_limit_counts_uncompressed_bytes(folder, monkeypatch):
     (folder / "big.xml.gz").write_bytes(gzip.compress(b"<routes>" + b" " * 2**23 + b"</routes>"))
     with pytest.raises(ScenarioError, match=r"big.xml.gz, the scenario's files exceed"):
         load_scenario(configure(folder, route_files="big.xml.gz"))
+
+
+def test_a_vehicle_whose_trigger_never_comes_is_not_due_but_a_blocked_driver_is(folder):
+    east, up = '<route edges="left0A0 A0B0"/>', '<route edges="bottom0A0 A0top0"/>'
+    ride = '<ride from="left0A0" to="A0B0" lines="blocked"/>'
+    (folder / "own.rou.xml").write_text(
+        f"""<routes><vType id="long" length="105"/>
+        <vehicle id="wall" type="long" depart="0" departPos="106">{east}
+            <stop lane="left0A0_0" endPos="106" duration="999"/></vehicle>
+        <vehicle id="due" depart="0">{east}</vehicle>
+        <vehicle id="blocked" depart="triggered">{east}</vehicle>
+        <vehicle id="no_driver" depart="triggered">{up}</vehicle>
+        <vehicle id="no_load" depart="containerTriggered">{up}</vehicle>
+        <vehicle id="no_split" depart="split">{up}</vehicle>
+        <person id="driver" depart="40">{ride}</person></routes>"""
+    )
+    measures = look(configure(folder, route_files="own.rou.xml", end=100))["existing"]
+    assert (measures["vehicles"], measures["never_let_in"]) == (3, 2)
+    assert measures["delay_s"] == pytest.approx((0 + 100 + 60) / 3, abs=0.5)

@@ -1,17 +1,25 @@
 """Whatever a controller asks for, on random programs and in SUMO's own record."""
 
-import itertools
-from xml.etree import ElementTree
-
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.traffic_env.records import (
+    assert_safe,
+    changes_only,
+    read_record,
+    recording,
+    shortest_gaps,
+)
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
+from traffic_env.signals.baselines import actuated
+from traffic_env.signals.baselines.actuated import ActuatedTuning
 from traffic_env.signals.board import Board, as_bits
-from traffic_env.signals.program import Phase, read_program
+from traffic_env.signals.env import make_board
+from traffic_env.signals.program import Phase, follow_program, read_program
+from traffic_env.simulator import Simulator
 
 
 @st.composite
@@ -48,49 +56,25 @@ def programs(draw):
     return phases, crossings, greens, yellow, all_red + red_amber, walk
 
 
-def assert_safe(record, greens, crossings, yellow_s, all_red_s, clearance_s, min_green_s):
-    """`record` holds each change of state with its time."""
-    record = [next(group) for _, group in itertools.groupby(record, key=lambda entry: entry[1])]
-    yellow_from, cleared_at = {}, 0.0
-    green, green_from = record[0][1], record[0][0]
-    assert green in greens
-    for (_, before), (now, after) in itertools.pairwise(record):
-        for link, (old, new) in enumerate(zip(before, after, strict=True)):
-            if old in "Gg" and new not in "Gg":
-                assert now - green_from >= min_green_s - 1e-6
-                if link in crossings:
-                    cleared_at = max(cleared_at, now + clearance_s)
-                else:
-                    assert new == "y"
-                    yellow_from[link] = now
-            if old == "y" and new != "y":
-                assert now - yellow_from[link] >= yellow_s - 1e-6
-                cleared_at = max(cleared_at, now + all_red_s)
-        if any(new in "Gg" and new != old for old, new in zip(before, after, strict=True)):
-            assert after in greens
-            assert now >= cleared_at - 1e-6
-            green, green_from = after, now
-        assert (
-            all(signal == green[link] for link, signal in enumerate(after) if signal in "Gg")
-            or after in greens
-        )
-
-
 @given(
     programs(),
     st.sampled_from([1.0, 0.2, 0.4]),
     st.sampled_from([1.0, 4.0, 10.0]),
     st.sampled_from([None, 5.0]),
     st.sampled_from([0.0, 0.1, 1.0]),
+    st.sampled_from(["uniform", "free", "cyclic"]),
     st.integers(0, 99),
 )
+@settings(max_examples=120)
 def test_random_programs_and_actions_stay_safe(
-    program, step_s, decision_s, own_yellow, restless, seed
+    program, step_s, decision_s, own_yellow, restless, rules, seed
 ):
     phases, crossings, greens, yellow_s, all_red_s, walk_s = program
-    timings = read_program(phases, crossings, yellow_s=own_yellow)
+    read = read_program if rules == "uniform" else follow_program
+    timings = read(phases, crossings, yellow_s=own_yellow)
     assert list(timings.greens) == greens
-    board, random = Board([timings], step_s, decision_s, 90), np.random.default_rng(seed)
+    board = Board([timings], step_s, decision_s, 90, is_cyclic=rules == "cyclic")
+    random = np.random.default_rng(seed)
     links = len(greens[0])
     servable = np.array([any(green[link] != "r" for green in greens) for link in range(links)])
     record, since, state = [], np.full(links, np.inf), greens[0]
@@ -108,26 +92,40 @@ def test_random_programs_and_actions_stay_safe(
             record.append((at_ms / 1000, state))
             since[[signal in "Gg" for signal in state]] = np.inf
     assert len({state for _, state in record}) >= len(greens)
-    clearance_s = walk_s + yellow_s + all_red_s
-    assert_safe(record, greens, crossings, own_yellow or yellow_s, all_red_s, clearance_s, 5)
+    assert_safe(record, phases, crossings, own_yellow or yellow_s, yellow_s + all_red_s)
+    for (ended, started), gap_s in shortest_gaps(changes_only(record)).items():
+        if ended in crossings and started == (ended - links + 3) % len(greens):  # The next green's.
+            assert gap_s >= walk_s + yellow_s + all_red_s - 1e-6
 
 
-def test_sumos_own_record_is_safe_under_random_actions(wizard, tmp_path):
-    states = tmp_path / "states.xml"
-    event = f'<additional><timedEvent type="SaveTLSStates" dest="{states}"/></additional>'
-    scenario = load_scenario(wizard).with_additional("record.xml", event.encode())
-    random = np.random.default_rng(0)
-    with SignalsEnv(load_network(scenario)) as env:
+def assert_sumos_record_is_safe(path, lights):
+    """Of the wizard's lights, which have crossings and an all-red, or of the tiny ones."""
+    records = [read_record(path, light) for light in lights]
+    for light, record in zip(lights, records, strict=True):
+        assert_safe(record, light.phases, light.crossings_m, 3, 5 if light.crossings_m else 3)
+        for (ended, started), gap_s in shortest_gaps(record).items():
+            if not any(p.state[ended] != "r" != p.state[started] for p in light.phases):
+                assert gap_s >= 10 or ended not in light.crossings_m
+    return records
+
+
+@pytest.mark.parametrize("switching", ["program", "uniform"])
+def test_sumos_own_record_is_safe_under_random_actions(switching, wizard, tmp_path):
+    network, random = recording(wizard, tmp_path / "states.xml"), np.random.default_rng(0)
+    with SignalsEnv(network, SignalSettings(switching=switching)) as env:
         env.run(lambda observations: random.integers(0, 4, len(observations)), seed=1)
-    entries = ElementTree.parse(states).getroot()
-    for light in env.lights:
-        record = [
-            (float(e.get("time")), e.get("state")) for e in entries if e.get("id") == light.id
-        ]
-        crossings = {index for index, link in enumerate(light.links) if link.crossings}
-        assert crossings and len({state for _, state in record}) > 6
-        own = {phase.state for phase in light.phases}
-        assert_safe(record, own, crossings, yellow_s=3, all_red_s=2, clearance_s=10, min_green_s=5)
+    records = assert_sumos_record_is_safe(tmp_path / "states.xml", env.lights)
+    assert all(len({state for _, state in record}) > 6 for record in records)
+    assert all(light.crossings_m for light in env.lights)
+
+
+def longest_wait_at_red_s(sumo):
+    waits = [sumo.person.getWaitingTime(id_) for id_ in sumo.person.getIDList()]
+    for id_ in sumo.vehicle.getIDList():
+        ahead = sumo.vehicle.getNextTLS(id_)
+        if ahead and ahead[0][2] < 5 and ahead[0][3] == "r":
+            waits.append(sumo.vehicle.getWaitingTime(id_))
+    return max(waits, default=0)
 
 
 @pytest.mark.parametrize("scenario", ["tiny", "wizard"])
@@ -135,18 +133,36 @@ def test_a_stubborn_policy_cannot_keep_anyone_waiting(scenario, request):
     network = load_network(load_scenario(request.getfixturevalue(scenario)))
     longest = []
 
-    def watch(sumo):
-        waits = [sumo.person.getWaitingTime(id_) for id_ in sumo.person.getIDList()]
-        for id_ in sumo.vehicle.getIDList():
-            ahead = sumo.vehicle.getNextTLS(id_)
-            if ahead and ahead[0][2] < 5 and ahead[0][3] == "r":
-                waits.append(sumo.vehicle.getWaitingTime(id_))
-        longest.append(max(waits, default=0))
-
     with SignalsEnv(network, SignalSettings(max_red_s=60)) as env:
-        env.simulator.watcher = watch
+        env.simulator.watcher = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
         env.run(lambda observations: np.zeros(len(observations), int), seed=1)
     assert 20 < max(longest) <= max(light.max_red_ms for light in env.board.lights) / 1000
+
+
+@pytest.mark.parametrize("scenario", ["tiny", "wizard"])
+def test_actuated_control_keeps_the_limit_on_red_too(scenario, request, tmp_path):
+    """A stream that never breaks would hold its green to its maximum."""
+    source = request.getfixturevalue(scenario)
+    roads = {"tiny": ("left0A0", "A0B0"), "wizard": ("w#mid", "mid#twin1")}[scenario]
+    stream = '<flow id="stream" end="400" period="1.5" from="{}" to="{}"/>'.format(*roads)
+
+    def longest_wait_s(max_red_s):
+        network = recording(source, tmp_path / "states.xml", stream)
+        longest, start = [], Simulator.start
+
+        def watched(simulator, *arguments, **options):
+            simulator.watcher = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
+            start(simulator, *arguments, **options)
+
+        settings = SignalSettings(max_red_s=max_red_s)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Simulator, "start", watched)
+            actuated(network, settings, 1, tuning=ActuatedTuning(gap_s=4, least_max_s=90))
+        return max(longest), max(s.max_red_ms for s in make_board(network, settings).lights) / 1000
+
+    (unbound_s, _), (bound_s, limit_s) = longest_wait_s(3600), longest_wait_s(30)
+    assert bound_s <= limit_s < unbound_s
+    assert_sumos_record_is_safe(tmp_path / "states.xml", load_network(load_scenario(source)).lights)
 
 
 def test_a_program_without_yellows_gets_them():

@@ -12,7 +12,7 @@ from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.highway.road import AUTOMATED, MAIN, MIN_GAP_M, RAMPS, highway_scenario
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.simulator import Backend, Simulator, unwrapped
+from traffic_env.simulator import Backend, Follow, Simulator, unwrapped
 from traffic_env.trips import Measures
 
 FEATURES = ("speed", "leader_gap", "leader_speed", "follower_gap", "follower_speed")
@@ -82,12 +82,12 @@ class HighwayEnv:
         return self.simulator.busy_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode with SUMO's `--seed`, shorter by the fraction `start`."""
+        """Begin an episode with SUMO's `--seed`. SUMO drives through the fraction `start` of it."""
         settings, measure = self.settings, self._measure
         self.measures = None
         self.simulator.start(seed, measure=measure, co2=measure, options=self._sumo_options)
-        self._steps = settings.warmup_steps
-        self._last_step = self._steps + math.ceil(settings.episode_steps * (1 - start))
+        self._last_step = settings.warmup_steps + settings.episode_steps
+        self._steps = self._last_step - math.ceil(settings.episode_steps * (1 - start))
         if self._steps:
             self.simulator.advance(self._steps * settings.step_s)
         self._cars: dict[str, int] = {}
@@ -182,10 +182,17 @@ class HighwayEnv:
 
 def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
     """An episode in which SUMO drives the automated cars too. It repeats exactly."""
+    return rehearsed(scenario, seed=seed)[0]
+
+
+def rehearsed(
+    scenario: Scenario, follow: Follow | None = None, seed: int = 0
+) -> tuple[HighwayMeasures, float]:
+    """As much of that episode as `follow` allows, and the time at which it ended."""
     with Simulator(scenario, "traci") as simulator:
         simulator.start(seed, measure=True, co2=True)
-        simulator.advance(scenario.end_s)
-        return finish(simulator)
+        end_s = simulator.run_out(follow)
+        return finish(simulator), end_s
 
 
 def finish(simulator: Simulator) -> HighwayMeasures:

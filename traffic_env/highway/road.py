@@ -1,15 +1,14 @@
 """The highway and its traffic, as an ordinary SUMO scenario."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from traffic_env.highway.settings import HighwaySettings
-from traffic_env.scenario import Scenario, load_scenario
+from traffic_env.scenario import Scenario
+from traffic_env.scenario.generated import generated_scenario
 from traffic_env.scenario.writing import element, write_config, write_network, write_xml
-from traffic_env.scratch import Scratch
 
 MAIN = ("before", "between", "after")
 RAMPS = ("on_ramp", "off_ramp")
@@ -21,9 +20,9 @@ _RAMP_ANGLE = math.radians(20)
 
 
 def highway_scenario(settings: HighwaySettings) -> Scenario:
-    with Scratch() as folder:
-        scenario = load_scenario(write_highway(folder, settings))
-    return dataclasses.replace(scenario, source="the built-in highway", origins={})
+    return generated_scenario(
+        "the built-in highway", lambda folder: write_highway(folder, settings)
+    )
 
 
 def write_highway(folder: Path, settings: HighwaySettings) -> Path:

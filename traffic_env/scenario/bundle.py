@@ -1,15 +1,17 @@
 """The self-contained form of a scenario."""
 
+import contextlib
 import dataclasses
 import gzip
 import hashlib
 import json
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from traffic_env.scenario.xmlfiles import GZIP_MAGIC, rewrite
+from traffic_env.scenario.xmlfiles import GZIP_MAGIC, find_all, rewrite
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Scenario:
     schedules: tuple[str, ...] = ()
     """The files that switch lights between programs by the clock."""
     warnings: tuple[str, ...] = ()
+    signal_files: tuple[str, ...] = ()
+    """The files that hold signal programs."""
 
     def digest(self) -> str:
         """Identifies the traffic and the network, wherever the files lie."""
@@ -43,8 +47,15 @@ class Scenario:
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         for name, data in self.files.items():
             digest.update(name.encode())
-            digest.update(gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data)
+            digest.update(_unpacked(data))
         return digest.hexdigest()
+
+    def network_digest(self) -> str:
+        """Identifies the road network alone."""
+        digest = hashlib.sha256()
+        for name in self.inputs["net-file"]:
+            digest.update(_unpacked(self.files[name]))
+        return digest.hexdigest()[:16]
 
     def write(self, folder: Path) -> Path:
         """Write the files into `folder`, and return the configuration that runs them."""
@@ -68,6 +79,22 @@ class Scenario:
             files={**self.files, name: data},
         )
 
+    def scaled(self, factor: float) -> "Scenario":
+        """With so many times its demand, on top of its own `scale`."""
+        if factor == 1:
+            return self
+        scale = factor * float(self.options.get("scale", 1))
+        return dataclasses.replace(self, options={**self.options, "scale": f"{scale:.10g}"})
+
+    def programs(self) -> dict[tuple[str, str], ElementTree.Element]:
+        """The `tlLogic` elements that have phases, by light and program."""
+        return {
+            (logic.get("id", ""), logic.get("programID", "")): logic
+            for name in self.signal_files
+            for logic in find_all(self.files[name], "tlLogic")
+            if logic.find("phase") is not None
+        }
+
     def without_schedules(self, lights: Collection[str]) -> "Scenario":
         """The scenario with no clock (WAUT) that would take `lights` back from their controller."""
 
@@ -85,3 +112,13 @@ class Scenario:
         for name, origin in self.origins.items():
             message = message.replace(str(folder / name), origin)
         return message.replace(str(folder / "scenario.sumocfg"), self.source)
+
+
+def _unpacked(data: bytes) -> bytes:
+    """A file as digests count it. Stored sweeps know their scenario by its text in UTF-8."""
+    data = gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data
+    if declared := re.match(rb"""<\?xml[^>]*encoding=["'](?!utf|UTF)([\w-]+)""", data[:200]):
+        encoding = declared[1].decode()
+        with contextlib.suppress(LookupError, UnicodeError):
+            return data.decode(encoding).replace(encoding, "UTF-8", 1).encode()
+    return data

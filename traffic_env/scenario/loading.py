@@ -36,8 +36,9 @@ def load_scenario(
     sumocfg: str | os.PathLike[str],
     begin: str | float | None = None,
     end: str | float | None = None,
+    routes: Path | None = None,
 ) -> Scenario:
-    """Read a scenario. `begin` and `end` replace the configuration's own."""
+    """Read a scenario. `begin`, `end` and `routes` replace the configuration's own."""
     path = Path(os.path.abspath(os.path.expanduser(sumocfg)))
     if not os.path.exists(path):
         raise ScenarioError(f"The scenario {path} does not exist. Give the path of a .sumocfg.")
@@ -46,6 +47,8 @@ def load_scenario(
         raise ScenarioError(f"The scenario {path} is a folder. Pass {example}.")
     copier = _Copier()
     options, paths = read_options(path, copier.reader.read(path))
+    if routes:
+        paths["route-files"] = [routes]
     inputs = {
         option: tuple(copier.copy(file, xml=not option.startswith("astar.")) for file in files)
         for option, files in sorted(paths.items())
@@ -81,6 +84,7 @@ def load_scenario(
         origins=copier.origins,
         schedules=tuple(copier.schedules),
         warnings=tuple(warnings),
+        signal_files=tuple(copier.signal_files),
     )
 
 
@@ -99,6 +103,7 @@ class _Copier:
         self.files: dict[str, bytes] = {}
         self.origins: dict[str, str] = {}
         self.schedules: list[str] = []
+        self.signal_files: list[str] = []
         self._names: dict[Path, str] = {}
 
     def copy(self, path: Path, xml: bool = True) -> str:
@@ -125,6 +130,8 @@ class _Copier:
             found = found or any(_file_attributes(tag, attributes))
             if tag == "wautJunction" and name not in self.schedules:
                 self.schedules.append(name)
+            if tag == "tlLogic" and name not in self.signal_files:
+                self.signal_files.append(name)
 
         xmlfiles.scan(path, data, visit, self.departures.leave)
         return found

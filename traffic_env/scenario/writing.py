@@ -1,7 +1,7 @@
 """Writing SUMO's files, for the built-in scenarios."""
 
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,18 +24,20 @@ def write_config(path: Path, options: Mapping[str, object]) -> Path:
     return path
 
 
-def write_network(path: Path, **parts: Iterable[ElementTree.Element]) -> None:
+def write_network(
+    path: Path, options: Sequence[str] = (), **parts: Iterable[ElementTree.Element]
+) -> None:
     """From plain `node`, `edge` and `connection` elements. The same ones give the same bytes."""
-    arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", path.name]
+    arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", path.name, *options]
     for kind, elements in parts.items():
         write_xml(path.with_name(f"{kind}.xml"), f"{kind}s", elements)
         arguments += [f"--{kind}-files", f"{kind}.xml"]
-    subprocess.run(
-        [binaries.binary("netconvert"), *arguments],
-        cwd=path.parent,
-        check=True,
-        capture_output=True,
+    command = [binaries.binary("netconvert"), *arguments]
+    done = subprocess.run(
+        command, cwd=path.parent, capture_output=True, text=True, errors="replace"
     )
+    binaries.require_libraries(done.stderr)
+    done.check_returncode()
     for kind in parts:
         path.with_name(f"{kind}.xml").unlink()
     # Writing the tree again drops netconvert's dated header.

@@ -2,13 +2,13 @@
 
 import gzip
 import io
-import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 from xml.etree import ElementTree
-from xml.parsers import expat
+
+from lxml import etree
 
 from traffic_env.errors import ScenarioError
 
@@ -17,7 +17,6 @@ SIZE_LIMIT_BYTES = 2 * 2**30
 """For all of a scenario's files together, uncompressed."""
 
 _CHUNK_BYTES = 2**20
-_LONGEST_ENTITY = 100
 
 
 class Reader:
@@ -43,7 +42,7 @@ class Reader:
             ) from None
         except OSError as error:
             raise ScenarioError(f"Cannot read {path}: {error.strerror}.") from None
-        return _as_unicode(path, data)
+        return data
 
 
 def scan(
@@ -53,37 +52,41 @@ def scan(
     leave: Callable[[str], None] | None = None,
 ) -> None:
     """Call `visit` with each element's tag and attributes, in constant memory."""
-
-    def check_entity(name: str, _: bool, value: str | None, *__: object) -> None:
-        if value is None or "&" in value or len(value) > _LONGEST_ENTITY:
-            raise ScenarioError(
-                f"{path} declares the XML entity '{name}', which could expand beyond the size "
-                f"limit or read other files. Write its value in place of &{name};."
-            )
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = visit, leave
-    parser.EntityDeclHandler = check_entity
     try:
-        for chunk in _chunks(data):
-            parser.Parse(chunk, False)
-        parser.Parse(b"", True)
-    except ScenarioError:
-        raise
-    except (expat.ExpatError, LookupError, ValueError) as error:
+        _read(data, _Events(visit, leave))
+    except etree.XMLSyntaxError as error:
         raise ScenarioError(
-            f"{path} is not well-formed XML: {error}. Mend that place, or export the file again."
+            f"{path} is not well-formed XML: {error.msg}. Mend that place, or export the file "
+            "again."
         ) from None
 
 
 def parse(data: bytes) -> ElementTree.Element:
     """The whole tree of a file that `scan` has accepted."""
-    # As SUMO does, and ElementTree's own parser does not, this takes no notice of namespaces.
-    parser, builder = expat.ParserCreate(), ElementTree.TreeBuilder()
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
-    parser.CharacterDataHandler = builder.data
-    parser.ParseFile(_open(data))
+    builder = ElementTree.TreeBuilder()
+    _read(data, _Events(builder.start, builder.end, builder.data))
     return builder.close()
+
+
+def find_all(data: bytes, tag: str) -> list[ElementTree.Element]:
+    """The elements with this tag and their children, without holding the rest in memory."""
+    found: list[ElementTree.Element] = []
+    is_inside = False
+
+    def visit(name: str, attributes: dict[str, str]) -> None:
+        nonlocal is_inside
+        if name == tag:
+            found.append(ElementTree.Element(name, attributes))
+            is_inside = True
+        elif is_inside:
+            ElementTree.SubElement(found[-1], name, attributes)
+
+    def leave(name: str) -> None:
+        nonlocal is_inside
+        is_inside = is_inside and name != tag
+
+    _read(data, _Events(visit, leave))
+    return found
 
 
 def rewrite(data: bytes, edit: Callable[[ElementTree.Element], None]) -> bytes:
@@ -92,18 +95,45 @@ def rewrite(data: bytes, edit: Callable[[ElementTree.Element], None]) -> bytes:
     return cast(bytes, ElementTree.tostring(root, encoding="utf-8"))
 
 
-def _as_unicode(path: Path, data: bytes) -> bytes:
-    """Python's XML parser cannot read encodings such as GB2312."""
-    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w-]+)""", _open(data).read(200))
-    if not declared or declared[1].lower().startswith(b"utf"):
-        return data
-    encoding = declared[1].decode()
-    try:
-        return _open(data).read().decode(encoding).replace(encoding, "UTF-8", 1).encode()
-    except (LookupError, UnicodeError):
-        raise ScenarioError(
-            f"{path} is not {encoding} text, as it claims. Save it as UTF-8."
-        ) from None
+class _Events:
+    """Passes on names as they are written. SUMO takes no notice of namespaces, and lxml does."""
+
+    def __init__(
+        self,
+        visit: Callable[[str, dict[str, str]], object],
+        leave: Callable[[str], object] | None = None,
+        text: Callable[[str], object] | None = None,
+    ) -> None:
+        self._visit, self._leave = visit, leave
+        self._prefixes = {"http://www.w3.org/XML/1998/namespace": "xml"}
+        if text:
+            self.data = text
+
+    def start(self, tag: str, attributes: Mapping[str, str], declared: Mapping[str, str]) -> None:
+        if declared:
+            self._prefixes |= {uri: prefix for prefix, uri in declared.items() if prefix}
+        named = [(self._as_written(k) if k[0] == "{" else k, v) for k, v in attributes.items()]
+        for prefix, uri in declared.items():  # Before its first use, as SUMO's tools write it.
+            uses = (index for index, (key, _) in enumerate(named) if key.startswith(f"{prefix}:"))
+            named.insert(next(uses, 0), (f"xmlns:{prefix}" if prefix else "xmlns", uri))
+        self._visit(tag.rpartition("}")[2], dict(named))
+
+    def end(self, tag: str) -> None:
+        if self._leave:
+            self._leave(tag.rpartition("}")[2])
+
+    def close(self) -> None:
+        pass
+
+    def _as_written(self, key: str) -> str:
+        uri, _, name = key[1:].partition("}")
+        return f"{self._prefixes[uri]}:{name}"
+
+
+def _read(data: bytes, events: Any) -> None:
+    """lxml refuses entities that would read other files, or expand out of all proportion."""
+    parser = etree.XMLParser(target=events, resolve_entities=cast(bool, "internal"))
+    etree.parse(_open(data), parser)
 
 
 def _open(data: bytes) -> BinaryIO:

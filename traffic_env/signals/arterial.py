@@ -4,16 +4,16 @@ Its existing plan is what a traffic engineer would install for this demand: one 
 road, greens split by each light's busiest flows (Webster, 1958), and offsets for a green wave.
 """
 
-import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from traffic_env.scenario import Scenario, load_scenario
+from traffic_env.scenario import Scenario
+from traffic_env.scenario.generated import generated_scenario
 from traffic_env.scenario.writing import element, write_config, write_network, write_xml
-from traffic_env.scratch import Scratch
 
 LIGHTS = ("A", "B", "C", "D", "E")
 DURATION_S = 1800
@@ -46,10 +46,9 @@ SIDE_SATURATION_PER_HOUR = 1200
 _ROAD = ("W", *LIGHTS, "X")
 
 
+@functools.cache
 def arterial_scenario(begin: str | float | None = None, end: str | float | None = None) -> Scenario:
-    with Scratch() as folder:
-        scenario = load_scenario(write_arterial(folder), begin, end)
-    return dataclasses.replace(scenario, source="the built-in arterial", origins={})
+    return generated_scenario("the built-in arterial", write_arterial, begin, end)
 
 
 def write_arterial(folder: Path, cycle_s: int = CYCLE_S) -> Path:

@@ -6,12 +6,15 @@ Python on those is several times quicker than NumPy.
 
 import functools
 import heapq
+import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.program import Timings, right_of_way
+from traffic_env.signals.red_limits import InOrder, LongestFirst, Table, place_of
 from traffic_env.signals.switching import Interval, takeover, transition, whole_steps_ms
 
 
@@ -24,11 +27,22 @@ def as_bits(flags: Iterable[object]) -> int:
     return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
-class Controller:
+class LightState:
     """One light: its phases, and how far it is with them."""
 
-    def __init__(self, timings: Timings, step_ms: int, decision_ms: int, max_red_s: float) -> None:
-        self.timings, self._decision_ms = timings, decision_ms
+    def __init__(
+        self,
+        timings: Timings,
+        step_ms: int,
+        decision_ms: int,
+        max_red_s: float,
+        *,
+        is_cyclic: bool = False,
+        max_green_s: float | None = None,
+    ) -> None:
+        self.timings, self._decision_ms, self._is_cyclic = timings, decision_ms, is_cyclic
+        self._max_green_ms = math.inf if max_green_s is None else 1000 * max_green_s
+        self.order = timings.order or tuple(range(len(timings.greens)))
         self.phases = phases = len(timings.greens)
         rights = [[right_of_way(signal) for signal in green] for green in timings.greens]
         self.green_in = [as_bits(by_phase) for by_phase in zip(*rights, strict=True)]
@@ -38,28 +52,40 @@ class Controller:
         ]
         self._red = [as_bits(self.green_in) & ~as_bits(by_link) for by_link in rights]
         self._min_green_ms = [whole_steps_ms(seconds, step_ms) for seconds in timings.min_green_s]
+        self.planned_s = list(timings.min_green_s)
+        """For each phase, its longest turn in the program."""
+        for phase, planned_s in zip(timings.order, timings.planned_s, strict=True):
+            self.planned_s[phase] = max(self.planned_s[phase], planned_s)
         self.ways = [
             [transition(timings, source, target, step_ms) for target in range(phases)]
             for source in range(phases)
         ]
         self.switch_ms = [[sum(ms for _, ms in way) for way in ways] for ways in self.ways]
-        self._longest_switch_ms = max(map(max, self.switch_ms))
-        # A turn lasts from one free choice to the next.
-        longest_ms = int(np.add(self.switch_ms, self._min_green_ms).max())
-        self._turn_ms = -(-longest_ms // decision_ms) * decision_ms
-        self._round_ms = phases * self._turn_ms + self._longest_switch_ms
-        self.max_red_ms = max(round(max_red_s * 1000), self._round_ms + decision_ms)
+        self._gains = [[as_bits(map(operator.lt, now, then)) for then in rights] for now in rights]
+        """By the phase shown and another, the links that would fare better in that."""
+        self._asked_max_red_ms = round(max_red_s * 1000)
+        self.red_limit: InOrder | LongestFirst
+        if timings.conflicts is None:
+            self.red_limit = LongestFirst(self.green_in, *self.times(decision_ms))
+        else:
+            self.red_limit = InOrder(self.order, self.green_in, *self.times(decision_ms))
+        self.max_red_ms = self.red_limit.max_red_ms
         """The limit on red, raised where one round through the phases takes longer."""
         self.reset()
 
     def reset(self) -> None:
         self.current = 0
         """The phase that it shows, or is switching to."""
+        self._place = place_of(0, self.order, 0)
         self.green_from_ms = 0
         self.allowed = 1
         self.red_wait_ms: dict[int, int] = {}
         """For each red link where someone may be waiting, for how long."""
         self._counted = 0
+
+    @property
+    def next_in_order(self) -> int:
+        return self.order[(self._place + 1) % len(self.order)]
 
     def update(self, now_ms: int, waiting: int, present: int) -> None:
         """Work out `allowed`, once for each decision, from the links where someone stands or is."""
@@ -72,12 +98,19 @@ class Controller:
             self.red_wait_ms = waits
         if now_ms < self.green_from_ms + self._min_green_ms[self.current]:
             self.allowed = 1 << self.current
-        elif (
-            waits and max(waits.values()) + self._round_ms > self.max_red_ms and self._is_pressed()
-        ):
-            self.allowed = self.green_in[max(waits, key=waits.__getitem__)]
-        else:
-            self.allowed = (1 << self.phases) - 1
+            return
+        allowed = (1 << self.phases) - 1
+        if waits and max(waits.values()) > self.red_limit.patience_ms:
+            allowed = self.red_limit.allowed(self._place, waits)
+        if self._is_cyclic:
+            allowed &= self._open_in_order(waiting | self._counted)
+        if waits and now_ms + self._decision_ms > self.green_from_ms + self._max_green_ms:
+            allowed &= ~(1 << self.current)
+        self.allowed = allowed
+
+    def switch_to(self, phase: int, green_from_ms: int) -> None:
+        self.current, self.green_from_ms = phase, green_from_ms
+        self._place = place_of(phase, self.order, self._place)
 
     def grant(self, wish: int) -> int:
         """A wish that is not allowed keeps the phase, where that is allowed."""
@@ -85,27 +118,53 @@ class Controller:
             return wish
         return self.current if self.allowed >> self.current & 1 else members(self.allowed)[0]
 
-    def _is_pressed(self) -> bool:
-        """Whether one more free turn could break the limit, were the longest waits served next."""
-        waits: dict[int, int] = {}
-        for link, wait_ms in self.red_wait_ms.items():
-            waits[self.green_in[link]] = max(waits.get(self.green_in[link], 0), wait_ms)
-        slack_ms = self.max_red_ms - self._longest_switch_ms
-        return any(
-            wait_ms + min(turns, self.phases) * self._turn_ms > slack_ms
-            for turns, wait_ms in enumerate(sorted(waits.values(), reverse=True), start=1)
-        )
+    def times(self, decision_ms: int) -> tuple[Table, Table, int, int]:
+        """What a limit on red is made from. A turn lasts from one free choice to the next."""
+        turn_ms = -(-np.add(self.switch_ms, self._min_green_ms) // decision_ms) * decision_ms
+        return self.switch_ms, turn_ms.tolist(), decision_ms, self._asked_max_red_ms
+
+    def _open_in_order(self, waiting: int) -> int:
+        """The current phase, and those that follow up to the first that someone waits for."""
+        allowed = 1 << self.current
+        for ahead in range(1, len(self.order)):
+            place = (self._place + ahead) % len(self.order)
+            phase = self.order[place]
+            allowed |= 1 << phase
+            if self.timings.planned_s[place] and waiting & self._gains[self.current][phase]:
+                break
+        return allowed
+
+
+Controller = LightState
+"""Its name in the first release."""
 
 
 class Board:
-    """All lights' controllers, and the changes of signal that are due."""
+    """The state of every light, and the changes of signal that are due."""
 
     def __init__(
-        self, lights: Sequence[Timings], step_s: float, decision_s: float, max_red_s: float
+        self,
+        lights: Sequence[Timings],
+        step_s: float,
+        decision_s: float,
+        max_red_s: float,
+        *,
+        is_cyclic: bool = False,
+        max_green_s: float | None = None,
     ) -> None:
         self._step_ms = step_ms = round(step_s * 1000)
         self.decision_ms = whole_steps_ms(decision_s, step_ms)
-        self.lights = [Controller(light, step_ms, self.decision_ms, max_red_s) for light in lights]
+        self.lights = [
+            LightState(
+                light,
+                step_ms,
+                self.decision_ms,
+                max_red_s,
+                is_cyclic=is_cyclic,
+                max_green_s=max_green_s,
+            )
+            for light in lights
+        ]
         self.phases = max(light.phases for light in self.lights)
         self.reset(0)
 
@@ -150,4 +209,4 @@ class Board:
                 heapq.heappush(self._due, (at_ms, index, state))
                 at_ms += duration_ms
         heapq.heappush(self._due, (at_ms, index, light.timings.greens[phase]))
-        light.current, light.green_from_ms = phase, at_ms
+        light.switch_to(phase, at_ms)

@@ -1,18 +1,18 @@
 """The signal environment's core: all lights at once, as arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.signals.board import Board
+from traffic_env.signals.columns import ALLOWED, HIGH
 from traffic_env.signals.network import Network
-from traffic_env.signals.observations import ALLOWED, FEATURES, HIGH, OBSERVATIONS, features
-from traffic_env.signals.rewards import REWARDS
-from traffic_env.signals.sensors import Sensors
+from traffic_env.signals.observer import Observer
+from traffic_env.signals.rewards import DELAY_CHANGE, REWARDS
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.switching import whole_steps_ms
 from traffic_env.simulator import Backend, Simulator
 from traffic_env.trips import Measures
 
@@ -35,24 +35,21 @@ class SignalsEnv:
     ) -> None:
         settings = settings or SignalSettings()
         SignalSettings.check(settings)
-        self.lights = network.select(settings.lights)
+        self.lights = network.controlled(settings)
         self._scenario = network.scenario.without_schedules({light.id for light in self.lights})
         self.board = make_board(network, settings)
         self.measures: Measures | None = None
-        self._sensors = Sensors(self.lights, settings.reach_m)
+        self._observer = Observer(self.lights, settings)
+        self._sensors = self._observer.sensors
         self._reward = REWARDS[settings.reward]
-        self._columns = [FEATURES.index(name) for name in OBSERVATIONS[settings.observation]]
+        self._earns_changes = settings.reward == DELAY_CHANGE
+        self._last_costs = np.zeros(len(self.lights), np.float32)
         self._measure, self._co2, self._sumo_options = measure, co2, sumo_options
         self._agents = np.arange(len(self.lights))
         self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
         self.simulator = Simulator(self._scenario, backend)
-        phases, columns = self.board.phases, len(self._columns)
-        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, (phases, columns))
-        self.action_space: gymnasium.spaces.Space[Any] = gymnasium.spaces.Discrete(phases)
-        mask = tuple(range(ALLOWED, phases * columns, columns))
-        self.spaces = Spaces(
-            self.observation_space, self.action_space, mask, OBSERVATIONS[settings.observation]
-        )
+        self.spaces = signal_spaces(self.board.phases, self._observer.names)
+        self.observation_space, self.action_space = self.spaces.observation, self.spaces.action
 
     def __enter__(self) -> "SignalsEnv":
         return self
@@ -68,20 +65,19 @@ class SignalsEnv:
         """Begin an episode with SUMO's `--seed`, skipping the fraction `start` of it."""
         options = list(self._sumo_options)
         scenario = self._scenario
-        if start and "load-state" not in scenario.inputs:  # A saved state fixes the begin.
-            decisions = int(
-                start * (scenario.end_s - scenario.begin_s) * 1000 / self.board.decision_ms
-            )
-            options += [
-                "--begin",
-                str(scenario.begin_s + decisions * self.board.decision_ms / 1000),
-            ]
+        decisions = int(start * (scenario.end_s - scenario.begin_s) * 1000 / self.board.decision_ms)
+        start_s = scenario.begin_s + decisions * self.board.decision_ms / 1000
+        has_state = "load-state" in scenario.inputs
+        if decisions and not has_state:
+            options += ["--begin", str(start_s)]
         self.measures = None
         self.simulator.start(seed, measure=self._measure, co2=self._co2, options=options)
+        if decisions and has_state:  # A saved state fixes the begin, so SUMO's programs run on.
+            self.simulator.advance(start_s)
         with self.simulator.explained():
             sumo = self.simulator.sumo
             self._now_ms = round(sumo.simulation.getTime() * 1000)
-            occupied = self.lights if "load-state" in scenario.inputs else ()
+            occupied = self.lights if has_state else ()
             shown = [sumo.trafficlight.getRedYellowGreenState(light.id) for light in occupied]
             self.board.reset(self._now_ms, shown)
             self._sensors.reset()
@@ -124,14 +120,33 @@ class SignalsEnv:
         board, now_ms = self.board, self._now_ms
         self.readings = readings = self._sensors.read(self.simulator.sumo, board.decision_ms / 1000)
         board.update(now_ms, readings.waiting, readings.present)
-        observations = features(readings, board, now_ms)
-        if len(self._columns) < len(FEATURES):
-            observations = observations.take(self._columns, 2)
+        observations = self._observer.rows(readings, board, now_ms)
         rewards = np.array(list(map(self._reward, readings.losing, readings.standing)), np.float32)
+        if self._earns_changes:
+            rewards, self._last_costs = rewards - self._last_costs, rewards
         terminated = np.zeros(len(rewards), bool)
         return Step(self._agents, observations, rewards, terminated, now_ms >= self._end_ms)
 
 
+def signal_spaces(phases: int, features: tuple[str, ...]) -> Spaces:
+    observation = gymnasium.spaces.Box(0.0, HIGH, (phases, len(features)))
+    mask = tuple(range(ALLOWED, phases * len(features), len(features)))
+    return Spaces(observation, gymnasium.spaces.Discrete(phases), mask, features)
+
+
 def make_board(network: Network, settings: SignalSettings) -> Board:
-    timings = [light.timings(settings) for light in network.select(settings.lights)]
-    return Board(timings, network.scenario.step_s, settings.decision_s, settings.max_red_s)
+    timings = [light.timings(settings) for light in network.controlled(settings)]
+    return Board(
+        timings,
+        network.scenario.step_s,
+        settings.decision_s,
+        settings.max_red_s,
+        is_cyclic=settings.phase_order == "cyclic",
+        max_green_s=settings.max_green_s,
+    )
+
+
+def episode_steps(network: Network, settings: SignalSettings) -> int:
+    scenario = network.scenario
+    decision_ms = whole_steps_ms(settings.decision_s, round(scenario.step_s * 1000))
+    return -(-round((scenario.end_s - scenario.begin_s) * 1000) // decision_ms)

@@ -9,9 +9,9 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
+from traffic_env.signals.columns import HIGH
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import load_network
-from traffic_env.signals.observations import HIGH
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 
@@ -21,13 +21,14 @@ def make_core(
     begin: str | float | None = None,
     end: str | float | None = None,
     *,
+    scale: float = 1.0,
     backend: Backend = "auto",
     measure: bool = True,
     co2: bool = False,
     **settings: Any,
 ) -> SignalsEnv:
     scenario = load_scenario(sumocfg, begin, end) if sumocfg else arterial_scenario(begin, end)
-    network = load_network(scenario)
+    network = load_network(scenario.scaled(scale))
     return SignalsEnv(
         network, SignalSettings(**settings), backend=backend, measure=measure, co2=co2
     )

@@ -2,35 +2,49 @@
 
 from typing import Any
 
-from traffic_env.signals.baselines import existing
-from traffic_env.signals.env import make_board
+from traffic_env.signals.baselines.actuated import actuated_warnings
+from traffic_env.signals.env import episode_steps, make_board
 from traffic_env.signals.network import Light, Network
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.simulator import Follow, Simulator
 from traffic_env.trips import Measures
 
 REHEARSAL_SEED = 0
 _LONG_EPISODE_S = 4 * 3600
 _JAMMED_SHARE = 0.25
 _LONG_ALL_RED_S = 10
+_LONG_YELLOW_S = 8
+_LONGEST_CYCLE_S = 180
 
 
-def inspect(network: Network, settings: SignalSettings) -> dict[str, Any]:
-    """Runs one episode under the existing plan: SUMO finds some faults only as it reaches them."""
+def inspect(
+    network: Network, settings: SignalSettings, follow: Follow | None = None
+) -> dict[str, Any]:
+    """Runs one episode under the existing plan: SUMO finds some faults only as it reaches them.
+
+    If `follow` cuts it short, the demand and the measures are those up to then.
+    """
     scenario = network.scenario
-    lights = network.select(settings.lights)
+    lights = network.controlled(settings)
     board = make_board(network, settings)
-    measures = existing(network, settings, REHEARSAL_SEED)
+    with Simulator(scenario, "traci") as simulator:
+        simulator.start(REHEARSAL_SEED, measure=True)
+        reached_s = simulator.run_out(follow)
+        with simulator.explained():
+            stuck = _stuck(simulator.sumo, network)
+        measures = simulator.finish()
     described = [
-        _describe(light, settings, controller.max_red_ms / 1000)
-        for light, controller in zip(lights, board.lights, strict=True)
+        _describe(light, settings, state.max_red_ms / 1000)
+        for light, state in zip(lights, board.lights, strict=True)
     ]
     chosen = {light.id for light in lights}
     left_out = {light.id: "not selected" for light in network.lights if light.id not in chosen}
-    steps = -(-round((scenario.end_s - scenario.begin_s) * 1000) // board.decision_ms)
+    steps = episode_steps(network, settings)
     return {
         "summary": (
-            f"{len(lights)} light{'s' * (len(lights) != 1)}, {measures.vehicles:,} vehicles"
+            f"{len(lights)} light{'' if len(lights) == 1 else 's'}, {measures.vehicles:,} vehicles"
             + (f", {measures.walkers:,} walkers" if measures.walkers else "")
+            + (f" by {reached_s:.10g} s" if reached_s < scenario.end_s else "")
             + f", {scenario.begin_s:.10g} s to {scenario.end_s:.10g} s, {steps:,} steps an episode"
         ),
         "source": scenario.source,
@@ -45,7 +59,10 @@ def inspect(network: Network, settings: SignalSettings) -> dict[str, Any]:
         "skipped": [
             {"id": id_, "reason": reason} for id_, reason in {**network.skipped, **left_out}.items()
         ],
-        "warnings": _warnings(network, settings, measures, described),
+        "warnings": [
+            *_warnings(network, settings, measures, stuck, described),
+            *actuated_warnings(network, settings),
+        ],
     }
 
 
@@ -68,21 +85,34 @@ def _describe(light: Light, settings: SignalSettings, max_red_s: float) -> dict[
     }
 
 
+def _stuck(sumo: Any, network: Network) -> int:
+    """The vehicles on the road that have lost over a whole cycle, and over half of their time."""
+    cycle_s = max(sum(phase.duration_s for phase in light.phases) for light in network.lights)
+    cycle_s = min(cycle_s, _LONGEST_CYCLE_S)
+    vehicle, now_s = sumo.vehicle, sumo.simulation.getTime()
+    return sum(
+        vehicle.getTimeLoss(id_) > max(cycle_s, (now_s - vehicle.getDeparture(id_)) / 2)
+        for id_ in vehicle.getIDList()
+    )
+
+
 def _warnings(
-    network: Network, settings: SignalSettings, measures: Measures, lights: list[dict[str, Any]]
+    network: Network,
+    settings: SignalSettings,
+    measures: Measures,
+    stuck: int,
+    lights: list[dict[str, Any]],
 ) -> list[str]:
     scenario = network.scenario
     warnings = list(scenario.warnings)
     travellers = measures.vehicles + measures.walkers
-    left = measures.unfinished + measures.never_let_in
-    # In a short episode many are simply still on their way, so the jam must show in the
-    # waiting too.
+    left = stuck + measures.never_let_in
     duration_s = scenario.end_s - scenario.begin_s
     if left > _JAMMED_SHARE * travellers and measures.delay_s > max(60, duration_s / 10):
         warnings.append(
             f"The network gridlocks or overflows under its own plan: {left:,} of {travellers:,} "
-            f"travellers do not arrive, and {measures.never_let_in:,} are never let in. "
-            "Gains over that plan say little; compare with the other baselines."
+            f"travellers are stuck at the end, of whom {measures.never_let_in:,} are never let "
+            "in. Gains over that plan say little; compare with the other baselines."
         )
     if measures.teleports:
         warnings.append(
@@ -91,15 +121,27 @@ def _warnings(
         )
     if measures.collisions:
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
+    if scenario.schedules:
+        warnings.append(
+            "The scenario switches programs by the clock (WAUT), which only the existing plan "
+            "keeps. To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
+        )
     if duration_s > _LONG_EPISODE_S:
         warnings.append(
             f"An episode lasts {duration_s / 3600:.1f} hours. A later begin or an earlier end "
             "makes evaluation quicker."
         )
+    worst = max(lights, key=lambda light: light["yellow_s"])
+    if settings.yellow_s is None and worst["yellow_s"] > _LONG_YELLOW_S:
+        warnings.append(
+            f"The light {worst['id']} has a yellow of {worst['yellow_s']:g} s, which looks like a "
+            "placeholder. Every switch keeps it. To replace it, set scenario.yellow_s=3."
+        )
     if paused := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
         warnings.append(
             f"{len(paused)} of the lights, such as {paused[0]}, have an all-red of over "
-            f"{_LONG_ALL_RED_S} s. It is kept at every switch, which may favour the existing plan."
+            f"{_LONG_ALL_RED_S} s. It is kept between conflicting links, which may favour the "
+            "existing plan."
         )
     if slow := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
         worst = max(slow, key=lambda light: light["max_red_s"])

@@ -1,24 +1,23 @@
 """A scenario's traffic lights, as SUMO itself understands them."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
-
-from traci import constants
+from xml.etree.ElementTree import Element
 
 from traffic_env.errors import ScenarioError, nearest
 from traffic_env.scenario import Scenario
-from traffic_env.signals.program import Phase, Timings, read_program, right_of_way
+from traffic_env.signals.approaches import Approach, read_approaches
+from traffic_env.signals.nema import NEMA, as_phases
+from traffic_env.signals.program import Phase, Timings, follow_program, read_program, right_of_way
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import Simulator, SimulatorDied
 
 # TraCI has no constants for the two railway types.
-_UNCONTROLLABLE = {
-    1: "rail signal",
-    2: "rail crossing",
-    constants.TRAFFICLIGHT_TYPE_NEMA: "NEMA controller, whose phases are single movements",
-}
+_UNCONTROLLABLE = {1: "rail signal", 2: "rail crossing"}
 _EXIT_M = 50.0
+_JUNCTION_M, _CROSSING_MPS = 20.0, 7.0
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,31 @@ class Light:
     program: str
     phases: tuple[Phase, ...]
     links: tuple[Link, ...]
+    approaches: tuple[Approach, ...] = ()
+    offset_s: float = 0.0
+    kind: str = "static"
+    """The type of its program, as SUMO's files name it."""
+
+    @property
+    def crossings_m(self) -> dict[int, float]:
+        return {index: link.crossing_m for index, link in enumerate(self.links) if link.crossings}
 
     def timings(self, settings: SignalSettings) -> Timings:
-        crossings_m = {i: link.crossing_m for i, link in enumerate(self.links) if link.crossings}
-        return read_program(self.phases, crossings_m, settings.yellow_s, settings.min_green_s)
+        arguments = self.phases, self.crossings_m, settings.yellow_s, settings.min_green_s
+        if settings.switching == "uniform":
+            return read_program(*arguments)
+        return follow_program(*arguments, self._drives_s())
+
+    def _drives_s(self) -> dict[tuple[int, int], float]:
+        """From each link to those of this light that stand at the end of the next edge."""
+        return {
+            (outer, inner): (_JUNCTION_M + beyond.stretches[0].length_m) / _CROSSING_MPS
+            for approach in self.approaches
+            for outer, edge in approach.exits
+            for beyond in self.approaches
+            if beyond.edge == edge
+            for inner in beyond.links
+        }
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,20 @@ class Network:
     lights: tuple[Light, ...]
     skipped: dict[str, str]
     """The lights that cannot be controlled, each with the reason."""
+    programs: frozenset[str] = frozenset()
+    """The ids of all programs in the scenario's files."""
+
+    def unused_program(self, name: str) -> str:
+        """The scenario may have adopted a program that was made here earlier."""
+        names = (f"{name}{number if number > 1 else ''}" for number in itertools.count(1))
+        return next(each for each in names if each not in self.programs)
+
+    def controlled(self, settings: SignalSettings) -> tuple[Light, ...]:
+        """Under the first release's rules, NEMA lights keep their programs unless named."""
+        lights = self.select(settings.lights)
+        if settings.switching == "uniform" and settings.lights is None:
+            return tuple(light for light in lights if light.kind != NEMA) or lights
+        return lights
 
     def select(self, ids: list[str] | None) -> tuple[Light, ...]:
         """The lights with these ids, or all."""
@@ -93,17 +127,21 @@ def load_network(scenario: Scenario) -> Network:
                 f"{error} It crashed while loading and gave no reason. A <net> element with no "
                 "version does that: write the network again with netconvert."
             ) from None
-        for id_ in simulator.sumo.trafficlight.getIDList():
-            light = _read_light(simulator.sumo, id_)
+        signals, written = simulator.sumo.trafficlight, scenario.programs()
+        ids = signals.getIDList()
+        signalled = {lane for id_ in ids for lane in signals.getControlledLanes(id_)}
+        for id_ in ids:
+            logic = written.get((id_, signals.getProgram(id_)))
+            light = _read_light(simulator.sumo, id_, logic, signalled)
             if isinstance(light, Light):
                 lights.append(light)
             else:
                 skipped[id_] = light
-    return Network(scenario, tuple(lights), skipped)
+    return Network(scenario, tuple(lights), skipped, frozenset(program for _, program in written))
 
 
-def _read_light(sumo: Any, id_: str) -> Light | str:
-    """The light, or the reason to skip it."""
+def _read_light(sumo: Any, id_: str, written: Element | None, signalled: set[str]) -> Light | str:
+    """The light, or the reason to skip it. `written` is its program in the scenario's files."""
     program = sumo.trafficlight.getProgram(id_)
     logic = next(p for p in sumo.trafficlight.getAllProgramLogics(id_) if p.programID == program)
     if logic.type in _UNCONTROLLABLE:
@@ -116,13 +154,20 @@ def _read_light(sumo: Any, id_: str) -> Light | str:
             duration_s=phase.duration,
             min_s=phase.minDur if 0 < phase.minDur < phase.maxDur else None,
             next=phase.next[0] if phase.next and phase.next[0] >= 0 else None,
+            branches=tuple(phase.next[1:]),
         )
         for phase in logic.phases
     )
-    links = [_read_link(sumo.lane, ways) for ways in sumo.trafficlight.getControlledLinks(id_)]
+    kind = "static" if written is None else written.get("type", "static")
+    if written is not None and kind == NEMA:
+        phases = as_phases(written)
+    controlled = sumo.trafficlight.getControlledLinks(id_)
+    links = [_read_link(sumo.lane, ways) for ways in controlled]
     links += [Link()] * (len(phases[0].state) - len(links))
-    light = Light(id_, program, phases, tuple(links))
-    greens = light.timings(SignalSettings()).greens
+    approaches = read_approaches(sumo, controlled, signalled)
+    offset_s = float(sumo.trafficlight.getParameter(id_, "offset") or 0)
+    light = Light(id_, program, phases, tuple(links), approaches, offset_s, kind)
+    greens = read_program(phases, light.crossings_m).greens
     if len(greens) < 2:
         return "fewer than two green phases"
     for index, link in enumerate(links):

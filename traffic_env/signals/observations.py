@@ -8,39 +8,11 @@ from typing import Any
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.board import Board, Controller, members
+from traffic_env.signals.board import Board, LightState, members
+from traffic_env.signals.columns import ALLOWED, EXISTS, FEATURES, HIGH, KINDS, OBSERVATIONS
 from traffic_env.signals.sensors import STANDING_MPS, Readings, Sighting
 
-# Ways to count a vehicle.
-_KINDS = (
-    "queued",
-    "due_4s",
-    "due_8s",
-    "due_16s",
-    "moving",
-    "speed",
-    "outside",
-    "held",
-    "exit_full",
-)
-# Which vehicles a phase counts: those it lets go, with no one at a red signal ahead in their lane;
-# of these, those that must yield; and those it would start or stop, compared with the
-# current phase.
-_VIEWS = ("served", "yielding", "started", "stopped")
-
-FEATURES = (
-    *("exists", "allowed", "current", "green_age", "switch_time", "red_wait"),
-    *("walkers", "exit_queue", "all_queued", "all_moving", "stuck"),
-    *(f"{view}_{kind}" for view in _VIEWS for kind in _KINDS),
-)
-EXISTS, ALLOWED = 0, 1
-"""The two columns that every observation starts with."""
-HIGH = 10.0
-
-OBSERVATIONS: dict[str, tuple[str, ...]] = {
-    "arrivals": FEATURES,
-    "queues": (*FEATURES[:11], "served_queued", "served_moving", "served_outside"),
-}
+__all__ = ["ALLOWED", "EXISTS", "FEATURES", "HIGH", "OBSERVATIONS", "features", "served"]
 
 _WIDTH = len(FEATURES)
 _CURRENT, _AGE, _SWITCH, _RED_WAIT, _WALKERS, _EXIT_QUEUE, _ALL_QUEUED, _ALL_MOVING, _STUCK = range(
@@ -48,12 +20,13 @@ _CURRENT, _AGE, _SWITCH, _RED_WAIT, _WALKERS, _EXIT_QUEUE, _ALL_QUEUED, _ALL_MOV
 )
 _FIRST_VIEW = 11
 _QUEUED, _DUE_4S, _DUE_8S, _DUE_16S, _MOVING, _SPEED, _OUTSIDE, _HELD, _EXIT_FULL = range(
-    len(_KINDS)
+    len(KINDS)
 )
+_LAYOUT = (_WIDTH, _FIRST_VIEW, len(KINDS))
 _CRAWL_MPS = 3.0
 
 
-def served(seen: list[Sighting], light: Controller) -> Iterator[tuple[Sighting, int]]:
+def served(seen: list[Sighting], light: LightState) -> Iterator[tuple[Sighting, int]]:
     """Each vehicle, with the phases that let it go and everyone ahead of it in its lane."""
     green_in = light.green_in
     lanes: dict[int, tuple[float, int, int]] = {}
@@ -107,7 +80,7 @@ def features(readings: Readings, board: Board, now_ms: int) -> Array:
 def _count(
     own: Any,
     seen: list[Sighting],
-    light: Controller,
+    light: LightState,
     number: int,
     exit_full: dict[tuple[int, int], float],
 ) -> tuple[float, float]:
@@ -115,7 +88,7 @@ def _count(
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.phases
     for (distance_m, link, _, speed, held, outside), going in served(seen, light):
-        views = _views(going, yields_in[link], current, phases)
+        views = views_holding(going, yields_in[link], current, phases, _LAYOUT)
         if held or outside:
             for view in views:
                 own[view + _HELD] += held
@@ -145,8 +118,14 @@ def _cells(phases: int, column: int) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=2**14)
-def _views(going: int, yielding: int, current: int, phases: int) -> tuple[int, ...]:
-    """Where each view starts that counts a vehicle which the phases `going` serve."""
+def views_holding(
+    going: int, yielding: int, current: int, phases: int, layout: tuple[int, int, int]
+) -> tuple[int, ...]:
+    """Where each view starts that counts a vehicle which the phases `going` serve.
+
+    `layout` is a row's width, its first view's column, and the columns of a view.
+    """
+    width, first, kinds = layout
     goes_now = going >> current & 1
     by_view = (
         going,
@@ -155,9 +134,9 @@ def _views(going: int, yielding: int, current: int, phases: int) -> tuple[int, .
         ((1 << phases) - 1 - going) * goes_now,
     )
     return tuple(
-        cell
+        phase * width + first + index * kinds
         for index, holding in enumerate(by_view)
-        for cell in _cells(holding, _FIRST_VIEW + index * len(_KINDS))
+        for phase in members(holding)
     )
 
 

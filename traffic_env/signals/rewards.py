@@ -1,6 +1,6 @@
 """A light's reward, from the seconds that its travellers lose each second and the number standing.
 
-All are costs, so 0 is the best.
+All are costs, so 0 is the best. Under `DELAY_CHANGE`, a light earns the cost's change in a step.
 """
 
 import math
@@ -17,13 +17,24 @@ def log_delay(losing: float, standing: int) -> float:
     return -0.5 * math.log1p(losing)
 
 
+def linear_delay(losing: float, standing: int) -> float:
+    """Time being lost, in which a jammed light's seconds count like any others.
+
+    Its discounted changes add up to the discounted cost itself, but for a factor and a term that no
+    action affects. Unlike the cost they stay small in a jam, so a critic can learn them.
+    """
+    return -losing / 5.0
+
+
 def queue(losing: float, standing: int) -> float:
     """Travellers standing still."""
     return -2.0 * math.log1p(standing / 10.0)
 
 
+DELAY_CHANGE = "delay_change"
 REWARDS: dict[str, Callable[[float, int], float]] = {
     "delay": delay,
     "log_delay": log_delay,
     "queue": queue,
+    DELAY_CHANGE: linear_delay,
 }

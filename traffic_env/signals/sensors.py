@@ -2,15 +2,17 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+from traffic_env.signals.network import Light
 from traffic_env.simulator import unwrapped
 
-if TYPE_CHECKING:
-    from traffic_env.signals.network import Light
-
 STANDING_MPS = 0.5
+NEAR_M = 50.0
+_WAVE_M = 150.0
+"""The state of a light this far on counts half."""
 _HALTING_MPS = 0.1  # As SUMO counts a lane's queue.
 _SPACE_PER_VEHICLE_M = 7.5
 _NO_ONE = -1
@@ -39,13 +41,16 @@ class Readings(NamedTuple):
     losing: list[float]
     """Seconds lost each second, since the last reading."""
     standing: list[int]
+    onward: Mapping[tuple[int, int], tuple[float, float]] = MappingProxyType({})
+    """For the link's first vehicle: how far the next light's queue fills the way, and its green."""
 
 
 class Sensors:
     """Follows each vehicle's route, so short edges and junctions without lights hide no one."""
 
-    def __init__(self, lights: Sequence["Light"], reach_m: float) -> None:
-        self._reach_m = reach_m
+    def __init__(self, lights: Sequence[Light], reach_m: float, looks_on: bool = False) -> None:
+        """Unless it `looks_on`, its readings have no `onward`."""
+        self._reach_m, self._looks_on = reach_m, looks_on
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
         self._exit_room: dict[tuple[int, int], float] = {}
@@ -129,9 +134,32 @@ class Sensors:
             for place in self._feeding.get(lane, ()):
                 queue[place] = queue.get(place, 0) + 1
         full = {place: min(1.0, count / self._exit_room[place]) for place, count in queue.items()}
+        onward = self._onward(aheads, seen) if self._looks_on else {}
         return Readings(
-            seen, walkers, queue, full, waiting, present, stuck[:-1], losing, standing[:-1]
+            seen, walkers, queue, full, waiting, present, stuck[:-1], losing, standing[:-1], onward
         )
+
+    def _onward(
+        self, aheads: list[Ahead], seen: list[list[Sighting]]
+    ) -> dict[tuple[int, int], tuple[float, float]]:
+        numbers = self._numbers
+        near = [ahead for ahead in aheads if len(ahead) > 1 and ahead[0][2] < NEAR_M]
+        near.sort(key=lambda ahead: ahead[0][2], reverse=True)
+        onward = {}
+        for (light, link), ahead in {ahead[0][:2]: ahead for ahead in near}.items():
+            next_light, next_link, distance_m, signal = ahead[1]
+            if light not in numbers or next_light not in numbers:
+                continue
+            number, gap_m = numbers[next_light], max(1.0, distance_m - ahead[0][2])
+            lane = self._lanes[number][next_link]
+            queued = sum(
+                each[2] == lane and each[3] < STANDING_MPS and each[0] < gap_m
+                for each in seen[number]
+            )
+            full = min(1.0, queued * _SPACE_PER_VEHICLE_M / gap_m)
+            green = 0.0 if signal in "ry" else _WAVE_M / (_WAVE_M + gap_m)
+            onward[numbers[light], link] = (full, green)
+        return onward
 
     def _vehicles(self, sumo: Any) -> tuple[list[str], list[float], list[Ahead], list[float], int]:
         """Ids, speeds, lights ahead and time losses, and how many of them are on the road."""

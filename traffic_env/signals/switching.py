@@ -3,7 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from traffic_env.signals.program import Timings, right_of_way
+from traffic_env.signals.intergreens import gained
+from traffic_env.signals.program import Phase, Timings, right_of_way
 
 
 class Interval(NamedTuple):
@@ -17,11 +18,13 @@ def whole_steps_ms(duration_s: float, step_ms: int) -> int:
 
 
 def transition(timings: Timings, source: int, target: int, step_ms: int) -> list[Interval]:
-    """The states to show between two greens.
+    """The states to show between two greens: the program's own, where it makes this change.
 
-    Each link that loses its right of way stays green for as long as it can, then shows its yellow
-    and its clearance. Nothing starts until all have cleared.
+    Otherwise each link that loses its right of way stays green for as long as it can, then shows
+    its yellow and its clearance. Nothing starts until all have cleared.
     """
+    if (own := timings.changes.get((source, target))) is not None:
+        return [Interval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in own]
     before, after = timings.greens[source], timings.greens[target]
     rights = [(right_of_way(a), right_of_way(b)) for a, b in zip(before, after, strict=True)]
     gaining = any(old < new for old, new in rights)
@@ -30,11 +33,18 @@ def transition(timings: Timings, source: int, target: int, step_ms: int) -> list
     for link, (old, new) in enumerate(rights):
         must_yield = old > new > 0 and gaining and not timings.yields_at_once[link]
         if old > new == 0 or must_yield:
-            red_ms = whole_steps_ms(timings.clearance_s[link], step_ms)
+            red_ms = whole_steps_ms(_clearance_s(timings, link, source, target), step_ms)
             yellow_ms = whole_steps_ms(timings.yellow_s[link], step_ms)
             changes[link] = [(red_ms + yellow_ms, "y"), (red_ms, "r")]
         elif new > old == 0:
             changes[link] = [(whole_steps_ms(timings.red_amber_s[link], step_ms), "u")]
+    stopping = {link for link, (old, new) in enumerate(rights) if old > new == 0}
+    own_ms = {link: changes[link][0][0] for link in stopping}
+    for (outer, inner), run_out_s in timings.run_outs_s.items():
+        if {outer, inner} <= stopping:
+            ends_ms = own_ms[inner] + whole_steps_ms(run_out_s, step_ms)
+            earlier_ms = max(0, ends_ms - changes[outer][0][0])
+            changes[outer] = [(ms + earlier_ms, signal) for ms, signal in changes[outer]]
     moments = sorted({0, *(ms for signals in changes.values() for ms, _ in signals)}, reverse=True)
     intervals = []
     for left_ms, next_ms in itertools.pairwise(moments):
@@ -44,7 +54,25 @@ def transition(timings: Timings, source: int, target: int, step_ms: int) -> list
                 if left_ms <= from_ms:
                     state[link] = signal
         intervals.append(Interval("".join(state), left_ms - next_ms))
+    change = [Phase(state, duration_ms / 1000) for state, duration_ms in intervals]
+    if source != target and (shortfall_s := timings.shortfall_s(source, target, change)):
+        intervals.insert(0, Interval(before, whole_steps_ms(shortfall_s, step_ms)))
     return intervals
+
+
+def _clearance_s(timings: Timings, link: int, source: int, target: int) -> float:
+    if timings.conflicts is None:
+        return timings.clearance_s[link]
+    before, after = timings.greens[source], timings.greens[target]
+    starting = set(gained(before, after))
+    levels = range(right_of_way(after[link]) + 1, right_of_way(before[link]) + 1)
+    # A foe that does not start now may start once the target's minimum is over.
+    reds_s = (
+        red_s if foe in starting else red_s - timings.min_green_s[target]
+        for level in levels
+        for foe, red_s in timings.conflicts[link, level].items()
+    )
+    return max([0.0, *reds_s])
 
 
 def takeover(timings: Timings, shown: str, step_ms: int) -> list[Interval]:

@@ -143,7 +143,7 @@ class Single:
         if count != 5:
             raise self.fault(
                 "step",
-                f"returns {count} value(s). {f'{_OLD_API} ' * (count == 4)}"
+                f"returns {count} value(s). {f'{_OLD_API} ' if count == 4 else ''}"
                 "Return (observation, reward, terminated, truncated, info).",
             )
         return tuple(result)

@@ -1,4 +1,4 @@
-"""The user's environment behind the array interface."""
+"""The user's environment with arrays for its observations and actions."""
 
 import contextlib
 import itertools
@@ -51,7 +51,7 @@ class UsersEnv:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def reset(self, seed: int, *, start: float = 0.0) -> Step:
+    def reset(self, seed: int) -> Step:
         assert self._env is not None
         self.steps, self.earned = 0, 0.0
         """In this episode, and by all agents together."""

@@ -8,6 +8,7 @@ import torch
 
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
+from sweeps.store.weights import Weights
 from sweeps.training.actions import SPACES, actions_of, spaces_as_arrays, spaces_in
 from sweeps.training.models.base import Model
 from sweeps.training.models.own import OwnModel
@@ -36,16 +37,16 @@ def make_model(spaces: Spaces, config: ModelConfig, find: Find | None = None) ->
     return PhaseScorer(spaces.features, config) if spaces.features else Perceptron(spaces, config)
 
 
-def weights_of(model: Model) -> dict[str, Array]:
+def weights_of(model: Model) -> Weights:
     """With the spaces that the model is bound to, so that the weights alone can act."""
     weights = {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
-    return weights | (spaces_as_arrays(model.spaces) if model.spaces else {})
+    return Weights(model.kind, weights | (spaces_as_arrays(model.spaces) if model.spaces else {}))
 
 
 def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
-    own = {name: torch.tensor(weights[name]) for name in weights if not name.startswith(SPACES)}
+    tensors = {name: torch.tensor(weights[name]) for name in weights if not name.startswith(SPACES)}
     try:
-        model.load_state_dict(own)
+        model.load_state_dict(tensors)
     except RuntimeError as error:
         raise BadInput(
             f"The weights do not fit the model as its code is now: {' '.join(str(error).split())}"

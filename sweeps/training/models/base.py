@@ -1,12 +1,14 @@
 """What the learner asks of a model, and the parts that the models share."""
 
 import itertools
+from typing import ClassVar
 
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
+from sweeps.store.weights import ModelKind
 from sweeps.training.actions import MASKED, actions_of
 from traffic_env.arrays import Spaces
 
@@ -16,8 +18,9 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
 class Model(nn.Module):
     """`forward` gives the inputs of the action distribution, which are called logits here."""
 
+    kind: ClassVar[ModelKind]
     spaces: Spaces | None = None
-    """Unless it fits any."""
+    """The spaces that it was made for. None for a model that works with any number of phases."""
 
     def values(self, observations: Tensor) -> Tensor:
         raise NotImplementedError

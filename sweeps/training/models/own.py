@@ -21,6 +21,8 @@ _TRIED_ROWS = 7
 class OwnModel(BoundModel):
     """Adds what the user's model leaves out: a critic, or the spread of continuous actions."""
 
+    kind = "users"
+
     def __init__(self, spaces: Spaces, config: ModelConfig, kind: Any) -> None:
         super().__init__(spaces)
         bases = {base.__name__ for base in getattr(kind, "__mro__", ())}

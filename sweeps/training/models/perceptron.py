@@ -9,6 +9,8 @@ from traffic_env.arrays import Spaces
 
 
 class Perceptron(BoundModel):
+    kind = "perceptron"
+
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__(spaces)
         self.actor = perceptron(spaces, self.width - self.means, config)

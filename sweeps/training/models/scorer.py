@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sweeps.config.schema import ModelConfig
 from sweeps.training.actions import MASKED
 from sweeps.training.models.base import Model, layers
-from traffic_env.signals.observations import ALLOWED, EXISTS
+from traffic_env.signals.columns import ALLOWED, EXISTS
 
 # A new policy leans a little towards keeping its phase and serving traffic. One that switches
 # entirely at random jams busy networks, and spends its first episodes learning nothing.
@@ -18,6 +18,8 @@ _LEAN = 0.5
 
 class PhaseScorer(Model):
     """Takes observations by light, phase and feature, with any number of phases."""
+
+    kind = "scorer"
 
     def __init__(self, features: Sequence[str], config: ModelConfig) -> None:
         super().__init__()

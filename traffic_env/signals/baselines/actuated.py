@@ -1,51 +1,240 @@
-"""SUMO's own gap-based control, on the network's greens and with the policy's safety times."""
+"""Actuated control, as a program of SUMO's with its own detectors and switching rules.
 
+SUMO's default rules give a shared lane no detector, and let a waiting walker end any green. These
+are a cabinet's: a green runs from its minimum until its traffic stops flowing or its maximum is
+over, and then gives way to the next phase in the order that someone has called.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from traffic_env.signals.baselines.existing import run_programs
+from traffic_env.scenario.writing import element
+from traffic_env.signals.baselines.default_rules import MAX_GREEN_S, PARAMETERS, PROGRAM, program
+from traffic_env.signals.baselines.detectors import NEVER, Detectors, any_of, both
+from traffic_env.signals.baselines.programs import Programs
+from traffic_env.signals.board import LightState, members
+from traffic_env.signals.env import make_board
+from traffic_env.signals.intergreens import gained
 from traffic_env.signals.network import Light, Network
+from traffic_env.signals.red_limits import InOrder
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.switching import transition
 from traffic_env.trips import Measures
 
-# The best on average over the benchmark scenarios; docs/baselines.md has the method.
-PARAMETERS = {"max-gap": "3", "detector-gap": "2", "detector-length": "8"}
-MAX_GREEN_S = 60.0
-PROGRAM = "traffic-sweeps-actuated"
+__all__ = [
+    "MAX_GREEN_S",
+    "PARAMETERS",
+    "PROGRAM",
+    "ActuatedTuning",
+    "actuated",
+    "actuated_programs",
+    "actuated_warnings",
+    "program",
+]
+
+_STUCK_S = 5.0
+"""A lane whose first vehicle takes longer to cross the line is not flowing."""
+_LOOKS_EVERY_MS = 1000
+_UNSEEN_MS = 3000
+"""A detector notices a halt late, and the next look comes later still."""
+_SHOWN_WARNINGS = 3
+
+
+@dataclass(frozen=True)
+class ActuatedTuning:
+    gap_s: float = 2.0
+    """A green goes on while a vehicle is this close to the line."""
+    stretch: float = 1.5
+    """A green's maximum, as a multiple of its time in the network's plan."""
+    least_max_s: float = 20.0
+    """No maximum is shorter."""
+    yielding_s: float = 30.0
+    """How long a green waits for a lane that is held up by an unprotected turn."""
+    own_plan: bool = False
+    """Every light keeps its own program, for a network on which that does better."""
 
 
 def actuated(
-    network: Network, settings: SignalSettings, seed: int, *, co2: bool = False
+    network: Network,
+    settings: SignalSettings,
+    seed: int,
+    *,
+    co2: bool = False,
+    tuning: ActuatedTuning | None = None,
 ) -> Measures:
-    lights = network.select(settings.lights)
-    root = ElementTree.Element("additional")
-    root.extend(program(light, settings, round(network.scenario.step_s * 1000)) for light in lights)
-    scenario = network.scenario.without_schedules({light.id for light in lights})
-    scenario = scenario.with_additional("actuated.xml", ElementTree.tostring(root))
-    return run_programs(scenario, seed, co2, {light.id: PROGRAM for light in lights})
+    return actuated_programs(network, settings, tuning).run(network.scenario, seed, co2)
 
 
-def program(light: Light, settings: SignalSettings, step_ms: int) -> ElementTree.Element:
-    """The greens first, then the way from each to each other, so that SUMO can skip idle ones."""
-    timings = light.timings(settings)
-    count = len(timings.greens)
-    phases = [
-        {"state": state, "duration": min_s, "minDur": min_s, "maxDur": max(MAX_GREEN_S, 2 * min_s)}
-        for state, min_s in zip(timings.greens, timings.min_green_s, strict=True)
-    ]
-    for source in range(count):
-        ways = []
-        for target in [(source + ahead) % count for ahead in range(1, count)]:
-            intervals = transition(timings, source, target, step_ms)
-            ways.append(len(phases) if intervals else target)
-            for state, duration_ms in intervals:
-                phases.append({"state": state, "duration": duration_ms / 1000})
-            if intervals:
-                phases[-1]["next"] = target
-        phases[source]["next"] = " ".join(map(str, ways))
-    logic = ElementTree.Element("tlLogic", id=light.id, type="actuated", programID=PROGRAM)
-    for key, value in PARAMETERS.items():
-        ElementTree.SubElement(logic, "param", key=key, value=value)
-    for phase in phases:
-        ElementTree.SubElement(logic, "phase", {key: str(value) for key, value in phase.items()})
-    return logic
+def actuated_programs(
+    network: Network, settings: SignalSettings, tuning: ActuatedTuning | None = None
+) -> Programs:
+    lights, board = network.controlled(settings), make_board(network, settings)
+    tuning, elements = tuning or ActuatedTuning(), list[ElementTree.Element]()
+    name = network.unused_program(PROGRAM)
+    for number, (light, state) in enumerate(zip(lights, board.lights, strict=True)):
+        cabinet = _Cabinet(f"{name}-{number}", light, state, settings, tuning)
+        if cabinet.sees_traffic and not tuning.own_plan:
+            elements += [*cabinet.areas, cabinet.program(name, network.scenario.step_s)]
+    return Programs.of(elements)
+
+
+def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
+    """The lights that keep their own plan, and what SUMO says of the others' programs."""
+    programs, warnings = actuated_programs(network, settings), []
+    actuated_ids = programs.by_light
+    if kept := [light.id for light in network.controlled(settings) if light.id not in actuated_ids]:
+        warnings.append(
+            f"Under actuated control, {len(kept)} of the lights, such as {kept[0]}, keep their "
+            "own plan: no lane that they stop has room for a detector."
+        )
+    name = network.unused_program(PROGRAM)
+    # SUMO also misses its default detectors, which are switched off, but then names no program.
+    said = [each for each in programs.warnings(network.scenario) if name in each]
+    if said:
+        more = f" And {len(said) - _SHOWN_WARNINGS} more." if said[_SHOWN_WARNINGS:] else ""
+        warnings.append(
+            f"SUMO warns of the actuated programs: {' '.join(said[:_SHOWN_WARNINGS])}{more}"
+        )
+    return warnings
+
+
+class _Cabinet:
+    """Writes one light's rules. A place is a green's turn in the order, and its phase's index."""
+
+    def __init__(
+        self,
+        name: str,
+        light: Light,
+        state: LightState,
+        settings: SignalSettings,
+        tuning: ActuatedTuning,
+    ) -> None:
+        self._light, self._state, self._settings, self._tuning = light, state, settings, tuning
+        self._timings = state.timings
+        turns = [(g, s) for g, s in zip(state.order, state.timings.planned_s, strict=True) if s]
+        self._order, self._planned_s = zip(*turns, strict=True)
+        every_green = (1 << state.phases) - 1
+        self._switched = {k for k, phases in enumerate(state.green_in) if 0 < phases < every_green}
+        self._lanes = [
+            Detectors(f"{name}-{index}", approach, tuning.gap_s)
+            for index, approach in enumerate(light.approaches)
+            if self._switched.intersection(approach.links)
+        ]
+        self._crossings = [link for link in light.crossings_m if link in self._switched]
+        self._limit = InOrder(self._order, self._sure_in(), *state.times(_LOOKS_EVERY_MS))
+        self.areas = [area for lane in self._lanes for area in lane.areas]
+        self.sees_traffic = bool(self.areas or self._crossings)
+
+    def program(self, name: str, step_s: float) -> ElementTree.Element:
+        """The greens first, then the way from each to each other."""
+        places = range(len(self._order))
+        phases = [self._green(place) for place in places]
+        for place in places:
+            # SUMO takes the first whose rule holds, and else the last.
+            ways = [place]
+            for target in (*places[place + 1 :], *places[:place]):
+                if (call := self._call(place, target)) != NEVER:
+                    ways.append(len(phases))
+                    phases += self._way(place, target, call, step_s)
+            phases[place].set("next", " ".join(map(str, [*ways, place])))
+        logic = element("tlLogic", id=self._light.id, type="actuated", programID=name)
+        for approach in self._light.approaches:
+            logic.append(element("param", key=approach.stretches[0].lane, value="NO_DETECTOR"))
+        logic.extend(phases)
+        return logic
+
+    def _green(self, place: int) -> ElementTree.Element:
+        tuning, green = self._tuning, self._order[place]
+        planned_s, min_s = self._planned_s[place], self._timings.min_green_s[green]
+        max_s = max(tuning.least_max_s, tuning.stretch * planned_s)
+        max_s = max(min_s + 1, min(max_s, self._settings.max_green_s or max_s))
+        served = [lane for lane in self._lanes if self._needs(lane, green)]
+        extends = any_of(lane.is_flowing(self._tolerance_s(lane, green)) for lane in served)
+        late = any_of(self._late(place))
+        return element(
+            "phase",
+            state=self._timings.greens[green],
+            duration=f"{min_s:g}",
+            minDur=f"{min_s:g}",
+            maxDur=f"{max_s:.0f}",
+            earlyTarget=extends if late == NEVER else both(extends, f"( {late} ) = 0"),
+        )
+
+    def _needs(self, lane: Detectors, green: int) -> bool:
+        """A lane that merely goes on during another's green, or a free turn, extends none."""
+        main = self._main_green(lane)
+        if green != main:
+            return bool(self._gaining(main, green).intersection(lane.links))
+        others = {self._main_green(each) for each in self._lanes} - {main}
+        return not others or any(self._gaining(o, main).intersection(lane.links) for o in others)
+
+    def _tolerance_s(self, lane: Detectors, green: int) -> float:
+        """A turn that no green protects can only wait for a gap, and its lane with it."""
+        state = self._state
+        unprotected = (k for k in lane.links if state.yields_in[k] == state.green_in[k])
+        yields = any(state.yields_in[link] >> green & 1 for link in unprotected)
+        return self._tuning.yielding_s if yields else _STUCK_S
+
+    def _way(self, place: int, target: int, call: str, step_s: float) -> list[ElementTree.Element]:
+        green = self._order[target]
+        intervals = self._state.ways[self._order[place]][green]
+        shown = [(state, ms / 1000) for state, ms in intervals if ms]
+        way = [
+            element("phase", state=state, duration=f"{duration_s:g}")
+            for state, duration_s in shown or [(self._timings.greens[green], step_s)]
+        ]
+        way[0].attrib |= {"earlyTarget": call, "finalTarget": call}
+        way[-1].set("next", str(target))
+        return way
+
+    def _call(self, place: int, target: int) -> str:
+        """Someone needs the target, who is not served as well now."""
+        gaining = self._gaining(self._order[place], green := self._order[target])
+        calls = [f"p:{link}" for link in self._crossings if link in gaining]
+        for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
+            main = self._main_green(lane)
+            if green == main or self._settings.phase_order == "cyclic":
+                calls.append(lane.is_occupied)
+            elif self._gaining(main, green).intersection(lane.links):
+                # A detector cannot tell where a vehicle turns, but shows one that was left behind.
+                calls.append(lane.is_stuck(f"r:{min(self._going(lane, main))} + {_STUCK_S:g}"))
+                calls.append(lane.has_waited((self._limit.patience_ms - _UNSEEN_MS) / 1000))
+        return any_of(calls)
+
+    def _late(self, place: int) -> Iterator[str]:
+        """Each says that the green must end now, or someone would wait past the limit on red."""
+        limit, green_in = self._limit, self._state.green_in
+
+        def left_s(link: int) -> float:
+            return (limit.max_red_ms - limit.reach_ms[place][link] - _UNSEEN_MS) / 1000
+
+        at_red = {link for link in self._switched if not green_in[link] >> self._order[place] & 1}
+        for lane in self._lanes:
+            for link in {green_in[k]: k for k in lane.links if k in at_red}.values():
+                red_s = left_s(link) - self._timings.yellow_s[link]
+                yield both(lane.has_waited(left_s(link)), f"r:{link} > {red_s:g}")
+        for link in at_red.intersection(self._crossings):
+            yield both(f"p:{link}", f"r:{link} > {left_s(link):g}")
+
+    def _going(self, lane: Detectors, green: int) -> set[int]:
+        return {link for link in lane.links if green in members(self._state.green_in[link])}
+
+    def _gaining(self, source: int, target: int) -> set[int]:
+        greens = self._timings.greens
+        return {link for link, _ in gained(greens[source], greens[target])}
+
+    def _main_green(self, lane: Detectors) -> int:
+        """The one that serves most of the lane's links, and of those the longest."""
+
+        def merit(turn: tuple[int, float]) -> tuple[int, float]:
+            return len(self._switched & self._going(lane, turn[0])), turn[1]
+
+        return max(zip(self._order, self._planned_s, strict=True), key=merit)[0]
+
+    def _sure_in(self) -> list[int]:
+        """For each link, the greens that those who wait at it will call."""
+        sure_in = list(self._state.green_in)
+        for lane in self._lanes:
+            for link in self._going(lane, main := self._main_green(lane)):
+                sure_in[link] = 1 << main
+        return sure_in

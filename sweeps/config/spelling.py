@@ -1,0 +1,22 @@
+"""Values as Hydra's override grammar takes them."""
+
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+_NOT_TEXT = ("true", "false", "null", "inf", "nan")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()
+
+
+def as_written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(as_written, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_written(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, str):
+        plain = value.isidentifier() and value.isascii() and value.lower() not in _NOT_TEXT
+        return value if plain else quoted(value)
+    return "null" if value is None else str(value)

@@ -1,0 +1,71 @@
+"""A run folder's ledger and scores, opened for the one driver that may write to them."""
+
+import contextlib
+from collections.abc import Callable
+
+from sweeps.driver import migration
+from sweeps.errors import BadInput
+from sweeps.problems import Problem, Scores
+from sweeps.search.account import Account
+from sweeps.search.contest import Contest
+from sweeps.search.deadline import NO_CUTS
+from sweeps.search.ledger import Ledger, Storage
+from sweeps.store.files import Damaged
+from sweeps.store.policy_folder import read_policy
+from sweeps.store.records import FINALS, SEARCH, Evaluated, TrialRecord
+from sweeps.store.run_folder import RunFolder
+from sweeps.store.scores import ScoreKey, read_scores, write_scores
+from sweeps.store.weights import Weights
+
+_SCORED_AGAIN = "Its episodes are run again, so figures may move a little."
+
+
+class Books:
+    def __init__(
+        self,
+        folder: RunFolder,
+        storage: Storage,
+        contest: Contest,
+        problem: Problem,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.folder, self.contest = folder, contest
+        self.ledgers = {
+            stage: Ledger(storage, stage, contest.definition, contest.objective)
+            for stage in (SEARCH, FINALS)
+        }
+        self.cuts = NO_CUTS
+        self._scores: dict[ScoreKey, Scores] = {}
+        for ledger in self.ledgers.values():
+            migration.complete_records(ledger, folder, contest)
+        try:
+            finals, keep = self.ledgers[FINALS].records, self.ledgers[SEARCH].keep_warning
+            migration.convert_scores(folder, contest, finals, problem, keep)
+            self._scores = read_scores(folder.scores)
+        except FileNotFoundError:
+            if self.ledgers[FINALS].records:
+                warn(f"{folder.scores} was gone. {_SCORED_AGAIN}")
+        except Damaged as error:
+            warn(f"{error} {_SCORED_AGAIN}")
+        for warning in self.ledgers[SEARCH].warnings:
+            warn(warning)
+        self.reopened = {stage: ledger.reopen() for stage, ledger in self.ledgers.items()}
+
+    def account(self) -> Account:
+        trials, finals = (self.ledgers[stage].records for stage in (SEARCH, FINALS))
+        return Account(self.contest, trials, finals, dict(self._scores), self.cuts)
+
+    def add_score(self, key: ScoreKey, scores: Scores) -> None:
+        self._scores[key] = scores
+        write_scores(self.folder.scores, self._scores)
+
+    def amend(self, record: TrialRecord) -> None:
+        self.ledgers[record.stage].amend(record)
+
+    def weights(self, record: TrialRecord, wanted: Evaluated | None) -> Weights | None:
+        """These very weights of the record, from its own files or else from `policy/`."""
+        files = self.folder.trial(record.stage, record.number)
+        copies = [saved.weights for saved in (files.load_best(), files.load_last()) if saved]
+        with contextlib.suppress(BadInput):
+            copies.append(read_policy(self.folder.policy).weights)
+        return next((each for each in copies if wanted and each.digest() == wanted.digest), None)

@@ -1,0 +1,105 @@
+"""Ordering the episodes that the conclusions still need, and filing what comes back."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+from sweeps.driver.books import Books
+from sweeps.errors import SweepFailed
+from sweeps.problems import Scores
+from sweeps.search.account import Account
+from sweeps.search.contest import Entrant
+from sweeps.store.files import Damaged, read_json, write_json
+from sweeps.store.policy_folder import SavedPolicy
+from sweeps.store.records import FINALS
+from sweeps.store.scores import ScoreKey
+from sweeps.training.messages import Episode, Order, indispensable
+from traffic_env.watching import Watcher
+
+
+class Scoring:
+    """`order` has an episode run, now or later."""
+
+    def __init__(
+        self, books: Books, order: Callable[[Order], None], warn: Callable[[str], None]
+    ) -> None:
+        self._books, self._order, self._warn = books, order, warn
+        self._ordered: set[ScoreKey] = set()
+
+    def order_missing(self, account: Account, only_baselines: bool = False) -> None:
+        for key, entrant in account.unscored().items():
+            if key not in self._ordered and not (only_baselines and entrant.record):
+                self._ordered.add(key)
+                episode = self._episode(entrant, key.case.seed)
+                done = functools.partial(self._file, key, episode)
+                self._order(indispensable("score", episode, done))
+
+    def replace_the_lost(self) -> None:
+        """A training that is yet to be scored needs its weights.
+
+        Without them a final is trained anew, and a trial does without the run-off.
+        """
+        books = self._books
+        records = (entrant.record for entrant in books.account().unscored().values())
+        for stage, number in sorted({(each.stage, each.number) for each in records if each}):
+            record = books.ledgers[stage][number]
+            if books.weights(record, record.scored) is not None:
+                continue
+            if stage == FINALS:
+                books.amend(dataclasses.replace(record, replaced=True))
+                then = "another training takes its place"
+            else:
+                books.amend(dataclasses.replace(record, last=None))
+                then = "the finalists are chosen without a run-off"
+            self._warn(
+                f"The weights of {record.label} are missing or damaged, so {then}, and the verdict "
+                "may change."
+            )
+
+    def order_map(self, policy: SavedPolicy) -> None:
+        """Where time is lost today and under the policy, for the report."""
+        contest, path = self._books.contest, self._books.folder.roads
+        of = {"of": policy.origin.run, "weights": policy.weights.digest()}
+        with contextlib.suppress(FileNotFoundError, Damaged):
+            drawn = read_json(path)
+            if all(drawn.get(key, value) == value for key, value in of.items()):
+                return
+        today, seed = contest.baseline(contest.baselines[0], {}), contest.finals_seeds[0]
+        trained = contest.definition.trial_config(policy.origin.params)
+        episodes = [Episode(today.name, seed, today.config)]
+        episodes.append(Episode("policy", seed, trained, policy.weights))
+        watched: dict[str, Watcher] = {}
+
+        def done(name: str, watcher: Watcher) -> None:
+            watched[name] = watcher
+            if len(watched) == len(episodes):
+                lost_s = {episode.name: watched[episode.name].lost_s for episode in episodes}
+                lights = {episode.name: watched[episode.name].phase_use for episode in episodes}
+                write_json(
+                    path, {**of, "shapes": watcher.roads, "lost_s": lost_s, "lights": lights}
+                )
+
+        for episode in episodes:
+            self._order(indispensable("watch", episode, functools.partial(done, episode.name)))
+
+    def _episode(self, entrant: Entrant, seed: int) -> Episode:
+        if entrant.record is None:
+            return Episode(entrant.name, seed, entrant.config, tuned=entrant.contender.tuned)
+        if (weights := self._books.weights(entrant.record, entrant.record.scored)) is None:
+            raise SweepFailed(
+                f"The weights of {entrant.name} are missing or damaged in "
+                f"{self._books.folder.path}. The same command trains it again."
+            )
+        return Episode(entrant.name, seed, entrant.config, weights)
+
+    def _file(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
+        metric = self._books.contest.objective.metric
+        if not math.isfinite(scores[metric]):
+            raise SweepFailed(
+                f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
+            )
+        self._books.add_score(key, scores)
+        if key.contender.baseline in self._books.contest.knobs:  # Its tuning may go on.
+            self.order_missing(self._books.account(), only_baselines=True)

@@ -1,0 +1,145 @@
+"""The figures that tell which setting matters, and what a limit costs."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import optuna
+import plotly.graph_objects as go
+
+from sweeps.config.space import Interval, short
+from sweeps.report.style import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
+from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
+from sweeps.search.samplers import distribution_of, encode
+from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.store.result import Result
+
+_TRIALS_FOR_A_CONTOUR = 20
+_WINNER = "winner"
+_MARKERS = {
+    COMPLETE: {"symbol": "circle", "color": INK, "size": 8},
+    PRUNED: {"symbol": "circle-open", "color": INK, "size": 8},
+    UNFINISHED: {"symbol": "diamond-open", "color": INK, "size": 8},
+    FAILED: {"symbol": "x", "color": INK, "size": 9},
+    _WINNER: {"symbol": "star", "color": ACCENT, "size": 16},
+}
+
+
+def of_keys(effects: Effects, result: Result) -> Iterator[tuple[str, go.Figure]]:
+    for effect in effects.keys:
+        if effect.spots:
+            title = f"{effect.key} {'matters' if effect.share else 'shows no effect'}"
+            is_tested = len(effects.points) >= FEWEST_TRIALS
+            yield title if is_tested else effect.key, _of_key(effect, effects, result)
+    if len(strong := effects.that_matter) > 1:
+        yield "Importance", _importance(strong)
+        if len(effects.points) >= _TRIALS_FOR_A_CONTOUR:
+            yield f"{strong[0].key} and {strong[1].key}", _contour(strong[:2], effects, result)
+
+
+def history(study: optuna.Study, result: Result) -> Iterator[tuple[str, go.Figure]]:
+    if len(study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])) > 1:
+        with warnings.catch_warnings(action="ignore"):
+            metric = result.objective.metric
+            figure = optuna.visualization.plot_optimization_history(study, target_name=metric)
+        figure.update_traces(marker_color=INK, line_color=ACCENT)
+        yield "", styled(figure.update_traces(marker_color=FAINT, selector=2), 320)
+
+
+def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:
+    """For each limit that leaves room for one: every trial's latest evaluation, and the rivals."""
+    metric = result.objective.metric
+    for limit in (limit for limit in result.limits if limit.bound):
+        figure, name = go.Figure(), limit.measure
+        trials = [t for t in result.trials if name in t.measures and t.state != FAILED]
+        _add_trials(figure, [(t, t.measures[name], t.measures[metric]) for t in trials], result)
+        rivals = [baseline.search_measures for baseline in result.baselines.values()]
+        figure.add_scatter(
+            x=[measures[name] for measures in rivals],
+            y=[measures[metric] for measures in rivals],
+            text=list(result.baselines),
+            name="baselines",
+            mode="markers+text",
+            textposition="top center",
+            cliponaxis=False,
+            marker={"symbol": "square", "color": FAINT, "size": 9},
+        )
+        figure.add_vline(limit.bound, line={"color": INK, "dash": "dash", "width": 1.5}, opacity=1)
+        side = "at most" if limit.direction == "min" else "at least"
+        title = f"{name}: {side} {limit.bound:.4g}"
+        yield title, styled(figure, 340, xaxis_title=name, yaxis_title=metric)
+
+
+def _of_key(effect: Effect, effects: Effects, result: Result) -> go.Figure:
+    figure, key, axis, spots = go.Figure(), effect.key, effect.axis, effect.spots
+    span = axis.dimension if isinstance(axis.dimension, Interval) else None
+
+    def place(value: Any) -> Any:
+        return value if span else axis.levels.index(value)
+
+    # A choice gets a short level stretch at each of its values.
+    sides = [0.0] if span else [-0.35, 0.35]
+    x = [place(spot.value) + side for spot in spots for side in sides]
+    doubled = [spot for spot in spots for _ in sides]
+    low, high = ([spot.band[end] for spot in doubled] for end in (0, 1))
+    add_band(figure, x, low, high, ACCENT, name="noise")
+    means = [spot.mean for spot in doubled]
+    figure.add_scatter(x=x, y=means, mode="lines", line_color=ACCENT, showlegend=False)
+    tried = [(point, point.record.params.get(key)) for point in effects.points]
+    shown = [(p.record, place(v), p.value) for p, v in tried if key in p.record.params]
+    _add_trials(figure, shown, result)
+    if span:
+        figure.update_xaxes(type="log" if span.log else "linear", exponentformat="none")
+        figure.update_xaxes(dtick="D2" if span.log and span.high < 1000 * span.low else None)
+        figure.update_xaxes(minorloglabels="complete")
+    elif len(axis.levels) <= 12:
+        labels = [plain(short(level)) for level in axis.levels]
+        figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels)
+    else:
+        ticks = list(range(0, len(axis.levels), len(axis.levels) // 8))
+        figure.update_xaxes(tickvals=ticks, ticktext=[plain(short(axis.levels[n])) for n in ticks])
+    scale = scale_for([point.value for point in effects.points])
+    metric = result.objective.metric
+    return styled(figure, 320, xaxis_title=plain(key), yaxis_title=metric, yaxis_type=scale)
+
+
+def _add_trials(
+    figure: go.Figure, points: Sequence[tuple[TrialRecord, Any, float]], result: Result
+) -> None:
+    def kind(record: TrialRecord) -> str:
+        return _WINNER if result.best and record.number == result.best.trial else record.state
+
+    for name, marker in _MARKERS.items():
+        if own := [point for point in points if kind(point[0]) == name]:
+            records, x, y = zip(*own, strict=True)
+            labels = [record.label for record in records]
+            figure.add_scatter(x=x, y=y, name=name, hovertext=labels, mode="markers", marker=marker)
+
+
+def _importance(strong: Sequence[Effect]) -> go.Figure:
+    bar = go.Bar(
+        orientation="h",
+        y=[f"{plain(effect.key)}  <b>{effect.share:.0%}</b> " for effect in reversed(strong)],
+        x=[100 * effect.share for effect in reversed(strong)],
+        marker_color=LIGHT,
+        hoverinfo="x",
+    )
+    title = "% of the differences between trials"
+    return styled(go.Figure(bar), 110 + 34 * len(strong), xaxis_title=title)
+
+
+def _contour(pair: Sequence[Effect], effects: Effects, result: Result) -> go.Figure:
+    space = {effect.key: effect.axis.dimension for effect in pair}
+    distributions = {key: distribution_of(dimension) for key, dimension in space.items()}
+    with warnings.catch_warnings(action="ignore"):
+        is_least = result.objective.direction == "min"
+        study = optuna.create_study(direction="minimize" if is_least else "maximize")
+        for record, value in effects.points:
+            if all(key in record.params and record.params[key] in space[key] for key in space):
+                params = {key: encode(record.params[key]) for key in space}
+                trial = optuna.create_trial(params=params, distributions=distributions, value=value)
+                study.add_trial(trial)
+        metric = result.objective.metric
+        return styled(
+            optuna.visualization.plot_contour(study, list(space), target_name=metric), 380
+        )

@@ -1,0 +1,157 @@
+"""The terminal's tables of trials and settings."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import NamedTuple
+
+from rich.table import Table
+
+from sweeps.config.space import Params, describe, short
+from sweeps.problems import Objective
+from sweeps.report.text import state, table, where
+from sweeps.search.ranking import rank_trials
+from sweeps.store.conclusions import Condition, Span
+from sweeps.store.hardware import LearnerResources, PlanSummary
+from sweeps.store.records import COMPLETE, PRUNED, UNFINISHED
+from sweeps.store.result import Result
+
+SHOWN_ROWS = 12
+
+
+class _Row(NamedTuple):
+    name: str
+    value: float | None
+    interval: str
+    state: str
+    steps: str = ""
+    params: Params | None = None
+
+
+def running_table(result: Result) -> Table:
+    rows = [
+        [
+            record.label,
+            _bar(record.steps / result.budget.steps),
+            result.objective.text(record.objective),
+            describe(record.params),
+            where(record),
+        ]
+        for record in result.records
+        if record.running
+    ]
+    return table(["running", "progress", result.objective.noun, "values", "where"], rows[:20])
+
+
+def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Table:
+    """The best settings and the defaults, among the baselines, all on the search's seeds."""
+    objective = result.objective
+    ranked = _setting_rows(result) if result.settings else _trial_rows(result)
+    rows = [row for rank, row in enumerate(ranked) if rank < SHOWN_ROWS or row.params == defaults]
+    rows += [
+        _Row(name, baseline.search_mean, "", "baseline", "", baseline.rules)
+        for name, baseline in result.baselines.items()
+    ]
+    # A pruned trial stands where its score puts it, but never above the best complete one.
+    lead = min((objective.loss(r.value or 0.0) for r in rows if r.state == COMPLETE), default=-inf)
+
+    def standing(row: _Row) -> tuple[bool, float]:
+        is_out = row.value is None or row.state not in (COMPLETE, PRUNED, UNFINISHED, "baseline")
+        loss = objective.loss(row.value or 0.0)
+        return is_out, loss if row.state == "baseline" else max(lead, loss)
+
+    rows.sort(key=standing)
+    first, today = next(((n, b.search_mean) for n, b in result.baselines.items()), ("", 0.0))
+
+    def cells(row: _Row) -> Sequence[str]:
+        params = row.params or {}
+        is_default = params == defaults and row.state != "baseline"
+        return [
+            f"{row.name} (defaults)" if is_default else row.name,
+            objective.text(row.value),
+            *([row.interval] if result.settings else []),
+            f"{row.value / today - 1:+.0%}" if row.value is not None and today > 0 else "",
+            row.state,
+            row.steps,
+            *(short(params[key]) if key in params else "" for key in keys),
+        ]
+
+    interval = ["95% interval"] if result.settings else []
+    headers = ["", objective.noun, *interval, first and f"vs {first}", "state", "steps", *keys]
+    return table(headers, [cells(row) for row in rows])
+
+
+def _trial_rows(result: Result) -> list[_Row]:
+    return [
+        _Row(trial.label, trial.objective, "", state(trial), f"{trial.steps:,}", trial.params)
+        for trial in rank_trials(result.trials, result.objective)
+    ]
+
+
+def _setting_rows(result: Result) -> list[_Row]:
+    steps = {trial.number: trial.steps for trial in result.trials}
+    return [
+        _Row(
+            f"{'trials' if setting.trials[1:] else 'trial'} {', '.join(map(str, setting.trials))}",
+            setting.mean,
+            result.objective.span(setting.ci95 or ()),
+            state(setting),
+            f"{min(steps[number] for number in setting.trials):,}",
+            setting.params,
+        )
+        for setting in result.settings
+    ]
+
+
+def conditions_rows(conditions: Sequence[Condition], objective: Objective) -> list[list[str]]:
+    """Controllers by conditions, under a row of headings."""
+    first = conditions[0].controllers[0].controller
+    rows = [[""]]
+    for condition in conditions:
+        rows[0] += [describe(condition.values) or objective.noun, f"against {first}"]
+    for cells in zip(*(condition.controllers for condition in conditions), strict=True):
+        rows.append([cells[0].controller])
+        for cell in cells:
+            against = ""
+            if cell.difference is not None:
+                against = ("+" if cell.difference > 0 else "") + objective.text(cell.difference)
+            rows[-1] += [
+                _with_interval(objective.text(cell.mean), cell.ci95, objective),
+                _with_interval(against, cell.difference_ci95, objective),
+            ]
+        for name in dict.fromkeys(name for cell in cells for name in cell.class_delay_s):
+            delays = (cell.class_delay_s.get(name) for cell in cells)
+            shown = (("" if s is None else f"{s:.1f} s", "") for s in delays)
+            rows.append([f"· {name} delay", *itertools.chain(*shown)])
+    is_alone = len(conditions[0].controllers) == 1
+    return [row[:1] + row[1::2] for row in rows] if is_alone else rows
+
+
+def _with_interval(figure: str, ci95: Span | None, objective: Objective) -> str:
+    return f"{figure} ({objective.span(ci95)})" if ci95 else figure
+
+
+def _bar(fraction: float) -> str:
+    filled = round(12 * min(1.0, fraction))
+    return f"{'█' * filled}{'·' * (12 - filled)} {fraction:4.0%}"
+
+
+def plan_table(plan: PlanSummary) -> Table:
+    """What each node holds. Nodes that hold the same share a line."""
+    held: dict[str, list[LearnerResources]] = defaultdict(list)
+    for learner in (learner for slot in plan.slots for learner in slot):
+        held[learner.node].append(learner)
+    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for node, learners in held.items():
+        cpus, runners = _span(each.cpus for each in learners), _span(e.runners for e in learners)
+        alike[len(learners), cpus, f"{learners[0].gpus:.2g}", runners].append(node)
+    rows = [
+        [nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes, each", *cells]
+        for cells, nodes in alike.items()
+    ]
+    return table(["node", "learners", "CPUs each", "GPUs each", "runners each"], rows)
+
+
+def _span(counts: Iterable[int]) -> str:
+    return " or ".join(map(str, sorted(set(counts))))

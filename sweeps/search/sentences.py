@@ -1,0 +1,163 @@
+"""The verdict in words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sweeps.config.space import describe, short
+from sweeps.problems import EXISTING, Objective
+from sweeps.search.strategy import THE_DEFAULTS
+from sweeps.store.conclusions import Comparison, Gain, Lockup, Placing
+
+_BASELINES = {
+    "actuated": "actuated control",
+    "max_pressure": "max-pressure",
+    "retimed": "the retimed plan",
+    "random": "random actions",
+}
+_VERBS = {"worse": "lose to", "better": "beat", "unclear": "cannot be told apart from"}
+
+
+class Effort(NamedTuple):
+    trials: int
+    trained_episodes: int | None
+    """Of all trials together."""
+    tuning_episodes: Mapping[str, int]
+    """For each baseline that can be tuned."""
+    files: Mapping[str, str]
+
+
+def verdict(
+    winner: Placing,
+    comparisons: Sequence[Comparison],
+    lockups: Sequence[Lockup],
+    unlike_existing: Sequence[str],
+    objective: Objective,
+    collisions: Mapping[str, int],
+    effort: Effort | None,
+) -> str:
+    """Tells of the baselines, the runner-up and the defaults."""
+    settings = [comparison for comparison in comparisons if not comparison.baseline]
+    told = [comparison for comparison in comparisons if comparison.baseline]
+    has_other_rivals = any(comparison.against != EXISTING for comparison in told)
+    told += [s for rank, s in enumerate(settings) if rank == 0 or s.against == THE_DEFAULTS]
+    named = {winner.name, *(comparison.against for comparison in told)}
+    ahead = {c.against: c.mean for c in told if c.baseline and c.outcome == "worse"}
+    return " ".join(
+        [
+            *on_a_rivals_win(ahead, effort.files if effort else {}, objective),
+            _standing(winner, told, objective),
+            *_on_collisions(collisions, objective),
+            *on_rules(unlike_existing, has_other_rivals, objective),
+            *on_lockups([each for each in lockups if each.controller in named], objective),
+            *_without_lockups(told, objective),
+            *(_on_effort(effort, objective) if effort else ()),
+        ]
+    )
+
+
+def on_a_rivals_win(
+    ahead: Mapping[str, float], files: Mapping[str, str], objective: Objective
+) -> Iterator[str]:
+    """`ahead` has the figure of each baseline that beats the best settings."""
+    if ahead:
+        name = min(ahead, key=lambda each: objective.loss(ahead[each]))
+        spoken, figure = _spoken(name, objective), objective.text(ahead[name])
+        file = f": see {files[name]} in the sweep's folder" if name in files else ""
+        yield f"The best is {spoken}, with a {objective.noun} of {figure}{file}."
+
+
+def on_rules(
+    unlike_existing: Sequence[str], has_other_rivals: bool, objective: Objective
+) -> Iterator[str]:
+    if unlike_existing:
+        who = "the winner and the other baselines run" if has_other_rivals else "the winner runs"
+        yield f"Unlike {objective.existing}, {who} with {listed(unlike_existing)}."
+
+
+def on_lockups(lockups: Sequence[Lockup], objective: Objective) -> Iterator[str]:
+    for controller in dict.fromkeys(lockup.controller for lockup in lockups):
+        seeds = [
+            f"{lockup.seed} ({objective.text(lockup.value)})"
+            for lockup in lockups
+            if lockup.controller == controller
+        ]
+        noun = "seed" if len(seeds) == 1 else "seeds"
+        name = _spoken(controller, objective)
+        yield f"The network locks up under {name} on traffic {noun} {listed(seeds)}."
+
+
+def listed(names: Sequence[str], joint: str = "and") -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {joint} {names[-1]}"
+
+
+def _standing(winner: Placing, comparisons: Sequence[Comparison], objective: Objective) -> str:
+    clauses = []
+    alike = [c for c in comparisons if c.alike_within and c.outcome == "unclear"]
+    unlike = [comparison for comparison in comparisons if comparison not in alike]
+    for outcome, verb in _VERBS.items():
+        if rivals := [_rival(c, objective) for c in unlike if c.outcome == outcome]:
+            clauses.append(f"they {verb} {listed(rivals, 'or' if outcome == 'unclear' else 'and')}")
+    if alike:
+        rivals = [_rival(comparison, objective) for comparison in alike]
+        clauses.append(
+            f"they are within {100 * (alike[0].alike_within or 0):g}% of {listed(rivals)}"
+        )
+    subject = "The default settings"
+    if winner.name != THE_DEFAULTS:
+        subject = (
+            "The settings"
+            if winner.name == describe(winner.params)
+            else f"The settings of {winner.name}"
+        )
+    if winner.params:
+        subject += f" ({', '.join(f'{key}={short(v)}' for key, v in winner.params.items())})"
+    figure = (
+        f"{subject} give a {objective.noun} of {objective.text(winner.mean)} "
+        f"(95% interval {objective.span(winner.ci95 or ())})"
+    )
+    return f"{figure}: {'; '.join(clauses)}." if clauses else f"{figure}."
+
+
+def _on_collisions(collisions: Mapping[str, int], objective: Objective) -> Iterator[str]:
+    if collisions:
+        counts = [f"{n:,} under {_spoken(name, objective)}" for name, n in collisions.items()]
+        yield f"SUMO counted collisions in the finals: {listed(counts)}."
+
+
+def _on_effort(effort: Effort, objective: Objective) -> Iterator[str]:
+    if not effort.tuning_episodes:
+        return
+    names = listed([_spoken(name, objective) for name in effort.tuning_episodes])
+    episodes, is_one = max(effort.tuning_episodes.values()), len(effort.tuning_episodes) == 1
+    trials = "1 trial" if effort.trials == 1 else f"{effort.trials:,} trials"
+    if effort.trained_episodes:
+        trials += f" with {effort.trained_episodes:,} episodes of training in all"
+    each = "" if is_one else " each"
+    tuning = f"{episodes:,} episodes of tuning{each}" if episodes else "no tuning"
+    yield f"PPO had {trials}, and {names} had {tuning}."
+
+
+def _without_lockups(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
+    gains = [
+        f"over {_spoken(comparison.against, objective)} is {_share(comparison, objective)} with "
+        f"and {_share(comparison.without_lockups, objective)} without"
+        for comparison in comparisons
+        if comparison.without_lockups
+    ]
+    if gains:
+        yield f"Counting such seeds or not, the gain {listed(gains)}."
+
+
+def _rival(comparison: Comparison, objective: Objective) -> str:
+    named = f"{_spoken(comparison.against, objective)} ({objective.text(comparison.mean)})"
+    if comparison.outcome != "unclear" and comparison.mean > 0:
+        return f"{named} by {abs(comparison.gain) / comparison.mean:.0%}"
+    return named
+
+
+def _share(gain: Gain, objective: Objective) -> str:
+    return f"{gain.gain / gain.mean:.0%}" if gain.mean > 0 else objective.text(gain.gain)
+
+
+def _spoken(name: str, objective: Objective) -> str:
+    return objective.existing if name == EXISTING else _BASELINES.get(name, name)

@@ -1,0 +1,85 @@
+"""What the ledger knows about one training."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeps.problems import Objective, Scores
+
+SEARCH, FINALS = "trials", "finals"
+"""The two stages, named as their folders are."""
+COMPLETE, PRUNED, FAILED, UNFINISHED = "complete", "pruned", "failed", "unfinished"
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """One version of a training's weights, and how it did on the search's seeds."""
+
+    digest: str
+    steps: int
+    objective: float | None
+    disqualified: str | None = None
+
+    def standing(self, objective: Objective) -> tuple[bool, float]:
+        """Less is better, and any weights that may win are better than any that may not."""
+        return self.disqualified is not None, objective.loss(self.objective or 0.0)
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    number: int
+    params: dict[str, Any]
+    stage: str = SEARCH
+    state: str = UNFINISHED
+    objective: float | None = None
+    """Its score, which is the value of its latest evaluation."""
+    start: float | None = None
+    """With `model.init`, its score before any training."""
+    curve: list[float] = field(default_factory=list)
+    """Its score at each of the `evaluation.count` marks that it has passed."""
+    measures: Scores = field(default_factory=dict)
+    """All of its latest evaluation."""
+    excess: dict[str, float] = field(default_factory=dict)
+    """By how much those lie beyond each limit."""
+    last: Evaluated | None = None
+    """The weights that it was complete with, which `last.safetensors` holds."""
+    best: Evaluated | None = None
+    """Its best weights, which `best.safetensors` holds."""
+    steps: int = 0
+    evaluated_steps: int = 0
+    started: float | None = None
+    ended: float | None = None
+    node: str | None = None
+    gpus: list[str] = field(default_factory=list)
+    learners: list[dict[str, Any]] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    minibatches: int = 0
+    disqualified: str | None = None
+    """What it had against a limit, in its latest evaluation or in the finals."""
+    disqualified_in_finals: bool = False
+    mlflow_run_id: str | None = None
+    error: str | None = None
+    machine_fault: bool = False
+    """It failed by hanging or by losing its processes, so the next invocation tries it again."""
+    running: bool = False
+    retries: int = 0
+    seed: int | None = None
+    """In the finals, the training seed."""
+    of_trial: int | None = None
+    """In the finals, the trial whose settings it has. None for defaults that were no trial."""
+    finals_objective: float | None = None
+    """In the finals, its mean on the finals' traffic seeds."""
+    replaced: bool = False
+    """In the finals, its weights were lost before they were scored, and another takes its place."""
+
+    @property
+    def scored(self) -> Evaluated | None:
+        """The weights that stand for it. Sweeps of the first release kept only the best."""
+        return self.last or self.best
+
+    @property
+    def cpus(self) -> int:
+        return max(1, sum(1 + len(learner["runners"]) for learner in self.learners))
+
+    @property
+    def label(self) -> str:
+        return f"{'trial' if self.stage == SEARCH else 'final'} {self.number}"

@@ -1,0 +1,43 @@
+"""The policies that `model.init` names. A run folder keeps its own copy of each."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from sweeps.config.definition import slug
+from sweeps.config.schema import PRETRAINED, RIVAL
+from sweeps.errors import BadInput
+from sweeps.store.files import Damaged
+from sweeps.store.policy_folder import FILE, SavedPolicy, read_policy
+
+SHIPPED = Path(__file__).with_name(PRETRAINED)
+
+
+def place_of(init: str, root: Path) -> Path:
+    """The folder below `root` that holds the copy."""
+    if init in (PRETRAINED, RIVAL):
+        return root / "starts" / init
+    return root / "starts" / f"{slug(init)}-{hashlib.sha256(os.fsencode(init)).hexdigest()[:6]}"
+
+
+def read_copy(init: str, root: Path) -> SavedPolicy | None:
+    if not (place_of(init, root) / FILE).exists():
+        return None
+    try:
+        return read_policy(place_of(init, root))
+    except Damaged as error:
+        raise Damaged(
+            f"{error} Restore it, or remove it to have model.init={init} taken afresh."
+        ) from None
+
+
+def read_source(init: str) -> SavedPolicy:
+    """An imitation of a rival begins as the pretrained policy."""
+    if init in (PRETRAINED, RIVAL):
+        return read_policy(SHIPPED)
+    if not (folder := Path(os.path.expanduser(init))).is_dir():
+        raise BadInput(
+            f"model.init is {init}, which is no folder. Give a sweep's policy/ folder, "
+            f"{PRETRAINED} or {RIVAL}."
+        )
+    return read_policy(folder)

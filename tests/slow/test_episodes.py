@@ -1,0 +1,34 @@
+"""Single episodes on a real cluster."""
+
+import time
+
+from sweeps.cluster.connect import connected, live_nodes
+from sweeps.cluster.meter import Meter
+from sweeps.cluster.nodes import Node
+from sweeps.cluster.roster import Roster
+from sweeps.cluster.slots import Slots, View
+from sweeps.config.command_line import define
+from sweeps.problems import load_problem
+from sweeps.training.costs import Costs
+from sweeps.training.messages import Episode, Order
+
+
+def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(shared, tiny):
+    import ray
+
+    from sweeps.cluster.episodes import Episodes
+
+    config, outcomes, faults = define([f"scenario.sumocfg={tiny}"])[0].config, [], []
+    problem = load_problem(config.scenario)
+    with connected(shared["RAY_ADDRESS"]):
+        nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
+        slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)), print)
+        episodes = Episodes(problem, config, Roster(slots, lambda: None), Meter())
+        episodes.add(Order("score", Episode("random", 1, config), outcomes.append, faults.append))
+        noticed = time.monotonic() + 2
+        while not episodes.are_done:
+            episodes.poll(0.05)
+            if time.monotonic() > noticed:
+                nodes = live_nodes()
+                slots.refresh(1)
+    assert not faults and outcomes[0].value["delay_s"] > 0

@@ -1,0 +1,42 @@
+"""Sweeps of the first release, taken further."""
+
+import shutil
+
+import pytest
+
+from tests import scenarios
+from tests.driving import ALONE, assert_whole, mlflow_runs, result, sweeps
+from tests.stored import command, holds, restore
+
+pytestmark = pytest.mark.long
+
+
+def test_one_that_was_stopped_in_mid_trial_goes_on(tmp_path, output, shared):
+    folder, before = restore("s", tmp_path), result(tmp_path)
+    history = (folder / "trials/1/history.json").read_text().removesuffix("]}\n")
+    assert "damaged" not in sweeps(tmp_path, *command("s"), *ALONE, env=shared)
+    after = assert_whole(tmp_path, 2)
+    assert after["trials"][0]["objective"] == before["trials"][0]["objective"]
+    assert (folder / "trials/1/history.json").read_text().startswith(history)
+
+
+def test_a_moved_one_takes_more_trials_and_more_episodes(tmp_path, output, cli, shared):
+    restore("finished", tmp_path)
+    cli(*command("finished"))
+    before, moved = result(tmp_path, "finished"), tmp_path / "moved"
+    shutil.copytree(output, moved / "runs")
+    untouched, policy = (
+        scenarios.snapshot(output),
+        scenarios.snapshot(moved / "runs/finished/policy"),
+    )
+    more = [*command("finished"), "budget.trials=4", "finals.episodes=3"]
+    sweeps(moved, *more, "cluster.runners=999", status=2, env=shared)
+    assert scenarios.snapshot(moved / "runs/finished/policy") == policy
+
+    sweeps(moved, *more, *ALONE, env=shared)
+    after = assert_whole(moved, 4, "finished")
+    assert holds(after["trials"][:3], before["trials"]) and after["verdict"]["traffic_seeds"] == 3
+    assert scenarios.snapshot(output) == untouched
+    runs = {run.data.tags["label"]: run.data.metrics for run in mlflow_runs(moved, "finished")[1]}
+    for final in after["finals"]:
+        assert runs[f"final {final['number']}"]["finals/delay_s"] == final["finals_objective"]

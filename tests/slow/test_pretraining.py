@@ -1,0 +1,43 @@
+"""The training behind `make pretrained`, on a small scale."""
+
+import numpy as np
+import pytest
+
+from sweeps.config.command_line import define
+from sweeps.config.keys import with_values
+from sweeps.problems import load_problem
+from sweeps.store.policy_folder import read_policy, save_policy
+from sweeps.store.starts import SHIPPED
+from sweeps.store.weights import Weights
+from sweeps.training.evolution import evolve
+from sweeps.training.policy import Policy
+from sweeps.training.pretraining import Recipe, pretrain
+from traffic_env.signals.columns import OBSERVATIONS
+
+pytestmark = pytest.mark.long
+
+
+def delay(problem, weights, config):
+    policy = Policy(weights, config.model)
+    return np.mean([problem.score(policy, seed)["delay_s"] for seed in (1, 2, 3)])
+
+
+def test_evolution_mends_a_policy_that_shuns_the_queues(tiny):
+    config = define([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])[0].config
+    problem = load_problem(config.scenario)
+    blank = {name: np.zeros_like(array) for name, array in read_policy(SHIPPED).weights.items()}
+    blank["direct"][OBSERVATIONS["flow"].index("served_queued")] = -1.0
+    start = Weights("scorer", blank)
+    before = delay(problem, start, config)
+    evolved = evolve(start, config, [problem], rounds=3, probes=8)
+    assert delay(problem, evolved, config) < 0.6 * before
+    assert delay(problem, start, config) == before
+
+
+def test_a_short_pretraining_gives_a_policy_that_beats_a_plan_it_never_saw(tiny, tmp_path):
+    recipe = Recipe(range(1000, 1002), imitated_towns=2, ppo_steps=2400, rounds=0)
+    save_policy(tmp_path / "policy", pretrain(recipe))
+    saved = read_policy(tmp_path / "policy")
+    config = with_values(define([f"scenario.sumocfg={tiny}"])[0].config, saved.settings)
+    problem = load_problem(config.scenario)
+    assert delay(problem, saved.weights, config) < 0.5 * problem.score("existing", 1)["delay_s"]

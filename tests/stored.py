@@ -1,0 +1,36 @@
+"""Run folders that the first release wrote, and the commands that made them."""
+
+import shutil
+from pathlib import Path
+
+_FIXTURES = Path(__file__).parent / "fixtures"
+_SMALL = "scenario.end=120 model.hidden=[8] finals.top=1 finals.seeds=2 finals.episodes=2"
+STOPPED = "lr_entropy-arterial-d27f8d"
+COMMANDS = {
+    "s": "run sweep=smoke name=s scenario.end=200 model.hidden=[8] budget.steps=4000 "
+    "evaluation.count=4",
+    "finished": f"run sweep=smoke name=finished {_SMALL} budget.trials=3 budget.steps=480 "
+    "finals.enabled=true",
+    "seeds": f"run -m seed=1,2 scenario.yellow_s=2,5 name=seeds {_SMALL} budget.steps=240 "
+    "evaluation.count=1 evaluation.episodes=1",
+    STOPPED: f"run sweep=lr_entropy {_SMALL} budget.steps=1440 budget.trials=4",
+}
+
+
+def restore(name, folder):
+    """Copy one into `folder`/runs."""
+    source = _FIXTURES / ("format-1" if name == "s" else f"format-1-runs/{name}")
+    return shutil.copytree(source, folder / "runs" / name)
+
+
+def command(name):
+    return COMMANDS[name].split()
+
+
+def holds(later, earlier):
+    """Whether later JSON has all that the earlier had."""
+    if isinstance(earlier, dict):
+        return all(key in later and holds(later[key], value) for key, value in earlier.items())
+    if isinstance(earlier, list):
+        return len(later) == len(earlier) and all(map(holds, later, earlier))
+    return later == earlier or (isinstance(earlier, float) and abs(later - earlier) < 1e-9)

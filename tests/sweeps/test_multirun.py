@@ -1,0 +1,40 @@
+"""A real grid over seeds, a rule and a setting that cannot train."""
+
+import html
+
+import pytest
+
+from tests.driving import ALONE, assert_whole, mlflow_runs, quick, sweeps
+
+
+@pytest.mark.long
+def test_replicates_rules_and_failures_reach_the_terminal_the_report_and_the_result(
+    tiny, tmp_path, output, cli
+):
+    grid = ["seed=1,2", "scenario.yellow_s=1,6", "ppo.vf_loss_coeff=0.5,1e39", "ppo.lr=0.002"]
+    printed = sweeps(tmp_path, "run", "-m", *quick(tiny, steps=120, tuning=3), *grid, *ALONE)
+    outcome = assert_whole(tmp_path, 8)
+    assert [trial["state"] for trial in outcome["trials"]] == ["complete", "failed"] * 4
+    assert "Diverged" in outcome["trials"][1]["error"]
+    first, second, *failed = outcome["settings"]
+    assert [setting["trials"] for setting in (first, second)] == [[0, 4], [2, 6]]
+    assert [setting["mean"] for setting in failed] == [None, None]
+    assert outcome["best"]["params"] == {"scenario.yellow_s": 1, "ppo.vf_loss_coeff": 0.5}
+    assert (outcome["best"]["mean"], outcome["best"]["ci95"]) == (first["mean"], None)
+
+    page = html.unescape((output / "s/report.html").read_text())
+    for shown in (printed, page):
+        for low, high in (first["ci95"], second["ci95"]):
+            assert f"{low:.1f} to {high:.1f}" in shown
+        assert "other baselines run with yellows of 1 s in place of 3 s" in shown
+        assert "The best seed" not in shown
+
+    for name, controller, rules in (
+        ("actuated", "runs/s/baselines/actuated.json", ["scenario.yellow_s=1"]),
+        ("retimed", "runs/s/retimed.add.xml", []),
+        ("existing", "existing", []),
+    ):
+        evaluate = ["evaluate", "--controller", controller, "--seeds", 1_000_000, *rules]
+        scored = cli(*evaluate, f"scenario.sumocfg={tiny}")
+        assert f"a mean delay of {outcome['baselines'][name]['mean']:.1f} s" in scored
+    assert "actuated yellow_s=1" in {run.info.run_name for run in mlflow_runs(tmp_path)[1]}

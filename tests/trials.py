@@ -1,0 +1,27 @@
+"""A runner and a learner in this process."""
+
+import torch
+
+from sweeps.config.keys import with_values
+from sweeps.config.schema import Config
+from sweeps.problems import load_problem
+from sweeps.training.learner import Learner
+
+CPU = torch.device("cpu")
+HIGHWAY = {
+    "scenario.kind": "highway",
+    "scenario.length_m": 300,
+    "scenario.on_ramp_m": 100,
+    "scenario.off_ramp_m": 200,
+    "scenario.warmup_steps": 30,
+    "scenario.episode_steps": 60,
+}
+
+
+def begin(runner, sumocfg, values):
+    scenario = {} if "scenario.kind" in values else {"scenario.sumocfg": str(sumocfg)}
+    values = {"ppo.kl_coeff": 0.2, "ppo.train_batch_size": 60} | scenario | values
+    config = with_values(Config(), values)
+    problem = load_problem(config.scenario)
+    spaces = runner.begin(problem, config)
+    return config, problem, runner, spaces, Learner(spaces, config, CPU)

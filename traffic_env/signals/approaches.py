@@ -1,0 +1,70 @@
+"""The lanes on which vehicles queue for a light, and the road that leads to them."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_UPSTREAM_M = 80.0
+
+
+class Stretch(NamedTuple):
+    lane: str
+    ends_at_m: float
+    """Before the stop line."""
+    length_m: float
+
+
+@dataclass(frozen=True)
+class Approach:
+    edge: str
+    speed_mps: float
+    classes: frozenset[str]
+    """The vehicle classes that may use it. Empty for all."""
+    exits: tuple[tuple[int, str], ...]
+    """Each of its links, with the edge that it leads to."""
+    stretches: tuple[Stretch, ...]
+    """Its own lane, and behind a short one those that feed it, up to the previous signal."""
+
+    @property
+    def links(self) -> list[int]:
+        return sorted({link for link, _ in self.exits})
+
+
+def read_approaches(
+    sumo: Any, links: Sequence[Sequence[tuple[str, str, str]]], signalled: Container[str]
+) -> tuple[Approach, ...]:
+    """`links` are SUMO's controlled links, and `signalled` the lanes that end at any signal."""
+    exits: dict[str, list[tuple[int, str]]] = {}
+    for index, ways in enumerate(links):
+        for source, target, _ in ways:
+            if not (source.startswith(":") and target.startswith(":")):
+                exits.setdefault(source, []).append((index, sumo.lane.getEdgeID(target)))
+    return tuple(
+        Approach(
+            sumo.lane.getEdgeID(lane),
+            sumo.lane.getMaxSpeed(lane),
+            frozenset(sumo.lane.getAllowed(lane)),
+            tuple(ways),
+            tuple({each.lane: each for each in _stretches(sumo, lane, 0.0, signalled)}.values()),
+        )
+        for lane, ways in exits.items()
+    )
+
+
+def _stretches(
+    sumo: Any, lane: str, ends_at_m: float, signalled: Container[str]
+) -> Iterator[Stretch]:
+    length_m = sumo.lane.getLength(lane)
+    yield Stretch(lane, ends_at_m, length_m)
+    if (starts_at_m := ends_at_m + length_m) >= _UPSTREAM_M or lane.startswith(":"):
+        return
+    junction = sumo.edge.getFromJunction(sumo.lane.getEdgeID(lane))
+    for edge in sumo.junction.getIncomingEdges(junction):
+        for index in range(0 if edge.startswith(":") else sumo.edge.getLaneNumber(edge)):
+            feeder = f"{edge}_{index}"
+            for target, *_, inside, _, direction, _ in sumo.lane.getLinks(feeder):
+                if target == lane and direction != "t" and feeder not in signalled:
+                    inside_m = sumo.lane.getLength(inside) if inside else 0.0
+                    if inside:
+                        yield Stretch(inside, starts_at_m, inside_m)
+                    yield from _stretches(sumo, feeder, starts_at_m + inside_m, signalled)

@@ -1,0 +1,71 @@
+"""Detectors before a light, and what SUMO's switching rules can ask of them."""
+
+from collections.abc import Iterable
+from xml.etree import ElementTree
+
+from traffic_env.scenario.writing import element
+from traffic_env.signals.approaches import Approach
+
+NEVER = "0"
+_FIRST_IN_LINE_M = 6.0
+_SHORTEST_ZONE_M = 10.0
+_SHORTEST_AREA_M = 0.2
+
+
+def any_of(conditions: Iterable[str]) -> str:
+    """In SUMO's expressions, comparisons bind before `and`, and that before `or`."""
+    return " or ".join(dict.fromkeys(each for each in conditions if each != NEVER)) or NEVER
+
+
+def both(first: str, second: str) -> str:
+    if NEVER in (first, second):
+        return NEVER
+    return " and ".join(f"( {each} )" if " or " in each else each for each in (first, second))
+
+
+class Detectors:
+    """One lane's two zones: the place of the first in line, and the last `gap_s` of the drive.
+
+    A zone that is longer than the lane goes on over those that feed it.
+    """
+
+    def __init__(self, name: str, approach: Approach, gap_s: float) -> None:
+        self.links = approach.links
+        zone_m = max(_SHORTEST_ZONE_M, gap_s * approach.speed_mps)
+        self._line = _areas(f"{name}-line", approach, _FIRST_IN_LINE_M)
+        self._zone = _areas(f"{name}-zone", approach, zone_m)
+        self.areas = [*self._line, *self._zone]
+
+    @property
+    def is_occupied(self) -> str:
+        return any_of(f"a:{area.get('id')}" for area in self._zone)
+
+    def has_waited(self, seconds: float) -> str:
+        """Someone in the zone has stood for longer."""
+        return any_of(f"w:{area.get('id')} > {seconds:g}" for area in self._zone)
+
+    def is_stuck(self, seconds: str) -> str:
+        """The first in line has stood for longer than this expression says."""
+        return any_of(f"w:{area.get('id')} > {seconds}" for area in self._line)
+
+    def is_flowing(self, seconds: float) -> str:
+        moving = " and ".join(f"w:{area.get('id')} < {seconds:g}" for area in self._line)
+        return both(self.is_occupied, moving or NEVER)
+
+
+def _areas(name: str, approach: Approach, zone_m: float) -> list[ElementTree.Element]:
+    """A long induction loop would miss vehicles that enter the network or the lane on it."""
+    covered = [(s, min(s.length_m, zone_m - s.ends_at_m)) for s in approach.stretches]
+    return [
+        element(
+            "laneAreaDetector",
+            id=f"{name}{index}",
+            lane=stretch.lane,
+            pos=f"{stretch.length_m - length_m:.2f}",
+            length=f"{length_m - 0.1:.2f}",  # Rounding must not take it past the lane's end.
+            friendlyPos="true",
+            file="NUL",
+        )
+        for index, (stretch, length_m) in enumerate(covered)
+        if length_m >= _SHORTEST_AREA_M
+    ]

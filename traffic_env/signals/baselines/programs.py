@@ -1,0 +1,69 @@
+"""Signal programs that SUMO runs by itself, as an additional file."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+from traffic_env.errors import ScenarioError
+from traffic_env.scenario import Scenario
+from traffic_env.scenario.xmlfiles import Reader, find_all, scan
+from traffic_env.simulator import Simulator
+from traffic_env.trips import Measures
+
+
+@dataclass(frozen=True)
+class Programs:
+    xml: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, elements: Iterable[ElementTree.Element]) -> "Programs":
+        root = ElementTree.Element("additional")
+        root.extend(list(elements))
+        ElementTree.indent(root)
+        return cls(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+
+    @classmethod
+    def read(cls, path: Path) -> "Programs":
+        data = Reader().read(path)
+        scan(path, data, lambda *_: None)
+        programs = cls(data)
+        if not programs.by_light:
+            raise ScenarioError(f"{path} holds no tlLogic. Pass a file such as retimed.add.xml.")
+        return programs
+
+    @property
+    def by_light(self) -> dict[str, str]:
+        logics = find_all(self.xml, "tlLogic")
+        return {logic.get("id", ""): logic.get("programID", "") for logic in logics}
+
+    def run(self, scenario: Scenario, seed: int, co2: bool = False) -> Measures:
+        return run_programs(self.added_to(scenario), seed, co2, self.by_light)
+
+    def warnings(self, scenario: Scenario) -> list[str]:
+        """What SUMO says as it loads the scenario with these programs."""
+        with Simulator(self.added_to(scenario), "traci") as simulator:
+            simulator.start(0, warn=True)
+            return simulator.warnings()
+
+    def added_to(self, scenario: Scenario) -> Scenario:
+        scenario = scenario.without_schedules(self.by_light)
+        return scenario.with_additional("programs.xml", self.xml)
+
+
+def run_programs(scenario: Scenario, seed: int, co2: bool, programs: Mapping[str, str]) -> Measures:
+    """An episode that SUMO controls, with these programs for these lights."""
+    # A process of its own gives exactly plain `sumo`'s result. On libsumo, an episode can depend
+    # on what the process did before, about as much as on its seed.
+    with Simulator(scenario, "traci") as simulator:
+        simulator.start(seed, measure=True, co2=co2)
+        select_programs(simulator, programs)
+        simulator.advance(scenario.end_s)
+        return simulator.finish()
+
+
+def select_programs(simulator: Simulator, programs: Mapping[str, str]) -> None:
+    signals = simulator.sumo.trafficlight
+    for light, program in programs.items():
+        if signals.getProgram(light) != program:  # After a saved state.
+            signals.setProgram(light, program)

@@ -1,0 +1,140 @@
+"""The times that a program keeps between links that never go together."""
+
+import itertools
+import math
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+
+from traffic_env.signals.cycle import WALKING_MPS, Cycle, Phase, right_of_way
+
+Right = tuple[int, int]
+"""A link with a level of `right_of_way`. A turn may go with the oncoming traffic while it yields,
+and conflict with it while it has priority."""
+Conflicts = Mapping[Right, Mapping[Right, float]]
+"""For a right that ends, the red from the end of its yellow until each conflicting one starts."""
+Change = tuple[Phase, ...]
+Drives = Mapping[tuple[int, int], float]
+"""Seconds, by a link and the link of the same light that it leads to."""
+
+
+def gained(before: str, after: str) -> list[Right]:
+    """With the states swapped, the rights that are lost."""
+    return [
+        (link, level)
+        for link, (old, new) in enumerate(zip(before, after, strict=True))
+        for level in range(right_of_way(old) + 1, right_of_way(new) + 1)
+    ]
+
+
+def without(right: Right, phases: Iterable[Phase]) -> Iterator[Phase]:
+    """The phases up to the first that gives this right."""
+    link, level = right
+    return itertools.takewhile(lambda phase: right_of_way(phase.state[link]) < level, phases)
+
+
+def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
+    """A pair that the program parts within one change keeps that time.
+
+    Where a green lies between them, the program only shows what is enough. Such a pair gets the
+    longest red that any change has after the one or before the other, and walkers the time to
+    cross.
+    """
+    all_red = "r" * len(cycle.phases[0].state)
+    shown_in: dict[Right, set[int]] = {}
+    for index, phase in enumerate(cycle.phases):
+        for right in gained(all_red, phase.state):
+            shown_in.setdefault(right, set()).add(index)
+    yellow_s = [cycle.longest_run(link, "yY") for link in range(len(all_red))]
+    shortest_s: dict[tuple[Right, Right], float] = {}
+    direct: set[tuple[Right, Right]] = set()
+    for ended, started, gap_s, is_direct in itertools.chain(*map(_gaps, cycle.paths())):
+        if not shown_in[ended] & shown_in[started]:
+            pair, red_s = (ended, started), max(0.0, gap_s - yellow_s[ended[0]])
+            shortest_s[pair] = min(red_s, shortest_s.get(pair, math.inf))
+            if is_direct:
+                direct.add(pair)
+    after_s: dict[int, float] = {}
+    before_s: dict[int, float] = {}
+    for ended, started in direct:
+        after_s[ended[0]] = max(shortest_s[ended, started], after_s.get(ended[0], 0.0))
+        if ended[0] not in crossings_m:
+            before_s[started[0]] = max(shortest_s[ended, started], before_s.get(started[0], 0.0))
+    conflicts: dict[Right, dict[Right, float]] = {right: {} for right in shown_in}
+    for ended, started in itertools.permutations(shown_in, 2):
+        if not shown_in[ended] & shown_in[started]:
+            red_s = shortest_s.get((ended, started), math.inf)
+            if (ended, started) not in direct:
+                usual_s = max(after_s.get(ended[0], 0.0), before_s.get(started[0], 0.0))
+                red_s = min(red_s, max(usual_s, crossings_m.get(ended[0], 0.0) / WALKING_MPS))
+            conflicts[ended][started] = red_s
+    return conflicts
+
+
+def own_changes(
+    cycle: Cycle, greens: Sequence[str], crossings: Container[int]
+) -> dict[tuple[int, int], Change]:
+    """Those of the program's changes in which every vehicle link shows yellow before red."""
+    changes: dict[tuple[int, int], Change] = {}
+    for path, index in itertools.product(cycle.paths(), cycle.greens):
+        between = list(path.until_green(path.next(index)))
+        indices = [index, *between, path.next([index, *between][-1])]
+        states = [cycle.phases[each].state for each in indices]
+        is_abrupt = any(
+            right_of_way(old) and new in "rus" and link not in crossings
+            for before, after in itertools.pairwise(states)
+            for link, (old, new) in enumerate(zip(before, after, strict=True))
+        )
+        if indices[-1] in cycle.greens and states[0] != states[-1] and not is_abrupt:
+            ends = greens.index(states[0]), greens.index(states[-1])
+            changes.setdefault(ends, tuple(cycle.phases[each] for each in between))
+    return changes
+
+
+def still_clearing(
+    greens: Sequence[str], changes: Mapping[tuple[int, int], Change], conflicts: Conflicts
+) -> list[dict[Right, float]]:
+    """A program may start a green while links that do not conflict with it are still clearing.
+
+    For each green, how long after its start each foe of those links has to wait.
+    """
+    waits_s: list[dict[Right, float]] = [{} for _ in greens]
+    for (source, green), change in changes.items():
+        going = set(gained("r" * len(greens[green]), greens[green]))
+        for link, level in gained(greens[green], greens[source]):
+            over = without((link, level), reversed(change))
+            cleared_s = sum(phase.duration_s for phase in over if phase.state[link] not in "yY")
+            for foe, red_s in conflicts[link, level].items():
+                if foe not in going and red_s - cleared_s > waits_s[green].get(foe, 0.0):
+                    waits_s[green][foe] = red_s - cleared_s
+    return waits_s
+
+
+def read_run_outs(cycle: Cycle, drives_s: Drives) -> dict[tuple[int, int], float]:
+    """At a joined light, how long an inner link stays green after the outer one that feeds it.
+
+    It is the drive between them, or what the program gives if that is less. Without it, vehicles
+    would be stopped between the junctions, and a tram's tail would stand across the first.
+    """
+    run_outs_s = dict(drives_s)
+    for index, rights in enumerate(cycle.rights):
+        after = cycle.next(index)
+        for outer, inner in drives_s:
+            if rights[outer] and rights[inner] and not cycle.rights[after][outer]:
+                going = [cycle.rights[later][inner] > 0 for later in cycle.onward(after)] + [False]
+                own_s = cycle.total_s(itertools.islice(cycle.onward(after), going.index(False)))
+                run_outs_s[outer, inner] = min(run_outs_s[outer, inner], own_s)
+    return {pair: seconds for pair, seconds in run_outs_s.items() if seconds}
+
+
+def _gaps(cycle: Cycle) -> Iterator[tuple[Right, Right, float, bool]]:
+    """From each end of a right to each later start, and whether no green lies between."""
+    states = [
+        (phase.state, cycle.phases[cycle.next(i)].state) for i, phase in enumerate(cycle.phases)
+    ]
+    starts = [gained(before, after) for before, after in states]
+    for first, (before, after) in enumerate(states):
+        gap_s, is_direct, ends = 0.0, True, gained(after, before)
+        for index in cycle.onward(first) if ends else ():
+            for ended, started in itertools.product(ends, starts[index]):
+                yield ended, started, gap_s, is_direct
+            gap_s += cycle.phases[cycle.next(index)].duration_s
+            is_direct = is_direct and cycle.next(index) not in cycle.greens

@@ -1,0 +1,108 @@
+"""What a policy would have seen while another controller ran the lights, and what that one did."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from traffic_env.arrays import Array
+from traffic_env.signals.baselines.programs import select_programs
+from traffic_env.signals.board import Board
+from traffic_env.signals.columns import ALLOWED
+from traffic_env.signals.env import SignalsEnv, make_board
+from traffic_env.signals.network import Network
+from traffic_env.signals.observer import Observer
+from traffic_env.signals.sensors import Readings
+from traffic_env.signals.settings import SignalSettings
+from traffic_env.simulator import Simulator
+
+
+class Demonstration(NamedTuple):
+    """One row for each time that a light had a choice, and took one that a policy may take."""
+
+    observations: Array
+    actions: Array
+
+
+class _Switch(NamedTuple):
+    at_ms: int
+    green_from_ms: int
+    phase: int
+
+
+def watch_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -> Demonstration:
+    observations, actions, step = [], [], env.reset(seed)
+    while not step.truncated:
+        observations.append(step.observations)
+        actions.append(choose())
+        step = env.step(actions[-1])
+    return _choices(observations, actions)
+
+
+def watch_programs(
+    network: Network, settings: SignalSettings, seed: int, programs: Mapping[str, str]
+) -> Demonstration:
+    """SUMO runs the lights, with these programs for these lights.
+
+    A switch counts as chosen at the last decision before it.
+    """
+    board = make_board(network, settings)
+    observer = Observer(network.controlled(settings), settings)
+    readings, switches = _record(network, settings, board, observer, seed, programs)
+    observations, actions = [], []
+    for now_ms, reading in readings.items():
+        for light, coming in zip(board.lights, switches, strict=True):
+            while coming and coming[0].at_ms < now_ms:
+                _, green_from_ms, phase = coming.popleft()
+                light.switch_to(phase, green_from_ms)
+        board.update(now_ms, reading.waiting, reading.present)
+        observations.append(observer.rows(reading, board, now_ms))
+        chosen = board.current
+        for index, coming in enumerate(switches):
+            if coming and coming[0].at_ms < now_ms + board.decision_ms:
+                chosen[index] = coming[0].phase
+        actions.append(chosen)
+    return _choices(observations, actions)
+
+
+def _record(
+    network: Network,
+    settings: SignalSettings,
+    board: Board,
+    observer: Observer,
+    seed: int,
+    programs: Mapping[str, str],
+) -> tuple[dict[int, Readings], list[deque[_Switch]]]:
+    """The readings at each decision, and each light's switches.
+
+    Where a switch leads shows only once it is over, so the features have to wait.
+    """
+    scenario, lights = network.scenario, network.controlled(settings)
+    begin_ms, step_ms = round(scenario.begin_s * 1000), round(scenario.step_s * 1000)
+    readings: dict[int, Readings] = {}
+    switches = [deque[_Switch]() for _ in lights]
+    left_at_ms = [begin_ms - step_ms] * len(lights)
+    with Simulator(scenario) as simulator:
+        simulator.start(seed)
+        select_programs(simulator, programs)
+        signals = simulator.sumo.trafficlight
+        for now_ms in range(begin_ms, round(scenario.end_s * 1000), step_ms):
+            if (now_ms - begin_ms) % board.decision_ms == 0:
+                readings[now_ms] = observer.sensors.read(simulator.sumo, board.decision_ms / 1000)
+            simulator.advance((now_ms + step_ms) / 1000)
+            for index, light in enumerate(lights):
+                greens = board.lights[index].timings.greens
+                if (state := signals.getRedYellowGreenState(light.id)) in greens:
+                    phase, earlier = greens.index(state), switches[index]
+                    if not earlier or earlier[-1].phase != phase:
+                        earlier.append(_Switch(left_at_ms[index], now_ms, phase))
+                    left_at_ms[index] = now_ms + step_ms
+    return readings, switches
+
+
+def _choices(by_step: list[Array], chosen: list[Array]) -> Demonstration:
+    observations, actions = np.concatenate(by_step), np.concatenate(chosen)
+    allowed = observations[..., ALLOWED]
+    kept = (allowed.sum(1) > 1) & (allowed[np.arange(len(actions)), actions] == 1)
+    return Demonstration(observations[kept], actions[kept])

@@ -1,0 +1,83 @@
+"""Offsets under which platoons from one light meet as little red as possible at the next."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from traffic_env.arrays import Array
+from traffic_env.signals.program import right_of_way
+from traffic_env.signals.retiming.flows import Platoon
+from traffic_env.signals.switching import Interval
+
+_ROUNDS = 10
+_QUEUE_CLEARS_S = 10.0
+"""Departures fade over about this time after a green's start, down to the rate of arrivals."""
+_DISPERSION = 0.15
+"""A platoon spreads by this share of its drive."""
+_STOP_S = 5.0
+"""What a stop costs beyond the wait."""
+
+
+def coordinate(
+    cycles: Sequence[Sequence[Interval]], platoons: Mapping[Platoon, float], pace: float
+) -> list[int]:
+    """The second at which each cycle starts. Only lights with equal cycles are tied together.
+
+    `pace` is the time of a drive, as a multiple of that at the speed limit.
+    """
+    seconds = [_by_second(cycle) for cycle in cycles]
+    costs: dict[int, dict[int, Array]] = defaultdict(dict)
+    """For two lights, by how many seconds the second starts later."""
+    for platoon, per_s in platoons.items():
+        source, target = platoon.source, platoon.target
+        if len(seconds[source]) == len(seconds[target]):
+            leaving, meeting = seconds[source], seconds[target]
+            cost = per_s * _waits_s(
+                leaving[:, platoon.source_link],
+                meeting[:, platoon.target_link],
+                pace * platoon.drive_s,
+            )
+            costs[source][target] = costs[source].get(target, 0.0) + cost
+            costs[target][source] = costs[target].get(source, 0.0) + np.roll(cost[::-1], 1)
+    offsets: dict[int, int] = {}
+
+    def cost_by_offset(light: int) -> Array:
+        placed = (
+            np.roll(costs[other][light], offsets[other])
+            for other in costs[light]
+            if other in offsets
+        )
+        return sum(placed, np.zeros(len(seconds[light])))
+
+    # The light with the most to gain is placed next, and then all are moved until none gains.
+    unplaced = list(range(len(cycles)))
+    while unplaced:
+        light = max(unplaced, key=lambda each: np.ptp(cost_by_offset(each)))
+        offsets[light] = int(cost_by_offset(light).argmin())
+        unplaced.remove(light)
+    for light in list(offsets) * _ROUNDS:
+        offsets[light] = int(cost_by_offset(light).argmin())
+    return [offsets[light] for light in range(len(cycles))]
+
+
+def _by_second(cycle: Sequence[Interval]) -> Array:
+    """Whether each link may go, by second and link."""
+    ends_ms = np.cumsum([duration_ms for _, duration_ms in cycle])
+    going = np.array([[right_of_way(signal) > 0 for signal in state] for state, _ in cycle])
+    return going[np.searchsorted(ends_ms, np.arange(500, ends_ms[-1], 1000))]
+
+
+def _waits_s(leaving: Array, meeting: Array, drive_s: float) -> Array:
+    """A vehicle's mean wait at the second link, for each number of seconds that it starts later."""
+    times = np.arange(len(leaving))
+    if not (leaving.any() and meeting.any()):
+        return np.zeros(len(times))
+    ahead = (times[:, None] + times) % len(times)
+    green_for_s = np.argmin(leaving[(times[:, None] - times) % len(times)], axis=1)
+    departures = leaving * (1 + 2 * np.exp(-green_for_s / _QUEUE_CLEARS_S))
+    lateness_s = (times - drive_s) % len(times)
+    spread = np.exp(-lateness_s / (1 + _DISPERSION * drive_s))
+    arrivals = spread[(times[:, None] - times) % len(times)] @ departures
+    wait_s = np.argmax(meeting[ahead], axis=1) + _STOP_S * ~meeting
+    return arrivals[ahead] @ wait_s / arrivals.sum()

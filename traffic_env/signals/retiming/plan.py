@@ -1,0 +1,140 @@
+"""From the demand to each light's cycle, splits and offset."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from traffic_env.scenario.writing import element
+from traffic_env.signals.env import make_board
+from traffic_env.signals.network import Light, Network
+from traffic_env.signals.retiming.demand import count_demand
+from traffic_env.signals.retiming.flows import Flows, flows_of
+from traffic_env.signals.retiming.offsets import coordinate
+from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, Splits
+from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.switching import Interval
+
+PROGRAM = "traffic-sweeps-retimed"
+_PLATOON_HOLDS_S = 60.0
+"""Over a longer drive, a platoon has scattered."""
+_WORTH_TYING_PER_S = 100 / 3600
+
+
+@dataclass(frozen=True)
+class RetimedTuning:
+    cycles: str = "common"
+    """`common` to neighbours, each light's `own`, or `kept` from the network with its offsets."""
+    cycle_factor: float = 1.0
+    """On Webster's cycle."""
+    saturation_per_hour: float = 1600.0
+    """The cars that one lane's green lets go."""
+    yielding: float = 0.6
+    """The share of that which a link gets while it must yield."""
+    kept_splits: float = 0.0
+    """The weight of the network's own splits beside Webster's."""
+    pace: float = 1.2
+    """The drive between two lights, as a multiple of that at the speed limit."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    cycle_s: float
+    offset_s: float
+    greens_s: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class LightPlan:
+    id: str
+    program: str
+    before: Timing
+    after: Timing
+    intervals: tuple[Interval, ...]
+
+
+def retime(
+    network: Network, settings: SignalSettings, tuning: RetimedTuning | None = None
+) -> list[LightPlan]:
+    """The network's own greens, order and changes, with new times."""
+    tuning = tuning or RetimedTuning()
+    lights, board = network.controlled(settings), make_board(network, settings)
+    flows = flows_of(lights, count_demand(network.scenario))
+    splits = [
+        Splits(light, state, settings, by_lane, tuning.saturation_per_hour / 3600, tuning.yielding)
+        for light, state, by_lane in zip(lights, board.lights, flows.by_lane, strict=True)
+    ]
+    before = [_timing_of(light, split) for light, split in zip(lights, splits, strict=True)]
+    if tuning.cycles == "kept":
+        cycles_s = [s.nearest_cycle_s(b.cycle_s) for s, b in zip(splits, before, strict=True)]
+    else:
+        cycles_s = _cycles_s(splits, flows, tuning)
+    greens_s = [s.greens_s(c, tuning.kept_splits) for s, c in zip(splits, cycles_s, strict=True)]
+    cycles = [split.intervals(each) for split, each in zip(splits, greens_s, strict=True)]
+    offsets_s: Sequence[float] = [timing.offset_s for timing in before]
+    if tuning.cycles != "kept":
+        offsets_s = coordinate(cycles, flows.platoons, tuning.pace)
+    return [
+        LightPlan(
+            light.id,
+            network.unused_program(PROGRAM),
+            before[n],
+            Timing(cycles_s[n], offsets_s[n], tuple(greens_s[n].round(3).tolist())),
+            tuple(cycles[n]),
+        )
+        for n, light in enumerate(lights)
+    ]
+
+
+def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
+    logics = []
+    for plan in plans:
+        offset = f"{plan.after.offset_s:g}"
+        logic = element("tlLogic", id=plan.id, type="static", programID=plan.program, offset=offset)
+        for state, duration_ms in plan.intervals:
+            logic.append(element("phase", duration=f"{duration_ms / 1000:g}", state=state))
+        logics.append(logic)
+    return logics
+
+
+def _timing_of(light: Light, split: Splits) -> Timing:
+    """Of the network's own plan, with the offset of its first green."""
+    states = [phase.state for phase in light.phases]
+    first = split.intervals(split.planned_s)[0].state
+    durations_s = [phase.duration_s for phase in light.phases]
+    start = states.index(first)
+    while start <= 0 and states[start - 1] == first:  # It has begun at the program's end.
+        start -= 1
+    cycle_s = float(split.planned_s.sum() + split.changes_s)
+    if light.kind == "static":
+        cycle_s = sum(durations_s)
+    offset_s = (light.offset_s + sum(durations_s[:start])) % cycle_s
+    return Timing(cycle_s, offset_s, tuple(split.planned_s.tolist()))
+
+
+def _cycles_s(splits: Sequence[Splits], flows: Flows, tuning: RetimedTuning) -> list[int]:
+    cycles_s = [0] * len(splits)
+    groups = _neighbourhoods(len(splits), flows if tuning.cycles == "common" else None)
+    for group in groups:
+        shortest_s = max(splits[light].cycles_s[0] for light in group)
+        delays = {
+            cycle_s: sum(splits[light].delay(cycle_s) for light in group)
+            for cycle_s in range(shortest_s, max(shortest_s, LONGEST_CYCLE_S) + 1)
+        }
+        best_s = max(shortest_s, tuning.cycle_factor * min(delays, key=delays.__getitem__))
+        for light in group:
+            cycles_s[light] = splits[light].nearest_cycle_s(best_s)
+    return cycles_s
+
+
+def _neighbourhoods(count: int, flows: Flows | None) -> list[set[int]]:
+    """Lights that much traffic passes in quick succession."""
+    between = defaultdict[frozenset[int], float](float)
+    for platoon, per_s in flows.platoons.items() if flows else ():
+        if platoon.drive_s <= _PLATOON_HOLDS_S:
+            between[frozenset((platoon.source, platoon.target))] += per_s
+    groups = [{light} for light in range(count)]
+    for pair in (pair for pair, per_s in between.items() if per_s >= _WORTH_TYING_PER_S):
+        joined = set().union(*(group for group in groups if group & pair))
+        groups = [joined, *(group for group in groups if not group & pair)]
+    return groups

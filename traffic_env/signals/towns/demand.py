@@ -1,0 +1,101 @@
+"""A town's traffic. At a scale of 1 it is moderate, and at about 2 it saturates the town."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from traffic_env.scenario.writing import element
+from traffic_env.signals.towns.streets import Place, Road, Streets
+
+DURATION_S = 1200
+_PERIODS = 3
+_ROUTES_PER_ENTRY = 10
+_LOAD = 0.36
+"""The busiest junction's flow, as a share of what it could carry if it never switched."""
+_SATURATION_PER_S = 0.5
+_YIELDING_PER_S = 0.25
+"""For a junction without a light."""
+
+Route = tuple[Road, ...]
+
+
+def flows(streets: Streets, dice: random.Random) -> Iterator[Element]:
+    rates = _rates(streets, dice)
+    factor = _LOAD / _highest_load(streets, rates)
+    yield _vehicle_types(dice)
+    if streets.has_walkers:
+        yield from _walkers(streets, dice)
+    for period in range(_PERIODS):
+        swings = {entry: dice.uniform(0.7, 1.3) for entry in streets.entries}
+        for number, (route, rate) in enumerate(rates.items()):
+            flow = element(
+                "flow",
+                id=f"{period}-{number}",
+                type="mixed",
+                begin=period * DURATION_S // _PERIODS,
+                end=(period + 1) * DURATION_S // _PERIODS,
+                period=f"exp({factor * rate * swings[route[0]]:.5f})",
+                departLane="best",
+                departSpeed="max",
+            )
+            flow.append(element("route", edges=" ".join(e for road in route for e in road.edges)))
+            yield flow
+
+
+def _rates(streets: Streets, dice: random.Random) -> dict[Route, float]:
+    """In proportion to one another."""
+    rates: dict[Route, float] = defaultdict(float)
+    ahead = dice.uniform(3, 10)
+    for entry in streets.entries:
+        rate = entry.lanes * dice.uniform(0.3, 1.0)
+        for _ in range(_ROUTES_PER_ENTRY):
+            route = [entry]
+            while ways := [r for r in streets.onward(route[-1]) if r not in route]:
+                weights = [r.lanes * (ahead if r.heading == route[-1].heading else 1) for r in ways]
+                route += dice.choices(ways, weights)
+            rates[tuple(route)] += rate
+    return rates
+
+
+def _highest_load(streets: Streets, rates: dict[Route, float]) -> float:
+    per_lane: dict[Road, float] = defaultdict(float)
+    for route, rate in rates.items():
+        for road in route:
+            per_lane[road] += rate / road.lanes
+
+    def load(junction: Place) -> float:
+        busiest = [0.0, 0.0]
+        for road, rate in per_lane.items():
+            if road.target == junction:
+                axis = abs(road.heading[0])
+                busiest[axis] = max(busiest[axis], rate)
+        return sum(busiest) / (_SATURATION_PER_S if junction in streets.lights else _YIELDING_PER_S)
+
+    return max(map(load, streets.junctions))
+
+
+def _vehicle_types(dice: random.Random) -> Element:
+    trucks = dice.choice([0.0, 0.03, 0.1])
+    length_m, gap_m = dice.choice([(5.0, 2.5), (4.3, 1.5)])
+    types = element("vTypeDistribution", id="mixed")
+    types.append(element("vType", id="car", length=length_m, minGap=gap_m, probability=1 - trucks))
+    types.append(element("vType", id="truck", vClass="truck", probability=trucks))
+    return types
+
+
+def _walkers(streets: Streets, dice: random.Random) -> Iterator[Element]:
+    per_s = dice.uniform(0.005, 0.02)
+    for number, light in enumerate(streets.lights * 2):
+        source, target = dice.sample([road for road in streets.roads if road.target == light], 2)
+        flow = element(
+            "personFlow",
+            id=f"walker{number}",
+            begin=0,
+            end=DURATION_S,
+            probability=f"{per_s:.4f}",
+            departPos=-10,
+        )
+        ends = {"from": source.edges[-1], "to": target.edges[-1]}
+        flow.append(element("walk", arrivalPos=-10, **ends))
+        yield flow

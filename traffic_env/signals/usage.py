@@ -1,0 +1,47 @@
+"""What a light did with its phases during an episode."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from traffic_env.signals.program import Timings
+
+
+@dataclass(frozen=True)
+class PhaseUse:
+    """Tuples have an entry for each green."""
+
+    id: str
+    shares: tuple[float, ...]
+    """Of the episode. The rest went to the changes between greens."""
+    turns: tuple[int, ...]
+    switches: int
+    out_of_order: int
+    """The switches that did not go to the program's next green."""
+    cycle_s: tuple[float, float, float] | None
+    """The shortest, median and longest time until the most used green began again."""
+
+
+def phase_use(id_: str, timings: Timings, shown: Sequence[str]) -> PhaseUse:
+    """`shown` has the light's state at each second."""
+    seconds = [
+        (at_s, timings.greens.index(s)) for at_s, s in enumerate(shown) if s in timings.greens
+    ]
+    starts = [next(run) for _, run in itertools.groupby(seconds, key=lambda second: second[1])]
+    greens = [green for _, green in starts]
+    shares = tuple(shown.count(state) / max(1, len(shown)) for state in timings.greens)
+    planned = [green for green, s in zip(timings.order, timings.planned_s, strict=True) if s]
+    in_order = set(itertools.pairwise([*planned, planned[0]]))
+    switches = list(itertools.pairwise(greens))
+    # The first start is only where the episode cut in.
+    returns_s = [at_s for at_s, green in starts[1:] if green == shares.index(max(shares))]
+    cycles_s = [later - earlier for earlier, later in itertools.pairwise(returns_s)]
+    return PhaseUse(
+        id_,
+        shares,
+        tuple(greens.count(green) for green in range(len(shares))),
+        len(switches),
+        sum(switch not in in_order for switch in switches),
+        (min(cycles_s), statistics.median(cycles_s), max(cycles_s)) if cycles_s else None,
+    )
