@@ -1,5 +1,6 @@
 """The default sweep, with the total time that it expects along the way."""
 
+import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -8,8 +9,11 @@ from tests.driving import Running, is_alive, result
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, help="an empty folder in which to leave the sweep")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, started, readings = Path(name), time.monotonic(), []
+        folder, started, readings = args.keep or Path(name), time.monotonic(), []
         with Running(folder, "run", "sweep=lr_entropy", "name=s") as sweep:
             while is_alive(sweep.process):
                 readings.append((time.monotonic() - started, result(folder).get("expected_s")))

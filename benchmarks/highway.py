@@ -16,7 +16,7 @@ from benchmarks.figures import interval, spread
 from benchmarks.replay import Tape
 from benchmarks.training import composed, scores, train
 from sweeps.cluster.connect import connected
-from sweeps.search.statistics import over_traffic, over_training_and_traffic
+from sweeps.search.statistics import over_seeds, over_training_and_traffic
 from sweeps.training.messages import ACTIVITIES
 from tests.driving import sweeps
 from traffic_env.highway import HighwayEnv
@@ -67,7 +67,7 @@ def control():
 
     def cell(table):
         return interval(
-            over_training_and_traffic(table) if len(table) > 1 else over_traffic(table[0])
+            over_training_and_traffic(table) if len(table) > 1 else over_seeds(table[0])
         )
 
     print(

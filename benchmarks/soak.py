@@ -13,6 +13,7 @@ from tests.cluster import Cluster
 from tests.driving import Running, assert_whole, quick, result, working
 
 TRIALS = KILLS = 20
+STEPS = 3600
 
 
 def complete(folder):
@@ -23,7 +24,7 @@ def main():
     chance, ended = random.Random(0), {}
     with tempfile.TemporaryDirectory() as name, Cluster().add(cpus=2, count=2) as cluster:
         folder = Path(name)
-        overrides = [*quick(scenarios.tiny(folder / "tiny"), TRIALS, 1200), "evaluation.count=6"]
+        overrides = [*quick(scenarios.tiny(folder / "tiny"), TRIALS, STEPS), "evaluation.count=6"]
         overrides += ["cluster.runners=1", "search.pruner=none"]
         with contextlib.ExitStack() as stack:
 
@@ -55,7 +56,7 @@ def main():
                     ).kill()
             sweep.finish(timeout=1800)
         trials = assert_whole(folder, TRIALS)["trials"]
-    assert {(trial["state"], trial["steps"]) for trial in trials} == {("complete", 1200)}
+    assert {(trial["state"], trial["steps"]) for trial in trials} == {("complete", STEPS)}
     assert all(
         trials[n][key] == was[key]
         for n, was in ended.items()

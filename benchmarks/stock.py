@@ -89,7 +89,7 @@ class SumoRl(MultiAgentEnv):
 def on_ours(config, runners=0):
     """With our model too, so that only the machinery differs."""
     problem = load_problem(config.scenario)
-    found = problem.inspect()
+    found = problem.inspect().details
     with problem.make_env() as env:
         spaces = env.spaces
     agents = len(found["lights"]) or found["demand"]["automated"]

@@ -35,13 +35,17 @@ class Trainer:
         logging.disable(logging.WARNING)
         torch.set_num_threads(1)
         self._config, self.runner, self.steps = config, Runner(), 0
-        spaces = self.runner.begin(load_problem(config.scenario), config, 0, 1, 0)
+        spaces = self.runner.begin(load_problem(config.scenario), config)
         self._learner = Learner(spaces, config, torch.device("cpu"))
+        self._acting = self._learner.weights()
 
     def train(self):
         """One iteration. Returns what was sampled."""
         batch = self._config.ppo.train_batch_size
-        sample = self.runner.sample(self._learner.weights(), batch)
+        earlier, self._acting = self._acting, self._learner.weights()
+        sample = self.runner.sample(
+            earlier if self._config.ppo.sample_ahead else self._acting, batch
+        )
         self._learner.update(sample.rollout, self.steps / self._config.budget.steps)
         self.steps += batch
         return sample
@@ -60,10 +64,10 @@ def train(config):
     return first, trainer.policy()
 
 
-def scores(config, controller):
+def scores(config, controller, seeds=UNSEEN_SEEDS):
     problem = load_problem(config.scenario)
-    return [problem.score(controller, seed) for seed in UNSEEN_SEEDS]
+    return [problem.score(controller, seed) for seed in seeds]
 
 
-def delays(config, controller):
-    return [episode["delay_s"] for episode in scores(config, controller)]
+def delays(config, controller, seeds=UNSEEN_SEEDS):
+    return [episode["delay_s"] for episode in scores(config, controller, seeds)]

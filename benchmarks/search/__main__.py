@@ -1,0 +1,122 @@
+"""What each strategy's winner is worth for the steps that it took, and how true its claims are."""
+
+import argparse
+import itertools
+import multiprocessing
+
+import numpy as np
+import threadpoolctl
+
+from benchmarks.search.replaying import STRATEGIES, Replay, Strategy
+from benchmarks.search.tables import TABLES, Flat, Plateau
+from sweeps.report import advice
+from sweeps.search.effects import effects_of
+from sweeps.store.result import Result
+
+AT_ONCE = (2, 8, 32)
+BUDGETS = (4, 8, 20, 48)
+COMPARED_AT = (8, 32)
+"""The trials of the first release, at whose steps the others are read."""
+CHECKING_SEED = 2000
+"""The defaults were chosen with seeds below this."""
+
+
+def outcome(name, seed, way, trials, at_once):
+    """The winner's delay over the table's best, as a logarithm, and the steps, in trainings."""
+    table = TABLES[name](seed)
+    replay = Replay(table, way, trials, at_once)
+    excess = np.log(table.truth(replay.account.best.params) / table.best)
+    return excess, replay.steps / table.steps
+
+
+def claims(kind, seed, way, trials):
+    replay = Replay(table := kind(seed), way, trials, at_once=2)
+    account, definition, objective = (
+        replay.account,
+        replay.contest.definition,
+        replay.contest.objective,
+    )
+    effects = effects_of(definition, account.trials, objective)
+    result = Result(
+        "", "", objective, definition.budget, best=account.best, verdict=account.verdict
+    )
+    named, (low, high) = [effect.key for effect in effects.that_matter], account.best.ci95
+    return [
+        bool(named or list(advice.on_ranges(effects, result))),
+        "ppo.lr" in named,
+        low <= table.truth(account.best.params) <= high,
+        any(c.outcome != "unclear" for c in account.verdict.comparisons if not c.baseline),
+        np.mean([trial.state == "pruned" for trial in account.trials]),
+    ]
+
+
+def compare(pool, args, ways):
+    print("| At once | Trials | Steps | " + " | ".join(ways) + " | Steps for the same |")
+    print("|---" * (len(ways) + 4) + "|")
+    details = []
+    for at_once in args.at_once:
+        runs = {}
+        for label, way in ways.items():
+            budgets = COMPARED_AT if label == "first release" else BUDGETS
+            cases = itertools.product(budgets, args.tables, args.seeds)
+            jobs = [(name, seed, way, trials, at_once) for trials, name, seed in cases]
+            shape = len(budgets), len(args.tables), len(args.seeds), 2
+            runs[label] = np.reshape(pool.starmap(outcome, jobs), shape)
+        for index, trials in enumerate(COMPARED_AT):
+            print(f"| {at_once} | {trials} | {row(runs, index, slice(None))} |", flush=True)
+            details += [
+                f"| {at_once} | {trials}, {name} | {row(runs, index, slice(n, n + 1))} |"
+                for n, name in enumerate(args.tables)
+            ]
+    print("\nEach table alone:", *details, sep="\n")
+
+
+def row(runs, index, tables):
+    """The others' figures are read off a power law through their budgets."""
+    excess, steps = runs["first release"][index, tables].mean(axis=(0, 1))
+    cells, needed = [f"{steps:.0f}", f"{np.expm1(excess):.1%}"], None
+    for label, run in list(runs.items())[1:]:
+        excesses, all_steps = np.log(run[:, tables].mean(axis=(1, 2)) + 1e-5).T
+        slope, offset = np.polyfit(all_steps, excesses, 1)
+        cells.append(f"{np.expm1(np.exp(slope * np.log(steps) + offset)):.1%}")
+        if label == "default":
+            at = (np.log(excess + 1e-5) - offset) / slope
+            share = np.exp(np.clip(at, all_steps[0], 50)) / steps
+            needed = f"{share:.0%}" if share < 2 else "over 200%"
+            if at < all_steps[0]:
+                needed += " or less"
+    return " | ".join([*cells, needed])
+
+
+def truthfulness(pool, args, way):
+    print(
+        "\n| Table | Trials | Names a key or a range | Names `ppo.lr` | Covers | Differ | Pruned |"
+    )
+    print("|---" * 7 + "|")
+    seeds = range(args.seeds[0], args.seeds[0] + args.reports)
+    for kind, trials in itertools.product((Flat, Plateau), (8, 20)):
+        shares = np.mean(pool.starmap(claims, [(kind, s, way, trials) for s in seeds]), axis=0)
+        cells = " | ".join(f"{share:.0%}" for share in shares)
+        print(f"| {kind.__name__.lower()} | {trials} | {cells} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--at-once", nargs="*", type=int, default=AT_ONCE)
+    parser.add_argument("--repeats", type=int, default=24)
+    parser.add_argument("--reports", type=int, default=150)
+    parser.add_argument("--first-seed", type=int, default=CHECKING_SEED)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for `default`")
+    args = parser.parse_args()
+    args.seeds = range(args.first_seed, args.first_seed + args.repeats)
+    ways = STRATEGIES | {"default": Strategy(" ".join(args.set))}
+    with multiprocessing.Pool(initializer=threadpoolctl.threadpool_limits, initargs=[1]) as pool:
+        if args.at_once:
+            compare(pool, args, ways)
+        if args.reports:
+            truthfulness(pool, args, ways["default"])
+
+
+if __name__ == "__main__":
+    main()
