@@ -1,100 +1,109 @@
-"""`sweep=city`, or the pretrained policy alone, against the rivals, in normal and heavy traffic."""
+"""`sweep=city` against the tuned rivals, its own start, and PPO's defaults from scratch."""
 
 import argparse
 import multiprocessing
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.training import delays, public_config
+from benchmarks.networks import DEVELOPMENT, KEPT, config_of, is_congested, scales_of
+from benchmarks.training import delays, train
 from sweeps.config.keys import with_values
-from sweeps.config.schema import Config
+from sweeps.config.space import describe
 from sweeps.config.winner import settings
-from sweeps.store.policy_folder import read_policy
+from sweeps.search.statistics import over_training_and_traffic
+from sweeps.store.identity import read_stored
 from sweeps.store.result import Result
-from sweeps.store.starts import SHIPPED
+from sweeps.store.run_folder import RunFolder
+from sweeps.store.scores import read_scores
+from sweeps.store.starts import first_weights
 from sweeps.training.policy import Policy
+from sweeps.training.seeds import finals_traffic
 
-DEVELOPMENT = ["town100", "town101", "town105", "cologne1", "cologne8", "acosta"]
-KEPT = ["town500", "town501", "town502", "ingolstadt1", "ingolstadt7"]
-"""For the end. Choose no setting, feature or reward by these."""
-RIVALS = ("actuated", "max_pressure")
-SCALES = (1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
-SEEDS = range(1, 4)
-
-
-def config_of(name, scale=1.0):
-    if name.startswith("town"):
-        return with_values(Config(), {"scenario.town": int(name[4:]), "scenario.scale": scale})
-    end = {"scenario.end": 1800} if name == "acosta" else {}
-    return public_config(name, {"scenario.scale": scale, **end})
+COLUMNS = (
+    *("Network", "Scale", "Existing", "Best rival", "`sweep=city`", "Gain over the rival"),
+    *("Gain over its start", "From scratch", "Gain over scratch", "Winner", "Minutes"),
+)
 
 
-def scales_of(name):
-    """Normal demand, and the least at which the better untuned rival's delay triples."""
-    if name == "acosta":  # It is congested as it is.
-        return [1.0]
-
-    def best(scale):
-        return min(delays(config_of(name, scale), rival, [101])[0] for rival in RIVALS)
-
-    normal = best(1.0)
-    return [1.0, next((scale for scale in SCALES if best(scale) >= 3 * normal), SCALES[-1])]
+def sweep(config, folder):
+    """Runs or resumes it, and returns the minutes that this took."""
+    overrides = [f"{key}={value}" for key, value in settings(config, True).items()]
+    overrides += ["sweep=city", f"name={folder.path.name}", f"output_dir={folder.path.parent}"]
+    command, started = [sys.executable, "-m", "sweeps", "run", *overrides], time.monotonic()
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return (time.monotonic() - started) / 60
 
 
-def untrained_rows(name):
-    saved, rows = read_policy(SHIPPED), []
-    for scale in scales_of(name):
-        config = config_of(name, scale)
-        row = [np.mean(delays(config, rival, SEEDS)) for rival in RIVALS]
-        policy = Policy(saved.weights, saved.config.model)
-        row.append(np.mean(delays(with_values(config, saved.settings), policy, SEEDS)))
-        cells = [*(f"{delay:.1f}" for delay in row), f"{row[2] / row[1] - 1:+.0%}"]
-        rows.append(f"| {name} | {scale:g} | {' | '.join(cells)} |")
-    return rows
+def finals_table(folder, trainings, seeds):
+    scored = {
+        (key.contender.weights, key.case.seed): scores["delay_s"]
+        for key, scores in read_scores(folder.scores).items()
+    }
+    return np.array([[scored[each.scored.digest, seed] for seed in seeds] for each in trainings])
 
 
-def swept_row(name, scale, output):
-    overrides = [f"{key}={value}" for key, value in settings(config_of(name, scale), True).items()]
-    overrides += ["sweep=city", f"name={name}-{scale:g}", f"output_dir={output}"]
-    subprocess.run(
-        [sys.executable, "-m", "sweeps", "run", *overrides], check=True, stdout=sys.stderr
-    )
-    result = Result.load(output / f"{name}-{scale:g}" / "result.json")
-    rival, theirs = min(result.baselines.items(), key=lambda entry: entry[1].mean)
-    ours = result.best
-    cells = [
-        f"{result.baselines['existing'].mean:.1f}",
-        f"{theirs.mean:.1f} ({rival})",
-        f"{ours.mean:.1f} ({ours.ci95[0]:.1f} to {ours.ci95[1]:.1f})",
-        f"{ours.mean / theirs.mean - 1:+.0%}",
-        str(ours.params["model.init"]),
+def delays_from_scratch(config, seeds):
+    return delays(config, train(config)[1], seeds)
+
+
+def percent(gain, ci95, of):
+    """Bold where the interval excludes zero."""
+    text = f"{100 * gain / of:+.1f} ± {100 * (ci95[1] - gain) / of:.1f}%"
+    return f"**{text}**" if ci95[0] > 0 or ci95[1] < 0 else text
+
+
+def gain(ours, theirs):
+    return percent(*over_training_and_traffic(theirs - ours), theirs.mean())
+
+
+def row(name, scale, output, pool):
+    plain, folder = config_of(name, scale), RunFolder(output / f"{name}-{scale:g}")
+    minutes = sweep(plain, folder)
+    result = Result.load(folder.result)
+    config = read_stored(folder).definition.trial_config(result.best.params)
+    seeds = finals_traffic(config)
+    trainings = [record for record in result.finals if record.params == result.best.params]
+    ours = finals_table(folder, trainings, seeds)
+
+    start = Policy(first_weights(config, folder.path), config.model)
+    at_start = pool.submit(delays, config, start, seeds)
+    scratch_cells = ["", ""]
+    if is_congested(name, scale):
+        steps = config.budget.steps
+        configs = [with_values(plain, {"seed": t.seed, "budget.steps": steps}) for t in trainings]
+        scratch = np.array(list(pool.map(delays_from_scratch, configs, [seeds] * len(configs))))
+        scratch_cells = [f"{scratch.mean():.1f}", gain(ours, scratch)]
+
+    rivals = (each for each in result.verdict.comparisons if each.baseline)
+    rival = min(rivals, key=lambda each: each.mean)
+    return [
+        *(name, f"{scale:g}", f"{result.baselines['existing'].mean:.1f}"),
+        *(f"{rival.mean:.1f} ({rival.against})", f"{ours.mean():.1f}"),
+        percent(rival.gain, rival.gain_ci95, rival.mean),
+        gain(ours, np.array(at_start.result())),
+        *(*scratch_cells, describe(result.best.params), f"{minutes:.0f}"),
     ]
-    return f"| {name} | {scale:g} | {' | '.join(cells)} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=DEVELOPMENT)
     parser.add_argument("--kept", action="store_const", const=KEPT, dest="networks")
-    parser.add_argument("--untrained", action="store_true", help="only the pretrained policy")
     parser.add_argument("--output", type=Path, default=Path("runs/city-benchmark"))
     args = parser.parse_args()
-    if args.untrained:
-        print("| Network | Scale | Actuated | Max-pressure | Pretrained | Against max-pressure |")
-        print("|---" * 6 + "|")
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-            for rows in pool.map(untrained_rows, args.networks):
-                print("\n".join(rows), flush=True)
-        return
-    print("| Network | Scale | Existing | Best tuned rival | PPO | Against it | Start |")
-    print("|---" * 7 + "|")
-    for name in args.networks:
-        for scale in scales_of(name):
-            print(swept_row(name, scale, args.output), flush=True)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    print(f"| {' | '.join(COLUMNS)} |")
+    print("|---" * len(COLUMNS) + "|", flush=True)
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for name, scales in zip(args.networks, [*pool.map(scales_of, args.networks)], strict=True):
+            for scale in scales:
+                print(f"| {' | '.join(row(name, scale, args.output, pool))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,16 +27,19 @@ def composed(*overrides):
 
 
 class Trainer:
-    def __init__(self, config):
+    def __init__(self, config, start=None):
         import torch
 
         from sweeps.training.learner import Learner
+        from sweeps.training.models import load_weights
 
         logging.disable(logging.WARNING)
         torch.set_num_threads(1)
         self._config, self.runner, self.steps = config, Runner(), 0
         spaces = self.runner.begin(load_problem(config.scenario), config)
         self._learner = Learner(spaces, config, torch.device("cpu"))
+        if start:
+            load_weights(self._learner.model, start)
         self._acting = self._learner.weights()
 
     def train(self):
@@ -54,9 +57,9 @@ class Trainer:
         return Policy(self._learner.weights(), self._config.model)
 
 
-def train(config):
+def train(config, start=None):
     """The first policy and the last, whatever those between them scored."""
-    trainer = Trainer(config)
+    trainer = Trainer(config, start)
     first = trainer.policy()
     while trainer.steps < config.budget.steps:
         trainer.train()

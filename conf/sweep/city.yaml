@@ -1,19 +1,24 @@
-# For your own network. Trial 0 starts from scratch, and all others from the pretrained policy or
-# from an imitation of the best baseline.
+# For your own network. Trial 0, which stands in the finals as the defaults, has the values below
+# the space. The others also try an imitation of the best baseline, and longer greens.
 search:
   space:
     model.init: [pretrained, rival]
-    ppo.lr: tag(log, interval(1e-4, 2e-3))
+    model.lean: interval(0, 12)
+    ppo.lr: tag(log, interval(2e-4, 2e-3))
+model:
+  init: pretrained
 scenario:
   reward: delay_change
 ppo:
-  gamma: 0.95
-  lambda_: 0.8
-  entropy_coeff: 0.01
-  train_batch_size: 450
+  lr: 1e-3
+  # A shorter horizon does not see what a switch costs a long queue, and training then adds delay.
+  gamma: 0.99
+  lambda_: 0.9
+  entropy_coeff: 0.0
+  train_batch_size: 600
   num_epochs: 6
 budget:
-  trials: 6
+  trials: 8
   episodes: 10
 evaluation:
   count: 2

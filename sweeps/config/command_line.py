@@ -167,7 +167,8 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
 def _check(definition: Definition) -> None:
     """Try every listed value and both ends of every range."""
     config = definition.config
-    definition.variants()
+    for variant in definition.variants():
+        _check_lean(variant)
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
@@ -186,6 +187,14 @@ def _check(definition: Definition) -> None:
         raise BadInput(
             f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
             "and output_dir for where it goes."
+        )
+
+
+def _check_lean(config: Config) -> None:
+    if config.model.lean and (config.scenario.kind != "signals" or config.model.module):
+        raise BadInput(
+            "model.lean works on the built-in model of signal control alone. Leave it out, or "
+            "set model.lean=0 if the sweep's file searches it."
         )
 
 

@@ -173,6 +173,8 @@ class ModelConfig:
     args: Annotated[dict[str, Any], Trait.CARRIED, Trait.USERS] = field(default_factory=dict)
     init: Annotated[str | None, Trait.LATER] = None
     """The policy that training starts from."""
+    lean: Annotated[float, Trait.LATER] = 0.0
+    """Added to the phase scorer's score for the phase that is green, before any training."""
 
 
 @dataclass

@@ -16,12 +16,10 @@ from sweeps.search.evaluations import Evaluation, Evaluations
 from sweeps.search.ledger import Ledger
 from sweeps.search.progress import Progress, scores_of
 from sweeps.search.strategy import Entry
-from sweeps.store.policy_folder import read_policy
 from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.store.run_folder import RunFolder
-from sweeps.store.starts import place_of
+from sweeps.store.starts import first_weights
 from sweeps.store.trial_files import Checkpoint
-from sweeps.store.weights import Weights
 from sweeps.training.messages import Fault, Job, Order, Report
 
 CHECKPOINT_EVERY_S = 60.0
@@ -115,7 +113,7 @@ class Stage:
                 self._ledger.update(number, running=True)
                 continue
             self._training[number] = _Training()
-            start = None if checkpoint else self._start_of(config)
+            start = None if checkpoint else first_weights(config, self._folder.path)
             return record, Job(config, checkpoint, evaluations.marked_steps, start)
         return None
 
@@ -181,17 +179,12 @@ class Stage:
             functools.partial(self._on_evaluation, record.number),
             functools.partial(self._on_failed_evaluation, record),
         )
-        if record.start is None and (start := self._start_of(config)):
+        if record.start is None and (start := first_weights(config, self._folder.path)):
             evaluations.add(0, start)
         files = self._progress.files(record.number)
         for checkpoint in files.checkpoints_after(record.evaluated_steps):
             evaluations.add_if_due(checkpoint)
         return evaluations
-
-    def _start_of(self, config: Config) -> Weights | None:
-        if (init := config.model.init) is None:
-            return None
-        return read_policy(place_of(init, self._folder.path)).weights
 
     def _on_evaluation(self, number: int, evaluation: Evaluation) -> None:
         metric, since_marks = self._contest.objective.metric, len(self._ledger[number].curve)

@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 
 from sweeps.config.definition import slug
-from sweeps.config.schema import PRETRAINED, RIVAL
+from sweeps.config.schema import PRETRAINED, RIVAL, Config
 from sweeps.errors import BadInput
 from sweeps.store.files import Damaged
 from sweeps.store.policy_folder import FILE, SavedPolicy, read_policy
+from sweeps.store.weights import Weights
+from traffic_env.signals.columns import CURRENT
 
 SHIPPED = Path(__file__).with_name(PRETRAINED)
 
@@ -29,6 +31,18 @@ def read_copy(init: str, root: Path) -> SavedPolicy | None:
         raise Damaged(
             f"{error} Restore it, or remove it to have model.init={init} taken afresh."
         ) from None
+
+
+def first_weights(config: Config, root: Path) -> Weights | None:
+    """What a trial starts from. None is from scratch."""
+    if (init := config.model.init) is None:
+        return None
+    weights = read_policy(place_of(init, root)).weights
+    if not config.model.lean:
+        return weights
+    direct = weights["direct"].copy()
+    direct[CURRENT] += config.model.lean
+    return Weights(weights.kind, {**weights, "direct": direct})
 
 
 def read_source(init: str) -> SavedPolicy:

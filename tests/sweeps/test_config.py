@@ -42,7 +42,7 @@ def test_every_shipped_file_composes(choice):
     outside = [
         key for key, value in definition.defaults.items() if value not in definition.space[key]
     ]
-    assert outside == (["model.init"] if definition.label == "city" else [])
+    assert outside == []
 
 
 def test_without_a_sweep_there_is_one_trial_and_no_finals():

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from sweeps.config.command_line import define
 from sweeps.config.earlier import as_begun
@@ -12,11 +13,13 @@ from sweeps.driver.starting import find_starts, fitted, keep_copies, on_changed_
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from sweeps.store.policy_folder import read_policy, save_policy
-from sweeps.store.starts import SHIPPED
+from sweeps.store.starts import SHIPPED, first_weights
 from sweeps.training.imitation import imitate
+from sweeps.training.models import PhaseScorer, weights_of
 from sweeps.training.policy import Policy
 from tests.paper import Paper, now
 from tests.stored import restore
+from traffic_env.signals.columns import ALLOWED, CURRENT, OBSERVATIONS
 
 
 def fit(*overrides):
@@ -45,6 +48,8 @@ def test_each_trial_has_the_observation_of_its_own_start(released):
         ("model.init=pretrained model.hidden=[8]", "Leave model.hidden out"),
         ("model.init=rival scenario.observation=flow,queues", "Leave scenario.observation out"),
         ("model.init=pretrained model.module=mine:Model", "Leave model.module out"),
+        ("scenario=highway model.lean=0,2", "set model.lean=0"),
+        ("model.module=mine:Model model.lean=2", "the built-in model of signal control alone"),
         ("budget.steps=100 budget.episodes=3", "say the same thing"),
     ],
 )
@@ -79,6 +84,25 @@ def test_the_start_is_scored_and_stays_the_best_if_training_does_harm(tmp_path, 
     assert any("Training did harm" in each for each in paper.account.warnings) == did_harm
 
 
+@pytest.mark.parametrize("init", ["pretrained", "null"])
+def test_a_lean_adds_to_the_score_of_the_green_phase_and_of_no_other(tiny, tmp_path, init):
+    definition = fit(f"scenario.sumocfg={tiny}", f"model.init={init}", "model.lean=0,3")
+    keep_copies(find_starts(definition), tmp_path)
+    plain, leaning = map(definition.trial_config, definition.points)
+    problem = load_problem(plain.scenario)
+    observations = problem.demonstrate("max_pressure", 0).observations
+
+    def scores(config):
+        torch.manual_seed(0)
+        scratch = PhaseScorer(OBSERVATIONS[config.scenario.observation], config.model)
+        weights = first_weights(config, tmp_path) or weights_of(scratch)
+        return Policy(weights, config.model).logits(observations)
+
+    allowed, green = observations[..., ALLOWED] > 0, observations[..., CURRENT]
+    gains = (scores(leaning) - scores(plain))[allowed]
+    assert gains == pytest.approx(3 * green[allowed], abs=1e-4) and 0 == gains.min() < gains.max()
+
+
 def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path):
     paper = Paper(tmp_path).open(
         "model.init=rival scenario.yellow_s=3,4 baselines.tuning_episodes=4"
@@ -109,13 +133,11 @@ def test_the_pretrained_policy_needs_no_training_to_beat_a_fixed_plan(tiny):
     assert problem.score(policy, 1)["delay_s"] < 0.4 * problem.score("existing", 1)["delay_s"]
 
 
-def test_the_city_sweep_counts_episodes_of_the_network_and_includes_a_start_from_scratch(
-    tiny, tmp_path
-):
+def test_the_city_sweep_counts_episodes_and_begins_with_the_pretrained_policy(tiny, tmp_path):
     typed = ["sweep=city", f"scenario.sumocfg={tiny}", f"output_dir={tmp_path}"]
     definition = preflight(define(typed)[0]).definition
     assert definition.budget.steps == 60 * definition.config.budget.episodes
-    assert definition.trial_config(definition.defaults).model.init is None
+    assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 1e-3}
     assert define([*typed, "budget.steps=100"])[0].sized(60).budget.steps == 100
     with pytest.raises(BadInput, match=r"Set budget\.steps"):
         define(["scenario=highway", "budget.episodes=3"])[0].sized(None)

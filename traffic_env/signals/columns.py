@@ -36,8 +36,8 @@ FLOW = (
     *("next_in_order", "planned_green", "overdue", "losing"),
     *(f"{view}_{kind}" for view in _VIEWS for kind in FLOW_KINDS),
 )
-EXISTS, ALLOWED = 0, 1
-"""The two columns that every observation starts with."""
+EXISTS, ALLOWED, CURRENT = 0, 1, 2
+"""The columns that every observation starts with."""
 HIGH = 10.0
 
 OBSERVATIONS: dict[str, tuple[str, ...]] = {

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sweeps.config.schema import ModelConfig
 from sweeps.training.actions import MASKED
 from sweeps.training.models.base import Model, layers
-from traffic_env.signals.columns import ALLOWED, EXISTS
+from traffic_env.signals.columns import ALLOWED, CURRENT, EXISTS
 
 # A new policy leans a little towards keeping its phase and serving traffic. One that switches
 # entirely at random jams busy networks, and spends its first episodes learning nothing.
@@ -31,6 +31,7 @@ class PhaseScorer(Model):
         with torch.no_grad():
             self.actor[-1].get_parameter("weight").mul_(0.1)
             self.direct.mul_(_LEAN)
+            self.direct[CURRENT] += config.lean
 
     def forward(self, observations: Tensor) -> Tensor:
         """A logit for each phase."""

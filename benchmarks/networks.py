@@ -1,0 +1,34 @@
+"""The networks on which starts and `sweep=city` are measured, and their levels of demand."""
+
+from benchmarks.training import delays, public_config
+from sweeps.config.keys import with_values
+from sweeps.config.schema import Config
+
+DEVELOPMENT = ["town100", "town101", "town105", "cologne1", "cologne8", "acosta"]
+KEPT = ["town500", "town501", "town502", "ingolstadt1", "ingolstadt7"]
+"""For the end. Choose no setting, feature or reward by these."""
+RIVALS = ("actuated", "max_pressure")
+SCALES = (1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
+
+
+def config_of(name, scale=1.0):
+    if name.startswith("town"):
+        return with_values(Config(), {"scenario.town": int(name[4:]), "scenario.scale": scale})
+    end = {"scenario.end": 1800} if name == "acosta" else {}
+    return public_config(name, {"scenario.scale": scale, **end})
+
+
+def is_congested(name, scale):
+    return scale > 1 or name == "acosta"
+
+
+def scales_of(name):
+    """Normal demand, and the least at which the better untuned rival's delay triples."""
+    if is_congested(name, 1.0):
+        return [1.0]
+
+    def best(scale):
+        return min(delays(config_of(name, scale), rival, [101])[0] for rival in RIVALS)
+
+    normal = best(1.0)
+    return [1.0, next((scale for scale in SCALES if best(scale) >= 3 * normal), SCALES[-1])]
