@@ -4,13 +4,13 @@ search:
   space:
     model.init: [pretrained, rival]
     model.lean: interval(0, 12)
-    ppo.lr: tag(log, interval(2e-4, 2e-3))
+    ppo.lr: tag(log, interval(1e-4, 2e-3))
 model:
   init: pretrained
 scenario:
   reward: delay_change
 ppo:
-  lr: 1e-3
+  lr: 5e-4
   # A shorter horizon does not see what a switch costs a long queue, and training then adds delay.
   gamma: 0.99
   lambda_: 0.9

@@ -137,7 +137,7 @@ def test_the_city_sweep_counts_episodes_and_begins_with_the_pretrained_policy(ti
     typed = ["sweep=city", f"scenario.sumocfg={tiny}", f"output_dir={tmp_path}"]
     definition = preflight(define(typed)[0]).definition
     assert definition.budget.steps == 60 * definition.config.budget.episodes
-    assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 1e-3}
+    assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 5e-4}
     assert define([*typed, "budget.steps=100"])[0].sized(60).budget.steps == 100
     with pytest.raises(BadInput, match=r"Set budget\.steps"):
         define(["scenario=highway", "budget.episodes=3"])[0].sized(None)
