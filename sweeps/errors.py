@@ -15,3 +15,8 @@ class SweepFailed(RuntimeError):
 
 DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO, errno.EFBIG}
 BAD_INPUT = (BadInput, ScenarioError)
+
+
+def first_lines(error: BaseException) -> str:
+    """A library's message up to its first blank line, as one line."""
+    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__

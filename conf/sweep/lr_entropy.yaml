@@ -1,5 +1,5 @@
 # Learning rate and entropy bonus. To make your own sweep, copy this file to
-# my_conf/sweep/mine.yaml and run: sweeps run --config-dir my_conf sweep=mine
+# conf/sweep/mine.yaml and run: sweeps run sweep=mine
 search:
   space:
     ppo.lr: tag(log, interval(2e-4, 2e-2))

@@ -26,12 +26,17 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    for flag in {"--shell-completion", "-sc"}.intersection(argv[:2]):
+        from sweeps.cli.completion import complete
+
+        return complete("".join(argv[argv.index(flag) + 1 :][:1]), COMMANDS)
     top = argparse.ArgumentParser(
         prog="sweeps",
         usage="sweeps COMMAND [options] [KEY=VALUE ...]",
         description="Hyperparameter sweeps for PPO traffic control.\n\ncommands:\n"
         + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
-        epilog="Start with: sweeps run sweep=lr_entropy",
+        epilog="Start with: sweeps run sweep=lr_entropy\n"
+        'Completion in bash: eval "$(sweeps --shell-completion install=bash)"',
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)

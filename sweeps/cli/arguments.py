@@ -3,23 +3,38 @@
 import argparse
 import json
 import os
+import shlex
 from typing import Any, NamedTuple
 
+from sweeps.config.secrets import without_secrets
+from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
+
+_SOURCES = {
+    ("--config-dir", "-cd"): ("DIR", "a folder with your own groups, in place of ./conf"),
+    ("--config-path", "-cp"): ("DIR", "the same, ahead of the shipped files, with its config.yaml"),
+    ("--config-name", "-cn"): ("NAME", "the file in that folder to read in place of config.yaml"),
+}
 
 
 def add_overrides(parser: argparse.ArgumentParser, multirun: bool = False) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-    parser.add_argument(
-        "--config-dir",
-        "-cd",
-        metavar="DIR",
-        help="a folder with your own groups, such as DIR/sweep/",
-    )
+    for flags, (metavar, text) in _SOURCES.items():
+        parser.add_argument(*flags, metavar=metavar, help=text)
     if multirun:
         parser.add_argument(
             "--multirun", "-m", action="store_true", help="sweep over a=1,2 or a=interval(1,2)"
         )
+
+
+def sources_of(args: argparse.Namespace) -> Sources:
+    return Sources(args.config_dir, args.config_path, args.config_name)
+
+
+def resuming_command(args: argparse.Namespace, whereabouts: dict[str, str]) -> str:
+    """The command as typed, held to the folder that it has chosen this time."""
+    pins = (f"{key}={value}" for key, value in whereabouts.items())
+    return shlex.join(["sweeps", *map(without_secrets, args.argv), *pins])
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +68,8 @@ def add_target(parser: argparse.ArgumentParser) -> None:
         metavar="SWEEP",
         help="a sweep's name or folder, name=NAME, output_dir=DIR, or the overrides that ran it",
     )
-    parser.add_argument("--config-dir", "-cd", help=argparse.SUPPRESS)
+    for flags in _SOURCES:
+        parser.add_argument(*flags, help=argparse.SUPPRESS)
     parser.add_argument("--multirun", "-m", action="store_true", help=argparse.SUPPRESS)
 
 
@@ -65,13 +81,14 @@ def read_target(args: argparse.Namespace) -> Target:
         raise BadInput(f"Name one sweep, not {' and '.join(bare)}.")
     given = {key: value.strip("'\"") for key, _, value in (o.partition("=") for o in overrides)}
     name = bare[0] if bare else given.get("name")
-    if given.keys() <= {"name", "output_dir", "tracking.uri"}:
+    has_primary = args.config_name or args.config_path
+    if given.keys() <= {"name", "output_dir", "tracking.uri"} and not has_primary:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
     from sweeps.config.command_line import define
     from sweeps.problems import load_problem
     from sweeps.store.identity import folder_for
 
-    definition = define(overrides, args.multirun, args.config_dir)[0]
+    definition = define(overrides, args.multirun, sources_of(args))[0]
     config = definition.config
     if not (name := name or config.name):
         problem = load_problem(config.scenario, definition.variants())

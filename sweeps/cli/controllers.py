@@ -10,6 +10,7 @@ from sweeps.config.command_line import define
 from sweeps.config.keys import flatten, is_users, marked
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
+from sweeps.config.sources import Sources
 from sweeps.config.space import Choice, Params, grid
 from sweeps.config.winner import as_overrides
 from sweeps.errors import BadInput
@@ -33,11 +34,11 @@ def split_names(written: Sequence[str]) -> list[str]:
 
 
 def conditions_of(
-    overrides: list[str], multirun: bool, config_dir: str | None
+    overrides: list[str], multirun: bool, sources: Sources
 ) -> list[tuple[Params, Config]]:
     """Each with the values in which it differs from the others."""
     configs = []
-    for definition in define(overrides, multirun, config_dir):
+    for definition in define(overrides, multirun, sources):
         listed = {
             k: d for k, d in definition.space.items() if multirun and k in definition.given.keys
         }

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json
+from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cluster.checkup import Finding, attempt, check_disk, check_nodes
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.config.command_line import define
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    config = define(args.overrides, False, args.config_dir)[0].config
+    config = define(args.overrides, False, sources_of(args))[0].config
     mlflow_store.check_uri(config.tracking.uri)
     with Scratch() as scratch, noise_to(scratch / "log"):
         with connected(cluster_address(config.cluster.address)):

@@ -5,7 +5,7 @@ import dataclasses
 import re
 from typing import Any
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json
+from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cli.controllers import conditions_of, load_controller, on_unequal_rules, split_names
 from sweeps.config.space import describe
 from sweeps.driver.local_episodes import score_all
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     seeds, names = parse_seeds(args.seeds), split_names(args.controller or [EXISTING])
-    conditions = conditions_of(args.overrides, args.multirun, args.config_dir)
+    conditions = conditions_of(args.overrides, args.multirun, sources_of(args))
     with output_to_errors():
         loaded = [
             [load_controller(name, config, args.overrides) for name in names]

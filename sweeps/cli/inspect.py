@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json
+from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.config.command_line import define
 from sweeps.driver.first_check import rehearse
 from sweeps.problems import load_problem
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = define(args.overrides, False, args.config_dir)[0]
+    definition = define(args.overrides, False, sources_of(args))[0]
     problem = load_problem(definition.config.scenario, definition.variants())
     check = rehearse(definition, problem, is_quiet=args.json)
     inspection, warnings = check.inspection, check.warnings(definition)

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import sys
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json
+from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.plan import check_request, make_plan
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = define(args.overrides, args.multirun, args.config_dir)[0]
+    definition = define(args.overrides, args.multirun, sources_of(args))[0]
     request = definition.config.cluster
     check_request(request)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:

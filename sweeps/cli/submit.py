@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sweeps.cli.arguments import add_address, add_overrides
+from sweeps.cli.arguments import add_address, add_overrides, resuming_command, sources_of
 from sweeps.config.command_line import define
 from sweeps.config.secrets import without_secrets
 from sweeps.driver.preflight import CheckedSweep, preflight
@@ -28,14 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definitions = define(args.overrides, args.multirun, args.config_dir)
+    definitions = define(args.overrides, args.multirun, sources_of(args))
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(args.address, args.python)
     checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
     output_dir = definitions[0].config.output_dir
-    command = shlex.join(["sweeps", *map(without_secrets, args.argv)])
+    command = resuming_command(args, definitions[0].whereabouts)
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         (folder / "definitions.json").write_text(json.dumps(packed))

@@ -6,7 +6,7 @@ import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
-from sweeps.cli.arguments import read_target
+from sweeps.cli.arguments import read_target, sources_of
 from sweeps.config.command_line import define
 from sweeps.config.keys import KEYS, as_flat, get, is_users, marked, with_values
 from sweeps.config.roles import Trait
@@ -46,7 +46,7 @@ def read_trained(args: argparse.Namespace) -> Trained:
     base = saved.config
     if is_whole_command:
         typed, changes = [word for word in args.target if _key(word)], []
-        given = define(typed, args.multirun, args.config_dir)[0].config
+        given = define(typed, args.multirun, sources_of(args))[0].config
     else:
         given = define([f"scenario.kind={base.scenario.kind}", *changes])[0].config
     # Given another network, the sweep's period and list of lights would not fit it.

@@ -2,22 +2,26 @@
 
 import dataclasses
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
 
-from sweeps.config.composer import GROUPS, Composer
+from sweeps.config import hydra_keys
+from sweeps.config.checks import check, splits
+from sweeps.config.composer import Composer
 from sweeps.config.conditions import settled
-from sweeps.config.deadline import due
 from sweeps.config.definition import Definition, Given, slug
-from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, role_of, with_values
+from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, get, role_of, with_values
+from sweeps.config.library import GROUPS, Library
+from sweeps.config.links import Links, following, is_variable, resolved
+from sweeps.config.overrides import parse
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
+from sweeps.config.sources import USUAL_SOURCES, Sources
 from sweeps.config.space import (
     Choice,
     Space,
@@ -29,57 +33,100 @@ from sweeps.config.space import (
 from sweeps.config.spelling import quoted
 from sweeps.errors import BadInput
 
-_SPLITTING_GROUPS = ("sweep", "scenario", "search")
 _PRESET_GROUPS = ("ppo", "model")
-_LONGEST_NAME_BYTES = 200
+_WHEREABOUTS = ("name", "output_dir")
+_UNSPLIT_GROUPS = (*_PRESET_GROUPS, "cluster", "tracking")
 
 
 def define(
-    arguments: Sequence[str], multirun: bool = False, config_dir: str | None = None
+    arguments: Sequence[str], multirun: bool = False, sources: Sources = USUAL_SOURCES
 ) -> list[Definition]:
-    composer = Composer(config_dir)
-    parsed = [composer.parse(argument, multirun) for argument in arguments]
-    # As in Hydra, the last word on a key counts. `make sweep` puts its own sweep= first.
-    overrides = list({override.key_or_group: override for override in parsed}.values())
-    swept = [override for override in overrides if override.is_sweep_override()]
-    if swept and not multirun:
+    composer = Composer(Library(sources))
+    overrides = _last_words(parse(argument, multirun, composer.library) for argument in arguments)
+    if swept := [o for o in overrides if o.is_sweep_override() and o.is_hydra_override()]:
+        raise BadInput(f"{swept[0].key_or_group} cannot be swept. Give it one value.")
+    if not multirun and _asks_for_multirun(composer, overrides):
+        return define(arguments, True, sources)
+    if not multirun and (swept := [o for o in overrides if o.is_sweep_override()]):
         raise BadInput(
             f"{swept[0].input_line} lists several values. Add -m to sweep over them, "
             "or write a list as key=[a,b]."
         )
-    plain = [override for override in overrides if not override.is_sweep_override()]
-    splitting = [override for override in swept if override.key_or_group in _SPLITTING_GROUPS]
-    searched = [override for override in swept if override not in splitting]
     parts = []
-    for chosen in itertools.product(*(_options(composer, override) for override in splitting)):
-        definition = _define_one(composer, [*plain, *chosen], searched)
-        parts += [
-            ([*(override.value() for override in chosen), *values], part)
-            for values, part in _split(definition)
-        ]
+    for options, chosen in _one_option_each(composer, overrides):
+        said = _hydra_says(composer, chosen)
+        implied = [parse(argument, True, composer.library) for argument in said.overrides]
+        for further, final in _one_option_each(composer, _last_words([*implied, *chosen])):
+            definition = _define_one(composer, final)
+            unsteady = {*definition.links, *(o.key_or_group for o in implied if o in final)}
+            definition = dataclasses.replace(
+                definition,
+                notes=tuple(said.notes),
+                whereabouts={k: get(definition.config, k) for k in _WHEREABOUTS if k in unsteady},
+                direction=said.direction,
+            )
+            parts += [([*options, *further, *values], part) for values, part in _split(definition)]
     return _named_apart(parts)
 
 
-def _splits(key: str) -> bool:
-    """Scores do not compare across such a key's values, so each gets a sweep of its own."""
-    return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
+def _last_words(overrides: Iterable[Override]) -> list[Override]:
+    """As in Hydra, the last word on a key counts. `make sweep` puts its own sweep= first."""
+    return list({override.key_or_group: override for override in overrides}.values())
+
+
+def _plain(overrides: Sequence[Override]) -> list[Override]:
+    return [override for override in overrides if not override.is_sweep_override()]
+
+
+def _asks_for_multirun(composer: Composer, overrides: Sequence[Override]) -> bool:
+    return composer.hydra_values(_plain(overrides)).get(hydra_keys.MODE) == RunMode.MULTIRUN
+
+
+def _hydra_says(composer: Composer, overrides: Sequence[Override]) -> hydra_keys.Translation:
+    plain, typed = _plain(overrides), {override.key_or_group for override in overrides}
+    values = composer.hydra_values(plain)
+    written = composer.written(plain).keys if values else set()
+    is_swept = len(plain) < len(overrides) or values.get(hydra_keys.MODE) == RunMode.MULTIRUN
+    return hydra_keys.translate(values, typed, written, is_swept or "sweep" in typed)
+
+
+def _one_option_each(
+    composer: Composer, overrides: list[Override]
+) -> Iterator[tuple[list[Any], list[Override]]]:
+    """For each sweep that the swept groups call for, its options and all its overrides."""
+    splitting = [
+        override
+        for override in overrides
+        if override.is_sweep_override()
+        and composer.library.is_group(override.key_or_group)
+        and override.key_or_group not in _UNSPLIT_GROUPS
+    ]
+    others = [override for override in overrides if override not in splitting]
+    for chosen in itertools.product(*(_options(composer, override) for override in splitting)):
+        yield [override.value() for override in chosen], [*others, *chosen]
 
 
 def _options(composer: Composer, override: Override) -> list[Override]:
-    key = override.key_or_group
-    return [composer.parse(f"{key}={quoted(str(o))}", False) for o in sweep_values(override)]
+    lines = (f"{override.key_or_group}={quoted(str(option))}" for option in sweep_values(override))
+    return [parse(line, False, composer.library) for line in lines]
 
 
-def _define_one(composer: Composer, plain: list[Override], searched: list[Override]) -> Definition:
+def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
+    plain = _plain(overrides)
+    searched = [override for override in overrides if override.is_sweep_override()]
     groups = {
         override.key_or_group: _options(composer, override)
         for override in searched
         if override.key_or_group in _PRESET_GROUPS
     }
-    config = composer.compose([*plain, *(options[0] for options in groups.values())])
-    presets = {
-        group: _presets(group, {str(o.value()): composer.compose([*plain, o]) for o in options})
+    config, links = composer.compose([*plain, *(each[0] for each in groups.values())], searched)
+    composed = {
+        group: {str(o.value()): composer.compose([*plain, o], searched) for o in options}
         for group, options in groups.items()
+    }
+    presets = {
+        group: _presets(group, {option: each for option, (each, _) in options.items()})
+        for group, options in composed.items()
     }
     typed = {override.key_or_group: override for override in plain}
     written = {
@@ -95,26 +142,37 @@ def _define_one(composer: Composer, plain: list[Override], searched: list[Overri
         for key, override in ((override.key_or_group, override) for override in searched)
     }
     space = {key: read_dimension(key, value) for key, value in written.items()} | swept
+    varying = space.keys() - groups.keys()
+    for group, options in composed.items():
+        if any(following(own, varying) != following(links, varying) for _, own in options.values()):
+            raise BadInput(
+                f"The swept options of {group} interpolate searched keys in different ways. "
+                "Run a sweep for each."
+            )
     config.search.space = {}
     given = _given(composer, plain, searched, groups)
     if _counts_in_steps({*typed, *space}, given):
         config.budget.episodes = None
     elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
         given = Given(given.options, (*given.keys, "budget.steps"))
-    listed = {key: dimension for key, dimension in space.items() if not _splits(key)}
+    listed = {key: dimension for key, dimension in space.items() if not splits(key)}
     only_lists = all(isinstance(swept.get(key), Choice) for key in listed)
     if "search" in typed and "search.sampler" not in typed:  # It outranks the sweep file.
-        config.search.sampler = composer.compose([typed["search"]]).search.sampler
+        config.search.sampler = composer.compose([typed["search"]])[0].search.sampler
     elif listed and only_lists and "search.sampler" not in typed and config.search.sampler == "tpe":
         config.search.sampler = "grid"
-    label = typed["sweep"].value() if "sweep" in typed else None
-    return Definition(
-        config,
-        space,
-        presets,
-        str(label or ("multirun" if searched else "run")),
-        given=given,
-    )
+    label = _label(composer, plain) or ("multirun" if searched else "run")
+    return Definition(config, space, presets, label, given=given, links=links)
+
+
+def _label(composer: Composer, plain: list[Override]) -> str | None:
+    """The sweep's file, or else the last of the user's own that the command names."""
+    library = composer.library
+    chosen = [o for o in plain if library.is_group(o.key_or_group) and isinstance(o.value(), str)]
+    sweep = [o for o in chosen if o.key_or_group == "sweep"]
+    if named := sweep or [o for o in chosen if o.key_or_group not in GROUPS]:
+        return composer.option_name(named[-1])
+    return library.users_primary.stem if library.users_primary else None
 
 
 def _counts_in_steps(outright: set[str], given: Given) -> bool:
@@ -131,12 +189,12 @@ def _given(
     searched: list[Override],
     groups: dict[str, list[Override]],
 ) -> Given:
-    options, keys = composer.written(plain)
-    keys |= {override.key_or_group for override in searched}
+    written = composer.written(plain)
+    keys = written.keys | {override.key_or_group for override in searched}
     for option in itertools.chain(*groups.values()):
-        keys |= composer.written([option])[1]
-    shaping = {g: option for g, option in options.items() if g not in ("cluster", "tracking")}
-    return Given(shaping, tuple(sorted(keys)))
+        keys |= composer.written([option]).keys
+    shaping = {g: o for g, o in written.options.items() if g not in ("cluster", "tracking")}
+    return Given(shaping, tuple(sorted(key for key in keys if not is_variable(key))))
 
 
 def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:
@@ -153,72 +211,37 @@ def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]
 
 
 def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
-    apart = {key: d for key, d in definition.space.items() if _splits(key)}
+    apart = {key: d for key, d in definition.space.items() if splits(key)}
     space = {key: d for key, d in definition.space.items() if key not in apart}
     if conditional := [key for key, dimension in apart.items() if dimension.condition]:
         raise BadInput(f"Each value of {conditional[0]} gets a sweep, so it can have no condition.")
+    swept = definition.space.keys() - definition.presets.keys()
+    links, notes = _without_the_invocations(definition.links, swept)
+    links = {key: link for key, link in links.items() if key not in apart}
     for point in grid(apart):
-        config = with_values(definition.config, point)
-        part = dataclasses.replace(definition, config=config, space=settled(space, config))
-        _check(part)
+        followers = resolved(following(links, point), definition.config, point) if point else {}
+        config = with_values(definition.config, followers | point)
+        searched = settled(space, config)
+        part = dataclasses.replace(
+            definition,
+            config=config,
+            space=searched,
+            links=following(links, searched.keys() & swept),
+            notes=(*definition.notes, *notes),
+        )
+        check(part)
         yield list(point.values()), part.lightened()
 
 
-def _check(definition: Definition) -> None:
-    """Try every listed value and both ends of every range."""
-    config = definition.config
-    for variant in definition.variants():
-        _check_lean(variant)
-    if config.search.sampler == "grid":
-        grid(definition.space)
-    _check_addresses(config)
-    if config.budget.deadline:
-        due(config.budget.deadline, datetime.now())
-    if not config.model.module and (config.model.args or _has_model_args(definition)):
-        raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
-    name = config.name
-    if name and (
-        name in (".", "..")
-        or "/" in name
-        or name.startswith("mlflow.db")
-        or not name.isprintable()
-        or len(name.encode()) > _LONGEST_NAME_BYTES
-    ):
-        raise BadInput(
-            f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
-            "and output_dir for where it goes."
-        )
-
-
-def _check_lean(config: Config) -> None:
-    if config.model.lean and (config.scenario.kind != "signals" or config.model.module):
-        raise BadInput(
-            "model.lean works on the built-in model of signal control alone. Leave it out, or "
-            "set model.lean=0 if the sweep's file searches it."
-        )
-
-
-def _has_model_args(definition: Definition) -> bool:
-    searched = definition.space
-    return "model.module" not in searched and any(key.startswith("model.args") for key in searched)
-
-
-def _check_addresses(config: Config) -> None:
-    """Without repeating them, since they may hold a password."""
-    if "://" in (config.cluster.address or ""):
-        raise BadInput(
-            "cluster.address is a URL, but needs the head's host:port, on a machine of the "
-            "cluster. From anywhere else, use `sweeps submit --address URL`."
-        )
-    uri = config.tracking.uri or ""
-    credentials = "" if uri.startswith("sqlite:") else uri.partition("://")[2].rpartition("@")[0]
-    if "***" in uri:
-        raise BadInput("tracking.uri has *** where a secret was hidden. Write the real value.")
-    if re.search(r"[\s/#?]", credentials):
-        raise BadInput(
-            "The credentials in tracking.uri have a space, /, # or ?. Percent-encode them, or "
-            "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
-        )
+def _without_the_invocations(links: Links, swept: set[str]) -> tuple[Links, list[str]]:
+    """A key such as `name` has one value for all trials. Also gives a note on each that tries."""
+    followers = (key for key in following(links, swept) if not is_variable(key))
+    fixed = [key for key in followers if role_of(key) is Role.INVOCATION]
+    notes = [
+        f"{key} is the same for all trials, so {links[key]} takes the value that is not swept."
+        for key in fixed
+    ]
+    return {key: value for key, value in links.items() if key not in fixed}, notes
 
 
 def _named_apart(parts: list[tuple[list[Any], Definition]]) -> list[Definition]:

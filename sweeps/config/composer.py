@@ -1,230 +1,194 @@
-"""Hydra's composition, with its errors told in the user's terms."""
+"""Composing one config from overrides, with the errors told in the user's terms."""
 
-import os
-import re
-import warnings
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import sweeps_conf
-import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import GroupDefault
-from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweeps.config.keys import (
-    DEFAULTS,
-    KEYS,
-    OPEN_KEYS,
-    flatten,
-    is_users,
-    nested,
-    require_key,
-    with_values,
-)
+from sweeps.config.keys import KEYS, flatten, is_users, require_key, with_values
+from sweeps.config.library import BUILT_IN, GROUPS, SHIPPED, Library, Used
+from sweeps.config.links import Links, is_variable, links_in, references, values_in
 from sweeps.config.schema import Config
-from sweeps.config.secrets import without_secrets
+from sweeps.config.space import from_override, read_dimension
 from sweeps.config.spelling import quoted
-from sweeps.errors import BadInput
-from traffic_env.errors import nearest
+from sweeps.errors import BadInput, first_lines
 
-GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
-_BUILT_IN = Path(sweeps_conf.__file__).parent
-SHIPPED = {
-    *("config", "cluster/auto", "tracking/mlflow", "model/custom", "model/default"),
-    *("ppo/default", "ppo/flow_highway", "ppo/large_batch"),
-    *("scenario/arterial", "scenario/gym", "scenario/highway"),
-    *("search/cmaes", "search/gp", "search/grid", "search/qmc", "search/random", "search/tpe"),
-    *("sweep/city", "sweep/highway", "sweep/lr_entropy", "sweep/ppo_full", "sweep/smoke"),
-}
-"""The files whose values are defaults. Any other is the user's, even in a checkout's conf/."""
-_CONFIG_DIR = "command-line"
-_LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
-# Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
-_TEXT_KEYS = {
-    *(
-        "name",
-        "output_dir",
-        "scenario.sumocfg",
-        "scenario.env",
-        "scenario.objective",
-        "model.module",
-        "model.init",
-    ),
-    *_LISTS_OF_TEXT,
-    *("budget.deadline", "cluster.address", "tracking.uri", *GROUPS),
-}
+_PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
+
+
+@dataclass(frozen=True)
+class Written:
+    """What overrides and the user's files name."""
+
+    options: dict[str, str]
+    """By group."""
+    keys: set[str]
 
 
 class Composer:
-    def __init__(self, config_dir: str | None = None) -> None:
-        self._config_dir = Path(os.path.expanduser(config_dir)).absolute() if config_dir else None
-        Plugins.instance()
-        setup_globals()
-        # Untyped here, so that one check, with one kind of message, covers files and overrides.
-        ConfigStore.instance().store("schema", nested(DEFAULTS))
-        search_path = ConfigSearchPathImpl()
-        search_path.append("hydra", "pkg://hydra.conf")
-        search_path.append("main", "pkg://sweeps_conf")
-        if self._config_dir:
-            if not self._config_dir.is_dir():
-                raise BadInput(f"--config-dir {config_dir} is not a folder.")
-            search_path.append(_CONFIG_DIR, f"file://{self._config_dir}")
-        search_path.append("schema", "structured://")
-        self._loader = ConfigLoaderImpl(search_path)
+    def __init__(self, library: Library) -> None:
+        self.library = library
 
-    def options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
-
-    def parse(self, argument: str, multirun: bool) -> Override:
-        """One override from the command line, with its key checked."""
-        key, equals, value = argument.partition("=")
-        if not equals and not key.startswith("~"):
-            raise BadInput(
-                f"'{without_secrets(argument)}' is not an override. Write key=value, "
-                "such as sweep=lr_entropy or scenario.sumocfg=osm.sumocfg."
-            )
-        name = key.lstrip("+~")
-        if name not in GROUPS and not name.startswith("search.space"):
-            require_key(name)
-        if (name in OPEN_KEYS or is_users(name)) and not key.startswith("~"):
-            key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
-            argument = f"{key}={value}"
-        if equals and (name in _TEXT_KEYS or (is_users(name) and _can_only_be_text(value))):
-            argument = f"{key}={_as_text(name, value, multirun)}"
+    def compose(
+        self, overrides: Sequence[Override], searched: Sequence[Override] = ()
+    ) -> tuple[Config, Links]:
+        composed, files = self._load(overrides), self._files(overrides)
+        unresolved = cast(dict[str, Any], OmegaConf.to_container(composed))
+        leaves = flatten(unresolved, whole=())
+        named = {name for key, value in leaves.items() for name in references(key, value)}
+        del unresolved["hydra"]
         try:
-            return OverridesParser.create(self._loader).parse_overrides([argument])[0]
-        except HydraException as error:
-            cause = str(error).splitlines()[0]
-            raise BadInput(
-                without_secrets(f"Cannot read the override {argument}: {cause}. ")
-                + "Quote it for the shell, as in 'ppo.lr=interval(1e-4,1e-2)'."
-            ) from None
-
-    def compose(self, overrides: Sequence[Override]) -> Config:
-        chosen = [file for override in overrides if (file := self._chosen_file(override))]
-        files = ", ".join(str(file) for file in chosen if not file.is_relative_to(_BUILT_IN))
-        composed = self._load(overrides, files)
-        OmegaConf.set_struct(composed, False)
-        del composed["hydra"]
-        try:
-            values = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
-            return with_values(Config(), flatten(values))
-        except OmegaConfBaseException as error:
-            raise BadInput(f"Cannot resolve the config: {_first_lines(error)}") from None
+            _stand_in(composed, set(filter(is_users, named - leaves.keys())), searched)
+            # A section that no interpolation uses is no variable, but a mistake.
+            variables = {name.partition(".")[0] for name in named if is_variable(name)}
+            wanted = [top for top in unresolved if top not in variables]
+            values = flatten(_resolved(composed, wanted))
+            self._refuse_stray_sections(values)
+            return with_values(Config(), values), links_in(unresolved)
         except BadInput as error:
-            typed = any(str(error).startswith(f"{o.key_or_group} ") for o in overrides)
+            typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
             raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
 
-    def written(self, overrides: Sequence[Override]) -> tuple[dict[str, str], set[str]]:
-        """The groups' options and the keys that these overrides and the user's files name."""
-        options = {o.key_or_group: str(o.value()) for o in overrides if o.key_or_group in GROUPS}
-        keys = {override.key_or_group for override in overrides} - set(GROUPS)
-        for package, file in self._users_files(overrides):
-            values = cast(dict[str, Any], OmegaConf.to_container(file.config))
-            prefix = f"{package}." if package else ""
+    def written(self, overrides: Sequence[Override]) -> Written:
+        options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
+        keys = {o.key_or_group for o in overrides if not self._is_choice(o)}
+        for used in self._users_files(overrides):
+            values = OmegaConf.to_container(used.file.config)
+            if not isinstance(values, dict):
+                raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
+            prefix = f"{used.package}." if used.package else ""
             keys |= set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
-            for chosen in file.defaults_list or ():
+            for chosen in used.file.defaults_list or ():
                 if isinstance(chosen, GroupDefault):
                     options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
                 elif not chosen.is_self():
                     options[f"file {chosen.get_name()}"] = "included"
-        return options, {key.removeprefix("search.space.") for key in keys}
+        return Written(options, {key.removeprefix("search.space.") for key in keys})
 
-    def hydra_config(self) -> DictConfig:
-        return cast(DictConfig, self._load([], "").hydra)
+    def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        """Those of Hydra's own keys that the user has set, and the sweeper that they chose."""
+        written = self.written(overrides)
+        keys = {key for key in written.keys if key.startswith("hydra.")}
+        if not any(name.startswith("hydra") for name in (*written.keys, *written.options)):
+            return {}
+        composed = self._load(overrides)
+        sections = {".".join(key.split(".")[:3]) for key in keys}
+        sections |= {f"hydra.{key}" for key in _PLUGIN_KEYS}
+        values = flatten(_resolved(composed, sorted(sections)), whole=())
+        wanted = (*keys, *(f"hydra.{key}" for key in _PLUGIN_KEYS))
+        return {k: v for k, v in values.items() if any(f"{k}.".startswith(f"{w}.") for w in wanted)}
 
-    def _users_files(self, overrides: Sequence[Override]) -> list[tuple[str | None, ConfigResult]]:
-        """Those that the composition uses, each with the package that it lands in."""
-        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if o.key_or_group in GROUPS)
-        if self._config_dir is None and SHIPPED.issuperset(chosen):
+    def used(self, overrides: Sequence[Override]) -> list[Used]:
+        return self.library.used(self._lines(overrides), self._files(overrides))
+
+    def option_name(self, override: Override) -> str:
+        """Of a sweep that is given by its path, the file's stem."""
+        option = str(override.value())
+        is_path = self.library.option_for(override.key_or_group, option) != option
+        return Path(option).stem if is_path else option
+
+    def _is_choice(self, override: Override) -> bool:
+        return self.library.is_group(override.key_or_group)
+
+    def _users_files(self, overrides: Sequence[Override]) -> list[Used]:
+        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if self._is_choice(o))
+        has_own = len(self.library.folders) > 1 or self.library.users_primary
+        if not has_own and SHIPPED.issuperset(chosen):
             return []
-        with warnings.catch_warnings(action="ignore"):
-            used = self._loader.compute_defaults_list("config", _lines(overrides), RunMode.RUN)
-            load = self._loader.repository.load_config
-            files = [
-                (entry.package, load(path))
-                for entry in used.defaults
-                if (path := str(entry.config_path)).removesuffix(".yaml") not in SHIPPED
-            ]
-        return [(package, f) for package, f in files if f and f.provider in ("main", _CONFIG_DIR)]
+        return [used for used in self.used(overrides) if used.users_path]
 
-    def _load(self, overrides: Sequence[Override], files: str) -> DictConfig:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return self._loader.load_configuration("config", _lines(overrides), RunMode.RUN)
-        except UnicodeError:
-            raise BadInput(f"{files} is not UTF-8 text. Save it as UTF-8.") from None
-        except yaml.YAMLError as error:
-            raise BadInput(f"{files} is not valid YAML: {' '.join(str(error).split())}") from None
-        except (HydraException, OSError, ValueError, AssertionError) as error:
-            cause = f" ({_first_lines(error.__cause__)})" if error.__cause__ else ""
-            where = f" from {files}" if files else ""
-            message = f"Cannot compose the config{where}: {_first_lines(error)}{cause}"
-            raise BadInput(without_secrets(message)) from None
+    def _load(self, overrides: Sequence[Override]) -> DictConfig:
+        files = self._files(overrides)
+        variables = [o for o in overrides if self._is_unknown(o)]
+        if variables:
+            others = [override for override in overrides if override not in variables]
+            known = self.library.load(self._lines(others), files)
+            for override in variables:
+                if override.key_or_group.partition(".")[0] not in known and not override.is_add():
+                    require_key(override.key_or_group)
+        return self.library.load(self._lines(overrides), files)
 
-    def _chosen_file(self, override: Override) -> Path | None:
-        """The file that a group override selects."""
-        group, option = override.key_or_group, override.value()
-        if group not in GROUPS or not isinstance(option, str):
-            return None
-        folders = [_BUILT_IN, *([self._config_dir] if self._config_dir else [])]
-        name = option.removesuffix(".yaml")
-        found = [path for folder in folders if (path := folder / group / f"{name}.yaml").is_file()]
-        if not found:
-            known = self.options(group)
-            way_out = (
-                "For a network, write scenario.sumocfg=PATH."
-                if group == "scenario"
-                else (f"Your own go in DIR/{group}/NAME.yaml, with --config-dir DIR.")
-            )
-            raise BadInput(
-                f"There is no {group} called '{option}'.{nearest(option, known)} "
-                f"Known: {', '.join(known)}. {way_out}"
-            )
-        if found[0].read_bytes() != found[-1].read_bytes():
-            raise BadInput(
-                f"{found[-1]} has the name of a built-in {group}, so Hydra would ignore it. "
-                "Rename the file."
-            )
-        return found[0]
+    def _is_unknown(self, override: Override) -> bool:
+        key = override.key_or_group
+        return is_variable(key) and not (self._is_choice(override) or override.is_hydra_override())
 
+    def _files(self, overrides: Sequence[Override]) -> str:
+        """Those of the user's that the command names."""
+        library = self.library
+        chosen = [
+            library.file_of(group, library.option_for(group, option))
+            for group, option in ((o.key_or_group, o.value()) for o in overrides)
+            if library.is_group(group) and isinstance(option, str)
+        ]
+        own = [library.users_primary, *(f for f in chosen if not _is_shipped(f))]
+        return ", ".join(map(str, filter(None, own)))
 
-def _lines(overrides: Sequence[Override]) -> list[str]:
-    # A sweep file may set any key, with or without Hydra's `@package _global_` header.
-    return [re.sub(r"^\+*sweep=", "sweep@_global_=", o.input_line or "") for o in overrides]
+    def _lines(self, overrides: Sequence[Override]) -> list[str]:
+        """A group needs no + where the defaults list lacks it, though Hydra would want one."""
+        lines: list[str] = []
+        for override in overrides:
+            line, group = override.input_line or "", override.key_or_group
+            if group == "sweep" and isinstance(option := override.value(), str):
+                # A sweep file may set any key, with or without Hydra's `@package _global_` header.
+                line = f"sweep@_global_={quoted(self.library.option_for(group, option))}"
+            elif self._is_choice(override) and group not in GROUPS and line.startswith(group):
+                choices = [each for each in lines if self.library.is_group(_key_of(each))]
+                if group not in self.library.chosen_groups(choices, self._files(overrides)):
+                    line = f"+{line}"
+            lines.append(line)
+        return lines
+
+    def _refuse_stray_sections(self, values: dict[str, Any]) -> None:
+        for key in filter(is_variable, values):
+            if self.library.is_group(group := key.partition(".")[0]):
+                raise BadInput(
+                    f"There is no key {key}, and no interpolation uses {group}. If the files in "
+                    f"{group}/ set the sweep's keys, begin them with `# @package _global_`."
+                )
+        if "optimized_metric" in values:
+            raise BadInput("There is no key optimized_metric. Write scenario.objective.")
 
 
-def _can_only_be_text(value: str) -> bool:
-    is_path = "(" in value and os.path.exists(value)
-    return is_path or not (value.isascii() or value.startswith(("[", "{")))
+def _is_shipped(file: Path) -> bool:
+    return file.is_relative_to(BUILT_IN) and f"{file.parent.name}/{file.stem}" in SHIPPED
 
 
-def _as_text(key: str, value: str, multirun: bool) -> str:
-    if value == "null" or value.startswith(("'", '"', "${", "choice(", "glob(")):
-        return value
-
-    if key in _LISTS_OF_TEXT:
-        if "'" in value or '"' in value:
-            return value
-        lists = re.findall(r"\[([^\]]*)\]", value) or [value]
-        entries = ([quoted(id_.strip()) for id_ in ids.split(",") if id_.strip()] for ids in lists)
-        return ",".join(f"[{','.join(ids)}]" for ids in entries)
-    if (multirun or key in GROUPS) and not os.path.exists(value):
-        return ",".join(each if each == "null" else quoted(each) for each in value.split(","))
-    return quoted(value)
+def _key_of(line: str) -> str:
+    return line.lstrip("+~").partition("=")[0].partition("@")[0]
 
 
-def _first_lines(error: BaseException) -> str:
-    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+def _stand_in(composed: DictConfig, unset: set[str], searched: Sequence[Override]) -> None:
+    """The user's own keys have no default, so an interpolation of a searched one needs a value."""
+    space = (
+        flatten(_resolved(composed, ["search.space"])["search.space"], whole=()) if unset else {}
+    )
+    dimensions = {key: read_dimension(key, space[key]) for key in unset & space.keys()}
+    dimensions |= {o.key_or_group: from_override(o) for o in searched if o.key_or_group in unset}
+    for key, dimension in dimensions.items():
+        OmegaConf.update(composed, key, dimension.typical(), force_add=True)
+
+
+def _resolved(composed: DictConfig, keys: Sequence[str]) -> dict[str, Any]:
+    try:
+        with _as_hydras(composed):
+            return values_in(composed, keys)
+    except OmegaConfBaseException as error:
+        raise BadInput(f"Cannot resolve the config: {first_lines(error)}") from None
+
+
+@contextlib.contextmanager
+def _as_hydras(composed: DictConfig) -> Iterator[None]:
+    """For `${hydra:runtime.cwd}` and the like. A caller's own Hydra program gets its own back."""
+    holder = HydraConfig.instance()
+    before, holder.cfg = holder.cfg, cast(Any, composed)
+    try:
+        yield
+    finally:
+        holder.cfg = before

@@ -21,6 +21,7 @@ from sweeps.config.keys import (
     role_of,
     with_values,
 )
+from sweeps.config.links import Links, is_variable, resolved
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
 from sweeps.config.space import (
@@ -86,6 +87,14 @@ class Definition:
     given: Given = field(default_factory=Given)
     shapes: dict[str, Params] = field(default_factory=dict)
     """For each value of `model.init`, the keys that its weights fix."""
+    links: Links = field(default_factory=dict)
+    """The interpolations that follow a searched key."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """On what the user wrote that has no effect."""
+    whereabouts: Params = field(default_factory=dict, compare=False)
+    """The `name` and `output_dir` that the same command may not give again, as with `${now:}`."""
+    direction: str | None = field(default=None, compare=False)
+    """The way in which the user's Hydra sweeper expects the objective to be better."""
     is_lightened: bool = field(default=False, compare=False)
     """Its `evaluation.*` are the defaults of a sweep with finals."""
 
@@ -168,17 +177,27 @@ class Definition:
         return setting_of(self.points[0]) if self.points else self.defaults
 
     def values(self, params: Params) -> Params:
-        """`params` as config keys, with each preset spelled out."""
+        """`params` as config keys, with each preset spelled out and the keys that follow them."""
         values: Params = {}
         for group in sorted(params.keys() & self.presets.keys(), reverse=True):  # `model` last.
             values |= self.presets[group][params[group]]
-        return values | {key: value for key, value in params.items() if key not in self.presets}
+        values |= {key: value for key, value in params.items() if key not in self.presets}
+        if not (self.links and params):
+            return values
+        if (known := repr(params)) not in self._followed:
+            links = {key: link for key, link in self.links.items() if key not in params}
+            self._followed[known] = resolved(links, self.config, values)
+        return values | self._followed[known]
+
+    @property
+    def followers(self) -> list[str]:
+        return [key for key in self.links if not is_variable(key)]
 
     def trial_config(self, params: Params, seed: int | None = None) -> Config:
         """`seed` is that of a training in the finals."""
-        values = self.values(params)
+        values = self.values(params if seed is None else params | {"seed": seed})
         values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
-        return with_values(self.config, values if seed is None else values | {"seed": seed})
+        return with_values(self.config, values)
 
     @functools.cached_property
     def inits(self) -> list[str]:
@@ -220,6 +239,7 @@ class Definition:
         for key, dimension in self.space.items():
             identity[f"space of {key}"] = as_json(dimension)
         identity |= {f"presets of {group}": options for group, options in self.presets.items()}
+        identity |= {f"interpolation of {key}": link for key, link in self.links.items()}
         return json.loads(json.dumps(identity))
 
     def name(self, scenario_name: str, scenario_digest: str, with_defaults: bool = False) -> str:
@@ -244,6 +264,7 @@ class Definition:
             "space": {key: as_json(dimension) for key, dimension in self.space.items()},
             "presets": self.presets,
             "shapes": self.shapes,
+            "links": self.links,
             "label": self.label,
             "given": dataclasses.asdict(self.given),
         }
@@ -260,7 +281,13 @@ class Definition:
             data["label"],
             given=Given(given["options"], tuple(given["keys"])),
             shapes=data.get("shapes", {}),
+            links=data.get("links", {}),
         )
+
+    @functools.cached_property
+    def _followed(self) -> dict[str, Params]:
+        """Resolving is slow, and the account asks for the same trials again and again."""
+        return {}
 
     @property
     def _draws_seeds(self) -> bool:

@@ -1,5 +1,6 @@
 """Search spaces. A sweep file and the command line share Hydra's sweep syntax."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -185,8 +186,21 @@ def sweep_values(override: Override) -> list[Any]:
 def choice(key: str, values: list[Any]) -> Choice:
     if not values:
         raise BadInput(f"The space of {key} has no values. Give it at least one.")
-    typed = [checked(key, value) for value in values]
+    if linked := [value for value in values if "${" in str(value)]:
+        raise BadInput(
+            f"The space of {key} has the interpolation {linked[0]} among its values. List plain "
+            f"values, or leave {key} out of the space and set it to the interpolation."
+        )
+    typed = [checked(key, _unquoted(key, value)) for value in values]
     return Choice(list({repr(value): value for value in typed}.values()))
+
+
+def _unquoted(key: str, value: Any) -> Any:
+    """Hydra's Optuna sweeper takes a list as a choice only in quotes: choice("[64]", "[8, 8]")."""
+    if require_key(key).type.is_list and isinstance(value, str) and value.startswith("["):
+        with contextlib.suppress(HydraException):
+            return OverridesParser.create().parse_override(f"{key}={value}").value()
+    return value
 
 
 def grid(space: Mapping[str, Dimension]) -> list[Params]:

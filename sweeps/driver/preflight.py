@@ -59,6 +59,7 @@ def preflight(
     problem = load_problem(
         with_values(config, packed or {}).scenario, definition.variants(), Path(own)
     )
+    _require_same_direction(definition, problem)
     digest, definition = problem.digest(), definition.sized(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
     continued = resumed(folder, definition, digest) if runs_here else definition
@@ -70,7 +71,11 @@ def preflight(
     check = first_check.recall(folder, continued, digest) if runs_here else None
     check = check or _first_check(continued, problem, starts)
     detoured = dataclasses.replace(continued, detour=check.detour)
-    warnings = [*check.warnings(continued), *kept_defaults(definition, continued)]
+    warnings = [
+        *definition.notes,
+        *check.warnings(continued),
+        *kept_defaults(definition, continued),
+    ]
     warnings += on_changed_sources(starts)
     if config.ppo.decentralized and config.cluster.learners == 1:
         warnings.append(
@@ -78,6 +83,16 @@ def preflight(
         )
     problem = problem.knowing(check.config(continued).scenario, check.inspection)
     return CheckedSweep(detoured, problem, check, tuple(warnings), digest, folder, starts)
+
+
+def _require_same_direction(definition: Definition, problem: Problem) -> None:
+    objective = problem.objective
+    if definition.direction not in (None, objective.direction):
+        raise BadInput(
+            f"hydra.sweeper.direction is {definition.direction}imize, but the objective is "
+            f"{objective.metric}, to {objective.direction}imize. Change that direction, or "
+            "choose another scenario.objective."
+        )
 
 
 def _first_check(definition: Definition, problem: Problem, starts: Starts) -> first_check.Check:

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from sweeps.config.definition import setting_of
-from sweeps.config.keys import get
+from sweeps.config.keys import get, role_of
+from sweeps.config.roles import Role
 from sweeps.config.schema import RIVAL
 from sweeps.config.space import Params
 from sweeps.problems import Objective, Scores, mean_of
@@ -218,7 +219,8 @@ class Account:
 
     @property
     def _rules_are_searched(self) -> bool:
-        return bool(self.contest.searched_rules(self.contest.definition.searched))
+        definition = self.contest.definition
+        return Role.RULES in map(role_of, (*definition.searched, *definition.followers))
 
     @property
     def _is_decided(self) -> bool:

@@ -60,7 +60,8 @@ class Contest:
         self._knobs_by_rules: dict[tuple[str, str], Knobs] = {}
 
     def searched_rules(self, setting: Params) -> Params:
-        return {key: value for key, value in setting.items() if role_of(key) is Role.RULES}
+        values = self.definition.values(setting)
+        return {key: value for key, value in values.items() if role_of(key) is Role.RULES}
 
     def baseline(self, name: str, setting: Params, tuned: Params | None = None) -> Entrant:
         """A baseline as it meets this setting: under the same rules, unless it is `existing`."""

@@ -7,10 +7,11 @@ import yaml
 
 from sweeps.cli import main
 from sweeps.config.command_line import define
-from sweeps.config.composer import GROUPS, Composer
 from sweeps.config.definition import Definition
 from sweeps.config.keys import KEYS
+from sweeps.config.library import GROUPS, Library
 from sweeps.config.secrets import without_secrets
+from sweeps.config.sources import Sources
 from sweeps.config.space import Choice, Interval
 from sweeps.config.winner import as_command, as_sweep_file
 from sweeps.errors import BadInput
@@ -30,11 +31,11 @@ def own_sweep(folder, content, name="mine"):
     (folder / "sweep" / f"{name}.yaml").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return one(f"sweep={name}", config_dir=str(folder))
+    return one(f"sweep={name}", sources=Sources(str(folder)))
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{g}={option}" for g in GROUPS for option in Composer().options(g)]
+    "choice", [f"{g}={option}" for g in GROUPS for option in Library(Sources()).options(g)]
 )
 def test_every_shipped_file_composes(choice):
     definition = one(choice)
@@ -86,7 +87,10 @@ def test_multirun_adds_to_a_sweep_files_space():
 def test_a_chosen_sampler_is_never_overruled(tmp_path):
     own_sweep(tmp_path, "search: {sampler: random}")
     for line, sampler in (("search=tpe", "tpe"), ("-m seed=1,2", "random")):
-        assert one(f"sweep=mine {line}", config_dir=str(tmp_path)).config.search.sampler == sampler
+        assert (
+            one(f"sweep=mine {line}", sources=Sources(str(tmp_path))).config.search.sampler
+            == sampler
+        )
 
 
 def test_glob_sweeps_over_a_group():

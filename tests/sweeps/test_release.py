@@ -11,6 +11,7 @@ import pytest
 from sweeps.config import composer
 from sweeps.config.command_line import define
 from sweeps.config.keys import DEFAULTS, as_flat
+from sweeps.config.sources import Sources
 from sweeps.driver.books import Books
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
@@ -53,7 +54,9 @@ def change_defaults(tmp_path, monkeypatch):
 
 
 def found(*words, digest="a", config_dir=None):
-    (definition,) = define([w for w in words if w not in ("run", "-m")], "-m" in words, config_dir)
+    (definition,) = define(
+        [w for w in words if w not in ("run", "-m")], "-m" in words, Sources(config_dir)
+    )
     folder = folder_for(definition, "arterial", digest)
     return folder, resumed(folder, definition, digest)
 

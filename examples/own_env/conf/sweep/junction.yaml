@@ -1,4 +1,4 @@
-# From examples/own_env: sweeps run --config-dir conf sweep=junction
+# From examples/own_env: sweeps run sweep=junction
 defaults:
   - override /scenario: gym
 scenario:
