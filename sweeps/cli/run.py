@@ -14,6 +14,7 @@ from sweeps.config.command_line import define
 from sweeps.config.definition import Definition
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.stopping import TERMINATED, StopRequests, terminations
+from sweeps.errors import BadInput
 from sweeps.store.run_folder import in_job_folder
 
 
@@ -22,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     showing.add_arguments(parser)
     parser.add_argument("--definitions", type=Path, help=argparse.SUPPRESS)  # From `sweeps submit`.
     parser.add_argument("--resume-with", help=argparse.SUPPRESS)
+    parser.add_argument("--folders-to", type=Path, help=argparse.SUPPRESS)  # From `sweeps.run`.
+    parser.add_argument("--only-one", action="store_true", help=argparse.SUPPRESS)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -35,6 +38,8 @@ def main(args: argparse.Namespace) -> int:
     if args.help or args.cfg or args.info:
         showing.show(args, [definition for definition, *_ in wanted])
         return 0
+    if args.only_one and len(wanted) > 1:
+        raise BadInput(f"These words give {len(wanted)} sweeps. Use sweeps.run_all for them.")
     for number in terminations():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
     checked = [preflight(*sweep) for sweep in wanted]
@@ -46,8 +51,10 @@ def main(args: argparse.Namespace) -> int:
     from sweeps.driver.run import run_sweep  # Slow to import, so not before the input is checked.
 
     command = args.resume_with or resuming_command(args, wanted[0][0].whereabouts)
-    for sweep in checked:
+    for done, sweep in enumerate(checked, 1):
         state, status = run_sweep(sweep, stop, command)
+        if args.folders_to:
+            args.folders_to.write_text(json.dumps([str(s.folder.path) for s in checked[:done]]))
         if state == "stopped":
             return status
     return 0

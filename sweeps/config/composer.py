@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sweeps.config.keys import KEYS, flatten, is_users, require_key, with_values
-from sweeps.config.library import BUILT_IN, GROUPS, SHIPPED, Library, Used
+from sweeps.config.library import GROUPS, SHIPPED, Library, Used, is_shipped
 from sweeps.config.links import Links, is_variable, links_in, references, values_in
 from sweeps.config.schema import Config
 from sweeps.config.space import from_override, read_dimension
@@ -127,7 +127,7 @@ class Composer:
             for group, option in ((o.key_or_group, o.value()) for o in overrides)
             if library.is_group(group) and isinstance(option, str)
         ]
-        own = [library.users_primary, *(f for f in chosen if not _is_shipped(f))]
+        own = [library.users_primary, *(f for f in chosen if not is_shipped(f))]
         return ", ".join(map(str, filter(None, own)))
 
     def _lines(self, overrides: Sequence[Override]) -> list[str]:
@@ -154,10 +154,6 @@ class Composer:
                 )
         if "optimized_metric" in values:
             raise BadInput("There is no key optimized_metric. Write scenario.objective.")
-
-
-def _is_shipped(file: Path) -> bool:
-    return file.is_relative_to(BUILT_IN) and f"{file.parent.name}/{file.stem}" in SHIPPED
 
 
 def _key_of(line: str) -> str:

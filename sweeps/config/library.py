@@ -177,6 +177,10 @@ class Library:
         return _AROUND_USERS_PRIMARY
 
 
+def is_shipped(file: Path) -> bool:
+    return file.is_relative_to(BUILT_IN) and f"{file.parent.name}/{file.stem}" in SHIPPED
+
+
 def _folders(sources: Sources) -> list[Path]:
     flags = {"--config-path": sources.config_path, "--config-dir": sources.config_dir}
     given = {flag: Path(os.path.expanduser(path)) for flag, path in flags.items() if path}

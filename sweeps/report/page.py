@@ -1,4 +1,4 @@
-"""`report.html`, one file that opens offline, and `trials.csv`. Made from the run folder alone."""
+"""`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ import plotly.offline
 from sweeps.config.definition import Definition
 from sweeps.config.space import short
 from sweeps.config.winner import as_command
-from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text
+from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text, tidy
 from sweeps.report.trial_table import as_csv, trial_table
 from sweeps.search.effects import Effects, effects_of
 from sweeps.search.history import completed
@@ -40,6 +40,11 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
     headers, rows = trial_table(definition, result)
     table = as_csv(*trial_table(definition, result, with_measures=True))
     write_bytes(folder.path / "trials.csv", table)
+    write_bytes(folder.path / "curves.csv", as_csv(*tidy.curves(folder, result)))
+    try:
+        write_bytes(folder.path / "episodes.csv", as_csv(*tidy.episodes(folder, result)))
+    except Damaged as error:
+        gaps.append(f"episodes.csv is left out. {error}")
     best = result.best
     timings = signal_tables.timings(folder) if "retimed" in result.baselines else []
     page = _TEMPLATES.get_template("report.html").render(

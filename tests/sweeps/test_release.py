@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sweeps.config import composer
+from sweeps.config import library
 from sweeps.config.command_line import define
 from sweeps.config.keys import DEFAULTS, as_flat
 from sweeps.config.sources import Sources
@@ -46,8 +45,7 @@ def later_conf(folder):
 def change_defaults(tmp_path, monkeypatch):
     def change():
         monkeypatch.setitem(DEFAULTS, "ppo.gamma", 0.97)
-        monkeypatch.syspath_prepend(later_conf(tmp_path))
-        monkeypatch.delitem(sys.modules, "sweeps_conf")
+        monkeypatch.setattr(library, "BUILT_IN", later_conf(tmp_path) / "sweeps_conf")
 
     monkeypatch.chdir(tmp_path)
     return change
@@ -250,11 +248,10 @@ def test_a_change_in_the_users_own_file_is_never_taken_for_a_default(edited, cha
         found("sweep=mine", "name=n", config_dir="conf")
 
 
-def test_a_file_of_the_users_among_the_shipped_ones_is_still_theirs(change_defaults, monkeypatch):
+def test_a_file_of_the_users_among_the_shipped_ones_is_still_theirs(change_defaults):
     change_defaults()
-    monkeypatch.setattr(composer, "_BUILT_IN", conf := Path("later/sweeps_conf").absolute())
-    (file := conf / "sweep/mine.yaml").write_text("ppo: {lr: 0.01}")
+    (file := library.BUILT_IN / "sweep/mine.yaml").write_text("ppo: {lr: 0.01}")
     folder, _ = begin("sweep=mine")
     file.write_text("ppo: {lr: 0.02}")
     assert found("sweep=mine")[0].path != folder.path
-    assert all((CONF / f"{name}.yaml").is_file() for name in composer.SHIPPED)
+    assert all((CONF / f"{name}.yaml").is_file() for name in library.SHIPPED)
