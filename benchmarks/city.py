@@ -48,6 +48,10 @@ def finals_table(folder, trainings, seeds):
     return np.array([[scored[each.scored.digest, seed] for seed in seeds] for each in trainings])
 
 
+def delays_at_start(config, folder, seeds):
+    return delays(config, Policy(first_weights(config, folder.path), config.model), seeds)
+
+
 def delays_from_scratch(config, seeds):
     return delays(config, train(config)[1], seeds)
 
@@ -71,8 +75,7 @@ def row(name, scale, output, pool):
     trainings = [record for record in result.finals if record.params == result.best.params]
     ours = finals_table(folder, trainings, seeds)
 
-    start = Policy(first_weights(config, folder.path), config.model)
-    at_start = pool.submit(delays, config, start, seeds)
+    at_start = pool.submit(delays_at_start, config, folder, seeds)
     scratch_cells = ["", ""]
     if is_congested(name, scale):
         steps = config.budget.steps
