@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.report import tidy
 from sweeps.search.history import completed
@@ -70,10 +72,11 @@ def run_all(*words: str) -> list[Sweep]:
 
 def _run(words: Sequence[str], *flags: str) -> list[Sweep]:
     """In a process of its own, since a driver takes over the signals, the output and Ray."""
+    typed = shlex.join(["sweeps", "run", *map(without_secrets, words)])
     with Scratch() as scratch, (scratch / "errors").open("w+", errors="replace") as errors:
         outcome = scratch / "folders.json"
         command = [sys.executable, "-m", "sweeps", "run", *words, *flags]
-        command += ["--folders-to", str(outcome), "--resume-with", "the same call"]
+        command += ["--folders-to", str(outcome), "--resume-with", typed]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace"
         ) as driver:

@@ -13,7 +13,7 @@ COMMANDS = {
     "inspect": "Show what was understood of a scenario.",
     "evaluate": "Score a baseline or a trained policy.",
     "ui": "Serve the MLflow UI for the sweeps in a folder.",
-    "report": "Write a sweep's report.html, finished or not.",
+    "report": "Write a sweep's report.html, finished or not, or compare several.",
     "replay": "Show the policy in sumo-gui, or animate it beside the existing plan.",
     "export": "Write the policy as ONNX, and its settings as a Hydra config.",
     "status": "Show how far local or submitted sweeps are.",

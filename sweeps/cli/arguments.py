@@ -28,7 +28,9 @@ def add_overrides(parser: argparse.ArgumentParser, multirun: bool = False) -> No
 
 
 def sources_of(args: argparse.Namespace) -> Sources:
-    return Sources(args.config_dir, args.config_path, args.config_name)
+    from sweeps.store.ancestry import earlier_definition
+
+    return Sources(args.config_dir, args.config_path, args.config_name, earlier_definition)
 
 
 def resuming_command(args: argparse.Namespace, whereabouts: dict[str, str]) -> str:
@@ -73,9 +75,13 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--multirun", "-m", action="store_true", help=argparse.SUPPRESS)
 
 
+def named_sweeps(words: list[str]) -> list[str]:
+    return [word for word in words if "=" not in word or os.path.isdir(word)]
+
+
 def read_target(args: argparse.Namespace) -> Target:
     """Which existing sweep is meant. With no name, the command picks one."""
-    bare = [word for word in args.target if "=" not in word or os.path.isdir(word)]
+    bare = named_sweeps(args.target)
     overrides = [word for word in args.target if word not in bare]
     if len(bare) > 1:
         raise BadInput(f"Name one sweep, not {' and '.join(bare)}.")

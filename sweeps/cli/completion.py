@@ -5,9 +5,10 @@ import os
 import sys
 from collections.abc import Collection
 
-from sweeps.cli.arguments import add_overrides, sources_of
+from sweeps.cli.arguments import add_overrides
 from sweeps.config.keys import KEYS
 from sweeps.config.library import Library
+from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
 
 _SCRIPTS = {
@@ -41,7 +42,8 @@ def _candidates(commands: Collection[str]) -> list[str]:
 def _overrides(words: list[str], last: str) -> list[str]:
     parser = argparse.ArgumentParser(exit_on_error=False, add_help=False)
     add_overrides(parser)
-    library = Library(sources_of(parser.parse_known_intermixed_args(words)[0]))
+    args = parser.parse_known_intermixed_args(words)[0]
+    library = Library(Sources(args.config_dir, args.config_path, args.config_name))
     key, equals, value = last.partition("=")
     name = key.lstrip("+~")
     if not equals:

@@ -2,11 +2,13 @@
 
 import argparse
 
-from sweeps.cli.arguments import add_target, read_target
+from sweeps.cli.arguments import add_target, named_sweeps, read_target
+from sweeps.report import text
+from sweeps.report.comparison import Compared, summary, write_comparison
 from sweeps.report.page import write_report
 from sweeps.store.files import writing_to
 from sweeps.store.result import Result
-from sweeps.store.run_folder import find_sweep
+from sweeps.store.run_folder import RunFolder, find_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if len(names := named_sweeps(args.target)) > 1:
+        args.target = [word for word in args.target if word not in names]
+        output_dir = read_target(args).output_dir
+        compare([find_sweep(name, output_dir) for name in names])
+        return 0
     name, output_dir, _ = read_target(args)
     folder = find_sweep(name, output_dir)
     with writing_to(folder.path):
@@ -22,3 +29,11 @@ def main(args: argparse.Namespace) -> int:
         print(f"Warning: {gap}")
     print(f"Wrote {folder.report}")
     return 0
+
+
+def compare(folders: list[RunFolder]) -> None:
+    sweeps = [Compared(folder) for folder in folders]
+    headers, *rows = summary(sweeps)
+    text.make_console().print(text.table(headers, rows))
+    with writing_to(folders[0].path.parent):
+        print(f"Wrote {write_comparison(sweeps)}")

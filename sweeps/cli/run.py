@@ -4,6 +4,7 @@ import argparse
 import gc
 import json
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -15,11 +16,15 @@ from sweeps.config.definition import Definition
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.stopping import TERMINATED, StopRequests, terminations
 from sweeps.errors import BadInput
+from sweeps.store.identity import AnotherSweep
 from sweeps.store.run_folder import in_job_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, multirun=True)
+    for flag, what in (("--drop", "leave it out"), ("--rerun", "train it again")):
+        text = f"with the command that ran the sweep: a trial's number, to {what}"
+        parser.add_argument(flag, type=int, action="append", default=[], metavar="N", help=text)
     showing.add_arguments(parser)
     parser.add_argument("--definitions", type=Path, help=argparse.SUPPRESS)  # From `sweeps submit`.
     parser.add_argument("--resume-with", help=argparse.SUPPRESS)
@@ -42,19 +47,34 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput(f"These words give {len(wanted)} sweeps. Use sweeps.run_all for them.")
     for number in terminations():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
-    checked = [preflight(*sweep) for sweep in wanted]
+    command = args.resume_with or resuming_command(args, wanted[0][0].whereabouts)
+    try:
+        checked = [preflight(*sweep) for sweep in wanted]
+    except AnotherSweep as error:
+        words = shlex.join(
+            [f"extends={error.folder.path.name}", f"name={error.folder.next_name()}"]
+        )
+        raise BadInput(f"{error} To build on it instead:\n  {command} {words}") from None
+    if (args.drop or args.rerun) and len(checked) > 1:
+        raise BadInput("--drop and --rerun need a command that gives one sweep.")
     stop.install()
     if in_job_folder():
         os.chdir(Path.home())  # All input has been read.
 
     gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
-    from sweeps.driver.run import run_sweep  # Slow to import, so not before the input is checked.
+    # These are slow to import, so not before the input is checked.
+    from sweeps.driver.retraction import Retractions
+    from sweeps.driver.run import run_sweep
 
-    command = args.resume_with or resuming_command(args, wanted[0][0].whereabouts)
     for done, sweep in enumerate(checked, 1):
-        state, status = run_sweep(sweep, stop, command)
+        state, status = run_sweep(sweep, stop, command, Retractions(args.drop, args.rerun))
         if args.folders_to:
             args.folders_to.write_text(json.dumps([str(s.folder.path) for s in checked[:done]]))
         if state == "stopped":
             return status
+    if len(checked) > 1:
+        from sweeps.cli.report import compare
+
+        print()
+        compare([sweep.folder for sweep in checked])
     return 0

@@ -1,6 +1,7 @@
 """From the overrides on a command line to the sweeps that they ask for."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from sweeps.config.checks import check, splits
 from sweeps.config.composer import Composer
 from sweeps.config.conditions import settled
 from sweeps.config.definition import Definition, Given, slug
+from sweeps.config.extending import Kept, kept_of
 from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, get, role_of, with_values
 from sweeps.config.library import GROUPS, Library
 from sweeps.config.links import Links, following, is_variable, resolved
@@ -23,6 +25,7 @@ from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
 from sweeps.config.sources import USUAL_SOURCES, Sources
 from sweeps.config.space import (
+    IN_THE_SPACE,
     Choice,
     Space,
     from_override,
@@ -57,7 +60,7 @@ def define(
         said = _hydra_says(composer, chosen)
         implied = [parse(argument, True, composer.library) for argument in said.overrides]
         for further, final in _one_option_each(composer, _last_words([*implied, *chosen])):
-            definition = _define_one(composer, final)
+            definition = _define_one(composer, final, _kept(composer, final, sources))
             unsteady = {*definition.links, *(o.key_or_group for o in implied if o in final)}
             definition = dataclasses.replace(
                 definition,
@@ -111,7 +114,27 @@ def _options(composer: Composer, override: Override) -> list[Override]:
     return [parse(line, False, composer.library) for line in lines]
 
 
-def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
+def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Kept:
+    """A shipped option that the earlier sweep chose too says nothing new."""
+    plain = _plain(overrides)
+    written = composer.written(plain)
+    if any(o.key_or_group == "extends" and o.is_sweep_override() for o in overrides):
+        raise BadInput("extends cannot be swept. Give it one value, and run a sweep for each.")
+    name, output_dir = composer.extends(plain) if "extends" in written.keys else (None, "")
+    if name is None or sources.earlier is None:
+        return Kept()
+    earlier = sources.earlier(name, output_dir)
+    new = {g: o for g, o in written.options.items() if earlier.given.options.get(g) != o}
+    paths = written.paths | composer.paths_of_options(plain, new)
+    for override in (each for each in overrides if each.is_sweep_override()):
+        key = override.key_or_group
+        paths.add(IN_THE_SPACE + key)
+        for option in _options(composer, override) if key in _PRESET_GROUPS else ():
+            paths |= composer.paths_of_options([option], {key: str(option.value())})
+    return kept_of(earlier, paths, new)
+
+
+def _define_one(composer: Composer, overrides: list[Override], kept: Kept) -> Definition:
     plain = _plain(overrides)
     searched = [override for override in overrides if override.is_sweep_override()]
     groups = {
@@ -119,9 +142,10 @@ def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
         for override in searched
         if override.key_or_group in _PRESET_GROUPS
     }
-    config, links = composer.compose([*plain, *(each[0] for each in groups.values())], searched)
+    compose = functools.partial(composer.compose, searched=searched, kept=kept.values)
+    config, links = compose([*plain, *(options[0] for options in groups.values())])
     composed = {
-        group: {str(o.value()): composer.compose([*plain, o], searched) for o in options}
+        group: {str(o.value()): compose([*plain, o]) for o in options}
         for group, options in groups.items()
     }
     presets = {
@@ -132,7 +156,7 @@ def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
     written = {
         key: value
         for key, value in flatten(config.search.space, whole=KEYS.keys() - OPEN_KEYS).items()
-        if key not in typed
+        if key not in typed and kept.is_news(key)
     }
     for key in [*written, *(override.key_or_group for override in searched)]:
         if key not in groups and (key in GROUPS or role_of(key) is Role.INVOCATION):
@@ -141,7 +165,7 @@ def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
         key: Choice(list(presets[key])) if key in groups else from_override(override)
         for key, override in ((override.key_or_group, override) for override in searched)
     }
-    space = {key: read_dimension(key, value) for key, value in written.items()} | swept
+    space = kept.space | {key: read_dimension(key, value) for key, value in written.items()} | swept
     varying = space.keys() - groups.keys()
     for group, options in composed.items():
         if any(following(own, varying) != following(links, varying) for _, own in options.values()):
@@ -155,14 +179,16 @@ def _define_one(composer: Composer, overrides: list[Override]) -> Definition:
         config.budget.episodes = None
     elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
         given = Given(given.options, (*given.keys, "budget.steps"))
+    given = Given(given.options, tuple(sorted({*given.keys, *kept.given})))
     listed = {key: dimension for key, dimension in space.items() if not splits(key)}
-    only_lists = all(isinstance(swept.get(key), Choice) for key in listed)
+    typed_lists = space if kept.was_a_grid else swept
+    only_lists = all(isinstance(typed_lists.get(key), Choice) for key in listed)
     if "search" in typed and "search.sampler" not in typed:  # It outranks the sweep file.
         config.search.sampler = composer.compose([typed["search"]])[0].search.sampler
     elif listed and only_lists and "search.sampler" not in typed and config.search.sampler == "tpe":
         config.search.sampler = "grid"
-    label = _label(composer, plain) or ("multirun" if searched else "run")
-    return Definition(config, space, presets, label, given=given, links=links)
+    label = _label(composer, plain) or kept.label or ("multirun" if searched else "run")
+    return Definition(config, space, kept.presets | presets, label, given=given, links=links)
 
 
 def _label(composer: Composer, plain: list[Override]) -> str | None:

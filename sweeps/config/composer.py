@@ -1,7 +1,7 @@
 """Composing one config from overrides, with the errors told in the user's terms."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -12,11 +12,11 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweeps.config.keys import KEYS, flatten, is_users, require_key, with_values
+from sweeps.config.keys import KEYS, checked, flatten, is_users, require_key, with_values
 from sweeps.config.library import GROUPS, SHIPPED, Library, Used, is_shipped
 from sweeps.config.links import Links, is_variable, links_in, references, values_in
 from sweeps.config.schema import Config
-from sweeps.config.space import from_override, read_dimension
+from sweeps.config.space import IN_THE_SPACE, from_override, read_dimension
 from sweeps.config.spelling import quoted
 from sweeps.errors import BadInput, first_lines
 
@@ -29,7 +29,12 @@ class Written:
 
     options: dict[str, str]
     """By group."""
-    keys: set[str]
+    paths: set[str]
+    """That of a searched key begins with `search.space`."""
+
+    @property
+    def keys(self) -> set[str]:
+        return {path.removeprefix(IN_THE_SPACE) for path in self.paths}
 
 
 class Composer:
@@ -37,9 +42,15 @@ class Composer:
         self.library = library
 
     def compose(
-        self, overrides: Sequence[Override], searched: Sequence[Override] = ()
+        self,
+        overrides: Sequence[Override],
+        searched: Sequence[Override] = (),
+        kept: Mapping[str, Any] | None = None,
     ) -> tuple[Config, Links]:
+        """`kept` are an earlier sweep's values, which replace the composed ones."""
         composed, files = self._load(overrides), self._files(overrides)
+        for key, value in (kept or {}).items():
+            OmegaConf.update(composed, key, value, merge=False, force_add=True)
         unresolved = cast(dict[str, Any], OmegaConf.to_container(composed))
         leaves = flatten(unresolved, whole=())
         named = {name for key, value in leaves.items() for name in references(key, value)}
@@ -60,17 +71,26 @@ class Composer:
         options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
         keys = {o.key_or_group for o in overrides if not self._is_choice(o)}
         for used in self._users_files(overrides):
-            values = OmegaConf.to_container(used.file.config)
-            if not isinstance(values, dict):
-                raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
-            prefix = f"{used.package}." if used.package else ""
-            keys |= set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
+            keys |= _keys_of(used)
             for chosen in used.file.defaults_list or ():
                 if isinstance(chosen, GroupDefault):
                     options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
                 elif not chosen.is_self():
                     options[f"file {chosen.get_name()}"] = "included"
-        return Written(options, {key.removeprefix("search.space.") for key in keys})
+        return Written(options, keys)
+
+    def paths_of_options(
+        self, overrides: Sequence[Override], options: Mapping[str, str]
+    ) -> set[str]:
+        """Those that the files of these options set, shipped or not."""
+        names = {f"{group}/{option}" for group, option in options.items()}
+        chosen = [used for used in self.used(overrides) if used.name in names] if names else []
+        return {path for used in chosen for path in _keys_of(used)}
+
+    def extends(self, overrides: Sequence[Override]) -> tuple[str | None, str]:
+        """With the `output_dir` in which to look for it."""
+        found = _resolved(self._load(overrides), ["extends", "output_dir"])
+        return checked("extends", found["extends"]), checked("output_dir", found["output_dir"])
 
     def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """Those of Hydra's own keys that the user has set, and the sweeper that they chose."""
@@ -154,6 +174,14 @@ class Composer:
                 )
         if "optimized_metric" in values:
             raise BadInput("There is no key optimized_metric. Write scenario.objective.")
+
+
+def _keys_of(used: Used) -> set[str]:
+    values = OmegaConf.to_container(used.file.config)
+    if not isinstance(values, dict):
+        raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
+    prefix = f"{used.package}." if used.package else ""
+    return set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
 
 
 def _key_of(line: str) -> str:

@@ -18,7 +18,8 @@ from sweeps.errors import BadInput
 _LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
 # Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
 _TEXT_KEYS = {
-    *("name", "output_dir", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
+    *("name", "output_dir", "extends"),
+    *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
     *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
     *("budget.deadline", "cluster.address", "tracking.uri", *_LISTS_OF_TEXT),
 }

@@ -246,6 +246,8 @@ class TrackingConfig:
 class Config:
     name: Annotated[str | None, Role.INVOCATION] = None
     output_dir: Annotated[str, Role.INVOCATION] = "runs"
+    extends: Annotated[str | None, Role.SEARCH, Trait.LATER] = None
+    """The earlier sweep whose definition and results this one takes over."""
     seed: Annotated[int, Interval(ge=0, le=2**31 - 1), Role.REPLICATE] = 0
     scenario: Annotated[ScenarioConfig, Role.TRAFFIC] = field(default_factory=SignalsConfig)
     ppo: Annotated[PPOConfig, Role.LEARNING] = field(default_factory=PPOConfig)

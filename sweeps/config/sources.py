@@ -1,6 +1,10 @@
-"""Where the user says that their own config files lie."""
+"""Where a sweep's definition comes from, beside its overrides."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from sweeps.config.definition import Definition
 
 
 class Sources(NamedTuple):
@@ -10,6 +14,8 @@ class Sources(NamedTuple):
     """The same, but its files come before the shipped ones, and its config.yaml is read."""
     config_name: str | None = None
     """A file in that folder that is read in place of config.yaml."""
+    earlier: "Callable[[str, str], Definition] | None" = None
+    """Reads the sweep that `extends` names, given that name and the `output_dir`."""
 
 
 USUAL_SOURCES = Sources()

@@ -17,6 +17,7 @@ from sweeps.config.keys import checked, require_key
 from sweeps.config.spelling import as_written
 from sweeps.errors import BadInput
 
+IN_THE_SPACE = "search.space."
 MAX_GRID_POINTS = 10_000
 _FORMS = "interval(0.1, 0.3), tag(log, interval(1e-5, 1e-2)), int(interval(1, 8)) or choice(a, b)"
 _CONDITIONAL = re.compile(r"(.*\S)\s+if\s+([\w.]+)\s*=\s*(.+)", re.DOTALL)

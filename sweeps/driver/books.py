@@ -1,7 +1,7 @@
 """A run folder's ledger and scores, opened for the one driver that may write to them."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sweeps.driver import migration
 from sweeps.errors import BadInput
@@ -56,7 +56,10 @@ class Books:
         return Account(self.contest, trials, finals, dict(self._scores), self.cuts)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
-        self._scores[key] = scores
+        self.add_scores({key: scores})
+
+    def add_scores(self, scores: Mapping[ScoreKey, Scores]) -> None:
+        self._scores |= scores
         write_scores(self.folder.scores, self._scores)
 
     def amend(self, record: TrialRecord) -> None:

@@ -14,6 +14,7 @@ from sweeps.driver.starting import Starts, find_starts, fitted, on_changed_sourc
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.own.isolation import isolated
+from sweeps.store.ancestry import earlier_folder
 from sweeps.store.identity import folder_for, resumed
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking import check_tracking
@@ -28,6 +29,8 @@ class CheckedSweep:
     digest: str
     folder: RunFolder
     starts: Starts
+    earlier: RunFolder | None = None
+    """The sweep that it extends, until it has begun."""
 
 
 class Submitted(NamedTuple):
@@ -63,7 +66,8 @@ def preflight(
     digest, definition = problem.digest(), definition.sized(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
     continued = resumed(folder, definition, digest) if runs_here else definition
-    roots = [folder.path] if runs_here else []
+    earlier = _earlier(continued, folder) if runs_here else None
+    roots = [each.path for each in (folder, earlier) if each and runs_here]
     starts = find_starts(continued, *roots, *([Path(brought)] if brought else []))
     continued = fitted(continued, starts)
     for variant in continued.variants():
@@ -82,7 +86,15 @@ def preflight(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
         )
     problem = problem.knowing(check.config(continued).scenario, check.inspection)
-    return CheckedSweep(detoured, problem, check, tuple(warnings), digest, folder, starts)
+    return CheckedSweep(detoured, problem, check, tuple(warnings), digest, folder, starts, earlier)
+
+
+def _earlier(definition: Definition, folder: RunFolder) -> RunFolder | None:
+    """A sweep writes its result only after it has taken all over."""
+    config = definition.config
+    if config.extends is None or folder.result.exists():
+        return None
+    return earlier_folder(config.extends, config.output_dir)
 
 
 def _require_same_direction(definition: Definition, problem: Problem) -> None:

@@ -11,8 +11,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from sweeps.driver import first_check
 from sweeps.driver.books import Books
+from sweeps.driver.inheritance import TAKEN, inherit
 from sweeps.driver.noise import noise_to
 from sweeps.driver.preflight import CheckedSweep
+from sweeps.driver.retraction import Retractions, retract
 from sweeps.driver.snapshots import Snapshots
 from sweeps.driver.starting import keep_copies
 from sweeps.driver.stopping import Stopped, StopRequests
@@ -23,19 +25,22 @@ from sweeps.search.ledger import open_storage
 from sweeps.search.ledger_check import whole_ledger
 from sweeps.store.files import Damaged
 from sweeps.store.identity import Stored, adopt
+from sweeps.store.records import SEARCH
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder, job_id
 from sweeps.store.versions import version_warnings
 from sweeps.tracking import make_recorders
 
 
-def run_sweep(checked: CheckedSweep, stop: StopRequests, command: str) -> tuple[str, int]:
+def run_sweep(
+    checked: CheckedSweep, stop: StopRequests, command: str, retractions: Retractions
+) -> tuple[str, int]:
     """Returns the state and the exit status. `command` is what the user types to resume."""
     problem, folder = checked.problem, checked.folder
+    retractions.require_in(folder)
     with _storage_errors(folder), folder.locked():
         storage = whole_ledger(folder)
         stored = adopt(folder, checked.definition, checked.digest)
-        keep_copies(checked.starts, folder.path)
         first_check.remember(folder, checked.definition, checked.digest, checked.check)
         snapshots = _snapshots(checked, stored, stop)
         episode_steps = checked.check.inspection.episode_steps
@@ -43,6 +48,10 @@ def run_sweep(checked: CheckedSweep, stop: StopRequests, command: str) -> tuple[
         with noise_to(folder.log) as terminal:
             storage = storage or open_storage(folder.ledger)
             books = Books(folder, storage, contest, problem, snapshots.warn)
+            if checked.earlier and not books.ledgers[SEARCH].note(TAKEN):
+                inherit(books, checked.earlier, problem, checked.digest, snapshots.warn)
+            keep_copies(checked.starts, folder.path)
+            retract(books.ledgers[SEARCH], retractions)
             recorders = make_recorders(stored.definition, folder, terminal, command)
             state, cause, status = _outcome(
                 Sweep(books, checked, snapshots, recorders, stop), folder

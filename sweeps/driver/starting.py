@@ -22,7 +22,8 @@ def find_starts(definition: Definition, *roots: Path) -> Starts:
     """A copy below one of the `roots` comes first, so that a sweep goes on as it began."""
     starts = {}
     for init in definition.inits:
-        copies = (read_copy(init, root) for root in roots)
+        # Another sweep's imitation may be of another network's rival.
+        copies = (read_copy(init, root) for root in (roots[:1] if init == RIVAL else roots))
         starts[init] = next(filter(None, copies), None) or read_source(init)
     return starts
 

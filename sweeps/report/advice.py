@@ -1,10 +1,16 @@
 """Which keys matter, and where the search should go further, in words."""
 
+import dataclasses
+import math
+import re
+import shlex
 from collections.abc import Iterator
 from operator import attrgetter
 
 from sweeps.config.definition import Definition
-from sweeps.config.space import short
+from sweeps.config.keys import DEFAULTS
+from sweeps.config.space import Dimension, short
+from sweeps.config.widening import widened
 from sweeps.problems import Objective
 from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
 from sweeps.search.sentences import listed
@@ -14,6 +20,7 @@ from sweeps.store.result import Result
 _NARROW = 0.3
 """Where more of a range than this is equally good, its edge is nothing special."""
 _EDGE = 0.85
+_OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
 
 def common_step(effects: Effects, definition: Definition) -> str:
@@ -43,7 +50,7 @@ def findings(effects: Effects, definition: Definition, objective: Objective) -> 
         yield f"In {trials} trials, no effect of {listed(others, 'or')} shows above the noise."
 
 
-def on_ranges(effects: Effects, result: Result) -> Iterator[str]:
+def on_ranges(effects: Effects, result: Result, definition: Definition) -> Iterator[str]:
     """Only for a key that still improves at an edge, where a winner over the defaults lies."""
     comparisons = result.verdict.comparisons if result.verdict else ()
     beats_defaults = any(c.against == THE_DEFAULTS and c.outcome == "better" for c in comparisons)
@@ -56,11 +63,39 @@ def on_ranges(effects: Effects, result: Result) -> Iterator[str]:
             continue
         place = axis.position(value)
         is_lower = effect.spots[0].is_good and place <= 1 - _EDGE
-        if is_lower or (effect.spots[-1].is_good and place >= _EDGE):
+        is_at_an_edge = is_lower or (effect.spots[-1].is_good and place >= _EDGE)
+        if is_at_an_edge and (wider := widened(effect.key, axis.dimension, is_lower)):
             yield (
                 f"{effect.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
-                f"its range, where the best value, {short(value)}, lies. Widen the range."
+                f"its range, where the best value, {short(value)}, lies. Widen the range: "
+                + _extending(result, definition, effect.key, wider)
             )
+
+
+def on_speed(result: Result, definition: Definition) -> str | None:
+    """The command that takes the diagnosis's first piece of advice, if that names an override."""
+    override = _OVERRIDE.search(result.diagnosis.advice if result.diagnosis else "")
+    return shlex.join([*_building_on(result, definition), override[0]]) if override else None
+
+
+def _building_on(result: Result, definition: Definition) -> list[str]:
+    words = ["sweeps", "run", f"extends={result.name}"]
+    if (output_dir := definition.config.output_dir) != DEFAULTS["output_dir"]:
+        words.append(f"output_dir={output_dir}")
+    return words
+
+
+def _extending(result: Result, definition: Definition, key: str, wider: Dimension) -> str:
+    """The command for a sweep with half as many trials again, of which it has the rest already."""
+    words = _building_on(result, definition)
+    written = dataclasses.replace(wider, condition=None).written()
+    words += [
+        "-m",
+        f"{key}={','.join(map(str, written)) if isinstance(written, list) else written}",
+    ]
+    if definition.points is None:
+        words.append(f"budget.trials={math.ceil(1.5 * len(result.trials))}")
+    return shlex.join(words)
 
 
 def _equally_good(effect: Effect) -> str:

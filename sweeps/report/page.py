@@ -4,14 +4,13 @@ import base64
 import json
 from typing import Any
 
-import jinja2
 import optuna
 import plotly.offline
 
 from sweeps.config.definition import Definition
-from sweeps.config.space import short
 from sweeps.config.winner import as_command
 from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text, tidy
+from sweeps.report.templates import TEMPLATES
 from sweeps.report.trial_table import as_csv, trial_table
 from sweeps.search.effects import Effects, effects_of
 from sweeps.search.history import completed
@@ -23,9 +22,6 @@ from sweeps.store.identity import stored_definition
 from sweeps.store.records import SEARCH
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
-
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("sweeps.report", "."), autoescape=True)
-_TEMPLATES.filters["short"] = short
 
 
 def write_report(folder: RunFolder, result: Result) -> list[str]:
@@ -47,16 +43,17 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         gaps.append(f"episodes.csv is left out. {error}")
     best = result.best
     timings = signal_tables.timings(folder) if "retimed" in result.baselines else []
-    page = _TEMPLATES.get_template("report.html").render(
+    page = TEMPLATES.get_template("report.html").render(
         result=result,
         headline=text.headline(result) or "No trial has been evaluated yet.",
         run_off=text.run_off_line(result),
         progress=text.progress_line(result),
         plan=text.plan_line(result.plan) if result.plan else None,
         bottleneck=text.bottleneck_line(result),
+        quicker=advice.on_speed(result, definition),
         usage=text.usage_line(result),
         warnings=[
-            *(advice.on_ranges(effects, result) if effects else ()),
+            *(advice.on_ranges(effects, result, definition) if effects else ()),
             *result.warnings,
             *gaps,
         ],

@@ -16,6 +16,7 @@ from sweeps.store.records import FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.store.result import Result
 
 _PIPED_WIDTH = 240
+_DROPPED = "dropped"
 
 
 def make_console(file: TextIO | None = None) -> Console:
@@ -78,10 +79,10 @@ def expected_line(plan: PlanSummary) -> str | None:
 
 
 def progress_line(result: Result) -> str:
-    states = Counter(trial.state for trial in result.trials)
+    states = Counter(_DROPPED if trial.dropped else trial.state for trial in result.trials)
     ended = len(result.trials) - states[UNFINISHED]
     parts = [f"{ended} of {result.budget.trials} trials done"]
-    parts += [f"{states[state]} {state}" for state in (PRUNED, FAILED) if states[state]]
+    parts += [f"{states[state]} {state}" for state in (PRUNED, FAILED, _DROPPED) if states[state]]
     if result.finals:
         done = sum(record.state != UNFINISHED for record in result.finals)
         parts.append(f"{done} of {result.budget.finals} finals")
@@ -178,7 +179,9 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
     for index, finding in enumerate(findings):
         yield f"{'' if index else 'Keys':10}{finding}"
-    if failed := [record for record in result.records if record.state == FAILED]:
+    if failed := [
+        record for record in result.records if record.state == FAILED and not record.dropped
+    ]:
         first = f"The first, {failed[0].label}: {failed[0].error}"
         yield f"Failed    {count(len(failed), 'trial')}. {first}"
     if unlucky := sum(record.machine_fault for record in failed):

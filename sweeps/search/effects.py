@@ -119,7 +119,8 @@ def _points(trials: Sequence[TrialRecord], mark: int, objective: Objective) -> l
         Point(t, t.curve[mark - 1]) for t in trials if t.state != FAILED and t.curve[mark - 1 :]
     ]
     worst = max((point.value for point in reached), key=objective.loss)
-    return reached + [Point(t, worst) for t in trials if t.state == FAILED and not t.machine_fault]
+    at_fault = (t for t in trials if t.state == FAILED and not (t.machine_fault or t.dropped))
+    return reached + [Point(trial, worst) for trial in at_fault]
 
 
 def _explain(

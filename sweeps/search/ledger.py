@@ -102,6 +102,7 @@ class Ledger:
             record.number
             for record in self.records
             if record.state == FAILED
+            and not record.dropped
             and (record.machine_fault or (nothing_worked and record.number in self._open))
         }
         for number in numbers:

@@ -24,7 +24,7 @@ def rank_settings(
 ) -> list[Setting]:
     """Every setting, best first. Without replicates, each trial is a setting of its own."""
     groups: dict[object, list[TrialRecord]] = defaultdict(list)
-    for trial in trials:
+    for trial in (trial for trial in trials if trial.again_as is None):
         shared = fingerprint(setting_of(trial.params)) if definition.is_replicated else trial.number
         groups[shared].append(trial)
     settings = (_setting(replicates, objective) for replicates in groups.values())

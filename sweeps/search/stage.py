@@ -263,6 +263,8 @@ class Stage:
         self._ledger.save(number)
         self._ledger.tell_finished()
         may_run_again = state == FAILED and (record.machine_fault or not self._any_scored())
+        if state == COMPLETE:
+            self._progress.files(number).keep_last_state()
         if not may_run_again:
             self._progress.files(number).remove_checkpoints()
         self._changed(record)

@@ -49,7 +49,8 @@ def search_entries(definition: Definition, trials: Sequence[TrialRecord]) -> lis
         return [Entry(setting_of(points[0][1]), dict(points)) for points in lacking.values()]
     entries: list[Entry] = []
     seeds = definition.budget.seeds
-    for _ in range((definition.trials - len(trials)) // seeds):
+    begun = sum(trial.again_as is None for trial in trials)
+    for _ in range((definition.trials - begun) // seeds):
         own_numbers = list(itertools.islice(numbers, seeds))
         replicates = dict(zip(own_numbers, definition.replicates(own_numbers[0]), strict=True))
         entries.append(Entry(None if trials or entries else definition.defaults, replicates))

@@ -99,6 +99,7 @@ def _results_needed(space: Space) -> int:
 
 def _told(tried: Sequence[Replicates], objective: Objective, takes_limits: bool) -> list[_Told]:
     """A pruned setting is no better than the usual complete one, and a failed one is the worst."""
+    tried = [each for each in tried if not any(record.dropped for record in each)]
     ended = {
         index: replicates
         for index, replicates in enumerate(tried)

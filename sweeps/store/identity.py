@@ -26,6 +26,16 @@ FORMAT = 2
 _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another name."
 
 
+class AnotherSweep(BadInput):
+    def __init__(self, folder: RunFolder, differences: list[str]) -> None:
+        super().__init__(
+            f"{folder.path} holds a sweep whose trials would not compare with these:\n"
+            + "\n".join(differences)
+            + "\nChoose another name, or restore those values to resume it."
+        )
+        self.folder = folder
+
+
 @dataclass(frozen=True)
 class Stored:
     """What `definition.json` holds."""
@@ -92,11 +102,7 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
     stored = read_stored(folder)
     continued = _continued(definition, stored)
     if differences := _differences(stored, continued, scenario_digest):
-        raise BadInput(
-            f"{folder.path} holds a sweep whose trials would not compare with these:\n"
-            + "\n".join(differences)
-            + "\nChoose another name, or restore those values to resume it."
-        )
+        raise AnotherSweep(folder, differences)
     return continued
 
 

@@ -68,6 +68,12 @@ class TrialRecord:
     """In the finals, the trial whose settings it has. None for defaults that were no trial."""
     finals_objective: float | None = None
     """In the finals, its mean on the finals' traffic seeds."""
+    dropped: bool = False
+    """The user has taken it out. Its state is failed, but that says nothing of its settings."""
+    again_as: int | None = None
+    """The trial that takes its place."""
+    taken_from: str | None = None
+    """The sweep and the training that it was, if `extends` took it over."""
     replaced: bool = False
     """In the finals, its weights were lost before they were scored, and another takes its place."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import time
@@ -30,6 +31,11 @@ class RunFolder:
 
     def trial(self, stage: str, number: int) -> TrialFiles:
         return TrialFiles(self.path / stage / str(number))
+
+    def next_name(self) -> str:
+        """One that is free, for a sweep that builds on this one."""
+        names = (f"{self.path.name}-{number}" for number in itertools.count(2))
+        return next(name for name in names if not self.path.with_name(name).exists())
 
     def rival(self, name: str) -> Path:
         return self.path / rival_file(name)

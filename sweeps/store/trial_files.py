@@ -1,9 +1,12 @@
 """One trial's checkpoints, best and last weights, and metric history."""
 
 import contextlib
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from sweeps.store.files import Damaged, read_arrays, read_json, write_arrays, write_json
 from sweeps.store.records import Evaluated
@@ -22,6 +25,12 @@ class Checkpoint(NamedTuple):
     @property
     def weights(self) -> Weights:
         return Weights(self.model, _weights_in(self.state))
+
+    @classmethod
+    def of_weights(cls, weights: Weights, steps: int, kl_coeff: float) -> "Checkpoint":
+        """With a fresh optimiser."""
+        state = {_WEIGHTS + name: array for name, array in weights.items()}
+        return cls(steps, state | {"kl_coeff": np.array(kl_coeff, np.float32)}, weights.kind)
 
 
 class ScoredWeights(NamedTuple):
@@ -42,6 +51,7 @@ class TrialFiles:
         self._path = path
         self.best_path = path / "best.safetensors"
         self._last_path = path / "last.safetensors"
+        self._state_path = path / "state.safetensors"
         self._history = path / "history.json"
 
     def save_checkpoint(self, checkpoint: Checkpoint, unscored: Collection[int] = ()) -> None:
@@ -74,6 +84,32 @@ class TrialFiles:
     def remove_checkpoints(self) -> None:
         for path in self._checkpoints():
             path.unlink()
+
+    def keep_last_state(self) -> None:
+        """The newest checkpoint, for a later sweep to train on from."""
+        for path in self._checkpoints()[:1]:
+            path.replace(self._state_path)
+
+    def load_last_state(self) -> Checkpoint | None:
+        try:
+            return _read_checkpoint(self._state_path)
+        except (FileNotFoundError, Damaged):
+            return None
+
+    def copy_from(self, other: "TrialFiles") -> None:
+        if other._path.exists():
+            shutil.copytree(other._path, self._path, dirs_exist_ok=True)
+
+    def go_back_to(self, checkpoint: Checkpoint | None) -> None:
+        """Become the files of an unfinished training that has come so far."""
+        if checkpoint is None:
+            shutil.rmtree(self._path, ignore_errors=True)
+            return
+        self.save_checkpoint(checkpoint)
+        rows = [row for row in self.history() if row.steps <= checkpoint.steps]
+        write_json(self._history, {"rows": rows})
+        self._state_path.unlink(missing_ok=True)
+        self._last_path.unlink(missing_ok=True)
 
     def save_best(self, best: ScoredWeights) -> None:
         _write_weights(self.best_path, best)

@@ -145,7 +145,7 @@ class ConsoleRecorder(Recorder):
         for line in text.conclusions(result, findings):
             self._print(line)
         self._warn(result)
-        for warning in advice.on_ranges(effects, result) if effects else ():
+        for warning in advice.on_ranges(effects, result, definition) if effects else ():
             self.note(warning)
         self._print(f"Results   {self._folder.path}")
         if result.state == "finished" and self._folder.report.exists():

@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+import shlex
 
 import numpy as np
 import pytest
 
+from sweeps.config.command_line import define
+from sweeps.config.sources import Sources
 from sweeps.problems import Limit
 from sweeps.report import advice, search_plots, tables
 from sweeps.search.effects import effects_of
@@ -62,7 +65,9 @@ def test_the_equally_good_range_is_given_at_the_step_that_pruned_trials_reached(
     )
     assert "ppo.lr matters: after 200 steps" in swept.said() and "are equally good" in swept.said()
     assert "no effect of ppo.gamma or model.activation shows" in swept.said()
-    assert len(swept.titles()) == 3 and not list(advice.on_ranges(swept.effects, swept.result))
+    assert len(swept.titles()) == 3 and not list(
+        advice.on_ranges(swept.effects, swept.result, swept.definition)
+    )
 
 
 def test_importances_and_a_contour_need_two_keys_that_matter():
@@ -80,9 +85,14 @@ def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
             "", (), (Comparison(20, 1, (0, 2), outcome, "the defaults", False),), 3, 5
         )
         result = dataclasses.replace(swept.result, verdict=verdict)
-        return " ".join(advice.on_ranges(swept.effects, result))
+        return " ".join(advice.on_ranges(swept.effects, result, swept.definition))
 
     assert "ppo.lr still improves at the upper edge" in advised("better") and not advised("unclear")
+    words = shlex.split(advised("better").partition("Widen the range: sweeps run ")[2])
+    words.remove("-m")
+    (wider,) = define(words, True, Sources(earlier=lambda *_: swept.definition))
+    was, now = (each.space["ppo.lr"] for each in (swept.definition, wider))
+    assert now.low == was.low and now.high > was.high and wider.trials > len(swept.result.trials)
 
 
 def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():

@@ -1,0 +1,131 @@
+"""Several sweeps side by side, in the terminal and on one page."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from sweeps.config.definition import CONTENTS, setting_of, slug
+from sweeps.config.keys import KEYS
+from sweeps.config.roles import Role
+from sweeps.config.space import describe
+from sweeps.config.spelling import as_written
+from sweeps.problems import EXISTING
+from sweeps.report import text, tidy
+from sweeps.report.templates import TEMPLATES
+from sweeps.search.statistics import over_training_and_traffic
+from sweeps.store.files import write_bytes
+from sweeps.store.identity import read_stored
+from sweeps.store.records import FINALS
+from sweeps.store.result import Result
+from sweeps.store.run_folder import RunFolder
+
+_SCALE = "scenario.scale"
+
+
+class Compared:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.result, stored = folder, Result.load(folder.result), read_stored(folder)
+        self.name, definition = folder.path.name, stored.definition
+        identity = definition.identity(stored.scenario_digest)
+        self.values = {k: as_written(v) for k, v in identity.items() if k in KEYS or k == CONTENTS}
+        self.values |= {key: f"searched: {each}" for key, each in definition.space.items()}
+        self.traffic = {
+            key: value
+            for key, value in identity.items()
+            if key == CONTENTS or (key.startswith("scenario.") and KEYS[key].role is Role.TRAFFIC)
+        }
+
+    @cached_property
+    def finals(self) -> list[dict[int, float]]:
+        """For each of the winner's trainings, its score on each of the finals' traffic seeds."""
+        result, scale = self.result, self.traffic.get(_SCALE)
+        if not (result.verdict and result.best):
+            return []
+        winners = [r for r in result.finals if setting_of(r.params) == result.best.params]
+        scores: dict[int, dict[int, float]] = {record.number: {} for record in winners}
+        table = tidy.episodes(self.folder, result)
+        for row in (dict(zip(table.columns, cells, strict=True)) for cells in table.rows):
+            if (
+                row["stage"] == FINALS
+                and row["trial"] in scores
+                and row.get(_SCALE, scale) == scale
+            ):
+                scores[row["trial"]][row["traffic_seed"]] = row[result.objective.metric]
+        return list(scores.values())
+
+    def shared_seeds(self, other: "Compared") -> list[int]:
+        """Those on which both winners met the same traffic."""
+        if self.traffic != other.traffic or not (self.finals and other.finals):
+            return []
+        return sorted(set.intersection(*map(set, (*self.finals, *other.finals))))
+
+
+def summary(sweeps: Sequence[Compared]) -> list[list[str]]:
+    """With the headings first. Each winner is set against the first that met the same traffic."""
+    rows = [["Sweep", "Winner", "Score", "Existing", "Best other baseline", "Against"]]
+    for place, sweep in enumerate(sweeps):
+        result, objective = sweep.result, sweep.result.objective
+        means = {name: baseline.mean for name, baseline in result.baselines.items()}
+        existing = means.pop(EXISTING, None)
+        rival = min(means, key=lambda name: objective.loss(means[name]), default=None)
+        peer = next((each for each in sweeps[:place] if each.shared_seeds(sweep)), None)
+        rows.append(
+            [
+                sweep.name,
+                (describe(result.best.params) or "the defaults") if result.best else "-",
+                _score(result),
+                objective.text(existing),
+                f"{objective.text(means[rival])} ({rival})" if rival else "-",
+                _paired(sweep, peer) if peer else "",
+            ]
+        )
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def differences(sweeps: Sequence[Compared]) -> list[list[str]]:
+    keys = dict.fromkeys(key for sweep in sweeps for key in sweep.values)
+    rows = ([key, *(sweep.values.get(key, "") for sweep in sweeps)] for key in keys)
+    return [["Key", *(s.name for s in sweeps)], *(row for row in rows if len(set(row[1:])) > 1)]
+
+
+def write_comparison(sweeps: Sequence[Compared]) -> Path:
+    """Beside the first sweep's folder."""
+    stem = "-vs-".join(slug(sweep.name) for sweep in sweeps[:4])
+    path = sweeps[0].folder.path.with_name(f"{stem}.html")
+
+    def section(sweep: Compared) -> dict[str, Any]:
+        report = sweep.folder.report
+        link = quote(os.path.relpath(report, path.parent)) if report.exists() else None
+        headline = text.headline(sweep.result) or "No trial has been evaluated yet."
+        return {"name": sweep.name, "result": sweep.result, "headline": headline, "link": link}
+
+    page = TEMPLATES.get_template("comparison.html").render(
+        summary=summary(sweeps), differences=differences(sweeps), sweeps=list(map(section, sweeps))
+    )
+    write_bytes(path, page.encode())
+    return path
+
+
+def _score(result: Result) -> str:
+    if (best := result.best) is None:
+        return "-"
+    within = result.objective.span(best.ci95) if best.ci95 else "no finals"
+    return f"{result.objective.text(best.mean)} ({within})"
+
+
+def _paired(sweep: Compared, peer: Compared) -> str:
+    seeds, objective = sweep.shared_seeds(peer), sweep.result.objective
+    pairs = zip(sweep.finals, peer.finals, strict=False)
+    table = np.array([[ours[seed] - theirs[seed] for seed in seeds] for ours, theirs in pairs])
+    difference = over_training_and_traffic(table)
+    outcome = "not told apart from"
+    if difference.excludes_zero:
+        outcome = "better than" if objective.loss(difference.mean) < 0 else "worse than"
+    within = f" ({objective.span(difference.ci95)})" if difference.ci95 else ""
+    sign = "+" if difference.mean >= 0 else ""
+    return f"{outcome} {peer.name}: {sign}{objective.text(difference.mean)}{within}"

@@ -1,0 +1,108 @@
+"""Every command and snippet of the README and the manual, as it is printed there."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.driving import ALONE, sweeps
+
+pytestmark = pytest.mark.long
+
+ROOT = Path(__file__).parents[2]
+ON_THEIR_OWN = ("walk.md", "extending.md", "own-code.md", "python.md")
+"""tests/slow/test_python.py has the last."""
+CANNOT_RUN_HERE = (
+    *("make install", "make test"),
+    *("export ", "ray start", "ssh ", "sweeps submit", "sweeps doctor"),  # See test_clusters.py.
+)
+TINY = [
+    *("budget.trials=2", "budget.steps=120", "ppo.train_batch_size=60", "evaluation.count=1"),
+    *("finals.seeds=2", "finals.episodes=2", "baselines.tuning_episodes=0", *ALONE),
+]
+NO_TIME = "budget.minutes=1e-9"
+"""The sweep passes all its checks, plays its first episode, and stops before it trains."""
+NET = """\
+import math
+from torch import nn
+
+class Net(nn.Sequential):
+    def __init__(self, observation_space, num_outputs, width):
+        inputs = math.prod(observation_space.shape)
+        super().__init__(nn.Flatten(), nn.Linear(inputs, width), nn.Linear(width, num_outputs))
+"""
+
+
+def blocks(page):
+    return re.findall(r"^ *```(\w+)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    """A batch script is one whole, and needs Slurm."""
+    lines = [] if block.startswith("#!") else block.replace("\\\n", " ").splitlines()
+    for line in (line.strip().removeprefix("cd examples/own_env && ") for line in lines):
+        if line.startswith("make sweep"):
+            shown = ["make", "--no-print-directory", "-n", *shlex.split(line, True)[1:]]
+            line = subprocess.check_output(shown, cwd=ROOT, text=True).splitlines()[-1]
+        if not line.startswith(CANNOT_RUN_HERE):
+            yield shlex.split(line.removeprefix(".venv/bin/"), comments=True)
+
+
+@pytest.fixture
+def follow(tmp_path, tiny, cli, shared, monkeypatch):
+    """Does what a page says. Only the sweeps whose results it goes on to use are trained."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    for inherited in ("MAKEFLAGS", "ARGS"):  # From `make test-slow`.
+        monkeypatch.delenv(inherited, raising=False)
+    shutil.copytree(tiny.parent, tmp_path, dirs_exist_ok=True)
+    for name in ("osm.sumocfg", "north.sumocfg", "a.net.xml", "a.rou.xml", "sunday.rou.xml"):
+        shutil.copy(tmp_path / f"tiny.{name.partition('.')[2]}", tmp_path / name)
+
+    def run(program, *words, trained):
+        if program != "sweeps":
+            subprocess.run([program, *words], check=True)
+        elif words[0] != "run":
+            cli(*words)
+        elif more := next((more for word, more in trained.items() if word in words), None):
+            assert "Results" in sweeps(tmp_path, *words, *more, env=shared)
+        else:
+            assert "budget.minutes=1e-09 ran out" in cli(*words, NO_TIME)
+
+    def follow(page, trained=(), scenario="arterial"):
+        for language, block in blocks(ROOT / page):
+            if language == "python":
+                subprocess.run([sys.executable, "-c", block], check=True)
+            elif language == "yaml":
+                (tmp_path / "page.yaml").write_text(block)
+                cli("run", "--cfg", "job", f"scenario={scenario}", "sweep=page.yaml")
+            else:
+                for command in commands(block):
+                    run(*command, trained=dict(trained))
+
+    return follow
+
+
+def test_the_walk_and_all_pages_that_use_its_results(follow, tmp_path):
+    follow("docs/walk.md", {"name=mine": TINY})
+    table = (ROOT / "docs/walk.md").read_text().partition("| In `runs/mine/`")[2].split("\n\n")[0]
+    assert all((tmp_path / "runs/mine" / name).exists() for name in re.findall("`(.+?)`", table))
+    shutil.copytree(tmp_path / "runs/mine", tmp_path / "runs/NAME")
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+        if page.name not in ON_THEIR_OWN:
+            follow(page)
+
+
+def test_the_page_on_extending(follow):
+    follow("docs/extending.md", {"name=first": [*TINY, "scenario.end=120", "finals.enabled=false"]})
+
+
+def test_the_page_on_ones_own_code(follow, tmp_path):
+    shutil.copytree(ROOT / "examples/own_env", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "my_models.py").write_text(NET)
+    one_trial = ["name=NAME", *TINY, "budget.trials=1", "evaluation.episodes=1"]
+    follow("docs/own-code.md", {"sweep=junction": one_trial}, "gym")
