@@ -51,9 +51,7 @@ def main(args: argparse.Namespace) -> int:
     try:
         checked = [preflight(*sweep) for sweep in wanted]
     except AnotherSweep as error:
-        words = shlex.join(
-            [f"extends={error.folder.path.name}", f"name={error.folder.next_name()}"]
-        )
+        words = shlex.join(error.overrides)
         raise BadInput(f"{error} To build on it instead:\n  {command} {words}") from None
     if (args.drop or args.rerun) and len(checked) > 1:
         raise BadInput("--drop and --rerun need a command that gives one sweep.")

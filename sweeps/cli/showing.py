@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--package", "-p", help="with --cfg, show only this section")
     parser.add_argument(
-        "--resolve", action="store_true", help="with --cfg; the job's config is always resolved"
+        "--resolve", action="store_true", help="with --cfg; the job's config is resolved anyway"
     )
     parser.add_argument(
         "--info",

@@ -1,7 +1,9 @@
 """Tying a run folder to one definition, so that trials which do not compare are never mixed."""
 
 import contextlib
+import copy
 import dataclasses
+import functools
 import json
 import uuid
 from dataclasses import dataclass
@@ -15,6 +17,8 @@ from sweeps.config.earlier import as_begun, given_in_format_1
 from sweeps.config.keys import as_flat, nested
 from sweeps.config.schema import Config
 from sweeps.config.secrets import without_secrets
+from sweeps.config.space import Params
+from sweeps.config.spelling import as_written
 from sweeps.errors import BadInput
 from sweeps.store.files import Damaged, read_json, write_bytes, write_json
 from sweeps.store.records import SEARCH
@@ -27,13 +31,15 @@ _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another n
 
 
 class AnotherSweep(BadInput):
-    def __init__(self, folder: RunFolder, differences: list[str]) -> None:
+    def __init__(self, folder: RunFolder, differences: list[str], unwritten: Params) -> None:
         super().__init__(
             f"{folder.path} holds a sweep whose trials would not compare with these:\n"
             + "\n".join(differences)
             + "\nChoose another name, or restore those values to resume it."
         )
-        self.folder = folder
+        self.overrides = [f"{key}={as_written(value)}" for key, value in unwritten.items()]
+        self.overrides += [f"extends={folder.path.name}", f"name={folder.next_name()}"]
+        """With these, the command builds on that sweep instead."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,13 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
     stored = read_stored(folder)
     continued = _continued(definition, stored)
     if differences := _differences(stored, continued, scenario_digest):
-        raise AnotherSweep(folder, differences)
+        # `extends` would keep a value that the user has only stopped writing.
+        was, given = as_flat(stored.definition.config), continued.given.keys
+        now = {k: v for k, v in as_flat(continued.config).items() if was.get(k, v) != v}
+        shaping = continued.identity(scenario_digest)
+        raise AnotherSweep(
+            folder, differences, {k: v for k, v in now.items() if k in shaping and k not in given}
+        )
     return continued
 
 
@@ -134,9 +146,15 @@ def redacted(config: Config) -> Config:
 
 
 def as_yaml(definition: Definition) -> str:
-    """The resolved config, in the form of a sweep file."""
-    config = nested(as_flat(redacted(definition.config)))
+    """In the form of a sweep file. It is resolved, but for what follows a searched key."""
+    config = copy.deepcopy(nested(as_flat(redacted(definition.config))))
     config["search"]["space"] = {key: d.written() for key, d in definition.space.items()}
+    for key, link in definition.links.items():
+        *sections, name = key.split(".")
+        holder = functools.reduce(
+            lambda within, part: within.setdefault(part, {}), sections, config
+        )
+        holder[name] = link
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 

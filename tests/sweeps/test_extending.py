@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -206,7 +207,15 @@ def test_a_sweep_of_the_first_release_goes_on_from_its_weights(tmp_path, monkeyp
 def test_a_refusal_to_resume_gives_the_command_that_extends(cli, tmp_path):
     restore("finished", tmp_path)
     printed = cli(*command("finished"), "budget.steps=960", status=2)
-    assert printed.rstrip().endswith("budget.steps=960 extends=finished name=finished-2")
+    assert "budget.steps=960 extends=finished name=" in printed
+    without_one = [word for word in command("finished") if word != "model.hidden=[8]"]
+    words = shlex.split(cli(*without_one, status=2).splitlines()[-1])[2:]
+    config = one(" ".join(words)).config
+    assert (config.name, config.extends, config.model.hidden) == (
+        "finished-2",
+        "finished",
+        [64, 64],
+    )
     assert "There is no sweep called gone" in cli("run", "extends=gone", status=2)
 
 

@@ -126,6 +126,13 @@ def test_an_interpolation_of_a_searched_key_makes_another_sweep():
     assert plain.config == linked.config and plain.name("n", "d") != linked.name("n", "d")
 
 
+def test_the_printed_config_keeps_an_interpolation_of_a_searched_key(write, capsys):
+    words = ["-m", "ppo.num_epochs=2,3", "ppo.minibatch_size=${size}", "+size=${ppo.num_epochs}"]
+    assert main(["run", "--cfg", "job", *words]) == 0
+    write({"sweep/again.yaml": capsys.readouterr().out})
+    assert [config.ppo.minibatch_size for config in trials(one("sweep=again"))] == [2, 3]
+
+
 def test_the_baselines_run_under_a_rule_that_follows_a_searched_key(tmp_path):
     paper = Paper(tmp_path).open("ppo.num_epochs=6,9 scenario.min_green_s=${ppo.num_epochs}")
     rival = paper.contest.baseline("max_pressure", {"ppo.num_epochs": 9})

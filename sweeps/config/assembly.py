@@ -1,0 +1,163 @@
+"""One definition from its overrides: the config, the space and what the user wrote."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from sweeps.config.checks import splits
+from sweeps.config.composer import Composer
+from sweeps.config.definition import Definition, Given
+from sweeps.config.extending import Kept, kept_of
+from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, role_of
+from sweeps.config.library import GROUPS
+from sweeps.config.links import following, is_variable
+from sweeps.config.overrides import parse
+from sweeps.config.roles import Role, Trait
+from sweeps.config.schema import Config
+from sweeps.config.sources import Sources
+from sweeps.config.space import (
+    IN_THE_SPACE,
+    Choice,
+    Space,
+    from_override,
+    read_dimension,
+    sweep_values,
+)
+from sweeps.config.spelling import quoted
+from sweeps.errors import BadInput
+
+PRESET_GROUPS = ("ppo", "model")
+
+
+def assemble(composer: Composer, overrides: list[Override], sources: Sources) -> Definition:
+    plain, kept = unswept(overrides), _kept(composer, overrides, sources)
+    searched = [override for override in overrides if override.is_sweep_override()]
+    groups = {
+        override.key_or_group: options_of(composer, override)
+        for override in searched
+        if override.key_or_group in PRESET_GROUPS
+    }
+    compose = functools.partial(composer.compose, searched=searched, kept=kept.values)
+    config, links = compose([*plain, *(options[0] for options in groups.values())])
+    composed = {
+        group: {str(o.value()): compose([*plain, o]) for o in options}
+        for group, options in groups.items()
+    }
+    presets = {
+        group: _presets(group, {option: each for option, (each, _) in options.items()})
+        for group, options in composed.items()
+    }
+    typed = {override.key_or_group: override for override in plain}
+    written = {
+        key: value
+        for key, value in flatten(config.search.space, whole=KEYS.keys() - OPEN_KEYS).items()
+        if key not in typed and kept.is_news(key)
+    }
+    for key in [*written, *(override.key_or_group for override in searched)]:
+        if key not in groups and (key in GROUPS or role_of(key) is Role.INVOCATION):
+            raise BadInput(f"{key} cannot be swept. Give it one value, and run a sweep for each.")
+    swept: Space = {
+        key: Choice(list(presets[key])) if key in groups else from_override(override)
+        for key, override in ((override.key_or_group, override) for override in searched)
+    }
+    space = kept.space | {key: read_dimension(key, value) for key, value in written.items()} | swept
+    varying = space.keys() - groups.keys()
+    for group, options in composed.items():
+        if any(following(own, varying) != following(links, varying) for _, own in options.values()):
+            raise BadInput(
+                f"The swept options of {group} interpolate searched keys in different ways. "
+                "Run a sweep for each."
+            )
+    config.search.space = {}
+    given = _given(composer, plain, searched, groups)
+    if _counts_in_steps({*typed, *space}, given):
+        config.budget.episodes = None
+    elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
+        given = Given(given.options, (*given.keys, "budget.steps"))
+    given = Given(given.options, tuple(sorted({*given.keys, *kept.given})))
+    listed = {key: dimension for key, dimension in space.items() if not splits(key)}
+    typed_lists = space if kept.was_a_grid else swept
+    only_lists = all(isinstance(typed_lists.get(key), Choice) for key in listed)
+    if "search" in typed and "search.sampler" not in typed:  # It outranks the sweep file.
+        config.search.sampler = composer.compose([typed["search"]])[0].search.sampler
+    elif listed and only_lists and "search.sampler" not in typed and config.search.sampler == "tpe":
+        config.search.sampler = "grid"
+    label = _label(composer, plain) or kept.label or ("multirun" if searched else "run")
+    return Definition(config, space, kept.presets | presets, label, given=given, links=links)
+
+
+def unswept(overrides: Sequence[Override]) -> list[Override]:
+    return [override for override in overrides if not override.is_sweep_override()]
+
+
+def options_of(composer: Composer, override: Override) -> list[Override]:
+    lines = (f"{override.key_or_group}={quoted(str(option))}" for option in sweep_values(override))
+    return [parse(line, False, composer.library) for line in lines]
+
+
+def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Kept:
+    """A shipped option that the earlier sweep chose too says nothing new."""
+    plain = unswept(overrides)
+    written = composer.written(plain)
+    if any(o.key_or_group == "extends" and o.is_sweep_override() for o in overrides):
+        raise BadInput("extends cannot be swept. Give it one value, and run a sweep for each.")
+    name, output_dir = composer.extends(plain) if "extends" in written.keys else (None, "")
+    if name is None or sources.earlier is None:
+        return Kept()
+    earlier = sources.earlier(name, output_dir)
+    new = {g: o for g, o in written.options.items() if earlier.given.options.get(g) != o}
+    paths = written.paths | composer.paths_of_options(plain, new)
+    for override in (each for each in overrides if each.is_sweep_override()):
+        key = override.key_or_group
+        paths.add(IN_THE_SPACE + key)
+        for option in options_of(composer, override) if key in PRESET_GROUPS else ():
+            paths |= composer.paths_of_options([option], {key: str(option.value())})
+    return kept_of(earlier, paths, new)
+
+
+def _label(composer: Composer, plain: list[Override]) -> str | None:
+    """The sweep's file, or else the last of the user's own that the command names."""
+    library = composer.library
+    chosen = [o for o in plain if library.is_group(o.key_or_group) and isinstance(o.value(), str)]
+    sweep = [o for o in chosen if o.key_or_group == "sweep"]
+    if named := sweep or [o for o in chosen if o.key_or_group not in GROUPS]:
+        return composer.option_name(named[-1])
+    return library.users_primary.stem if library.users_primary else None
+
+
+def _counts_in_steps(outright: set[str], given: Given) -> bool:
+    """A typed or searched key outranks the user's file, and that a shipped one."""
+    if {"budget.steps", "budget.episodes"} <= outright:
+        raise BadInput("budget.steps and budget.episodes say the same thing. Leave one out.")
+    is_written_alone = "budget.steps" in given.keys and "budget.episodes" not in given.keys
+    return "budget.steps" in outright or is_written_alone
+
+
+def _given(
+    composer: Composer,
+    plain: list[Override],
+    searched: list[Override],
+    groups: dict[str, list[Override]],
+) -> Given:
+    written = composer.written(plain)
+    keys = written.keys | {override.key_or_group for override in searched}
+    for option in itertools.chain(*groups.values()):
+        keys |= composer.written([option]).keys
+    shaping = {g: o for g, o in written.options.items() if g not in ("cluster", "tracking")}
+    return Given(shaping, tuple(sorted(key for key in keys if not is_variable(key))))
+
+
+def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:
+    """Each option's section, and whatever else of PPO and the model they differ in."""
+    flat = {option: as_flat(config) for option, config in configs.items()}
+    first = next(iter(flat.values()))
+    keys = [
+        key
+        for key in first
+        if ((section := key.partition(".")[0]) == group and Trait.LATER not in KEYS[key].traits)
+        or (section in PRESET_GROUPS and any(v[key] != first[key] for v in flat.values()))
+    ]
+    return {option: {key: values[key] for key in keys} for option, values in flat.items()}
