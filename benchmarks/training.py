@@ -31,7 +31,6 @@ class Trainer:
         import torch
 
         from sweeps.training.learner import Learner
-        from sweeps.training.models import load_weights
 
         logging.disable(logging.WARNING)
         torch.set_num_threads(1)
@@ -39,7 +38,7 @@ class Trainer:
         spaces = self.runner.begin(load_problem(config.scenario), config)
         self._learner = Learner(spaces, config, torch.device("cpu"))
         if start:
-            load_weights(self._learner.model, start)
+            self._learner.start_from(start)
         self._acting = self._learner.weights()
 
     def train(self):

@@ -18,12 +18,16 @@ class TrainedPolicy(Policy):
     """The keywords to make the environment with, so that it is what the policy was trained on."""
 
     def acting_in(self, env: Any) -> Callable[[Any], Any]:
-        """For your own environment: a function from what it observes to what its `step` takes."""
+        """For your own environment: a function from what it observes to what its `step` takes.
+
+        A recurrent policy also needs its `reset` called with the environment's.
+        """
         dialect = dialects.speaking(env)
-        layout = Layout(dialect.spaces())
+        layout = functools.cache(lambda: Layout(dialect.spaces()))  # Its reset may set them.
 
         def act(agent: Any, observation: Any) -> Any:
-            return layout.action(agent, self(layout.row(agent, observation)[None])[0])
+            row = layout().row(agent, observation)
+            return layout().action(agent, self(row[None], [agent])[0])
 
         if isinstance(dialect, dialects.Multi):
             return lambda observations: {a: act(a, seen) for a, seen in observations.items()}

@@ -100,6 +100,14 @@ def own(tmp_path, output):
     return shutil.copytree(Path(__file__).parent / "own", tmp_path, dirs_exist_ok=True)
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The current folder, with a copy of `tests/own` and nothing else."""
+    own = shutil.copytree(Path(__file__).parent / "own", tmp_path / "mes idées")
+    monkeypatch.chdir(own)
+    return own
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The environment that joins a cluster of one node, which tests use one after another."""

@@ -42,7 +42,8 @@ class Step(NamedTuple):
 
 
 class ArrayEnv(Protocol):
-    spaces: Spaces
+    @property
+    def spaces(self) -> Spaces: ...
 
     @property
     def simulation_s(self) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from sweeps.cli.arguments import add_target
 from sweeps.cli.trained import read_trained
 from sweeps.config.winner import as_sweep_file
+from sweeps.errors import first_lines
 from sweeps.problems.own.files import OwnFiles
 from sweeps.store.files import write_bytes, writing_to
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     trained = read_trained(args)
     from sweeps.training.export import to_onnx  # Needs torch.
+    from sweeps.training.rllib_export import to_checkpoint
 
     output = args.output or trained.folder / "export"
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
@@ -29,10 +31,19 @@ def main(args: argparse.Namespace) -> int:
         own = OwnFiles.collect(Path.cwd(), [module], config.scenario.files or (), config.model.args)
     with own.entered():
         written = to_onnx(trained.saved.weights, config, own.find)
+        try:
+            checkpoint = to_checkpoint(trained.saved.weights, config, own.find)
+        except RuntimeError as error:
+            checkpoint = {}
+            print(f"Left out the RLModule, since torch cannot trace it: {first_lines(error)}")
     with writing_to(output):
         write_bytes(model, written)
+        for name, data in checkpoint.items():
+            write_bytes(output / "rl_module" / name, data)
         write_bytes(settings, as_sweep_file(config).encode())
     print(f"Wrote {model}\nWrote {settings}")
+    if checkpoint:
+        print(f"Wrote {output / 'rl_module'}")
     print(
         "To train these settings again:",
         shlex.join(["sweeps", "run", "--config-dir", str(output), "sweep=winner"]),

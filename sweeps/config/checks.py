@@ -29,6 +29,7 @@ def check(definition: Definition) -> None:
         )
     for variant in definition.variants():
         _check_lean(variant)
+        _check_memory(variant)
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
@@ -55,6 +56,14 @@ def _check_lean(config: Config) -> None:
         raise BadInput(
             "model.lean works on the built-in model of signal control alone. Leave it out, or "
             "set model.lean=0 if the sweep's file searches it."
+        )
+
+
+def _check_memory(config: Config) -> None:
+    if config.model.memory and (config.scenario.kind != "gym" or config.model.module):
+        raise BadInput(
+            "model.memory works on the built-in model with scenario=gym alone. Leave it out. "
+            "Your own model remembers if it is an RLModule with get_initial_state."
         )
 
 

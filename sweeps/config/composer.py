@@ -6,20 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import yaml
 from hydra.core.default_element import GroupDefault
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweeps.config.keys import KEYS, checked, flatten, is_users, require_key, with_values
+from sweeps.config.keys import (
+    KEYS,
+    checked,
+    counts_iterations,
+    flatten,
+    is_users,
+    require_key,
+    with_values,
+)
 from sweeps.config.library import GROUPS, SHIPPED, Library, Used, is_shipped
 from sweeps.config.links import Links, is_variable, links_in, references, values_in
-from sweeps.config.schema import Config
+from sweeps.config.schema import AtLeast1, Config
 from sweeps.config.space import IN_THE_SPACE, from_override, read_dimension
-from sweeps.config.spelling import quoted
+from sweeps.config.spelling import is_id_like_a_number, quoted
+from sweeps.config.values import ValueType
 from sweeps.errors import BadInput, first_lines
 
+_COUNT = ValueType(AtLeast1)
 _PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
 
 
@@ -62,6 +73,7 @@ class Composer:
             wanted = [top for top in unresolved if top not in variables]
             values = flatten(_resolved(composed, wanted))
             self._refuse_stray_sections(values)
+            _refuse_iterations(values)
             return with_values(Config(), values), links_in(unresolved)
         except BadInput as error:
             typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
@@ -72,6 +84,7 @@ class Composer:
         keys = {o.key_or_group for o in overrides if not self._is_choice(o)}
         for used in self._users_files(overrides):
             keys |= _keys_of(used)
+            _refuse_misread_ids(used)
             for chosen in used.file.defaults_list or ():
                 if isinstance(chosen, GroupDefault):
                     options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
@@ -182,6 +195,26 @@ def _keys_of(used: Used) -> set[str]:
         raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
     prefix = f"{used.package}." if used.package else ""
     return set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
+
+
+def _refuse_iterations(values: Mapping[str, Any]) -> None:
+    for key in filter(counts_iterations, values):
+        count = _COUNT.checked(key, values[key])
+        batch = checked("ppo.train_batch_size", values["ppo.train_batch_size"])
+        raise BadInput(
+            f"A trial's length is counted in steps, so that batch sizes compare. For {count:,} "
+            f"iterations of ppo.train_batch_size={batch}, write budget.steps={count * batch}."
+        )
+
+
+def _refuse_misread_ids(used: Used) -> None:
+    assert used.users_path is not None
+    for token in yaml.scan(used.users_path.read_bytes()):
+        if isinstance(token, yaml.ScalarToken) and token.plain and is_id_like_a_number(token.value):
+            raise BadInput(
+                f"{used.users_path} has {token.value}, which YAML reads as a number. If it is an "
+                f'id, write "{token.value}". If not, leave out the underscores.'
+            )
 
 
 def _key_of(line: str) -> str:

@@ -33,8 +33,13 @@ _OLD_KEYS = {
     "num_envs_per_worker": "cluster.runners, each of which runs one simulation",
     "fcnet_hiddens": "model.hidden",
     "fcnet_activation": "model.activation",
+    "use_lstm": "model.memory=64",
+    "lstm_cell_size": "model.memory",
+    "observation_filter": "ppo.normalize_observations=true",
     "num_samples": "budget.trials",
     "timesteps_total": "budget.steps",
+    "training_iteration": "budget.steps, which is the iterations times ppo.train_batch_size",
+    "iterations": "budget.steps, which is the iterations times ppo.train_batch_size",
 }
 _STORABLE = ValueType(JsonValue)
 """What a resumed or submitted sweep gets back unchanged."""
@@ -90,6 +95,11 @@ def as_stored(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
 def is_users(key: str) -> bool:
     """Whether the key lies within one of `OPEN_KEYS`."""
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
+
+
+def counts_iterations(key: str) -> bool:
+    is_rllibs = key.rpartition(".")[2] == "training_iteration" and not is_users(key)
+    return is_rllibs or key == "budget.iterations"
 
 
 def require_key(key: str) -> Key:

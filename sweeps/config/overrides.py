@@ -8,11 +8,11 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from sweeps.config import hydra_keys
-from sweeps.config.keys import OPEN_KEYS, is_users, require_key
+from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, require_key
 from sweeps.config.library import Library
 from sweeps.config.links import is_variable
 from sweeps.config.secrets import without_secrets
-from sweeps.config.spelling import quoted
+from sweeps.config.spelling import is_id_like_a_number, quoted
 from sweeps.errors import BadInput
 
 _LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
@@ -23,6 +23,9 @@ _TEXT_KEYS = {
     *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
     *("budget.deadline", "cluster.address", "tracking.uri", *_LISTS_OF_TEXT),
 }
+# One value of a list, a mapping or a function. A colon that begins it is part of an id.
+_WORD = re.compile(r"(?:(?<![^,\[(]):)?[^,:\[\]{}()]+")
+_NOT_IN_HYDRA = re.compile(r"[#;&!<>~^`]")
 
 
 def parse(argument: str, multirun: bool, library: Library) -> Override:
@@ -34,6 +37,8 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
             "such as sweep=lr_entropy or scenario.sumocfg=osm.sumocfg."
         )
     name = key.lstrip("+~")
+    if counts_iterations(name):  # It is refused once the batch size is known.
+        return _parsed(f"++budget.iterations={value}", library)
     is_group, is_hydras = library.is_group(name), name.startswith(("hydra.", "hydra/"))
     if name == "hydra.searchpath" or (name.startswith("hydra/") and name not in hydra_keys.GROUPS):
         raise hydra_keys.refusal(name)
@@ -45,7 +50,12 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
     is_free = is_users(name) or (is_variable(name) and not is_hydras)
     if equals and (is_group or name in _TEXT_KEYS or (is_free and _can_only_be_text(value))):
         value = _as_text(name, value, multirun or is_group)
-    argument = f"{key}{equals}{value}"
+    elif (is_free or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
+        value = _WORD.sub(_quoted_if_id, value)
+    return _parsed(f"{key}{equals}{value}", library)
+
+
+def _parsed(argument: str, library: Library) -> Override:
     try:
         return OverridesParser.create(library.loader).parse_overrides([argument])[0]
     except HydraException as error:
@@ -54,6 +64,11 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
             without_secrets(f"Cannot read the override {argument}: {cause}. ")
             + "Quote it for the shell, as in 'ppo.lr=interval(1e-4,1e-2)'."
         ) from None
+
+
+def _quoted_if_id(found: re.Match[str]) -> str:
+    word = found[0].strip()
+    return quoted(word) if is_id_like_a_number(word) or _NOT_IN_HYDRA.search(word) else found[0]
 
 
 def _can_only_be_text(value: str) -> bool:

@@ -155,6 +155,8 @@ class PPOConfig:
     decentralized: bool = False
     sample_ahead: Annotated[bool, Trait.LATER] = False
     """Each batch is sampled while the one before it is learned, so with weights one update old."""
+    normalize_observations: Annotated[bool, Trait.CARRIED, Trait.FIXED, Trait.LATER] = False
+    normalize_rewards: Annotated[bool, Trait.LATER] = False
 
 
 UNNAMED = "unnamed"
@@ -169,6 +171,10 @@ class ModelConfig:
         field(default_factory=lambda: [64, 64])
     )
     activation: Annotated[Literal["tanh", "relu", "silu"], Trait.CARRIED, Trait.FIXED] = "silu"
+    memory: Annotated[int, Interval(ge=0, le=2048), Trait.CARRIED, Trait.FIXED, Trait.LATER] = 0
+    """The size of the built-in model's recurrent state."""
+    max_seq_len: Annotated[int, Interval(ge=1, le=10_000), Trait.LATER] = 20
+    """The steps through which a recurrent model's gradients flow back."""
     module: Annotated[str | None, Trait.CARRIED] = None
     args: Annotated[dict[str, Any], Trait.CARRIED, Trait.USERS] = field(default_factory=dict)
     init: Annotated[str | None, Trait.LATER] = None

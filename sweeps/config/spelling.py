@@ -1,5 +1,6 @@
 """Values as Hydra's override grammar takes them."""
 
+import re
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -9,6 +10,12 @@ _NOT_TEXT = ("true", "false", "null", "inf", "nan")
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.double).with_quotes()
+
+
+def is_id_like_a_number(word: str) -> bool:
+    """Hydra and YAML read SUMO's id 12_34 as 1234. Grouped in thousands, it is a number."""
+    has_groups = re.fullmatch(r"-?\d+(_\d+)+", word)
+    return bool(has_groups) and not re.fullmatch(r"-?[1-9]\d{0,2}(_\d{3})+", word)
 
 
 def as_written(value: Any) -> str:

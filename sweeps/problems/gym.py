@@ -5,7 +5,7 @@ import numbers
 import re
 import time
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,14 +14,17 @@ import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
+from sweeps.problems.means import Means
 from sweeps.problems.objective import Objective
 from sweeps.problems.own.dialects import EnvConfig
 from sweeps.problems.own.env import UsersEnv
 from sweeps.problems.own.files import OwnFiles, UsersFault
+from sweeps.problems.own.infos import as_metric, each_agents
 from sweeps.problems.own.isolation import isolated
-from sweeps.problems.protocol import Act, Inspection, Scores, at_random
+from sweeps.problems.protocol import Act, Inspection, Remembering, Scores, Told, at_random
 from sweeps.problems.rivals import NothingToTune
 from sweeps.problems.staggered import Staggered
+from traffic_env.arrays import Array, Step
 from traffic_env.errors import nearest
 from traffic_env.simulator import Follow
 
@@ -57,8 +60,7 @@ class GymProblem(NothingToTune):
 
     @property
     def objective(self) -> Objective:
-        # MLflow refuses most other characters in a metric's name.
-        metric = re.sub(r"[^\w-]+", "_", self.config.objective or "return")
+        metric = as_metric(self.config.objective or "return")
         return Objective(metric, self.config.direction or "max", existing="the existing control")
 
     @property
@@ -98,14 +100,20 @@ class GymProblem(NothingToTune):
         lengths = ChainMap(_EPISODE_STEPS, self.episode_steps)
         return Staggered(self._make({}, index + 1), lengths, repr(self.config))
 
+    def told(self, env: Staggered, step: Step) -> Told:
+        return env.told
+
     def score(self, controller: str | Act, seed: int) -> Scores:
         with self._make(self.config.existing if controller == "existing" else {}) as env:
-            choose = at_random(env.spaces, seed) if isinstance(controller, str) else controller
-            step, values = env.reset(seed), []
+            step, values, means = env.reset(seed), [], Means()
+            choose = _for_an_episode(
+                at_random(env.spaces, seed) if isinstance(controller, str) else controller
+            )
             while not step.truncated:
-                step = env.step(choose(step.observations[step.acting]))
+                step = env.step(choose(step))
                 values += self._named_value(env)
-            scores = {"return": env.earned, "episode_steps": env.steps}
+                means.add(env.told.numbers)
+            scores = {"return": env.earned, "episode_steps": env.steps, **means.values()}
             if self.config.objective:
                 self._require_value(env, values)
                 ways = {"last": values[-1], "sum": sum(values), "mean": sum(values) / len(values)}
@@ -133,7 +141,7 @@ class GymProblem(NothingToTune):
             with self._make(self.config.existing) as env:
                 env.reset(0)
         with self._make({}, strict=True) as env:
-            choose, step = at_random(env.spaces, 0), env.reset(0)
+            step, choose = env.reset(0), at_random(env.spaces, 0)
             agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
             values = [] if self.config.objective else [0.0]
             while not step.truncated and (
@@ -145,6 +153,7 @@ class GymProblem(NothingToTune):
                 self._require_value(env, values)
             episode_steps = env.steps if step.truncated else None
             env.reset(1)
+            warnings = tuple(env.warnings())
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
         summary = (
             f"{agents} agent{'' if agents == 1 else 's'} at the start, observations of shape "
@@ -152,14 +161,14 @@ class GymProblem(NothingToTune):
         )
         files = list(self.own.contents)
         details = {"observation_shape": shape, "action_space": action, "files": files}
-        return Inspection(str(self.config.env), summary, (), details, episode_steps)
+        return Inspection(str(self.config.env), summary, warnings, details, episode_steps)
 
     def _named_value(self, env: UsersEnv) -> list[float]:
         """The step's value of the objective, as the mean over the agents that report one."""
         key = self.config.objective
         if key is None:
             return []
-        found = [info[key] for info in _infos(env) if key in info]
+        found = [info[key] for info in each_agents(env.infos) if key in info]
         if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
             raise UsersFault(
                 f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
@@ -170,13 +179,15 @@ class GymProblem(NothingToTune):
     def _require_value(self, env: UsersEnv, values: list[float]) -> None:
         if not values:
             key = str(self.config.objective)
-            known = sorted({str(name) for info in _infos(env) for name in info})
+            known = sorted({str(name) for info in each_agents(env.infos) for name in info})
             raise UsersFault(
                 f"scenario.objective is {key}, but no step of an episode had that in its info."
                 f"{nearest(key, known)} The last one had: {', '.join(known[:20]) or 'nothing'}."
             )
 
 
-def _infos(env: UsersEnv) -> list[Mapping[Any, Any]]:
-    """Each agent's info, or the one that a multi-agent environment gives for all."""
-    return [info for info in env.infos.values() if isinstance(info, Mapping)] or [env.infos]
+def _for_an_episode(controller: Act) -> Callable[[Step], Array]:
+    if isinstance(controller, Remembering):
+        controller.reset()
+        return lambda step: controller(step.observations[step.acting], step.agents[step.acting])
+    return lambda step: controller(step.observations[step.acting])

@@ -1,10 +1,10 @@
 """All that a sweep knows about what it trains."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sweeps.config.space import Params
 from sweeps.problems.objective import Objective
 from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.rivals import Delivery, Knobs
-from traffic_env.arrays import Array, ArrayEnv, Spaces
+from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
 from traffic_env.simulator import Follow
 from traffic_env.watching import Watcher
 
@@ -24,6 +24,25 @@ Scores = dict[str, float]
 EXISTING = "existing"
 """The baseline that is what runs today. It alone keeps its own rules."""
 PROGRAMS = "programs"
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """An `Act` that may remember what each agent has seen, until it is reset."""
+
+    def __call__(
+        self, observations: Array, agents: Collection[Hashable] | None = None
+    ) -> Array: ...
+
+    def reset(self) -> None: ...
+
+
+class Told(NamedTuple):
+    """What an environment tells of a step, for people."""
+
+    reward: float
+    """Of all agents together, in the environment's own units."""
+    numbers: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -127,6 +146,9 @@ class Problem(Protocol):
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         """For the runner with this index in its trial."""
+
+    def told(self, env: Any, step: Step) -> Told:
+        """Of the step that an environment from `make_env` has just taken."""
 
     def score(self, controller: str | Act, seed: int) -> Scores: ...
 

@@ -3,8 +3,8 @@
 from collections.abc import MutableMapping
 
 from sweeps.problems.own.env import UsersEnv
-from sweeps.problems.protocol import at_random
-from traffic_env.arrays import Array, Step
+from sweeps.problems.protocol import Told, at_random
+from traffic_env.arrays import Array, Spaces, Step
 
 
 class Staggered:
@@ -15,7 +15,14 @@ class Staggered:
 
     def __init__(self, env: UsersEnv, lengths: MutableMapping[str, int], key: str) -> None:
         self._env, self._lengths, self._key = env, lengths, key
-        self.spaces = env.spaces
+
+    @property
+    def spaces(self) -> Spaces:
+        return self._env.spaces
+
+    @property
+    def told(self) -> Told:
+        return self._env.told
 
     @property
     def simulation_s(self) -> float:
@@ -36,7 +43,7 @@ class Staggered:
         self._env.close()
 
     def _play(self, seed: int, steps: int | None) -> Step:
-        choose, step = at_random(self.spaces, seed), self._env.reset(seed)
+        step, choose = self._env.reset(seed), at_random(self.spaces, seed)
         while not step.truncated and self._env.steps != steps:
             step = self._env.step(choose(step.observations[step.acting]))
         return step

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Inspection
+from sweeps.problems.protocol import Act, Inspection, Told
+from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
 from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
@@ -40,6 +41,9 @@ class SumoProblem(Generic[Settings]):
 
     def knowing(self, config: Settings, inspection: Inspection) -> Self:
         return self
+
+    def told(self, env: ArrayEnv, step: Step) -> Told:
+        return Told(float(step.rewards.sum()), {})
 
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None

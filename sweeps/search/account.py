@@ -140,6 +140,8 @@ class Account:
         """Why a contender had no fair chance, or is left out of the verdict."""
         yield from self.rivals.warnings
         yield from self._on_harm()
+        for leader in rank_trials(self.trials, self.contest.objective)[:1]:
+            yield from sentences.on_health(leader, self.contest.definition).values()
         if self.contest.definition.is_replicated and any(t.state == PRUNED for t in self.trials):
             yield (
                 "The release that began this sweep pruned single replicates, so their settings "

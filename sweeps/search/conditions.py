@@ -41,7 +41,7 @@ def _by_class(measures: Scores) -> dict[str, float]:
     delays = {
         key.removesuffix("_delay_s"): value
         for key, value in measures.items()
-        if key.endswith("_delay_s") and key != "vehicle_delay_s"
+        if key.endswith("_delay_s") and key != "vehicle_delay_s" and "/" not in key
     }
     if not measures.get("walkers"):
         delays.pop("walker", None)

@@ -36,6 +36,7 @@ class Progress:
             steps=report.checkpoint.steps if report.checkpoint else record.steps,
             seconds=_added(record.seconds, report.seconds),
             minibatches=record.minibatches + report.minibatches,
+            health=report.health | record.health,
         )
         if report.learners:
             self._ledger.update(

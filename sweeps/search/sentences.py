@@ -1,12 +1,15 @@
 """The verdict in words."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from sweeps.config.definition import Definition
 from sweeps.config.space import describe, short
 from sweeps.problems import EXISTING, Objective
 from sweeps.search.strategy import THE_DEFAULTS
 from sweeps.store.conclusions import Comparison, Gain, Lockup, Placing
+from sweeps.store.records import TrialRecord
 
 _BASELINES = {
     "actuated": "actuated control",
@@ -161,3 +164,18 @@ def _share(gain: Gain, objective: Objective) -> str:
 
 def _spoken(name: str, objective: Objective) -> str:
     return objective.existing if name == EXISTING else _BASELINES.get(name, name)
+
+
+def on_health(record: TrialRecord, definition: Definition) -> dict[str, str]:
+    """Its findings by kind. To set a key that is searched would end that part of the search."""
+    warnings = {}
+    for kind, finding in record.health.items():
+        searched = [
+            key for key in definition.searched if re.search(rf"{re.escape(key)}\b", finding)
+        ]
+        warnings[kind] = f"{record.label.capitalize()}: {finding}"
+        if searched:
+            warnings[kind] += (
+                f" The sweep searches {listed(searched)}, so other trials may be well."
+            )
+    return warnings

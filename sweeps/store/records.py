@@ -53,6 +53,8 @@ class TrialRecord:
     learners: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     minibatches: int = 0
+    health: dict[str, str] = field(default_factory=dict)
+    """What the health check found in its first updates, by kind."""
     disqualified: str | None = None
     """What it had against a limit, in its latest evaluation or in the finals."""
     disqualified_in_finals: bool = False

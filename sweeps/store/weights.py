@@ -8,7 +8,7 @@ import numpy as np
 
 from traffic_env.arrays import Array
 
-ModelKind = Literal["scorer", "perceptron", "users"]
+ModelKind = Literal["scorer", "perceptron", "recurrent", "users"]
 
 
 class Weights(dict[str, Array]):

@@ -13,6 +13,7 @@ from sweeps.config.secrets import without_secrets
 from sweeps.report import advice, tables, text
 from sweeps.search.effects import effects_of
 from sweeps.search.ranking import rank_trials
+from sweeps.search.sentences import on_health
 from sweeps.search.suggesting import on_blind_trials
 from sweeps.store.records import FAILED, UNFINISHED, TrialRecord
 from sweeps.store.result import Result
@@ -25,7 +26,6 @@ from sweeps.tracking.recorder import Recorder
 _FIRST_PROGRESS_S = 30.0
 _FIRST_DIAGNOSIS_S = 45.0
 _SLOWEST_PROGRESS_S = 900.0
-_FEW_UPDATES = 10
 
 
 class ConsoleRecorder(Recorder):
@@ -37,6 +37,7 @@ class ConsoleRecorder(Recorder):
         self._live: Live | None = None
         self._result: Result | None = None
         self._warned: set[str] = set()
+        self._diagnosed: set[str] = set()
         self._said: set[str] = set()
         self._next_diagnosis = time.monotonic() + _FIRST_DIAGNOSIS_S
         self._pause_s = _FIRST_PROGRESS_S
@@ -67,12 +68,6 @@ class ConsoleRecorder(Recorder):
             blind := on_blind_trials(definition, result.plan.concurrent_trials)
         ):
             self.note(blind)
-        steps, batch = definition.config.budget.steps, definition.config.ppo.train_batch_size
-        if batch > 1000 and steps < _FEW_UPDATES * batch:
-            self.note(
-                f"A trial makes only {-(-steps // batch)} updates of {batch:,} steps. "
-                "Raise budget.steps."
-            )
         if self._console.is_terminal:
             self._live = Live(
                 console=self._console,
@@ -91,6 +86,11 @@ class ConsoleRecorder(Recorder):
                     f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
                     f"CPU. {learner['gpu_fault']}"
                 )
+        for kind, warning in on_health(record, self._definition).items():
+            if kind not in self._diagnosed:  # The other trials' findings are in result.json.
+                self._diagnosed.add(kind)
+                self._warned.add(warning)
+                self.note(warning)
         name = run_name(record)
         if record.state == FAILED:
             self._print(f"{name}: failed. {record.error}")

@@ -32,6 +32,11 @@ class Choices:
     def for_env(self, actions: Array) -> Array:
         return actions
 
+    def doubt(self, logits: Array) -> float:
+        """How far draws lie from the best action, on average. 0 for a policy that is certain."""
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return float(np.mean(1 - 1 / odds.sum(-1)))
+
 
 class SeveralChoices(Choices):
     """The logits of one choice after another."""
@@ -45,6 +50,9 @@ class SeveralChoices(Choices):
 
     def draw(self, logits: Array, random: np.random.Generator) -> Array:
         return self.best(logits + random.gumbel(size=logits.shape))
+
+    def doubt(self, logits: Array) -> float:
+        return sum(Choices.doubt(self, part) for part in np.split(logits, self._starts, -1))
 
 
 class Amounts(Choices):
@@ -66,6 +74,9 @@ class Amounts(Choices):
     def for_env(self, actions: Array) -> Array:
         middle, reach, low, high = self.scale
         return np.minimum(np.maximum(middle + reach * actions, low), high)
+
+    def doubt(self, logits: Array) -> float:
+        return float(np.exp(logits[..., self.width // 2 :]).mean())
 
 
 def actions_of(space: Space[Any]) -> Choices:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -13,11 +14,13 @@ from sweeps.store.weights import Weights
 from sweeps.training import rollout as rollouts
 from sweeps.training.loss import Loss
 from sweeps.training.models import Find, load_weights, make_model, weights_of
+from sweeps.training.models.moments import Moments
+from sweeps.training.normalizing import RETURNS
 from sweeps.training.peers import Peers
+from sweeps.training.pieces import Rows, Sequences
 from traffic_env.arrays import Array, Spaces
 
 DEFAULT_MINIBATCHES = 4
-_ROWS_AT_ONCE = 8192
 # Multiplications in a minibatch that make one more thread worth its overhead.
 _WORK_PER_THREAD = 8e6
 
@@ -44,10 +47,13 @@ class Learner:
         self._ppo, self._peers, self._cpus = config.ppo, peers or Peers(device), cpus
         torch.manual_seed(config.seed)
         self._shuffler = torch.Generator().manual_seed(config.seed)
-        self.loss = Loss(
-            spaces, config, functools.partial(make_model, spaces, config.model, find), device
-        )
+        normalizes = config.ppo.normalize_observations
+        make = functools.partial(make_model, spaces, config.model, find, normalizes)
+        self.loss = Loss(spaces, config, make, device)
         self.model = self.loss.model
+        self._returns = Moments((1,)) if config.ppo.normalize_rewards else None
+        # An RLModule's model_config is where RLlib looks for it.
+        self._sequence_length = config.model.args.get("max_seq_len", config.model.max_seq_len)
         self._parameters = [p for p in self.model.parameters() if p.requires_grad]
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
         # A user's model may draw its first weights from a generator that is not torch's.
@@ -66,7 +72,9 @@ class Learner:
         lr = self._optimizer.param_groups[0]["lr"] = ppo.lr * (
             1 - progress * (1 - ppo.lr_final_fraction)
         )
-        columns = self.batch(rollout)
+        rollout = self._normalized(rollout)
+        columns, pieces = self.batch(rollout)
+        is_clipped = columns[Columns.ADVANTAGES].square() > ppo.vf_clip_param
         rows, total = len(columns[Columns.ACTIONS]), self._standardise(columns[Columns.ADVANTAGES])
         # All learners take the same number of steps, however uneven their rows.
         count = round(total / ppo.minibatch_size) if ppo.minibatch_size else DEFAULT_MINIBATCHES
@@ -79,11 +87,11 @@ class Learner:
         penalised, losses = self.loss.kl_coeff.item() > 0, []
         self.model.train()
         for epoch in range(1, ppo.num_epochs + 1):
-            order = torch.randperm(rows, generator=self._shuffler).to(self.device)
+            order = torch.randperm(len(pieces), generator=self._shuffler).to(self.device)
             for number, chosen in enumerate(order.tensor_split(count)[::-1], start=1):
                 self._optimizer.zero_grad()
                 if len(chosen):
-                    minibatch = {key: c.index_select(0, chosen) for key, c in columns.items()}
+                    minibatch = pieces.minibatch(columns, chosen)
                     loss = self.loss.of(minibatch, penalised or epoch * number == self.minibatches)
                     loss.backward()
                     losses.append(loss.detach())
@@ -92,17 +100,22 @@ class Learner:
         peers.average([b for b in self.model.buffers() if b.is_floating_point()], 1 / peers.count)
         # Adam rounds differently on other instruction sets, so unlike nodes would drift apart.
         peers.follow_the_first(self._shared_tensors())
-        return {**self._conclude(losses, rows / total), "lr": lr}
+        clipped = {"vf_clipped_share": is_clipped.float().mean().item()} if rows else {}
+        return {**self._conclude(losses, rows / total), **clipped, "lr": lr}
 
-    def batch(self, rollout: rollouts.Rollout) -> dict[str, Tensor]:
-        """The columns that PPO's loss reads, before the advantages are standardised."""
+    def batch(self, rollout: rollouts.Rollout) -> tuple[dict[str, Tensor], Rows | Sequences]:
+        """What PPO's loss reads of each action, and the pieces that hold the observations.
+
+        The advantages are not yet standardised.
+        """
         observations = torch.tensor(rollout.observations, device=self.device)
-        values = np.zeros(len(observations), np.float32)
-        self.model.eval()
+        pieces: Rows | Sequences
+        if self.model.state_size:
+            pieces = Sequences(rollout, observations, self._sequence_length)
+        else:
+            pieces = Rows(rollout, observations)
         with torch.no_grad():
-            for start in range(0, len(values), _ROWS_AT_ONCE):
-                part = slice(start, start + _ROWS_AT_ONCE)
-                values[part] = self.model.values(observations[part]).cpu().numpy()
+            values = pieces.values(self.model.eval())
         advantages = rollouts.advantages(rollout, values, self._ppo.gamma, self._ppo.lambda_)
         acted = np.flatnonzero(rollout.acted)
         arrays = {
@@ -112,15 +125,25 @@ class Learner:
             Columns.VALUE_TARGETS: advantages + values,
         }
         columns = {key: torch.from_numpy(a[acted]).to(self.device) for key, a in arrays.items()}
-        columns[Columns.OBS] = observations.index_select(0, torch.from_numpy(acted).to(self.device))
         if len(acted):
             columns[Columns.ACTION_LOGP] = self.loss.logp(
                 columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
             )
-        return columns
+        return columns, pieces
 
     def weights(self) -> Weights:
-        return weights_of(self.model)
+        weights = weights_of(self.model)
+        if self._returns is not None:
+            state = self._returns.state_dict(prefix=RETURNS)
+            weights.update({name: _array(tensor) for name, tensor in state.items()})
+        return weights
+
+    def start_from(self, weights: Mapping[str, Array]) -> None:
+        load_weights(self.model, weights)
+        names = [name for name in weights if name.startswith(RETURNS)]
+        if self._returns is not None and names:
+            stored = {name.removeprefix(RETURNS): torch.tensor(weights[name]) for name in names}
+            self._returns.load_state_dict(stored)
 
     def state(self) -> dict[str, Array]:
         """All that resuming needs, as named arrays."""
@@ -139,9 +162,20 @@ class Learner:
                 case ["optimizer", path]:
                     index, key = path.split("/")
                     moments.setdefault(int(index), {})[key] = torch.tensor(value)
-        load_weights(self.model, weights)
+        self.start_from(weights)
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
         self.loss.kl_coeff.fill_(state["kl_coeff"].item())
+
+    def _normalized(self, rollout: rollouts.Rollout) -> rollouts.Rollout:
+        """The statistics take it in first, so weights are stored with those they learned on."""
+        if self.model.observed is not None:
+            observations = torch.tensor(rollout.observations, device=self.device)
+            self.model.observed.add(self.model.measured(observations), self._peers.sum)
+        if self._returns is None:
+            return rollout
+        returns = rollouts.discounted_returns(rollout, self._ppo.gamma)
+        self._returns.add(torch.from_numpy(returns[:, None]), self._peers.sum)
+        return rollout._replace(rewards=rollout.rewards / self._returns.root_mean_square())
 
     def _step(self, share: float) -> None:
         if self._peers.count > 1:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from sweeps.config.schema import Config
 from sweeps.training.models import Model
+from sweeps.training.pieces import ACTED
 from traffic_env.arrays import Spaces
 
 _HEALTH = {
@@ -40,7 +41,11 @@ class ModelModule(TorchRLModule, ValueFunctionAPI):
         return {Columns.ACTION_DIST_INPUTS: self.model(batch[Columns.OBS])}
 
     def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        logits, values = self.model.logits_and_values(batch[Columns.OBS])
+        if ACTED in batch:
+            logits, values, _state = self.model.unroll(batch[Columns.OBS], batch[Columns.STATE_IN])
+            logits, values = logits[batch[ACTED]], values[batch[ACTED]]
+        else:
+            logits, values = self.model.logits_and_values(batch[Columns.OBS])
         return {Columns.ACTION_DIST_INPUTS: logits, Columns.EMBEDDINGS: values}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:

@@ -117,6 +117,8 @@ class Update(NamedTuple):
     steps: int
     """Of all learners together."""
     minibatches: int
+    health: dict[str, str]
+    """The health check's new findings."""
 
 
 @dataclass
@@ -129,6 +131,7 @@ class Report:
     seconds: dict[str, float] = field(default_factory=dict)
     """Spent since the last report."""
     minibatches: int = 0
+    health: dict[str, str] = field(default_factory=dict)
     learners: list[dict[str, Any]] = field(default_factory=list)
     """Where each learner really runs. Sent once."""
     loads: list[Load] = field(default_factory=list)

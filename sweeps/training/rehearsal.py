@@ -11,6 +11,7 @@ from sweeps.problems import Problem
 from sweeps.problems.own.files import UsersFault
 from sweeps.store.weights import Weights
 from sweeps.training.models import make_model, weights_of
+from sweeps.training.normalizing import RETURNS, is_normalized
 from sweeps.training.runner import Runner
 
 _STEPS = 8
@@ -23,10 +24,19 @@ def rehearse_model(problem: Problem, config: Config) -> None:
         spaces = runner.begin(problem, config)
         with problem.own.entered():
             model = make_model(spaces, config.model, problem.own.find)
+            if model.state_size and config.scenario.kind != "gym":
+                raise UsersFault(
+                    f"{config.model.module} is stateful, which only scenario=gym supports. Leave "
+                    "out its get_initial_state."
+                )
             rollout = runner.sample(weights_of(model), _STEPS).rollout
             if len(rollout.observations) < 2:
                 return
-            logits, values = model.train().logits_and_values(torch.tensor(rollout.observations))
+            observations, states = map(torch.tensor, (rollout.observations, rollout.states))
+            if model.train().state_size:
+                logits, values, _ = model.unroll(observations[None], states[:1])
+            else:
+                logits, values = model.logits_and_values(observations)
             if not logits.requires_grad or not np.isfinite(rollout.logits).all():
                 raise UsersFault(
                     f"The outputs of {config.model.module} must be finite, and computed with torch "
@@ -41,8 +51,11 @@ def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights
     with contextlib.closing(Runner()) as runner:
         spaces = runner.begin(problem, config)
     with problem.own.entered():
-        own = weights_of(make_model(spaces, config.model, problem.own.find))
-    shapes = [{name: array.shape for name, array in each.items()} for each in (own, weights)]
+        own = weights_of(make_model(spaces, config.model, problem.own.find, is_normalized(weights)))
+    shapes = [
+        {name: array.shape for name, array in each.items() if not name.startswith(RETURNS)}
+        for each in (own, weights)
+    ]
     if shapes[0] != shapes[1]:
         raise BadInput(
             f"model.init={init} does not fit: it was trained on other observations or actions, "

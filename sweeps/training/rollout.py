@@ -17,6 +17,8 @@ class Rollout(NamedTuple):
     """The same agent's next row, or -1 where it did not act: such a row only bootstraps."""
     logits: Array
     actions: Array
+    states: Array
+    """What a recurrent policy remembered before it chose the action."""
     rewards: Array
     terminated: Array
     """The action ended the agent's life, so nothing follows it."""
@@ -36,19 +38,25 @@ class Recording:
         self._episodes = [0]
         self._logits: list[Array] = []
         self._actions: list[Array] = []
+        self._states: list[Array] = []
 
     def begin_episode(self, first: Step) -> None:
         self._steps.append(first)
         self._episodes.append(self._episodes[-1] + 1)
 
-    def add(self, logits: Array, actions: Array, outcome: Step) -> None:
+    def add(self, logits: Array, actions: Array, states: Array, outcome: Step) -> None:
         """What the agents did at the last step, and what came of it."""
         self._logits.append(logits)
         self._actions.append(actions)
+        self._states.append(states)
         self._steps.append(outcome)
         self._episodes.append(self._episodes[-1])
 
-    def rollout(self) -> Rollout:
+    def close(self) -> tuple[Rollout, "Recording"]:
+        """The rollout, and the recording that goes on from it.
+
+        An action whose agent has not been seen since moves on to that one, to meet its reward.
+        """
         steps = self._steps
         agents, observations, rewards, terminated = (
             np.concatenate(column) for column in list(zip(*steps, strict=True))[:4]
@@ -58,7 +66,8 @@ class Recording:
         over = np.array([each.truncated for each in steps])[step]
         chose = acting & ~over & (step < len(steps) - 1)
         # Sorted by life, each row is followed by the same agent's next one, if there is any.
-        life = np.array(self._episodes)[step] * (agents.max(initial=0) + 1) + agents
+        episode = np.array(self._episodes)[step]
+        life = episode * (agents.max(initial=0) + 1) + agents
         order = np.argsort(life, kind="stable")
         next_row = np.full(len(agents), -1)
         next_row[order[:-1]] = np.where(np.diff(life[order]) == 0, order[1:], -1)
@@ -70,16 +79,26 @@ class Recording:
             full[chose] = values
             return full
 
-        return Rollout(
+        rollout = Rollout(
             observations=observations,
             agents=agents,
             next_row=np.where(acted, next_row, -1),
             logits=spread(self._logits),
             actions=spread(self._actions),
+            states=spread(self._states),
             rewards=rewards[next_row] * acted,
             terminated=terminated[next_row] & acted,
             truncated=((over | ~acting) & ~terminated)[next_row] & acted,
         )
+        waiting = chose & ~acted & (episode == self._episodes[-1])
+        if steps[-1].truncated or not waiting.any():
+            return rollout, Recording(steps[-1])
+        columns = (agents, observations, np.zeros_like(rewards), terminated)
+        ids, seen, earned, ended = (column[waiting] for column in columns)
+        following = Recording(Step(ids, seen, earned, ended, truncated=False))
+        logits, actions, states = rollout.logits, rollout.actions, rollout.states
+        following.add(logits[waiting], actions[waiting], states[waiting], steps[-1])
+        return rollout, following
 
 
 def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
@@ -91,6 +110,11 @@ def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
         for rollout, offset in zip(rollouts, offsets, strict=False)
     ]
     return Rollout(*map(np.concatenate, zip(*shifted, strict=True)))
+
+
+def discounted_returns(rollout: Rollout, gamma: float) -> Array:
+    """From each action to the end of its life or its fragment."""
+    return advantages(rollout, np.zeros(len(rollout.agents)), gamma, 1.0)[rollout.acted]
 
 
 def advantages(rollout: Rollout, values: Array, gamma: float, lambda_: float) -> Array:

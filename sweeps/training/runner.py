@@ -10,12 +10,14 @@ import threadpoolctl
 
 from sweeps.config.schema import Config
 from sweeps.problems import Problem
+from sweeps.problems.means import Means
 from sweeps.store.weights import Weights
+from sweeps.training.memory import Memory
 from sweeps.training.policy import Policy, warm_up
 from sweeps.training.rollout import Recording, Rollout
 from sweeps.training.seeds import training_seeds
 from sweeps.training.shares import stagger
-from traffic_env.arrays import ArrayEnv, Spaces
+from traffic_env.arrays import ArrayEnv, Spaces, Step
 
 
 class Sample(NamedTuple):
@@ -23,6 +25,8 @@ class Sample(NamedTuple):
     seconds: dict[str, float]
     cpu_s: float
     pid: int
+    metrics: Means
+    """Of the episodes that ended in it, and of the numbers that the environment told."""
 
 
 class Runner:
@@ -41,11 +45,12 @@ class Runner:
         self.close()
         problem.own.refresh()
         self._env = problem.configured(config.scenario).make_env(index)
-        self._model, self._own = config.model, problem.own
+        self._model, self._own, self._told = config.model, problem.own, problem.told
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # Staggered, the runners put every part of the episode into every batch.
-        self._step = self._env.reset(next(self._seeds), start=stagger(index))
+        self._step = self._begin_episode(stagger(index))
+        self._recording = Recording(self._step)
         self._start_afresh()
         return self._env.spaces
 
@@ -53,9 +58,10 @@ class Runner:
         """Hand over `steps` more steps, with those that `collect` has gathered."""
         self.collect(weights, steps)
         started, cpu_s = time.perf_counter(), time.process_time()
-        rollout, seconds = self._recording.rollout(), dict(self._seconds)
+        (rollout, self._recording), seconds = self._recording.close(), dict(self._seconds)
         seconds["observation"] += time.perf_counter() - started
-        sample = Sample(rollout, seconds, self._cpu_s + time.process_time() - cpu_s, os.getpid())
+        cpu_s = self._cpu_s + time.process_time() - cpu_s
+        sample = Sample(rollout, seconds, cpu_s, os.getpid(), self._metrics)
         self._start_afresh()
         return sample
 
@@ -67,17 +73,21 @@ class Runner:
         with self._own.entered():
             if weights is not None:
                 self._policy = Policy(weights, self._model, self._own.find)
-            forward, actions = self._policy.logits, self._policy.actions
+            policy, actions = self._policy, self._policy.actions
             inference_s = clock() - started
             for _ in range(steps):
                 if step.truncated:
-                    recording.begin_episode(step := env.reset(next(self._seeds)))
-                before = clock()
-                logits = forward(step.observations[step.acting])
+                    recording.begin_episode(step := self._begin_episode())
+                before, acting = clock(), step.acting
+                agents = step.agents[acting]
+                states = self._memory.recall(agents, policy.state_size)
+                logits, later_states = policy.advance(step.observations[acting], states)
+                self._memory.keep(agents, later_states)
                 drawn = actions.draw(logits, self._random)
                 wishes = actions.for_env(drawn)
                 inference_s += clock() - before
-                recording.add(logits, drawn, step := env.step(wishes))
+                recording.add(logits, drawn, states, step := env.step(wishes))
+                self._count(step)
         self._step, simulation_s = step, env.simulation_s - simulated_s
         self._seconds["simulation"] += simulation_s
         self._seconds["inference"] += inference_s
@@ -89,7 +99,21 @@ class Runner:
             self._env.close()
             self._env = None
 
+    def _begin_episode(self, start: float = 0.0) -> Step:
+        assert self._env is not None
+        self._memory = Memory()
+        self._return, self._length, self._is_whole = 0.0, 0, not start
+        return self._env.reset(next(self._seeds), start=start)
+
+    def _count(self, step: Step) -> None:
+        reward, numbers = self._told(self._env, step)
+        self._metrics.add(numbers)
+        self._return += reward
+        self._length += 1
+        if step.truncated and self._is_whole:
+            self._metrics.add({"episode_return": self._return, "episode_length": self._length})
+
     def _start_afresh(self) -> None:
-        self._recording = Recording(self._step)
+        self._metrics = Means()
         self._seconds: dict[str, float] = defaultdict(float)
         self._cpu_s = 0.0

@@ -70,6 +70,7 @@ class Training:
         for key, value in seconds.items():
             report.seconds[key] += value * (1 if key in ACTIVITIES else len(updates))
         report.minibatches += updates[0].minibatches
+        report.health |= updates[0].health
         metrics = mean_of([update.metrics for update in updates])
         metrics["train/batch_steps"] = updates[0].steps
         self._unlogged.append(updates[0]._replace(metrics=metrics, seconds=seconds))

@@ -9,15 +9,17 @@ import ray
 import torch
 
 from sweeps.problems import Problem, mean_of
+from sweeps.problems.means import Means
 from sweeps.store.trial_files import Checkpoint
 from sweeps.store.weights import Weights
 from sweeps.training import devices
+from sweeps.training.actions import actions_of
+from sweeps.training.health import HealthCheck
 from sweeps.training.learner import Learner
 from sweeps.training.messages import Job, Load, Turn, Update, Work
-from sweeps.training.models import load_weights
 from sweeps.training.peers import LEAST_SHARE, Peers, use_interface_of
 from sweeps.training.processes import answers
-from sweeps.training.rollout import concatenate
+from sweeps.training.rollout import Rollout, concatenate
 from sweeps.training.runner import Sample
 from sweeps.training.runners import Batch, Runners
 from sweeps.training.shares import Share, narrowest, share_out
@@ -61,7 +63,9 @@ class Worker:
         if job.checkpoint:
             self._learner.restore(job.checkpoint.state)
         elif job.start:
-            load_weights(self._learner.model, job.start)
+            self._learner.start_from(job.start)
+        actions = actions_of(spaces.action)
+        self._health = HealthCheck(config, actions, problem.steps_per_episode is None)
         self._placement = devices.placement(self._learner.device)
         self._earlier = self._learner.weights()
         self._ahead: Batch | None = None
@@ -91,7 +95,7 @@ class Worker:
         all_steps = self._peers.end_round(steps)
         sampled = time.time()
         with self._own.entered():
-            health = self._learner.update(rollout, turn.progress)
+            ppo = self._learner.update(rollout, turn.progress)
         learned = time.time()
 
         seconds = mean_of([sample.seconds for sample in samples])
@@ -101,10 +105,11 @@ class Worker:
         seconds["gpu"] = seconds["learning"] if self.has_gpu() else 0.0
         elsewhere_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
         seconds["cpu"] = time.process_time() - cpu_s + elsewhere_s
-        metrics = {f"ppo/{key}": value for key, value in health.items()}
-        if rollout.acted.any():
-            metrics["train/reward"] = float(rollout.rewards[rollout.acted].mean())
-        return Update(metrics, seconds, learned - started, all_steps, self._learner.minibatches)
+        (endings,) = self._peers.sum([float((rollout.terminated | rollout.truncated).any())])
+        findings = self._health.after(rollout, ppo, turn.progress, bool(endings))
+        metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _seen(samples, rollout)
+        minibatches = self._learner.minibatches
+        return Update(metrics, seconds, learned - started, all_steps, minibatches, findings)
 
     def account(self) -> tuple[Load, list[Work]]:
         """Since the last call."""
@@ -158,3 +163,12 @@ class Worker:
         self._wall_s += learned - started
         if not self._is_fixed:  # Fixed runners take fixed shares, so that a trial can be repeated.
             self._handicap = learning_s / (sampling_s / steps)
+
+
+def _seen(samples: list[Sample], rollout: Rollout) -> dict[str, float]:
+    means = Means()
+    for sample in samples:
+        means.include(sample.metrics)
+    if rollout.acted.any():
+        means.add({"reward": float(rollout.rewards[rollout.acted].mean())})
+    return {f"train/{key}": value for key, value in means.values().items()}

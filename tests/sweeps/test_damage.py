@@ -56,7 +56,8 @@ def test_a_ledger_that_is_not_whole_is_refused_and_left_as_it_is(cli, folder, da
     assert message in (refusal := cli(*RUN, status=2)) and "Restore it" in refusal
     after = scenarios.snapshot(folder.path)
     assert after.items() >= before.items()
-    assert {path.name for path in after.keys() - before} == {"report.html", "trials.csv", ".lock"}
+    tables = {"trials.csv", "curves.csv", "episodes.csv"}
+    assert {path.name for path in after.keys() - before} == {"report.html", *tables, ".lock"}
 
 
 def test_results_without_their_definition_are_not_taken_for_a_new_sweeps(cli, folder):

@@ -28,9 +28,11 @@ MODELS = {
     "masked": (Spaces(FLAT, Discrete(2), mask=(1, 2)), {}),
     "several": (Spaces(FLAT, MultiDiscrete([2, 3])), {}),
     "continuous": (Spaces(FLAT, Box(-1.0, 1.0, (1,))), {}),
+    "recurrent": (Spaces(FLAT, Discrete(2)), {"memory": 8, "max_seq_len": 6}),
     "torch": (Spaces(FLAT, Discrete(2)), {"module": "OnlyAnActor", "args": {"outputs": 2}}),
     "rllib": (Spaces(FLAT, Discrete(2)), {"module": "Module", "args": {"width": 8}}),
 }
+SHARED = {"minibatch_size": 10**6, "normalize_observations": True, "normalize_rewards": True}
 FIND = {"OnlyAnActor": OnlyAnActor, "Module": Module}.get
 
 
@@ -56,11 +58,13 @@ class Game:
             return Step(agents, seen, rewards.astype(np.float32), agents < 0, False)
 
         recording = Recording(step := after(agents * 0))
+        states = np.zeros((8, policy.state_size), np.float32)
         for _ in range(steps):
-            logits = policy.logits(step.observations)
+            logits, states = policy.advance(step.observations, before := states)
             actions = policy.actions.draw(logits, random)
-            recording.add(logits, actions, step := after(actions.reshape(8, -1)[:, 0] > 0))
-        return recording.rollout()
+            step = after(actions.reshape(8, -1)[:, 0] > 0)
+            recording.add(logits, actions, before, step)
+        return recording.close()[0]
 
 
 def assert_close(weights, expected):
@@ -93,9 +97,9 @@ def test_an_update_on_a_gpu_is_the_cpus_and_goes_on_there(model):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("model", ["scorer", "continuous", "rllib"])
+@pytest.mark.parametrize("model", ["scorer", "continuous", "recurrent", "rllib"])
 def test_a_restored_learner_goes_on_where_it_was(model, device):
-    game = Game(model, minibatch_size=10**6)
+    game = Game(model, **SHARED)
     learner, restored = game.learner(device), game.learner(device)
     learner.update(rollout := game.play(learner), 0.0)
     restored.restore(learner.state())
@@ -114,7 +118,7 @@ def peer(rank, device, backend, ports, answers):
     if not rank:
         ports.put(port := peers.host("127.0.0.1", 2))
     peers.join(("127.0.0.1", ports.get() if rank else port), rank, 2, backend)
-    game = Game("continuous", minibatch_size=10**6)
+    game = Game("continuous", **SHARED)
     learner = game.learner(device, peers)
     learner.update(game.play(learner, UNEVEN[rank], rank), 0.0)
     # With more minibatches than the second learner has rows, and a model with buffers.
@@ -153,11 +157,13 @@ def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(
         arguments = (rank, torch.device(place), backend, ports, answers)
         context.Process(target=peer, args=arguments, daemon=True).start()
     (weights, first), (_, second) = (answers.get(timeout=120) for _ in places)
-    game = Game("continuous", minibatch_size=10**6)
+    game = Game("continuous", **SHARED)
     alone = game.learner(CPU)
     alone.update(concatenate([game.play(alone, n, rank) for rank, n in enumerate(UNEVEN)]), 0.0)
     assert first == second
     assert_close(weights, alone.weights())
+    for name in ("observed.mean", "observed.variance", "returns.mean", "returns.variance"):
+        assert weights[name] == pytest.approx(alone.weights()[name])
 
 
 def test_of_equal_phases_the_first_is_chosen_whatever_the_rounding():

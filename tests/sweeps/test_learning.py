@@ -14,7 +14,9 @@ from tests.trials import HIGHWAY
 @pytest.mark.parametrize("activation", ["tanh", "relu", "silu"])
 def test_the_numpy_policy_is_the_torch_model(trial, activation, values):
     config, _, runner, _, learner = trial(
-        **{"model.activation": activation, "model.hidden": [8, 6, 4]} | values
+        **{"model.activation": activation, "model.hidden": [8, 6, 4]}
+        | {"ppo.normalize_observations": activation == "relu"}
+        | values
     )
     rollout = runner.sample(learner.weights(), 60).rollout
     learner.update(rollout, 0.0)

@@ -1,5 +1,6 @@
 """The array path, with stock RLlib as the oracle."""
 
+import copy
 import functools
 
 import numpy as np
@@ -9,6 +10,7 @@ from ray.rllib.algorithms import ppo as rllib
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
@@ -17,7 +19,9 @@ from sweeps.config.schema import PPOConfig
 from sweeps.training.loss import ModelModule, module_spec
 from sweeps.training.models import make_model
 from sweeps.training.rollout import concatenate
+from sweeps.training.runner import Runner
 from tests.trials import HIGHWAY
+from tests.users import COPY, iterate
 
 # Stock RLlib gets these as they stand. Each differs from its default there, and has an effect.
 SETTINGS = {
@@ -57,7 +61,7 @@ def stock_learner(config, spaces, ours, settings):
     return stock
 
 
-def as_episodes(rollout, spaces, stock):
+def as_episodes(rollout, spaces, stock, more=lambda row: {}):
     """The same experience as RLlib's runners would hand it over, and the rows in that order."""
     distribution = stock.module[DEFAULT_MODULE_ID].get_exploration_action_dist_cls()
     logps = distribution.from_logits(torch.tensor(rollout.logits)).logp(
@@ -79,12 +83,18 @@ def as_episodes(rollout, spaces, stock):
                 extra_model_outputs={
                     "action_dist_inputs": rollout.logits[row],
                     "action_logp": logps[row].numpy(),
+                    **more(row),
                 },
             )
             order.append(row)
             row = rollout.next_row[row]
         episodes.append(episode.to_numpy())
     return episodes, np.searchsorted(np.flatnonzero(rollout.acted), order)
+
+
+def all_rows(learner, rollout):
+    columns, pieces = learner.batch(rollout)
+    return pieces.minibatch(columns, torch.arange(len(pieces)))
 
 
 def gradients(model, loss):
@@ -107,7 +117,7 @@ def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
     batch = stock._make_batch_if_necessary(TrainingData(episodes=episodes))
     theirs, module = batch[DEFAULT_MODULE_ID], stock.module[DEFAULT_MODULE_ID]
     real = theirs["loss_mask"]
-    columns = {key: column[order] for key, column in ours.batch(rollout).items()}
+    columns = {key: column[order] for key, column in all_rows(ours, rollout).items()}
     raw = theirs["value_targets"] - module.compute_values(theirs).detach()
     assert torch.allclose(columns["value_targets"], theirs["value_targets"][real], atol=1e-5)
     assert torch.allclose(columns["advantages"], raw[real], atol=1e-5)
@@ -124,9 +134,58 @@ def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
     assert torch.allclose(gradients(ours.model, own_loss), expected, atol=1e-5)
 
 
+def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder):
+    settings = " ".join(f"{key}={value}" for key, value in OURS.items())
+    line = f"{COPY} {settings} model.module=modules:Stateful model.args.max_seq_len=4"
+    (config, problem, ours, *_), runner = iterate(line, 0), Runner()
+    spaces, sampler = runner.begin(problem, config), copy.deepcopy(ours.model)
+    # The last episode is cut short by the fragment's end.
+    rollout = runner.sample(ours.weights(), 37).rollout
+    runner.close()
+    ours.update(rollout, 0.0)
+
+    def state_out(row):
+        seen, state = (torch.tensor(part[[row]]) for part in (rollout.observations, rollout.states))
+        c, h = (sampler.advance(seen, state)[1] + sampler.initial)[0].detach().chunk(2)
+        return {"state_out": {"h": h.numpy(), "c": c.numpy()}}
+
+    box, discrete = spaces.observation, spaces.action
+    spec = RLModuleSpec(
+        type(ours.model.own),
+        observation_space=box,
+        action_space=discrete,
+        model_config={"max_seq_len": 4},
+    )
+    settings = rllib.PPOConfig().training(**SETTINGS | {"kl_coeff": ours.loss.kl_coeff.item()})
+    settings.environment(observation_space=box, action_space=discrete)
+    stock = PPOTorchLearner(config=settings, module_spec=spec.as_multi_rl_module_spec())
+    stock.build()
+    (module := stock.module[DEFAULT_MODULE_ID]).load_state_dict(ours.model.own.state_dict())
+    episodes, _ = as_episodes(rollout, spaces, stock, state_out)
+    theirs = stock._make_batch_if_necessary(TrainingData(episodes=episodes))[DEFAULT_MODULE_ID]
+    real, raw = (
+        theirs["loss_mask"],
+        theirs["value_targets"] - module.compute_values(theirs).detach(),
+    )
+
+    columns, pieces = ours.batch(rollout)
+    assert real.sum(1).tolist() == [4, 4, 2] * 3 + [4, 3] and len(pieces) == 11
+    assert torch.allclose(columns["value_targets"], theirs["value_targets"][real], atol=1e-5)
+    # Padding takes part in RLlib's standardising, so its advantages are borrowed.
+    assert torch.allclose(columns["advantages"], raw[real], atol=1e-5)
+    columns["advantages"] = theirs["advantages"][real]
+    batch = {DEFAULT_MODULE_ID: theirs}
+    loss = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)
+    own_loss = ours.loss.of(pieces.minibatch(columns, torch.randperm(11)))
+    assert own_loss.item() == pytest.approx(loss[DEFAULT_MODULE_ID].item(), rel=1e-4, abs=1e-6)
+    expected = gradients(module, loss[DEFAULT_MODULE_ID])
+    assert expected.abs().max() > 0.01
+    assert torch.allclose(gradients(ours.model, own_loss), expected, atol=1e-5)
+
+
 def update_and_record(learner, rollout):
     """The rollout's columns as RLlib would have them, and the rows of each minibatch taken."""
-    columns, taken, loss_of = learner.batch(rollout), [], learner.loss.of
+    columns, taken, loss_of = all_rows(learner, rollout), [], learner.loss.of
     raw = columns["advantages"]
     columns["advantages"] = (raw - raw.mean()) / raw.std(correction=0)
     row_of = {action.item(): row for row, action in enumerate(columns["actions"])}
@@ -195,4 +254,5 @@ def test_each_epoch_is_split_as_stock_rllib_splits_it(trial, parts):
 def test_no_ppo_key_escapes_the_oracle():
     tested_by_name = {"use_kl_loss", "minibatch_size"}
     not_rllibs_learners = {"lr_final_fraction", "train_batch_size", "decentralized", "sample_ahead"}
+    not_rllibs_learners |= {"normalize_observations", "normalize_rewards"}
     assert vars(PPOConfig()).keys() == SETTINGS.keys() | tested_by_name | not_rllibs_learners

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import traci.main
@@ -16,54 +15,17 @@ import traci.main
 from sweeps.cli import main
 from sweeps.config.command_line import define
 from sweeps.driver.preflight import preflight
-from sweeps.policy import TrainedPolicy
 from sweeps.problems import load_problem
 from sweeps.problems.own.files import OwnFiles, UsersFault
 from sweeps.training.evaluator import Evaluator
-from sweeps.training.export import to_onnx
 from sweeps.training.learner import Learner
 from sweeps.training.messages import Episode
 from sweeps.training.rehearsal import rehearse_model
 from sweeps.training.runner import Runner
 from tests import scenarios
+from tests.users import COPY, QUICK, edit, load, train
 
-QUICK = "ppo.lr=0.01 ppo.gamma=0.3 ppo.train_batch_size=100 ppo.num_epochs=4 budget.steps=1500"
-COPY = "scenario.env=envs:Copy"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    own = shutil.copytree(Path(__file__).parents[1] / "own", tmp_path / "mes idées")
-    monkeypatch.chdir(own)
-    return own
-
-
-def load(line):
-    config = define(["scenario=gym", *line.split()])[0].config
-    return config, load_problem(config.scenario, [config])
-
-
-def train(line):
-    (config, problem), runner = load(line), Runner()
-    spaces = runner.begin(problem, config)
-    with problem.own.entered():
-        learner = Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
-        for done in range(0, config.budget.steps, config.ppo.train_batch_size):
-            rollout = runner.sample(learner.weights(), config.ppo.train_batch_size).rollout
-            learner.update(rollout, done / config.budget.steps)
-        policy = TrainedPolicy(weights := learner.weights(), config.model, problem.own.find)
-        onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.own.find))
-    runner.close()
-    (actions,) = onnx.run(["actions"], {"observations": rollout.observations})
-    assert np.allclose(actions, policy(rollout.observations), atol=1e-4)
-    return problem, policy
-
-
-def edit(path, old, new):
-    """Returns the number of the changed line."""
-    text = Path(path).read_text()
-    Path(path).write_text(text.replace(old, new, 1))
-    return text[: text.index(old)].count("\n") + 1
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 @pytest.mark.parametrize(

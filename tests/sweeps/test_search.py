@@ -8,6 +8,7 @@ import pytest
 
 from sweeps.config.command_line import define
 from sweeps.config.definition import Definition
+from sweeps.config.sources import Sources
 from sweeps.config.space import read_dimension
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
@@ -109,7 +110,7 @@ def in_a_file(tmp_path, space, *words):
     (tmp_path / "sweep").mkdir(exist_ok=True)
     entries = "".join(f"    {entry}\n" for entry in space)
     (tmp_path / "sweep/mine.yaml").write_text(f"search:\n  space:\n{entries}")
-    return define(["sweep=mine", *words], True, str(tmp_path))[0]
+    return define(["sweep=mine", *words], True, Sources(config_dir=str(tmp_path)))[0]
 
 
 CONDITIONAL = [

@@ -14,12 +14,18 @@ import numpy as np
 from sweeps.problems.own import dialects
 from sweeps.problems.own.dialects import EnvConfig, Outcome
 from sweeps.problems.own.files import OwnFiles
+from sweeps.problems.own.infos import MOST_METRICS, InfoNumbers
 from sweeps.problems.own.layout import Layout, Unfit, why_outside
+from sweeps.problems.own.wrappers import on_wrappers, tap_raw_reward
+from sweeps.problems.protocol import Told
 from traffic_env.arrays import Array, Step
 
 
 class UsersEnv:
-    """With `strict`, every observation is checked against its space."""
+    """With `strict`, every observation is checked against its space.
+
+    It has `spaces` from its first reset on, since some environments only then know theirs.
+    """
 
     def __init__(
         self,
@@ -34,16 +40,23 @@ class UsersEnv:
         self.simulation_s = 0.0
         self._env = None
         try:
-            self._env = env = dialects.make(self._place, target, config)
-            with self._place.entered():
-                try:
-                    self.layout = Layout(env.spaces())
-                except Unfit as error:
-                    raise env.fault("__init__", str(error)) from None
+            self._env = dialects.make(self._place, target, config)
         except BaseException:
             self.close()
             raise
-        self.spaces = self.layout.spaces
+        self._raw_reward, self._numbers = tap_raw_reward(self._env.env), InfoNumbers()
+        self._has_begun = False
+
+    def warnings(self) -> list[str]:
+        """On what it has shown so far."""
+        assert self._env is not None
+        warnings = on_wrappers(self._env.env)
+        if left_out := self._numbers.left_out:
+            warnings.append(
+                f"Only the first {MOST_METRICS} numbers in info are recorded, so not {left_out}. "
+                "Put those that you want to see first."
+            )
+        return warnings
 
     def __enter__(self) -> "UsersEnv":
         return self
@@ -66,6 +79,8 @@ class UsersEnv:
             started = time.perf_counter()
             outcome = self._env.reset(seed)
             self.simulation_s += time.perf_counter() - started
+            if not self._has_begun:
+                self._read_spaces()
             return self._as_step(outcome, "reset")
 
     def step(self, actions: Array) -> Step:
@@ -76,7 +91,12 @@ class UsersEnv:
             started = time.perf_counter()
             outcome = self._env.step(own)
             self.simulation_s += time.perf_counter() - started
-            return self._as_step(outcome, "step")
+            step = self._as_step(outcome, "step")
+        reward = sum(float(np.sum(each)) for each in outcome.rewards.values())
+        reward = self._raw_reward.last if self._raw_reward else reward
+        self.earned += reward
+        self.told = Told(reward, self._numbers.of(outcome.infos))
+        return step
 
     def close(self) -> None:
         env, self._env = self._env, None
@@ -84,6 +104,14 @@ class UsersEnv:
             if env is not None:
                 env.env.close()
         _close_leftover_simulations()
+
+    def _read_spaces(self) -> None:
+        assert self._env is not None
+        try:
+            self.layout = Layout(self._env.spaces())
+        except Unfit as error:
+            raise self._env.fault("__init__", str(error)) from None
+        self.spaces, self._has_begun = self.layout.spaces, True
 
     def _as_step(self, outcome: Outcome, method: str) -> Step:
         """An agent gets a row when it sees something or ends, with all it has earned meanwhile."""
@@ -98,7 +126,6 @@ class UsersEnv:
                 raise self._env.fault(
                     method, f"returns the reward {reward!r}. It must be a number."
                 )
-            self.earned += float(reward)
             self._unpaid[agent] = self._unpaid.get(agent, 0.0) + float(reward)
         all_end = bool(outcome.terminated.get("__all__"))
 

@@ -20,6 +20,9 @@ from traffic_env.errors import nearest
 from traffic_env.scratch import Scratch
 
 SIZE_LIMIT_BYTES = 2**30
+MAY_BE_MISSING = (
+    "\nYour code runs in a copy of its files. If one is missing, list it in scenario.files."
+)
 
 
 class UsersFault(BadInput):
@@ -32,6 +35,9 @@ class OwnFiles:
     """By their paths from the folder where the sweep was started."""
     folders: tuple[str, ...] = ()
     """Made empty in a copy. They are no part of the digest."""
+    origin: Path = field(default_factory=Path, compare=False)
+    """That folder, for telling what a copy lacks."""
+    listed: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def collect(
@@ -46,7 +52,8 @@ class OwnFiles:
                     f"being {max(paths, key=sizes.__getitem__)}. Put such files at the same "
                     "absolute path on every node instead."
                 )
-            return cls({path: (folder / path).read_bytes() for path in paths}, tuple(folders))
+            contents = {path: (folder / path).read_bytes() for path in paths}
+            return cls(contents, tuple(folders), folder, tuple(listed))
         except OSError as error:
             raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -101,12 +108,13 @@ class Place:
 
     current: "Place | None" = None
     folder: str
+    is_entered = False
 
     def __init__(self, files: OwnFiles, of: object) -> None:
         if Place.current:
             Place.current._forget_modules()
             sys.path.remove(Place.current.folder)
-        self.of, self._files, self._scratch = of, files, Scratch()
+        self.of, self.files, self._scratch = of, files, Scratch()
         self._root = self._scratch.path.resolve()
         self._write()
         sys.path.insert(0, self.folder)
@@ -120,6 +128,7 @@ class Place:
         """
         outside = os.open(".", os.O_RDONLY)
         os.chdir(self.folder)
+        was_entered, self.is_entered = self.is_entered, True
         try:
             yield
         except UsersFault:
@@ -135,6 +144,7 @@ class Place:
             others = [frame for frame in frames if not frame.filename.startswith(ours)]
             raise UsersFault(_explained(error, own or others)) from error
         finally:
+            self.is_entered = was_entered
             os.fchdir(outside)
             os.close(outside)
 
@@ -169,7 +179,7 @@ class Place:
         self._write()
 
     def _write(self) -> None:
-        self.folder = str(self._files.write(self._root))
+        self.folder = str(self.files.write(self._root))
         self._written = self._stamps()
         importlib.invalidate_caches()
 
@@ -208,7 +218,5 @@ def _explained(error: BaseException, frames: list[traceback.FrameSummary]) -> st
     if isinstance(error, ModuleNotFoundError) and error.name == "gym":
         text += "\nThat is the old Gym. Write `import gymnasium as gym`, and use its API."
     elif isinstance(error, FileNotFoundError) or "FatalTraCI" in type(error).__name__:
-        text += (
-            "\nYour code runs in a copy of its files. If one is missing, list it in scenario.files."
-        )
+        text += MAY_BE_MISSING
     return _shown(text)

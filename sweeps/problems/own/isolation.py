@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.errors import BAD_INPUT
-from sweeps.problems.own.files import UsersFault
+from sweeps.problems.own.files import MAY_BE_MISSING, Place, UsersFault
+from sweeps.problems.own.missing import Attempts, on_missing
 from traffic_env.scratch import Scratch
 
 _SHOWN_LINES = 6
@@ -47,8 +48,26 @@ def _answer() -> None:
     folder = Path(os.getcwd())
     function, arguments = pickle.loads((folder / "call").read_bytes())
     answer: tuple[str | None, Any]
+    sys.addaudithook(attempts := Attempts())
     try:
         answer = None, pkgutil.resolve_name(function)(*arguments)
     except BAD_INPUT as error:
-        answer = str(error), None
+        printed = (folder / "output").read_text(errors="replace")
+        answer = _with_missing_files(error, printed, attempts), None
     (folder / "answer").write_bytes(pickle.dumps(answer))
+
+
+def _with_missing_files(error: BaseException, printed: str, attempts: Attempts) -> str:
+    fault, said = str(error), printed
+    cause: BaseException | None = error
+    while cause:
+        said, cause = f"{said}\n{cause}", cause.__context__
+    if (place := Place.current) is None:
+        return fault
+    files = place.files
+    paths = attempts.missing(files.origin, Path(place.folder), said)
+    return (
+        f"{fault.removesuffix(MAY_BE_MISSING)}\n{on_missing(paths, files.listed)}"
+        if paths
+        else fault
+    )

@@ -1,4 +1,4 @@
-"""The torch models: the phase scorer, a plain perceptron, and the user's own."""
+"""The torch models: the phase scorer, a perceptron with or without memory, and the user's own."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,9 +11,13 @@ from sweeps.errors import BadInput
 from sweeps.store.weights import Weights
 from sweeps.training.actions import SPACES, actions_of, spaces_as_arrays, spaces_in
 from sweeps.training.models.base import Model
-from sweeps.training.models.own import OwnModel
+from sweeps.training.models.moments import Moments
+from sweeps.training.models.own import OwnModel, build_module, is_stateful
 from sweeps.training.models.perceptron import Perceptron
+from sweeps.training.models.recurrent import Recurrent
 from sweeps.training.models.scorer import PhaseScorer
+from sweeps.training.models.stateful import StatefulModel
+from sweeps.training.normalizing import RETURNS, is_normalized
 from traffic_env.arrays import Array, Spaces
 
 __all__ = [
@@ -22,19 +26,40 @@ __all__ = [
     "PhaseScorer",
     "load_weights",
     "make_model",
-    "torch_forward",
+    "torch_advance",
+    "trained_model",
     "weights_of",
 ]
 
 Find = Callable[[str], Any]
 
 
-def make_model(spaces: Spaces, config: ModelConfig, find: Find | None = None) -> Model:
+def make_model(
+    spaces: Spaces, config: ModelConfig, find: Find | None = None, normalizes: bool = False
+) -> Model:
+    model: Model
     if config.module:
         if find is None:
             raise BadInput(f"This policy needs its model's code, {config.module}.")
-        return OwnModel(spaces, config, find(config.module))
-    return PhaseScorer(spaces.features, config) if spaces.features else Perceptron(spaces, config)
+        module = build_module(spaces, config, find(config.module))
+        model = (StatefulModel if is_stateful(module) else OwnModel)(spaces, config, module)
+    elif spaces.features:
+        model = PhaseScorer(spaces.features, config)
+    else:
+        model = (Recurrent if config.memory else Perceptron)(spaces, config)
+    if normalizes:
+        shape = spaces.observation.shape
+        model.observed = Moments(shape if model.spaces else shape[-1:])
+    return model
+
+
+def trained_model(
+    weights: Mapping[str, Array], spaces: Spaces, config: ModelConfig, find: Find | None
+) -> Model:
+    with torch.random.fork_rng(devices=[]):  # Building a model draws from the learner's generator.
+        return load_weights(
+            make_model(spaces, config, find, is_normalized(weights)), weights
+        ).eval()
 
 
 def weights_of(model: Model) -> Weights:
@@ -44,7 +69,8 @@ def weights_of(model: Model) -> Weights:
 
 
 def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
-    tensors = {name: torch.tensor(weights[name]) for name in weights if not name.startswith(SPACES)}
+    names = (name for name in weights if not name.startswith((SPACES, RETURNS)))
+    tensors = {name: torch.tensor(weights[name]) for name in names}
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
@@ -54,17 +80,20 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
     return model
 
 
-def torch_forward(
+def torch_advance(
     weights: Mapping[str, Array], config: ModelConfig, find: Find | None
-) -> Callable[[Array], Array]:
+) -> tuple[Callable[[Array, Array], tuple[Array, Array]], int]:
+    """`Model.advance` on arrays, and the size of a state."""
     spaces = spaces_in(weights)
-    with torch.random.fork_rng(devices=[]):  # Building a model draws from the learner's generator.
-        model = load_weights(make_model(spaces, config, find), weights).eval()
+    model = trained_model(weights, spaces, config, find)
 
-    def forward(observations: Array) -> Array:
+    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
         if not len(observations):
-            return np.empty((0, actions_of(spaces.action).width), np.float32)
+            return np.empty((0, actions_of(spaces.action).width), np.float32), states
         with torch.no_grad():
-            return model(torch.tensor(observations)).numpy()
+            logits, after = model.advance(
+                torch.from_numpy(observations.copy()), torch.tensor(states)
+            )
+        return logits.numpy(), after.numpy()
 
-    return forward
+    return advance, model.state_size

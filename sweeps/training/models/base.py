@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sweeps.config.schema import ModelConfig
 from sweeps.store.weights import ModelKind
 from sweeps.training.actions import MASKED, actions_of
+from sweeps.training.models.moments import Moments
 from traffic_env.arrays import Spaces
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
@@ -21,6 +22,27 @@ class Model(nn.Module):
     kind: ClassVar[ModelKind]
     spaces: Spaces | None = None
     """The spaces that it was made for. None for a model that works with any number of phases."""
+    state_size = 0
+    """Above 0 it is recurrent, and has only `advance` and `unroll`. A first state is zeros."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observed: Moments | None = None
+
+    def inputs(self, observations: Tensor) -> Tensor:
+        return observations if self.observed is None else self.observed(observations)
+
+    def measured(self, observations: Tensor) -> Tensor:
+        """The rows that the running statistics are of."""
+        return observations
+
+    def advance(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the states after this step."""
+        return self(observations), states
+
+    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For observations by sequence and step: their logits, their values and the last states."""
+        raise NotImplementedError
 
     def values(self, observations: Tensor) -> Tensor:
         raise NotImplementedError
@@ -46,7 +68,8 @@ class BoundModel(Model):
         if self.log_std is not None:
             return torch.cat([outputs, self.log_std.expand_as(outputs)], dim=-1)
         if len(self.mask):
-            return outputs.masked_fill(observations.flatten(1)[:, self.mask] == 0, MASKED)
+            flags = observations.flatten(outputs.dim() - 1)[..., self.mask]
+            return outputs.masked_fill(flags == 0, MASKED)
         return outputs
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
 from sweeps.problems.own.files import UsersFault, fault_in
-from sweeps.training.actions import MASKED
+from sweeps.training.actions import MASKED, actions_of
 from sweeps.training.models.base import BoundModel, perceptron
 from traffic_env.arrays import Spaces
 
@@ -23,16 +23,10 @@ class OwnModel(BoundModel):
 
     kind = "users"
 
-    def __init__(self, spaces: Spaces, config: ModelConfig, kind: Any) -> None:
+    def __init__(self, spaces: Spaces, config: ModelConfig, module: Any) -> None:
         super().__init__(spaces)
-        bases = {base.__name__ for base in getattr(kind, "__mro__", ())}
-        if "ModelV2" in bases or not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-            raise UsersFault(
-                f"model.module is {config.module}, but must be a torch.nn.Module or a "
-                "TorchRLModule. docs/own-code.md shows how a ModelCatalog model carries over."
-            )
-        self._is_rllibs = "RLModule" in bases
-        self.own: Any = self._build(kind, spaces, copy.deepcopy(config.args))
+        self._is_rllibs = _is_rllibs(type(module))
+        self.own = module
         self.critic = None
         box = spaces.observation
         rows = torch.tensor(np.clip(np.float32(0), box.low, box.high))
@@ -54,39 +48,26 @@ class OwnModel(BoundModel):
     def logits_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         logits, values = self._outputs(observations)
         if self.critic is not None:
-            values = self.critic(observations.flatten(1))
+            values = self.critic(self.inputs(observations).flatten(1))
         return self.completed(logits.clamp(min=MASKED), observations), values.reshape(-1)
 
-    def _build(self, kind: Any, spaces: Spaces, arguments: dict[str, Any]) -> Any:
-        offered: dict[str, Any] = {
-            "observation_space": spaces.observation,
-            "action_space": spaces.action,
-        }
-        if self._is_rllibs:
-            return _checked_rl_module(kind(**offered, model_config=arguments), spaces)
-        offered |= {"obs_space": spaces.observation, "num_outputs": self.width}
-        signature = inspect.signature(kind)
-        keywords = {name: offered[name] for name in offered if name in signature.parameters}
-        try:
-            signature.bind(**keywords | arguments)
-        except TypeError as error:
-            raise fault_in(
-                kind.__init__,
-                f"cannot be called: {error}. It is given model.args, and whichever of "
-                "observation_space, action_space and num_outputs it names.",
-            ) from None
-        return kind(**keywords | arguments)
-
     def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
+        inputs = self.inputs(observations)
         if not self._is_rllibs:
-            outputs = self.own(observations)
+            outputs = self.own(inputs)
             return tuple(outputs) if _is_pair(outputs) else (outputs, None)
-        batch = {"obs": observations}
-        outputs = (self.own.forward_train if values else self.own.forward_exploration)(batch)
-        logits = outputs.get("action_dist_inputs") if isinstance(outputs, dict) else None
-        if logits is None or not values or not hasattr(self.own, "compute_values"):
-            return logits, None
-        return logits, self.own.compute_values(batch, embeddings=outputs.get("embeddings"))
+        batch = {"obs": inputs}
+        outputs, found = (
+            self._trained(batch) if values else (self.own.forward_exploration(batch), None)
+        )
+        return outputs.get("action_dist_inputs") if isinstance(outputs, dict) else None, found
+
+    def _trained(self, batch: dict[str, Any]) -> tuple[Any, Any]:
+        """An RLModule's outputs for training, and its values if it has any."""
+        outputs = self.own.forward_train(batch)
+        if not (isinstance(outputs, dict) and hasattr(self.own, "compute_values")):
+            return outputs, None
+        return outputs, self.own.compute_values(batch, embeddings=outputs.get("embeddings"))
 
     def _check(self, logits: Any, values: Any) -> None:
         assert self.spaces is not None
@@ -94,29 +75,64 @@ class OwnModel(BoundModel):
         names = ("_forward_train", "_forward") if self._is_rllibs else ("forward",)
         forward = next((vars(own)[n] for n in names if n in vars(own)), getattr(own, names[-1]))
         wanted = [(rows, width) for width in (self.width, self.means) if width]
-        if _shape(logits) not in wanted:
+        if shape_of(logits) not in wanted:
             name = "action_dist_inputs" if self._is_rllibs else "logits"
             raise fault_in(
                 forward,
-                f"gives {name} of {_described(logits)} for {rows} observations. "
+                f"gives {name} of {described(logits)} for {rows} observations. "
                 f"{self.spaces.action} needs the shape {' or '.join(map(str, wanted))}.",
             )
-        if values is not None and _shape(values) not in ((rows,), (rows, 1)):
+        if values is not None and shape_of(values) not in ((rows,), (rows, 1)):
             raise fault_in(
                 own.compute_values if self._is_rllibs else forward,
-                f"gives values of {_described(values)} for {rows} observations. "
+                f"gives values of {described(values)} for {rows} observations. "
                 f"They need the shape ({rows},).",
             )
 
 
+def build_module(spaces: Spaces, config: ModelConfig, kind: Any) -> Any:
+    """An instance of the user's class."""
+    if "ModelV2" in _bases(kind) or not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise UsersFault(
+            f"model.module is {config.module}, but must be a torch.nn.Module or a "
+            "TorchRLModule. docs/own-code.md shows how a ModelCatalog model carries over."
+        )
+    arguments = copy.deepcopy(config.args)
+    offered: dict[str, Any] = {
+        "observation_space": spaces.observation,
+        "action_space": spaces.action,
+    }
+    maker: Any = kind
+    if _is_rllibs(kind):
+        return _checked_rl_module(maker(**offered, model_config=arguments), spaces)
+    offered |= {"obs_space": spaces.observation, "num_outputs": actions_of(spaces.action).width}
+    signature = inspect.signature(kind)
+    keywords = {name: offered[name] for name in offered if name in signature.parameters}
+    try:
+        signature.bind(**keywords | arguments)
+    except TypeError as error:
+        raise fault_in(
+            maker.__init__,
+            f"cannot be called: {error}. It is given model.args, and whichever of "
+            "observation_space, action_space and num_outputs it names.",
+        ) from None
+    return maker(**keywords | arguments)
+
+
+def is_stateful(module: Any) -> bool:
+    return _is_rllibs(type(module)) and module.is_stateful()
+
+
+def _is_rllibs(kind: Any) -> bool:
+    return "RLModule" in _bases(kind)
+
+
+def _bases(kind: Any) -> set[str]:
+    return {base.__name__ for base in getattr(kind, "__mro__", ())}
+
+
 def _checked_rl_module(module: Any, spaces: Spaces) -> Any:
     kind = type(module)
-    if module.is_stateful():
-        raise fault_in(
-            kind.get_initial_state,
-            "makes the model recurrent, which is not supported. Stack recent observations in "
-            "the environment instead.",
-        )
     usual = {Box: "DiagGaussian", MultiDiscrete: "MultiCategorical"}.get(type(spaces.action))
     try:
         own = module.get_train_action_dist_cls()
@@ -134,11 +150,13 @@ def _is_pair(outputs: Any) -> bool:
     return isinstance(outputs, tuple | list) and len(outputs) == 2
 
 
-def _shape(output: Any) -> tuple[int, ...] | None:
+def shape_of(output: Any) -> tuple[int, ...] | None:
     return tuple(output.shape) if isinstance(output, Tensor) else None
 
 
-def _described(output: Any) -> str:
+def described(output: Any) -> str:
     return (
-        f"shape {_shape(output)}" if isinstance(output, Tensor) else f"type {type(output).__name__}"
+        f"shape {shape_of(output)}"
+        if isinstance(output, Tensor)
+        else f"type {type(output).__name__}"
     )

@@ -22,7 +22,7 @@ class Perceptron(BoundModel):
                 parameter.mul_(0.01)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.completed(self.actor(observations.flatten(1)), observations)
+        return self.completed(self.actor(self.inputs(observations).flatten(1)), observations)
 
     def values(self, observations: Tensor) -> Tensor:
-        return self.critic(observations.flatten(1)).squeeze(-1)
+        return self.critic(self.inputs(observations).flatten(1)).squeeze(-1)

@@ -41,7 +41,7 @@ class PhaseScorer(Model):
         lights, phases = observations.shape[:2]
         rows = observations.flatten(0, 1)
         real = rows[:, EXISTS].nonzero()[:, 0]
-        hidden = self.critic_rows(rows.index_select(0, real))
+        hidden = self.critic_rows(self.inputs(rows.index_select(0, real)))
         total = hidden.new_zeros(lights, hidden.shape[1]).index_add_(0, real // phases, hidden)
         counts = observations[..., EXISTS].sum(1, keepdim=True).clamp(min=1)
         return self.critic(total / counts).squeeze(-1)
@@ -54,5 +54,8 @@ class PhaseScorer(Model):
         logits = ((1 - allowed) * MASKED).flatten().index_copy_(0, open_, scores)
         return logits.view_as(allowed), self.values(observations)
 
+    def measured(self, observations: Tensor) -> Tensor:
+        return observations[observations[..., EXISTS] != 0]
+
     def _scores(self, rows: Tensor) -> Tensor:
-        return self.actor(rows).squeeze(-1) + rows @ self.direct
+        return self.actor(self.inputs(rows)).squeeze(-1) + rows @ self.direct
