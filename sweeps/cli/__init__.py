@@ -15,7 +15,7 @@ COMMANDS = {
     "ui": "Serve the MLflow UI for the sweeps in a folder.",
     "report": "Write a sweep's report.html, finished or not, or compare several.",
     "replay": "Show the policy in sumo-gui, or animate it beside the existing plan.",
-    "export": "Write the policy as ONNX, and its settings as a Hydra config.",
+    "export": "Write the policy as ONNX and as an RLModule, and its settings for Hydra.",
     "status": "Show how far local or submitted sweeps are.",
     "stop": "Stop a local or submitted sweep, so that it can be resumed.",
     "submit": "Send a sweep to a cluster's Jobs API.",

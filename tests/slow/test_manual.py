@@ -15,7 +15,7 @@ from tests.driving import ALONE, sweeps
 pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
-ON_THEIR_OWN = ("walk.md", "extending.md", "own-code.md", "python.md")
+ON_THEIR_OWN = ("walk.md", "extending.md", "own-code.md", "learning.md", "python.md")
 """tests/slow/test_python.py has the last."""
 CANNOT_RUN_HERE = (
     *("make install", "make test"),
@@ -106,3 +106,7 @@ def test_the_page_on_ones_own_code(follow, tmp_path):
     (tmp_path / "my_models.py").write_text(NET)
     one_trial = ["name=NAME", *TINY, "budget.trials=1", "evaluation.episodes=1"]
     follow("docs/own-code.md", {"sweep=junction": one_trial}, "gym")
+
+
+def test_the_page_on_making_it_learn(follow):
+    follow("docs/learning.md")

@@ -1,11 +1,14 @@
 """Whole sweeps on the highway and on users' own code."""
 
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from ray.rllib.core.rl_module import RLModule
 
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
@@ -19,6 +22,7 @@ from tests.driving import (
     result,
     sweeps,
 )
+from tests.users import NORMALIZED, QUICK
 
 MODEL = "model.module=model:TrafficLightModel"
 pytestmark = pytest.mark.long
@@ -49,6 +53,7 @@ def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
     assert scored["mean"] < outcome["baselines"]["random"]["mean"]
 
     sweeps(example, "export", "s", MODEL)
+    assert RLModule.from_checkpoint(example / "runs/s/export/rl_module").action_space.n == 2
     with pytest.raises(BadInput, match="model="):
         load_policy(example / "runs/s/policy")
     monkeypatch.syspath_prepend(example)
@@ -59,6 +64,43 @@ def test_the_example_runs_on_two_nodes_that_lack_its_files_and_survives_a_kill(
     observations = 3 * np.random.default_rng(0).random((50, 5), np.float32)
     onnx = onnxruntime.InferenceSession(example / "runs/s/export/policy.onnx")
     assert (onnx.run(["actions"], {"observations": observations})[0] == policy(observations)).all()
+
+
+def test_a_recurrent_trial_resumes_after_a_kill_and_solves_its_task(own, shared):
+    line = (
+        f"scenario=gym scenario.env=hard:Recall {QUICK} {NORMALIZED} ppo.gamma=0.9 model.memory=16"
+    )
+    longer = ["budget.steps=4000", "scenario.env_config.pause_s=0.002", "evaluation.count=8"]
+    command = ["run", "name=s", *line.split(), *longer, *ALONE]
+    with Running(own, *command, env=shared) as sweep:
+        sweep.until(lambda: any(trial["evaluated_steps"] for trial in result(own)["trials"]))
+    assert result(own)["trials"][0]["steps"] < 4000
+    assert "Resuming" in sweeps(own, *command, env=shared)
+    (trial,) = assert_whole(own, 1)["trials"]
+    assert trial["objective"] == trial["measures"]["info/named"] == 1 and not trial["health"]
+    curves = (own / "runs/s/curves.csv").read_text()
+    assert all(
+        f"train/{name}" in curves for name in ("episode_return", "episode_length", "info/named")
+    )
+
+
+def test_the_five_lights_are_told_why_they_do_not_learn_unnormalised(tmp_path, output, shared):
+    shutil.copytree(
+        Path(__file__).parents[2] / "examples/five_lights", tmp_path, dirs_exist_ok=True
+    )
+    raw = [
+        "ppo.normalize_observations=false",
+        "ppo.normalize_rewards=false",
+        "finals.enabled=false",
+    ]
+    short = ["budget.steps=480", "evaluation.count=1", "evaluation.episodes=1", "ppo.lr=1e-4"]
+    searched = ["-m", "ppo.train_batch_size=120,240"]
+    command = ["run", "sweep=five_lights", "name=s", *raw, *short, *ALONE, *searched]
+    printed = " ".join(sweeps(tmp_path, *command, env=shared).split())
+    assert "The clip has silenced the critic" in printed and "makes only" not in printed
+    assert printed.index("Set ppo.normalize_rewards=true") < printed.index("complete at")
+    assert all("critic" in trial["health"] for trial in result(tmp_path)["trials"])
+    assert "silenced the critic" in (tmp_path / "runs/s/report.html").read_text()
 
 
 def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path, cli, shared):
