@@ -21,9 +21,10 @@ from sweeps.problems.own.env import UsersEnv
 from sweeps.problems.own.files import OwnFiles, UsersFault
 from sweeps.problems.own.infos import as_metric, each_agents
 from sweeps.problems.own.isolation import isolated
-from sweeps.problems.protocol import Act, Inspection, Remembering, Scores, Told, at_random
+from sweeps.problems.protocol import Act, Inspection, Remembering, Scores, at_random
 from sweeps.problems.rivals import NothingToTune
 from sweeps.problems.staggered import Staggered
+from sweeps.problems.told import Told
 from traffic_env.arrays import Array, Step
 from traffic_env.errors import nearest
 from traffic_env.simulator import Follow

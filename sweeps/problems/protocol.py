@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from sweeps.config.space import Params
 from sweeps.problems.objective import Objective
 from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.rivals import Delivery, Knobs
+from sweeps.problems.told import Told
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
 from traffic_env.simulator import Follow
 from traffic_env.watching import Watcher
@@ -35,14 +36,6 @@ class Remembering(Protocol):
     ) -> Array: ...
 
     def reset(self) -> None: ...
-
-
-class Told(NamedTuple):
-    """What an environment tells of a step, for people."""
-
-    reward: float
-    """Of all agents together, in the environment's own units."""
-    numbers: Mapping[str, float]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from collections.abc import MutableMapping
 
 from sweeps.problems.own.env import UsersEnv
-from sweeps.problems.protocol import Told, at_random
+from sweeps.problems.protocol import at_random
+from sweeps.problems.told import Told
 from traffic_env.arrays import Array, Spaces, Step
 
 

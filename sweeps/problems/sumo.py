@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Inspection, Told
+from sweeps.problems.protocol import Act, Inspection
+from sweeps.problems.told import Told
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
 from traffic_env.scenario import Scenario

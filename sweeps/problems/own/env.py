@@ -17,7 +17,7 @@ from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.own.infos import MOST_METRICS, InfoNumbers
 from sweeps.problems.own.layout import Layout, Unfit, why_outside
 from sweeps.problems.own.wrappers import on_wrappers, tap_raw_reward
-from sweeps.problems.protocol import Told
+from sweeps.problems.told import Told
 from traffic_env.arrays import Array, Step
 
 
