@@ -106,8 +106,9 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
 
 def _time_steps(problem: Problem, config: Config, most: int, patience_s: float) -> _Steps:
     with contextlib.closing(problem.configured(config.scenario).make_env()) as env:
-        choose, started = at_random(env.spaces, 0), time.perf_counter()
+        started = time.perf_counter()
         step = env.reset(0)
+        choose = at_random(env.spaces, 0)
         began = time.perf_counter()
         sizes: list[int] = []
         while not step.truncated and (

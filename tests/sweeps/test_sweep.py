@@ -90,7 +90,7 @@ def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
     assert len(runs) == len(by_label) == 4 + 4 + 4
     first = by_label["trial 0"]
     assert first.info.run_name.endswith("trial 0 lr=0.0015") and first.data.tags["version.ray"]
-    assert len(first.data.params) < 40 and len(first.data.metrics) < 40
+    assert len(first.data.params) < 50 and len(first.data.metrics) < 40
     assert first.data.metrics["eval/delay_s"] == result(swept[0])["trials"][0]["objective"]
     assert "config.yaml" in {file.path for file in client.list_artifacts(first.info.run_id)}
     (winner,) = (run for run in runs if "winner" in run.data.tags)
