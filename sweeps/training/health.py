@@ -49,6 +49,8 @@ class HealthCheck:
             "standstill": self._standstill,
             "endings": self._no_endings,
         }
+        if config.model.init:
+            self._spare_what_has_learned()
 
     def after(
         self, rollout: Rollout, ppo: Mapping[str, float], progress: float, has_ending: bool
@@ -57,6 +59,8 @@ class HealthCheck:
         if "kl" not in ppo or (progress > _EARLY and not 0 < len(self._signs) < _PATIENCE):
             return {}
         acted = rollout.acted
+        if not self._signs and progress:
+            self._spare_what_has_learned()
         if not self._signs and (rollout.observations.ndim == 2 or not self._config.model.module):
             self._reach = np.abs(rollout.observations).max(axis=0).ravel()
         reward, doubt = rollout.rewards[acted].mean(), self._actions.doubt(rollout.logits[acted])
@@ -64,6 +68,11 @@ class HealthCheck:
         found = {kind: text for kind, check in self._unfound.items() if (text := check())}
         self._unfound = {kind: check for kind, check in self._unfound.items() if kind not in found}
         return found
+
+    def _spare_what_has_learned(self) -> None:
+        """A start, or a training that is resumed, may rightly be certain and move little."""
+        self._unfound.pop("entropy", None)
+        self._unfound.pop("standstill", None)
 
     def _latest(self, count: int) -> list[Sign]:
         """Empty until there are so many, or as many as a short training will have."""
@@ -127,9 +136,9 @@ class HealthCheck:
         )
 
     def _standstill(self) -> str | None:
-        """The divergence grows with the square of a move. A start is meant to move little."""
+        """The divergence grows with the square of a move."""
         config, signs = self._config, self._signs[-3:]
-        if len(signs) < 3 or config.model.init or not config.ppo.use_kl_loss:
+        if len(signs) < 3 or not config.ppo.use_kl_loss:
             return None
         kl = max(sign.ppo["kl"] for sign in self._signs)
         if kl * self._updates**2 >= _NO_MOVE_KL or not signs[-1].doubt:

@@ -70,7 +70,7 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
     assert len(requests) == 1 and not faults
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     expect(page.locator("h1")).to_have_text(NAME)
-    expect(page.locator("pre")).to_contain_text(LIGHT)
+    expect(page.locator("pre", has_text=LIGHT)).to_have_count(1)
     expect(page.locator(".verdict")).to_have_text(result(folder, NAME)["verdict"]["sentence"])
     for table, cell in (("conditions", "scale=1.5"), ("phases", LIGHT), ("timings", LIGHT)):
         expect(page.locator(f"#{table}")).to_contain_text(cell)

@@ -7,6 +7,8 @@ import pytest
 from sweeps.config.command_line import define
 from sweeps.search.sentences import on_health
 from sweeps.store.records import TrialRecord
+from sweeps.training.actions import Choices
+from sweeps.training.health import HealthCheck
 from sweeps.training.runner import Runner
 from tests.users import COPY, QUICK, edit, iterate, load
 
@@ -31,6 +33,19 @@ def test_a_fault_is_named_within_five_updates_and_its_override_helps(line, kind,
     assert words in finding
     override = re.search(r"Set (\S+=\S+?)[.,]?(?: |$)", finding)[1]
     assert kind not in iterate(f"{line} {override}", 5 if kind != "few updates" else 1).findings
+
+
+def test_a_resumed_training_may_be_certain_and_stand_still():
+    config, *_, rollout, _ = iterate(f"{QUICK} {COPY}", 1)
+    certain = rollout._replace(logits=rollout.logits * 0 + [99, 0])
+    ppo = {"kl": 0.0, "vf_loss": 0.0, "vf_clipped_share": 0.0}
+
+    def found(begun_at):
+        check = HealthCheck(config, Choices(2), expects_endings=True)
+        rollouts = enumerate([rollout, rollout, rollout, certain])
+        return [k for n, each in rollouts for k in check.after(each, ppo, begun_at + n / 50, True)]
+
+    assert found(0.0) == ["standstill", "entropy"] and not found(0.1)
 
 
 def test_a_finding_says_when_its_key_is_searched():
