@@ -21,6 +21,18 @@ def wrapped(config):
     return gymnasium.wrappers.ClipReward(env, -1, 1)
 
 
+class TwiceAStep(gymnasium.Wrapper):
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+
+def skipping(config):
+    """Pays 1 at each of 20 steps, of which an action takes two."""
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1", 20), lambda _: 1.0)
+    return TwiceAStep(gymnasium.wrappers.NormalizeReward(env))
+
+
 class Recall(gymnasium.Env):
     """Shows a sign once, and pays 1 for naming it at the fifth step."""
 

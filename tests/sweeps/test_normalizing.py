@@ -57,6 +57,10 @@ def test_a_stored_policy_keeps_its_statistics_and_brings_them_as_a_start(folder)
         )
 
 
+def test_a_wrapper_that_skips_frames_above_normalize_reward_loses_none_of_the_return():
+    assert load("scenario.env=hard:skipping")[1].score("random", 1)["return"] == 20
+
+
 def test_gymnasiums_wrappers_change_no_return_and_are_named():
     (config, wrapped), runner = load("scenario.env=hard:wrapped"), Runner()
     warnings = " ".join(wrapped.inspect().warnings)

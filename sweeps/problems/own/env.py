@@ -79,6 +79,8 @@ class UsersEnv:
             started = time.perf_counter()
             outcome = self._env.reset(seed)
             self.simulation_s += time.perf_counter() - started
+            if self._raw_reward:
+                self._raw_reward.take()  # A wrapper's own steps in a reset earn nothing.
             if not self._has_begun:
                 self._read_spaces()
             return self._as_step(outcome, "reset")
@@ -92,8 +94,7 @@ class UsersEnv:
             outcome = self._env.step(own)
             self.simulation_s += time.perf_counter() - started
             step = self._as_step(outcome, "step")
-        reward = sum(float(np.sum(each)) for each in outcome.rewards.values())
-        reward = self._raw_reward.last if self._raw_reward else reward
+        reward = self._raw_reward.take() if self._raw_reward else self._reward
         self.earned += reward
         self.told = Told(reward, self._numbers.of(outcome.infos))
         return step
@@ -116,7 +117,7 @@ class UsersEnv:
     def _as_step(self, outcome: Outcome, method: str) -> Step:
         """An agent gets a row when it sees something or ends, with all it has earned meanwhile."""
         assert self._env is not None
-        self.infos = outcome.infos
+        self.infos, self._reward = outcome.infos, 0.0
         for agent, reward in outcome.rewards.items():
             if (
                 np.size(reward) != 1
@@ -127,6 +128,7 @@ class UsersEnv:
                     method, f"returns the reward {reward!r}. It must be a number."
                 )
             self._unpaid[agent] = self._unpaid.get(agent, 0.0) + float(reward)
+            self._reward += float(reward)
         all_end = bool(outcome.terminated.get("__all__"))
 
         def ends(agent: Hashable) -> bool:

@@ -20,13 +20,18 @@ _WARNINGS = {
 
 
 class RawReward(gymnasium.RewardWrapper[Any, Any]):
-    """Notes the reward that passes through it."""
+    """Adds up the rewards that pass through it, since a wrapper above may take several steps."""
 
-    last = 0.0
+    _total = 0.0
 
     def reward(self, reward: SupportsFloat) -> SupportsFloat:
-        self.last = float(reward)
+        self._total += float(reward)
         return reward
+
+    def take(self) -> float:
+        """All since the last call."""
+        total, self._total = self._total, 0.0
+        return total
 
 
 def tap_raw_reward(env: Any) -> RawReward | None:
