@@ -31,6 +31,7 @@ from sweeps.config.values import ValueType
 from sweeps.errors import BadInput, first_lines
 
 _COUNT = ValueType(AtLeast1)
+_HOLDING_IDS = {"lights", "env_config", "existing", "args"}
 _PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
 
 
@@ -209,12 +210,26 @@ def _refuse_iterations(values: Mapping[str, Any]) -> None:
 
 def _refuse_misread_ids(used: Used) -> None:
     assert used.users_path is not None
-    for token in yaml.scan(used.users_path.read_bytes()):
-        if isinstance(token, yaml.ScalarToken) and token.plain and is_id_like_a_number(token.value):
+    for word in _bare_ids(yaml.compose(used.users_path.read_bytes(), yaml.SafeLoader)):
+        if is_id_like_a_number(word):
             raise BadInput(
-                f"{used.users_path} has {token.value}, which YAML reads as a number. If it is an "
-                f'id, write "{token.value}". If not, leave out the underscores.'
+                f"{used.users_path} has {word}, which YAML reads as a number. If it is an "
+                f'id, write "{word}". If not, leave out the underscores.'
             )
+
+
+def _bare_ids(node: yaml.Node | None, may_be_id: bool = False) -> Iterator[str]:
+    """The unquoted words beneath the keys that can hold ids."""
+    if isinstance(node, yaml.ScalarNode) and may_be_id and node.style is None:
+        yield node.value
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _bare_ids(item, may_be_id)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            holds_ids = not _HOLDING_IDS.isdisjoint(str(key.value).split("."))
+            yield from _bare_ids(key, may_be_id)
+            yield from _bare_ids(value, may_be_id or holds_ids)
 
 
 def _key_of(line: str) -> str:

@@ -41,6 +41,12 @@ def test_ids_can_be_searched_and_yaml_misreads_none_in_silence():
         define(["scenario=gym", COPY, "sweep=a.yaml"])
 
 
+def test_a_number_stays_a_number_however_its_digits_are_grouped():
+    Path("a.yaml").write_text("budget: {steps: 1_00_000}")
+    (definition,) = define(["sweep=a.yaml", "ppo.train_batch_size=1_0000"])
+    assert definition.config.budget.steps == 10 * definition.config.ppo.train_batch_size == 100_000
+
+
 def test_spaces_are_those_after_the_first_reset():
     edit("envs.py", "observation_space = spaces.Box(-1.0, 1.0, (2,))", "observation_space = None")
     edit(
