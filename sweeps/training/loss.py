@@ -42,7 +42,7 @@ class ModelModule(TorchRLModule, ValueFunctionAPI):
 
     def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         if ACTED in batch:
-            logits, values, _state = self.model.unroll(batch[Columns.OBS], batch[Columns.STATE_IN])
+            logits, values = self.model.unroll(batch[Columns.OBS], batch[Columns.STATE_IN])
             logits, values = logits[batch[ACTED]], values[batch[ACTED]]
         else:
             logits, values = self.model.logits_and_values(batch[Columns.OBS])

@@ -34,7 +34,7 @@ def rehearse_model(problem: Problem, config: Config) -> None:
                 return
             observations, states = map(torch.tensor, (rollout.observations, rollout.states))
             if model.train().state_size:
-                logits, values, _ = model.unroll(observations[None], states[:1])
+                logits, values = model.unroll(observations[None], states[:1])
             else:
                 logits, values = model.logits_and_values(observations)
             if not logits.requires_grad or not np.isfinite(rollout.logits).all():

@@ -25,7 +25,7 @@ class _OneStep(torch.nn.Module):
     def forward(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.model.state_size:
             states_after = self.model.advance(observations, states)[1]
-            logits, values, _ = self.model.unroll(observations[:, None], states)
+            logits, values = self.model.unroll(observations[:, None], states)
             logits, values, states = logits[:, 0], values[:, 0], states_after
         else:
             logits, values = self.model(observations), self.model.values(observations)

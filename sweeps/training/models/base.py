@@ -40,8 +40,8 @@ class Model(nn.Module):
         """The logits, and the states after this step."""
         return self(observations), states
 
-    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For observations by sequence and step: their logits, their values and the last states."""
+    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """For observations by sequence and step: their logits and their values."""
         raise NotImplementedError
 
     def values(self, observations: Tensor) -> Tensor:

@@ -33,13 +33,17 @@ class Recurrent(BoundModel):
             self.memory.get_parameter("bias_hh_l0").chunk(3)[1].copy_(steps.log())
 
     def advance(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        logits, _, states = self.unroll(observations[:, None], states)
-        return logits[:, 0], states
+        outputs, remembered = self._act(self.inputs(observations).flatten(1)[:, None], states)
+        return self.completed(outputs[:, 0], observations), remembered[:, 0]
 
-    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self.inputs(observations).flatten(2)
-        features = self.actor(inputs)
-        remembered, states = self.memory(features, states[None].contiguous())
-        outputs = self.head(torch.cat([features, remembered], dim=-1))
+        outputs, remembered = self._act(inputs, states)
         values = self.critic(torch.cat([inputs, remembered.detach()], dim=-1))
-        return self.completed(outputs, observations), values.squeeze(-1), states[0]
+        return self.completed(outputs, observations), values.squeeze(-1)
+
+    def _act(self, inputs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's outputs at each step, and the state after it."""
+        features = self.actor(inputs)
+        remembered, _ = self.memory(features, states[None].contiguous())
+        return self.head(torch.cat([features, remembered], dim=-1)), remembered

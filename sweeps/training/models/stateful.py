@@ -32,13 +32,12 @@ class StatefulModel(OwnModel):
         logits = outputs["action_dist_inputs"][:, 0].clamp(min=MASKED)
         return self.completed(logits, observations), self._flat(outputs["state_out"])
 
-    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         outputs, values = self._trained(self._batch(observations, states + self.initial))
         if self.critic is not None:
             values = self.critic(self.inputs(observations).flatten(2))
         logits = self.completed(outputs["action_dist_inputs"].clamp(min=MASKED), observations)
-        after = self._flat(outputs["state_out"]) if "state_out" in outputs else states
-        return logits, values.reshape(observations.shape[:2]), after
+        return logits, values.reshape(observations.shape[:2])
 
     def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
         """As sequences of one step, which is how the module is first checked."""
