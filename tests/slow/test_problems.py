@@ -93,8 +93,8 @@ def test_the_five_lights_are_told_why_they_do_not_learn_unnormalised(tmp_path, o
         "ppo.normalize_rewards=false",
         "finals.enabled=false",
     ]
-    short = ["budget.steps=480", "evaluation.count=1", "evaluation.episodes=1", "ppo.lr=1e-4"]
-    searched = ["-m", "ppo.train_batch_size=120,240"]
+    short = ["budget.steps=480", "evaluation.count=1", "evaluation.episodes=1"]
+    searched = ["-m", "ppo.lr=1e-4", "ppo.lambda_=0.95", "ppo.train_batch_size=120,240"]
     command = ["run", "sweep=five_lights", "name=s", *raw, *short, *ALONE, *searched]
     printed = " ".join(sweeps(tmp_path, *command, env=shared).split())
     assert "The clip has silenced the critic" in printed and "makes only" not in printed

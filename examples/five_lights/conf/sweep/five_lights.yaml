@@ -19,6 +19,7 @@ ppo:
 search:
   space:
     ppo.lr: tag(log, interval(5e-5, 1e-3))
+    ppo.lambda_: interval(0.7, 0.95)
 budget:
   trials: 4
   steps: 320000
