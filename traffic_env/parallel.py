@@ -63,18 +63,23 @@ class _View(ParallelEnv):
             self.possible_agents[agent]: row
             for part in steps
             for agent, *row in zip(
-                part.agents, part.observations, part.rewards, part.terminated, strict=False
+                part.agents,
+                part.observations,
+                part.rewards,
+                part.terminated,
+                part.acting,
+                strict=False,
             )
         }
         if step.truncated:
             rows = {agent: rows[agent] for agent in self.agents}
         terminations = {agent: bool(row[2]) for agent, row in rows.items()}
-        self.agents = [] if step.truncated else [a for a in rows if not terminations[a]]
+        self.agents = [] if step.truncated else [agent for agent, row in rows.items() if row[3]]
         return (
             {agent: row[0] for agent, row in rows.items()},
             {agent: float(row[1]) for agent, row in rows.items()},
             terminations,
-            {agent: step.truncated and not terminations[agent] for agent in rows},
+            {agent: not (terminations[agent] or agent in self.agents) for agent in rows},
             {agent: self._info(row[0]) for agent, row in rows.items()},
         )
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Point = tuple[float, float]
@@ -18,6 +19,20 @@ class Frame(NamedTuple):
     """One signal for each of the watcher's `stop_lines`."""
 
 
+@dataclass
+class TimeSpace:
+    """The speeds along one lane, as time goes by."""
+
+    cell_m: float
+    merge_m: float
+    limit_mps: float
+    times_s: list[int] = field(default_factory=list)
+    speeds_mps: list[list[int | None]] = field(default_factory=list)
+    """For each of those times, in each cell from the road's start. None where it is empty."""
+    paths: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    """The times and places of each automated car."""
+
+
 class Watcher:
     """Pass it to a simulator. Keeps a frame for each second within `filming`."""
 
@@ -30,6 +45,8 @@ class Watcher:
         """Each light's, by the second."""
         self.phase_use: list[dict[str, Any]] = []
         """Left for whoever knows the lights' greens."""
+        self.time_space: TimeSpace | None = None
+        """Left for whoever knows which lane to follow."""
         self._filming = filming
         self._so_far: dict[str, tuple[str, float]] = {}
         self._shown: list[tuple[str, int]] = []

@@ -19,6 +19,7 @@ Scale = Annotated[float, Interval(gt=0, le=LARGEST_SCALE)]
 AtLeast0 = Annotated[int, Interval(ge=0)]
 AtLeast1 = Annotated[int, Interval(ge=1)]
 AtLeast2 = Annotated[int, Interval(ge=2)]
+Rival = Literal["actuated", "max_pressure", "retimed", "drivers", "full_throttle", "metering"]
 
 
 def _unless_return(objective: str | None) -> str | None:
@@ -96,6 +97,14 @@ class HighwayConfig(_SumoScenario, HighwaySettings):
         HighwaySettings.acceleration_mps2
     )
     safe_speed: Annotated[bool, Role.RULES, Trait.CARRIED] = HighwaySettings.safe_speed
+    entry_speed: Annotated[str, Trait.LATER] = HighwaySettings.entry_speed
+    decision_steps: Annotated[int, Role.RULES, Trait.CARRIED, Trait.LATER] = (
+        HighwaySettings.decision_steps
+    )
+    sees_merge: Annotated[bool, Role.LEARNING, Trait.CARRIED, Trait.FIXED, Trait.LATER] = (
+        HighwaySettings.sees_merge
+    )
+    shared_reward: Annotated[bool, Role.LEARNING, Trait.LATER] = HighwaySettings.shared_reward
 
 
 @dataclass
@@ -225,7 +234,7 @@ class FinalsConfig:
 class BaselinesConfig:
     tuning_episodes: AtLeast0 | None = None
     """For each. By default, as many as a trial trains for."""
-    skip: list[Literal["actuated", "max_pressure", "retimed"]] | None = None
+    skip: list[Rival] | None = None
 
 
 @dataclass

@@ -100,7 +100,14 @@ def test_it_passes_pettingzoos_check(settings):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"lanes": 0}, "lanes"), ({"off_ramp_m": 1450}, "100 m"), ({"step_s": 0.1234}, "millisec")],
+    [
+        ({"lanes": 0}, "lanes"),
+        ({"off_ramp_m": 1450}, "100 m"),
+        ({"step_s": 0.1234}, "millisec"),
+        ({"off_ramp_m": None, "on_ramp_m": 1450}, "100 m"),
+        ({"entry_speed": "fast"}, "max or avg"),
+        ({"decision_steps": 0}, "from 1 to"),
+    ],
 )
 def test_a_road_that_cannot_be_built_is_refused(settings, message):
     with pytest.raises(ScenarioError, match=message):

@@ -1,35 +1,35 @@
 """The highway environment's core: all automated cars at once, as arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.highway.road import AUTOMATED, MAIN, MIN_GAP_M, RAMPS, highway_scenario
+from traffic_env.highway.rewards import COLLISION_COST, COST_PER_S, OwnReward, SharedReward
+from traffic_env.highway.road import KEEP_LANE, highway_scenario, is_automated
+from traffic_env.highway.sensors import FARTHEST, FEATURES, SIGHT_M, Sensors, features
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
 from traffic_env.simulator import Backend, Follow, Simulator, unwrapped
 from traffic_env.trips import Measures
 
-FEATURES = ("speed", "leader_gap", "leader_speed", "follower_gap", "follower_speed")
-"""Gaps run from bumper to bumper, as shares of `SIGHT_M`. Speeds are shares of the limit, and a
-neighbour's is its difference from the car's own."""
-SIGHT_M = 150.0
-COST_PER_S = 0.1
-"""Keeps a car's return near -1, where a critic learns quickly."""
-COLLISION_COST = 100.0
-"""Several times the cost of a whole episode in a jam, so that a crash is no way out of one."""
+__all__ = [
+    "COLLISION_COST",
+    "COST_PER_S",
+    "FEATURES",
+    "SIGHT_M",
+    "HighwayEnv",
+    "HighwayMeasures",
+    "existing",
+    "finish",
+    "rehearsed",
+]
 
-_KEEP_LANE = 0
 # SUMO's speed mode with only the limits on acceleration and braking.
 _UNSAFE = 0b100110
-_PREFIX = f"{AUTOMATED}."
-_OF_CARS = ("getSpeed", "getLeader", "getFollower")
-_OF_EDGES = ("getLastStepVehicleNumber", "getLastStepMeanSpeed")
 _GONE = (0.0, 1.0, 0.0, 1.0, 0.0)
 
 
@@ -58,16 +58,10 @@ class HighwayEnv:
         self.simulator = Simulator(scenario or highway_scenario(settings), backend)
         self.measures: HighwayMeasures | None = None
         self._measure, self._sumo_options = measure, sumo_options
-        self._limits_mps = {
-            **dict.fromkeys(MAIN, settings.speed_mps),
-            **dict.fromkeys(RAMPS, settings.ramp_speed_mps),
-        }
-        per_s = (settings.main_per_hour + settings.ramp_per_hour) / 3600
-        self._usual_vehicles = per_s * settings.length_m / settings.speed_mps
         self._steps = self._last_step = 0
         most = settings.acceleration_mps2
         self.spaces = Spaces(
-            gymnasium.spaces.Box(-2.0, 2.0, (len(FEATURES),)),
+            gymnasium.spaces.Box(-FARTHEST, FARTHEST, (len(features(settings)),)),
             gymnasium.spaces.Box(-most, most, (1,)),
         )
 
@@ -90,29 +84,37 @@ class HighwayEnv:
         self._steps = self._last_step - math.ceil(settings.episode_steps * (1 - start))
         if self._steps:
             self.simulator.advance(self._steps * settings.step_s)
+        sumo = self.simulator.sumo
         self._cars: dict[str, int] = {}
         """The agents on the road, in the order of their rows."""
-        sumo = self.simulator.sumo
+        self._seen = np.empty(0, np.float32)
         self._set_speed = unwrapped(sumo, "vehicle", "setSpeed")
-        self._ask_car = [unwrapped(sumo, "vehicle", name) for name in _OF_CARS]
-        self._ask_edge = [unwrapped(sumo, "edge", name) for name in _OF_EDGES]
         with self.simulator.explained():
-            return self._observe(sumo.vehicle.getIDList(), ())
+            self._sensors = Sensors(sumo, settings)
+            self._reward = (SharedReward if settings.shared_reward else OwnReward)(sumo, settings)
+            on_road = self._take_over(sumo.vehicle.getIDList())
+            return self._observe(on_road, (), 0.0)
 
     def step(self, actions: Array) -> Step:
         if self._steps >= self._last_step:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
-        settings, sumo = self.settings, self.simulator.sumo
-        step_s, limit_mps, most = settings.step_s, settings.speed_mps, settings.acceleration_mps2
+        settings, simulation = self.settings, self.simulator.sumo.simulation
+        steps = min(settings.decision_steps, self._last_step - self._steps)
+        wishes_mps2 = dict(zip(self._cars, actions.ravel().tolist(), strict=True))
+        speeds_mps: Iterable[float] = self._speeds_mps
+        crashed: list[str] = []
         with self.simulator.explained():
-            set_speed, wishes = self._set_speed, actions.ravel().tolist()
-            for id_, speed, wish in zip(self._cars, self._speeds_mps, wishes, strict=True):
-                speed += step_s * (wish if -most <= wish <= most else most if wish > 0 else -most)
-                set_speed(id_, speed if 0 < speed < limit_mps else limit_mps * (speed > 0))
-            self._steps += 1
-            self.simulator.advance(self._steps * step_s)
-            simulation = sumo.simulation
-            step = self._observe(simulation.getDepartedIDList(), simulation.getArrivedIDList())
+            for _ in range(steps):
+                self._drive(wishes_mps2, speeds_mps)
+                left = simulation.getArrivedIDList()
+                # A car that enters between two decisions speeds up until its first.
+                for id_ in self._take_over(simulation.getDepartedIDList(), left):
+                    wishes_mps2[id_] = settings.acceleration_mps2
+                for id_ in left:
+                    if wishes_mps2.pop(id_, None) is not None:
+                        crashed += simulation.getCollidingVehiclesIDList()
+                speeds_mps = map(self._sensors.speed_of, wishes_mps2)
+            step = self._observe(wishes_mps2, crashed, steps * settings.step_s)
         if step.truncated and self._measure:
             self.measures = finish(self.simulator)
         return step
@@ -129,55 +131,53 @@ class HighwayEnv:
     def close(self) -> None:
         self.simulator.close()
 
-    def _observe(self, entered: Sequence[str], left: Sequence[str]) -> Step:
-        sumo, cars = self.simulator.sumo, self._cars
-        gone = {id_: cars.pop(id_) for id_ in left if id_ in cars}
-        known = len(cars)
-        for id_ in entered:
-            if id_.startswith(_PREFIX) and id_ not in left:
-                cars[id_] = int(id_.removeprefix(_PREFIX))
-                sumo.vehicle.setLaneChangeMode(id_, _KEEP_LANE)
-                if not self.settings.safe_speed:
-                    sumo.vehicle.setSpeedMode(id_, _UNSAFE)
-        rows = self._sense()
-        observations = np.array([*rows, *_GONE * len(gone)], np.float32).reshape(-1, len(FEATURES))
+    def _take_over(self, entered: Sequence[str], left: Container[str] = ()) -> list[str]:
+        """Returns the automated cars among those who have entered."""
+        cars = [id_ for id_ in entered if is_automated(id_) and id_ not in left]
+        for id_ in cars:
+            self.simulator.sumo.vehicle.setLaneChangeMode(id_, KEEP_LANE)
+            if not self.settings.safe_speed:
+                self.simulator.sumo.vehicle.setSpeedMode(id_, _UNSAFE)
+        return cars
 
-        # A car pays for the time that it loses, and for the time that everyone loses.
-        cost_per_s = 1 + self._everyones_loss(sumo) - observations[:, 0]
-        rewards = cost_per_s * (-COST_PER_S * self.settings.step_s)
+    def _drive(self, wishes_mps2: dict[str, float], speeds_mps: Iterable[float]) -> None:
+        """One of SUMO's steps."""
+        settings, set_speed = self.settings, self._set_speed
+        step_s, limit_mps, most = settings.step_s, settings.speed_mps, settings.acceleration_mps2
+        for (id_, wish), speed in zip(wishes_mps2.items(), speeds_mps, strict=True):
+            speed += step_s * (wish if -most <= wish <= most else most if wish > 0 else -most)
+            set_speed(id_, speed if 0 < speed < limit_mps else limit_mps * (speed > 0))
+        self._steps += 1
+        self.simulator.advance(self._steps * step_s)
+
+    def _observe(self, on_road: Collection[str], crashed: Container[str], seconds: float) -> Step:
+        """Rows for the cars that were known, then those that are new, then those that are gone."""
+        before, shared = self._cars, self.settings.shared_reward
+        gone = {id_: row for row, id_ in enumerate(before) if id_ not in on_road}
+        cars = before
+        if gone or len(on_road) > len(before):
+            cars = self._cars = {id_: int(id_.rpartition(".")[2]) for id_ in on_road}
+        self._speeds_mps = list(map(self._sensors.speed_of, cars))
+        readings = self._sensors.read(cars, self._speeds_mps)
+        observations = np.array(readings, np.float32).reshape(-1, *self.spaces.observation.shape)
+        if gone:
+            observations = np.concatenate([observations, self._seen[list(gone.values())]])
+        self._seen = observations
+
+        rewards = self._reward.earned(observations[:, 0], seconds)
+        rewards[len(before) - len(gone) : len(cars)] = 0
         terminated = np.zeros(len(rewards), bool)
-        if len(rewards) > known:
-            rewards[known:] = 0
-            terminated[len(cars) :] = True
-            if gone and (crashed := sumo.simulation.getCollidingVehiclesIDList()):
-                rewards[len(cars) :] = [-COLLISION_COST * (id_ in crashed) for id_ in gone]
-        agents = np.array([*cars.values(), *gone.values()], np.int64)
-        return Step(agents, observations, rewards, terminated, self._steps >= self._last_step)
-
-    def _sense(self) -> list[float]:
-        """`FEATURES` of one car after another. With no one in sight, the gap is the whole sight."""
-        speed_of, leader_of, follower_of = self._ask_car
-        limit_mps, rows = self.settings.speed_mps, []
-        self._speeds_mps = list(map(speed_of, self._cars))
-        for id_, speed in zip(self._cars, self._speeds_mps, strict=True):
-            rows.append(speed / limit_mps)
-            for neighbour in (leader_of(id_, SIGHT_M), follower_of(id_, SIGHT_M)):
-                # SUMO leaves the minimum gap out of its distances.
-                if neighbour and neighbour[0] and (gap_m := neighbour[1] + MIN_GAP_M) < SIGHT_M:
-                    faster = (speed_of(neighbour[0]) - speed) / limit_mps
-                    rows += (gap_m / SIGHT_M if gap_m > 0 else 0.0, faster)
-                else:
-                    rows += (1.0, 0.0)
-        return rows
-
-    def _everyones_loss(self, sumo: Any) -> float:
-        """Seconds lost each second, also by those who cannot enter, for each usual vehicle."""
-        losing = float(sumo.simulation.getParameter("", "stats.vehicles.waiting"))
-        count_on, mean_speed_on = self._ask_edge
-        for edge, limit_mps in self._limits_mps.items():
-            if count := count_on(edge):
-                losing += count * max(0.0, 1 - mean_speed_on(edge) / limit_mps)
-        return math.log1p(losing / self._usual_vehicles)
+        cut_short = np.zeros(len(rewards), bool) if shared else None
+        for row, id_ in enumerate(gone, len(cars)):
+            if cut_short is None or id_ in crashed:
+                rewards[row], terminated[row] = -COLLISION_COST * (id_ in crashed), True
+                observations[row, : len(_GONE)] = _GONE
+            else:
+                # The shared reward goes on without it, so leaving early or late gains nothing.
+                cut_short[row] = True
+        agents = np.array([*cars.values(), *(before[id_] for id_ in gone)], np.int64)
+        is_over = self._steps >= self._last_step
+        return Step(agents, observations, rewards, terminated, is_over, cut_short)
 
 
 def existing(scenario: Scenario, seed: int) -> HighwayMeasures:

@@ -1,10 +1,14 @@
 """What a user can choose about the highway."""
 
+import math
 from dataclasses import dataclass
 
 from traffic_env.errors import ScenarioError, check_limits
 
 SHORTEST_SECTION_M = 100
+DRIVERS_ACCELERATION_MPS2 = 2.6
+"""What SUMO's cars can do."""
+ENTRY_SPEEDS = ("max", "avg")
 
 _LIMITS = {
     "length_m": (3 * SHORTEST_SECTION_M, 50_000),
@@ -21,7 +25,8 @@ _LIMITS = {
     "step_s": (0.05, 1),
     "warmup_steps": (0, 1_000_000),
     "episode_steps": (1, 1_000_000),
-    "acceleration_mps2": (0.1, 2.6),  # What SUMO's cars can do.
+    "decision_steps": (1, 100),
+    "acceleration_mps2": (0.1, DRIVERS_ACCELERATION_MPS2),
 }
 
 
@@ -31,7 +36,8 @@ class HighwaySettings:
     lanes: int = 3
     speed_mps: float = 30.0
     on_ramp_m: float = 500.0
-    off_ramp_m: float = 1000.0
+    off_ramp_m: float | None = 1000.0
+    """None for a road without an off-ramp."""
     ramp_length_m: float = 250.0
     ramp_speed_mps: float = 20.0
     main_per_hour: float = 4800.0
@@ -50,10 +56,44 @@ class HighwaySettings:
     """The most that an action speeds a car up or slows it down."""
     safe_speed: bool = True
     """SUMO brakes an automated car that would otherwise be too fast to stay safe."""
+    entry_speed: str = "max"
+    """SUMO's `departSpeed`. With `max`, a busy entrance jams by itself, at about 1,400 vehicles an
+    hour in a lane. With `avg` it takes as many as the road does."""
+    decision_steps: int = 1
+    """SUMO's steps from one decision to the next."""
+    sees_merge: bool = False
+    """A car also sees its way to the merge, and the traffic on the on-ramp."""
+    shared_reward: bool = False
+    """All cars earn the same, for the vehicles that get through the merge."""
+
+    @property
+    def duration_s(self) -> float:
+        """Of an episode, with its warm-up."""
+        return round((self.warmup_steps + self.episode_steps) * self.step_s, 3)
+
+    @property
+    def due_per_s(self) -> float:
+        """Vehicles, on the main road and the ramp together."""
+        return (self.main_per_hour + self.ramp_per_hour) / 3600
+
+    @property
+    def decisions(self) -> int:
+        """In an episode. The last may be followed by fewer steps than the others."""
+        return math.ceil(self.episode_steps / self.decision_steps)
 
     def check(self) -> None:
         check_limits(self, _LIMITS)
-        if min(self.off_ramp_m - self.on_ramp_m, self.length_m - self.off_ramp_m) < (
+        if self.entry_speed not in ENTRY_SPEEDS:
+            raise ScenarioError(
+                f"entry_speed is {self.entry_speed!r}, but must be {' or '.join(ENTRY_SPEEDS)}."
+            )
+        if self.off_ramp_m is None:
+            if self.length_m - self.on_ramp_m < SHORTEST_SECTION_M:
+                raise ScenarioError(
+                    f"on_ramp_m is {self.on_ramp_m:g} and length_m {self.length_m:g}. The road "
+                    f"must go on for {SHORTEST_SECTION_M} m or more beyond the ramp."
+                )
+        elif min(self.off_ramp_m - self.on_ramp_m, self.length_m - self.off_ramp_m) < (
             SHORTEST_SECTION_M
         ):
             raise ScenarioError(
