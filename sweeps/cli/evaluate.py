@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--controller",
         action="append",
         help="one or several, parted by commas: existing, actuated, max_pressure, retimed, random, "
-        "the folder of a policy, trial or final, or a baseline's file",
+        "the highway's drivers, full_throttle and metering, the folder of a policy, trial or "
+        "final, or a baseline's file",
     )
     parser.add_argument("--seeds", default="1,2,3", help="SUMO's seeds, such as 1,2,3 or 1-10")
 

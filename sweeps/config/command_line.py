@@ -22,9 +22,7 @@ from sweeps.config.links import Links, following, is_variable, resolved
 from sweeps.config.overrides import parse
 from sweeps.config.roles import Role
 from sweeps.config.sources import USUAL_SOURCES, Sources
-from sweeps.config.space import (
-    grid,
-)
+from sweeps.config.space import grid
 from sweeps.errors import BadInput
 
 _WHEREABOUTS = ("name", "output_dir")

@@ -41,6 +41,11 @@ _OLD_KEYS = {
     "training_iteration": "budget.steps, which is the iterations times ppo.train_batch_size",
     "iterations": "budget.steps, which is the iterations times ppo.train_batch_size",
 }
+_ON_THE_HIGHWAY = {
+    "scenario.decision_s": "scenario.decision_steps, which counts steps of scenario.step_s",
+    "scenario.observation": "scenario.sees_merge",
+    "scenario.reward": "scenario.shared_reward",
+}
 _STORABLE = ValueType(JsonValue)
 """What a resumed or submitted sweep gets back unchanged."""
 
@@ -78,11 +83,13 @@ DEFAULTS = {key: spec.default for key, spec in KEYS.items()}
 OPEN_KEYS = tuple(key for key, spec in KEYS.items() if Trait.USERS in spec.traits)
 _BEFORE_THEIR_KEYS = {
     "scenario.switching": "uniform",
+    "scenario.decision_steps": 1,
+    "scenario.sees_merge": False,
     "finals.margin": None,
     "baselines.tuning_episodes": 0,
-    "baselines.skip": ["retimed"],
+    "baselines.skip": ["retimed", "drivers", "full_throttle", "metering"],
 }
-"""What sweeps did before these keys existed, where that is not the default."""
+"""What sweeps did before these keys existed, where a default or a preset now differs."""
 
 
 def as_stored(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
@@ -212,6 +219,8 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _of_another_kind(key: str, kind: str) -> BadInput:
+    if kind == "highway" and key in _ON_THE_HIGHWAY:
+        return BadInput(f"{key} is a key of signals. On the highway, set {_ON_THE_HIGHWAY[key]}.")
     owner = next(other for other, keys in _KEYS_BY_KIND.items() if key in keys)
     return BadInput(
         f"{key} is a key of scenario={'arterial' if owner == 'signals' else owner}, and this "

@@ -37,9 +37,10 @@ BUILT_IN = Path(sweeps_conf.__file__).parent
 SHIPPED = {
     *("config", "cluster/auto", "tracking/mlflow", "model/custom", "model/default"),
     *("ppo/default", "ppo/flow_highway", "ppo/large_batch"),
-    *("scenario/arterial", "scenario/gym", "scenario/highway"),
+    *("scenario/arterial", "scenario/gym", "scenario/highway", "scenario/merge"),
     *("search/cmaes", "search/gp", "search/grid", "search/qmc", "search/random", "search/tpe"),
-    *("sweep/city", "sweep/highway", "sweep/lr_entropy", "sweep/ppo_full", "sweep/smoke"),
+    *("sweep/city", "sweep/highway", "sweep/lr_entropy", "sweep/merge", "sweep/ppo_full"),
+    "sweep/smoke",
 }
 """The files whose values are defaults. Any other is the user's, even in a checkout's conf/."""
 _OURS, _USERS = "main", "command-line"

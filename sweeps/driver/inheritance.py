@@ -121,7 +121,7 @@ def _in_words(heirs: Sequence[Heir], of_trials: int, baseline_episodes: int) -> 
     )
     if going_on := [str(heir.record.number) for heir in trials if heir.trains_on]:
         text += (
-            f" These trials train on, at the learning rate that the new budget has at their "
-            f"step: {', '.join(going_on)}."
+            f" Training goes on in trial {', '.join(going_on)}, at the learning rate that the new "
+            "budget has at that step."
         )
     return text

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from sweeps.driver.books import Books
 from sweeps.errors import SweepFailed
@@ -75,11 +76,8 @@ class Scoring:
         def done(name: str, watcher: Watcher) -> None:
             watched[name] = watcher
             if len(watched) == len(episodes):
-                lost_s = {episode.name: watched[episode.name].lost_s for episode in episodes}
-                lights = {episode.name: watched[episode.name].phase_use for episode in episodes}
-                write_json(
-                    path, {**of, "shapes": watcher.roads, "lost_s": lost_s, "lights": lights}
-                )
+                in_order = {episode.name: watched[episode.name] for episode in episodes}
+                write_json(path, of | _drawings(in_order))
 
         for episode in episodes:
             self._order(indispensable("watch", episode, functools.partial(done, episode.name)))
@@ -103,3 +101,14 @@ class Scoring:
         self._books.add_score(key, scores)
         if key.contender.baseline in self._books.contest.knobs:  # Its tuning may go on.
             self.order_missing(self._books.account(), only_baselines=True)
+
+
+def _drawings(watched: dict[str, Watcher]) -> dict[str, Any]:
+    return {
+        "shapes": next(iter(watched.values())).roads,
+        "lost_s": {name: each.lost_s for name, each in watched.items()},
+        "lights": {name: each.phase_use for name, each in watched.items()},
+        "time_space": {
+            name: vars(each.time_space) for name, each in watched.items() if each.time_space
+        },
+    }

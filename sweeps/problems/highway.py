@@ -1,27 +1,45 @@
 """Automated cars on the highway as a problem."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sweeps.config.schema import HighwayConfig
+from sweeps.config.space import Interval
 from sweeps.problems.measured import objective_of
 from sweeps.problems.objective import Limit, Objective
 from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.protocol import Act, Inspection, Scores, at_random
-from sweeps.problems.rivals import NothingToTune
+from sweeps.problems.rivals import Knobs, WithoutSignals
 from sweeps.problems.sumo import SumoProblem
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures, existing, rehearsed
+from traffic_env.highway.rivals import MeteringTuning, drivers, full_throttle, metering
 from traffic_env.highway.road import automated_ids, highway_scenario
+from traffic_env.highway.settings import DRIVERS_ACCELERATION_MPS2
+from traffic_env.highway.time_space import LaneWatcher
 from traffic_env.simulator import Backend, Follow
+
+KNOBS = {
+    "metering": Knobs(
+        {
+            "hold_m": Interval(20.0, 250.0, log=True),
+            "committed": Interval(0.1, 0.9),
+            "slow_mps": Interval(1.0, 20.0),
+            "queue": Interval(1.0, 8.0, log=True),
+        },
+        asdict(MeteringTuning()),
+        ({"slow_mps": 0.0}, {"hold_m": 50.0}, {"hold_m": 120.0}),  # The first is full throttle.
+    )
+}
 
 
 @dataclass(frozen=True)
-class HighwayProblem(SumoProblem[HighwayConfig], NothingToTune):
-    baselines = ("existing",)
+class HighwayProblem(SumoProblem[HighwayConfig], WithoutSignals):
+    baselines = ("existing", "drivers", "full_throttle", "metering")
+    controllers = (*baselines, "random")
+    knobs = KNOBS
     steps_per_episode = None
-    controllers = ("existing", "random")
 
     def __post_init__(self) -> None:
         objective_of(self.config, HighwayMeasures)
@@ -37,8 +55,8 @@ class HighwayProblem(SumoProblem[HighwayConfig], NothingToTune):
         return cls(config, own, highway_scenario(config))
 
     def unlike_existing(self, config: HighwayConfig) -> list[str]:
-        phrases = []
-        if config.acceleration_mps2 != HighwayConfig.acceleration_mps2:
+        phrases = ["no lane changes"] if config.lanes > 1 else []
+        if config.acceleration_mps2 < DRIVERS_ACCELERATION_MPS2:
             phrases.append(f"accelerations of at most {config.acceleration_mps2:g} m/s²")
         if not config.safe_speed:
             phrases.append("no check on a safe speed")
@@ -59,30 +77,42 @@ class HighwayProblem(SumoProblem[HighwayConfig], NothingToTune):
             )
         summary = (
             f"{config.length_m:,g} m with {config.lanes} lane{'' if config.lanes == 1 else 's'}, "
-            f"{today.vehicles:,} vehicles {which}, {config.episode_steps:,} steps an episode"
+            f"{today.vehicles:,} vehicles {which}, {config.decisions:,} steps an episode"
         )
         details = {
             "begin": 0,
             "end": self.scenario.end_s,
             "step_s": config.step_s,
-            "episode_steps": config.episode_steps,
+            "episode_steps": config.decisions,
             "demand": {"vehicles": today.vehicles, "automated": automated},
             "existing": today.as_dict(),
             "lights": [],
             "skipped": [],
         }
-        source, steps = self.scenario.source, config.episode_steps
+        source, steps = self.scenario.source, config.decisions
         return Inspection(source, summary, tuple(warnings), details, steps)
 
     def make_env(self, index: int = 0) -> HighwayEnv:
         return HighwayEnv(self.config, scenario=self.scenario, measure=False)
 
     def score(self, controller: str | Act, seed: int) -> Scores:
+        scenario, config = self.scenario, self.config
         if controller == "existing":
-            return existing(self.scenario, seed).as_dict()
-        with self._measured_env() as env:
-            choose = at_random(env.spaces, seed) if isinstance(controller, str) else controller
-            return env.run(choose, seed).as_dict()
+            measures = existing(scenario, seed)
+        elif controller == "drivers":
+            measures = drivers(scenario, config, seed)
+        elif controller == "full_throttle":
+            measures = full_throttle(scenario, config, seed)
+        elif controller == "metering":
+            measures = metering(scenario, config, seed, MeteringTuning(**self.tuning))
+        else:
+            with self._measured_env() as env:
+                choose = at_random(env.spaces, seed) if isinstance(controller, str) else controller
+                measures = env.run(choose, seed)
+        return measures.as_dict()
+
+    def _watcher(self, filming: tuple[float, float]) -> LaneWatcher:
+        return LaneWatcher(self.config, filming)
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> HighwayEnv:
         return HighwayEnv(

@@ -34,15 +34,8 @@ class Delivery:
     """For the report."""
 
 
-class NothingToTune:
-    """For a problem whose baselines have no settings."""
-
-    @property
-    def knobs(self) -> Mapping[str, Knobs]:
-        return {}
-
-    def tuned(self, values: Params) -> Self:
-        return self
+class WithoutSignals:
+    """For a problem whose baselines have no signal programs to read or to hand over."""
 
     def deliver(self, baseline: str) -> Delivery:
         return Delivery()
@@ -52,3 +45,14 @@ class NothingToTune:
 
     def with_programs(self, path: Path) -> NoReturn:
         raise BadInput(f"{path} is no controller for this scenario, which has no signals to set.")
+
+
+class NothingToTune(WithoutSignals):
+    """For a problem whose baselines have no settings."""
+
+    @property
+    def knobs(self) -> Mapping[str, Knobs]:
+        return {}
+
+    def tuned(self, values: Params) -> Self:
+        return self

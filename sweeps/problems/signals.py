@@ -1,12 +1,11 @@
 """Traffic signal control as a problem."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
-from sweeps.config.space import Params
 from sweeps.problems.measured import objective_of
 from sweeps.problems.objective import Objective
 from sweeps.problems.own.files import OwnFiles
@@ -46,7 +45,6 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     """As the user's files have it, and so not scaled."""
     planned_scale: float
     """A fixed plan stays timed for this demand when it is scored at another."""
-    tuning: Params = field(default_factory=dict)
     programs: Programs | None = None
 
     baselines = ("existing", "actuated", "max_pressure", "retimed")
@@ -89,9 +87,6 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     def configured(self, config: SignalsConfig) -> Self:
         return replace(self, config=config, scenario=self.loaded.scenario.scaled(config.scale))
-
-    def tuned(self, values: Params) -> Self:
-        return replace(self, tuning=values)
 
     def with_programs(self, path: Path) -> Self:
         return replace(self, programs=Programs.read(path))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
+from sweeps.config.space import Params
 from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.protocol import Act, Inspection
 from sweeps.problems.told import Told
@@ -24,6 +25,7 @@ class SumoProblem(Generic[Settings]):
     config: Settings
     own: OwnFiles
     scenario: Scenario
+    tuning: Params = dataclasses.field(default_factory=dict, kw_only=True)
 
     watchable = True
 
@@ -40,6 +42,9 @@ class SumoProblem(Generic[Settings]):
     def configured(self, config: Settings) -> Self:
         return dataclasses.replace(self, config=config)
 
+    def tuned(self, values: Params) -> Self:
+        return dataclasses.replace(self, tuning=values)
+
     def knowing(self, config: Settings, inspection: Inspection) -> Self:
         return self
 
@@ -52,7 +57,7 @@ class SumoProblem(Generic[Settings]):
         scenario = self.scenario
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
         start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
-        watcher = Watcher((start_s, start_s + film_s))
+        watcher = self._watcher((start_s, start_s + film_s))
         if isinstance(controller, str):
             with Simulator(scenario) as simulator:
                 simulator.watcher = watcher
@@ -69,6 +74,9 @@ class SumoProblem(Generic[Settings]):
         env = self._measured_env("gui", options)
         with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
             env.run(policy, seed)
+
+    def _watcher(self, filming: tuple[float, float]) -> Watcher:
+        return Watcher(filming)
 
     def _measured_env(
         self, backend: Backend = "auto", options: Sequence[str] = ()

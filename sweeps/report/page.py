@@ -11,6 +11,7 @@ from sweeps.config.definition import Definition
 from sweeps.config.winner import as_command
 from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text, tidy
 from sweeps.report.templates import TEMPLATES
+from sweeps.report.time_space import diagrams
 from sweeps.report.trial_table import as_csv, trial_table
 from sweeps.search.effects import Effects, effects_of
 from sweeps.search.history import completed
@@ -102,7 +103,9 @@ def _figures(
             figures["history"] = list(search_plots.history(study, result))
         figures["time"] = [("", plots.time_split(diagnosis.time_split(result)))]
     if folder.roads.exists() and result.state == "finished":
-        figures["map"] = list(plots.road_maps(read_json(folder.roads)))
+        roads = read_json(folder.roads)
+        figures["map"] = list(plots.road_maps(roads))
+        figures["time_space"] = list(diagrams(roads))
     return figures
 
 

@@ -15,6 +15,9 @@ _BASELINES = {
     "actuated": "actuated control",
     "max_pressure": "max-pressure",
     "retimed": "the retimed plan",
+    "drivers": "SUMO's drivers under the same limits",
+    "full_throttle": "full throttle",
+    "metering": "the metering rule",
     "random": "random actions",
 }
 _VERBS = {"worse": "lose to", "better": "beat", "unclear": "cannot be told apart from"}

@@ -103,14 +103,19 @@ def test_the_five_lights_are_told_why_they_do_not_learn_unnormalised(tmp_path, o
     assert "silenced the critic" in (tmp_path / "runs/s/report.html").read_text()
 
 
-def test_a_highway_sweep_ends_with_a_verdict_beside_sumos_drivers(tmp_path, cli, shared):
-    short = ["scenario.episode_steps=150", "ppo.train_batch_size=150", "budget.steps=450"]
+def test_a_merge_sweep_ends_with_a_verdict_beside_its_rivals(tmp_path, cli, shared):
+    short = ["scenario.episode_steps=200", "ppo.train_batch_size=50", "budget.steps=150"]
     finals = ["budget.trials=2", "finals.top=1", "finals.seeds=2", "finals.episodes=2"]
-    run = ["run", "sweep=highway", "name=s", *short, *finals, "evaluation.count=1", *ALONE]
+    run = ["run", "sweep=merge", "name=s", *short, *finals, "evaluation.count=1", *ALONE]
     sweeps(tmp_path, *run, env=shared)
     outcome = assert_whole(tmp_path, 2)
-    assert "SUMO's own drivers" in outcome["verdict"]["sentence"]
+    for rival in ("SUMO's own drivers", "full throttle", "the metering rule had 3 episodes"):
+        assert rival in outcome["verdict"]["sentence"]
+    assert list(outcome["baselines"]) == ["existing", "drivers", "full_throttle", "metering"]
     measures = outcome["baselines"]["existing"]["measures"]
     assert measures["collisions"] == 0 < min(measures["fuel_kg"], measures["throughput_per_hour"])
+    assert (tmp_path / "runs/s/report.html").read_text().count('"transpose": true') == 2
+    both = "runs/s/baselines/metering.json,runs/s/policy"
+    assert "against" in cli("evaluate", "--controller", both, "scenario=merge", short[0])
     cli("replay", "s", "--output", "cars.gif")
     assert (tmp_path / "cars.gif").read_bytes().startswith(b"GIF")

@@ -98,6 +98,7 @@ def test_glob_sweeps_over_a_group():
         "city",
         "highway",
         "lr_entropy",
+        "merge",
         "smoke",
     ]
 
@@ -192,6 +193,7 @@ def test_an_own_file_is_not_silently_shadowed(tmp_path):
         ("model.hidden=[8,0]", "is 0, but must be a whole number of at least 1 and at most 8192"),
         ("model.activation=gelu", "one of tanh, relu, silu"),
         ("model.args.x=nan", "finite numbers"),
+        ("scenario=merge scenario.decision_s=1", "set scenario.decision_steps"),
         ("scenario=highway scenario.yellow_s=3", "is a key of scenario=arterial"),
         ("ppo.lr=interval(", "Cannot read the override"),
         ("budget.steps=2.5", "whole number"),
@@ -231,7 +233,7 @@ def test_help_lists_the_groups_and_the_config(capsys):
     assert main(["run", "--help"]) == 0
     printed = capsys.readouterr().out
     assert (
-        "sweep: city, highway, lr_entropy, ppo_full, smoke" in printed
+        "sweep: city, highway, lr_entropy, merge, ppo_full, smoke" in printed
         and "entropy_coeff" in printed
     )
 

@@ -292,7 +292,7 @@ def test_cfg_prints_an_accented_name_in_any_locale(write, locale):
         ("sweeps run ppo.l", ["ppo.lr=", "ppo.lr_final_fraction=", "ppo.lambda_="]),
         ("sweeps run -m +exp", ["+experiment="]),
         ("sweeps plan experiment=", ["fast "]),
-        ("sweeps run -cd other sweep=m", ["mine "]),
+        ("sweeps run -cd other sweep=m", ["merge ", "mine "]),
         ("sweeps run -cd ", [""]),
     ],
 )

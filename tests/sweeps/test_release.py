@@ -9,7 +9,9 @@ import pytest
 
 from sweeps.config import library
 from sweeps.config.command_line import define
-from sweeps.config.keys import DEFAULTS, as_flat
+from sweeps.config.definition import Definition
+from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
+from sweeps.config.schema import Config
 from sweeps.config.sources import Sources
 from sweeps.driver.books import Books
 from sweeps.errors import BadInput
@@ -179,6 +181,16 @@ def test_default_names_are_those_of_the_first_release(line, name):
     (definition,) = define(line.split(), multirun=True)
     problem = load_problem(definition.config.scenario, definition.variants())
     assert definition.name(problem.name, problem.digest()) == name
+
+
+def test_a_highway_sweep_of_the_first_release_keeps_its_task_and_its_one_baseline():
+    stored = with_values(Config(), as_stored({"scenario.kind": "highway"}))
+    (today,) = define(["scenario=highway"])
+    assert stored.scenario == today.config.scenario
+    assert Contest(Definition(stored), load_problem(stored.scenario), "").baselines == ("existing",)
+    carried = as_stored({"scenario.kind": "highway"}, "scenario.")
+    on_the_merge = with_values(define(["scenario=merge"])[0].config, carried).scenario
+    assert (on_the_merge.sees_merge, on_the_merge.decision_steps) == (False, 1)
 
 
 def test_a_scenario_has_the_digest_that_the_first_release_gave_it(tmp_path):

@@ -1,0 +1,9 @@
+# Learning rate and horizon, for automated cars at a merge that breaks down.
+defaults:
+  - override /scenario: merge
+search:
+  space:
+    ppo.lr: tag(log, interval(1e-3, 1e-2))
+    ppo.gamma: interval(0.85, 0.98)
+budget:
+  trials: 6
