@@ -1,6 +1,7 @@
 """sweeps run"""
 
 import argparse
+import atexit
 import gc
 import json
 import os
@@ -60,6 +61,7 @@ def main(args: argparse.Namespace) -> int:
         os.chdir(Path.home())  # All input has been read.
 
     gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
+    atexit.register(gc.freeze)  # Or Python spends a second on taking them apart as it exits.
     # These are slow to import, so not before the input is checked.
     from sweeps.driver.retraction import Retractions
     from sweeps.driver.run import run_sweep

@@ -68,6 +68,7 @@ class Library:
         """In the order in which they are searched."""
         self.loader = _loader(self.folders)
         self._by_path: dict[str, Path] = {}
+        self._used: dict[tuple[str, ...], list[Used]] = {}
         self.users_primary = self._find_primary(sources)
         self._primary = self._store_around(self.users_primary) if self.users_primary else _PRIMARY
 
@@ -127,7 +128,12 @@ class Library:
         return set(used.overrides.known_choices)
 
     def used(self, lines: Sequence[str], files: str) -> list[Used]:
-        """What a composition merges, in order."""
+        """What a composition merges, in order. Hydra would read all files again each time."""
+        if (key := tuple(lines)) not in self._used:
+            self._used[key] = self._read_used(lines, files)
+        return self._used[key]
+
+    def _read_used(self, lines: Sequence[str], files: str) -> list[Used]:
         with _explained(files):
             used = self.loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
             load = self.loader.repository.load_config

@@ -119,7 +119,9 @@ class Loss(PPOTorchLearner):
 
     def __init__(self, spaces: Spaces, config: Config, make: Any, device: torch.device) -> None:
         spec = module_spec(spaces, make).as_multi_rl_module_spec()
-        super().__init__(config=rllib_config(config), module_spec=spec)
+        # Batches come ready made, and each of RLlib's connectors is slow to build.
+        bare = rllib_config(config).learners(add_default_connectors_to_learner_pipeline=False)
+        super().__init__(config=bare, module_spec=spec)
         self._chosen_device = device
         self.build()
         self.metrics = _Logbook()

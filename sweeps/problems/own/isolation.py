@@ -1,5 +1,6 @@
 """Trying the user's code in a process of its own, where a crash or a print does no harm."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -55,6 +56,7 @@ def _answer() -> None:
         printed = (folder / "output").read_text(errors="replace")
         answer = _with_missing_files(error, printed, attempts), None
     (folder / "answer").write_bytes(pickle.dumps(answer))
+    gc.freeze()  # Or the caller waits a second or two while Python takes torch apart.
 
 
 def _with_missing_files(error: BaseException, printed: str, attempts: Attempts) -> str:
