@@ -9,10 +9,11 @@ from tests.driving import ALONE, assert_whole, mlflow_runs, quick, sweeps
 
 @pytest.mark.long
 def test_replicates_rules_and_failures_reach_the_terminal_the_report_and_the_result(
-    tiny, tmp_path, output, cli
+    tiny, tmp_path, output, cli, shared
 ):
     grid = ["seed=1,2", "scenario.yellow_s=1,6", "ppo.vf_loss_coeff=0.5,1e39", "ppo.lr=0.002"]
-    printed = sweeps(tmp_path, "run", "-m", *quick(tiny, steps=120, tuning=3), *grid, *ALONE)
+    run = ["run", "-m", *quick(tiny, steps=120, tuning=3), *grid, *ALONE]
+    printed = sweeps(tmp_path, *run, env=shared)
     outcome = assert_whole(tmp_path, 8)
     assert [trial["state"] for trial in outcome["trials"]] == ["complete", "failed"] * 4
     assert "Diverged" in outcome["trials"][1]["error"]
