@@ -14,6 +14,9 @@ COMMANDS = {
     "seeds": f"run -m seed=1,2 scenario.yellow_s=2,5 name=seeds {_SMALL} budget.steps=240 "
     "evaluation.count=1 evaluation.episodes=1",
     STOPPED: f"run sweep=lr_entropy {_SMALL} budget.steps=1440 budget.trials=4",
+    "highway": "run sweep=highway name=highway scenario.episode_steps=100 ppo.train_batch_size=100 "
+    "budget.steps=200 budget.trials=2 evaluation.count=1 evaluation.episodes=1 model.hidden=[8] "
+    "finals.top=1 finals.seeds=2 finals.episodes=2",
 }
 
 

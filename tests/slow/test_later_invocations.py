@@ -20,6 +20,17 @@ def test_one_that_was_stopped_in_mid_trial_goes_on(tmp_path, output, shared):
     assert (folder / "trials/1/history.json").read_text().startswith(history)
 
 
+def test_one_on_the_highway_takes_on_the_rivals_that_came_later(tmp_path, output, shared):
+    restore("highway", tmp_path)
+    before = result(tmp_path, "highway")
+    rivals = ["baselines.skip=null", "baselines.tuning_episodes=2"]
+    sweeps(tmp_path, *command("highway"), *rivals, *ALONE, env=shared)
+    after = assert_whole(tmp_path, 2, "highway")
+    assert list(after["baselines"]) == ["existing", "drivers", "full_throttle", "metering"]
+    assert holds(after["baselines"], before["baselines"]) and holds(after["best"], before["best"])
+    assert "full throttle" in after["verdict"]["sentence"]
+
+
 def test_a_moved_one_takes_more_trials_and_more_episodes(tmp_path, output, cli, shared):
     restore("finished", tmp_path)
     cli(*command("finished"))

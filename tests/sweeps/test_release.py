@@ -9,9 +9,7 @@ import pytest
 
 from sweeps.config import library
 from sweeps.config.command_line import define
-from sweeps.config.definition import Definition
 from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
-from sweeps.config.schema import Config
 from sweeps.config.sources import Sources
 from sweeps.driver.books import Books
 from sweeps.errors import BadInput
@@ -76,8 +74,8 @@ def open_books(name, tmp_path, warnings):
     return Books(folder, whole_ledger(folder), contest, problem, warnings.append)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_stored_sweep_opens(name, cli, tmp_path):
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "highway"])
+def test_every_stored_sweep_of_signals_opens(name, cli, tmp_path):
     folder = restore(name, tmp_path)
     before = result(tmp_path, name)
     assert json.loads(cli("status", "--json", name))[0]["state"] == before["state"]
@@ -98,12 +96,14 @@ def test_every_stored_sweep_opens(name, cli, tmp_path):
     assert "retimed" not in account.contest.baselines and not account.contest.tuning_episodes
 
 
-def test_a_stored_policy_acts_as_it_did(cli, tmp_path):
-    origin = json.loads((restore("finished", tmp_path) / "policy/policy.json").read_text())[
-        "origin"
-    ]
-    evaluate = ["evaluate", "--json", "--seeds", 1_000_000, "scenario.end=120"]
-    scored = json.loads(cli(*evaluate, "--controller", "runs/finished/policy"))
+@pytest.mark.parametrize(
+    ("name", "traffic"),
+    [("finished", "scenario.end=120"), ("highway", "scenario=highway scenario.episode_steps=100")],
+)
+def test_a_stored_policy_acts_as_it_did(cli, tmp_path, name, traffic):
+    origin = json.loads((restore(name, tmp_path) / "policy/policy.json").read_text())["origin"]
+    evaluate = ["evaluate", "--json", "--seeds", 1_000_000, *traffic.split()]
+    scored = json.loads(cli(*evaluate, "--controller", f"runs/{name}/policy"))
     assert (scored["mean"], scored["warnings"]) == (pytest.approx(origin["delay_s"]), [])
 
 
@@ -183,11 +183,18 @@ def test_default_names_are_those_of_the_first_release(line, name):
     assert definition.name(problem.name, problem.digest()) == name
 
 
-def test_a_highway_sweep_of_the_first_release_keeps_its_task_and_its_one_baseline():
-    stored = with_values(Config(), as_stored({"scenario.kind": "highway"}))
-    (today,) = define(["scenario=highway"])
-    assert stored.scenario == today.config.scenario
-    assert Contest(Definition(stored), load_problem(stored.scenario), "").baselines == ("existing",)
+def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(cli, tmp_path):
+    folder, before = restore("highway", tmp_path), result(tmp_path, "highway")
+    (today,) = define(["scenario=highway", "scenario.episode_steps=100"])
+    assert read_stored(RunFolder(folder)).definition.config.scenario == today.config.scenario
+    assert "Plan" not in cli(*command("highway"))
+    after = assert_whole(tmp_path, 2, "highway")
+    assert list(after["baselines"]) == ["existing"]
+    assert all(holds(after[key], before[key]) for key in ("baselines", "best"))
+    assert "Where time is lost" in (folder / "report.html").read_text()
+
+
+def test_a_stored_highway_policy_keeps_its_sight_and_its_pace_on_the_merge():
     carried = as_stored({"scenario.kind": "highway"}, "scenario.")
     on_the_merge = with_values(define(["scenario=merge"])[0].config, carried).scenario
     assert (on_the_merge.sees_merge, on_the_merge.decision_steps) == (False, 1)
@@ -215,6 +222,9 @@ def test_a_first_release_command_finds_its_folder_after_defaults_change(name, ch
     assert definition.identity(digest) == stored.definition.identity(digest)
     if name == STOPPED:
         assert found(*command(name), "ppo.gamma=0.97", digest=digest)[0].path.name != name
+    elif name == "highway":
+        with pytest.raises(BadInput, match=r"these:\n  ppo.gamma: was 0.85, now 0.97\n  space of"):
+            found(*command(name), "ppo.gamma=0.97", digest=digest)
     else:
         with pytest.raises(BadInput, match=r"these:\n  ppo.gamma: was 0.9, now 0.97\nChoose"):
             found(*command(name), "ppo.gamma=0.97", digest=digest)
