@@ -158,16 +158,13 @@ class Dispatcher:
     def is_hung(self, attempt: str) -> bool:
         if (placed := self._placed.get(attempt)) is None:
             return False
-        limit_s = 60 * self._request.stall_minutes
-        if not placed.has_trained:
-            limit_s = max(limit_s, START_UP_S)
-        return self._clock() - placed.heard > limit_s
+        return self._clock() - placed.heard > self._limit_s(placed)
 
     def on_hung(self, attempt: str) -> None:
         if placed := self._forget(attempt):
             placed.queue.on_stalled(
                 placed.record,
-                f"It hung: no update ended within {self._request.stall_minutes:g} minutes. "
+                f"It hung: no update ended within {self._limit_s(placed) / 60:g} minutes. "
                 "If it is only slow, raise cluster.stall_minutes.",
             )
 
@@ -176,6 +173,10 @@ class Dispatcher:
             placed = self._placed.popitem()[1]
             with contextlib.suppress(Exception):  # The fault may be that nothing can be saved.
                 placed.queue.put_back(placed.record)
+
+    def _limit_s(self, placed: _Placed) -> float:
+        limit_s = 60 * self._request.stall_minutes
+        return limit_s if placed.has_trained else max(limit_s, START_UP_S)
 
     def _go_on_to_the_next_queue(self) -> None:
         if queue := next(self._later, None):

@@ -126,14 +126,14 @@ class Episodes:
             order.failed(fault)
 
     def _end_the_useless(self) -> None:
-        now, minutes = time.time(), self._config.cluster.stall_minutes
+        now, minutes = time.time(), max(self._config.cluster.stall_minutes, START_UP_S / 60)
         for call, attempt in list(self._running.items()):
             if not attempt.order.is_wanted():
                 attempt.unwanted_since = attempt.unwanted_since or now
                 if now - attempt.unwanted_since > _NEW_PROCESS_S:
                     ray.kill(self._take_off(call).evaluator)
                     self._meter.add([Work(attempt.node, attempt.started, now)])
-            elif now - attempt.started > max(60 * minutes, START_UP_S):
+            elif now - attempt.started > 60 * minutes:
                 ray.kill(self._take_off(call).evaluator)
                 hung = (
                     f"It hung: an episode did not end within {minutes:g} minutes. If it is only "

@@ -112,7 +112,9 @@ def test_a_killed_runner_or_trial_is_retried_at_once_and_a_hung_one_next_time(ow
 
         psutil.Process(learner(0)["runners"][0]["pid"]).kill()
         psutil.Process(learner(1)["pid"]).kill()
-        psutil.Process(learner(2)["runners"][0]["pid"]).suspend()
+        runner, before = learner(2)["runners"][0], steps(own)
+        sweep.until(lambda: steps(own) > before + 100)  # One that is starting has five minutes.
+        psutil.Process(runner["pid"]).suspend()
         assert "the same command tries 1 again" in sweep.finish()
     _, hung = assert_whole(own, 2)["trials"]
     assert (hung["state"], hung["retries"]) == ("failed", 2) and "It hung" in hung["error"]

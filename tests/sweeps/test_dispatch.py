@@ -117,11 +117,13 @@ def test_only_silence_after_the_start_is_a_hang(bench):
     assert dispatcher.is_hung("a")
     dispatcher.on_hung("a")
     hung = bench.stage.records[0]
-    assert (hung.state, hung.machine_fault) == ("failed", True) and "It hung" in hung.error
+    assert (hung.state, hung.machine_fault) == ("failed", True) and "within 1 min" in hung.error
     assert not dispatcher.is_hung("a") and bench.place("c") == [0.3]
     assert not dispatcher.is_hung("b")  # It is still starting.
     bench.now_s = 360
     assert dispatcher.is_hung("b")
+    dispatcher.on_hung("b")
+    assert "within 5 minutes" in bench.stage.records[1].error
 
 
 def test_slots_follow_the_nodes_and_the_other_sweeps(bench):
