@@ -46,6 +46,7 @@ HASH_LENGTH = 6
 FIRST_LOOK = 3
 """The training seeds after which the finals first ask whether they know."""
 _LOOKS_GROW_BY = 1.6
+_STEPS = "budget.steps"
 _LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
 
 
@@ -63,11 +64,16 @@ class Given:
 class Budget:
     trials: int
     steps: int
-    """Of each trial."""
+    """Of each trial, or of the longest where they are searched."""
     finals: int
     """The trainings of the finals, as far as is known."""
     seeds: int = 1
     """The trials of each setting."""
+    least_steps: int | None = None
+    """Of the shortest trial, where that differs."""
+
+    def steps_of(self, params: Params) -> int:
+        return int(params.get(_STEPS, self.steps))
 
 
 def setting_of(params: Params) -> Params:
@@ -165,7 +171,8 @@ class Definition:
         if self.points is None or self.defaults in map(setting_of, self.points):
             others -= 1
         trainings = (min(finals.top or 1, others) + 1) * self.looks[0] if self.has_finals else 0
-        return Budget(self.trials, self.config.budget.steps, trainings, seeds)
+        least, most = self._steps_range()
+        return Budget(self.trials, most, trainings, seeds, least if least < most else None)
 
     @functools.cached_property
     def defaults(self) -> Params:
@@ -214,7 +221,7 @@ class Definition:
                 "budget.episodes needs episodes of a known length, as those of signals are. "
                 "Set budget.steps in its place."
             )
-        steps = {"budget.steps": max(2, round(episodes * episode_steps))}
+        steps = {_STEPS: max(2, round(episodes * episode_steps))}
         return dataclasses.replace(self, config=with_values(self.config, steps))
 
     def variants(self) -> list[Config]:
@@ -293,6 +300,12 @@ class Definition:
     def _draws_seeds(self) -> bool:
         is_range = isinstance(self.space.get("seed"), Interval)
         return is_range and self.config.search.sampler != "grid"
+
+    def _steps_range(self) -> tuple[int, int]:
+        ends = extremes(self.space) if _STEPS in (*self.space, *self.links) else []
+        configs = [self.trial_config(end) for end in ends if _STEPS in self.values(end)]
+        steps = [config.budget.steps for config in configs or [self.config]]
+        return min(steps), max(steps)
 
     def _default(self, key: str) -> Any:
         if key in self.presets:

@@ -48,7 +48,7 @@ class Timekeeper:
                 self._keep(Cuts(search=True))
                 trials = count(len(account.trials), "trial")
                 self._tell(f"To meet the deadline, the search ends with {trials}.")
-            rest_s = pace.rest_of_s(account.trials, definition.config.budget.steps)
+            rest_s = pace.rest_of_s(account.trials, definition.budget)
             self._warn_if_late(rest_s + finals_s * _FEWEST_SEEDS / definition.looks[0])
         return self._books.cuts.search
 
@@ -80,7 +80,7 @@ class Timekeeper:
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
-        return pace_of([*account.trials, *account.records], self._definition.config, slots, cpus)
+        return pace_of([*account.trials, *account.records], self._definition, slots, cpus)
 
     def _warn_if_late(self, least_s: float) -> None:
         if least_s > self._left_s and not self._has_warned:

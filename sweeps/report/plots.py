@@ -102,11 +102,12 @@ def finals_curves(result: Result, evaluations: int) -> go.Figure:
     """For each finalist, the mean over its training seeds, in a band from the least to the most."""
     assert result.verdict is not None
     figure, values = go.Figure(), []
-    steps = [mark * result.budget.steps // evaluations for mark in range(1, evaluations + 1)]
     for place, placing in enumerate(result.verdict.settings):
         own = [r.curve for r in result.finals if r.params == placing.params]
         if not (table := np.array([curve for curve in own if len(curve) == evaluations])).size:
             continue
+        budget = result.budget.steps_of(placing.params)
+        steps = [mark * budget // evaluations for mark in range(1, evaluations + 1)]
         color, dash = (INK, DASHES[(place - 1) % len(DASHES)]) if place else (ACCENT, "solid")
         low, high = table.min(axis=0).tolist(), table.max(axis=0).tolist()
         add_band(figure, steps, low, high, color, showlegend=False)

@@ -33,7 +33,7 @@ def running_table(result: Result) -> Table:
     rows = [
         [
             record.label,
-            _bar(record.steps / result.budget.steps),
+            _bar(record.steps / result.budget.steps_of(record.params)),
             result.objective.text(record.objective),
             describe(record.params),
             where(record),

@@ -49,7 +49,8 @@ def count(number: float, noun: str) -> str:
 
 
 def budget_line(budget: Budget) -> str:
-    line = f"{count(budget.trials, 'trial')} of {budget.steps:,} steps"
+    least = f"{budget.least_steps:,} to " if budget.least_steps else ""
+    line = f"{count(budget.trials, 'trial')} of {least}{budget.steps:,} steps"
     if budget.seeds > 1:
         line += f": {count(budget.trials // budget.seeds, 'setting')} on {budget.seeds} seeds"
     if budget.finals:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sweeps.config.definition import Budget, Definition
 from sweeps.config.schema import Config
 from sweeps.store.records import UNFINISHED, TrialRecord
 from sweeps.training.messages import ACTIVITIES
@@ -35,13 +36,15 @@ NO_CUTS = Cuts()
 class Pace:
     trial_s: float
     """A whole training of the slower kind."""
+    trial_steps: int
     episode_s: float
     slots: int
     cpus: int
 
-    def rest_of_s(self, records: Sequence[TrialRecord], budget_steps: int) -> float:
+    def rest_of_s(self, records: Sequence[TrialRecord], budget: Budget) -> float:
         """Until those that have begun have ended."""
-        shares = [1 - r.steps / budget_steps for r in records if r.state == UNFINISHED]
+        left = [budget.steps_of(r.params) - r.steps for r in records if r.state == UNFINISHED]
+        shares = [steps / self.trial_steps for steps in left]
         return self.trial_s * max([0.0, sum(shares) / self.slots, *shares])
 
     def finals_s(self, trainings: int, config: Config, unscored: int) -> float:
@@ -51,15 +54,20 @@ class Pace:
         return math.ceil(trainings / self.slots) * self.trial_s + scoring_s + _REPORT_S
 
 
-def pace_of(records: Sequence[TrialRecord], config: Config, slots: int, cpus: int) -> Pace | None:
+def pace_of(
+    records: Sequence[TrialRecord], definition: Definition, slots: int, cpus: int
+) -> Pace | None:
     """None until a trial has been evaluated."""
     evaluated = [record for record in records if record.curve and record.steps]
     if not evaluated:
         return None
+    config = definition.config
+    # Where steps are searched, the finals also train the defaults for their own number.
+    steps = max(definition.budget.steps, config.budget.steps * definition.has_finals)
     step_s = [sum(r.seconds.get(key, 0.0) for key in ACTIVITIES) / r.steps for r in evaluated]
     episode_s = [
         r.seconds.get("evaluation", 0.0) * r.cpus / (len(r.curve) * config.evaluation.episodes)
         for r in evaluated
     ]
-    trial_s = _SAFETY * float(np.quantile(step_s, 0.75)) * config.budget.steps + _TRIAL_START_S
-    return Pace(trial_s, _SAFETY * float(np.median(episode_s)), slots, cpus)
+    trial_s = _SAFETY * float(np.quantile(step_s, 0.75)) * steps + _TRIAL_START_S
+    return Pace(trial_s, steps, _SAFETY * float(np.median(episode_s)), slots, cpus)

@@ -33,10 +33,12 @@ class Forecast:
 
 
 def steps_left(result: Result) -> float:
-    budget = result.budget.steps
+    budget = result.budget
+    whole = (budget.steps + (budget.least_steps or budget.steps)) / 2
     ended = [trial.steps for trial in result.trials if trial.state != UNFINISHED]
     # Pruning shortens the trials to come as it has those so far.
-    typical = (sum(ended) + budget) / (len(ended) + 1)
-    left = max(0, result.budget.trials - len(result.trials)) * typical
-    left += max(0, result.budget.finals - len(result.finals)) * budget
-    return left + sum(max(0, budget - r.steps) for r in result.records if r.state == UNFINISHED)
+    typical = (sum(ended) + whole) / (len(ended) + 1)
+    left = max(0, budget.trials - len(result.trials)) * typical
+    left += max(0, budget.finals - len(result.finals)) * whole
+    begun = [record for record in result.records if record.state == UNFINISHED]
+    return left + sum(max(0, budget.steps_of(each.params) - each.steps) for each in begun)

@@ -8,7 +8,9 @@ from sweeps.config.command_line import define
 from sweeps.config.definition import Budget
 from sweeps.problems import Objective
 from sweeps.report.diagnosis import diagnose
-from sweeps.search.forecast import Forecast
+from sweeps.report.text import budget_line
+from sweeps.search.deadline import pace_of
+from sweeps.search.forecast import Forecast, steps_left
 from sweeps.store.records import TrialRecord
 from sweeps.store.result import Result
 from sweeps.training.messages import ACTIVITIES
@@ -63,3 +65,28 @@ def test_a_long_trial_gets_its_forecast_and_diagnosis_before_its_first_evaluatio
         left_s = forecast.time_left_s(result, now_s)
         said[now_s] = (left_s and left_s + now_s, bool(diagnose(result, definition.config)))
     assert said[89] == (None, False) and said[90] == said[129] == (4500, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "steps"),
+    [
+        ("budget.steps=1000,90000", "1,000 to 90,000"),
+        ("budget.steps=int(interval(100,600)) ppo.lr=0.1,0.2", "100 to 600"),
+        ("ppo.train_batch_size=60,120 budget.steps=${ppo.train_batch_size}", "60 to 120"),
+        ("ppo.lr=0.1,0.2", "18,000"),
+    ],
+)
+def test_the_budget_tells_the_steps_that_are_searched(line, steps):
+    (definition,) = define(line.split(), multirun=True)
+    assert f"trials of {steps} steps" in budget_line(definition.budget)
+
+
+def test_the_forecast_and_the_deadline_count_each_trials_own_steps():
+    (definition,) = define(["budget.steps=1000,90000", "finals.enabled=false"], multirun=True)
+    trials = tuple(
+        TrialRecord(number, {"budget.steps": steps}, steps=500, curve=[1], seconds={"learning": 5})
+        for number, steps in enumerate([1000, 90_000])
+    )
+    assert steps_left(Result("s", "", DELAY, definition.budget, trials=trials)) == 500 + 89_500
+    pace = pace_of(trials, definition, slots=1, cpus=1)
+    assert pace.rest_of_s(trials, definition.budget) == pytest.approx(900, rel=0.15)
