@@ -71,7 +71,9 @@ def test_a_recurrent_trial_resumes_after_a_kill_and_solves_its_task(own, shared)
         f"scenario=gym scenario.env=hard:Recall {QUICK} {NORMALIZED} ppo.gamma=0.9 model.memory=16"
     )
     longer = ["budget.steps=4000", "scenario.env_config.pause_s=0.002", "evaluation.count=8"]
-    command = ["run", "name=s", *line.split(), *longer, *ALONE]
+    # At a higher rate, PPO now and then unlearns a task that it has solved, with or without a kill.
+    steady = ["ppo.lr=0.001", "evaluation.episodes=20"]
+    command = ["run", "name=s", *line.split(), *longer, *steady, *ALONE]
     with Running(own, *command, env=shared) as sweep:
         sweep.until(lambda: any(trial["evaluated_steps"] for trial in result(own)["trials"]))
     assert result(own)["trials"][0]["steps"] < 4000
