@@ -53,21 +53,23 @@ def test_a_moved_one_takes_more_trials_and_more_episodes(tmp_path, output, cli, 
         assert runs[f"final {final['number']}"]["finals/delay_s"] == final["finals_objective"]
 
 
-def test_a_sweep_trains_on_from_an_earlier_one_and_follows_a_dropped_trial(tmp_path, output, tiny):
+def test_a_sweep_trains_on_from_an_earlier_one_and_follows_a_dropped_trial(
+    tmp_path, cli, tiny, shared
+):
     finals = ["finals.enabled=true", "finals.seeds=2", "finals.episodes=2", *ALONE]
-    sweeps(tmp_path, "run", *quick(tiny, trials=3), "name=first", *finals)
+    sweeps(tmp_path, "run", *quick(tiny, trials=3), "name=first", *finals, env=shared)
     longer = ["run", "extends=first", "name=s", "budget.steps=480", *ALONE]
-    assert "It takes over 3 of its 3 trials" in sweeps(tmp_path, *longer)
+    assert "It takes over 3 of its 3 trials" in sweeps(tmp_path, *longer, env=shared)
     outcome, first = assert_whole(tmp_path, 3), result(tmp_path, "first")
     assert outcome["baselines"]["existing"] == first["baselines"]["existing"]
     for now, was in zip(outcome["trials"], first["trials"], strict=True):
         assert now["minibatches"] == was["minibatches"] * now["steps"] // was["steps"]
 
     (finalist,) = (each["trial"] for each in outcome["verdict"]["settings"] if each["trial"])
-    sweeps(tmp_path, *longer, "--rerun", finalist)
+    sweeps(tmp_path, *longer, "--rerun", finalist, env=shared)
     outcome, (_, runs) = result(tmp_path), mlflow_runs(tmp_path)
     statuses = {run.data.tags["label"]: run.info.status for run in runs}
     assert (statuses[f"trial {finalist}"], statuses["trial 3"]) == ("FAILED", "FINISHED")
     assert outcome["trials"][3]["params"] == outcome["trials"][finalist]["params"]
     assert finalist not in [each["trial"] for each in outcome["verdict"]["settings"]]
-    assert " first: " in sweeps(tmp_path, "report", "first", "s")
+    assert " first: " in cli("report", "first", "s")

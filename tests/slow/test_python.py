@@ -1,5 +1,6 @@
 """Running sweeps from Python."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,12 +14,12 @@ from tests.driving import ALONE, hurry, sleeping
 PAGE = Path(__file__).parents[2] / "docs" / "python.md"
 
 
-def test_the_manuals_snippets_run(tmp_path, output, tiny):
+def test_the_manuals_snippets_run(tmp_path, output, tiny, shared):
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL))
     small = [f"scenario.sumocfg={tiny}", "budget.steps=240", "baselines.tuning_episodes=0", *ALONE]
     code = code.replace('"name=first"', f'"name=first", *{small}')
     code += "assert len(runs) == len(study.trials) == len(sweep.trials) == 2"
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | shared, check=True)
 
 
 def test_an_interrupt_stops_the_sweep_and_the_same_call_resumes_it(own, monkeypatch):

@@ -18,9 +18,9 @@ from traffic_env.arrays import Spaces
 
 @pytest.mark.long
 def test_a_sweep_imitates_its_best_rival_and_another_carries_its_winner_to_further_days(
-    tiny, tmp_path, output
+    tiny, tmp_path, output, shared
 ):
-    printed = sweeps(tmp_path, "run", *quick(tiny, 1), "model.init=rival", *ALONE)
+    printed = sweeps(tmp_path, "run", *quick(tiny, 1), "model.init=rival", *ALONE, env=shared)
     outcome = assert_whole(tmp_path, 1)
     (trial,), rivals = outcome["trials"], outcome["baselines"]
     best = min(rivals, key=lambda name: rivals[name]["search_mean"])
@@ -33,7 +33,7 @@ def test_a_sweep_imitates_its_best_rival_and_another_carries_its_winner_to_furth
     carried = shutil.copytree(output / "s/policy", tmp_path / "mon départ")
     further = ["name=next", "model.init=mon départ", "scenario.also=[1.5]", "ppo.lr=1e-12"]
     command = ["run", *quick(tiny, 1), *further, *ALONE]
-    sweeps(tmp_path, *command)
+    sweeps(tmp_path, *command, env=shared)
     before, after = (read_policy(each).weights for each in (carried, output / "next/policy"))
     assert all(after[name] == pytest.approx(before[name], abs=1e-6) for name in before)
     trained = result(tmp_path, "next")["trials"]
