@@ -43,6 +43,7 @@ def history(study: optuna.Study, result: Result) -> Iterator[tuple[str, go.Figur
             metric = result.objective.metric
             figure = optuna.visualization.plot_optimization_history(study, target_name=metric)
         figure.update_traces(marker_color=INK, line_color=ACCENT)
+        figure.update_xaxes(tick0=0, dtick=1 + len(result.trials) // 10)  # Whole trials.
         yield "", styled(figure.update_traces(marker_color=FAINT, selector=2), 320)
 
 
@@ -91,7 +92,6 @@ def _of_key(effect: Effect, effects: Effects, result: Result) -> go.Figure:
     if span:
         figure.update_xaxes(type="log" if span.log else "linear", exponentformat="none")
         figure.update_xaxes(dtick="D2" if span.log and span.high < 1000 * span.low else None)
-        figure.update_xaxes(minorloglabels="complete")
     elif len(axis.levels) <= 12:
         labels = [plain(short(level)) for level in axis.levels]
         figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels)

@@ -40,4 +40,6 @@ def styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
         font={"family": "system-ui, sans-serif", "color": INK},
         legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
     )
+    # Or a logarithmic axis labels both 2 and 20 as "2".
+    figure.update_xaxes(minorloglabels="complete").update_yaxes(minorloglabels="complete")
     return figure.update_layout(**layout)

@@ -5,6 +5,7 @@ import math
 import shlex
 
 import numpy as np
+import optuna
 import pytest
 
 from sweeps.config.command_line import define
@@ -75,6 +76,21 @@ def test_importances_and_a_contour_need_two_keys_that_matter():
     assert swept.titles()[3:] == ["Importance", "ppo.lr and model.activation"]
     assert "The best value is relu" in swept.said()
     assert "6 trials or more" in Swept(slow_below_a_rate, trials=5).said()
+
+
+def test_logarithmic_axes_are_labelled_in_full():
+    swept = Swept(lambda place, *_: 3 * place)
+    _, figure = next(search_plots.of_keys(swept.effects, swept.result))
+    for axis in (figure.layout.xaxis, figure.layout.yaxis):
+        assert (axis.type, axis.minorloglabels) == ("log", "complete")
+
+
+@pytest.mark.parametrize(("trials", "apart"), [(4, 1), (24, 3)])
+def test_the_history_marks_whole_trials(trials, apart):
+    result, study = Swept(slow_below_a_rate, trials).result, optuna.create_study()
+    study.add_trials(optuna.trial.create_trial(value=trial.objective) for trial in result.trials)
+    ((_, figure),) = search_plots.history(study, result)
+    assert figure.layout.xaxis.dtick == apart
 
 
 def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
