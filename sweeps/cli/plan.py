@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
     console.print(f"Budget    {text.budget_line(definition.budget)}")
     console.print(f"Plan      {text.plan_line(plan)}")
     if costs.learning_s is not None:
-        step_ms = 1000 * costs.sampling_s / definition.config.budget.steps
+        step_ms = 1000 * costs.sampling_s / definition.budget.typical_steps
         console.print(f"          {text.expected_line(plan)}")
         console.print(
             f"Measured  On this machine a step takes {step_ms:.1f} ms, an update "

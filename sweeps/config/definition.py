@@ -72,6 +72,11 @@ class Budget:
     least_steps: int | None = None
     """Of the shortest trial, where that differs."""
 
+    @property
+    def typical_steps(self) -> int:
+        """Of a trial whose values are not known yet."""
+        return (self.steps + (self.least_steps or self.steps)) // 2
+
     def steps_of(self, params: Params) -> int:
         return int(params.get(_STEPS, self.steps))
 

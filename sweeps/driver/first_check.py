@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import is_users
+from sweeps.config.keys import is_users, with_values
 from sweeps.config.schema import UNNAMED, Config
 from sweeps.config.space import Params, extremes
 from sweeps.errors import BadInput
@@ -40,8 +40,9 @@ class Check:
     """Searched values that the user's code ran with, where it failed with the first trial's."""
 
     def config(self, definition: Definition) -> Config:
-        """The one that was tried."""
-        return definition.trial_config(definition.first_setting | self.detour)
+        """The one that was tried, with a typical trial's steps, since the plan is made for it."""
+        tried = definition.trial_config(definition.first_setting | self.detour)
+        return with_values(tried, {"budget.steps": definition.budget.typical_steps})
 
     def warnings(self, definition: Definition) -> list[str]:
         config = self.config(definition)

@@ -47,7 +47,7 @@ class Contest:
             b for b in problem.baselines if b not in (config.baselines.skip or ())
         )
         self.knobs, self.episode_steps = problem.knobs, episode_steps
-        trained = round(config.budget.steps / episode_steps) if episode_steps else 0
+        trained = round(definition.budget.steps / episode_steps) if episode_steps else 0
         asked = config.baselines.tuning_episodes
         self.tuning_episodes = min(trained, _MOST_TUNING_EPISODES) if asked is None else asked
         self.search_seeds = seeds.search_traffic(config)

@@ -34,7 +34,7 @@ class Forecast:
 
 def steps_left(result: Result) -> float:
     budget = result.budget
-    whole = (budget.steps + (budget.least_steps or budget.steps)) / 2
+    whole = budget.typical_steps
     ended = [trial.steps for trial in result.trials if trial.state != UNFINISHED]
     # Pruning shortens the trials to come as it has those so far.
     typical = (sum(ended) + whole) / (len(ended) + 1)

@@ -7,6 +7,7 @@ import pytest
 
 from sweeps.config.command_line import define
 from sweeps.problems import load_problem
+from sweeps.search.contest import Contest
 from tests import scenarios
 from tests.paper import Paper, contest_of
 from traffic_env.signals.baselines.retimed import retimed_programs
@@ -42,10 +43,13 @@ def test_each_baseline_gets_its_episodes_on_the_searchs_seeds_with_the_untuned_a
     assert len(in_finals) == 4
 
 
-def test_by_default_a_baseline_is_tuned_for_as_long_as_a_trial_trains():
-    contest = contest_of("ppo.lr=1e-3,1e-2")
-    problem = load_problem(contest.definition.config.scenario)
-    assert type(contest)(contest.definition, problem, "", episode_steps=50).tuning_episodes == 12
+@pytest.mark.parametrize(
+    ("line", "episodes"), [("ppo.lr=1e-3,1e-2", 12), ("budget.steps=100,2000", 40)]
+)
+def test_by_default_a_baseline_is_tuned_for_as_long_as_the_longest_trial_trains(line, episodes):
+    definition = contest_of(line).definition
+    problem = load_problem(definition.config.scenario)
+    assert Contest(definition, problem, "", episode_steps=50).tuning_episodes == episodes
 
 
 def test_a_baseline_that_wins_is_named_first_with_its_file_and_each_sides_effort(tmp_path):

@@ -30,6 +30,13 @@ def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, mon
     assert "14 times" in warning and "evaluation.count=1 evaluation.episodes=1" in warning
 
 
+@pytest.mark.parametrize("steps", ["2000", "1000,3000", "int(interval(1000,3000))"])
+def test_the_plan_is_made_for_a_trial_of_typical_length(steps):
+    definition, problem = defined("scenario.end=120", f"budget.steps={steps}")
+    check = first_check.rehearse(definition, problem)
+    assert check.config(definition).budget.steps == 2000
+
+
 def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
     monkeypatch.chdir(own)
     line = ["name=s", "scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=70"]
