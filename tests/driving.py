@@ -14,6 +14,8 @@ import psutil
 
 from sweeps.tracking import mlflow_store
 
+PATIENCE_S = 500
+"""For any wait. It only ends a hang: on a crowded machine, a step can take 30 times as long."""
 SWEEPS = [sys.executable, "-m", "sweeps"]
 EXAMPLE = ["--config-dir", "conf", "sweep=junction", "name=s"]
 """Overrides for the folder that the fixture `example` gives."""
@@ -108,7 +110,7 @@ class Running:
             self.seen.update(self.process.children(recursive=True))
         return [process for process in self.seen if is_alive(process)]
 
-    def until(self, condition, timeout=500):
+    def until(self, condition, timeout=PATIENCE_S):
         def check():
             self.children()
             value = condition()
@@ -131,7 +133,7 @@ def is_alive(process):
         return False
 
 
-def wait_for(condition, timeout=120):
+def wait_for(condition, timeout=PATIENCE_S):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"

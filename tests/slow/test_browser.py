@@ -9,7 +9,16 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import scenarios
-from tests.driving import ALONE, Running, prepare_output, quick, result, sweeps, wait_for
+from tests.driving import (
+    ALONE,
+    PATIENCE_S,
+    Running,
+    prepare_output,
+    quick,
+    result,
+    sweeps,
+    wait_for,
+)
 
 NAME = "<img src=x onerror=alert(1)>"
 LIGHT = "<b>A0"
@@ -45,8 +54,14 @@ def page(folder):
     with sync_playwright() as playwright:
         # No name resolves, so neither the browser nor a page can reach anything but loopback.
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-        yield browser.new_page(viewport={"width": 1500, "height": 950})
+        patience_ms = PATIENCE_S * 1000
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=offline, timeout=patience_ms
+        )
+        page = browser.new_page(viewport={"width": 1500, "height": 950})
+        page.set_default_timeout(patience_ms)
+        expect.set_options(timeout=patience_ms)
+        yield page
 
 
 def screenshot(page, name):
@@ -80,7 +95,6 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
 
 
 def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
-    expect.set_options(timeout=60_000)
     runs = 5 + 4 + 4  # Trials, baselines, and the finals of one finalist and of the defaults.
     with Running(folder, "ui") as server:
         page.goto(server.until(lambda: re.search(r"http://127\S+", server.output))[0])
@@ -110,4 +124,4 @@ def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
         screenshot(page, "mlflow-compare")
         server.process.terminate()
         server.finish()
-        wait_for(lambda: not server.children(), 20)
+        wait_for(lambda: not server.children())

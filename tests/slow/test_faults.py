@@ -50,7 +50,7 @@ def test_it_resumes_after_a_signal_and_after_a_kill(own, shared, cli):
                 if os.getpgid(process.pid) == os.getpgid(sweep.process.pid):
                     process.send_signal(signal.SIGHUP)
         assert "Stopped by SIGHUP. To resume: sweeps run sweep=smoke" in sweep.finish(143)
-        wait_for(lambda: not sweep.children(), 20)
+        wait_for(lambda: not sweep.children())
     assert result(own)["state"] == "stopped" and (own / "runs/s/policy/policy.json").exists()
     assert "RUNNING" not in {run.info.status for run in mlflow_runs(own)[1]}
     for trial in result(own)["trials"]:  # Nothing at all is lost to a stop.
@@ -62,7 +62,7 @@ def test_it_resumes_after_a_signal_and_after_a_kill(own, shared, cli):
     with Running(own, *run) as sweep:
         sweep.until(lambda: midway(own) and steps(own) > before + 100)
         sweep.process.kill()
-        wait_for(lambda: not sweep.children(), 60)
+        wait_for(lambda: not sweep.children())
     assert "interrupted" in cli("status")
     earlier = ended(own)
     newest = max(own.glob("runs/s/trials/*/checkpoint-*"))
@@ -95,7 +95,7 @@ def test_every_other_way_to_stop(own, shared, cli):
             sweep.process.send_signal(signal.SIGINT)
             time.sleep(0.05)
         assert "To resume" not in sweep.finish(130)
-        wait_for(lambda: not sweep.children(), 60)
+        wait_for(lambda: not sweep.children())
     assert "budget.minutes=0.2 ran out" in sweeps(own, *run, "budget.minutes=0.2", env=shared)
 
 
@@ -140,7 +140,7 @@ def test_a_full_disk_stops_the_sweep_and_it_resumes(own, cli, empty_mlflow, shar
             with contextlib.suppress(OSError):
                 (runs / "filler").write_bytes(bytes(40 * 2**20))
             assert "If the disk is full" in sweep.finish(1)
-            wait_for(lambda: not sweep.children(), 20)
+            wait_for(lambda: not sweep.children())
         (runs / "filler").unlink()
         subprocess.run(["mount", "-o", "remount,ro", runs], check=True)
         assert "Read-only" in cli(*run, status=2)

@@ -34,7 +34,7 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         with Running(tmp_path, "submit", *address, *overrides) as submitter:
             submitter.until(lambda: "Plan" in submitter.output)
         shutil.rmtree(network)
-        wait_for(lambda: result(on_head).get("state") == "finished", 400)
+        wait_for(lambda: result(on_head).get("state") == "finished")
 
         restore("finished", tmp_path)
         plain = [sys.executable, "-m", "sweeps", *command("finished"), f"output_dir={output}"]

@@ -13,6 +13,7 @@ from sweeps.training.learner import Learner
 from sweeps.training.peers import Peers
 from sweeps.training.policy import Policy
 from sweeps.training.rollout import Recording, concatenate
+from tests.driving import PATIENCE_S
 from tests.own.models import OnlyAnActor
 from tests.own.modules import Module
 from traffic_env.arrays import Spaces, Step
@@ -156,7 +157,7 @@ def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(
             monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
         arguments = (rank, torch.device(place), backend, ports, answers)
         context.Process(target=peer, args=arguments, daemon=True).start()
-    (weights, first), (_, second) = (answers.get(timeout=120) for _ in places)
+    (weights, first), (_, second) = (answers.get(timeout=PATIENCE_S) for _ in places)
     game = Game("continuous", **SHARED)
     alone = game.learner(CPU)
     alone.update(concatenate([game.play(alone, n, rank) for rank, n in enumerate(UNEVEN)]), 0.0)

@@ -168,7 +168,7 @@ def test_a_killed_worker_leaves_no_sumo(tiny):
         worker.stdout.readline()
         (sumo,) = worker.children()
         worker.send_signal(signal.SIGKILL)
-    assert wait_for(lambda: not is_alive(sumo), 10)
+    assert wait_for(lambda: not is_alive(sumo))
 
 
 def test_a_killed_sumo_is_not_blamed_on_the_scenario(network):
