@@ -18,28 +18,29 @@ _NEW_MOUNT_NAMESPACE = 0x20000
 
 
 class Cluster:
-    """The head has no CPUs. Where this user may mount, the other nodes see `hidden` as empty."""
+    """Where this user may mount, the nodes that are added to the head see `hidden` as empty."""
 
-    def __init__(self, hidden=(), jobs=False):
+    def __init__(self, hidden=(), jobs=False, head_cpus=0):
         prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
         self._home = tempfile.TemporaryDirectory()
         self.home = Path(self._home.name)
         Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            head = self._start_head(hidden, jobs)
+            head = self._start_head(hidden, jobs, head_cpus)
         except StopIteration:  # Ray gives a node a fixed 30 s, which a starved machine can miss.
             self._process.wait()
-            head = self._start_head(hidden, jobs)
+            head = self._start_head(hidden, jobs, head_cpus)
         self.env, self.jobs = {"RAY_ADDRESS": head["address"]}, head["jobs"]
         self.raylets = {}
 
-    def _start_head(self, hidden, jobs):
+    def _start_head(self, hidden, jobs, cpus):
         self._process = psutil.Popen(
             [
                 sys.executable,
                 "-m",
                 "tests.cluster",
                 str(free_port() if jobs else 0),
+                str(cpus),
                 *map(str, hidden),
             ],
             cwd=Path(__file__).parent.parent,
@@ -77,14 +78,14 @@ class Cluster:
         return next(json.loads(line) for line in self._process.stdout if line.startswith("{"))
 
 
-def _serve(jobs_port, hidden):
+def _serve(jobs_port, head_cpus, hidden):
     from ray import cluster_utils
 
     small = {"object_store_memory": 200 * 2**20}
     agent = {"dashboard_agent_listen_port": free_port()}  # Another test's may hold the usual one.
     dashboard = {"include_dashboard": bool(jobs_port), "dashboard_port": jobs_port or None}
     cluster = cluster_utils.Cluster(
-        True, head_node_args={"num_cpus": 0, **dashboard, **small} | agent
+        True, head_node_args={"num_cpus": head_cpus, **dashboard, **small} | agent
     )
     print(
         json.dumps({"address": cluster.address, "jobs": f"http://127.0.0.1:{jobs_port}"}),
@@ -102,4 +103,4 @@ def _serve(jobs_port, hidden):
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2:])
+    _serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

@@ -111,7 +111,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def shared():
     """The environment that joins a cluster of one node, which tests use one after another."""
-    with Cluster().add(cpus=2) as cluster:
+    with Cluster(head_cpus=2) as cluster:
         yield cluster.env
 
 

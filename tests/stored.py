@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 _FIXTURES = Path(__file__).parent / "fixtures"
+CONF = Path(__file__).parents[1] / "conf"
+_OF_ONE_INVOCATION = ("mlflow_run_id", "mlflow_experiment_id")
 _SMALL = "scenario.end=120 model.hidden=[8] finals.top=1 finals.seeds=2 finals.episodes=2"
 STOPPED = "lr_entropy-arterial-d27f8d"
 COMMANDS = {
@@ -28,6 +30,19 @@ def restore(name, folder):
 
 def command(name):
     return COMMANDS[name].split()
+
+
+def lasting(fields):
+    return {key: value for key, value in fields.items() if key not in _OF_ONE_INVOCATION}
+
+
+def later_conf(folder):
+    """Shipped files as a later release might have them."""
+    conf = shutil.copytree(CONF, folder / "later" / "sweeps_conf")
+    sweep = (conf / "sweep/lr_entropy.yaml").read_text().replace("2e-4, 2e-2", "1e-3, 5e-2")
+    sweep = sweep.replace("  space:\n", "  space:\n    ppo.lambda_: interval(0.5, 0.9)\n")
+    (conf / "sweep/lr_entropy.yaml").write_text(f"{sweep}evaluation:\n  count: 4\n")
+    return conf.parent
 
 
 def holds(later, earlier):

@@ -6,7 +6,7 @@ import pytest
 
 from tests import scenarios
 from tests.driving import ALONE, assert_whole, mlflow_runs, quick, result, sweeps
-from tests.stored import command, holds, restore
+from tests.stored import STOPPED, command, holds, lasting, later_conf, restore
 
 pytestmark = pytest.mark.long
 
@@ -17,6 +17,25 @@ def test_one_that_was_stopped_in_mid_trial_goes_on(tmp_path, output, shared):
     assert "damaged" not in sweeps(tmp_path, *command("s"), *ALONE, env=shared)
     after = assert_whole(tmp_path, 2)
     assert after["trials"][0]["objective"] == before["trials"][0]["objective"]
+    assert (folder / "trials/1/history.json").read_text().startswith(history)
+
+
+def test_a_stopped_one_resumes_by_its_command_under_the_defaults_it_began_with(
+    tmp_path, output, shared
+):
+    folder = restore(STOPPED, tmp_path)
+    before = result(tmp_path, STOPPED)
+    assert [trial["state"] for trial in before["trials"]] == ["complete", *["unfinished"] * 2]
+    history = (folder / "trials/1/history.json").read_text().removesuffix("]}\n")
+    later = {"PYTHONPATH": str(later_conf(tmp_path))}
+    printed = sweeps(tmp_path, *command(STOPPED), *ALONE, env=shared | later)
+    after = assert_whole(tmp_path, 4, STOPPED)
+    assert "damaged" not in printed and after["verdict"]["sentence"] in " ".join(printed.split())
+    assert "baselines.skip, the range of ppo.lambda_, the range of ppo.lr. It" in printed
+    assert holds(after["trials"][0], lasting(before["trials"][0]))
+    assert {tuple(trial["params"]) for trial in after["trials"]} == {
+        ("ppo.lr", "ppo.entropy_coeff")
+    }
     assert (folder / "trials/1/history.json").read_text().startswith(history)
 
 

@@ -1,9 +1,11 @@
 """Sweeps that build on others. Their scores are made up, and all else is real."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,7 @@ OLD = (
     "ppo.lr=tag(log,interval(1e-4,1e-2)) budget.trials=8 budget.steps=600 search.pruner=none "
     "evaluation.count=2 finals.seeds=3 baselines.tuning_episodes=4"
 )
+pytestmark = pytest.mark.xdist_group("extending")
 
 
 def delay(config):
@@ -93,10 +96,18 @@ class OnDisk(Paper):
         return [entrant for entrant, _ in self.episodes if entrant.record is None]
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("original")):
+        return OnDisk("old", OLD).finish()
+
+
 @pytest.fixture
-def old(tmp_path, monkeypatch):
+def old(original, tmp_path, monkeypatch):
+    """To read from. A copy of its folder is runs/old."""
     monkeypatch.chdir(tmp_path)
-    return OnDisk("old", OLD).finish()
+    shutil.copytree(original.folder.path, "runs/old")
+    return original
 
 
 def contents(folder):
@@ -104,7 +115,7 @@ def contents(folder):
 
 
 def test_a_wider_range_trains_only_the_new_trials_and_leaves_the_old_sweep_alone(old):
-    before = contents(old.folder.path)
+    before = contents(Path("runs/old"))
     new = OnDisk("new", "extends=old ppo.lr=tag(log,interval(1e-4,1e-1)) budget.trials=12").finish()
     assert [record.number for record in new.new_trials()] == [8, 9, 10, 11]
     assert not new.baseline_episodes() and old.baseline_episodes()
@@ -112,7 +123,7 @@ def test_a_wider_range_trains_only_the_new_trials_and_leaves_the_old_sweep_alone
     assert "8 of its 8 trials, 6 trainings of the finals" in new.notes[0]
     defaults = new.contest.definition.defaults
     assert not [r for r, _ in new.trained if r.params == defaults] and new.account.verdict
-    assert contents(old.folder.path) == before
+    assert contents(Path("runs/old")) == before
 
 
 def test_a_narrower_range_leaves_out_what_lies_beyond_it(old):
@@ -219,11 +230,13 @@ def test_a_refusal_to_resume_gives_the_command_that_extends(cli, tmp_path):
     assert "There is no sweep called gone" in cli("run", "extends=gone", status=2)
 
 
-def test_the_verdict_follows_a_dropped_winner_and_no_trial_takes_its_place(old):
-    winner = old.account.best.trial
+def test_the_verdict_follows_a_dropped_winner_and_no_trial_takes_its_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sweep = OnDisk("s", OLD).finish()
+    winner = sweep.account.best.trial
     for _ in range(2):
-        retract(old.ledgers["trials"], Retractions(drop=[winner]))
-    account = old.finish().account
+        retract(sweep.ledgers["trials"], Retractions(drop=[winner]))
+    account = sweep.finish().account
     assert len(account.trials) == 8 and account.trials[winner].dropped
     assert account.verdict and winner not in [each.trial for each in account.verdict.settings]
 

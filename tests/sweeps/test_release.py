@@ -1,7 +1,6 @@
 """What was written and stored for the first release goes on working, whatever the defaults."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,26 +18,10 @@ from sweeps.search.contest import Contest
 from sweeps.search.ledger_check import whole_ledger
 from sweeps.store.identity import adopt, folder_for, read_stored, resumed
 from sweeps.store.run_folder import RunFolder
-from tests.driving import ALONE, assert_whole, result, sweeps
+from tests.driving import assert_whole, result
 from tests.scenarios import write_config
-from tests.stored import COMMANDS, STOPPED, command, holds, restore
+from tests.stored import COMMANDS, CONF, STOPPED, command, holds, lasting, later_conf, restore
 from traffic_env.scenario import load_scenario
-
-CONF = Path(__file__).parents[2] / "conf"
-OF_ONE_INVOCATION = ("mlflow_run_id", "mlflow_experiment_id")
-
-
-def lasting(fields):
-    return {key: value for key, value in fields.items() if key not in OF_ONE_INVOCATION}
-
-
-def later_conf(folder):
-    """Shipped files as a later release might have them."""
-    conf = shutil.copytree(CONF, folder / "later" / "sweeps_conf")
-    sweep = (conf / "sweep/lr_entropy.yaml").read_text().replace("2e-4, 2e-2", "1e-3, 5e-2")
-    sweep = sweep.replace("  space:\n", "  space:\n    ppo.lambda_: interval(0.5, 0.9)\n")
-    (conf / "sweep/lr_entropy.yaml").write_text(f"{sweep}evaluation:\n  count: 4\n")
-    return conf.parent
 
 
 @pytest.fixture
@@ -127,24 +110,6 @@ def test_a_finished_sweep_gives_the_same_answer_and_runs_nothing(cli, tmp_path):
     assert before.pop("warnings") == [] and "goes on under the earlier ones" in printed
     assert holds(assert_whole(tmp_path, 3, "finished"), lasting(before))
     assert (folder / "policy/policy.safetensors").read_bytes() == policy
-
-
-@pytest.mark.long
-def test_a_stopped_sweep_resumes_by_its_command_under_the_defaults_it_began_with(output, tmp_path):
-    folder = restore(STOPPED, tmp_path)
-    before = result(tmp_path, STOPPED)
-    assert [trial["state"] for trial in before["trials"]] == ["complete", *["unfinished"] * 2]
-    history = (folder / "trials/1/history.json").read_text().removesuffix("]}\n")
-    later = {"PYTHONPATH": str(later_conf(tmp_path))}
-    printed = sweeps(tmp_path, *command(STOPPED), *ALONE, env=later)
-    after = assert_whole(tmp_path, 4, STOPPED)
-    assert "damaged" not in printed and after["verdict"]["sentence"] in " ".join(printed.split())
-    assert "baselines.skip, the range of ppo.lambda_, the range of ppo.lr. It" in printed
-    assert holds(after["trials"][0], lasting(before["trials"][0]))
-    assert {tuple(trial["params"]) for trial in after["trials"]} == {
-        ("ppo.lr", "ppo.entropy_coeff")
-    }
-    assert (folder / "trials/1/history.json").read_text().startswith(history)
 
 
 def test_a_sweep_of_seeds_and_rules_keeps_its_work_and_loses_its_unfair_verdict(tmp_path):
