@@ -110,14 +110,14 @@ class Running:
             self.seen.update(self.process.children(recursive=True))
         return [process for process in self.seen if is_alive(process)]
 
-    def until(self, condition, timeout=PATIENCE_S):
+    def until(self, condition):
         def check():
             self.children()
             value = condition()
             assert value or self.process.poll() is None, self.output
             return value
 
-        return wait_for(check, timeout)
+        return wait_for(check)
 
     def finish(self, status=0, timeout=900):
         self.children()
@@ -133,8 +133,8 @@ def is_alive(process):
         return False
 
 
-def wait_for(condition, timeout=PATIENCE_S):
-    deadline = time.monotonic() + timeout
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.2)
