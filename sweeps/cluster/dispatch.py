@@ -47,6 +47,7 @@ class _Placed:
     queue: Queue
     record: TrialRecord
     slot: Slot
+    pinned: bool
     asked: float
     heard: float
     has_trained: bool = False
@@ -74,7 +75,7 @@ class Dispatcher:
         self._request, self._tell, self._clock = request, tell, clock
         slots.replan(queue.remaining)
         self._placed: dict[str, _Placed] = {}
-        self._resting: dict[str, Slot] = {}
+        self._resting: dict[str, _Placed] = {}
         self.is_done = False
 
     @property
@@ -91,16 +92,17 @@ class Dispatcher:
             self._go_on_to_the_next_queue()
         if not self._note_waiting() or self._roster.is_behind:
             return None
-        offered = (each for each, slot in self._resting.items() if self.slots.offers(slot))
+        offered = (each for each, placed in self._resting.items() if self._is_offered(placed))
         after = next(offered, None)
-        slot = self._resting[after] if after else self.slots.free(self._held())
+        slot = self._resting[after].slot if after else self.slots.free(self._held())
         if not (slot and (taken := self._queue.take())):
             return None
         if after:
             del self._resting[after]
             self._roster.hand_over(after, attempt)
         record, job = taken
-        self._placed[attempt] = _Placed(self._queue, record, slot, self._clock(), self._clock())
+        now = self._clock()
+        self._placed[attempt] = _Placed(self._queue, record, slot, self.slots.pinned, now, now)
         self._note_waiting()
         return Placement(job, slot, after)
 
@@ -109,7 +111,7 @@ class Dispatcher:
         if (placed := self._placed.pop(attempt, None)) is None:
             return None
         if not placed.queue.on_report(placed.record, report):
-            self._resting[attempt] = placed.slot
+            self._resting[attempt] = placed
             self._roster.rest(attempt)
             self._note_waiting()
             return None
@@ -127,9 +129,9 @@ class Dispatcher:
 
     def releases(self, attempt: str) -> bool:
         """Whether a resting one is given up, since no trial will come to its slot."""
-        if (slot := self._resting.get(attempt)) is None:
+        if (placed := self._resting.get(attempt)) is None:
             return False
-        is_gone = not self.slots.offers(slot) or self._roster.has_lost_a_node(attempt)
+        is_gone = not self._is_offered(placed) or self._roster.has_lost_a_node(attempt)
         if self.is_done or is_gone or len(self._held()) > len(self.slots):
             self._forget(attempt)
         return attempt not in self._resting
@@ -142,7 +144,7 @@ class Dispatcher:
         if (placed := self._placed.get(attempt)) is None:
             return False
         placed.heard = self._clock()
-        if self.is_done or not self.slots.offers(placed.slot):
+        if self.is_done or not self._is_offered(placed):
             self._forget(attempt)
             placed.queue.put_back(placed.record)
             return True
@@ -174,6 +176,10 @@ class Dispatcher:
             with contextlib.suppress(Exception):  # The fault may be that nothing can be saved.
                 placed.queue.put_back(placed.record)
 
+    def _is_offered(self, placed: _Placed) -> bool:
+        """Once the pinning changes, a slot no longer tells which node Ray holds or waits for."""
+        return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
+
     def _limit_s(self, placed: _Placed) -> float:
         limit_s = 60 * self._request.stall_minutes
         return limit_s if placed.has_trained else max(limit_s, START_UP_S)
@@ -193,7 +199,7 @@ class Dispatcher:
         return self._roster.trials_wait
 
     def _held(self) -> list[Slot]:
-        return [*(placed.slot for placed in self._placed.values()), *self._resting.values()]
+        return [placed.slot for placed in (*self._placed.values(), *self._resting.values())]
 
     def _forget(self, attempt: str) -> _Placed | None:
         self._roster.leave(attempt)

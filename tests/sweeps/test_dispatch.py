@@ -145,3 +145,20 @@ def test_a_stop_saves_where_every_trial_stands(bench):
     bench.dispatcher.put_all_back()
     checkpoint, _ = bench.paper.folder.trial("trials", 1).load_checkpoint()
     assert checkpoint.steps == 50 and bench.stage.remaining == 4
+
+
+def test_a_trial_that_ray_placed_freely_gives_way_once_slots_are_pinned(bench):
+    """It may be on the very node that the next trial is pinned to."""
+    bench.place("ab")
+    bench.reach("a", 600)
+    bench.change("1x2,1x1+1")
+    assert bench.dispatcher.slots.pinned and bench.dispatcher.place("c").after is None
+    assert bench.dispatcher.releases("a") and bench.dispatcher.withdraws("b", None)
+    assert not bench.dispatcher.withdraws("c", None) and bench.place("d") == [0.2]
+
+
+def test_a_trial_does_not_wait_for_the_lost_node_that_it_was_pinned_to(bench):
+    bench.change("1x1,1x1+1,1x1")
+    assert [bench.dispatcher.place(attempt).slot[0].node for attempt in "abc"][-1] == "node-3"
+    bench.change("1x1")
+    assert not bench.dispatcher.slots.pinned and bench.dispatcher.withdraws("c", None)
