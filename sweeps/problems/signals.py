@@ -22,7 +22,7 @@ from traffic_env.signals.baselines.actuated import (
     actuated_programs,
     actuated_warnings,
 )
-from traffic_env.signals.baselines.max_pressure import PressureTuning, choose, max_pressure
+from traffic_env.signals.baselines.max_pressure import MaxPressure, PressureTuning, max_pressure
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.env import SignalsEnv, episode_steps, make_board
 from traffic_env.signals.inspection import inspect
@@ -162,7 +162,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         if controller == "max_pressure":
             tuning = PressureTuning(**self.tuning)
             with SignalsEnv(self.network, self.config, measure=False) as env:
-                return watch_controller(env, lambda: choose(env.readings, env.board, tuning), seed)
+                return watch_controller(env, MaxPressure(env, tuning), seed)
         if programs := self._programs_of(controller):
             network = replace(self.loaded, scenario=programs.added_to(self.scenario))
             return watch_programs(network, self.config, seed, programs.by_light)

@@ -61,6 +61,11 @@ class SignalsEnv:
     def simulation_s(self) -> float:
         return self.simulator.busy_s
 
+    @property
+    def now_ms(self) -> int:
+        """Return the simulation's time."""
+        return self._now_ms
+
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
         """Begin an episode with SUMO's `--seed`, skipping the fraction `start` of it."""
         options = list(self._sumo_options)

@@ -1,6 +1,7 @@
 """Max-pressure control (Varaiya, 2013), with the policy's sensors and safety rules."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from traffic_env.signals.board import Board, members
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import Network
 from traffic_env.signals.observations import served
-from traffic_env.signals.sensors import Readings
+from traffic_env.signals.sensors import STANDING_MPS, Readings
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.trips import Measures
 
@@ -19,6 +20,10 @@ FADE_M = 45.0
 YIELDING = 0.5
 HELD = 0.3
 SWITCH_S = 6.0
+_STALL_MS, _YIELDING_STALL_MS = 8_000, 30_000
+"""A lane is blocked once its first vehicle has stood through this much green."""
+_PAUSE_FACTOR = 4
+_SAME_PLACE_M = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,18 @@ class PressureTuning:
     """A switch that takes this long halves what a phase is worth."""
 
 
+@dataclass
+class _Stall:
+    """Describes the first vehicle of a lane for as long as it stands in one place."""
+
+    distance_m: float
+    green_ms: int = 0
+    phases: int = 0
+    """The phases that would not move it, as bits."""
+    retry_ms: int = 0
+    """The time from which it counts again."""
+
+
 def max_pressure(
     network: Network,
     settings: SignalSettings,
@@ -43,11 +60,58 @@ def max_pressure(
     tuning: PressureTuning | None = None,
 ) -> Measures:
     with SignalsEnv(network, settings, co2=co2) as env:
-        return env.run(lambda _: choose(env.readings, env.board, tuning), seed)
+        return env.run(MaxPressure(env, tuning), seed)
 
 
-def choose(readings: Readings, board: Board, tuning: PressureTuning | None = None) -> Array:
-    """The allowed phase that relieves the most pressure, less what switching to it would lose."""
+class MaxPressure:
+    """Chooses the phases for one episode, and remembers the lanes that a green did not move."""
+
+    def __init__(self, env: SignalsEnv, tuning: PressureTuning | None = None) -> None:
+        self._env, self._tuning = env, tuning
+        self._stalls: list[dict[int, _Stall]] = [{} for _ in env.lights]
+
+    def __call__(self, _observations: Array | None = None) -> Array:
+        env = self._env
+        blocked = [self._update_stalls(number) for number in range(len(env.lights))]
+        return choose(env.readings, env.board, self._tuning, blocked)
+
+    def _update_stalls(self, number: int) -> dict[int, int]:
+        """Update one light's stalls, and return for each blocked lane the phases that fail it.
+
+        A blockage may clear unseen during red. So a lane is tried again after a pause, which
+        grows with the green that it has wasted.
+        """
+        board, now_ms = self._env.board, self._env.now_ms
+        light, earlier, stalls = board.lights[number], self._stalls[number], {}
+        green_ms = min(board.decision_ms, now_ms - light.green_from_ms)
+        firsts = {each[2]: each for each in sorted(self._env.readings.seen[number], reverse=True)}
+        for lane, (distance_m, link, _, speed, held, _) in firsts.items():
+            if speed >= STANDING_MPS or held:
+                continue
+            stall = earlier.get(lane)
+            if stall is None or abs(stall.distance_m - distance_m) > _SAME_PLACE_M:
+                stall = _Stall(distance_m)
+            elif green_ms > 0 and light.green_in[link] >> light.current & 1:
+                must_yield = light.yields_in[link] >> light.current & 1
+                stall.green_ms += green_ms
+                if stall.green_ms >= (_YIELDING_STALL_MS if must_yield else _STALL_MS):
+                    stall.phases |= light.yields_in[link] if must_yield else light.green_in[link]
+                    stall.retry_ms = now_ms + _PAUSE_FACTOR * stall.green_ms
+            stalls[lane] = stall
+        self._stalls[number] = stalls
+        return {lane: stall.phases for lane, stall in stalls.items() if now_ms < stall.retry_ms}
+
+
+def choose(
+    readings: Readings,
+    board: Board,
+    tuning: PressureTuning | None = None,
+    blocked: Sequence[Mapping[int, int]] = (),
+) -> Array:
+    """Return each light's allowed phase that relieves the most pressure, less a switch's cost.
+
+    `blocked` has, by light and lane, the phases for which that lane's vehicles do not count.
+    """
     fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
         tuning or PressureTuning()
     ).values()
@@ -57,10 +121,11 @@ def choose(readings: Readings, board: Board, tuning: PressureTuning | None = Non
             pressures[number][phase] += count
     chosen = []
     for number, (light, pressure) in enumerate(zip(board.lights, pressures, strict=True)):
-        for (distance_m, link, _, speed, held, _), going in served(readings.seen[number], light):
+        in_vain = blocked[number] if blocked else {}
+        for (distance_m, link, lane, speed, held, _), going in served(readings.seen[number], light):
             weight = math.exp(-distance_m / fade_m) * (held_weight if held else 1.0)
             weight *= (1 + speed / double_at_mps) * (1 - readings.exit_full.get((number, link), 0))
-            for phase in members(going):
+            for phase in members(going & ~in_vain.get(lane, 0)):
                 pressure[phase] += weight * (yielding if light.yields_in[link] >> phase & 1 else 1)
         for phase, switch_ms in enumerate(light.switch_ms[light.current]):
             pressure[phase] *= switch_s / (switch_s + switch_ms / 1000)
