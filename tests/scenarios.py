@@ -12,6 +12,8 @@ import sumo
 from traffic_env.binaries import binary
 
 GAME = Path(sumo.SUMO_HOME, "tools", "game")
+CASES = Path(__file__).parent / "cases"
+"""Small inputs that once gave a wrong result, each in a folder that is named for its fault."""
 
 
 def tool(name, folder, arguments):

@@ -1,7 +1,10 @@
 """One running SUMO: in this process where possible, otherwise over TraCI."""
 
 import contextlib
+import dataclasses
 import io
+import math
+import re
 import socket
 import subprocess
 import time
@@ -12,6 +15,7 @@ from typing import Any, Literal
 from traffic_env import binaries
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import Scenario
+from traffic_env.scenario.corrections import corrected
 from traffic_env.scratch import Scratch
 from traffic_env.trips import Measures, read_measures
 
@@ -29,6 +33,11 @@ _PORTS_TO_TRY = 3
 _LAST_WORDS_S = 10.0
 _SHOWN_LINES = 8
 _FOLLOWED_STEPS = 60
+_LOST_DEMAND = re.compile(
+    "sorted by departure time|[Nn]o (valid )?route|not be able to depart|not allowed to depart"
+    "|Invalid depart|Departure speed .* too high|No connection found|is not known|[Ss]kipping"
+)
+"""Matches SUMO's messages on a traveller who does not make the trip that the files ask for."""
 
 
 class SimulatorDied(RuntimeError):
@@ -67,7 +76,8 @@ class Simulator:
         """Called with the TraCI interface after each simulated second."""
         self._backend = backend
         self._scratch = Scratch()
-        self._config = scenario.write(self._scratch.path)
+        self._write_files(scenario.begin_s)
+        self._co2 = False
         self._errors = self._scratch.path / "errors.log"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -85,10 +95,20 @@ class Simulator:
         co2: bool = False,
         warn: bool = False,
         options: Sequence[str] = (),
+        start_s: float | None = None,
     ) -> None:
-        """Begin an episode. With `measure`, `finish` can tell how the travellers fared."""
-        started = time.perf_counter()
+        """Begin an episode. With `measure`, `finish` can tell how the travellers fared.
+
+        With `start_s`, the episode begins at that time. SUMO skips to it where that leaves the
+        later demand as it is, and otherwise runs the scenario's own programs up to it.
+        """
+        started, scenario = time.perf_counter(), self.scenario
         self.stop()
+        start_s = scenario.begin_s if start_s is None else start_s
+        begin_s = start_s if scenario.starts_anywhere else scenario.begin_s
+        if begin_s != self._files_begin_s:
+            self._write_files(begin_s)
+        self._co2, self._due_from_s = co2, start_s if start_s > begin_s else -math.inf
         folder = self._scratch.path
         arguments = ["-c", str(self._config), "--seed", str(seed), *_QUIET, *options]
         if not warn:
@@ -103,23 +123,22 @@ class Simulator:
         if co2:
             arguments += ["--device.emissions.probability", "1"]
         self._errors.unlink(missing_ok=True)
-        with self.explained():
+        with _Explaining(self._explain):
             if self._claim_libsumo():
                 self.sumo = _import_libsumo()
                 self.sumo.start(["sumo", *arguments, "--error-log", str(self._errors)])
             else:
                 self._connect(arguments)
         self.busy_s += time.perf_counter() - started
+        if start_s > begin_s:
+            self.advance(start_s)
 
     def advance(self, time_s: float) -> None:
         started = time.perf_counter()
-        with self.explained():
-            if self.watcher is None:
-                self.sumo.simulationStep(time_s)
-            while self.watcher and (now_s := self.sumo.simulation.getTime()) < round(time_s, 3):
-                self.sumo.simulationStep(min(time_s, now_s // 1 + 1))
-                if self.sumo.simulation.getTime() // 1 > now_s // 1:
-                    self.watcher(self.sumo)
+        if self.watcher is None:
+            self._step_to(time_s)
+        else:
+            self._step_watched(time_s, self.watcher)
         self.busy_s += time.perf_counter() - started
 
     def run_out(self, follow: Follow | None = None) -> float:
@@ -144,8 +163,15 @@ class Simulator:
         self.stop()  # SUMO writes the unfinished trips as it closes.
         folder = self._scratch.path
         measures = read_measures(
-            folder / "trips.xml", folder / "statistics.xml", end_s, waiting, classes
+            folder / "trips.xml",
+            folder / "statistics.xml",
+            end_s,
+            waiting,
+            classes,
+            self._due_from_s,
         )
+        if not self._co2:  # The scenario's own devices may cover only some vehicles.
+            measures = dataclasses.replace(measures, co2_kg=None, fuel_kg=None)
         if not measures.vehicles + measures.walkers:
             raise ScenarioError(
                 f"{self.scenario.source} has no demand from {self.scenario.begin_s:.10g} s to "
@@ -164,6 +190,12 @@ class Simulator:
         lines = self._errors.read_text(errors="replace").splitlines()
         return [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
 
+    def lost_demand(self) -> list[str]:
+        """Return SUMO's messages on trips that it left out, if it was started with `warn`."""
+        lines = self._errors.read_text(errors="replace").splitlines()
+        said = (line.partition(": ")[2] for line in lines if _LOST_DEMAND.search(line))
+        return [self.scenario.in_users_terms(line, self._scratch.path) for line in said]
+
     def stop(self) -> None:
         sumo, self.sumo = self.sumo, None
         process, self._process = self._process, None
@@ -179,6 +211,21 @@ class Simulator:
         if self._owner() is self:
             Simulator._libsumo_owner = None
         self._scratch.remove()
+
+    def _write_files(self, begin_s: float) -> None:
+        self._config = corrected(self.scenario, begin_s).write(self._scratch.path)
+        self._files_begin_s = begin_s
+
+    def _step_to(self, time_s: float) -> None:
+        with _Explaining(self._explain):
+            self.sumo.simulationStep(time_s)
+
+    def _step_watched(self, time_s: float, watcher: Callable[[Any], None]) -> None:
+        with self.explained():
+            while (now_s := self.sumo.simulation.getTime()) < round(time_s, 3):
+                self._step_to(min(time_s, now_s // 1 + 1))
+                if self.sumo.simulation.getTime() // 1 > now_s // 1:
+                    watcher(self.sumo)
 
     @staticmethod
     def _owner() -> "Simulator | None":
@@ -242,8 +289,18 @@ class Simulator:
             raise ConnectionError(f"another simulation answered on port {port}")
 
     def explained(self) -> "_Explaining":
-        """Around calls into SUMO: turns its bare, unpicklable errors into the real cause."""
-        return _Explaining(self._explain)
+        """Return a context for queries and commands, which explains SUMO's bare errors."""
+        return _Explaining(self._explain_command)
+
+    def _explain_command(self, error: BaseException) -> Exception:
+        if type(error).__name__ != "TraCIException":
+            return self._explain(error)
+        # SUMO runs on, so the command was wrong and not the scenario. libsumo's error cannot
+        # be pickled.
+        return RuntimeError(
+            f"SUMO refused a command: {error}. This is a fault of traffic-sweeps, and not of "
+            f"{self.scenario.source}."
+        )
 
     def _explain(self, error: BaseException) -> Exception:
         status = None
@@ -254,6 +311,8 @@ class Simulator:
         said = self._errors.read_text(errors="replace") if self._errors.exists() else ""
         lines = [line for line in said.splitlines() if line.strip() and "on error" not in line]
         binaries.require_libraries(said)
+        # SUMO goes on after these, so they are not why it ended.
+        lines = [line for line in lines if not re.match("Warning: |.*not be able to depart", line)]
         if status is None:
             lines = lines or [str(error)]
         if not lines:

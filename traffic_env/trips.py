@@ -55,10 +55,11 @@ def read_measures(
     end_s: float = math.inf,
     waiting: Container[str] = (),
     classes: Mapping[str, str] | None = None,
+    due_from_s: float = -math.inf,
 ) -> Measures:
     """`waiting` has the ids of the vehicles that were trying to enter at the time `end_s`.
 
-    `classes` has the vehicle class of each type.
+    `classes` has the vehicle class of each type. Travellers due before `due_from_s` are left out.
     """
     by_class: dict[str, list[float]] = {}
     vehicles: list[_Trip] = []
@@ -68,7 +69,9 @@ def read_measures(
     fuel_mg: list[float] = []
     for _, element in ElementTree.iterparse(trips_path):
         if element.tag == "tripinfo":
-            if _was_due(element, end_s, waiting):
+            if _due_s(element, end_s) < due_from_s:
+                element.clear()
+            elif _was_due(element, end_s, waiting):
                 vehicles.append(_vehicle(element))
                 stops.append(_number(element, "waitingCount"))
                 # A type that was changed for one vehicle is called type@vehicle.
@@ -81,7 +84,7 @@ def read_measures(
             element.clear()
         elif element.tag == "personinfo":
             walks = [walk for walk in element.iter("walk") if _number(walk, "depart") >= 0]
-            if walks:
+            if walks and _number(walks[0], "depart") >= due_from_s:
                 walkers.append(_walker(walks))
             element.clear()
     everyone = vehicles + walkers
@@ -106,6 +109,11 @@ def read_measures(
         longest_wait_s=max((trip.waiting_s for trip in everyone), default=0.0),
         class_delay_s={name: _mean(delays_s) for name, delays_s in by_class.items()},
     )
+
+
+def _due_s(trip: ElementTree.Element, end_s: float) -> float:
+    depart_s = _number(trip, "depart")
+    return (depart_s if depart_s >= 0 else end_s) - _number(trip, "departDelay")
 
 
 def _was_due(trip: ElementTree.Element, end_s: float, waiting: Container[str]) -> bool:

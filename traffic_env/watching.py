@@ -68,8 +68,9 @@ class Watcher:
 
     def _survey(self, sumo: Any) -> None:
         for edge in sumo.edge.getIDList():
-            if not edge.startswith(":"):
-                shape = sumo.lane.getShape(f"{edge}_{sumo.edge.getLaneNumber(edge) // 2}")
+            # The source and the sink of a traffic zone are edges with no lanes.
+            if not edge.startswith(":") and (lanes := sumo.edge.getLaneNumber(edge)):
+                shape = sumo.lane.getShape(f"{edge}_{lanes // 2}")
                 self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
         for light in sumo.trafficlight.getIDList():
             self.states[light] = []

@@ -135,7 +135,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def inspect(self, follow: Follow | None = None) -> Inspection:
         found = inspect(self.network, self.config, follow)
         source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
-        starts_anywhere = "load-state" not in self.scenario.inputs
+        starts_anywhere = self.scenario.starts_anywhere
         return Inspection(
             source, summary, tuple(warnings), found, found["episode_steps"], starts_anywhere
         )

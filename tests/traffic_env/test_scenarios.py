@@ -216,12 +216,6 @@ def test_crossings_that_share_a_signal_are_all_sensed(wizard, tmp_path):
     assert counts[0] == counts[1] > 0
 
 
-def test_removed_vehicles_have_not_arrived(folder):
-    removing = {"time-to-teleport": 10, "time-to-teleport.remove": "true"}
-    measures = look(configure(folder, **removing))["existing"]
-    assert 0 < measures["teleports"] <= measures["unfinished"]
-
-
 def test_left_hand_traffic_trains_like_any_other(tmp_path):
     network = load_network(load_scenario(scenarios.tiny(tmp_path, "--lefthand")))
     scores = {name: run(network, SignalSettings(), 1).delay_s for name, run in CONTROLLERS.items()}

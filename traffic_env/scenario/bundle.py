@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
+from traffic_env.scenario.period import parse_time
+from traffic_env.scenario.survey import Survey
 from traffic_env.scenario.xmlfiles import GZIP_MAGIC, find_all, rewrite
 
 
@@ -35,15 +37,24 @@ class Scenario:
     files: Mapping[str, bytes] = field(repr=False)
     origins: Mapping[str, str] = field(repr=False)
     """The user's path for each key of `files`."""
-    schedules: tuple[str, ...] = ()
-    """The files that switch lights between programs by the clock."""
+    survey: Survey = field(default_factory=Survey, repr=False)
     warnings: tuple[str, ...] = ()
-    signal_files: tuple[str, ...] = ()
-    """The files that hold signal programs."""
+    demand_factor: float = 1.0
+    """What `scaled` has multiplied the demand by."""
+
+    @property
+    def starts_anywhere(self) -> bool:
+        """Return whether a simulation that skips to a later time meets that time's demand."""
+        lasting = ("random-depart-offset", "device.taxi.", "device.fcd-replay.", "load-state")
+        is_lasting = any(key.startswith(lasting) for key in (*self.options, *self.inputs))
+        return not (is_lasting or self.survey.depends_on_the_past)
 
     def digest(self) -> str:
         """Identifies the traffic and the network, wherever the files lie."""
-        described = [self.begin_s, self.end_s, self.step_s, self.options, self.inputs]
+        # Stored sweeps know a saved state by its own time, which the offset does not move.
+        has_state = "load-state" in self.inputs
+        offset_s = parse_time(self.options.get("load-state.offset", 0)) if has_state else 0
+        described = [self.begin_s + offset_s, self.end_s, self.step_s, self.options, self.inputs]
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         for name, data in self.files.items():
             digest.update(name.encode())
@@ -84,13 +95,14 @@ class Scenario:
         if factor == 1:
             return self
         scale = factor * float(self.options.get("scale", 1))
-        return dataclasses.replace(self, options={**self.options, "scale": f"{scale:.10g}"})
+        options = {**self.options, "scale": f"{scale:.10g}"}
+        return dataclasses.replace(self, options=options, demand_factor=factor * self.demand_factor)
 
     def programs(self) -> dict[tuple[str, str], ElementTree.Element]:
         """The `tlLogic` elements that have phases, by light and program."""
         return {
             (logic.get("id", ""), logic.get("programID", "")): logic
-            for name in self.signal_files
+            for name in self.survey.signal_files
             for logic in find_all(self.files[name], "tlLogic")
             if logic.find("phase") is not None
         }
@@ -104,7 +116,7 @@ class Scenario:
                     if element.get("junctionID") in lights:
                         parent.remove(element)
 
-        edited = {name: rewrite(self.files[name], drop) for name in self.schedules}
+        edited = {name: rewrite(self.files[name], drop) for name in self.survey.schedules}
         return dataclasses.replace(self, files={**self.files, **edited})
 
     def in_users_terms(self, message: str, folder: Path) -> str:

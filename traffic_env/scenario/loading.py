@@ -11,6 +11,7 @@ from traffic_env.scenario import xmlfiles
 from traffic_env.scenario.bundle import Scenario
 from traffic_env.scenario.options import locate, read_options
 from traffic_env.scenario.period import Departures, parse_time
+from traffic_env.scenario.survey import Survey
 
 # `file` is an output everywhere but on these elements.
 INPUT_ATTRIBUTE = {
@@ -55,9 +56,10 @@ def load_scenario(
     }
     try:
         own_begin, own_end = options.pop("begin", None), options.pop("end", None)
-        begin_s, end_s = copier.departures.period(
-            _time(own_begin if begin is None else begin), _time(own_end if end is None else end)
-        )
+        begin_s = _time(own_begin if begin is None else begin)
+        if (saved_s := copier.departures.saved_s) is not None:
+            begin_s = _begin_of_state(saved_s, options, begin_s)
+        begin_s, end_s = copier.departures.period(begin_s, _time(own_end if end is None else end))
         step_s = parse_time(options.pop("step-length", 1))
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
@@ -65,6 +67,11 @@ def load_scenario(
         raise ScenarioError(
             f"{path} would run from {begin_s:g} s to {end_s:g} s in steps of {step_s:g} s. "
             "The end must come after the begin, and a step must be positive."
+        )
+    if copier.survey.has_vaporizers:
+        raise ScenarioError(
+            f"{path} has a <vaporizer>, which removes queued vehicles and their delay with them. "
+            "Delete it. To end trips on that edge, end their routes there."
         )
     warnings = []
     if not options.pop("max-depart-delay", "-1").startswith("-"):
@@ -82,10 +89,22 @@ def load_scenario(
         inputs=inputs,
         files=copier.files,
         origins=copier.origins,
-        schedules=tuple(copier.schedules),
+        survey=copier.survey,
         warnings=tuple(warnings),
-        signal_files=tuple(copier.signal_files),
     )
+
+
+def _begin_of_state(saved_s: float, options: dict[str, str], asked_s: float | None) -> float:
+    """Return the time at which the saved state's vehicles are where the file has them."""
+    offset_s = parse_time(options.get("load-state.offset", 0))
+    begin_s = saved_s - offset_s
+    if asked_s is not None and asked_s > begin_s:
+        shifted = f", less a load-state.offset of {offset_s:g} s" if offset_s else ""
+        raise ScenarioError(
+            f"load-state was saved at {saved_s:g} s{shifted}, so the simulation cannot begin at "
+            f"{asked_s:g} s. Begin at {begin_s:g} s, or save a later state."
+        )
+    return begin_s
 
 
 def _time(value: str | float | None) -> float | None:
@@ -102,8 +121,7 @@ class _Copier:
         self.departures = Departures()
         self.files: dict[str, bytes] = {}
         self.origins: dict[str, str] = {}
-        self.schedules: list[str] = []
-        self.signal_files: list[str] = []
+        self.survey = Survey()
         self._names: dict[Path, str] = {}
 
     def copy(self, path: Path, xml: bool = True) -> str:
@@ -128,12 +146,13 @@ class _Copier:
             nonlocal found
             self.departures.visit(tag, attributes)
             found = found or any(_file_attributes(tag, attributes))
-            if tag == "wautJunction" and name not in self.schedules:
-                self.schedules.append(name)
-            if tag == "tlLogic" and name not in self.signal_files:
-                self.signal_files.append(name)
+            self.survey.visit(name, tag, attributes)
 
-        xmlfiles.scan(path, data, visit, self.departures.leave)
+        def leave(tag: str) -> None:
+            self.departures.leave(tag)
+            self.survey.leave(tag)
+
+        xmlfiles.scan(path, data, visit, leave)
         return found
 
     def _redirect(self, root: ElementTree.Element, path: Path) -> None:
@@ -142,7 +161,8 @@ class _Copier:
                 if key == "edgesFile":
                     del element.attrib[key]  # It only filters an output.
                 elif key == INPUT_ATTRIBUTE.get(element.tag):
-                    element.set(key, self.copy(locate(element.attrib[key], path)))
+                    with self.survey.reading_file_of(element):
+                        element.set(key, self.copy(locate(element.attrib[key], path)))
                 else:
                     element.set(key, _OUTPUT_PARAMETERS.get(element.get("key", ""), _NOWHERE))
 

@@ -65,13 +65,19 @@ def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, lis
             or option.name.startswith(_OUTPUT_DEVICES)
         ):
             plain[option.name] = value
-    if plain.get("mesosim", "false").lower() not in ("false", "0", "no", "off"):
-        raise ScenarioError(
-            f"{path} turns on mesosim, which has no queues at signals to control. Remove it."
-        )
+    for name in ("mesosim", "meso-ltm"):
+        if is_on(plain.get(name)):
+            raise ScenarioError(
+                f"{path} turns on {name}, which has no queues at signals to control. Remove it."
+            )
     if not inputs.get("net-file"):
         raise ScenarioError(f'{path} names no network. Add <net-file value="…"/> to it.')
     return plain, inputs
+
+
+def is_on(value: str | None) -> bool:
+    """Return whether SUMO reads an option's value as true."""
+    return (value or "").lower() in ("true", "1", "yes", "on", "x", "t")
 
 
 def locate(name: str, named_in: Path) -> Path:

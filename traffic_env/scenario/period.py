@@ -9,8 +9,8 @@ DRAIN_S = 300
 """How long an episode with no stated end goes on after the last departure."""
 
 _DAY_S = 86400
-_SINGLES = {"vehicle", "trip", "person", "container"}
-_FLOWS = {"flow", "personFlow", "containerFlow"}
+SINGLES = {"vehicle", "trip", "person", "container"}
+FLOWS = {"flow", "personFlow", "containerFlow"}
 
 
 def parse_time(value: str | float) -> float:
@@ -42,11 +42,11 @@ class Departures:
         try:
             if tag == "snapshot":
                 self.saved_s = parse_time(attributes.get("time", ""))
-            elif tag in _SINGLES:
+            elif tag in SINGLES:
                 self._add(parse_time(attributes.get("depart", "")))
             elif tag == "interval":
                 self._interval = attributes
-            elif tag in _FLOWS:
+            elif tag in FLOWS:
                 self._add_flow(self._interval | attributes)
         except (ValueError, ZeroDivisionError):
             pass  # A word such as "triggered", or a fault that SUMO itself will name.
@@ -57,7 +57,6 @@ class Departures:
 
     def period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
         """Fill in a missing begin or end."""
-        begin_s = begin_s if self.saved_s is None else self.saved_s
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.
             late = self.after_begin_s < 0 and self.first_s < (math.inf if end_s is None else end_s)

@@ -68,21 +68,20 @@ class SignalsEnv:
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
         """Begin an episode with SUMO's `--seed`, skipping the fraction `start` of it."""
-        options = list(self._sumo_options)
         scenario = self._scenario
         decisions = int(start * (scenario.end_s - scenario.begin_s) * 1000 / self.board.decision_ms)
         start_s = scenario.begin_s + decisions * self.board.decision_ms / 1000
-        has_state = "load-state" in scenario.inputs
-        if decisions and not has_state:
-            options += ["--begin", str(start_s)]
+        is_occupied = "load-state" in scenario.inputs or (
+            decisions and not scenario.starts_anywhere
+        )
         self.measures = None
-        self.simulator.start(seed, measure=self._measure, co2=self._co2, options=options)
-        if decisions and has_state:  # A saved state fixes the begin, so SUMO's programs run on.
-            self.simulator.advance(start_s)
+        self.simulator.start(
+            seed, measure=self._measure, co2=self._co2, options=self._sumo_options, start_s=start_s
+        )
         with self.simulator.explained():
             sumo = self.simulator.sumo
             self._now_ms = round(sumo.simulation.getTime() * 1000)
-            occupied = self.lights if has_state else ()
+            occupied = self.lights if is_occupied else ()
             shown = [sumo.trafficlight.getRedYellowGreenState(light.id) for light in occupied]
             self.board.reset(self._now_ms, shown)
             self._sensors.reset()

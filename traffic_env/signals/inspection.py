@@ -1,7 +1,10 @@
 """What was understood of a scenario, and what a user should know before training on it."""
 
+import re
 from typing import Any
 
+from traffic_env.scenario import Scenario
+from traffic_env.scenario.corrections import correction_warnings
 from traffic_env.signals.baselines.actuated import actuated_warnings
 from traffic_env.signals.env import episode_steps, make_board
 from traffic_env.signals.network import Light, Network
@@ -15,6 +18,7 @@ _JAMMED_SHARE = 0.25
 _LONG_ALL_RED_S = 10
 _LONG_YELLOW_S = 8
 _LONGEST_CYCLE_S = 180
+_UNSORTED = "should be sorted by departure time"
 
 
 def inspect(
@@ -28,11 +32,14 @@ def inspect(
     lights = network.controlled(settings)
     board = make_board(network, settings)
     with Simulator(scenario, "traci") as simulator:
-        simulator.start(REHEARSAL_SEED, measure=True)
+        simulator.start(REHEARSAL_SEED, measure=True, warn=True)
         reached_s = simulator.run_out(follow)
         with simulator.explained():
             stuck = _stuck(simulator.sumo, network)
         measures = simulator.finish()
+        lost = simulator.lost_demand()
+    if reached_s < scenario.end_s and not any(_UNSORTED in message for message in lost):
+        lost += _unsorted_departures(scenario)  # SUMO finds these only as it reaches them.
     described = [
         _describe(light, settings, state.max_red_ms / 1000)
         for light, state in zip(lights, board.lights, strict=True)
@@ -60,6 +67,7 @@ def inspect(
             {"id": id_, "reason": reason} for id_, reason in {**network.skipped, **left_out}.items()
         ],
         "warnings": [
+            *_on_lost_demand(lost),
             *_warnings(network, settings, measures, stuck, described),
             *actuated_warnings(network, settings),
         ],
@@ -96,6 +104,33 @@ def _stuck(sumo: Any, network: Network) -> int:
     )
 
 
+def _unsorted_departures(scenario: Scenario) -> list[str]:
+    if float(scenario.options.get("route-steps", 1)) <= 0:  # SUMO reads whole files at once.
+        return []
+    return [
+        f"Route file {_UNSORTED}, ignoring '{id_}'!"
+        for name, id_ in scenario.survey.unsorted.items()
+        if name in scenario.inputs.get("route-files", ())
+    ]
+
+
+def _on_lost_demand(messages: list[str]) -> list[str]:
+    """Return a warning for each kind of SUMO's messages, with its first example."""
+    kinds: dict[str, list[str]] = {}
+    for message in messages:
+        kinds.setdefault(re.sub(r"'[^']*'|[\d.]+", "", message), []).append(message)
+    return [
+        f"SUMO does not run all the demand as written. It says: {first}"
+        + (f" ({len(others):,} more like it)" if others else "")
+        + (
+            " Sort the file by departure, as SUMO's sort_routes.py does."
+            if _UNSORTED in first
+            else ""
+        )
+        for first, *others in kinds.values()
+    ]
+
+
 def _warnings(
     network: Network,
     settings: SignalSettings,
@@ -104,7 +139,7 @@ def _warnings(
     lights: list[dict[str, Any]],
 ) -> list[str]:
     scenario = network.scenario
-    warnings = list(scenario.warnings)
+    warnings = [*scenario.warnings, *correction_warnings(scenario)]
     travellers = measures.vehicles + measures.walkers
     left = stuck + measures.never_let_in
     duration_s = scenario.end_s - scenario.begin_s
@@ -121,7 +156,7 @@ def _warnings(
         )
     if measures.collisions:
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
-    if scenario.schedules:
+    if scenario.survey.schedules:
         warnings.append(
             "The scenario switches programs by the clock (WAUT), which only the existing plan "
             "keeps. To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."

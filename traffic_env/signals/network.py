@@ -2,12 +2,14 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from traffic_env.errors import ScenarioError, nearest
 from traffic_env.scenario import Scenario
+from traffic_env.scenario.schedules import scheduled_programs
 from traffic_env.signals.approaches import Approach, read_approaches
 from traffic_env.signals.nema import NEMA, as_phases
 from traffic_env.signals.program import Phase, Timings, follow_program, read_program, right_of_way
@@ -77,6 +79,8 @@ class Network:
     """The lights that cannot be controlled, each with the reason."""
     programs: frozenset[str] = frozenset()
     """The ids of all programs in the scenario's files."""
+    scheduled_later: tuple[str, ...] = ()
+    """The lights whose program is one that the clock switches on after the begin."""
 
     def unused_program(self, name: str) -> str:
         """The scenario may have adopted a program that was made here earlier."""
@@ -118,7 +122,7 @@ class Network:
 
 def load_network(scenario: Scenario) -> Network:
     """Have SUMO load every file to its end, in a process of its own: bad ones crash it."""
-    lights, skipped = [], {}
+    lights, skipped, scheduled_later = [], {}, []
     with Simulator(scenario, "traci") as simulator:
         try:
             simulator.start(seed=0, options=["--route-steps", "0"])
@@ -131,18 +135,58 @@ def load_network(scenario: Scenario) -> Network:
         ids = signals.getIDList()
         signalled = {lane for id_ in ids for lane in signals.getControlledLanes(id_)}
         for id_ in ids:
-            logic = written.get((id_, signals.getProgram(id_)))
-            light = _read_light(simulator.sumo, id_, logic, signalled)
+            light = _read_light(simulator.sumo, id_, written, signalled)
+            if not isinstance(light, Light):  # It may be off or flashing only at the begin.
+                for program in scheduled_programs(scenario, id_):
+                    signals.setProgram(id_, program)
+                    later = _read_light(simulator.sumo, id_, written, signalled)
+                    if isinstance(later, Light):
+                        light = later
+                        scheduled_later.append(id_)
+                        break
             if isinstance(light, Light):
                 lights.append(light)
             else:
                 skipped[id_] = light
-    return Network(scenario, tuple(lights), skipped, frozenset(program for _, program in written))
+        _check_calibrators(simulator.sumo, scenario, lights)
+    programs = frozenset(program for _, program in written)
+    return Network(scenario, tuple(lights), skipped, programs, tuple(scheduled_later))
 
 
-def _read_light(sumo: Any, id_: str, written: Element | None, signalled: set[str]) -> Light | str:
-    """The light, or the reason to skip it. `written` is its program in the scenario's files."""
+def _check_calibrators(sumo: Any, scenario: Scenario, lights: list[Light]) -> None:
+    """Refuse a calibrator that would make up for the vehicles that a light holds back."""
+    exits = {edge: light.id for light in lights for link in light.links for _, edge in link.turns}
+    for id_, sets_flow in scenario.survey.calibrators.items():
+        if sets_flow and id_ in sumo.calibrator.getIDList():
+            upstream = _edges_leading_to(sumo, sumo.calibrator.getEdgeID(id_))
+            if light := next((exits[edge] for edge in upstream if edge in exits), None):
+                raise ScenarioError(
+                    f"The calibrator '{id_}' of {scenario.source} lies beyond the light '{light}'. "
+                    "It inserts and removes vehicles by what the light lets through, so each "
+                    "controller would meet other demand. Move it to an edge where traffic "
+                    "enters the network, or take the vehsPerHour out of its flows."
+                )
+
+
+def _edges_leading_to(sumo: Any, last: str) -> Iterator[str]:
+    """Yield the edge, and all from which vehicles reach it without turning around."""
+    found = [last]
+    for edge in found:
+        yield edge
+        for earlier in sumo.junction.getIncomingEdges(sumo.edge.getFromJunction(edge)):
+            lanes = [f"{earlier}_{index}" for index in range(sumo.edge.getLaneNumber(earlier))]
+            links = (link for lane in lanes for link in sumo.lane.getLinks(lane) if link[6] != "t")
+            is_new = earlier not in found and not earlier.startswith(":")
+            if is_new and any(sumo.lane.getEdgeID(link[0]) == edge for link in links):
+                found.append(earlier)
+
+
+def _read_light(
+    sumo: Any, id_: str, programs: dict[tuple[str, str], Element], signalled: set[str]
+) -> Light | str:
+    """Return the light under its present program, or the reason to skip it."""
     program = sumo.trafficlight.getProgram(id_)
+    written = programs.get((id_, program))
     logic = next(p for p in sumo.trafficlight.getAllProgramLogics(id_) if p.programID == program)
     if logic.type in _UNCONTROLLABLE:
         return _UNCONTROLLABLE[logic.type]

@@ -1,7 +1,7 @@
 """Signal programs that SUMO runs by itself, as an additional file."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +15,8 @@ from traffic_env.trips import Measures
 @dataclass(frozen=True)
 class Programs:
     xml: bytes = field(repr=False)
+    source: str = "the signal programs that traffic-sweeps wrote"
+    """Names them in a message, so that their faults are not taken for the scenario's."""
 
     @classmethod
     def of(cls, elements: Iterable[ElementTree.Element]) -> "Programs":
@@ -27,7 +29,7 @@ class Programs:
     def read(cls, path: Path) -> "Programs":
         data = Reader().read(path)
         scan(path, data, lambda *_: None)
-        programs = cls(data)
+        programs = cls(data, str(path))
         if not programs.by_light:
             raise ScenarioError(f"{path} holds no tlLogic. Pass a file such as retimed.add.xml.")
         return programs
@@ -48,7 +50,8 @@ class Programs:
 
     def added_to(self, scenario: Scenario) -> Scenario:
         scenario = scenario.without_schedules(self.by_light)
-        return scenario.with_additional("programs.xml", self.xml)
+        scenario = scenario.with_additional("programs.xml", self.xml)
+        return replace(scenario, source=f"{self.source} on {scenario.source}")
 
 
 def run_programs(scenario: Scenario, seed: int, co2: bool, programs: Mapping[str, str]) -> Measures:

@@ -57,10 +57,14 @@ def _count(simulator: Simulator) -> Demand:
         length = (sumo.vehicletype.getLength(kind) + _GAP_M) / (_CAR_M + _GAP_M)
         return sumo.vehicletype.getVehicleClass(kind), length
 
+    has_lanes = functools.cache(sumo.edge.getLaneNumber)
+
     def note(vehicle: str, now_s: float) -> None:
         vehicle_class, length = described(sumo.vehicle.getTypeID(vehicle))
         period = min(periods - 1, int((now_s - scenario.begin_s) / period_s))
-        cars[Journey(tuple(sumo.vehicle.getRoute(vehicle)), vehicle_class, period)] += length
+        # The source and the sink of a traffic zone are edges with no lanes.
+        edges = tuple(filter(has_lanes, sumo.vehicle.getRoute(vehicle)))
+        cars[Journey(edges, vehicle_class, period)] += length
 
     now_s = scenario.begin_s
     while now_s < scenario.end_s:

@@ -1,0 +1,109 @@
+"""Rewrites the flows that are under way when a simulation begins, where SUMO gets them wrong."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Collection, Iterator
+from enum import Enum, auto
+from xml.etree.ElementTree import Element
+
+from traffic_env.scenario.period import FLOWS, parse_time
+
+_PER_HOUR = ("vehsPerHour", "perHour", "personsPerHour", "containersPerHour")
+_ROUNDING = 1e-6
+
+
+class Fault(Enum):
+    """Names what SUMO does to a flow when the simulation begins after the flow does."""
+
+    DROPPED = auto()
+    """A flow of persons or containers is left out whole."""
+    RESTARTED = auto()
+    """A flow with no begin of its own starts over, and is an error once it has ended."""
+    RECOUNTED = auto()
+    """A random flow with a number sends all of them again."""
+    MISCOUNTED_IF_SCALED = auto()
+    """An evenly spaced flow counts the skipped vehicles unscaled. At half scale, none is left."""
+
+
+def fault_of(tag: str, flow: dict[str, str]) -> Fault | None:
+    """Return what SUMO would do to this flow, or None if it would go on correctly."""
+    if "begin" not in flow:
+        return Fault.RESTARTED
+    if tag != "flow":
+        return Fault.DROPPED
+    if _is_random(flow):
+        return Fault.RECOUNTED if "number" in flow else None
+    return Fault.MISCOUNTED_IF_SCALED
+
+
+def take_remainders(
+    root: Element, faults: Collection[Fault], period_s: tuple[float, float], start_s: float
+) -> list[Element]:
+    """Remove the flows with these faults that begin before `start_s`, and return their rest.
+
+    `period_s` is the scenario's begin and end, which are SUMO's defaults for a flow's own.
+    """
+    remainders = []
+    defaults = {"begin": str(period_s[0])}
+    for parent, element, flow in list(_flows(root)):
+        # A flow that cannot be read stays where it is, for SUMO to name its fault.
+        with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
+            fault, flow = fault_of(element.tag, flow), defaults | flow
+            if fault in faults and parse_time(flow["begin"]) < start_s:
+                remainders += _remainder(element, flow, period_s[1], start_s)
+                parent.remove(element)
+    return remainders
+
+
+def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
+    """Yield each flow of demand with its parent, and with the times of an enclosing interval."""
+    for parent in (root, *root.findall("interval")):
+        times = {} if parent is root else parent.attrib
+        times = {key: value for key, value in times.items() if key in ("begin", "end")}
+        yield from ((parent, each, times | each.attrib) for each in parent if each.tag in FLOWS)
+
+
+def _remainder(
+    element: Element, flow: dict[str, str], scenario_end_s: float, start_s: float
+) -> list[Element]:
+    """Return the flow as it goes on from `start_s`, or nothing if it has ended."""
+    begin_s, end_s = parse_time(flow["begin"]), parse_time(flow.get("end", scenario_end_s))
+    gap_s = _mean_gap_s(flow, end_s - begin_s)
+    rest = copy.deepcopy(element)
+    rest.attrib = dict(flow)
+    if _is_random(flow):
+        first_s = start_s
+        is_counted = element.tag == "flow" or "probability" not in flow  # SUMO's own rule.
+        departed = round((start_s - begin_s) / gap_s) if is_counted else 0
+    else:
+        departed = math.ceil((start_s - begin_s) / gap_s - _ROUNDING)
+        first_s = max(start_s, begin_s + departed * gap_s)
+        if "number" in flow:  # SUMO takes a number with either an end or a rate.
+            rest.attrib = {k: v for k, v in flow.items() if k not in ("end", *_PER_HOUR)}
+            rest.set("period", f"{gap_s:.3f}")
+        _delay_timetable(rest, first_s - begin_s)
+    rest.set("begin", f"{first_s:.3f}")
+    if "number" in flow:
+        rest.set("number", str(int(flow["number"]) - departed))
+    return [rest] if first_s < end_s and int(rest.get("number", 1)) > 0 else []
+
+
+def _is_random(flow: dict[str, str]) -> bool:
+    return "probability" in flow or flow.get("period", "").startswith("exp(")
+
+
+def _mean_gap_s(flow: dict[str, str], duration_s: float) -> float:
+    if _is_random(flow):
+        return 1 / float(flow.get("probability") or flow["period"].strip("exp()"))
+    if "period" in flow:
+        return parse_time(flow["period"])
+    per_hour = next((flow[key] for key in _PER_HOUR if key in flow), None)
+    return 3600 / float(per_hour) if per_hour else duration_s / int(flow["number"])
+
+
+def _delay_timetable(flow: Element, delay_s: float) -> None:
+    """Shift the times of the flow's stops, which SUMO reads as those of its first departure."""
+    for stop in flow.iter("stop"):
+        for key in stop.attrib.keys() & {"until", "arrival"}:
+            stop.set(key, f"{parse_time(stop.attrib[key]) + delay_s:.3f}")

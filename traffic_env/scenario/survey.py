@@ -1,0 +1,134 @@
+"""Notes what a scenario's files hold, so that later steps need not read them again."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
+
+from traffic_env.scenario.flows import Fault, fault_of
+from traffic_env.scenario.period import FLOWS, SINGLES, parse_time
+
+MEASURING_PARAMETERS = {
+    "has.tripinfo.device",
+    "device.tripinfo.probability",
+    "has.emissions.device",
+    "device.emissions.probability",
+}
+"""With these, a vehicle or its type would be left out of the measures."""
+_LONG_STOP_S = 300
+_KEEP_VEHICLES_DRIVING = {"destProbReroute", "routeProbReroute"}
+
+
+@dataclass
+class Survey:
+    """Collects the facts as `visit` and `leave` are called for each element of each file."""
+
+    schedules: list[str] = field(default_factory=list)
+    """The files that switch lights between programs by the clock."""
+    signal_files: list[str] = field(default_factory=list)
+    """The files that hold signal programs."""
+    corrected_files: list[str] = field(default_factory=list)
+    """The files with calibrators, or with any of `MEASURING_PARAMETERS`."""
+    flows: dict[tuple[str, Fault], float] = field(default_factory=dict)
+    """The earliest begin of the flows, by file and by what SUMO does if it begins after them."""
+    calibrators: dict[str, bool] = field(default_factory=dict)
+    """For each calibrator, whether it inserts and removes vehicles to reach a flow."""
+    calibrator_files: list[str] = field(default_factory=list)
+    """The files that a calibrator reads its flows from."""
+    unsorted: dict[str, str] = field(default_factory=dict)
+    """By file, the first traveller or flow that departs before the one above it."""
+    has_vaporizers: bool = False
+    has_scaled_types: bool = False
+    has_saved_travellers: bool = False
+    """A saved state holds the persons or containers of the flows that had begun."""
+    depends_on_the_past: bool = False
+    """Later traffic would differ if the simulation skipped the earlier departures."""
+    _calibrator: str | None = None
+    _is_in_calibrator_file: bool = False
+    _interval: dict[str, str] = field(default_factory=dict)
+    _last_departures_s: dict[str, float] = field(default_factory=dict)
+
+    def visit(self, file: str, tag: str, attributes: dict[str, str]) -> None:
+        if tag in SINGLES:
+            self._note_departure(file, attributes, attributes.get("depart", ""))
+        elif tag in FLOWS:
+            self._note_flow(file, tag, self._interval | attributes)
+        elif tag == "interval":
+            self._interval = attributes
+        elif tag == "calibrator":
+            self._calibrator = attributes.get("id", "")
+            self.calibrators[self._calibrator] = False
+            _add(self.corrected_files, file)
+        elif tag == "param" and attributes.get("key") in MEASURING_PARAMETERS:
+            _add(self.corrected_files, file)
+        elif tag in ("WAUT", "wautJunction"):
+            _add(self.schedules, file)
+        elif tag == "tlLogic":
+            _add(self.signal_files, file)
+        elif tag == "vaporizer":
+            self.has_vaporizers = True
+        elif tag == "vType" and "scale" in attributes:
+            self.has_scaled_types = True
+        elif tag == "transportables":
+            self.has_saved_travellers = True
+        elif _keeps_a_traveller(tag, attributes):
+            self.depends_on_the_past = True
+
+    def leave(self, tag: str) -> None:
+        if tag == "interval":
+            self._interval = {}
+        elif tag == "calibrator":
+            self._calibrator = None
+
+    @contextlib.contextmanager
+    def reading_file_of(self, element: Element) -> Iterator[None]:
+        """Count the flows that are visited meanwhile as this element's, if it is a calibrator."""
+        self._is_in_calibrator_file = element.tag == "calibrator"
+        self._calibrator = element.get("id") if self._is_in_calibrator_file else None
+        yield
+        self._calibrator, self._is_in_calibrator_file = None, False
+
+    def _note_flow(self, file: str, tag: str, flow: dict[str, str]) -> None:
+        if self._calibrator is not None:
+            if self._is_in_calibrator_file:
+                _add(self.calibrator_files, file)
+                _add(self.corrected_files, file)
+            if flow.keys() & {"vehsPerHour", "perHour", "period"}:
+                self.calibrators[self._calibrator] = self.depends_on_the_past = True
+            return
+        begin_s = self._note_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
+        if fault := fault_of(tag, flow):
+            self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
+
+    def _note_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
+        """Return its time, which is infinite for a word such as `triggered`."""
+        try:
+            time_s = parse_time(written)
+        except ValueError:
+            self.depends_on_the_past = True
+            return math.inf
+        # SUMO ignores a departure that is out of order, unless it has skipped the one before.
+        if time_s < self._last_departures_s.get(file, time_s):
+            self.depends_on_the_past = True
+            self.unsorted.setdefault(file, attributes.get("id", ""))
+        elif "line" not in attributes:  # SUMO reads public transport ahead.
+            self._last_departures_s[file] = time_s
+        return time_s
+
+
+def _keeps_a_traveller(tag: str, attributes: dict[str, str]) -> bool:
+    """Return whether the element lets someone stay in the network long after departing."""
+    if tag == "stop":
+        is_transit = "busStop" in attributes or "trainStop" in attributes
+        with contextlib.suppress(ValueError):  # SUMO itself names a time that it cannot read.
+            is_long = parse_time(attributes.get("duration", 0)) > _LONG_STOP_S
+            return is_long or not is_transit or "triggered" in attributes
+    if tag == "param":
+        return "taxi" in attributes.get("key", "")
+    return tag in _KEEP_VEHICLES_DRIVING or (tag == "route" and "repeat" in attributes)
+
+
+def _add(files: list[str], file: str) -> None:
+    if file not in files:
+        files.append(file)
