@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from sweeps.config.secrets import without_secret_keys
 from sweeps.errors import BadInput
 from sweeps.problems.own import dialects
 from sweeps.problems.own.layout import Layout
@@ -15,7 +16,10 @@ from sweeps.training.policy import Policy
 
 class TrainedPolicy(Policy):
     scenario: dict[str, Any]
-    """The keywords to make the environment with, so that it is what the policy was trained on."""
+    """The keywords to make the environment with, so that it is what the policy was trained on.
+
+    Secrets such as an `api_key` are not stored, so they are not among them.
+    """
 
     def acting_in(self, env: Any) -> Callable[[Any], Any]:
         """For your own environment: a function from what it observes to what its `step` takes.
@@ -40,6 +44,7 @@ def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> Tr
     A policy of your own model needs its class as `model`: no code is run on a file's word.
     """
     saved = read_policy(Path(folder))
+    saved = saved._replace(settings=without_secret_keys(saved.settings))
     config = saved.config
     if config.model.module and model is None:
         raise BadInput(

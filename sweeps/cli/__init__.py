@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from sweeps.config.secrets import without_secrets
 
@@ -41,6 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     name = top.parse_args(argv[:1] or ["--help"]).command
+    if clash := _clashing_file():
+        print(
+            f"Error: Your {clash} has the same name as a package of traffic-sweeps, so one would "
+            f"hide the other. Rename it, for example to my_{clash}, and use that name.",
+            file=sys.stderr,
+        )
+        return 2
     from sweeps.errors import BAD_INPUT, SweepFailed  # `--help` has been answered without NumPy.
 
     command = importlib.import_module(f"sweeps.cli.{name}")
@@ -56,3 +64,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, SweepFailed) else 2
     except KeyboardInterrupt:
         return 130
+
+
+def _clashing_file() -> str | None:
+    """Return a module in the current folder that is named like one of our packages.
+
+    Ray's workers look for modules there first, so it would break even a sweep that never names it.
+    """
+    for package, own_file in (("sweeps", "api.py"), ("traffic_env", "simulator.py")):
+        if Path(f"{package}.py").is_file():
+            return f"{package}.py"
+        if Path(package, "__init__.py").is_file() and not Path(package, own_file).is_file():
+            return f"{package}/"
+    return None

@@ -96,7 +96,8 @@ def read_target(args: argparse.Namespace) -> Target:
 
     definition = define(overrides, args.multirun, sources_of(args))[0]
     config = definition.config
-    if not (name := name or config.name):
+    is_named = config.name and definition.former_name in (None, config.name)
+    if not (name := bare[0] if bare else config.name if is_named else None):
         problem = load_problem(config.scenario, definition.variants())
         sized = definition.sized(problem.steps_per_episode)
         name = folder_for(sized, problem.name, problem.digest()).path.name

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sweeps.cli.trained import load_with_policy, read_controller, unlike_training, with_policy
+from sweeps.cli.trained import (
+    load_with_policy,
+    read_controller,
+    require_trusted,
+    unlike_training,
+    with_policy,
+)
 from sweeps.config.command_line import define
 from sweeps.config.keys import flatten, is_users, marked
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
+from sweeps.config.secrets import Secrets
 from sweeps.config.sources import Sources
 from sweeps.config.space import Choice, Params, grid
 from sweeps.config.winner import as_overrides
@@ -27,18 +34,27 @@ class Controller(NamedTuple):
     warnings: list[str]
 
 
+class Setup(NamedTuple):
+    """Holds what one condition of `sweeps evaluate` is run with."""
+
+    values: Params
+    """The keys in which it differs from the other conditions."""
+    config: Config
+    secrets: Secrets
+
+
 def split_names(written: Sequence[str]) -> list[str]:
     """Commas part controllers, unless they are in the name of a file or folder."""
     parts = ([each] if os.path.exists(each) else each.split(",") for each in written)
     return list(dict.fromkeys(name.strip() for names in parts for name in names))
 
 
-def conditions_of(
-    overrides: list[str], multirun: bool, sources: Sources
-) -> list[tuple[Params, Config]]:
-    """Each with the values in which it differs from the others."""
-    configs = []
+def conditions_of(overrides: list[str], multirun: bool, sources: Sources) -> list[Setup]:
+    """Return each condition that the overrides ask for."""
+    configs, secrets = [], []
     for definition in define(overrides, multirun, sources):
+        if "scenario.env" not in definition.given.keys and sources.scenario:
+            require_trusted(definition.config.scenario.code, sources.scenario)
         listed = {
             k: d for k, d in definition.space.items() if multirun and k in definition.given.keys
         }
@@ -49,22 +65,24 @@ def conditions_of(
                     "scenario.scale=1,1.5, and give seeds with --seeds."
                 )
         kept = {k: v for k, v in definition.defaults.items() if is_users(k)}
-        configs += [definition.trial_config(kept | point) for point in grid(listed)]
+        for point in grid(listed):
+            configs.append(definition.trial_config(kept | point))
+            secrets.append(definition.secrets)
     values = [flatten(vars(config.scenario), "scenario.", whole=()) for config in configs]
     differing = [
         key for key in values[0] if any(each.get(key) != values[0][key] for each in values)
     ]
     return [
-        ({key: each.get(key) for key in differing}, config)
-        for each, config in zip(values, configs, strict=True)
+        Setup({key: each.get(key) for key in differing}, config, own)
+        for each, config, own in zip(values, configs, secrets, strict=True)
     ]
 
 
-def load_controller(name: str, config: Config, overrides: list[str]) -> Controller:
+def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller:
     """A policy brings its settings, and overrides have the last word."""
-    path = Path(os.path.expanduser(name))
+    path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
     if not path.is_dir() or name.isidentifier():
-        problem = load_problem(config.scenario)
+        problem = load_problem(config.scenario, secrets=secrets)
         if name in problem.controllers:
             return Controller(problem, Episode(name, 0, config), problem.warnings_of(name))
         if path.is_file():
@@ -77,7 +95,7 @@ def load_controller(name: str, config: Config, overrides: list[str]) -> Controll
             )
     saved = read_controller(path)
     config = with_policy(config, saved, overrides)
-    problem, _ = load_with_policy(config, saved)
+    problem, _ = load_with_policy(config, saved, secrets)
     episode = Episode(name, 0, config, saved.weights)
     return Controller(problem, episode, unlike_training(saved, problem, config))
 

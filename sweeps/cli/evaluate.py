@@ -3,15 +3,22 @@
 import argparse
 import dataclasses
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
-from sweeps.cli.controllers import conditions_of, load_controller, on_unequal_rules, split_names
+from sweeps.cli.controllers import (
+    Controller,
+    conditions_of,
+    load_controller,
+    on_unequal_rules,
+    split_names,
+)
+from sweeps.cli.trained import trained_scenario
 from sweeps.config.space import describe
 from sweeps.driver.local_episodes import score_all
 from sweeps.driver.noise import output_to_errors
 from sweeps.errors import BadInput
-from sweeps.problems import EXISTING, Objective, Problem, Scores
+from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
 from sweeps.search import sentences
 from sweeps.search.conditions import side_by_side
@@ -22,6 +29,23 @@ from traffic_env.simulator import MAX_SEED
 
 _Episodes = dict[str, list[Scores]]
 """Of each controller under one condition. Each episode holds its `seed`."""
+
+
+class _Estimator(NamedTuple):
+    """Gives the mean of the objective, with an interval where the seeds gave different traffic."""
+
+    objective: Objective
+    seed_matters: bool
+
+    def estimate(self, episodes: list[Scores]) -> Estimate:
+        values = [episode[self.objective.metric] for episode in episodes]
+        estimate = over_seeds(values).at_least(self.objective.floor)
+        return estimate if self.seed_matters else estimate._replace(ci95=None)
+
+    def in_words(self, episodes: list[Scores]) -> str:
+        objective, (mean, ci95) = self.objective, self.estimate(episodes)
+        interval = f" (95% interval {objective.span(ci95)})" if ci95 else ""
+        return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +63,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     seeds, names = parse_seeds(args.seeds), split_names(args.controller or [EXISTING])
-    conditions = conditions_of(args.overrides, args.multirun, sources_of(args))
+    sources = sources_of(args)._replace(scenario=trained_scenario(names))
+    conditions = conditions_of(args.overrides, args.multirun, sources)
     with output_to_errors():
         loaded = [
-            [load_controller(name, config, args.overrides) for name in names]
-            for _, config in conditions
+            [load_controller(name, each, args.overrides) for name in names] for each in conditions
         ]
     everyone = [controller for controllers in loaded for controller in controllers]
     problem = everyone[0].problem
@@ -56,27 +80,36 @@ def main(args: argparse.Namespace) -> int:
     jobs = [(each.problem, each.episode._replace(seed=seed)) for each in everyone for seed in seeds]
     with output_to_errors():
         scores = iter(score_all(jobs))
-    scored = [
-        {name: [{"seed": seed, **next(scores)} for seed in seeds] for name in names}
-        for _ in conditions
-    ]
+        rows = [[next(scores) for _ in seeds] for _ in everyone]
+        seed_matters = _seed_matters(everyone, rows)
+    if not seed_matters:
+        warnings.append(problem.on_ignored_seed)
+        if not args.json:
+            text.make_console().print(warnings[-1], style="yellow")
+    seeded = iter([{"seed": s, **each} for s, each in zip(seeds, row, strict=True)] for row in rows)
+    scored = [{name: next(seeded) for name in names} for _ in conditions]
+    estimator = _Estimator(problem.objective, seed_matters)
     if len(everyone) == 1 and not args.multirun:
         if args.json:
-            print_json({**_as_json(names[0], scored[0], problem.objective), "warnings": warnings})
+            print_json({**_as_json(names[0], scored[0], estimator), "warnings": warnings})
         else:
-            _print_one(names[0], scored[0][names[0]], problem)
+            _print_one(names[0], scored[0][names[0]], problem.name, estimator)
         return 0
     compared = [
-        side_by_side(values, {name: [row] for name, row in episodes.items()}, problem.objective)
-        for (values, _), episodes in zip(conditions, scored, strict=True)
+        side_by_side(
+            condition.values,
+            {name: [row] for name, row in episodes.items()},
+            problem.objective,
+            seed_matters=seed_matters,
+        )
+        for condition, episodes in zip(conditions, scored, strict=True)
     ]
     if args.json:
         found = [
             {
                 "values": condition.values,
                 "controllers": [
-                    dataclasses.asdict(cell)
-                    | _as_json(cell.controller, episodes, problem.objective)
+                    dataclasses.asdict(cell) | _as_json(cell.controller, episodes, estimator)
                     for cell in condition.controllers
                 ],
             }
@@ -88,23 +121,31 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _as_json(name: str, scored: _Episodes, objective: Objective) -> dict[str, Any]:
+def _seed_matters(controllers: list[Controller], rows: list[list[Scores]]) -> bool:
+    """Return whether the seeds gave different traffic. Random actions differ in any case."""
+    pairs = zip(controllers, rows, strict=True)
+    steady = [row for controller, row in pairs if controller.episode.name != "random"]
+    is_repeated = bool(steady) and all(map(are_all_equal, steady))
+    return not (is_repeated and controllers[0].problem.confirms_seed_is_ignored())
+
+
+def _as_json(name: str, scored: _Episodes, estimator: _Estimator) -> dict[str, Any]:
     episodes = scored[name]
     found = {"episodes": episodes, "locked_seeds": _locked_seeds(episodes)}
-    return {"controller": name, **_estimate(episodes, objective)._asdict(), **found}
+    return {"controller": name, **estimator.estimate(episodes)._asdict(), **found}
 
 
-def _print_one(name: str, episodes: list[Scores], problem: Problem) -> None:
-    console, objective = text.make_console(), problem.objective
+def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Estimator) -> None:
+    console = text.make_console()
     keys = dict.fromkeys(key for episode in episodes for key in episode)
     rows = [[key, *(f"{round(e.get(key, 0), 2):.10g}" for e in episodes)] for key in keys]
     console.print(text.table(rows[0], rows[1:]))
-    console.print(f"\n{name} on {problem.name}: {_mean_in_words(episodes, objective)}")
+    console.print(f"\n{name} on {scenario}: {estimator.in_words(episodes)}")
     if lockups := _locked_seeds(episodes):
         flowing = [episode for episode in episodes if episode["seed"] not in lockups]
         console.print(
             f"The network locks up on seed {sentences.listed(list(map(str, lockups)))}. The other "
-            f"seeds give {_mean_in_words(flowing, objective)}"
+            f"seeds give {estimator.in_words(flowing)}"
         )
 
 
@@ -114,10 +155,9 @@ def _print_several(
     console = text.make_console()
     headers, *rows = tables.conditions_rows(conditions, objective)
     console.print(text.table(headers, rows))
-    console.print(
-        f"\nMean {objective.noun}. Differences are paired by seed, and several seeds give 95% "
-        "intervals."
-    )
+    has_intervals = any(cell.ci95 for condition in conditions for cell in condition.controllers)
+    intervals = " Brackets hold 95% intervals." if has_intervals else ""
+    console.print(f"\nMean {objective.noun}. Differences are paired by seed.{intervals}")
     for condition, by_name in zip(conditions, scored, strict=True):
         where = f" with {describe(condition.values)}" if condition.values else ""
         for name, episodes in by_name.items():
@@ -133,16 +173,6 @@ def _print_several(
 def _locked_seeds(episodes: list[Scores]) -> list[int]:
     pairs = zip(episodes, locked(episodes), strict=True)
     return [int(episode["seed"]) for episode, is_locked in pairs if is_locked]
-
-
-def _estimate(episodes: list[Scores], objective: Objective) -> Estimate:
-    return over_seeds([episode[objective.metric] for episode in episodes]).at_least(objective.floor)
-
-
-def _mean_in_words(episodes: list[Scores], objective: Objective) -> str:
-    mean, ci95 = _estimate(episodes, objective)
-    interval = f" (95% interval {objective.span(ci95)})" if ci95 else ""
-    return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
 
 
 def parse_seeds(written: str) -> list[int]:

@@ -1,6 +1,7 @@
 """sweeps export"""
 
 import argparse
+import dataclasses
 import shlex
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def main(args: argparse.Namespace) -> int:
     config, own = trained.config, OwnFiles()
     if module := config.model.module:
         own = OwnFiles.collect(Path.cwd(), [module], config.scenario.files or (), config.model.args)
+        own = dataclasses.replace(own, secrets=trained.secrets)
     with own.entered():
         written = to_onnx(trained.saved.weights, config, own.find)
         try:

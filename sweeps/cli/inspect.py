@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, False, sources_of(args))[0]
-    problem = load_problem(definition.config.scenario, definition.variants())
+    problem = load_problem(
+        definition.config.scenario, definition.variants(), secrets=definition.secrets
+    )
     check = rehearse(definition, problem, is_quiet=args.json)
     inspection, warnings = check.inspection, check.warnings(definition)
     found = inspection.details

@@ -76,7 +76,9 @@ def _live_nodes(request: ClusterConfig) -> list[Node]:
 def _costs(definition: Definition, is_quiet: bool) -> Costs:
     """A plan can be made on a laptop that cannot run the user's code, only less well."""
     try:
-        problem = load_problem(definition.config.scenario, definition.variants())
+        problem = load_problem(
+            definition.config.scenario, definition.variants(), secrets=definition.secrets
+        )
         check = rehearse(definition, problem, _CHECK_S, is_quiet)
         config = check.config(definition)
         return isolated("sweeps.training.costs:measure", problem, config, check.inspection, True)

@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     if not 0 <= args.seed <= MAX_SEED or args.seconds < 1 or (args.skip or 0) < 0:
         raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
     trained = read_trained(args)
-    problem, policy = load_with_policy(trained.config, trained.saved)
+    problem, policy = load_with_policy(trained.config, trained.saved, trained.secrets)
     for warning in unlike_training(trained.saved, problem, trained.config):
         print(warning)
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")

@@ -4,7 +4,7 @@ import argparse
 
 from sweeps.cli.arguments import add_target, named_sweeps, read_target
 from sweeps.report import text
-from sweeps.report.comparison import Compared, summary, write_comparison
+from sweeps.report.comparison import Compared, on_outdated, summary, write_comparison
 from sweeps.report.page import write_report
 from sweeps.store.files import writing_to
 from sweeps.store.result import Result
@@ -35,5 +35,7 @@ def compare(folders: list[RunFolder]) -> None:
     sweeps = [Compared(folder) for folder in folders]
     headers, *rows = summary(sweeps)
     text.make_console().print(text.table(headers, rows))
+    if warning := on_outdated(sweeps):
+        print(f"Warning: {warning}")
     with writing_to(folders[0].path.parent):
         print(f"Wrote {write_comparison(sweeps)}")

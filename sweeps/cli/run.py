@@ -37,8 +37,9 @@ def main(args: argparse.Namespace) -> int:
     stop = StopRequests()
     wanted: list[tuple[Definition, Submitted | None]]
     if args.definitions:
-        jobs = json.loads(args.definitions.read_text())
-        wanted = [(Definition.from_json(job.pop("definition")), Submitted(**job)) for job in jobs]
+        from sweeps.driver.shipping import read_definitions
+
+        wanted = [*read_definitions(args.definitions)]
     else:
         wanted = [(d, None) for d in define(args.overrides, args.multirun, sources_of(args))]
     if args.help or args.cfg or args.info:

@@ -3,15 +3,15 @@
 import argparse
 import copy
 import dataclasses
-import json
 import shlex
 from pathlib import Path
-from typing import Any
 
 from sweeps.cli.arguments import add_address, add_overrides, resuming_command, sources_of
 from sweeps.config.command_line import define
+from sweeps.config.definition import Definition
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.preflight import CheckedSweep, preflight
+from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
+from sweeps.driver.shipping import write_definitions
 from sweeps.driver.starting import keep_copies
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
@@ -38,12 +38,13 @@ def main(args: argparse.Namespace) -> int:
     command = resuming_command(args, definitions[0].whereabouts)
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
-        (folder / "definitions.json").write_text(json.dumps(packed))
+        variables = write_definitions(folder / "definitions.json", packed)
         _require_small(folder)
         job_id = jobs.submit(
             ["run", "--definitions", "definitions.json", "--resume-with", command],
             folder,
             {"sweeps": "/".join(names), "output_dir": output_dir},
+            variables,
         )
     address = without_secrets(args.address)
     print(f"Submitted as {job_id}. It goes on if you close this.")
@@ -66,15 +67,15 @@ def _require_small(folder: Path) -> None:
         )
 
 
-def _pack(sweep: CheckedSweep, folder: Path, index: int) -> dict[str, Any]:
+def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[Definition, Submitted]:
     """The sweep under the same name, and where the job finds the copy of its files."""
     config = copy.deepcopy(sweep.definition.config)
     config.cluster.address = None
     keep_copies(sweep.starts, folder / f"starts-{index}")
-    return {
-        "definition": dataclasses.replace(sweep.definition, config=config).to_json(),
-        "name": sweep.folder.path.name,
-        "packed": sweep.problem.pack(folder, f"scenario-{index}"),
-        "own": str(sweep.problem.own.write(folder / f"own-{index}").relative_to(folder)),
-        "starts": f"starts-{index}",
-    }
+    return dataclasses.replace(sweep.definition, config=config), Submitted(
+        name=sweep.folder.path.name,
+        packed=sweep.problem.pack(folder, f"scenario-{index}"),
+        own=str(sweep.problem.own.write(folder / f"own-{index}").relative_to(folder)),
+        starts=f"starts-{index}",
+        former_name=sweep.definition.former_name,
+    )

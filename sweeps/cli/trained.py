@@ -3,6 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
+import os
+import shlex
+import typing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,30 +14,38 @@ from sweeps.cli.arguments import read_target, sources_of
 from sweeps.config.command_line import define
 from sweeps.config.keys import KEYS, as_flat, get, is_users, marked, with_values
 from sweeps.config.roles import Trait
-from sweeps.config.schema import UNNAMED, Config
+from sweeps.config.schema import UNNAMED, Config, Rival
+from sweeps.config.secrets import Secrets
+from sweeps.config.space import Params
 from sweeps.config.winner import as_overrides
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
+from sweeps.problems.own.finding import defines
 from sweeps.store import policy_folder
 from sweeps.store.identity import stored_definition
 from sweeps.store.policy_folder import SavedPolicy, policy_of, read_policy, uncarried_rules
 from sweeps.store.records import FINALS, SEARCH
+from sweeps.store.rival_files import RivalFile
 from sweeps.store.run_folder import RunFolder, find_sweep
 from sweeps.training.policy import Policy
+
+_CHANGES = ("scenario.", "model.module=", "model.args.")
+_BASELINES = ("existing", "random", *typing.get_args(Rival))
 
 
 class Trained(NamedTuple):
     folder: Path
     saved: SavedPolicy
     config: Config
+    secrets: Secrets
 
 
 def read_trained(args: argparse.Namespace) -> Trained:
     """From a sweep's name or folder, a `policy/` folder, or the overrides that ran the sweep.
 
-    Beside a name or a folder, any `scenario.` overrides and `model.module` apply on top.
+    Beside a name or a folder, overrides of the scenario and of the user's model apply on top.
     """
-    changes = [word for word in args.target if word.startswith(("scenario.", "model.module="))]
+    changes = [word for word in args.target if word.startswith(_CHANGES)]
     rest = [word for word in args.target if word not in changes]
     is_whole_command = any(_key(word) not in ("", "name", "output_dir") for word in rest)
     if not is_whole_command:
@@ -46,15 +58,17 @@ def read_trained(args: argparse.Namespace) -> Trained:
     base = saved.config
     if is_whole_command:
         typed, changes = [word for word in args.target if _key(word)], []
-        given = define(typed, args.multirun, sources_of(args))[0].config
+        definition = define(typed, args.multirun, sources_of(args))[0]
     else:
-        given = define([f"scenario.kind={base.scenario.kind}", *changes])[0].config
+        definition = define([f"scenario.kind={base.scenario.kind}", *changes])[0]
     # Given another network, the sweep's period and list of lights would not fit it.
     if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _keys(changes):
         base = stored_definition(run).trial_config(saved.origin.params)
-    values = {key: get(given, key) for key in (*_keys(changes), "model.module")}
+    values = {key: get(definition.config, key) for key in (*_keys(changes), "model.module")}
     config = with_policy(with_values(base, values), saved, changes)
-    return Trained(run.path if run.definition.exists() else folder, saved, config)
+    return Trained(
+        run.path if run.definition.exists() else folder, saved, config, definition.secrets
+    )
 
 
 def read_controller(folder: Path) -> SavedPolicy:
@@ -69,6 +83,40 @@ def read_controller(folder: Path) -> SavedPolicy:
             rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
             return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))
     return saved
+
+
+def trained_scenario(controllers: Sequence[str]) -> Params | None:
+    """Return the scenario's keys of the first controller that comes from a sweep, if any does."""
+    for name in controllers:
+        path = Path(os.path.expanduser(name)).resolve()
+        runs = (RunFolder(folder) for folder in (path, *path.parents[:2]))
+        run = next((each for each in runs if each.definition.is_file()), None)
+        if path.is_dir() and name not in _BASELINES:
+            saved = read_controller(path)
+            config = saved.config
+            if run:
+                config = stored_definition(run).trial_config(saved.origin.params)
+            elif config.scenario.kind == "gym":
+                config = with_values(config, {"scenario.env": saved.origin.network})
+            else:
+                continue  # A policy by itself knows its network only by a digest.
+        elif run and path.is_file():
+            rules = RivalFile.load(path).rules if path.suffix == ".json" else {}
+            config = with_values(stored_definition(run).baseline_config, rules)
+        else:
+            continue
+        return {key: value for key, value in as_flat(config).items() if key.startswith("scenario.")}
+    return None
+
+
+def require_trusted(env: str | None, stored: Params) -> None:
+    """Refuse to call an environment that only a stored file names, unless it is the user's own."""
+    if env and env == stored.get("scenario.env") and ":" in env and not defines(Path(), env):
+        raise BadInput(
+            f"This policy was trained on {env}, which no file in this folder defines. Run this "
+            f"from the folder with that code. Or, if it is installed and you trust it, add "
+            f"scenario=gym {shlex.quote(f'scenario.env={env}')}"
+        )
 
 
 def _read_training(run: RunFolder, stage: str, number: int) -> SavedPolicy:
@@ -116,8 +164,10 @@ def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Con
     return with_values(config, saved.settings | last_word)
 
 
-def load_with_policy(config: Config, saved: SavedPolicy) -> tuple[Problem, Policy]:
-    problem = load_problem(config.scenario, [config])
+def load_with_policy(
+    config: Config, saved: SavedPolicy, secrets: Secrets
+) -> tuple[Problem, Policy]:
+    problem = load_problem(config.scenario, [config], secrets=secrets)
     with problem.own.entered():
         return problem, Policy(saved.weights, config.model, problem.own.find)
 

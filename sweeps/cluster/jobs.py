@@ -45,10 +45,17 @@ class Jobs:
             self._client = _Client(self._address)
             self._client.list_jobs()
 
-    def submit(self, arguments: Sequence[str], files: Path | None, metadata: dict[str, str]) -> str:
+    def submit(
+        self,
+        arguments: Sequence[str],
+        files: Path | None,
+        metadata: dict[str, str],
+        variables: dict[str, str] | None = None,
+    ) -> str:
         """Run `sweeps` with these arguments on the head, in a copy of the folder `files`."""
         # By default Ray kills a job 3 s after asking it to stop.
-        environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}}
+        variables = {"RAY_JOB_STOP_WAIT_TIME_S": "60", **(variables or {})}
+        environment: dict[str, Any] = {"env_vars": variables}
         if files:
             environment["working_dir"] = str(files)
         with self._calling():

@@ -1,5 +1,6 @@
 """One definition from its overrides: the config, the space and what the user wrote."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -10,10 +11,10 @@ from hydra.core.override_parser.types import Override
 from sweeps.config.checks import splits
 from sweeps.config.composer import Composer
 from sweeps.config.definition import Definition, Given
-from sweeps.config.extending import Kept, kept_of
-from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, role_of
+from sweeps.config.extending import NETWORKS, Kept, changes_in, kept_of, names_a_scenario, unwritten
+from sweeps.config.keys import KEYS, OPEN_KEYS, as_flat, flatten, is_variable, role_of
 from sweeps.config.library import GROUPS
-from sweeps.config.links import following, is_variable
+from sweeps.config.links import following
 from sweeps.config.overrides import parse
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
@@ -41,13 +42,13 @@ def assemble(composer: Composer, overrides: list[Override], sources: Sources) ->
         if override.key_or_group in PRESET_GROUPS
     }
     compose = functools.partial(composer.compose, searched=searched, kept=kept.values)
-    config, links = compose([*plain, *(options[0] for options in groups.values())])
+    config, links, secrets = compose([*plain, *(options[0] for options in groups.values())])
     composed = {
         group: {str(o.value()): compose([*plain, o]) for o in options}
         for group, options in groups.items()
     }
     presets = {
-        group: _presets(group, {option: each for option, (each, _) in options.items()})
+        group: _presets(group, {option: each.config for option, each in options.items()})
         for group, options in composed.items()
     }
     typed = {override.key_or_group: override for override in plain}
@@ -66,7 +67,13 @@ def assemble(composer: Composer, overrides: list[Override], sources: Sources) ->
     space = kept.space | {key: read_dimension(key, value) for key, value in written.items()} | swept
     varying = space.keys() - groups.keys()
     for group, options in composed.items():
-        if any(following(own, varying) != following(links, varying) for _, own in options.values()):
+        for each in options.values():
+            secrets = each.secrets | secrets
+            if not each.secrets.items() <= secrets.items():
+                raise BadInput(
+                    f"The swept options of {group} set different secrets. Set one for all."
+                )
+        if any(following(o.links, varying) != following(links, varying) for o in options.values()):
             raise BadInput(
                 f"The swept options of {group} interpolate searched keys in different ways. "
                 "Run a sweep for each."
@@ -77,16 +84,17 @@ def assemble(composer: Composer, overrides: list[Override], sources: Sources) ->
         config.budget.episodes = None
     elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
         given = Given(given.options, (*given.keys, "budget.steps"))
-    given = Given(given.options, tuple(sorted({*given.keys, *kept.given})))
+    given = Given(given.options, tuple(sorted({*given.keys, *kept.given})), kept.changes)
     listed = {key: dimension for key, dimension in space.items() if not splits(key)}
     typed_lists = space if kept.was_a_grid else swept
     only_lists = all(isinstance(typed_lists.get(key), Choice) for key in listed)
     if "search" in typed and "search.sampler" not in typed:  # It outranks the sweep file.
-        config.search.sampler = composer.compose([typed["search"]])[0].search.sampler
+        config.search.sampler = composer.compose([typed["search"]]).config.search.sampler
     elif listed and only_lists and "search.sampler" not in typed and config.search.sampler == "tpe":
         config.search.sampler = "grid"
     label = _label(composer, plain) or kept.label or ("multirun" if searched else "run")
-    return Definition(config, space, kept.presets | presets, label, given=given, links=links)
+    presets = kept.presets | presets
+    return Definition(config, space, presets, label, given=given, links=links, secrets=secrets)
 
 
 def unswept(overrides: Sequence[Override]) -> list[Override]:
@@ -99,23 +107,36 @@ def options_of(composer: Composer, override: Override) -> list[Override]:
 
 
 def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Kept:
-    """A shipped option that the earlier sweep chose too says nothing new."""
+    """Return what the sweep keeps of the one that it extends, or of a policy's scenario."""
     plain = unswept(overrides)
     written = composer.written(plain)
     if any(o.key_or_group == "extends" and o.is_sweep_override() for o in overrides):
         raise BadInput("extends cannot be swept. Give it one value, and run a sweep for each.")
-    name, output_dir = composer.extends(plain) if "extends" in written.keys else (None, "")
-    if name is None or sources.earlier is None:
+    searched = [override for override in overrides if override.is_sweep_override()]
+    paths = written.leaves | {IN_THE_SPACE + override.key_or_group for override in searched}
+    if sources.scenario and not names_a_scenario(paths, {*written.options, *_keys(searched)}):
+        return Kept(unwritten(sources.scenario, paths))
+    if "extends" not in written.keys or sources.earlier is None:
         return Kept()
-    earlier = sources.earlier(name, output_dir)
+    where = composer.values_of(plain, ["extends", "output_dir", "name"])
+    if where["extends"] is None:
+        return Kept()
+    changes = changes_in(paths, written.options)
+    earlier = sources.earlier(where["extends"], where["output_dir"], where["name"], changes)
+    # A shipped option that the earlier sweep chose too says nothing new.
     new = {g: o for g, o in written.options.items() if earlier.given.options.get(g) != o}
-    paths = written.paths | composer.paths_of_options(plain, new)
-    for override in (each for each in overrides if each.is_sweep_override()):
-        key = override.key_or_group
-        paths.add(IN_THE_SPACE + key)
-        for option in options_of(composer, override) if key in PRESET_GROUPS else ():
-            paths |= composer.paths_of_options([option], {key: str(option.value())})
-    return kept_of(earlier, paths, new)
+    paths |= composer.leaves_of_options(plain, new)
+    for override in (each for each in searched if each.key_or_group in PRESET_GROUPS):
+        for option in options_of(composer, override):
+            paths |= composer.leaves_of_options(
+                [option], {option.key_or_group: str(option.value())}
+            )
+    networks = composer.values_of(plain, [key for key in NETWORKS if key in paths])
+    return dataclasses.replace(kept_of(earlier, paths, new, networks), changes=changes)
+
+
+def _keys(overrides: Sequence[Override]) -> set[str]:
+    return {override.key_or_group for override in overrides}
 
 
 def _label(composer: Composer, plain: list[Override]) -> str | None:

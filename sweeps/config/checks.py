@@ -5,10 +5,10 @@ from datetime import datetime
 
 from sweeps.config.deadline import due
 from sweeps.config.definition import Definition
-from sweeps.config.keys import role_of
+from sweeps.config.keys import concealed, role_of
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
-from sweeps.config.space import grid
+from sweeps.config.space import extremes, grid
 from sweeps.errors import BadInput
 
 _LONGEST_NAME_BYTES = 200
@@ -27,6 +27,7 @@ def check(definition: Definition) -> None:
             f"{splitting[0]} is {definition.links[splitting[0]]}, which differs between trials, "
             "so their scores would not compare. Give it one value."
         )
+    _check_secrets(definition)
     for variant in definition.variants():
         _check_lean(variant)
         _check_memory(variant)
@@ -48,6 +49,18 @@ def check(definition: Definition) -> None:
         raise BadInput(
             f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
             "and output_dir for where it goes."
+        )
+
+
+def _check_secrets(definition: Definition) -> None:
+    """Refuse a secret that would differ between trials, since a trial's values are recorded."""
+    listed = (each for each in extremes(definition.space) if not each.keys() & definition.presets)
+    varying = [key for values in listed for key in concealed(values)[1]]
+    varying += [key for key in definition.followers if key in definition.secrets]
+    if varying:
+        raise BadInput(
+            f"{varying[0]} is a secret, and a sweep records the values that it searches. Give it "
+            "one value, under a key of its own. If it is no secret, rename the key."
         )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,13 +17,14 @@ from sweeps.config.checks import check, splits
 from sweeps.config.composer import Composer
 from sweeps.config.conditions import settled
 from sweeps.config.definition import Definition, slug
-from sweeps.config.keys import get, role_of, with_values
+from sweeps.config.keys import concealed, get, is_variable, role_of, with_values
 from sweeps.config.library import Library
-from sweeps.config.links import Links, following, is_variable, resolved
+from sweeps.config.links import Links, following, resolved
 from sweeps.config.overrides import parse
 from sweeps.config.roles import Role
 from sweeps.config.sources import USUAL_SOURCES, Sources
 from sweeps.config.space import grid
+from sweeps.config.spelling import as_written
 from sweeps.errors import BadInput
 
 _WHEREABOUTS = ("name", "output_dir")
@@ -103,7 +105,8 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
     links = {key: link for key, link in links.items() if key not in apart}
     for point in grid(apart):
         followers = resolved(following(links, point), definition.config, point) if point else {}
-        config = with_values(definition.config, followers | point)
+        values, secrets = concealed(followers | point, definition.secrets)
+        config = with_values(definition.config, values)
         searched = settled(space, config)
         part = dataclasses.replace(
             definition,
@@ -111,9 +114,10 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
             space=searched,
             links=following(links, searched.keys() & swept),
             notes=(*definition.notes, *notes),
+            secrets=secrets,
         )
         check(part)
-        yield list(point.values()), part.lightened()
+        yield [values[key] for key in point], part.lightened()
 
 
 def _without_the_invocations(links: Links, swept: set[str]) -> tuple[Links, list[str]]:
@@ -128,13 +132,35 @@ def _without_the_invocations(links: Links, swept: set[str]) -> tuple[Links, list
 
 
 def _named_apart(parts: list[tuple[list[Any], Definition]]) -> list[Definition]:
-    """Several sweeps under one `name` each get their own values added to it."""
-    if len(parts) > 1:
-        seen: Counter[str] = Counter()
-        for values, definition in parts:
-            if definition.config.name:
-                stems = (slug(Path(str(value)).stem) for value in values)
-                name = "-".join([definition.config.name, *stems])
-                seen[name] += 1
-                definition.config.name = name if seen[name] == 1 else f"{name}-{seen[name]}"
-    return [definition for _, definition in parts]
+    """Add each sweep's own values to its name, where one `name` is given for several sweeps."""
+    if len(parts) == 1:
+        return [parts[0][1]]
+    every_value = [value for values, _ in parts for value in values]
+    names, former_names, named = Counter[str](), Counter[str](), []
+    for values, definition in parts:
+        if name := definition.config.name:
+            labels = [_label_of(value, every_value) for value in values]
+            definition.config.name = _numbered([name, *labels], names)
+            stems = [slug(Path(str(value)).stem) for value in values]
+            former_name = _numbered([name, *stems], former_names)
+            definition = dataclasses.replace(definition, former_name=former_name)
+        named.append(definition)
+    return named
+
+
+def _label_of(value: Any, every_value: list[Any]) -> str:
+    """Return a number in full, and of a path the part in which it differs from the others."""
+    if isinstance(value, list):
+        return slug("_".join(_label_of(each, value) for each in value))
+    if not (isinstance(value, str) and value.endswith(("cfg", ".xml", ".gz"))):
+        return slug(re.sub(r"^-", "minus", as_written(value).removesuffix(".0")))
+    path = Path(value)
+    alike = [each for each in map(Path, map(str, every_value)) if each.stem == path.stem]
+    own = [part for part in path.parent.parts if any(part not in each.parts for each in alike)]
+    return slug("_".join([*own, path.stem]))
+
+
+def _numbered(words: list[str], seen: Counter[str]) -> str:
+    name = "-".join(words)
+    seen[name] += 1
+    return name if seen[name] == 1 else f"{name}-{seen[name]}"

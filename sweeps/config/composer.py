@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import yaml
 from hydra.core.default_element import GroupDefault
@@ -15,16 +15,20 @@ from omegaconf.errors import OmegaConfBaseException
 
 from sweeps.config.keys import (
     KEYS,
+    OPEN_KEYS,
     checked,
+    concealed,
     counts_iterations,
     flatten,
     is_users,
+    is_variable,
     require_key,
     with_values,
 )
 from sweeps.config.library import GROUPS, SHIPPED, Library, Used, is_shipped
-from sweeps.config.links import Links, is_variable, links_in, references, values_in
+from sweeps.config.links import Links, links_in, references, values_in
 from sweeps.config.schema import AtLeast1, Config
+from sweeps.config.secrets import Secrets
 from sweeps.config.space import IN_THE_SPACE, from_override, read_dimension
 from sweeps.config.spelling import is_id_like_a_number, quoted
 from sweeps.config.values import ValueType
@@ -42,11 +46,19 @@ class Written:
     options: dict[str, str]
     """By group."""
     paths: set[str]
-    """That of a searched key begins with `search.space`."""
+    """That of a searched key begins with `search.space`. A mapping such as `model.args` is one."""
+    leaves: set[str]
+    """The same, with each entry of a mapping in place of the mapping."""
 
     @property
     def keys(self) -> set[str]:
         return {path.removeprefix(IN_THE_SPACE) for path in self.paths}
+
+
+class Composed(NamedTuple):
+    config: Config
+    links: Links
+    secrets: Secrets
 
 
 class Composer:
@@ -58,11 +70,11 @@ class Composer:
         overrides: Sequence[Override],
         searched: Sequence[Override] = (),
         kept: Mapping[str, Any] | None = None,
-    ) -> tuple[Config, Links]:
-        """`kept` are an earlier sweep's values, which replace the composed ones."""
+    ) -> Composed:
+        """Compose the config. `kept` are an earlier sweep's values, which replace composed ones."""
         composed, files = self._load(overrides), self._files(overrides)
         for key, value in (kept or {}).items():
-            OmegaConf.update(composed, key, value, merge=False, force_add=True)
+            OmegaConf.update(composed, key, value, merge=key in OPEN_KEYS, force_add=True)
         unresolved = cast(dict[str, Any], OmegaConf.to_container(composed))
         leaves = flatten(unresolved, whole=())
         named = {name for key, value in leaves.items() for name in references(key, value)}
@@ -72,39 +84,47 @@ class Composer:
             # A section that no interpolation uses is no variable, but a mistake.
             variables = {name.partition(".")[0] for name in named if is_variable(name)}
             wanted = [top for top in unresolved if top not in variables]
-            values = flatten(_resolved(composed, wanted))
+            links = links_in(unresolved)
+            # A variable such as `feed_token` passes its secret on to the keys that use it.
+            _, secrets = concealed(
+                _resolved(composed, sorted(filter(is_variable, named & {*links})))
+            )
+            values, secrets = concealed(flatten(_resolved(composed, wanted)), secrets)
             self._refuse_stray_sections(values)
             _refuse_iterations(values)
-            return with_values(Config(), values), links_in(unresolved)
+            return Composed(with_values(Config(), values), concealed(links, secrets)[0], secrets)
         except BadInput as error:
             typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
             raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
 
     def written(self, overrides: Sequence[Override]) -> Written:
         options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
-        keys = {o.key_or_group for o in overrides if not self._is_choice(o)}
+        typed = [override for override in overrides if not self._is_choice(override)]
+        keys = {override.key_or_group for override in typed}
+        leaves = {leaf for o in typed for leaf in _leaves_of({o.key_or_group: o.value()})}
         for used in self._users_files(overrides):
-            keys |= _keys_of(used)
+            keys |= set(flatten(_values_of(used), whole=KEYS.keys() - {"search.space"}))
+            leaves |= _leaves_of(_values_of(used))
             _refuse_misread_ids(used)
             for chosen in used.file.defaults_list or ():
                 if isinstance(chosen, GroupDefault):
                     options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
                 elif not chosen.is_self():
                     options[f"file {chosen.get_name()}"] = "included"
-        return Written(options, keys)
+        return Written(options, keys, leaves)
 
-    def paths_of_options(
+    def leaves_of_options(
         self, overrides: Sequence[Override], options: Mapping[str, str]
     ) -> set[str]:
-        """Those that the files of these options set, shipped or not."""
+        """Return the paths that the files of these options set, shipped or not."""
         names = {f"{group}/{option}" for group, option in options.items()}
         chosen = [used for used in self.used(overrides) if used.name in names] if names else []
-        return {path for used in chosen for path in _keys_of(used)}
+        return {leaf for used in chosen for leaf in _leaves_of(_values_of(used))}
 
-    def extends(self, overrides: Sequence[Override]) -> tuple[str | None, str]:
-        """With the `output_dir` in which to look for it."""
-        found = _resolved(self._load(overrides), ["extends", "output_dir"])
-        return checked("extends", found["extends"]), checked("output_dir", found["output_dir"])
+    def values_of(self, overrides: Sequence[Override], keys: Sequence[str]) -> dict[str, Any]:
+        """Return the checked values of these keys, without composing the others."""
+        found = _resolved(self._load(overrides), keys)
+        return {key: checked(key, value) for key, value in found.items()}
 
     def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """Those of Hydra's own keys that the user has set, and the sweeper that they chose."""
@@ -190,12 +210,19 @@ class Composer:
             raise BadInput("There is no key optimized_metric. Write scenario.objective.")
 
 
-def _keys_of(used: Used) -> set[str]:
+def _values_of(used: Used) -> dict[str, Any]:
+    """Return the file's values, by the keys where they land."""
     values = OmegaConf.to_container(used.file.config)
     if not isinstance(values, dict):
         raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
     prefix = f"{used.package}." if used.package else ""
-    return set(flatten(values, prefix, whole=KEYS.keys() - {"search.space"}))
+    return {f"{prefix}{name!s}": value for name, value in values.items()}
+
+
+def _leaves_of(values: Mapping[str, Any]) -> set[str]:
+    """Return the path of each value. An empty mapping such as `model.args={}` is a value too."""
+    emptied = {k for k, value in flatten(values).items() if value == {} and k in OPEN_KEYS}
+    return {*flatten(values, whole=()), *emptied}
 
 
 def _refuse_iterations(values: Mapping[str, Any]) -> None:

@@ -16,14 +16,17 @@ from sweeps.config.keys import (
     KEYS,
     as_flat,
     as_stored,
+    concealed,
     get,
     is_users,
+    is_variable,
     role_of,
     with_values,
 )
-from sweeps.config.links import Links, is_variable, resolved
+from sweeps.config.links import Links, resolved
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
+from sweeps.config.secrets import Secrets, without_secret_keys
 from sweeps.config.space import (
     Interval,
     Params,
@@ -58,6 +61,8 @@ class Given:
     """The option chosen in each config group."""
     keys: tuple[str, ...] = ()
     """The keys that were set, searched or pinned."""
+    changes: tuple[str, ...] | None = None
+    """With `extends`, the paths and options that were written on top of the earlier sweep."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,10 @@ class Definition:
     """The way in which the user's Hydra sweeper expects the objective to be better."""
     is_lightened: bool = field(default=False, compare=False)
     """Its `evaluation.*` are the defaults of a sweep with finals."""
+    secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
+    """The values behind the config's placeholders. They are never stored."""
+    former_name: str | None = field(default=None, compare=False)
+    """The folder that formats 1 and 2 gave it, where one command gives several sweeps."""
 
     def lightened(self) -> "Definition":
         """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
@@ -198,7 +207,8 @@ class Definition:
             return values
         if (known := repr(params)) not in self._followed:
             links = {key: link for key, link in self.links.items() if key not in params}
-            self._followed[known] = resolved(links, self.config, values)
+            followers = resolved(links, self.config, values)
+            self._followed[known] = concealed(followers, self.secrets)[0]
         return values | self._followed[known]
 
     @property
@@ -242,7 +252,7 @@ class Definition:
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """All that makes its trials comparable. The scenario counts by contents, not by path."""
         identity = {
-            key: value
+            key: without_secret_keys(value)
             for key, value in as_flat(self.config).items()
             if KEYS[key].role is not Role.INVOCATION and Trait.PATH not in KEYS[key].traits
         }
@@ -286,14 +296,20 @@ class Definition:
         space = {key: from_json(fields) for key, fields in data["space"].items()}
         # Where no one noted what the user wrote, no value may be taken for a default.
         given = data.get("given", {"options": {}, "keys": data["config"]})
+        changes = None if given.get("changes") is None else tuple(given["changes"])
+        values, secrets = concealed(as_stored(data["config"]))  # Formats 1 and 2 stored secrets.
+        presets = {
+            group: {option: concealed(each)[0] for option, each in options.items()}
+            for group, options in data["presets"].items()
+        }
         return cls(
-            with_values(Config(), as_stored(data["config"])),
+            with_values(Config(), values),
             space,
-            data["presets"],
+            presets,
             data["label"],
-            given=Given(given["options"], tuple(given["keys"])),
+            given=Given(given["options"], tuple(given["keys"]), changes),
             shapes=data.get("shapes", {}),
-            links=data.get("links", {}),
+            links=concealed(data.get("links", {}), secrets)[0],
         )
 
     @functools.cached_property

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import KINDS, Config
+from sweeps.config.secrets import Secrets, conceal
 from sweeps.config.values import ValueType
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, nearest
@@ -102,6 +103,20 @@ def as_stored(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
 def is_users(key: str) -> bool:
     """Whether the key lies within one of `OPEN_KEYS`."""
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
+
+
+def concealed(
+    values: Mapping[str, Any], known: Secrets | None = None
+) -> tuple[dict[str, Any], Secrets]:
+    """Return flat values with placeholders for the secrets in the user's keys, and the secrets."""
+    free = {k: v for k, v in values.items() if k in OPEN_KEYS or is_users(k) or is_variable(k)}
+    hidden, secrets = conceal(free, known)
+    return {**values, **hidden}, secrets
+
+
+def is_variable(key: str) -> bool:
+    """Return whether the key is one that the user has added for their own interpolations."""
+    return key.partition(".")[0] not in {*SECTIONS, *DEFAULTS}
 
 
 def counts_iterations(key: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweeps.config.keys import DEFAULTS, SECTIONS, as_flat, flatten, nested
+from sweeps.config.keys import as_flat, flatten, is_variable, nested
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput, first_lines
 
@@ -15,10 +15,6 @@ Links = dict[str, Any]
 """Unresolved values by dotted key. Those that are no config keys are the user's variables."""
 
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.-]+)\s*[\[,}$]")
-
-
-def is_variable(key: str) -> bool:
-    return key.partition(".")[0] not in {*SECTIONS, *DEFAULTS}
 
 
 def links_in(unresolved: Mapping[str, Any]) -> Links:

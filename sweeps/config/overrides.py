@@ -3,16 +3,14 @@
 import os
 import re
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from sweeps.config import hydra_keys
-from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, require_key
+from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, is_variable, require_key
 from sweeps.config.library import Library
-from sweeps.config.links import is_variable
 from sweeps.config.secrets import without_secrets
-from sweeps.config.spelling import is_id_like_a_number, quoted
+from sweeps.config.spelling import is_id_like_a_number, override_parser, quoted
 from sweeps.errors import BadInput
 
 _LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
@@ -57,7 +55,7 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
 
 def _parsed(argument: str, library: Library) -> Override:
     try:
-        return OverridesParser.create(library.loader).parse_overrides([argument])[0]
+        return override_parser(library.loader).parse_overrides([argument])[0]
     except HydraException as error:
         cause = str(error).splitlines()[0]
         raise BadInput(

@@ -1,7 +1,7 @@
 """Where a sweep's definition comes from, beside its overrides."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from sweeps.config.definition import Definition
@@ -14,8 +14,10 @@ class Sources(NamedTuple):
     """The same, but its files come before the shipped ones, and its config.yaml is read."""
     config_name: str | None = None
     """A file in that folder that is read in place of config.yaml."""
-    earlier: "Callable[[str, str], Definition] | None" = None
-    """Reads the sweep that `extends` names, given that name and the `output_dir`."""
+    earlier: "Callable[[str, str, str | None, tuple[str, ...]], Definition] | None" = None
+    """Reads the sweep that `extends` names. See `sweeps.store.ancestry.earlier_definition`."""
+    scenario: dict[str, Any] | None = None
+    """The values of the scenario's keys to start from, unless the command names a scenario."""
 
 
 USUAL_SOURCES = Sources()

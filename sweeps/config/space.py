@@ -9,12 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
 from hydra.errors import HydraException
 
 from sweeps.config.keys import checked, require_key
-from sweeps.config.spelling import as_written
+from sweeps.config.spelling import as_written, override_parser
 from sweeps.errors import BadInput
 
 IN_THE_SPACE = "search.space."
@@ -87,7 +86,7 @@ class Choice:
         return value in self.values
 
     def __str__(self) -> str:
-        text = ", ".join(map(str, self.values))
+        text = ", ".join("null" if value is None else str(value) for value in self.values)
         if self.step:
             text = f"{min(self.values):g} to {max(self.values):g} in steps of {self.step:g}"
         return f"{text}{self.condition or ''}"
@@ -118,7 +117,7 @@ def read_dimension(key: str, written: Any) -> Dimension:
         return dataclasses.replace(read_dimension(key, parts[1]), condition=condition)
     if isinstance(written, str):
         try:
-            override = OverridesParser.create().parse_override(f"{key}={' '.join(written.split())}")
+            override = override_parser().parse_override(f"{key}={' '.join(written.split())}")
         except HydraException:
             pass
         else:
@@ -200,7 +199,7 @@ def _unquoted(key: str, value: Any) -> Any:
     """Hydra's Optuna sweeper takes a list as a choice only in quotes: choice("[64]", "[8, 8]")."""
     if require_key(key).type.is_list and isinstance(value, str) and value.startswith("["):
         with contextlib.suppress(HydraException):
-            return OverridesParser.create().parse_override(f"{key}={value}").value()
+            return override_parser().parse_override(f"{key}={value}").value()
     return value
 
 
@@ -243,4 +242,6 @@ def describe(params: Mapping[str, Any]) -> str:
 
 
 def short(value: Any) -> str:
+    if value is None:
+        return "null"
     return f"{value:.3g}" if isinstance(value, float) else str(value).replace(", ", ",")

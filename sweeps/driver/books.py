@@ -38,9 +38,8 @@ class Books:
         self._scores: dict[ScoreKey, Scores] = {}
         for ledger in self.ledgers.values():
             migration.complete_records(ledger, folder, contest)
+        migration.upgrade(folder, self.ledgers, contest, problem)
         try:
-            finals, keep = self.ledgers[FINALS].records, self.ledgers[SEARCH].keep_warning
-            migration.convert_scores(folder, contest, finals, problem, keep)
             self._scores = read_scores(folder.scores)
         except FileNotFoundError:
             if self.ledgers[FINALS].records:

@@ -28,6 +28,8 @@ from traffic_env.simulator import Follow
 
 PATIENCE_S = 20.0
 """A cluster waits for the check, so the rest of a long episode is left to the baselines."""
+_FORMAT = 3
+"""Of `checked.json`. Earlier checks found less, so they are made again."""
 _PROGRESS_EVERY_S = 5.0
 _MOST_REHEARSALS = 4
 _TOO_MUCH_EVALUATION = 3
@@ -72,14 +74,15 @@ def rehearse(
 
 def remember(folder: RunFolder, definition: Definition, digest: str, check: Check) -> None:
     brief = dataclasses.replace(check, inspection=dataclasses.replace(check.inspection, details={}))
-    write_json(folder.checked, {"of": definition.identity(digest), **dataclasses.asdict(brief)})
+    of = definition.identity(digest)
+    write_json(folder.checked, {"format": _FORMAT, "of": of, **dataclasses.asdict(brief)})
 
 
 def recall(folder: RunFolder, definition: Definition, digest: str) -> Check | None:
     """The check of an earlier invocation, if that was of the same sweep and the same files."""
     with contextlib.suppress(OSError, Damaged, ValidationError):
-        stored = read_json(folder.checked)
-        if stored.get("of") == definition.identity(digest):
+        stored = read_json(folder.checked, _FORMAT)
+        if stored["format"] == _FORMAT and stored.get("of") == definition.identity(digest):
             return TypeAdapter(Check).validate_python(stored)
     return None
 

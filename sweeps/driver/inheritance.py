@@ -1,7 +1,6 @@
 """Taking over what still holds of the sweep that `extends` names. That one is only ever read."""
 
 import dataclasses
-import shutil
 from collections.abc import Callable, Sequence
 
 from sweeps.config.definition import Definition
@@ -12,6 +11,7 @@ from sweeps.search.contest import Contest
 from sweeps.search.history import with_curve
 from sweeps.search.ledger_check import whole_ledger
 from sweeps.search.succession import Heir
+from sweeps.store.files import copy_folder
 from sweeps.store.identity import Stored, read_stored
 from sweeps.store.records import FINALS, SEARCH, UNFINISHED, TrialRecord
 from sweeps.store.result import Result
@@ -30,7 +30,7 @@ def inherit(
     ledger = books.ledgers[SEARCH]
     with Scratch() as scratch:
         # Opening a folder may convert it, and even reading its ledger leaves files beside it.
-        copy = RunFolder(shutil.copytree(earlier.path, scratch / earlier.path.name))
+        copy = RunFolder(copy_folder(earlier.path, scratch / earlier.path.name))
         stored, taken, notes = read_stored(copy), "", list[str]()
         if digest.startswith(stored.scenario_digest):
             taken, notes = _take_results(books, copy, stored, problem)
@@ -54,14 +54,15 @@ def _take_results(
     account, definition = earlier.account(), books.contest.definition
     heirs = succession.heirs(account, definition)
     if heirs and (copy.path / "starts").exists():
-        shutil.copytree(copy.path / "starts", books.folder.path / "starts", dirs_exist_ok=True)
+        copy_folder(copy.path / "starts", books.folder.path / "starts")
     for setting in heirs:
         _take_setting(books, copy, setting)
     scores = succession.scores_that_hold(account, books.contest, heirs)
     books.add_scores(scores)
     if not (heirs or scores):
         return "", []
-    notes = [note for note in notes if not note.startswith("Extends ")]
+    # What the earlier sweep warns of holds only for trainings that come from it.
+    notes = [note for note in notes if heirs and not note.startswith("Extends ")]
     notes += version_warnings([*stored.versions, installed_versions()])
     baselines = sum(key.contender.baseline is not None for key in scores)
     return _in_words([h for each in heirs for h in each], len(account.trials), baselines), notes

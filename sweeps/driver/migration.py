@@ -1,21 +1,32 @@
-"""Bringing a run folder of format 1 up to date. Each step may be repeated, or cut short."""
+"""Brings a run folder of format 1 or 2 up to date. Each step may be repeated, or cut short."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Mapping, Sequence
 
+from sweeps.config.keys import concealed
 from sweeps.errors import BadInput
-from sweeps.problems import EXISTING, Objective, Problem, Scores
+from sweeps.problems import Objective, Problem, Scores
+from sweeps.problems.days import SeveralDays
+from sweeps.problems.highway import HighwayProblem
+from sweeps.problems.own.isolation import isolated
+from sweeps.problems.signals import SignalsProblem
 from sweeps.search.contest import Contest
 from sweeps.search.history import with_curve
 from sweeps.search.ledger import Ledger
 from sweeps.store import scores as score_file
 from sweeps.store.files import Damaged, read_json
-from sweeps.store.policy_folder import read_policy
-from sweeps.store.records import Evaluated, TrialRecord
+from sweeps.store.policy_folder import read_policy, save_policy
+from sweeps.store.records import FINALS, SEARCH, Evaluated, TrialRecord
 from sweeps.store.run_folder import RunFolder
+from sweeps.store.scores import ScoreKey
+from traffic_env.scenario.corrections import ignored_options
+from traffic_env.signals.network import Network
 
-_ACTUATED = "actuated"
+_FORMAT_NOTE = "format"
+_CHANGED_BASELINES = {1: ("actuated", "max_pressure"), 2: ("max_pressure",)}
+"""By format, the baselines that have been mended since."""
 _MACHINE_FAULTS = ("Lost ", "It hung")
 
 
@@ -32,47 +43,132 @@ def complete_records(ledger: Ledger, folder: RunFolder, contest: Contest) -> Non
             ledger.amend(completed)
 
 
-def convert_scores(
-    folder: RunFolder,
-    contest: Contest,
-    finals: Sequence[TrialRecord],
-    problem: Problem,
-    warn_for_good: Callable[[str], None],
+def upgrade(
+    folder: RunFolder, ledgers: Mapping[str, Ledger], contest: Contest, problem: Problem
 ) -> None:
-    """Format 1 filed scores under a baseline's name or `finals/N`, whatever the winner's rules."""
-    stored = read_json(folder.scores, score_file.FORMAT)
-    if stored["format"] != 1:
-        return
-    episodes = stored["episodes"]
-    today = problem.configured(contest.definition.baseline_config.scenario)
-    if _counted_too_many(episodes.get(EXISTING, {}), today):
-        episodes = {}
-        warn_for_good(
-            "The release that began this sweep counted vehicles whose driver was never due. The "
-            "baselines and finals are scored again, but the search's earlier figures stay too "
-            "high. For a sound search, run it under another name."
-        )
-    if _ACTUATED in episodes and _has_finished(folder):
-        warn_for_good(
-            "The figures of actuated control are the first release's, which fails on some "
-            "networks. `sweeps evaluate --controller actuated` scores the present one."
-        )
-    else:  # Its remaining episodes would be another controller's.
-        episodes.pop(_ACTUATED, None)
+    """Drop the scores that later fixes have made wrong, so that they are run again.
+
+    If the scenario itself is now measured differently, every training is marked for rescoring.
+    The ledger's note comes last, and says that this has been done.
+    """
+    search = ledgers[SEARCH]
+    has_note = search.note(_FORMAT_NOTE) == score_file.FORMAT
+    written_in, scores = _read_scores(folder, contest, ledgers[FINALS].records)
+    if written_in is None and not has_note and search.records:
+        written_in = 2
+    if written_in is not None and written_in < score_file.FORMAT:
+        if _is_measured_differently(contest, problem, scores):
+            if not has_note:
+                _mark_for_rescoring(folder, ledgers)
+            scores = {}
+        own = contest.baseline(contest.baselines[0], {}).traffic
+        kept = {
+            key: measures
+            for key, measures in scores.items()
+            # At another demand level, SUMO miscounted the flows that were under way at the begin.
+            if key.contender.baseline not in _CHANGED_BASELINES[written_in]
+            and key.case.traffic == own
+        }
+        if len(kept) < len(scores):
+            search.keep_warning(
+                "This sweep was begun under a release whose baselines have been mended since. "
+                "Those are scored again, so their figures may differ from its earlier report's."
+            )
+        _remove_secrets(folder, search)
+        score_file.write_scores(folder.scores, kept)
+    if not has_note:
+        search.keep_note(_FORMAT_NOTE, score_file.FORMAT)
+
+
+def _read_scores(
+    folder: RunFolder, contest: Contest, finals: Sequence[TrialRecord]
+) -> tuple[int | None, dict[ScoreKey, Scores]]:
+    """Return the file's format, or None if it cannot be read, and the scores of an earlier one."""
+    try:
+        stored = read_json(folder.scores, score_file.FORMAT)
+        if stored["format"] == score_file.FORMAT:
+            return stored["format"], {}
+        if stored["format"] > 1:
+            return stored["format"], score_file.read_scores(folder.scores)
+    except (FileNotFoundError, Damaged):
+        return None, {}
+    # Format 1 filed scores under a baseline's name or `finals/N`, whatever the winner's rules.
     entrants = {name: contest.baseline(name, {}) for name in contest.baselines}
     entrants |= {f"{r.stage}/{r.number}": contest.trained(r) for r in finals if r.best}
-    converted = {
+    return 1, {
         contest.key(entrant, int(seed)): measures
         for name, entrant in entrants.items()
-        for seed, measures in episodes.get(name, {}).items()
+        for seed, measures in stored["episodes"].get(name, {}).items()
     }
-    score_file.write_scores(folder.scores, converted)
 
 
-def _has_finished(folder: RunFolder) -> bool:
-    with contextlib.suppress(FileNotFoundError, Damaged):
-        return read_json(folder.result).get("state") == "finished"
-    return False
+def _is_measured_differently(
+    contest: Contest, problem: Problem, scores: Mapping[ScoreKey, Scores]
+) -> bool:
+    """Return whether any controller's episode may now come out differently.
+
+    The first baseline repeats exactly, so running one of its episodes again shows most changes.
+    """
+    if isinstance(problem, HighwayProblem):  # Its files are our own, and no fix has touched them.
+        return False
+    today = contest.baseline(contest.baselines[0], {})
+    problem = problem.configured(today.config.scenario)
+    seed = contest.search_seeds[0]
+    if (stored := scores.get(contest.key(today, seed))) is None:
+        return True
+    if isinstance(problem, SignalsProblem):
+        days = problem.days() if isinstance(problem, SeveralDays) else [problem]
+        if any(_changes_other_controllers(day.network) for day in days):
+            return True
+        again = problem.score(today.name, seed)
+    else:
+        again = isolated("sweeps.problems.gym:GymProblem.score", problem, today.name, seed)
+    return any(not math.isclose(again[key], stored[key]) for key in again.keys() & stored.keys())
+
+
+def _changes_other_controllers(network: Network) -> bool:
+    """Return whether a fix applies that the existing plan may never meet."""
+    scenario = network.scenario
+    return bool(scenario.survey.calibrators or ignored_options(scenario) or network.scheduled_later)
+
+
+def _mark_for_rescoring(folder: RunFolder, ledgers: Mapping[str, Ledger]) -> None:
+    for ledger in ledgers.values():
+        for record in (record for record in ledger.records if record.best):
+            folder.trial(record.stage, record.number).set_evaluations_aside()
+            unscored = dataclasses.replace(
+                record,
+                objective=None,
+                start=None,
+                curve=[],
+                measures={},
+                excess={},
+                disqualified=None,
+                disqualified_in_finals=False,
+                needs_rescoring=True,
+                rescored=True,
+            )
+            ledger.amend(unscored)
+    folder.roads.unlink(missing_ok=True)
+    ledgers[SEARCH].keep_warning(
+        "This sweep was begun under a release that measured its scenario differently. All "
+        "baselines and all stored weights are scored again, and the earlier learning curves are "
+        "left out. Its trials were trained, chosen and pruned as that release simulated it: for "
+        "a search under the present one, run it under another name."
+    )
+
+
+def _remove_secrets(folder: RunFolder, ledger: Ledger) -> None:
+    """Write the policies again. The other files are written again in any case."""
+    for path in (folder.policy, *folder.path.glob("starts/*")):
+        with contextlib.suppress(BadInput):
+            policy = read_policy(path)
+            if keys := list(concealed(policy.settings)[1]):
+                save_policy(path, policy)
+                ledger.keep_warning(
+                    f"An earlier release stored {', '.join(keys)} with this sweep. MLflow, "
+                    "sweep.log and any copies of the report may still hold that secret: renew it."
+                )
 
 
 def _best(record: TrialRecord, folder: RunFolder, objective: Objective) -> Evaluated:
@@ -93,11 +189,3 @@ def _best(record: TrialRecord, folder: RunFolder, objective: Objective) -> Evalu
         if (origin.run, origin.steps) == (record.label, best.steps):
             return dataclasses.replace(best, digest=weights.digest())
     return best
-
-
-def _counted_too_many(existing: dict[str, Scores], problem: Problem) -> bool:
-    """Such vehicles were among those never let in. `existing` repeats exactly, so it can tell."""
-    for seed, measures in existing.items():
-        if measures.get("never_let_in"):
-            return problem.score(EXISTING, int(seed))["vehicles"] < measures["vehicles"]
-    return False

@@ -23,6 +23,9 @@ class PolicyKeeper:
 
     def follow(self, account: Account, is_last: bool = False) -> None:
         """The winner of earlier finals stays until the next verdict, or until the sweep ends."""
+        if account.awaits_rescoring:
+            return
+        self.remove_if_ruled_out(account)
         has_won = self.policy is not None and self.policy.origin.finals
         if has_won and not account.verdict and not is_last:
             return
@@ -38,6 +41,10 @@ class PolicyKeeper:
         else:
             self._write_unevaluated(account)
 
+    def remove_if_ruled_out(self, account: Account) -> None:
+        if self.policy and account.is_ruled_out(self.policy.origin.run):
+            self._remove()
+
     def _best_of(self, record: TrialRecord) -> ScoredWeights | None:
         assert record.best is not None
         if record.state == UNFINISHED:  # After a crash, its file can be ahead of the ledger.
@@ -46,13 +53,18 @@ class PolicyKeeper:
         return ScoredWeights(weights, record.best) if weights else None
 
     def _write_unevaluated(self, account: Account) -> None:
-        """For a sweep that was stopped before its first evaluation."""
-        for record in (trial for trial in account.trials if trial.error is None):
+        """Write a checkpoint's weights, for a sweep stopped before its first evaluation."""
+        for record in (each for each in account.trials if not account.is_ruled_out(each.label)):
             if checkpoint := self._folder.trial(record.stage, record.number).load_checkpoint()[0]:
                 evaluated = Evaluated(checkpoint.weights.digest(), checkpoint.steps, None)
                 self._write(record, ScoredWeights(checkpoint.weights, evaluated), finals=False)
                 return
-        shutil.rmtree(self._folder.policy, ignore_errors=True)  # Its trial has failed since.
+        self._remove()
+
+    def _remove(self) -> None:
+        """Remove the policy and its map. The weights stay in their training's folder."""
+        shutil.rmtree(self._folder.policy, ignore_errors=True)
+        self._folder.roads.unlink(missing_ok=True)
         self.policy = None
 
     def _write(self, record: TrialRecord, best: ScoredWeights, finals: bool) -> None:

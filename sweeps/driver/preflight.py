@@ -9,6 +9,7 @@ from sweeps.cluster.plan import check_request
 from sweeps.config.definition import Definition
 from sweeps.config.earlier import kept_defaults
 from sweeps.config.keys import as_flat, with_values
+from sweeps.config.secrets import require_secrets
 from sweeps.driver import first_check
 from sweeps.driver.starting import Starts, find_starts, fitted, on_changed_sources
 from sweeps.errors import BadInput
@@ -43,13 +44,16 @@ class Submitted(NamedTuple):
     """The folder with the copy of the user's code."""
     starts: str | None = None
     """The folder with the copies of the policies that `model.init` names."""
+    former_name: str | None = None
 
 
 def preflight(
     definition: Definition, submitted: Submitted | None = None, runs_here: bool = True
 ) -> CheckedSweep:
     """Unless it `runs_here`, this machine's run folders have no say in it."""
-    name, packed, own, brought = submitted or Submitted()
+    name, packed, own, brought, former_name = submitted or Submitted()
+    if former_name:
+        definition = dataclasses.replace(definition, former_name=former_name)
     config = definition.config
     if config.finals.scales and "scenario.scale" not in as_flat(config):
         raise BadInput(
@@ -60,12 +64,20 @@ def preflight(
     check_request(config.cluster)
     check_tracking(config.tracking, runs_here)
     problem = load_problem(
-        with_values(config, packed or {}).scenario, definition.variants(), Path(own)
+        with_values(config, packed or {}).scenario,
+        definition.variants(),
+        Path(own),
+        definition.secrets,
     )
     _require_same_direction(definition, problem)
     digest, definition = problem.digest(), definition.sized(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
     continued = resumed(folder, definition, digest) if runs_here else definition
+    for variant in continued.variants():
+        arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
+        require_secrets(arguments, definition.secrets)
+    if config.name:  # The folder may have the name that an earlier release gave it.
+        continued.config.name = folder.path.name
     earlier = _earlier(continued, folder) if runs_here else None
     roots = [each.path for each in (folder, earlier) if each and runs_here]
     starts = find_starts(continued, *roots, *([Path(brought)] if brought else []))

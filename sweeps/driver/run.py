@@ -43,8 +43,10 @@ def run_sweep(
         stored = adopt(folder, checked.definition, checked.digest)
         first_check.remember(folder, checked.definition, checked.digest, checked.check)
         snapshots = _snapshots(checked, stored, stop)
-        episode_steps = checked.check.inspection.episode_steps
-        contest = Contest(stored.definition, problem, checked.digest, episode_steps)
+        found = checked.check.inspection
+        contest = Contest(
+            stored.definition, problem, checked.digest, found.episode_steps, found.ignores_seed
+        )
         with noise_to(folder.log) as terminal:
             storage = storage or open_storage(folder.ledger)
             books = Books(folder, storage, contest, problem, snapshots.warn)

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from sweeps.config.secrets import without_secrets
 from sweeps.driver.books import Books
-from sweeps.errors import SweepFailed
+from sweeps.errors import SweepFailed, left_out_on_failure
 from sweeps.problems import Scores
 from sweeps.search.account import Account
 from sweeps.search.contest import Entrant
@@ -16,8 +17,10 @@ from sweeps.store.files import Damaged, read_json, write_json
 from sweeps.store.policy_folder import SavedPolicy
 from sweeps.store.records import FINALS
 from sweeps.store.scores import ScoreKey
-from sweeps.training.messages import Episode, Order, indispensable
+from sweeps.training.messages import Episode, Fault, Order, Outcome, indispensable
 from traffic_env.watching import Watcher
+
+_MAP = "The report's map"
 
 
 class Scoring:
@@ -60,27 +63,32 @@ class Scoring:
             )
 
     def order_map(self, policy: SavedPolicy) -> None:
-        """Where time is lost today and under the policy, for the report."""
+        """Order the episodes for the report's map. If one fails, the sweep goes on without it."""
         contest, path = self._books.contest, self._books.folder.roads
         of = {"of": policy.origin.run, "weights": policy.weights.digest()}
         with contextlib.suppress(FileNotFoundError, Damaged):
             drawn = read_json(path)
             if all(drawn.get(key, value) == value for key, value in of.items()):
                 return
+        path.unlink(missing_ok=True)
         today, seed = contest.baseline(contest.baselines[0], {}), contest.finals_seeds[0]
         trained = contest.definition.trial_config(policy.origin.params)
         episodes = [Episode(today.name, seed, today.config)]
         episodes.append(Episode("policy", seed, trained, policy.weights))
         watched: dict[str, Watcher] = {}
 
-        def done(name: str, watcher: Watcher) -> None:
-            watched[name] = watcher
+        def done(name: str, outcome: Outcome) -> None:
+            watched[name] = outcome.value
             if len(watched) == len(episodes):
-                in_order = {episode.name: watched[episode.name] for episode in episodes}
-                write_json(path, of | _drawings(in_order))
+                with left_out_on_failure(_MAP, self._warn):
+                    in_order = {episode.name: watched[episode.name] for episode in episodes}
+                    write_json(path, of | _drawings(in_order))
+
+        def failed(fault: Fault) -> None:
+            self._warn(f"{_MAP} is left out, and the results stand. {without_secrets(fault.error)}")
 
         for episode in episodes:
-            self._order(indispensable("watch", episode, functools.partial(done, episode.name)))
+            self._order(Order("watch", episode, functools.partial(done, episode.name), failed))
 
     def _episode(self, entrant: Entrant, seed: int) -> Episode:
         if entrant.record is None:

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 
+from sweeps.config.secrets import without_secrets
 from sweeps.driver.stopping import StopRequests
 from sweeps.report.diagnosis import diagnose
 from sweeps.search.account import Account
@@ -39,7 +40,7 @@ class Snapshots:
         return dataclasses.replace(
             result,
             state=state,
-            error=error,
+            error=error and without_secrets(error),
             trials=tuple(dataclasses.replace(r, running=False) for r in result.trials),
             finals=tuple(dataclasses.replace(r, running=False) for r in result.finals),
         )
@@ -63,6 +64,7 @@ class Snapshots:
             best=account.best,
             verdict=account.verdict,
             conditions=account.conditions,
+            seed_matters=account.seed_matters,
             plan=self.plan,
             usage=self.usage,
             warnings=(*self._warnings, *account.warnings),

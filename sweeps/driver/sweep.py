@@ -11,6 +11,7 @@ from sweeps.driver.handover import write_rivals
 from sweeps.driver.machines import Machines
 from sweeps.driver.policy_keeper import PolicyKeeper
 from sweeps.driver.preflight import CheckedSweep
+from sweeps.driver.rescoring import Rescoring
 from sweeps.driver.scoring import Scoring
 from sweeps.driver.snapshots import Snapshots
 from sweeps.driver.stopping import StopRequests
@@ -50,6 +51,8 @@ class Sweep:
         """Each part does only what the run folder does not hold yet, so this also resumes."""
         with self._machines:
             try:
+                self._keeper.remove_if_ruled_out(self._books.account())
+                self._rescore()
                 self._order_missing(SEARCH)
                 if not self._knows_its_limits():
                     self._machines.finish_episodes(self._knows_its_limits)
@@ -71,6 +74,20 @@ class Sweep:
 
     def _knows_its_limits(self) -> bool:
         return not self._books.account().search_objective.needs_existing
+
+    def _rescore(self) -> None:
+        """Score again what an earlier release scored wrongly, before anything is ranked."""
+        account = self._books.account()
+        if not account.awaits_rescoring:
+            return
+        if not self._knows_its_limits():
+            self._scoring.order_missing(account, only_baselines=True)
+            self._machines.finish_episodes(self._knows_its_limits)
+        for record in (*account.trials, *account.records):
+            if record.needs_rescoring:
+                Rescoring(self._books, record).order_episodes(self._order)
+        self._machines.finish_episodes(lambda: not self._books.account().awaits_rescoring)
+        self._search = self._search_stage()
 
     def _imitate_the_best_rival(self) -> None:
         """The trials wait for this, and so for the rivals' tuning."""

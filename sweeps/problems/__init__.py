@@ -1,16 +1,27 @@
 """The problems that a sweep can train, behind one protocol."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
+from sweeps.config.secrets import Secrets
 from sweeps.problems.days import load_signals
 from sweeps.problems.gym import GymProblem
 from sweeps.problems.highway import HighwayProblem
 from sweeps.problems.objective import Limit, Objective
 from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import EXISTING, PROGRAMS, Act, Inspection, Problem, Scores, mean_of
+from sweeps.problems.protocol import (
+    EXISTING,
+    PROGRAMS,
+    Act,
+    Inspection,
+    Problem,
+    Scores,
+    are_all_equal,
+    mean_of,
+)
 from sweeps.problems.rivals import Knobs
 
 __all__ = [
@@ -23,6 +34,7 @@ __all__ = [
     "Objective",
     "Problem",
     "Scores",
+    "are_all_equal",
     "load_problem",
     "mean_of",
 ]
@@ -35,7 +47,10 @@ _LOADERS: dict[type, Callable[[Any, OwnFiles], Problem]] = {
 
 
 def load_problem(
-    scenario: ScenarioConfig, trials: Sequence[Config] = (), folder: Path | None = None
+    scenario: ScenarioConfig,
+    trials: Sequence[Config] = (),
+    folder: Path | None = None,
+    secrets: Secrets | None = None,
 ) -> Problem:
     """With the user's files from `folder` that the scenario or any of these `trials` needs.
 
@@ -50,4 +65,4 @@ def load_problem(
         scenario.files or (),
         values,
     )
-    return _LOADERS[type(scenario)](scenario, own)
+    return _LOADERS[type(scenario)](scenario, dataclasses.replace(own, secrets=secrets or {}))

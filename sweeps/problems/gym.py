@@ -31,6 +31,13 @@ from traffic_env.simulator import Follow
 
 _CHECK_S = 20.0
 _MOST_CHECKED_STEPS = 20_000
+_MOST_CHECKED_SEEDS = 10
+IGNORES_SEED = (
+    "The seed changes nothing in your environment, so training and scoring all meet the same "
+    "traffic, and no figure tells how a controller does on any other. Use the seed of "
+    "reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start SUMO "
+    'with ["--seed", str(seed)].'
+)
 _EPISODE_STEPS: dict[str, int] = {}
 """For each config, what this process has had to count for itself."""
 
@@ -43,6 +50,7 @@ class GymProblem(NothingToTune):
     """Under random actions, for the config that the first check tried."""
 
     watchable = False
+    on_ignored_seed = IGNORES_SEED
     steps_per_episode = None
 
     @classmethod
@@ -92,6 +100,9 @@ class GymProblem(NothingToTune):
 
     def inspect(self, follow: Follow | None = None) -> Inspection:
         return isolated(f"{__name__}:GymProblem._rehearse", self)
+
+    def confirms_seed_is_ignored(self) -> bool:
+        return self.inspect().ignores_seed  # A good policy may earn the same on every seed.
 
     def knowing(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
         steps = inspection.episode_steps
@@ -145,16 +156,20 @@ class GymProblem(NothingToTune):
             step, choose = env.reset(0), at_random(env.spaces, 0)
             agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
             values = [] if self.config.objective else [0.0]
+            shown = [_digest(step, {})]
             while not step.truncated and (
                 env.steps < 3 or (time.monotonic() < deadline and env.steps < _MOST_CHECKED_STEPS)
             ):
                 step = env.step(choose(step.observations[step.acting]))
                 values += self._named_value(env)
+                shown.append(_digest(step, env.told.numbers))
             if step.truncated:
                 self._require_value(env, values)
             episode_steps = env.steps if step.truncated else None
             env.reset(1)
             warnings = tuple(env.warnings())
+        ignores_seed = self._repeats_on_other_seeds(shown)
+        warnings += (IGNORES_SEED,) * ignores_seed
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
         summary = (
             f"{agents} agent{'' if agents == 1 else 's'} at the start, observations of shape "
@@ -162,7 +177,28 @@ class GymProblem(NothingToTune):
         )
         files = list(self.own.contents)
         details = {"observation_shape": shape, "action_space": action, "files": files}
-        return Inspection(str(self.config.env), summary, warnings, details, episode_steps)
+        source = str(self.config.env)
+        return Inspection(source, summary, warnings, details, episode_steps, False, ignores_seed)
+
+    def _repeats_on_other_seeds(self, shown: list[int]) -> bool:
+        """Return whether the first episode's actions lead to the same steps on other seeds.
+
+        Each seed gets a new environment, as each scored episode does. Several are tried, since
+        an environment may choose among only a few cases.
+        """
+        deadline = time.monotonic() + _CHECK_S
+        for seed in range(1, _MOST_CHECKED_SEEDS + 1):
+            with self._make({}) as env:
+                step, choose = env.reset(seed), at_random(env.spaces, 0)
+                if _digest(step, {}) != shown[0]:
+                    return False
+                for expected in shown[1:]:
+                    step = env.step(choose(step.observations[step.acting]))
+                    if _digest(step, env.told.numbers) != expected:
+                        return False
+            if time.monotonic() > deadline:
+                break
+        return True
 
     def _named_value(self, env: UsersEnv) -> list[float]:
         """The step's value of the objective, as the mean over the agents that report one."""
@@ -185,6 +221,12 @@ class GymProblem(NothingToTune):
                 f"scenario.objective is {key}, but no step of an episode had that in its info."
                 f"{nearest(key, known)} The last one had: {', '.join(known[:20]) or 'nothing'}."
             )
+
+
+def _digest(step: Step, numbers: Mapping[str, float]) -> int:
+    return hash(
+        (step.observations.tobytes(), step.rewards.tobytes(), step.truncated, repr(numbers))
+    )
 
 
 def _for_an_episode(controller: Act) -> Callable[[Step], Array]:

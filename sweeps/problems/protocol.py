@@ -49,12 +49,19 @@ class Inspection:
     """None if the check did not see an episode end."""
     starts_anywhere: bool = False
     """A runner can begin in mid-episode without simulating what came before."""
+    ignores_seed: bool = False
+    """The check found that episodes are the same on every seed."""
 
 
 def mean_of(entries: Sequence[dict[str, float]]) -> dict[str, float]:
     """For each key, over the entries that have it."""
     keys = {key: None for entry in entries for key in entry}
     return {key: float(np.mean([entry[key] for entry in entries if key in entry])) for key in keys}
+
+
+def are_all_equal(episodes: Sequence[Scores]) -> bool:
+    """Return whether there are several episodes, all with the very same measures."""
+    return len(episodes) > 1 and all(episode == episodes[0] for episode in episodes)
 
 
 def at_random(spaces: Spaces, seed: int) -> Act:
@@ -101,6 +108,10 @@ class Problem(Protocol):
         """Whether `watch` and `show` work."""
 
     @property
+    def on_ignored_seed(self) -> str:
+        """Return the warning, with its way out, for episodes that are the same on every seed."""
+
+    @property
     def steps_per_episode(self) -> int | None:
         """None if only running an episode would tell."""
 
@@ -133,6 +144,9 @@ class Problem(Protocol):
 
     def inspect(self, follow: Follow | None = None) -> Inspection:
         """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
+
+    def confirms_seed_is_ignored(self) -> bool:
+        """Return whether scores that are equal on every seed mean that the episodes are."""
 
     def knowing(self, config: Any, inspection: Inspection) -> "Problem":
         """With what an inspection under this scenario config found, if that saves runners work."""

@@ -28,6 +28,11 @@ class SumoProblem(Generic[Settings]):
     tuning: Params = dataclasses.field(default_factory=dict, kw_only=True)
 
     watchable = True
+    on_ignored_seed = (
+        "The seed changes nothing in this scenario, so training and scoring all meet the same "
+        "traffic, and no figure tells how a controller does on any other. Give the flows a "
+        "probability, or the vehicle types a sigma or a speedDev above 0."
+    )
 
     @property
     def name(self) -> str:
@@ -44,6 +49,9 @@ class SumoProblem(Generic[Settings]):
 
     def tuned(self, values: Params) -> Self:
         return dataclasses.replace(self, tuning=values)
+
+    def confirms_seed_is_ignored(self) -> bool:
+        return True  # Other traffic would never give the very same measures.
 
     def knowing(self, config: Settings, inspection: Inspection) -> Self:
         return self

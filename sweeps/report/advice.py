@@ -18,7 +18,7 @@ from sweeps.search.strategy import THE_DEFAULTS
 from sweeps.store.result import Result
 
 _NARROW = 0.3
-"""Where more of a range than this is equally good, its edge is nothing special."""
+"""Where more of a range than this is good, its edge is nothing special."""
 _EDGE = 0.85
 _OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
@@ -42,12 +42,18 @@ def findings(effects: Effects, definition: Definition, objective: Objective) -> 
         best, worst = by_loss[0], by_loss[-1]
         yield (
             f"{effect.key} matters: {when}, it explains {effect.share:.0%} of the differences "
-            f"between the trials. {_equally_good(effect)}, with a {objective.noun} of about "
-            f"{objective.text(best.mean)} against {objective.text(worst.mean)} at "
-            f"{short(worst.value)}."
+            f"between the trials. The best {objective.noun} is about {objective.text(best.mean)}, "
+            f"against {objective.text(worst.mean)} at {short(worst.value)}. "
+            + _good_values(effect, _on_hidden(effect, effects, objective))
         )
-    if others := [effect.key for effect in effects.keys if not effect.share]:
-        yield f"In {trials} trials, no effect of {listed(others, 'or')} shows above the noise."
+    for effect in (effect for effect in effects.keys if not effect.share):
+        if effect.hidden is None:
+            yield f"Too few trials differ in {effect.key} to tell whether it matters."
+        else:
+            hidden = _on_hidden(effect, effects, objective)
+            yield f"In {trials} trials, the values of {effect.key} cannot be told apart{hidden}."
+    if effects.that_matter and any(point.record.disqualified for point in effects.points):
+        yield "These findings are of the objective alone, and count trials that break a limit."
 
 
 def on_ranges(effects: Effects, result: Result, definition: Definition) -> Iterator[str]:
@@ -64,7 +70,9 @@ def on_ranges(effects: Effects, result: Result, definition: Definition) -> Itera
         place = axis.position(value)
         is_lower = effect.spots[0].is_good and place <= 1 - _EDGE
         is_at_an_edge = is_lower or (effect.spots[-1].is_good and place >= _EDGE)
-        if is_at_an_edge and (wider := widened(effect.key, axis.dimension, is_lower)):
+        edge, inner = effect.spots[:2] if is_lower else effect.spots[:-3:-1]
+        improves = result.objective.loss(edge.mean) < result.objective.loss(inner.mean)
+        if is_at_an_edge and improves and (wider := widened(effect.key, axis.dimension, is_lower)):
             yield (
                 f"{effect.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
                 f"its range, where the best value, {short(value)}, lies. Widen the range: "
@@ -98,12 +106,19 @@ def _extending(result: Result, definition: Definition, key: str, wider: Dimensio
     return shlex.join(words)
 
 
-def _equally_good(effect: Effect) -> str:
+def _on_hidden(effect: Effect, effects: Effects, objective: Objective) -> str:
+    if effect.hidden is None:
+        return ", but too few trials had them to tell how much they may differ"
+    amount = f"{effect.hidden:.0%}" if effects.is_relative else objective.text(effect.hidden)
+    return f", but they may differ by up to {amount}"
+
+
+def _good_values(effect: Effect, on_hidden: str) -> str:
     values = list(dict.fromkeys(map(short, map(attrgetter("value"), effect.good))))
     if len(values) == 1:
-        return f"The best value is {values[0]}"
+        return f"The best value is {values[0]}."
     if not effect.axis.is_ordered:
-        return f"The values {listed(values)} are equally good"
+        return f"The values {listed(values)} cannot be told apart{on_hidden}."
     stretches, was_good = [], False
     for spot in effect.spots:
         if spot.is_good and not was_good:
@@ -112,4 +127,4 @@ def _equally_good(effect: Effect) -> str:
             stretches[-1][1] = spot.value
         was_good = spot.is_good
     spans = [f"from {short(low)} to {short(high)}" for low, high in stretches]
-    return f"Values {listed(spans)} are equally good"
+    return f"Values {listed(spans)} cannot be told apart{on_hidden}."

@@ -1,5 +1,6 @@
 """Several sweeps side by side, in the terminal and on one page."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,12 +18,14 @@ from sweeps.config.spelling import as_written
 from sweeps.problems import EXISTING
 from sweeps.report import text, tidy
 from sweeps.report.templates import TEMPLATES
+from sweeps.search.sentences import listed
 from sweeps.search.statistics import over_training_and_traffic
-from sweeps.store.files import write_bytes
+from sweeps.store.files import Damaged, read_json, write_bytes
 from sweeps.store.identity import read_stored
 from sweeps.store.records import FINALS
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
+from sweeps.store.scores import FORMAT as SCORES_FORMAT
 
 _SCALE = "scenario.scale"
 
@@ -39,6 +42,13 @@ class Compared:
             for key, value in identity.items()
             if key == CONTENTS or (key.startswith("scenario.") and KEYS[key].role is Role.TRAFFIC)
         }
+
+    @cached_property
+    def is_outdated(self) -> bool:
+        """Return whether its scores come from a release that some fix may have made wrong."""
+        with contextlib.suppress(FileNotFoundError, Damaged):
+            return read_json(self.folder.scores, SCORES_FORMAT)["format"] < SCORES_FORMAT
+        return False
 
     @cached_property
     def finals(self) -> list[dict[int, float]]:
@@ -60,6 +70,8 @@ class Compared:
 
     def shared_seeds(self, other: "Compared") -> list[int]:
         """Those on which both winners met the same traffic."""
+        if self.is_outdated != other.is_outdated:
+            return []
         if self.traffic != other.traffic or not (self.finals and other.finals):
             return []
         return sorted(set.intersection(*map(set, (*self.finals, *other.finals))))
@@ -87,6 +99,17 @@ def summary(sweeps: Sequence[Compared]) -> list[list[str]]:
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
 
+def on_outdated(sweeps: Sequence[Compared]) -> str | None:
+    """Return a warning if only some of the sweeps have the scores of an earlier release."""
+    names = [sweep.name for sweep in sweeps if sweep.is_outdated]
+    if not 0 < len(names) < len(sweeps):
+        return None
+    return (
+        f"The figures of {listed(names)} come from an earlier release, and do not compare with "
+        "the others. Run such a sweep's command again, which scores anew what has changed."
+    )
+
+
 def differences(sweeps: Sequence[Compared]) -> list[list[str]]:
     keys = dict.fromkeys(key for sweep in sweeps for key in sweep.values)
     rows = ([key, *(sweep.values.get(key, "") for sweep in sweeps)] for key in keys)
@@ -105,7 +128,10 @@ def write_comparison(sweeps: Sequence[Compared]) -> Path:
         return {"name": sweep.name, "result": sweep.result, "headline": headline, "link": link}
 
     page = TEMPLATES.get_template("comparison.html").render(
-        summary=summary(sweeps), differences=differences(sweeps), sweeps=list(map(section, sweeps))
+        summary=summary(sweeps),
+        warning=on_outdated(sweeps),
+        differences=differences(sweeps),
+        sweeps=list(map(section, sweeps)),
     )
     write_bytes(path, page.encode())
     return path

@@ -60,7 +60,7 @@ def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
         count, episodes = config.evaluation.count, config.evaluation.episodes
         fewer = f"count={(count + 1) // 2}" if count > 1 else f"episodes={(episodes + 1) // 2}"
         way = (
-            f"evaluation.{fewer} would halve it"
+            f"evaluation.{fewer} would shorten it"
             if count * episodes > 1
             else "Shorter episodes would"
         )
@@ -96,7 +96,7 @@ def _quicker_learning(result: Result, config: Config) -> Iterator[str]:
         way = "A GPU would help, and is used as soon as a node has one that torch can see"
     yield f"A minibatch takes {1000 * each_s:.0f} ms. {way}."
     if epochs:
-        yield f"{epochs} would halve the work."
+        yield f"{epochs} would lessen the work."
 
 
 def _fill_runners(shares: dict[str, float], result: Result, config: Config) -> Iterator[str]:

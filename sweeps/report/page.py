@@ -1,49 +1,67 @@
 """`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone."""
 
 import base64
+import functools
 import json
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-import optuna
 import plotly.offline
 
 from sweeps.config.definition import Definition
 from sweeps.config.winner import as_command
+from sweeps.errors import left_out_on_failure
 from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text, tidy
 from sweeps.report.templates import TEMPLATES
 from sweeps.report.time_space import diagrams
 from sweeps.report.trial_table import as_csv, trial_table
 from sweeps.search.effects import Effects, effects_of
 from sweeps.search.history import completed
-from sweeps.search.ledger import Storage
-from sweeps.search.ledger_check import whole_ledger
 from sweeps.search.ranking import rank_trials
-from sweeps.store.files import Damaged, read_json, write_bytes
+from sweeps.store.files import read_json, write_bytes
 from sweeps.store.identity import stored_definition
 from sweeps.store.records import SEARCH
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 
+_Part = TypeVar("_Part")
+_Figures = Iterable[tuple[str, Any]]
+"""Plotly's figures, each with its caption."""
+
 
 def write_report(folder: RunFolder, result: Result) -> list[str]:
-    """Returns what it had to leave out, and why."""
-    definition, storage, gaps = stored_definition(folder), None, []
-    try:
-        storage = whole_ledger(folder)
-    except Damaged as error:
-        gaps.append(f"The search's history is left out. {error}")
+    """Write the page and the CSV files. Return what had to be left out, and why."""
+    definition, objective, gaps = stored_definition(folder), result.objective, list[str]()
+
+    def part(what: str, make: Callable[[], _Part]) -> _Part | None:
+        with left_out_on_failure(what, gaps.append):
+            return make()
+        return None
+
     result = completed(result, definition, folder)
-    effects = effects_of(definition, result.trials, result.objective)
-    headers, rows = trial_table(definition, result)
-    table = as_csv(*trial_table(definition, result, with_measures=True))
-    write_bytes(folder.path / "trials.csv", table)
-    write_bytes(folder.path / "curves.csv", as_csv(*tidy.curves(folder, result)))
-    try:
-        write_bytes(folder.path / "episodes.csv", as_csv(*tidy.episodes(folder, result)))
-    except Damaged as error:
-        gaps.append(f"episodes.csv is left out. {error}")
-    best = result.best
-    timings = signal_tables.timings(folder) if "retimed" in result.baselines else []
+    effects = part(
+        "The effect of each key", lambda: effects_of(definition, result.trials, objective)
+    )
+    csv_files = {
+        "trials.csv": lambda: as_csv(*trial_table(definition, result, with_measures=True)),
+        "curves.csv": lambda: as_csv(*tidy.curves(folder, result)),
+        "episodes.csv": lambda: as_csv(*tidy.episodes(folder, result)),
+    }
+    written = {name: part(name, make) for name, make in csv_files.items()}
+    for name, data in written.items():
+        if data:
+            write_bytes(folder.path / name, data)
+    figures = {
+        section: part(f"The figure of {subject}", functools.partial(_as_json, draw))
+        for section, (subject, draw) in _figures(folder, definition, result, effects).items()
+    }
+    headers, rows = part("The table of trials", lambda: trial_table(definition, result)) or ([], [])
+    timings = phase_use = None
+    if "retimed" in result.baselines:
+        timings = part("The retimed plan", lambda: signal_tables.timings(folder))
+    if result.state == "finished":
+        phase_use = part("The use of phases", lambda: signal_tables.phase_use(folder))
+    conditions, best = part("The table by demand", lambda: _conditions(result)), result.best
     page = TEMPLATES.get_template("report.html").render(
         result=result,
         headline=text.headline(result) or "No trial has been evaluated yet.",
@@ -58,23 +76,21 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
             *result.warnings,
             *gaps,
         ],
-        findings=list(advice.findings(effects, definition, result.objective)) if effects else [],
+        findings=list(advice.findings(effects, definition, objective)) if effects else [],
         common_step=effects and advice.common_step(effects, definition),
         command=as_command(definition.trial_config(best.params)) if best else None,
         measures=_measures(result),
-        conditions=_conditions(result),
+        conditions=conditions,
         timings=timings,
-        keeps_timings=signal_tables.are_unchanged(timings),
-        phase_use=signal_tables.phase_use(folder) if result.state == "finished" else [],
+        keeps_timings=timings and signal_tables.are_unchanged(timings),
+        phase_use=phase_use,
         searched=list(definition.searched),
         state=text.state,
-        figures={
-            section: [(title, json.loads(figure.to_json())) for title, figure in figures]
-            for section, figures in _figures(folder, definition, result, effects, storage).items()
-        },
+        figures=figures,
+        most_curves=plots.MOST_CURVES,
         headers=headers,
         rows=rows,
-        csv=base64.b64encode(table).decode(),
+        csv=base64.b64encode(written["trials.csv"] or b"").decode(),
         plotly=plotly.offline.get_plotlyjs(),
     )
     write_bytes(folder.report, page.encode())
@@ -82,31 +98,36 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
 
 
 def _figures(
-    folder: RunFolder,
-    definition: Definition,
-    result: Result,
-    effects: Effects | None,
-    storage: Storage | None,
-) -> dict[str, list[tuple[str, Any]]]:
-    figures: dict[str, list[tuple[str, Any]]] = {}
+    folder: RunFolder, definition: Definition, result: Result, effects: Effects | None
+) -> dict[str, tuple[str, Callable[[], _Figures]]]:
+    """Return, for each section that has figures, what they show and a function that draws them."""
+
+    def curves() -> _Figures:
+        yield "The search", plots.curves(result, lambda n: folder.trial(SEARCH, n).history())
+        evaluations = definition.config.evaluation.count
+        if result.verdict and evaluations > 1 and any(each.curve for each in result.finals):
+            yield "The finals", plots.finals_curves(result, evaluations)
+
+    figures: dict[str, tuple[str, Callable[[], _Figures]]] = {}
     if result.best:
-        figures["comparison"] = [("", plots.comparison(result))]
+        figures["comparison"] = "the comparison", lambda: [("", plots.comparison(result))]
     if rank_trials(result.trials, result.objective):
-        searched = plots.curves(result, lambda n: folder.trial(SEARCH, n).history())
-        figures["curves"] = [("The search", searched)]
-        if result.verdict and (evaluations := definition.config.evaluation.count) > 1:
-            figures["curves"].append(("The finals", plots.finals_curves(result, evaluations)))
-        figures["keys"] = list(search_plots.of_keys(effects, result)) if effects else []
-        figures["limits"] = list(search_plots.trade_offs(result))
-        if storage:
-            study = optuna.load_study(study_name=SEARCH, storage=storage)
-            figures["history"] = list(search_plots.history(study, result))
-        figures["time"] = [("", plots.time_split(diagnosis.time_split(result)))]
+        seconds = diagnosis.time_split(result)
+        figures["curves"] = "the learning curves", curves
+        figures["limits"] = "the limits", lambda: search_plots.trade_offs(result)
+        figures["history"] = "the search's history", lambda: search_plots.history(result)
+        figures["time"] = "the time", lambda: [("", plots.time_split(seconds))]
+        if effects:
+            figures["keys"] = "the keys", lambda: search_plots.of_keys(effects, result)
     if folder.roads.exists() and result.state == "finished":
-        roads = read_json(folder.roads)
-        figures["map"] = list(plots.road_maps(roads))
-        figures["time_space"] = list(diagrams(roads))
+        roads = functools.cache(lambda: read_json(folder.roads))
+        figures["map"] = "the roads", lambda: plots.road_maps(roads())
+        figures["time_space"] = "time and space", lambda: diagrams(roads())
     return figures
+
+
+def _as_json(draw: Callable[[], _Figures]) -> list[tuple[str, Any]]:
+    return [(title, json.loads(figure.to_json())) for title, figure in draw()]
 
 
 def _conditions(result: Result) -> list[list[str]]:

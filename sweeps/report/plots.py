@@ -25,7 +25,7 @@ from sweeps.store.result import Result
 from sweeps.store.trial_files import Row
 
 _BARS = 8
-_CURVES = 60
+MOST_CURVES = 60
 
 
 class _Bar(NamedTuple):
@@ -69,7 +69,9 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
         number for each in result.settings if each.best_trial in best for number in each.trials
     }
     ranking = rank_trials(result.trials, result.objective)
-    shown = [trial for rank, trial in enumerate(ranking) if rank < _CURVES or trial.number in best]
+    shown = [
+        trial for rank, trial in enumerate(ranking) if rank < MOST_CURVES or trial.number in best
+    ]
     others = 0
     for trial in sorted(shown, key=lambda trial: trial.number in best):
         rows = [row for row in history(trial.number) if metric in row.metrics]

@@ -1,5 +1,6 @@
 """The figures that tell which setting matters, and what a limit costs."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from sweeps.store.result import Result
 
 _TRIALS_FOR_A_CONTOUR = 20
 _WINNER = "winner"
+_NOT_TOLD_APART = "its values cannot be told apart"
 _MARKERS = {
     COMPLETE: {"symbol": "circle", "color": INK, "size": 8},
     PRUNED: {"symbol": "circle-open", "color": INK, "size": 8},
@@ -28,23 +30,31 @@ _MARKERS = {
 def of_keys(effects: Effects, result: Result) -> Iterator[tuple[str, go.Figure]]:
     for effect in effects.keys:
         if effect.spots:
-            title = f"{effect.key} {'matters' if effect.share else 'shows no effect'}"
-            is_tested = len(effects.points) >= FEWEST_TRIALS
-            yield title if is_tested else effect.key, _of_key(effect, effects, result)
+            title = f"{effect.key} matters" if effect.share else f"{effect.key}: {_NOT_TOLD_APART}"
+            if len(effects.points) < FEWEST_TRIALS or not (effect.share or effect.hidden):
+                title = f"{effect.key}: too few trials to tell"
+            yield title, _of_key(effect, effects, result)
     if len(strong := effects.that_matter) > 1:
         yield "Importance", _importance(strong)
         if len(effects.points) >= _TRIALS_FOR_A_CONTOUR:
             yield f"{strong[0].key} and {strong[1].key}", _contour(strong[:2], effects, result)
 
 
-def history(study: optuna.Study, result: Result) -> Iterator[tuple[str, go.Figure]]:
-    if len(study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])) > 1:
-        with warnings.catch_warnings(action="ignore"):
-            metric = result.objective.metric
-            figure = optuna.visualization.plot_optimization_history(study, target_name=metric)
-        figure.update_traces(marker_color=INK, line_color=ACCENT)
+def history(result: Result) -> Iterator[tuple[str, go.Figure]]:
+    """Draw the score of each complete trial that may win, and the best so far."""
+    trials = [t for t in result.trials if t.state == COMPLETE and not t.disqualified]
+    scores = {trial.number: trial.objective for trial in trials if trial.objective is not None}
+    if len(scores) > 1:
+        better = min if result.objective.direction == "min" else max
+        numbers, best = list(scores), list(itertools.accumulate(scores.values(), better))
+        figure = go.Figure()
+        figure.add_scatter(
+            x=numbers, y=list(scores.values()), name="trial", mode="markers", marker_color=INK
+        )
+        line = {"color": ACCENT, "shape": "hv"}
+        figure.add_scatter(x=numbers, y=best, name="best so far", mode="lines", line=line)
         figure.update_xaxes(tick0=0, dtick=1 + len(result.trials) // 10)  # Whole trials.
-        yield "", styled(figure.update_traces(marker_color=FAINT, selector=2), 320)
+        yield "", styled(figure, 320, xaxis_title="trial", yaxis_title=result.objective.metric)
 
 
 def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:

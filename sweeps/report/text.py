@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sweeps.config.definition import Budget
-from sweeps.search.sentences import listed, on_a_rivals_win
+from sweeps.search.sentences import listed, on_a_rivals_win, spoken_name
 from sweeps.search.strategy import name_of
 from sweeps.store.conclusions import Setting
 from sweeps.store.hardware import PlanSummary
@@ -114,8 +114,7 @@ def headline(result: Result) -> str | None:
     if result.verdict:
         return result.verdict.sentence
     if best is None:
-        breach = next((trial.disqualified for trial in result.trials if trial.disqualified), None)
-        return breach and f"No trial can win, since each has {breach}."
+        return _why_none_wins(result)
     lead = f"Trial {best.trial} leads, with a {objective.noun} of {objective.text(best.mean)}"
     setting = next((setting for setting in result.settings if setting.params == best.params), None)
     if setting and setting.ci95:
@@ -130,8 +129,20 @@ def headline(result: Result) -> str | None:
     files = {name: baseline.file for name, baseline in result.baselines.items() if baseline.file}
     sentences = [*on_a_rivals_win(ahead, files, objective), f"{lead} on the search's seeds."]
     if ahead:
-        sentences.append(f"It loses to {listed(list(ahead))}.")
+        spoken = listed([spoken_name(name, objective) for name in ahead])
+        sentences.append(f"It loses to {spoken} there. Only finals tell whether that is noise.")
     return " ".join([*sentences, *best.caveats])
+
+
+def _why_none_wins(result: Result) -> str | None:
+    breaches = Counter(trial.disqualified for trial in result.trials if trial.disqualified)
+    if not breaches:
+        return None
+    lead = "No trial can win" if result.state == "finished" else "No trial can win so far"
+    if list(breaches.values()) == [len(result.trials)]:
+        return f"{lead}, since each has {next(iter(breaches))}."
+    reasons = [f"{n} {'has' if n == 1 else 'have'} {breach}" for breach, n in breaches.items()]
+    return f"{lead}: of {len(result.trials)}, {listed(reasons)}."
 
 
 def run_off_line(result: Result) -> str | None:
@@ -183,8 +194,9 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
     if failed := [
         record for record in result.records if record.state == FAILED and not record.dropped
     ]:
+        noun = "trial" if all(record in result.trials for record in failed) else "training"
         first = f"The first, {failed[0].label}: {failed[0].error}"
-        yield f"Failed    {count(len(failed), 'trial')}. {first}"
+        yield f"Failed    {count(len(failed), noun)}. {first}"
     if unlucky := sum(record.machine_fault for record in failed):
         yield f"          A machine may be at fault, so the same command tries {unlucky} again."
     if line := usage_line(result):

@@ -15,7 +15,7 @@ from sweeps.config.keys import get, role_of
 from sweeps.config.roles import Role
 from sweeps.config.schema import RIVAL
 from sweeps.config.space import Params
-from sweeps.problems import Objective, Scores, mean_of
+from sweeps.problems import Objective, Scores, are_all_equal, mean_of
 from sweeps.search import sentences
 from sweeps.search.conditions import side_by_side
 from sweeps.search.contest import SCALE, Contest, Entrant
@@ -28,7 +28,7 @@ from sweeps.search.statistics import share_of_alpha
 from sweeps.search.strategy import search_entries
 from sweeps.search.verdict import judge
 from sweeps.store.conclusions import Baseline, Best, Condition, Lockup, Setting, Verdict
-from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.store.records import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.store.scores import ScoreKey
 
 WINNER = "winner"
@@ -61,6 +61,16 @@ class Account:
     @cached_property
     def search_objective(self) -> Objective:
         return self.contest.objective_on(self.scores, self.contest.search_seeds)
+
+    @cached_property
+    def seed_matters(self) -> bool:
+        """Return whether traffic differs from seed to seed, as far as is known."""
+        contest = self.contest
+        today = contest.baseline(contest.baselines[0], {})
+        keys = (contest.key(today, seed) for seed in contest.search_seeds + contest.finals_seeds)
+        # The first check tries the user's environment. In SUMO, the trips' measures tell.
+        simulated = [e for key in keys if "never_let_in" in (e := self.scores.get(key, {}))]
+        return not (contest.ignores_seed or are_all_equal(simulated))
 
     @cached_property
     def rivals(self) -> Rivals:
@@ -99,6 +109,7 @@ class Account:
             contest.definition.looks,
             contest.definition.config.finals.margin,
             self._effort(),
+            self.seed_matters,
         )
 
     @cached_property
@@ -113,7 +124,9 @@ class Account:
             if all(row for table in rows.values() for row in table):
                 share = share_of_alpha(len(rows[WINNER]), contest.definition.looks)
                 choices = len(self.finals.qualified) / share
-                conditions.append(side_by_side(values, rows, contest.objective, choices))
+                conditions.append(
+                    side_by_side(values, rows, contest.objective, choices, self.seed_matters)
+                )
         return tuple(conditions)
 
     @cached_property
@@ -133,16 +146,25 @@ class Account:
     def baselines(self) -> dict[str, Baseline]:
         """Those that have been scored under the rules of `best`."""
         contest = self.contest
-        return self.rivals.figures(contest.finals_seeds if self.verdict else contest.search_seeds)
+        figures = self.rivals.figures(
+            contest.finals_seeds if self.verdict else contest.search_seeds
+        )
+        if self.seed_matters:
+            return figures
+        return {name: dataclasses.replace(each, ci95=None) for name, each in figures.items()}
 
     @property
     def warnings(self) -> Iterator[str]:
         """Why a contender had no fair chance, or is left out of the verdict."""
+        if not (self.seed_matters or self.contest.ignores_seed):  # The first check told of that.
+            yield self.contest.on_ignored_seed
         yield from self.rivals.warnings
         yield from self._on_harm()
         for leader in rank_trials(self.trials, self.contest.objective)[:1]:
             yield from sentences.on_health(leader, self.contest.definition).values()
-        if self.contest.definition.is_replicated and any(t.state == PRUNED for t in self.trials):
+        # Replicates that `extends` left at fewer steps count as pruned too, but all together.
+        is_pruned = any(trial.state == PRUNED and not trial.taken_from for trial in self.trials)
+        if self.contest.definition.is_replicated and is_pruned:
             yield (
                 "The release that began this sweep pruned single replicates, so their settings "
                 "rank last, whatever their mean. For a fair ranking, run it under another name."
@@ -196,19 +218,36 @@ class Account:
         ]
 
     def policy_candidates(self) -> list[TrialRecord]:
-        """The trainings of the best setting, with the best weights on the search's seeds first."""
-        objective = self.contest.objective
+        """Return the best setting's trainings, with the best weights on the search's seeds first.
+
+        There are none if no setting can win.
+        """
+        setting, trainings = self._leader, []
         if self.verdict and self.winner:
-            finalist = self.winner.finalist
-            numbers = [s.trials for s in self.settings if s.best_trial == finalist.trial]
-            searched = [trial for trial in self.trials if numbers and trial.number in numbers[0]]
-            records = [*self.winner.trainings, *rank_trials(searched, objective)]
-        elif self.settings and self.settings[0].mean is not None:
-            records = [trial for trial in self.trials if trial.number in self.settings[0].trials]
-        else:
-            records = rank_trials(self.trials, objective)[:1]
+            trial, trainings = self.winner.finalist.trial, self.winner.trainings
+            setting = next((s for s in self.settings if s.best_trial == trial and can_win(s)), None)
+        searched = [trial for trial in self.trials if setting and trial.number in setting.trials]
+        objective = self.contest.objective
+        records = [*trainings, *(rank_trials(searched, objective) if trainings else searched)]
         standings = [(record.best.standing(objective), record) for record in records if record.best]
         return [record for _, record in sorted(standings, key=lambda entry: entry[0])]
+
+    def is_ruled_out(self, label: str) -> bool:
+        """Return whether this training or its setting failed, broke a limit or was dropped."""
+        if any(record.label == label for record in self.policy_candidates()):
+            return False
+        record = next((r for r in (*self.trials, *self.records) if r.label == label), None)
+        if record is None or record.state == FAILED:
+            return True
+        if record.stage == SEARCH:
+            own = [setting for setting in self.settings if record.number in setting.trials]
+            return any(setting.state == FAILED or setting.disqualified for setting in own)
+        is_dropped = any(t.dropped and t.number == record.of_trial for t in self.trials)
+        return is_dropped or record.disqualified_in_finals
+
+    @property
+    def awaits_rescoring(self) -> bool:
+        return any(record.needs_rescoring for record in (*self.trials, *self.records))
 
     @cached_property
     def _teachers(self) -> Rivals:
@@ -261,9 +300,10 @@ class Account:
         start, end = np.mean(np.array(pairs, float), axis=0)
         if objective.loss(end) - objective.loss(start) > _HARM * abs(start):
             yield (
-                f"Training did harm: the best settings began at a {objective.noun} of "
-                f"{objective.text(start)} and ended at {objective.text(end)}. policy/ holds the "
-                "best weights on the way, which may be the start's. A lower ppo.lr changes less."
+                "Training did harm on the search's seeds: the best settings began at a "
+                f"{objective.noun} of {objective.text(start)} and ended at {objective.text(end)}. "
+                "policy/ holds the best weights on the way, which may be the start's. A lower "
+                "ppo.lr changes less."
             )
 
     def _effort(self) -> sentences.Effort:

@@ -13,7 +13,11 @@ from traffic_env.arrays import Array
 
 
 def side_by_side(
-    values: Params, tables: Mapping[str, Table], objective: Objective, choices: float = 1
+    values: Params,
+    tables: Mapping[str, Table],
+    objective: Objective,
+    choices: float = 1,
+    seed_matters: bool = True,
 ) -> Condition:
     """Each is compared with the first, seed by seed, which was picked from so many `choices`."""
     figures = {
@@ -24,7 +28,7 @@ def side_by_side(
 
     def estimate(table: Array) -> Estimate:
         if len(table) == 1:
-            return over_seeds(table[0])
+            return over_seeds(table[0]) if seed_matters else Estimate(float(table.mean()), None)
         return over_training_and_traffic(table, choices)
 
     cells = []

@@ -40,6 +40,7 @@ class Contest:
         problem: Problem,
         scenario_digest: str,
         episode_steps: int | None = None,
+        ignores_seed: bool = False,
     ) -> None:
         config = definition.config
         self.definition, self.objective = definition, problem.objective
@@ -47,6 +48,7 @@ class Contest:
             b for b in problem.baselines if b not in (config.baselines.skip or ())
         )
         self.knobs, self.episode_steps = problem.knobs, episode_steps
+        self.ignores_seed, self.on_ignored_seed = ignores_seed, problem.on_ignored_seed
         trained = round(definition.budget.steps / episode_steps) if episode_steps else 0
         asked = config.baselines.tuning_episodes
         self.tuning_episodes = min(trained, _MOST_TUNING_EPISODES) if asked is None else asked

@@ -14,7 +14,7 @@ import numpy as np
 from sweeps.config.definition import Definition
 from sweeps.problems import Objective
 from sweeps.search.axes import Axis
-from sweeps.search.fitting import Fit, fit
+from sweeps.search.fitting import Fit, fit, largest_difference
 from sweeps.search.noise import as_losses, is_relative
 from sweeps.store.records import COMPLETE, FAILED, PRUNED, TrialRecord
 from traffic_env.arrays import Array
@@ -23,6 +23,7 @@ FEWEST_TRIALS = 6
 _FALSE_ALARMS = 0.07
 """The share of sweeps in which some key is named although none matters."""
 _USUAL_MARGIN = 0.03
+_LARGEST_LOG = 20.0
 
 
 class Point(NamedTuple):
@@ -48,6 +49,9 @@ class Effect:
     share: float
     """Of the differences between the trials. 0 unless it is shown to matter."""
     spots: list[Spot]
+    hidden: float | None
+    """How large a difference the noise could hide among its good values, or among all if it is not
+    shown to matter. None where too few trials had them. See `Effects.is_relative` for its unit."""
 
     @property
     def good(self) -> list[Spot]:
@@ -61,6 +65,8 @@ class Effects:
     points: list[Point]
     keys: list[Effect]
     """The strongest first."""
+    is_relative: bool
+    """Whether a hidden difference is a share of the better value, or in the objective's unit."""
 
     @property
     def that_matter(self) -> list[Effect]:
@@ -109,9 +115,20 @@ def effects_of(
             )
             for place, mean in zip(places.tolist(), means.tolist(), strict=True)
         ]
-        return Effect(key, axes[key], share, spots)
+        own = rest[is_known] + (shape.at(known) if shape else 0.0)  # Without the other keys.
+        among = _are_good(known, spots) if shape else np.ones(len(known), bool)
+        hidden = largest_difference(known[among], own[among], axes[key].is_ordered)
+        if hidden is not None and relative:
+            hidden = math.expm1(min(hidden, _LARGEST_LOG))
+        return Effect(key, axes[key], share, spots, hidden)
 
-    return Effects(mark, points, sorted(map(effect, axes), key=lambda each: -each.share))
+    return Effects(mark, points, sorted(map(effect, axes), key=lambda each: -each.share), relative)
+
+
+def _are_good(positions: Array, spots: Sequence[Spot]) -> Array:
+    """Return for each position whether the nearest spot is a good one."""
+    nearest = np.abs(positions[:, None] - [spot.position for spot in spots]).argmin(axis=1)
+    return np.array([spot.is_good for spot in spots])[nearest]
 
 
 def _points(trials: Sequence[TrialRecord], mark: int, objective: Objective) -> list[Point]:

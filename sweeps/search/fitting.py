@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, stdtrit
 
 from traffic_env.arrays import Array
 
 _SHUFFLES = 1999
 _KNOTS = 7
+_TRIALS_FOR_A_PARABOLA = 8
 
 Basis = Callable[[Array], Array]
 """Turns the key's positions into the columns of a linear model."""
@@ -47,6 +48,33 @@ def fit(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
     weights = np.linalg.lstsq(columns(positions), losses)[0]
     chance = float(np.mean(least <= least[0] * (1 + 1e-9)))
     return Fit(chance, lambda places: columns(places) @ weights, len(weights) - 1)
+
+
+def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> float | None:
+    """Return how far the true losses at any two of these positions may lie apart.
+
+    It is the far end of a 95% interval, for a parabola or for a mean at each value. None means
+    that there are too few trials to tell.
+    """
+    distinct = np.unique(positions)
+    if len(distinct) < 2:
+        return None
+    degree = 2 if len(distinct) > 2 and len(positions) >= _TRIALS_FOR_A_PARABOLA else 1
+
+    def columns(places: Array) -> Array:
+        if is_ordered:
+            return np.vander(places, degree + 1)
+        return (places[:, None] == distinct).astype(float)
+
+    design, ends = columns(positions), columns(distinct)
+    if (free := len(positions) - design.shape[1]) < 2:
+        return None
+    weights = np.linalg.lstsq(design, losses)[0]
+    rest = losses - design @ weights
+    covariance = np.linalg.pinv(design.T @ design) * (rest @ rest) / free
+    pairs = (ends[:, None] - ends[None]).reshape(-1, design.shape[1])
+    errors = np.sqrt(np.maximum(0, ((pairs @ covariance) * pairs).sum(axis=1)))
+    return float((np.abs(pairs @ weights) + stdtrit(free, 0.975) * errors).max())
 
 
 def _chances(columns: Array, rows: Array) -> Array | None:

@@ -28,7 +28,7 @@ def completed(result: Result, definition: Definition, folder: RunFolder) -> Resu
 def with_curve(
     record: TrialRecord, definition: Definition, folder: RunFolder, objective: Objective
 ) -> TrialRecord:
-    if record.curve or not record.evaluated_steps:
+    if record.curve or record.rescored or not record.evaluated_steps:
         return record
     config = definition.trial_config(record.params, record.seed)
     curve: list[float] = []

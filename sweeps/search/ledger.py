@@ -166,7 +166,9 @@ class Ledger:
                 trial.report(told, pruners.step_of(mark, config))
         if self.stage != SEARCH:
             return []
-        if config.search.pruner == pruners.UNLIKELY:
+        # Optuna's pruners would compare with the wrong scores, which its study cannot forget.
+        is_misled = any(each.rescored for each in self.records) and config.search.pruner != "none"
+        if config.search.pruner == pruners.UNLIKELY or is_misled:
             behind = pruners.unlikely(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []

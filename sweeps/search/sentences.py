@@ -1,5 +1,6 @@
 """The verdict in words."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,10 @@ _BASELINES = {
     "metering": "the metering rule",
     "random": "random actions",
 }
+ONE_TRAFFIC = (
+    "The seed changes nothing here, so these figures are of the traffic that was trained on, and "
+    "the intervals cover only the training seeds."
+)
 _VERBS = {"worse": "lose to", "better": "beat", "unclear": "cannot be told apart from"}
 
 
@@ -40,18 +45,25 @@ def verdict(
     objective: Objective,
     collisions: Mapping[str, int],
     effort: Effort | None,
+    close_to_the_best: Sequence[str],
 ) -> str:
-    """Tells of the baselines, the runner-up and the defaults."""
+    """Return the verdict, which tells of the baselines, the runner-up and the defaults.
+
+    `close_to_the_best` are the baselines that cannot be told apart from the best baseline.
+    """
     settings = [comparison for comparison in comparisons if not comparison.baseline]
     told = [comparison for comparison in comparisons if comparison.baseline]
     has_other_rivals = any(comparison.against != EXISTING for comparison in told)
     told += [s for rank, s in enumerate(settings) if rank == 0 or s.against == THE_DEFAULTS]
     named = {winner.name, *(comparison.against for comparison in told)}
-    ahead = {c.against: c.mean for c in told if c.baseline and c.outcome == "worse"}
+    is_beaten = any(c.baseline and c.outcome == "worse" for c in told)
+    ahead = {c.against: c.mean for c in told if c.baseline and is_beaten}
     return " ".join(
         [
             *on_a_rivals_win(ahead, effort.files if effort else {}, objective),
+            *_on_close_baselines(close_to_the_best if is_beaten else (), objective),
             _standing(winner, told, objective),
+            *_on_hidden_differences(told, objective),
             *_on_collisions(collisions, objective),
             *on_rules(unlike_existing, has_other_rivals, objective),
             *on_lockups([each for each in lockups if each.controller in named], objective),
@@ -64,10 +76,10 @@ def verdict(
 def on_a_rivals_win(
     ahead: Mapping[str, float], files: Mapping[str, str], objective: Objective
 ) -> Iterator[str]:
-    """`ahead` has the figure of each baseline that beats the best settings."""
+    """Name the baseline with the best of these means, if there are any."""
     if ahead:
         name = min(ahead, key=lambda each: objective.loss(ahead[each]))
-        spoken, figure = _spoken(name, objective), objective.text(ahead[name])
+        spoken, figure = spoken_name(name, objective), objective.text(ahead[name])
         file = f": see {files[name]} in the sweep's folder" if name in files else ""
         yield f"The best is {spoken}, with a {objective.noun} of {figure}{file}."
 
@@ -88,7 +100,7 @@ def on_lockups(lockups: Sequence[Lockup], objective: Objective) -> Iterator[str]
             if lockup.controller == controller
         ]
         noun = "seed" if len(seeds) == 1 else "seeds"
-        name = _spoken(controller, objective)
+        name = spoken_name(controller, objective)
         yield f"The network locks up under {name} on traffic {noun} {listed(seeds)}."
 
 
@@ -124,16 +136,34 @@ def _standing(winner: Placing, comparisons: Sequence[Comparison], objective: Obj
     return f"{figure}: {'; '.join(clauses)}." if clauses else f"{figure}."
 
 
+def _on_close_baselines(names: Sequence[str], objective: Objective) -> Iterator[str]:
+    if names:
+        spoken = [spoken_name(name, objective) for name in names]
+        yield f"It cannot be told apart from {listed(spoken, 'or')}."
+
+
+def _on_hidden_differences(
+    comparisons: Sequence[Comparison], objective: Objective
+) -> Iterator[str]:
+    bounds = []
+    for each in comparisons:
+        if each.outcome == "unclear" and each.gain_ci95 and not each.alike_within:
+            most = dataclasses.replace(each, gain=max(map(abs, each.gain_ci95)))
+            bounds.append(f"{_share(most, objective)} from {spoken_name(each.against, objective)}")
+    if bounds:
+        yield f"The noise could hide a difference of up to {listed(bounds)}."
+
+
 def _on_collisions(collisions: Mapping[str, int], objective: Objective) -> Iterator[str]:
     if collisions:
-        counts = [f"{n:,} under {_spoken(name, objective)}" for name, n in collisions.items()]
+        counts = [f"{n:,} under {spoken_name(name, objective)}" for name, n in collisions.items()]
         yield f"SUMO counted collisions in the finals: {listed(counts)}."
 
 
 def _on_effort(effort: Effort, objective: Objective) -> Iterator[str]:
     if not effort.tuning_episodes:
         return
-    names = listed([_spoken(name, objective) for name in effort.tuning_episodes])
+    names = listed([spoken_name(name, objective) for name in effort.tuning_episodes])
     episodes, is_one = max(effort.tuning_episodes.values()), len(effort.tuning_episodes) == 1
     trials = "1 trial" if effort.trials == 1 else f"{effort.trials:,} trials"
     if effort.trained_episodes:
@@ -145,8 +175,8 @@ def _on_effort(effort: Effort, objective: Objective) -> Iterator[str]:
 
 def _without_lockups(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
     gains = [
-        f"over {_spoken(comparison.against, objective)} is {_share(comparison, objective)} with "
-        f"and {_share(comparison.without_lockups, objective)} without"
+        f"over {spoken_name(comparison.against, objective)} is {_share(comparison, objective)} "
+        f"with and {_share(comparison.without_lockups, objective)} without"
         for comparison in comparisons
         if comparison.without_lockups
     ]
@@ -155,7 +185,7 @@ def _without_lockups(comparisons: Sequence[Comparison], objective: Objective) ->
 
 
 def _rival(comparison: Comparison, objective: Objective) -> str:
-    named = f"{_spoken(comparison.against, objective)} ({objective.text(comparison.mean)})"
+    named = f"{spoken_name(comparison.against, objective)} ({objective.text(comparison.mean)})"
     if comparison.outcome != "unclear" and comparison.mean > 0:
         return f"{named} by {abs(comparison.gain) / comparison.mean:.0%}"
     return named
@@ -165,7 +195,7 @@ def _share(gain: Gain, objective: Objective) -> str:
     return f"{gain.gain / gain.mean:.0%}" if gain.mean > 0 else objective.text(gain.gain)
 
 
-def _spoken(name: str, objective: Objective) -> str:
+def spoken_name(name: str, objective: Objective) -> str:
     return objective.existing if name == EXISTING else _BASELINES.get(name, name)
 
 

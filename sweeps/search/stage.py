@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from sweeps.config.schema import Config
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.problems import Objective
 from sweeps.search.contest import Contest
@@ -254,7 +255,7 @@ class Stage:
         record = self._ledger.update(
             number,
             state=state,
-            error=error,
+            error=error and without_secrets(error),
             objective=None if state == FAILED else record.objective,
             running=False,
             started=record.started or now,

@@ -10,6 +10,7 @@ from sweeps.config.definition import Definition, setting_of
 from sweeps.config.keys import get, marked
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
+from sweeps.config.secrets import without_secret_keys
 from sweeps.config.space import Params, applicable
 from sweeps.errors import BadInput
 from sweeps.problems import Scores
@@ -20,6 +21,7 @@ from sweeps.search.strategy import Entry
 from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.store.result import Result
 from sweeps.store.scores import ScoreKey, Values
+from sweeps.training.seeds import search_traffic
 
 _STEPS = "budget.steps"
 _FEWEST_THAT_GO_ON = 2
@@ -36,13 +38,17 @@ class Heir(NamedTuple):
 
 def heirs(earlier: Account, definition: Definition) -> list[list[Heir]]:
     """The trainings that hold, by setting: first those of the search, and then the finals."""
+    if search_traffic(definition.config) != earlier.contest.search_seeds:
+        return []  # The traffic follows from `seed`, even where the trials' seeds are searched.
     promising, numbers = _promising(earlier), itertools.count()
     by_number = {trial.number: trial for trial in earlier.trials}
     settings: list[list[Heir]] = []
     for setting in sorted(earlier.settings, key=lambda setting: setting.trials):
-        goes_on = setting.best_trial in promising
-        found = (_heir(earlier, definition, by_number[n], goes_on) for n in setting.trials)
-        held = [heir for heir in found if heir]
+        trials = [by_number[number] for number in setting.trials]
+        held = _held(earlier, definition, trials, setting.best_trial in promising)
+        if 0 < len(held) < definition.budget.seeds:
+            # Its further seeds will run to the end, and a mean must be of like trainings.
+            held = [h for h in _held(earlier, definition, trials, True) if h.record.state != PRUNED]
         # A sampler is told a setting's mean over all its seeds, or nothing.
         if held and (definition.points is not None or len(held) >= definition.budget.seeds):
             settings.append([_numbered(heir, number=next(numbers)) for heir in held])
@@ -106,10 +112,19 @@ def best_first(earlier: Definition, result: Result, definition: Definition) -> l
 
 def _promising(earlier: Account) -> set[int]:
     """The better half of the settings that ran to the end, and the defaults, by best trial."""
+    if earlier.awaits_rescoring:  # There is no ranking to go by.
+        return {setting.best_trial for setting in earlier.settings}
     complete = [s for s in earlier.settings if s.state == COMPLETE and can_win(s)]
     better = complete[: max(_FEWEST_THAT_GO_ON, math.ceil(len(complete) / 2))]
     defaults = [s for s in earlier.settings if s.params == earlier.contest.definition.defaults]
     return {setting.best_trial for setting in (*better, *defaults)}
+
+
+def _held(
+    earlier: Account, definition: Definition, trials: Sequence[TrialRecord], is_promising: bool
+) -> list[Heir]:
+    found = (_heir(earlier, definition, trial, is_promising) for trial in trials)
+    return [heir for heir in found if heir]
 
 
 def _heir(
@@ -170,7 +185,7 @@ def _shaping(config: Config) -> Params:
     """All that makes a training and its scores what they are, but for its length."""
     values = marked(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
     unshaping = {*marked(config, Trait.PATH), _STEPS}
-    return {key: value for key, value in values.items() if key not in unshaping}
+    return without_secret_keys({k: value for k, value in values.items() if k not in unshaping})
 
 
 def _numbered(heir: Heir, **changes: Any) -> Heir:

@@ -38,15 +38,31 @@ class _Told:
 
 
 def suggest(definition: Definition, objective: Objective, tried: Sequence[Replicates]) -> Params:
+    """Return the next setting to train.
+
+    A sweep that extends another draws the same sequence as that one did, and has taken some of it
+    over. So it draws on until it finds a new setting.
+    """
+    known = [setting_of(replicates[0].params) for replicates in tried]
+    redraws = len(tried) if definition.config.extends else 0
+    for number in range(len(tried), len(tried) + redraws + 1):
+        if (setting := _draw(definition, objective, tried, number)) not in known:
+            break
+    return setting
+
+
+def _draw(
+    definition: Definition, objective: Objective, tried: Sequence[Replicates], number: int
+) -> Params:
     config, space = definition.config, definition.searched
     sampler = samplers.SAMPLERS[config.search.sampler]
     told = _told(tried, objective, sampler.takes_limits) if sampler.learns else []
     if sampler.learns and sum(each.loss is not None for each in told) < _results_needed(space):
         sampler, told = samplers.FIRST_SAMPLER, []
     distributions = {key: _distribution(dimension) for key, dimension in space.items()}
-    seed = int(np.random.SeedSequence([config.seed, len(tried)]).generate_state(1)[0])
+    seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     is_conditional = any(dimension.condition for dimension in space.values())
-    draw = Draw(distributions, max(0, len(tried) - 1), seed, config.seed, is_conditional)
+    draw = Draw(distributions, max(0, number - 1), seed, config.seed, is_conditional)
     with warnings.catch_warnings(action="ignore"):  # Optuna calls several of these experimental.
         study = optuna.create_study(sampler=sampler.make(draw))
         for each in told:
@@ -108,7 +124,7 @@ def _told(tried: Sequence[Replicates], objective: Objective, takes_limits: bool)
     means = {
         index: statistics.fmean(record.objective or 0.0 for record in replicates)
         for index, replicates in ended.items()
-        if not any(record.state == FAILED for record in replicates)
+        if not any(record.state == FAILED or record.objective is None for record in replicates)
     }
     if not means:
         return []

@@ -9,7 +9,12 @@ import numpy as np
 from sweeps.problems import Objective, Scores
 from sweeps.search import sentences
 from sweeps.search.lockups import locked
-from sweeps.search.statistics import least_likely_mean, over_training_and_traffic, share_of_alpha
+from sweeps.search.statistics import (
+    least_likely_mean,
+    over_seeds,
+    over_training_and_traffic,
+    share_of_alpha,
+)
 from sweeps.search.strategy import Finalist
 from sweeps.store.conclusions import Comparison, Gain, Lockup, Outcome, Placing, Verdict
 from traffic_env.arrays import Array
@@ -73,6 +78,7 @@ def judge(
     looks: Sequence[int] = (0,),
     margin: float | None = None,
     effort: sentences.Effort | None = None,
+    seed_matters: bool = True,
 ) -> Verdict:
     """The baselines must have run under the winner's rules.
 
@@ -118,10 +124,18 @@ def judge(
         for name, table in tables.items()
     }
     collisions = {name: count for name, count in counts.items() if count}
+    sentence = sentences.verdict(
+        placings[0],
+        comparisons,
+        lockups,
+        unlike_existing,
+        objective,
+        collisions,
+        effort,
+        _close_to_the_best(rivals, objective) if seed_matters else [],
+    )
     return Verdict(
-        sentences.verdict(
-            placings[0], comparisons, lockups, unlike_existing, objective, collisions, effort
-        ),
+        sentence if seed_matters else f"{sentence} {sentences.ONE_TRAFFIC}",
         placings,
         comparisons,
         training_seeds=winner.values.shape[0],
@@ -130,6 +144,13 @@ def judge(
         unlike_existing=unlike_existing,
         collisions=collisions,
     )
+
+
+def _close_to_the_best(baselines: Sequence[_Side], objective: Objective) -> list[str]:
+    """Return the baselines that cannot be told apart from the one with the best mean."""
+    ranked = sorted(baselines, key=lambda side: objective.loss(float(side.values.mean())))
+    gaps = {side.name: (side.values - ranked[0].values)[0].tolist() for side in ranked[1:]}
+    return [name for name, gap in gaps.items() if not over_seeds(gap).excludes_zero]
 
 
 def _compare(

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -38,6 +39,14 @@ def write_bytes(path: Path, data: bytes) -> None:
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+def copy_folder(source: Path, target: Path) -> Path:
+    """Copy the files without their permissions, so that the copy of a read-only folder is not."""
+    for path in filter(Path.is_file, source.rglob("*")):
+        (copy := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    return target
 
 
 @contextlib.contextmanager

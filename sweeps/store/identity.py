@@ -16,7 +16,7 @@ from sweeps.config.definition import CONTENTS, HASH_LENGTH, Definition
 from sweeps.config.earlier import as_begun, given_in_format_1
 from sweeps.config.keys import as_flat, nested
 from sweeps.config.schema import Config
-from sweeps.config.secrets import without_secrets
+from sweeps.config.secrets import require_same_places, without_secrets
 from sweeps.config.space import Params
 from sweeps.config.spelling import as_written
 from sweeps.errors import BadInput
@@ -25,7 +25,7 @@ from sweeps.store.records import SEARCH
 from sweeps.store.run_folder import RunFolder, output_folder
 from sweeps.store.versions import Versions, installed_versions
 
-FORMAT = 2
+FORMAT = 3
 """Of `definition.json`, which speaks for the ledger too."""
 _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another name."
 
@@ -88,15 +88,13 @@ def folder_for(
     output = output_folder(definition.config.output_dir)
     usual = RunFolder(output / (name or definition.name(scenario_name, scenario_digest)))
     if definition.config.name:
-        return usual
-    is_taken = False
+        former = RunFolder(output / (definition.former_name or usual.path.name))
+        return former if _holds(former, definition, scenario_digest) else usual
     for folder in (usual, *_named_alike(usual.path)):
-        with contextlib.suppress(BadInput):  # `adopt` tells of it, if it is the usual one.
-            stored = read_stored(folder)
-            if not _differences(stored, _continued(definition, stored), scenario_digest):
-                return folder
-            is_taken = is_taken or folder is usual
-    if is_taken:
+        if _holds(folder, definition, scenario_digest):
+            return folder
+    with contextlib.suppress(BadInput):  # `adopt` tells of a definition that cannot be read.
+        read_stored(usual)
         return RunFolder(output / definition.name(scenario_name, scenario_digest, True))
     return usual
 
@@ -115,6 +113,7 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
         raise AnotherSweep(
             folder, differences, {k: v for k, v in now.items() if k in shaping and k not in given}
         )
+    require_same_places(as_flat(stored.definition.config), as_flat(continued.config))
     return continued
 
 
@@ -161,6 +160,13 @@ def as_yaml(definition: Definition) -> str:
 def _is_begun(folder: RunFolder) -> bool:
     """Until then there are no trials to protect."""
     return any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
+
+
+def _holds(folder: RunFolder, definition: Definition, scenario_digest: str) -> bool:
+    with contextlib.suppress(BadInput):
+        stored = read_stored(folder)
+        return not _differences(stored, _continued(definition, stored), scenario_digest)
+    return False
 
 
 def _named_alike(path: Path) -> list[RunFolder]:

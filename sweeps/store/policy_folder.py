@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.config.definition import setting_of
-from sweeps.config.keys import as_stored, marked, with_values
+from sweeps.config.keys import as_stored, concealed, marked, with_values
 from sweeps.config.roles import Role, Trait
 from sweeps.config.schema import Config
 from sweeps.config.space import Params
@@ -97,7 +97,7 @@ def policy_of(
 def save_policy(folder: Path, policy: SavedPolicy) -> None:
     about = {
         "model": policy.weights.kind,
-        "settings": policy.settings,
+        "settings": concealed(policy.settings)[0],  # A policy of format 1 or 2 may hold secrets.
         "origin": policy.origin.to_json(),
     }
     # The one file describes itself, so it is replaced atomically. The JSON is a copy for people.
@@ -115,4 +115,10 @@ def read_policy(folder: Path) -> SavedPolicy:
             origin = Origin.from_json(about["origin"])
             settings = as_stored(about["settings"], "scenario.")
             return SavedPolicy(Weights.stored(arrays, about), settings, origin)
+    for run in (folder, folder.parent) if folder.name == "policy" else (folder,):
+        if (run / "result.json").is_file():
+            raise BadInput(
+                f"The sweep in {run} has no policy: none of its trials is trained and within its "
+                f"limits. To score one all the same: sweeps evaluate --controller {run}/trials/0"
+            )
     raise BadInput(f"{folder} holds no {FILE}. Pass a sweep's policy/ folder.")

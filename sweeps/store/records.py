@@ -78,6 +78,10 @@ class TrialRecord:
     """The sweep and the training that it was, if `extends` took it over."""
     replaced: bool = False
     """In the finals, its weights were lost before they were scored, and another takes its place."""
+    needs_rescoring: bool = False
+    """An earlier release scored it wrongly, so it has no score until its weights are run again."""
+    rescored: bool = False
+    """Its scores are of the weights that it had kept. Its earlier curve no longer counts."""
 
     @property
     def scored(self) -> Evaluated | None:

@@ -43,6 +43,8 @@ class Result:
     verdict: Verdict | None = None
     conditions: tuple[Condition, ...] = ()
     """The winner and the baselines at the sweep's own demand, and at each of `finals.scales`."""
+    seed_matters: bool = True
+    """False where every seed gives the same traffic, so that no interval is over traffic."""
     plan: PlanSummary | None = None
     usage: Usage | None = None
     time_left_s: int | None = None

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.config.keys import DEFAULTS
+from sweeps.config.keys import DEFAULTS, concealed
+from sweeps.config.secrets import without_secret_keys
 from sweeps.problems import Scores
 from sweeps.store.files import Damaged, read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
+"""Format 2 has the same layout, but scores that later fixes have made wrong."""
 TUNED = "tuned."
 
 
@@ -22,7 +24,8 @@ class Values:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = dict(values)
-        chosen = {k: v for k, v in values.items() if k not in DEFAULTS or v != DEFAULTS[k]}
+        public = without_secret_keys(self.values)
+        chosen = {k: v for k, v in public.items() if k not in DEFAULTS or v != DEFAULTS[k]}
         self._identity = json.dumps(chosen, sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
@@ -79,10 +82,14 @@ def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
 
 
 def has_all_scores(path: Path, of: Path) -> bool:
-    """Format 1 does not say what its episodes are, so there only their number can tell."""
+    """Return whether the file at `path` holds all the episodes of the other."""
     files = [read_json(each, FORMAT) for each in (path, of)]
-    if all(file["format"] == FORMAT for file in files):
+    formats = [file["format"] for file in files]
+    if formats[0] == FORMAT > formats[1]:  # Its upgrade has left out the scores that were wrong.
+        return True
+    if min(formats) > 1:
         return read_scores(path).keys() >= read_scores(of).keys()
+    # Format 1 does not say what its episodes are, so only their number can tell.
     held, wanted = (
         len(file["episodes"]) if file["format"] > 1 else sum(map(len, file["episodes"].values()))
         for file in files
@@ -101,8 +108,13 @@ def _entry(key: ScoreKey) -> dict[str, Any]:
 
 def _key(entry: dict[str, Any]) -> ScoreKey:
     contender, case = entry["contender"], entry["case"]
+    # Format 2 stored secrets.
+    settings, rules, traffic = (
+        Values(concealed(each)[0])
+        for each in (contender["settings"], entry["rules"], case["traffic"])
+    )
     return ScoreKey(
-        Contender(contender["baseline"], contender["weights"], Values(contender["settings"])),
-        Values(entry["rules"]),
-        Case(case["scenario"], Values(case["traffic"]), case["seed"]),
+        Contender(contender["baseline"], contender["weights"], settings),
+        rules,
+        Case(case["scenario"], traffic, case["seed"]),
     )

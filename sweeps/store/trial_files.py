@@ -1,6 +1,7 @@
 """One trial's checkpoints, best and last weights, and metric history."""
 
 import contextlib
+import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweeps.store.files import Damaged, read_arrays, read_json, write_arrays, write_json
+from sweeps.store.files import (
+    Damaged,
+    copy_folder,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 from sweeps.store.records import Evaluated
 from sweeps.store.weights import ModelKind, Weights
 from traffic_env.arrays import Array
@@ -98,7 +106,7 @@ class TrialFiles:
 
     def copy_from(self, other: "TrialFiles") -> None:
         if other._path.exists():
-            shutil.copytree(other._path, self._path, dirs_exist_ok=True)
+            copy_folder(other._path, self._path)
 
     def go_back_to(self, checkpoint: Checkpoint | None) -> None:
         """Become the files of an unfinished training that has come so far."""
@@ -139,6 +147,17 @@ class TrialFiles:
             }
             history += [row._replace(metrics=new)] if new else []
         write_json(self._history, {"rows": history})
+
+    def set_evaluations_aside(self) -> None:
+        """Rename the history's `eval/` metrics to `superseded/`, so that nothing compares them."""
+        rows = [
+            row._replace(
+                metrics={re.sub("^eval/", "superseded/", k): v for k, v in row.metrics.items()}
+            )
+            for row in self.history()
+        ]
+        if rows:
+            write_json(self._history, {"rows": rows})
 
     def _checkpoint_at(self, steps: int) -> Path:
         return self._path / f"checkpoint-{steps:012}.safetensors"

@@ -10,6 +10,7 @@ from rich.live import Live
 
 from sweeps.config.definition import Definition
 from sweeps.config.secrets import without_secrets
+from sweeps.errors import left_out_on_failure
 from sweeps.report import advice, tables, text
 from sweeps.search.effects import effects_of
 from sweeps.search.ranking import rank_trials
@@ -116,8 +117,9 @@ class ConsoleRecorder(Recorder):
             for line in text.diagnosis_lines(result):
                 self._print(line)
         if self._live:
-            shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
-            self._live.update(shown, refresh=True)
+            with left_out_on_failure("The table of running trials", self._once):
+                shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
+                self._live.update(shown, refresh=True)
         elif time.monotonic() >= self._next_progress:
             self._print(f"Progress  {text.progress_line(result)}")
             self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)
@@ -129,23 +131,19 @@ class ConsoleRecorder(Recorder):
             self._live.stop()
         if self._result is None:
             self._print(f"Sweep     {result.name}: {text.progress_line(result)}")
-        if rank_trials(result.trials, result.objective):
-            self._print("")
-            self._print(
-                tables.ranking_table(result, definition.defaults, list(definition.searched))
-            )
-        if result.conditions[1:]:
-            headers, *rows = tables.conditions_rows(result.conditions, result.objective)
-            self._print("")
-            self._print(text.table(headers, rows))
+        with left_out_on_failure("The ranking", self.note):
+            self._print_tables(result)
         self._print("")
-        is_over = result.state == "finished"
-        effects = effects_of(definition, result.trials, result.objective) if is_over else None
-        findings = advice.findings(effects, definition, result.objective) if effects else ()
+        findings, on_ranges = [], []
+        with left_out_on_failure("The effect of each key", self.note):
+            is_over = result.state == "finished"
+            if is_over and (effects := effects_of(definition, result.trials, result.objective)):
+                findings = list(advice.findings(effects, definition, result.objective))
+                on_ranges = list(advice.on_ranges(effects, result, definition))
         for line in text.conclusions(result, findings):
             self._print(line)
         self._warn(result)
-        for warning in advice.on_ranges(effects, result, definition) if effects else ():
+        for warning in on_ranges:
             self.note(warning)
         self._print(f"Results   {self._folder.path}")
         if result.state == "finished" and self._folder.report.exists():
@@ -153,6 +151,16 @@ class ConsoleRecorder(Recorder):
         self._print(f"MLflow    {self._mlflow_hint(result)}")
         if result.state == "stopped":
             self._print(f"{result.error}. To resume: {self._command}")
+
+    def _print_tables(self, result: Result) -> None:
+        if rank_trials(result.trials, result.objective):
+            defaults, searched = self._definition.defaults, list(self._definition.searched)
+            self._print("")
+            self._print(tables.ranking_table(result, defaults, searched))
+        if result.conditions[1:]:
+            headers, *rows = tables.conditions_rows(result.conditions, result.objective)
+            self._print("")
+            self._print(text.table(headers, rows))
 
     def _mlflow_hint(self, result: Result) -> str:
         config = self._definition.config

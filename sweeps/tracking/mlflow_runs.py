@@ -93,6 +93,8 @@ class MlflowRuns:
         run = self._run(record.label, run_name(record), kind, record.started)
         if run.status != status or status == "RUNNING":
             run.log(self._folder.trial(record.stage, record.number).history())
+        for key, value in record.measures.items() if record.rescored else ():
+            run.set_figure(f"eval/{key}", value, record.evaluated_steps)
         run.set_tags(tags)
         run.set_status(status, record.ended)
         run.set_figure(f"finals/{self._metric}", record.finals_objective, record.steps)
@@ -103,8 +105,8 @@ class MlflowRuns:
         for name, baseline in result.baselines.items():
             run = self._run(baseline.label(name), baseline.label(name), "baseline", now)
             run.log(baseline_rows(baseline, steps))
-            # More tuning may have changed it since.
-            run.set_figure(f"eval/{self._metric}", baseline.search_mean, steps)
+            for key, value in baseline.search_measures.items():  # It may have been scored again.
+                run.set_figure(f"eval/{key}", value, steps)
             run.set_tags({"state": "baseline", "tuned": describe(baseline.tuned)})
             run.set_figure(
                 f"finals/{self._metric}", baseline.mean if result.verdict else None, steps
@@ -118,6 +120,8 @@ class MlflowRuns:
             with self._storing_files():
                 self._send_outcome(result)
         for run in self._runs.values():  # Also finals that a top-up has made obsolete.
+            if not self._folder.policy.exists():
+                run.remove_tag("winner")
             if run.status == "RUNNING":
                 run.set_status("FINISHED" if run.tags["kind"] == "setting" else "KILLED", now)
 

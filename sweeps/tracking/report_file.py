@@ -1,8 +1,8 @@
 """Writes the report when a sweep has finished."""
 
-import traceback
 from collections.abc import Callable
 
+from sweeps.errors import left_out_on_failure
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking.recorder import Recorder
@@ -17,10 +17,6 @@ class ReportFile(Recorder):
             return
         from sweeps.report.page import write_report  # Slow to import.
 
-        try:
-            write_report(self._folder, result)
-        except OSError:
-            raise
-        except Exception as error:  # The sweep's result stands without its page.
-            traceback.print_exc()
-            self._tell(f"The report could not be drawn: {error!r}. See {self._folder.log}.")
+        with left_out_on_failure("The report", self._tell):
+            for gap in write_report(self._folder, result):
+                self._tell(gap)

@@ -3,6 +3,7 @@
 import datetime
 import math
 import os
+import socket
 from collections.abc import Sequence
 
 import psutil
@@ -26,9 +27,15 @@ class Peers:
         self.count, self._device, self._rounds = 1, device, 0
 
     def host(self, address: str, count: int) -> int:
-        """Open the meeting point, and return its port."""
-        self._store = torch.distributed.TCPStore(address, 0, count, True, wait_for_workers=False)
-        return self._store.port
+        """Open the meeting point on this address alone, and return its port."""
+        # Left to itself, TCPStore listens on every interface, whatever address it is given.
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, 0), family=family)
+        port: int = listener.getsockname()[1]
+        self._store = torch.distributed.TCPStore(
+            address, port, count, True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+        return port
 
     def join(self, address: tuple[str, int], rank: int, count: int, backend: str) -> None:
         if rank:

@@ -2,16 +2,19 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 
+from sweeps.config.secrets import reveal
 from sweeps.problems.own.files import Place, UsersFault, fault_in
 
 ByAgent = Mapping[Any, Any]
 ANY_AGENT = "agent"
 """Stands for all agents where they share their spaces, and for a Gymnasium environment's one."""
+_CONFIG_NAMES = ("config", "env_config", "cfg", "env_context", "context")
 _OLD_API = "That is the old Gym API."
 
 
@@ -33,11 +36,12 @@ class Outcome(NamedTuple):
 
 def make(place: Place, target: str, config: EnvConfig) -> "Single":
     module, _, name = target.rpartition(":")
-    config = copy.deepcopy(config)
+    config = copy.copy(config)
+    config.update(reveal(config))
     if module and name.isidentifier():
         maker = place.find(target)
         with place.entered():
-            env = maker(config) if _takes_config(maker, config) else _call(maker, config)
+            env = _call(maker, config)
     else:
         if module:
             place.find(module)  # It registers the id.
@@ -76,28 +80,43 @@ def _registered(target: str, name: str, config: EnvConfig) -> Any:
         ) from None
 
 
-def _takes_config(maker: Any, config: EnvConfig) -> bool:
-    """Whether its first parameter is for the whole dict, as is RLlib's custom."""
-    parameters = list(inspect.signature(maker).parameters.values())
+def _takes_config(parameters: list[inspect.Parameter], config: EnvConfig) -> bool:
+    """Return whether the first parameter is for the whole dict, as is RLlib's custom."""
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    if not named or named[0].name in config:
+    if not named or named[0].name in config or not _may_be_dict(named[0]):
         return False
-    first = named[0].name.strip("_")
-    may_be_dict = first != "render_mode" and named[0].default in (None, {}, named[0].empty)
-    alone = len(parameters) == 1 and may_be_dict and (bool(config) or not first)
-    return alone or first in ("config", "env_config", "cfg", "env_context", "context")
+    name, others = named[0].name.strip("_"), {each.name for each in parameters[1:]}
+    if len(parameters) == 1:
+        return bool(config) or not name or name in _CONFIG_NAMES
+    is_optional = named[0].default is not inspect.Parameter.empty
+    # With a default, `cfg` beside other parameters is more often a .sumocfg than a dict.
+    if is_optional and config.keys() <= others and (config or name == "cfg"):
+        return False
+    return name in _CONFIG_NAMES
+
+
+def _may_be_dict(parameter: inspect.Parameter) -> bool:
+    default, hint = parameter.default, inspect.formatannotation(parameter.annotation)
+    is_open = default is None or default is parameter.empty or isinstance(default, Mapping)
+    is_plain = re.fullmatch(r"'?(Optional\[)?(\w+\.)?(str|int|float|bool|Path(Like)?)\b.*", hint)
+    names_a_file = parameter.name.endswith(("file", "path", "sumocfg", "sumo_cfg"))
+    return is_open and not (is_plain or names_a_file or parameter.name == "render_mode")
 
 
 def _call(maker: Any, config: EnvConfig) -> Any:
+    """Call it with `env_config` as keywords, or whole and as the keywords that it also names."""
+    signature = inspect.signature(maker)
+    whole = [config] if _takes_config(list(signature.parameters.values()), config) else []
+    keywords = {k: v for k, v in config.items() if not whole or k in signature.parameters}
     try:
-        inspect.signature(maker).bind(**config)
+        signature.bind(*whole, **keywords)
     except TypeError as error:
         function = maker.__init__ if type in type(maker).__mro__ else maker
         raise fault_in(
             function,
             f"does not fit scenario.env_config: {error}. Set scenario.env_config.NAME=VALUE.",
         ) from None
-    return maker(**config)
+    return maker(*whole, **keywords)
 
 
 class Single:

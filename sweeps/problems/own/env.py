@@ -16,7 +16,7 @@ from sweeps.problems.own.dialects import EnvConfig, Outcome
 from sweeps.problems.own.files import OwnFiles
 from sweeps.problems.own.infos import MOST_METRICS, InfoNumbers
 from sweeps.problems.own.layout import Layout, Unfit, why_outside
-from sweeps.problems.own.wrappers import on_wrappers, tap_raw_reward
+from sweeps.problems.own.wrappers import on_wrappers, refuse_running_statistics, tap_raw_reward
 from sweeps.problems.told import Told
 from traffic_env.arrays import Array, Step
 
@@ -82,6 +82,7 @@ class UsersEnv:
             if self._raw_reward:
                 self._raw_reward.take()  # A wrapper's own steps in a reset earn nothing.
             if not self._has_begun:
+                refuse_running_statistics(self._env.env)
                 self._read_spaces()
             return self._as_step(outcome, "reset")
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sweeps.config.secrets import Secrets, use_secrets
 from sweeps.errors import DISK_ERRORS, BadInput
 from sweeps.problems.own.finding import needed
 from traffic_env import binaries
@@ -38,6 +39,8 @@ class OwnFiles:
     origin: Path = field(default_factory=Path, compare=False)
     """That folder, for telling what a copy lacks."""
     listed: tuple[str, ...] = field(default=(), compare=False)
+    secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
+    """Those of the code's arguments. They travel in memory, and are never written."""
 
     @classmethod
     def collect(
@@ -98,6 +101,7 @@ class OwnFiles:
     @property
     def place(self) -> "Place":
         """This process's copy. A process holds one at a time."""
+        use_secrets(self.secrets)
         if Place.current is None or Place.current.of != (self._hash, self.folders):
             Place.current = Place(self, (self._hash, self.folders))
         return Place.current

@@ -31,7 +31,8 @@ def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: 
     texts = [*_texts(values), *listed]
     modules = [target.partition(":")[0] for target in targets]
     while modules:
-        for path in _module_files(folder, modules.pop()):
+        _refuse_clash(folder, module := modules.pop())
+        for path in _module_files(folder, module):
             if path not in found:
                 found.add(path)
                 nodes = _parsed(folder / path)
@@ -42,6 +43,23 @@ def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: 
     inputs, outputs = _sumos(folder, [*texts, *found])
     places = _relative(part for text in texts + outputs for part in (text, os.path.dirname(text)))
     return Needed(found | inputs, {place for place in places if os.path.isdir(folder / place)})
+
+
+def defines(folder: Path, target: str) -> bool:
+    """Return whether a file in `folder` itself defines the class or function `module:Name`."""
+    module, _, name = target.partition(":")
+    nodes = (node for path in _module_files(folder, module) for node in _parsed(folder / path))
+    return any(isinstance(n, ast.ClassDef | ast.FunctionDef) and n.name == name for n in nodes)
+
+
+def _refuse_clash(folder: Path, module: str) -> None:
+    """Refuse a module of the user's that one of Python's own would hide."""
+    name = module.partition(".")[0]
+    if name in sys.stdlib_module_names and (folder / f"{name}.py").is_file():
+        raise BadInput(
+            f"Your {name}.py has the same name as a module of Python, which hides it. Rename "
+            f"it, for example to my_{name}.py, and use that name."
+        )
 
 
 def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:

@@ -21,15 +21,14 @@ _CHILD = f"from {__name__} import _answer; _answer()"
 def isolated(function: str, *arguments: Any) -> Any:
     """`function` is `module:name`, so that this process need not import it."""
     with Scratch() as folder:
-        (folder / "call").write_bytes(pickle.dumps((function, arguments)))
         with (folder / "output").open("wb") as output:
-            status = subprocess.call(
+            status = subprocess.run(
                 [sys.executable, "-X", "faulthandler", "-c", _CHILD],
                 cwd=folder,
-                stdin=subprocess.DEVNULL,
+                input=pickle.dumps((function, arguments)),  # It may hold secrets, so not a file.
                 stdout=output,
                 stderr=output,
-            )
+            ).returncode
         lines = (folder / "output").read_text(errors="replace").strip().splitlines()
         if (folder / "answer").exists():
             fault, outcome = pickle.loads((folder / "answer").read_bytes())
@@ -47,7 +46,7 @@ def isolated(function: str, *arguments: Any) -> Any:
 
 def _answer() -> None:
     folder = Path(os.getcwd())
-    function, arguments = pickle.loads((folder / "call").read_bytes())
+    function, arguments = pickle.loads(sys.stdin.buffer.read())
     answer: tuple[str | None, Any]
     sys.addaudithook(attempts := Attempts())
     try:

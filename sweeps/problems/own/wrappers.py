@@ -4,19 +4,15 @@ from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
-_WARNINGS = {
-    NormalizeObservation: (
-        "Your environment is wrapped in NormalizeObservation, whose statistics no policy can keep: "
-        "each evaluation begins them afresh. Remove it, and set ppo.normalize_observations=true."
-    ),
-    NormalizeReward: (
-        "Your environment is wrapped in NormalizeReward, so each runner scales rewards in its own "
-        "way. Returns are reported from beneath it. ppo.normalize_rewards=true does the same with "
-        "one scale for all."
-    ),
-}
+from sweeps.problems.own.files import UsersFault
+
+_ON_NORMALIZED_REWARDS = (
+    "Your environment is wrapped in NormalizeReward, so each runner scales rewards in its own "
+    "way. Returns are reported from beneath it. ppo.normalize_rewards=true does the same with "
+    "one scale for all."
+)
 
 
 class RawReward(gymnasium.RewardWrapper[Any, Any]):
@@ -44,8 +40,28 @@ def tap_raw_reward(env: Any) -> RawReward | None:
 
 
 def on_wrappers(env: Any) -> list[str]:
-    found = list(_wrappers(env))
-    return [text for kind, text in _WARNINGS.items() if any(isinstance(w, kind) for w in found)]
+    is_normalized = any(isinstance(wrapper, NormalizeReward) for wrapper in _wrappers(env))
+    return [_ON_NORMALIZED_REWARDS] if is_normalized else []
+
+
+def refuse_running_statistics(env: Any) -> None:
+    """Raise if the environment, or one that it holds, normalises by statistics of its own."""
+    found = [env]
+    for each in found:
+        is_normalizing = isinstance(each, NormalizeObservation | vector.NormalizeObservation)
+        if is_normalizing and each.update_running_mean:
+            raise UsersFault(
+                "Your environment is wrapped in NormalizeObservation. Its statistics stay in that "
+                "one environment, so a policy would meet other ones in each evaluation and in "
+                "use. Remove it, and set ppo.normalize_observations=true, which stores them with "
+                "the weights."
+            )
+        for value in getattr(each, "__dict__", {}).values():
+            held = value.values() if isinstance(value, dict) else value
+            for inner in held if isinstance(value, dict | list | tuple) else [value]:
+                is_env = hasattr(type(inner), "step") and hasattr(type(inner), "reset")
+                if is_env and not any(inner is known for known in found):
+                    found.append(inner)
 
 
 def _wrappers(env: Any) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:

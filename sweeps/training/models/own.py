@@ -1,6 +1,5 @@
 """The user's RLModule or torch.nn.Module as a model."""
 
-import copy
 import inspect
 from typing import Any
 
@@ -10,6 +9,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
+from sweeps.config.secrets import reveal
 from sweeps.problems.own.files import UsersFault, fault_in
 from sweeps.training.actions import MASKED, actions_of
 from sweeps.training.models.base import BoundModel, perceptron
@@ -97,7 +97,7 @@ def build_module(spaces: Spaces, config: ModelConfig, kind: Any) -> Any:
             f"model.module is {config.module}, but must be a torch.nn.Module or a "
             "TorchRLModule. docs/own-code.md shows how a ModelCatalog model carries over."
         )
-    arguments = copy.deepcopy(config.args)
+    arguments = reveal(config.args)
     offered: dict[str, Any] = {
         "observation_space": spaces.observation,
         "action_space": spaces.action,
