@@ -1,7 +1,18 @@
-"""Run folders that the first release wrote, and the commands that made them."""
+"""Run folders of formats 1 and 2, and the commands that made them."""
 
 import shutil
 from pathlib import Path
+
+from sweeps.driver.books import Books
+from sweeps.driver.rescoring import Rescoring
+from sweeps.driver.scoring import Scoring
+from sweeps.problems import load_problem
+from sweeps.search.contest import Contest
+from sweeps.search.ledger_check import whole_ledger
+from sweeps.store.identity import read_stored
+from sweeps.store.run_folder import RunFolder
+from sweeps.training.evaluator import Evaluator
+from tests.scenarios import CASES
 
 _FIXTURES = Path(__file__).parent / "fixtures"
 CONF = Path(__file__).parents[1] / "conf"
@@ -22,14 +33,71 @@ COMMANDS = {
 }
 
 
+_ALONE = "cluster.concurrent_trials=1 cluster.runners=0"
+_QUEUES = "scenario=gym model.hidden=[8] ppo.train_batch_size=100 budget.steps=200"
+WITH_SECRET, OLD_SECRET = "smoke-Queues-78bd0b", "made-up-old-token"
+_SCALES = (
+    "run -m name=y scenario.scale=1,1.2 ppo.lr=0.001 scenario.end=120 model.hidden=[8] "
+    "budget.steps=240 evaluation.count=1 evaluation.episodes=1 finals.enabled=false "
+    "baselines.tuning_episodes=0"
+)
+FORMAT_2 = {
+    "tuned": f"run sweep=smoke name=tuned {_SMALL} budget.trials=3 budget.steps=480 "
+    "finals.enabled=true baselines.tuning_episodes=3",
+    "longer": "run extends=tuned name=longer budget.steps=720 finals.enabled=false",
+    "stopped": f"run sweep=smoke name=stopped {_SMALL} budget.steps=2400 evaluation.count=4 "
+    "baselines.tuning_episodes=0 search.pruner=none",
+    "merge": "run sweep=merge name=merge scenario.episode_steps=100 ppo.train_batch_size=100 "
+    "budget.steps=200 budget.trials=2 evaluation.count=1 evaluation.episodes=1 model.hidden=[8] "
+    "finals.enabled=false baselines.tuning_episodes=0",
+    WITH_SECRET: f"run sweep=smoke {_QUEUES} scenario.env=feed:Queues "
+    "scenario.env_config.api_key=${oc.env:FEED} ppo.normalize_observations=true",
+    "wrapped": f"run sweep=smoke name=wrapped {_QUEUES} scenario.env=feed:normalized "
+    "budget.trials=1",
+    "calibrated": "run sweep=smoke name=calibrated scenario.end=400 model.hidden=[8] "
+    "scenario.sumocfg=calibrator-clears-queue/a.sumocfg budget.steps=240 ppo.train_batch_size=60 "
+    "baselines.tuning_episodes=0 finals.enabled=true finals.top=1 finals.seeds=2 finals.episodes=2",
+    "y-1": _SCALES,
+    "y-1-2": _SCALES,
+}
+
+
 def restore(name, folder):
-    """Copy one into `folder`/runs."""
+    """Copy one into `folder`/runs, and the files that it ran on into `folder`."""
     source = _FIXTURES / ("format-1" if name == "s" else f"format-1-runs/{name}")
+    if name in FORMAT_2:
+        source, case = _FIXTURES / "format-2" / name, "calibrator-clears-queue"
+        folder.mkdir(exist_ok=True)
+        shutil.copy(_FIXTURES / "format-2/feed.py", folder)
+        shutil.copytree(CASES / case, folder / case, dirs_exist_ok=True)
     return shutil.copytree(source, folder / "runs" / name)
 
 
 def command(name):
-    return COMMANDS[name].split()
+    return (f"{FORMAT_2[name]} {_ALONE}" if name in FORMAT_2 else COMMANDS[name]).split()
+
+
+def open_books(path, warnings):
+    folder = RunFolder(path)
+    stored = read_stored(folder)
+    config = stored.definition.config
+    problem = load_problem(config.scenario, secrets={"scenario.env_config.api_key": "any"})
+    contest = Contest(stored.definition, problem, stored.scenario_digest)
+    return Books(folder, whole_ledger(folder), contest, problem, warnings.append), problem
+
+
+def bring_up_to_date(path):
+    """Upgrade a folder and score what that leaves unscored, as its command would, with no Ray."""
+    books, problem = open_books(path, [])
+
+    def run(order):
+        order.done(Evaluator().run(problem, order.method, order.episode))
+
+    for record in (*books.account().trials, *books.account().records):
+        if record.needs_rescoring:
+            Rescoring(books, record).order_episodes(run)
+    Scoring(books, run, print).order_missing(books.account())
+    return books.account()
 
 
 def lasting(fields):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -153,7 +152,7 @@ def _label_of(value: Any, every_value: list[Any]) -> str:
     if isinstance(value, list):
         return slug("_".join(_label_of(each, value) for each in value))
     if not (isinstance(value, str) and value.endswith(("cfg", ".xml", ".gz"))):
-        return slug(re.sub(r"^-", "minus", as_written(value).removesuffix(".0")))
+        return slug(as_written(value).removesuffix(".0"))
     path = Path(value)
     alike = [each for each in map(Path, map(str, every_value)) if each.stem == path.stem]
     own = [part for part in path.parent.parts if any(part not in each.parts for each in alike)]

@@ -54,30 +54,40 @@ def upgrade(
     search = ledgers[SEARCH]
     has_note = search.note(_FORMAT_NOTE) == score_file.FORMAT
     written_in, scores = _read_scores(folder, contest, ledgers[FINALS].records)
-    if written_in is None and not has_note and search.records:
-        written_in = 2
-    if written_in is not None and written_in < score_file.FORMAT:
+    is_old = written_in < score_file.FORMAT if written_in else bool(search.records and not has_note)
+    if is_old:
         if _is_measured_differently(contest, problem, scores):
-            if not has_note:
-                _mark_for_rescoring(folder, ledgers)
             scores = {}
-        own = contest.baseline(contest.baselines[0], {}).traffic
-        kept = {
-            key: measures
-            for key, measures in scores.items()
-            # At another demand level, SUMO miscounted the flows that were under way at the begin.
-            if key.contender.baseline not in _CHANGED_BASELINES[written_in]
-            and key.case.traffic == own
-        }
-        if len(kept) < len(scores):
-            search.keep_warning(
-                "This sweep was begun under a release whose baselines have been mended since. "
-                "Those are scored again, so their figures may differ from its earlier report's."
-            )
+            if not has_note and any(record.best for record in search.records):
+                _mark_for_rescoring(folder, ledgers)
         _remove_secrets(folder, search)
-        score_file.write_scores(folder.scores, kept)
+        if written_in:  # `Books` tells of a file that is damaged or gone.
+            _write_what_holds(folder, search, contest, scores, _CHANGED_BASELINES[written_in])
     if not has_note:
         search.keep_note(_FORMAT_NOTE, score_file.FORMAT)
+
+
+def _write_what_holds(
+    folder: RunFolder,
+    ledger: Ledger,
+    contest: Contest,
+    scores: Mapping[ScoreKey, Scores],
+    changed_baselines: Sequence[str],
+) -> None:
+    # At another demand level, SUMO miscounted the flows that were under way at the begin.
+    own_traffic = contest.baseline(contest.baselines[0], {}).traffic
+    kept = {
+        key: measures
+        for key, measures in scores.items()
+        if key.contender.baseline not in changed_baselines and key.case.traffic == own_traffic
+    }
+    if names := sorted({key.contender.baseline for key in scores} & {*changed_baselines}, key=str):
+        ledger.keep_warning(
+            f"This sweep was begun under a release in which {' and '.join(map(str, names))} had "
+            "faults. The figures here are of the mended control, and may differ from an earlier "
+            "report's."
+        )
+    score_file.write_scores(folder.scores, kept)
 
 
 def _read_scores(
@@ -151,7 +161,7 @@ def _mark_for_rescoring(folder: RunFolder, ledgers: Mapping[str, Ledger]) -> Non
             ledger.amend(unscored)
     folder.roads.unlink(missing_ok=True)
     ledgers[SEARCH].keep_warning(
-        "This sweep was begun under a release that measured its scenario differently. All "
+        "This sweep was begun under a release that may have measured its scenario wrongly. All "
         "baselines and all stored weights are scored again, and the earlier learning curves are "
         "left out. Its trials were trained, chosen and pruned as that release simulated it: for "
         "a search under the present one, run it under another name."

@@ -17,8 +17,9 @@ from sweeps.report.time_space import diagrams
 from sweeps.report.trial_table import as_csv, trial_table
 from sweeps.search.effects import Effects, effects_of
 from sweeps.search.history import completed
+from sweeps.search.ledger_check import whole_ledger
 from sweeps.search.ranking import rank_trials
-from sweeps.store.files import read_json, write_bytes
+from sweeps.store.files import Damaged, read_json, write_bytes
 from sweeps.store.identity import stored_definition
 from sweeps.store.records import SEARCH
 from sweeps.store.result import Result
@@ -38,6 +39,10 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
             return make()
         return None
 
+    try:
+        whole_ledger(folder)
+    except Damaged as error:
+        gaps.append(f"This report stands, but the sweep cannot be resumed. {error}")
     result = completed(result, definition, folder)
     effects = part(
         "The effect of each key", lambda: effects_of(definition, result.trials, objective)

@@ -16,9 +16,23 @@ def raw(config):
 
 
 def wrapped(config):
-    """As CleanRL wraps its environments."""
-    env = gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.NormalizeObservation(raw(config)))
+    """As CleanRL wraps its rewards."""
+    return gymnasium.wrappers.ClipReward(gymnasium.wrappers.NormalizeReward(raw(config)), -1, 1)
+
+
+def normalized(config):
+    env = gymnasium.wrappers.NormalizeObservation(raw(config))
+    env.update_running_mean = not config.get("frozen")
     return gymnasium.wrappers.ClipReward(env, -1, 1)
+
+
+class Holder(gymnasium.Env):
+    """Holds a normalised environment, without being a wrapper."""
+
+    def __init__(self, config):
+        self.parts = {"inner": normalized(config)}
+        for name in ("observation_space", "action_space", "reset", "step"):
+            setattr(self, name, getattr(self.parts["inner"], name))
 
 
 class TwiceAStep(gymnasium.Wrapper):

@@ -1,5 +1,6 @@
 import codecs
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from sweeps.config.sources import Sources
 from sweeps.config.space import Choice, Interval
 from sweeps.config.winner import as_command, as_sweep_file
 from sweeps.errors import BadInput
+from tests.scenarios import CASES
 
 OWN = "search:\n  space:\n    ppo.gamma: interval(0.8, 0.99)\nbudget:\n  trials: 5\n"
 
@@ -116,7 +118,7 @@ def test_each_scenario_gets_a_sweep_of_its_own():
     definitions = define(
         ["name=n", "scenario.sumocfg=a/é x.sumocfg,b/é x.sumocfg", "seed=1,2"], True
     )
-    assert [d.config.name for d in definitions] == ["n-é_x", "n-é_x-2"]
+    assert [d.config.name for d in definitions] == ["n-a_é_x", "n-b_é_x"]
     assert [d.points for d in definitions] == [[{"seed": 1}, {"seed": 2}]] * 2
 
 
@@ -290,3 +292,39 @@ def test_a_swept_preset_keeps_its_own_model(options):
     definition = one(f"-m scenario=highway ppo={options}")
     hidden = {p["ppo"]: definition.trial_config(p).model.hidden for p in definition.points}
     assert hidden == {"default": [32, 32], "flow_highway": [32, 32, 32]}
+
+
+@pytest.mark.parametrize(
+    ("override", "names"),
+    [
+        ("scenario.scale=1,1.2,0.5", ["y-1", "y-1.2", "y-0.5"]),
+        ("scenario.also=[1.5],[1.2,2]", ["y-1.5", "y-1.2_2"]),
+        ("scenario.sumocfg=net/osm.v1.sumocfg,net/osm.v2.sumocfg", ["y-osm.v1", "y-osm.v2"]),
+    ],
+)
+def test_the_names_of_several_sweeps_show_the_value_that_differs(override, names):
+    assert [each.config.name for each in define(["name=y", override], True)] == names
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["ppo.grad_clip=null,0.5"],
+        ["ppo.grad_clip=choice(null,0.5)"],
+        ["+search.space={ppo.grad_clip:[null,0.5]}"],
+        ["+search.space={ppo.grad_clip:'choice(null, 0.5)'}"],
+        ["hydra.sweeper.params={ppo.grad_clip:[null,0.5]}"],
+    ],
+)
+def test_null_is_a_choice_like_any_other(words):
+    assert define(words, True)[0].space["ppo.grad_clip"].values == [None, 0.5]
+
+
+def test_null_may_stand_in_a_sweepers_file_and_in_a_condition(cli, tmp_path):
+    shutil.copytree(CASES / "null-in-choice/conf", tmp_path / "conf")
+    shown = yaml.safe_load(cli("run", "--config-name", "tune", "--cfg", "job"))
+    assert shown["search"]["space"] == {"ppo.grad_clip": [None, 0.5]}
+    space = "{ppo.grad_clip:[null,0.5],ppo.minibatch_size:'choice(null,8) if ppo.grad_clip=null'}"
+    (tmp_path / "again.yaml").write_text(cli("run", f"+search.space={space}", "--cfg", "job"))
+    (again,) = define(["sweep=again.yaml", "search=grid"])
+    assert [tuple(point.values()) for point in again.points] == [(None, None), (None, 8), (0.5,)]

@@ -13,7 +13,7 @@ from sweeps.search.ledger import open_storage
 from sweeps.store.run_folder import RunFolder
 from tests import scenarios
 from tests.driving import mlflow_runs, result
-from tests.stored import STOPPED, command, restore
+from tests.stored import STOPPED, bring_up_to_date, command, restore
 
 RUN = command("finished")
 ONLY_LOOKING = "budget.minutes=1e-9"
@@ -69,17 +69,20 @@ def test_results_without_their_definition_are_not_taken_for_a_new_sweeps(cli, fo
 def test_damaged_weights_change_neither_the_verdict_nor_the_policy(cli, folder, is_migrated):
     before, policy = result(folder.path.parents[1], "finished"), scenarios.snapshot(folder.policy)
     if is_migrated:
-        cli(*RUN)
+        bring_up_to_date(folder.path), cli(*RUN)
     source = json.loads((folder.policy / "policy.json").read_text())["origin"]["run"].split()
     for path in (f"{source[0]}s/{source[1]}", "finals/1"):
         cut_short(folder.path / path / "best.safetensors")
-    assert before["verdict"]["sentence"].partition(" give ")[2] in cli(*RUN, ONLY_LOOKING)
+    bring_up_to_date(folder.path)
+    figures = before["verdict"]["sentence"].partition(" give ")[2].partition(":")[0]
+    assert figures in cli(*RUN, ONLY_LOOKING)
     assert scenarios.snapshot(folder.policy) == policy
     assert f"weights of {' '.join(source)}" not in cli(*RUN, "finals.episodes=3", ONLY_LOOKING)
     assert scenarios.snapshot(folder.policy) == policy
 
 
 def test_a_policy_that_is_lost_with_its_weights_is_replaced_with_a_warning(cli, folder):
+    bring_up_to_date(folder.path)
     source = json.loads((folder.policy / "policy.json").read_text())["origin"]["run"].split()
     cut_short(folder.path / f"{source[0]}s" / source[1] / "best.safetensors")
     shutil.rmtree(folder.policy)
@@ -108,7 +111,7 @@ def test_damaged_scores_and_changed_versions_are_told_of(cli, folder):
 
 
 def test_a_damaged_mlflow_database_is_rebuilt_as_the_advice_says(cli, folder, tmp_path, output):
-    restore(STOPPED, tmp_path)
+    restore(STOPPED, tmp_path), bring_up_to_date(folder.path)
     whole = (database := output / "mlflow.db").read_bytes()
     cut_short(database)
     printed = cli(*RUN)

@@ -3,6 +3,7 @@
 import multiprocessing
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -186,3 +187,10 @@ def test_a_build_that_is_too_new_for_the_machine_names_the_one_that_works(
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert ("+cu126" in devices.usable_gpu()[1]) == names_another
+
+
+def test_the_learners_meeting_point_listens_on_the_nodes_address_alone():
+    peers = Peers(torch.device("cpu"))
+    port = peers.host("127.0.0.1", 2)
+    listening = [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+    assert [each.laddr.ip for each in listening if each.laddr.port == port] == ["127.0.0.1"]

@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
+import re
 import shlex
 
 import numpy as np
-import optuna
 import pytest
 
 from sweeps.config.command_line import define
 from sweeps.config.sources import Sources
 from sweeps.problems import Limit
-from sweeps.report import advice, search_plots, tables
+from sweeps.report import advice, search_plots, tables, text
 from sweeps.search.effects import effects_of
 from sweeps.store.conclusions import Baseline, Best, Comparison, Verdict
 from sweeps.store.records import TrialRecord
@@ -58,14 +58,17 @@ def test_noise_is_seldom_taken_for_an_effect_and_a_real_one_is_found(trials):
     assert sum("ppo.lr" in Swept(slow_below_a_rate, trials, seed).named for seed in range(25)) >= 20
 
 
-def test_the_equally_good_range_is_given_at_the_step_that_pruned_trials_reached():
+def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
     swept = Swept(slow_below_a_rate)
     good = swept.effects.keys[0].good
     assert (
         6e-4 < good[0].value < 1.5e-3 and good[-1].value > 8e-3 and len(swept.effects.points) == 24
     )
-    assert "ppo.lr matters: after 200 steps" in swept.said() and "are equally good" in swept.said()
-    assert "no effect of ppo.gamma or model.activation shows" in swept.said()
+    assert re.search(
+        r"ppo.lr matters: after 200 steps.*Values from \S+ to \S+ cannot be", swept.said()
+    )
+    assert "values of ppo.gamma cannot be told apart, but they may differ by up to" in swept.said()
+    assert "ppo.gamma: its values cannot be told apart" in swept.titles()
     assert len(swept.titles()) == 3 and not list(
         advice.on_ranges(swept.effects, swept.result, swept.definition)
     )
@@ -87,9 +90,7 @@ def test_logarithmic_axes_are_labelled_in_full():
 
 @pytest.mark.parametrize(("trials", "apart"), [(4, 1), (24, 3)])
 def test_the_history_marks_whole_trials(trials, apart):
-    result, study = Swept(slow_below_a_rate, trials).result, optuna.create_study()
-    study.add_trials(optuna.trial.create_trial(value=trial.objective) for trial in result.trials)
-    ((_, figure),) = search_plots.history(study, result)
+    ((_, figure),) = search_plots.history(Swept(lambda *_: 0, trials).result)
     assert figure.layout.xaxis.dtick == apart
 
 
@@ -128,3 +129,31 @@ def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():
     names = tables.ranking_table(result, {"a": 1}, []).columns[0].cells
     assert list(names) == ["trial 0", "trial 1", "existing", "trial 2"]
     assert [title for title, _ in search_plots.trade_offs(result)] == ["co2_kg: at most 5"]
+
+
+@pytest.mark.parametrize("trials", [6, 12, 24])
+def test_the_difference_that_could_hide_covers_the_true_one(trials):
+    def hidden(seed):
+        effects = Swept(lambda _, __, kind: 0.04 * (kind == "tanh"), trials, seed).effects
+        effect = next(each for each in effects.keys if each.key == "model.activation")
+        return math.inf if effect.share or effect.hidden is None else effect.hidden
+
+    bounds = list(map(hidden, range(20)))
+    assert sum(bound >= math.expm1(0.04) for bound in bounds) >= 19 and min(bounds) < 0.15
+
+
+def test_too_few_trials_are_not_said_to_show_anything():
+    assert {title.partition(": ")[2] for title in Swept(slow_below_a_rate, 5).titles()} == {
+        "too few trials to tell"
+    }
+
+
+def test_the_history_leaves_out_trials_that_cannot_win():
+    result = Swept(lambda *_: 0, 4).result
+    dropped = dataclasses.replace(result.trials[0], state="failed", dropped=True)
+    ruled_out = dataclasses.replace(result.trials[1], disqualified="collisions")
+    result = dataclasses.replace(result, trials=(dropped, ruled_out, *result.trials[2:]))
+    ((_, figure),) = search_plots.history(result)
+    assert list(figure.data[0].x) == [2, 3]
+    unfit = dataclasses.replace(result, trials=(dropped, ruled_out), best=None, state="finished")
+    assert text.headline(unfit) == "No trial can win: of 2, 1 has collisions."

@@ -3,20 +3,27 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import shlex
 import shutil
+import stat
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from sweeps.config.command_line import define
+from sweeps.config.keys import marked as with_marks
+from sweeps.config.roles import Role
 from sweeps.config.sources import Sources
 from sweeps.config.space import Interval
 from sweeps.driver.books import Books
 from sweeps.driver.inheritance import inherit
 from sweeps.driver.retraction import Retractions, retract
+from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from sweeps.report import advice
 from sweeps.report.page import write_report
@@ -28,6 +35,8 @@ from sweeps.store.identity import adopt
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.scores import write_scores
+from sweeps.training.messages import Outcome
+from sweeps.training.seeds import search_traffic
 from tests.paper import Paper, marked
 from tests.stored import command, restore
 
@@ -67,14 +76,24 @@ class OnDisk(Paper):
     def train(self, stage, delay):
         while stage.remaining:
             record, job = stage.take()
-            steps, mark = job.config.budget.steps, hash(repr((job.config.ppo, record.seed))) % 10**9
+            steps, mark = job.config.budget.steps, hash(repr(job.config)) % 10**9
             self.trained.append((record, steps - record.steps))
             for reached in (each for each in (steps // 2, steps) if each > record.steps):
                 stage.on_report(record, marked(reached, mark))
-                stage.answer(delay(job.config))
+                while stage.orders:
+                    order = stage.orders.pop(0)
+                    order.done(
+                        Outcome(self.measures(job.config, reached, order.episode.seed), 1, 1)
+                    )
+
+    def measures(self, config, steps, seed):
+        return {"delay_s": delay(config)}
+
+    def episode(self, entrant, seed):
+        return delay(entrant.config) if entrant.record else 30 + seed % 3
 
     def finish(self):
-        account = self.run(delay, lambda e, seed: delay(e.config) if e.record else 30 + seed % 3)
+        account = self.run(delay, self.episode)
         write_scores(self.folder.scores, self.scores)
         definition = self.contest.definition
         result = Result(self.folder.path.name, "id", self.contest.objective, definition.budget)
@@ -275,3 +294,154 @@ def test_advice_on_speed_comes_with_a_command_that_takes_it(old):
     result = dataclasses.replace(old.result, diagnosis=diagnosis)
     command = advice.on_speed(result, old.contest.definition)
     assert one(command.removeprefix("sweeps run ")).config.evaluation.count == 1
+
+
+class Sensitive(OnDisk):
+    """Has scores that depend on everything that a real one may depend on."""
+
+    def measures(self, config, steps, seed):
+        shaping = with_marks(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
+        digest = hashlib.sha256(repr([shaping | {"budget.steps": steps}, seed]).encode()).digest()
+        return {"delay_s": 10 + int.from_bytes(digest[:3]) / 2**20, "stops": 1, "waiting_s": 1}
+
+    def episode(self, entrant, seed):
+        if entrant.record:
+            return self.measures(entrant.config, entrant.config.budget.steps, seed)
+        scenario = entrant.config.scenario
+        delay_s = 30 + seed % 7 + scenario.scale + (scenario.yellow_s or 0)
+        return {"delay_s": delay_s, "stops": 1, "waiting_s": 1}
+
+
+SMALL = "budget.steps=600 evaluation.count=2 search.pruner=none baselines.tuning_episodes=0"
+EARLIER = [
+    "seed=1,2 ppo.lr=0.0001,0.01 finals.seeds=2",
+    "ppo.lr=tag(log,interval(1e-4,1e-2)) budget.trials=4 finals.seeds=2",
+    "ppo.lr=0.0001,0.01 scenario.yellow_s=3,4 scenario.limits.stops=2 finals.enabled=false",
+]
+CHANGES = [
+    ["seed=2", "seed=0,1", "seed=1,2,3"],
+    ["ppo.lr=0.0001,0.00010001", "ppo.lr=0.01"],
+    ["budget.steps=1200", "budget.steps=400"],
+    ["ppo.gamma=0.8,0.9", "scenario.yellow_s=3", "scenario.reward=queue"],
+    ["scenario.scale=2", "evaluation.episodes=1", "finals.episodes=3"],
+]
+
+
+@pytest.fixture(scope="module")
+def earlier_sweeps(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("earlier")):
+        for number, line in enumerate(EARLIER):
+            Sensitive(f"old{number}", f"{SMALL} {line}").finish()
+    return folder, itertools.count()
+
+
+@settings(max_examples=15)
+@example(0, ["seed=2", "ppo.lr=0.0001,0.00010001"])
+@example(0, ["seed=1,2,3", "budget.steps=1200"])
+@example(2, ["seed=0,1", "budget.steps=1200"])
+@given(
+    st.sampled_from(range(len(EARLIER))),
+    st.lists(st.sampled_from(CHANGES), min_size=1, max_size=3, unique_by=id).flatmap(
+        lambda kinds: st.tuples(*map(st.sampled_from, kinds))
+    ),
+)
+def test_what_is_taken_over_is_what_a_fresh_sweep_would_have_scored(earlier_sweeps, old, changes):
+    folder, numbers = earlier_sweeps
+    with contextlib.chdir(folder):
+        new = Sensitive(f"new{next(numbers)}", " ".join([f"extends=old{old}", *changes]))
+        definition, contest = new.contest.definition, new.contest
+        fresh = one(" ".join([SMALL, EARLIER[old], *changes]))
+    assert definition.space == fresh.space
+    assert definition.trial_config({}).scenario == fresh.trial_config({}).scenario
+    for record in (*new.account.trials, *new.account.records):
+        if record.objective is not None:
+            config = fresh.trial_config(record.params, record.seed)
+            steps, seeds = record.evaluated_steps, search_traffic(fresh.config)
+            expected = np.mean([new.measures(config, steps, seed)["delay_s"] for seed in seeds])
+            assert record.objective == pytest.approx(expected)
+    taken, new.scores = new.scores, {}
+    new.train(new.search(), None), new.score(new.episode)
+    assert all(taken[key] == scores for key, scores in new.scores.items() if key in taken)
+    for setting in new.account.settings:  # A mean is of trainings of one length.
+        assert len({new.account.trials[number].evaluated_steps for number in setting.trials}) == 1
+    assert not any("release" in each for each in (*new.notes, *new.account.warnings))
+    assert contest.search_seeds == search_traffic(fresh.config)
+
+
+def test_after_a_change_of_network_no_setting_is_trained_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = OnDisk("first", f"{OLD} search=qmc").finish()
+    new = OnDisk("second", "extends=first", "another").finish()
+    rates = [trial.params["ppo.lr"] for trial in new.account.trials]
+    assert len(set(rates)) == 8 and first.account.best.params["ppo.lr"] in rates[:2]
+
+
+def stored(name, line):
+    """Store only the definition of a sweep, which is all that composing another needs."""
+    definition, folder = one(line), RunFolder(Path("runs", name))
+    adopt(folder, definition, "digest"), folder.result.touch()
+    return definition
+
+
+@pytest.mark.parametrize("is_in_a_file", [False, True])
+def test_a_mapping_adds_to_the_earlier_one(tmp_path, monkeypatch, is_in_a_file):
+    monkeypatch.chdir(tmp_path)
+    stored("r", "ppo.lr=0.001,0.01 scenario.limits={waiting_s:9,stops:5}")
+    words = "+search.space={ppo.gamma:'interval(0.83,0.9)'} +scenario.limits={stops:3}"
+    if is_in_a_file:
+        more = "search: {space: {ppo.gamma: 'interval(0.83,0.9)'}}\nscenario: {limits: {stops: 3}}"
+        Path(words := "more.yaml").write_text(more)
+        words = f"sweep={words}"
+    new = one(f"extends=r {words}")
+    assert list(new.space) == ["ppo.lr", "ppo.gamma"]
+    assert new.config.scenario.limits == {"waiting_s": 9, "stops": 3}
+    assert one("extends=r scenario.limits={}").config.scenario.limits == {}
+
+
+def test_nothing_else_of_the_earlier_definition_is_dropped_or_outranks_the_new(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    stored("net", "scenario.sumocfg=a.sumocfg scenario.end=600 ppo=default,large_batch")
+    same = one("extends=net scenario.sumocfg=./a.sumocfg ppo.gamma=0.5")
+    assert same.config.scenario.end == "600"
+    assert same.trial_config({"ppo": "large_batch"}).ppo.gamma == 0.5
+    options = "{sumo:{device.rerouting.period:60},empty:{},size:1}"
+    was = stored("own", f"scenario=gym scenario.env=a:B scenario.env_config={options}")
+    now = one("extends=own scenario.env_config.size=2").config.scenario.env_config
+    assert now == was.config.scenario.env_config | {"size": 2} and now["empty"] == {}
+
+
+def test_once_the_earlier_sweep_is_deleted_only_its_own_extensions_resume(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored("r", "name=r ppo.lr=0.001,0.01")
+    lines = [
+        "name=a extends=r ppo.gamma=0.5",
+        "name=b extends=r budget.steps=50",
+        "extends=r seed=3",
+    ]
+    begun = [stored(name, line) for name, line in zip("abc", lines, strict=True)]
+    shutil.rmtree("runs/r")
+    assert [one(line).identity("") for line in lines] == [each.identity("") for each in begun]
+    for line in ("name=new extends=r", "extends=r", "extends=r ppo.gamma=0.5"):
+        with pytest.raises(BadInput, match="There is no sweep called r"):
+            one(line)
+
+
+def test_a_write_protected_sweep_gives_copies_that_can_be_written(old):
+    for path in Path("runs/old").rglob("*"):
+        path.chmod(path.stat().st_mode & ~0o222)
+    new = OnDisk("new", "extends=old budget.steps=1200")
+    assert all(path.stat().st_mode & stat.S_IWUSR for path in new.folder.path.rglob("*"))
+    assert new.finish().account.verdict
+
+
+def test_scores_that_a_fix_has_made_wrong_are_not_taken_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = contents(folder := restore("calibrated", tmp_path))
+    digest = json.loads((folder / "definition.json").read_text())["identity"]["scenario contents"]
+    new = OnDisk("new", "extends=calibrated budget.trials=3", digest)
+    assert [(trial.needs_rescoring, trial.objective) for trial in new.account.trials] == [
+        (True, None)
+    ] * 2
+    assert not new.scores and contents(folder) == before

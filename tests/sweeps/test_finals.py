@@ -12,6 +12,7 @@ from sweeps.config.deadline import due
 from sweeps.config.schema import ClusterConfig
 from sweeps.driver.books import Books
 from sweeps.driver.timekeeper import Timekeeper
+from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from sweeps.search.deadline import Cuts
 from sweeps.training.seeds import retraining_seeds
@@ -120,6 +121,12 @@ def test_a_deadline_is_a_time_or_a_span(written, moment):
     assert due(written, datetime(2027, 1, 1, 22)) == datetime.fromisoformat(moment)
 
 
+@pytest.mark.parametrize("written", ["0001-01-01", "9999-12-31T23:59-12:00", "9999999d", "25:00"])
+def test_a_deadline_that_no_clock_can_hold_is_refused(written):
+    with pytest.raises(BadInput, match="Write a time of day"):
+        due(written, datetime(2027, 1, 1, 22))
+
+
 class Timed:
     """Two slots, and a first trial that took 100 s."""
 
@@ -127,10 +134,11 @@ class Timed:
 
     def __init__(self, paper, deadline):
         paper.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
+        problem, self.notes = load_problem(paper.contest.definition.config.scenario), []
         if not paper.account.trials:
+            Books(paper.folder, paper.storage, paper.contest, problem, print)  # Notes its format.
             record = play(paper.search(), 10.0)
             paper.ledgers["trials"].amend(dataclasses.replace(record, seconds={"learning": 100}))
-        problem, self.notes = load_problem(paper.contest.definition.config.scenario), []
         self.books = Books(paper.folder, paper.storage, paper.contest, problem, print)
         self.keeper = Timekeeper(self.books, self.notes.append)
 

@@ -10,6 +10,7 @@ from sweeps.config.roles import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
+from sweeps.problems.own.files import UsersFault
 from sweeps.store.policy_folder import Origin, SavedPolicy, save_policy
 from sweeps.training.models.moments import Moments
 from sweeps.training.runner import Runner
@@ -64,9 +65,7 @@ def test_a_wrapper_that_skips_frames_above_normalize_reward_loses_none_of_the_re
 def test_gymnasiums_wrappers_change_no_return_and_are_named():
     (config, wrapped), runner = load("scenario.env=hard:wrapped"), Runner()
     warnings = " ".join(wrapped.inspect().warnings)
-    assert (
-        "ppo.normalize_observations=true" in warnings and "ppo.normalize_rewards=true" in warnings
-    )
+    assert "ppo.normalize_rewards=true" in warnings
     assert wrapped.score("random", 1) == load(RAW)[1].score("random", 1)
     weights = iterate(f"{QUICK} scenario.env=hard:wrapped", 1).learner.weights()
     runner.begin(wrapped, config)
@@ -74,3 +73,10 @@ def test_gymnasiums_wrappers_change_no_return_and_are_named():
     runner.close()
     assert np.abs(sample.rollout.rewards).max() <= 1
     assert -50_000 < sample.metrics.values()["episode_return"] < BEST
+
+
+@pytest.mark.parametrize("env", ["hard:normalized", "hard:Holder"])
+def test_observations_normalised_by_statistics_that_no_policy_keeps_are_refused(env):
+    with pytest.raises(UsersFault, match=r"NormalizeObservation.*ppo.normalize_observations=true"):
+        load(f"scenario.env={env}")[1].score("random", 1)
+    assert load(f"scenario.env={env} scenario.env_config.frozen=true")[1].score("random", 1)

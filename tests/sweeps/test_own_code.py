@@ -215,6 +215,11 @@ def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
         ("size=5", "size"),
         ("settings", "settings['size']"),
         ("env_config=None, render_mode=None", "env_config['size']"),
+        ("cfg={'size': 1}", "cfg['size']"),
+        ("cfg='a.sumocfg', size=5", "cfg == 'a.sumocfg' and size"),
+        ("cfg=None, size=5", "cfg is None and size"),
+        ("config: str | None = None, **more", "config is None and more['size']"),
+        ("config, size=5", "config['size'] == size"),
     ],
 )
 def test_env_config_reaches_every_kind_of_constructor(parameters, size):
@@ -277,3 +282,23 @@ def test_sumo_runs_in_the_copy_with_the_wizards_files_and_its_outputs(wizard, tm
 
     Path(made_later := "net/osm.bus.trips.xml").unlink()
     assert {*OwnFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*own.contents} - {made_later}
+
+
+def test_a_first_parameter_called_cfg_keeps_its_default(folder):
+    shutil.copytree(scenarios.CASES / "env-first-parameter-cfg", folder, dirs_exist_ok=True)
+    lines = ("", "scenario.env_config.steps=3")
+    problems = [load(f"scenario.env=crossing:Crossing {line}")[1] for line in lines]
+    assert [problem.score("random", 1)["episode_steps"] for problem in problems] == [20, 3]
+    Path("mine.py").write_text("def make(net_file=None): ...")
+    with pytest.raises(UsersFault, match=r"does not fit scenario\.env_config"):
+        load("scenario.env=mine:make scenario.env_config.size=9")[1].score("random", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [("traffic_env", "a package of traffic-sweeps"), ("queue", "a module of Python")],
+)
+def test_a_module_that_another_would_hide_is_named(name, other, capsys):
+    shutil.copy("envs.py", f"{name}.py")
+    assert main(["inspect", "scenario=gym", f"scenario.env={name}:Copy"]) == 2
+    assert f"Your {name}.py has the same name as {other}" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""What was written and stored for the first release goes on working, whatever the defaults."""
+"""What was written and stored in format 1 goes on working, whatever the defaults."""
 
 import json
 from pathlib import Path
@@ -10,17 +10,25 @@ from sweeps.config import library
 from sweeps.config.command_line import define
 from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
 from sweeps.config.sources import Sources
-from sweeps.driver.books import Books
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
-from sweeps.search.contest import Contest
-from sweeps.search.ledger_check import whole_ledger
 from sweeps.store.identity import adopt, folder_for, read_stored, resumed
 from sweeps.store.run_folder import RunFolder
 from tests.driving import assert_whole, result
 from tests.scenarios import write_config
-from tests.stored import COMMANDS, CONF, STOPPED, command, holds, lasting, later_conf, restore
+from tests.stored import (
+    COMMANDS,
+    CONF,
+    STOPPED,
+    bring_up_to_date,
+    command,
+    holds,
+    lasting,
+    later_conf,
+    open_books,
+    restore,
+)
 from traffic_env.scenario import load_scenario
 
 
@@ -49,12 +57,8 @@ def begin(*words, **options):
     return folder, definition
 
 
-def open_books(name, tmp_path, warnings):
-    folder = RunFolder(tmp_path / "runs" / name)
-    stored = read_stored(folder)
-    problem = load_problem(stored.definition.config.scenario)
-    contest = Contest(stored.definition, problem, stored.scenario_digest)
-    return Books(folder, whole_ledger(folder), contest, problem, warnings.append)
+def account_of(name, tmp_path, warnings):
+    return open_books(tmp_path / "runs" / name, warnings)[0].account()
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "highway"])
@@ -67,13 +71,13 @@ def test_every_stored_sweep_of_signals_opens(name, cli, tmp_path):
     observations = np.ones((1, 2, 47), np.float32)
     observations[0, 0, 1] = 0
     assert load_policy(folder)(observations).tolist() == [1]
-    account = open_books(name, tmp_path, warnings := []).account()
+    account = account_of(name, tmp_path, warnings := [])
     assert holds([vars(trial) for trial in account.trials], list(map(lasting, before["trials"])))
     assert (
         account.baselines["existing"].search_mean == before["baselines"]["existing"]["search_mean"]
     )
-    assert len(warnings) == (before["state"] == "finished")
-    assert all("actuated control are the first release's" in warning for warning in warnings)
+    assert ["actuated and max_pressure had faults" in warning for warning in warnings] == [True]
+    assert {key.contender.baseline for key in account.scores} <= {None, "existing"}
     config = account.contest.definition.config
     assert config.scenario.switching == load_policy(folder).scenario["switching"] == "uniform"
     assert "retimed" not in account.contest.baselines and not account.contest.tuning_episodes
@@ -92,12 +96,14 @@ def test_a_stored_policy_acts_as_it_did(cli, tmp_path, name, traffic):
 
 def test_a_stored_policy_tells_the_rules_that_it_was_trained_under(cli, tmp_path):
     restore("seeds", tmp_path)
-    printed = cli("evaluate", "--seeds", 1, "scenario.end=60", "--controller", "runs/seeds/policy")
+    evaluate = ["evaluate", "--seeds", 1, "scenario.end=60", "--controller", "runs/seeds/policy"]
+    assert "other rules" not in cli(*evaluate)  # It takes them from its sweep.
+    printed = cli(*evaluate, "scenario=arterial")
     assert printed.startswith("This policy was trained under other rules")
     assert "add scenario.yellow_s=2" in printed
 
 
-def test_a_finished_sweep_gives_the_same_answer_and_runs_nothing(cli, tmp_path):
+def test_a_finished_sweep_gives_the_same_answer_and_trains_nothing(cli, tmp_path):
     folder = restore("finished", tmp_path)
     before, policy = (
         result(tmp_path, "finished"),
@@ -105,7 +111,9 @@ def test_a_finished_sweep_gives_the_same_answer_and_runs_nothing(cli, tmp_path):
     )
     for stage in ("trials", "finals"):
         before[stage] = list(map(lasting, before[stage]))
-    figures = before["verdict"].pop("sentence").partition(" give ")[2]  # It now names the values.
+    bring_up_to_date(folder)
+    figures = before["verdict"].pop("sentence").partition(" give ")[2].partition(":")[0]
+    del before["baselines"]["actuated"], before["verdict"]["comparisons"]  # It has been mended.
     assert "Plan" not in (printed := cli(*command("finished"))) and figures in printed
     assert before.pop("warnings") == [] and "goes on under the earlier ones" in printed
     assert holds(assert_whole(tmp_path, 3, "finished"), lasting(before))
@@ -114,7 +122,7 @@ def test_a_finished_sweep_gives_the_same_answer_and_runs_nothing(cli, tmp_path):
 
 def test_a_sweep_of_seeds_and_rules_keeps_its_work_and_loses_its_unfair_verdict(tmp_path):
     restore("seeds", tmp_path)
-    account = open_books("seeds", tmp_path, []).account()
+    account = account_of("seeds", tmp_path, [])
     assert [setting.trials for setting in account.settings] == [(0, 2), (1, 3)]
     assert len(account.finals.trainings) == 4 and account.verdict is None
     wanted = {(e.name, e.config.scenario.yellow_s) for e in account.unscored().values()}
@@ -127,8 +135,9 @@ def test_scores_that_counted_vehicles_which_were_never_due_are_not_kept(tmp_path
     scores["episodes"]["existing"]["1000000"] |= {"vehicles": 999, "never_let_in": 900}
     path.write_text(json.dumps(scores))
     for _ in range(2):
-        assert not open_books("finished", tmp_path, warnings := []).account().scores
-        assert "never due" in warnings[0]
+        account = account_of("finished", tmp_path, warnings := [])
+        assert not account.scores and account.awaits_rescoring and account.best is None
+        assert "scored again" in warnings[0]
 
 
 @pytest.mark.parametrize(

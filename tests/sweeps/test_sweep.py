@@ -137,7 +137,8 @@ def test_evaluate_gives_any_weights_the_score_that_chose_them(cli, tiny, folder)
     evaluate = ["evaluate", "--controller", f"runs/s/{folder}", "--seeds", 1_000_000]
     scored = json.loads(cli(*evaluate, "--json", f"scenario.sumocfg={tiny}"))
     assert (scored["mean"], scored["warnings"]) == (pytest.approx(expected[folder]), [])
-    assert cli(*evaluate, "scenario.end=60").splitlines()[0] == (
+    assert json.loads(cli(*evaluate, "--json")) == scored  # It takes the sweep's scenario.
+    assert cli(*evaluate, "scenario=arterial", "scenario.end=60").splitlines()[0] == (
         "This policy was trained on tiny, and is now run on arterial. For its own network, add "
         "scenario.sumocfg=PATH."
     )
