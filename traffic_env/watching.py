@@ -74,8 +74,9 @@ class Watcher:
                 self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
         for light in sumo.trafficlight.getIDList():
             self.states[light] = []
-            lanes = sumo.trafficlight.getControlledLanes(light)
-            for lane, index in {lane: index for index, lane in enumerate(lanes)}.items():
+            # Several links may share a signal, so a lane's place in the list is not its signal's.
+            signals = enumerate(sumo.trafficlight.getControlledLinks(light))
+            for lane, index in {way[0]: index for index, ways in signals for way in ways}.items():
                 if lane and not lane.startswith(":"):
                     self._shown.append((light, index))
                     self.stop_lines.append(sumo.lane.getShape(lane)[-1])

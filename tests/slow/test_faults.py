@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from tests.driving import (
     sweeps,
     wait_for,
 )
-from tests.stored import command, restore
+from tests.stored import bring_up_to_date, command, restore
 
 pytestmark = pytest.mark.long
 
@@ -200,8 +201,8 @@ def test_an_mlflow_outage_holds_nothing_up_and_loses_nothing(own, shared):
 
 
 def test_two_sweeps_start_together_on_one_new_database(tmp_path):
-    restore("finished", tmp_path).rename(tmp_path / "runs" / "twin")
-    restore("finished", tmp_path)
+    bring_up_to_date(folder := restore("finished", tmp_path))
+    shutil.copytree(folder, folder.with_name("twin"))
     run = command("finished")
     with Running(tmp_path, *run) as one, Running(tmp_path, *run, "name=twin") as other:
         one.finish(), other.finish()

@@ -1,15 +1,18 @@
 """Sweeps that are sent to a cluster's Jobs API."""
 
+import hashlib
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+import requests
 
 from tests.cluster import Cluster
 from tests.driving import ALONE, Running, assert_whole, quick, result, sleeping, sweeps, wait_for
-from tests.stored import command, restore
+from tests.stored import bring_up_to_date, command, restore
 
 
 @pytest.mark.long
@@ -36,7 +39,7 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         shutil.rmtree(network)
         wait_for(lambda: result(on_head).get("state") == "finished")
 
-        restore("finished", tmp_path)
+        bring_up_to_date(restore("finished", tmp_path))
         plain = [sys.executable, "-m", "sweeps", *command("finished"), f"output_dir={output}"]
         ray = [Path(sys.executable).with_name("ray"), "job", "submit"]
         with Running(tmp_path, *address, "--", *plain, program=ray) as job:
@@ -56,3 +59,55 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
     assert_whole(tmp_path, 3), assert_whole(tmp_path, 3, "finished")
     assert result(tmp_path, "endless")["baselines"]["random"]["mean"] > 0
     assert (output / "s/report.html").exists()
+
+
+FEED = """
+import hashlib
+import envs, models
+
+def check(token):
+    print("Connecting with", token)
+    assert hashlib.sha256(token.encode()).hexdigest() == "{digest}"
+
+class Feed(envs.Copy):
+    def __init__(self, config):
+        check(config["api_key"])
+        if config["broken"]:
+            raise ConnectionError("refused " + config["api_key"])
+        super().__init__(config)
+
+class Model(models.OnlyAnActor):
+    def __init__(self, observation_space, hub_token):
+        check(hub_token)
+        super().__init__(observation_space, 2)
+"""
+
+
+@pytest.mark.long
+def test_a_token_reaches_the_users_code_and_no_byte_of_any_file(own):
+    token = "made-up-5d41402abc4b"
+    (own / "feed.py").write_text(FEED.format(digest=hashlib.sha256(token.encode()).hexdigest()))
+    words = ["-m", *sleeping(own, steps=100, pause_s=0), *ALONE, "scenario.env=feed:Feed"]
+    words += ["ppo.lr=0.001", "scenario.env_config.broken=0,1", "evaluation.count=1"]
+    words += ["scenario.env_config.api_key=${oc.env:FEED}", "model.module=feed:Model"]
+    words += [f"model.args.hub_token={token}", "tracking.tensorboard=true"]
+    with Cluster(jobs=True, head_cpus=2) as cluster:
+        address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"
+        printed = sweeps(own, "submit", *address, *words, env={"FEED": token})
+        sweeps(own, "fetch", *address, "s")
+        jobs = requests.get(
+            f"{cluster.jobs}/api/jobs/",
+            headers={"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"},
+        ).json()
+        (job,) = (each for each in jobs if each["metadata"].get("sweeps"))
+        shipped = Path(os.environ.get("RAY_TMPDIR", "/tmp"), "ray").glob(
+            f"session_2*/runtime_resources/working_dir_files/{Path(job['runtime_env']['working_dir']).stem}"
+        )
+        folders = [own / "runs", on_head, *shipped]
+        files = {p: p.read_bytes() for each in folders for p in each.rglob("*") if p.is_file()}
+    assert [trial["state"] for trial in result(own)["trials"]] == ["complete", "failed"]
+    assert {"definitions.json", "mlflow.db", "policy.json", "report.html", "sweep.log"} <= {
+        path.name for path in files
+    }
+    assert "refused ***" in printed and token not in printed + json.dumps(jobs)
+    assert [path for path, data in files.items() if token.encode() in data] == []

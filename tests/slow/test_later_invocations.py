@@ -1,12 +1,22 @@
-"""Sweeps that are taken further, those of the first release above all."""
+"""Sweeps that are taken further, those of formats 1 and 2 above all."""
 
+import json
 import shutil
 
 import pytest
 
 from tests import scenarios
 from tests.driving import ALONE, assert_whole, mlflow_runs, quick, result, sweeps
-from tests.stored import STOPPED, command, holds, lasting, later_conf, restore
+from tests.stored import (
+    STOPPED,
+    WITH_SECRET,
+    bring_up_to_date,
+    command,
+    holds,
+    lasting,
+    later_conf,
+    restore,
+)
 
 pytestmark = pytest.mark.long
 
@@ -51,7 +61,7 @@ def test_one_on_the_highway_takes_on_the_rivals_that_came_later(tmp_path, output
 
 
 def test_a_moved_one_takes_more_trials_and_more_episodes(tmp_path, output, cli, shared):
-    restore("finished", tmp_path)
+    bring_up_to_date(restore("finished", tmp_path))
     cli(*command("finished"))
     before, moved = result(tmp_path, "finished"), tmp_path / "moved"
     shutil.copytree(output, moved / "runs")
@@ -92,3 +102,40 @@ def test_a_sweep_trains_on_from_an_earlier_one_and_follows_a_dropped_trial(
     assert outcome["trials"][3]["params"] == outcome["trials"][finalist]["params"]
     assert finalist not in [each["trial"] for each in outcome["verdict"]["settings"]]
     assert " first: " in cli("report", "first", "s")
+
+
+def test_a_stopped_one_of_format_2_resumes_and_a_finished_one_is_extended(tmp_path, output, shared):
+    restore("stopped", tmp_path), restore(WITH_SECRET, tmp_path)
+    before = result(tmp_path, "stopped")
+    sweeps(tmp_path, *command("stopped"), env=shared)
+    after = assert_whole(tmp_path, 2, "stopped")
+    assert holds(after["trials"][0], lasting(before["trials"][0]))
+    assert list(after["baselines"]) == list(before["baselines"])
+
+    more = ["run", f"extends={WITH_SECRET}", "name=s", "budget.steps=300", *ALONE]
+    assert "add scenario.env_config.api_key=VALUE" in sweeps(tmp_path, *more, status=2)
+    printed = sweeps(tmp_path, *more, "scenario.env_config.api_key=renewed", env=shared)
+    assert "It takes over 2 of its 2 trials" in printed
+    assert [trial["steps"] for trial in assert_whole(tmp_path, 2)["trials"]] == [300, 300]
+
+
+def test_one_of_format_2_whose_scores_were_wrong_scores_its_weights_again(tmp_path, cli, shared):
+    restore("calibrated", tmp_path)
+    before = result(tmp_path, "calibrated")
+    printed = sweeps(tmp_path, *command("calibrated"), env=shared)
+    after = assert_whole(tmp_path, 2, "calibrated")
+    assert "scored again" in printed and after["verdict"]
+    for stage in ("trials", "finals"):
+        assert [r["last"]["digest"] for r in after[stage]] == [
+            r["last"]["digest"] for r in before[stage]
+        ]
+    evaluate = [
+        "evaluate",
+        "--json",
+        "--controller",
+        "runs/calibrated/policy",
+        "--seeds",
+        1_000_000,
+    ]
+    origin = json.loads((tmp_path / "runs/calibrated/policy/policy.json").read_text())["origin"]
+    assert json.loads(cli(*evaluate))["mean"] == pytest.approx(origin["delay_s"])

@@ -1,10 +1,12 @@
-"""A real grid over seeds, a rule and a setting that cannot train."""
+"""Real sweeps whose claims must reach the terminal, the report and the result alike."""
 
 import html
+import shutil
 
 import pytest
 
 from tests.driving import ALONE, assert_whole, mlflow_runs, quick, sweeps
+from tests.scenarios import CASES
 
 
 @pytest.mark.long
@@ -39,3 +41,23 @@ def test_replicates_rules_and_failures_reach_the_terminal_the_report_and_the_res
         scored = cli(*evaluate, f"scenario.sumocfg={tiny}")
         assert f"a mean delay of {outcome['baselines'][name]['mean']:.1f} s" in scored
     assert "actuated yellow_s=1" in {run.info.run_name for run in mlflow_runs(tmp_path)[1]}
+
+
+@pytest.mark.long
+def test_an_environment_that_ignores_its_seed_gets_no_claim_of_other_traffic(
+    tmp_path, output, shared
+):
+    shutil.copy(CASES / "env-ignores-seed/fixed.py", tmp_path)
+    run = [
+        "run",
+        "name=s",
+        "scenario=gym",
+        "scenario.env=fixed:Fixed",
+        "scenario.existing.timed=true",
+    ]
+    run += ["ppo.train_batch_size=40", "budget.steps=40", "finals.enabled=true", "finals.seeds=2"]
+    printed = sweeps(tmp_path, *run, "budget.trials=1", *ALONE, env=shared)
+    outcome, page = assert_whole(tmp_path, 1), (output / "s/report.html").read_text()
+    assert "reset(seed=…)" in printed and "unseen traffic" not in page + printed
+    assert not outcome["seed_matters"] and "seed changes nothing" in outcome["verdict"]["sentence"]
+    assert [baseline["ci95"] for baseline in outcome["baselines"].values()] == [None, None]

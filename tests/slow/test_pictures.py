@@ -1,0 +1,67 @@
+"""The report's pictures and the replay work on every odd scenario, and none can fail a sweep."""
+
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from sweeps.config.keys import with_values
+from sweeps.driver.scoring import _drawings
+from sweeps.problems import load_problem
+from sweeps.report import plots, signal_tables
+from sweeps.report.animation import animate
+from sweeps.store.files import write_json
+from sweeps.store.policy_folder import read_policy
+from sweeps.store.run_folder import RunFolder
+from sweeps.store.starts import SHIPPED
+from sweeps.training.policy import Policy
+from tests import scenarios
+from tests.driving import ALONE, assert_whole, quick, sweeps
+from tests.slow.test_real_scenarios import REFUSED
+from traffic_env.scenario import load_scenario
+
+GAMES = [path for path in sorted(scenarios.GAME.glob("*.sumocfg")) if path.stem not in REFUSED]
+CASES = sorted(scenarios.CASES.glob("*/a.sumocfg"))
+
+
+def assert_drawn(sumocfg, tmp_path):
+    """Draw the map, the table of phases and the animation of its first two minutes."""
+    saved, end_s = read_policy(SHIPPED), load_scenario(sumocfg).begin_s + 120
+    config = with_values(saved.config, {"scenario.sumocfg": str(sumocfg), "scenario.end": end_s})
+    problem, policy = load_problem(config.scenario), Policy(saved.weights, config.model)
+    controllers = {"existing": "existing", "policy": policy}
+    watched = {name: problem.watch(each, 1, film_s=2) for name, each in controllers.items()}
+    write_json((folder := RunFolder(tmp_path)).roads, _drawings(watched))
+    maps = list(plots.road_maps(json.loads(folder.roads.read_text())))
+    assert len(maps) == 2 and len(signal_tables.phase_use(folder)) > 2
+    assert Image.open(io.BytesIO(animate(watched))).n_frames == 2
+
+
+@pytest.mark.parametrize(
+    "sumocfg", GAMES + CASES, ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_an_odd_scenario_is_drawn(sumocfg, tmp_path):
+    assert_drawn(sumocfg, tmp_path)
+
+
+def test_crossings_trams_and_a_zone_at_every_junction_are_drawn(wizard, tmp_path):
+    zoned = scenarios.tiny(tmp_path / "zoned", "--lefthand")
+    zoned.write_text(zoned.read_text().replace("<end", '<junction-taz value="true"/><end'))
+    for sumocfg in (wizard, scenarios.trams(tmp_path / "trams"), zoned):
+        assert_drawn(sumocfg, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["acosta", "cologne1", "cologne8", "ingolstadt1", "ingolstadt7"])
+def test_a_public_scenario_is_drawn(public, name, tmp_path):
+    assert_drawn(public(name), tmp_path)
+
+
+@pytest.mark.long
+def test_a_sweep_with_traffic_zones_ends_with_its_report_and_its_map(tmp_path, output, shared):
+    sumocfg = scenarios.CASES / "zones-break-the-report/a.sumocfg"
+    printed = sweeps(tmp_path, "run", *quick(sumocfg, trials=1), *ALONE, env=shared)
+    assert_whole(tmp_path, 1)
+    assert (
+        "left out" not in printed and "Where time is lost" in (output / "s/report.html").read_text()
+    )
