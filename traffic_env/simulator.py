@@ -169,6 +169,7 @@ class Simulator:
             waiting,
             classes,
             self._due_from_s,
+            self.scenario.survey.calibrators,
         )
         if not self._co2:  # The scenario's own devices may cover only some vehicles.
             measures = dataclasses.replace(measures, co2_kg=None, fuel_kg=None)

@@ -1,7 +1,7 @@
 """How the travellers of an episode fared, from SUMO's trip output."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from traffic_env.errors import ScenarioError
+
 _PRINTED_TO_S = 0.01
+_SURPLUS_DELAY_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ def read_measures(
     waiting: Container[str] = (),
     classes: Mapping[str, str] | None = None,
     due_from_s: float = -math.inf,
+    calibrators: Collection[str] = (),
 ) -> Measures:
     """`waiting` has the ids of the vehicles that were trying to enter at the time `end_s`.
 
@@ -65,11 +69,13 @@ def read_measures(
     vehicles: list[_Trip] = []
     walkers: list[_Trip] = []
     stops: list[float] = []
+    inserted = 0
     co2_mg: list[float] = []
     fuel_mg: list[float] = []
     for _, element in ElementTree.iterparse(trips_path):
         if element.tag == "tripinfo":
-            if _due_s(element, end_s) < due_from_s:
+            inserted += element.attrib["id"].rsplit(".", 2)[0] in calibrators
+            if _due_s(element, end_s) < due_from_s or _is_surplus(element):
                 element.clear()
             elif _was_due(element, end_s, waiting):
                 vehicles.append(_vehicle(element))
@@ -87,6 +93,12 @@ def read_measures(
             if walks and _number(walks[0], "depart") >= due_from_s:
                 walkers.append(_walker(walks))
             element.clear()
+    if inserted > len(vehicles) / 2 and due_from_s == -math.inf:
+        raise ScenarioError(
+            f"Calibrators such as '{next(iter(calibrators))}' insert most of the vehicles. They "
+            "insert fewer where a queue is in the way, and count no wait, so each controller "
+            "would meet other demand. Write that demand as a <flow> in a route file."
+        )
     everyone = vehicles + walkers
     delays = [trip.delay_s for trip in everyone]
     statistics = {child.tag: child for child in ElementTree.parse(statistics_path).getroot()}
@@ -109,6 +121,11 @@ def read_measures(
         longest_wait_s=max((trip.waiting_s for trip in everyone), default=0.0),
         class_delay_s={name: _mean(delays_s) for name, delays_s in by_class.items()},
     )
+
+
+def _is_surplus(trip: ElementTree.Element) -> bool:
+    """Return whether a calibrator removed the vehicle before it had met any queue."""
+    return trip.get("vaporized") == "calibrator" and _vehicle(trip).delay_s < _SURPLUS_DELAY_S
 
 
 def _due_s(trip: ElementTree.Element, end_s: float) -> float:

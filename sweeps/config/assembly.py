@@ -131,7 +131,8 @@ def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Ke
             paths |= composer.leaves_of_options(
                 [option], {option.key_or_group: str(option.value())}
             )
-    networks = composer.values_of(plain, [key for key in NETWORKS if key in paths])
+    kind = ["scenario.kind"] if "scenario" in new or "scenario.kind" in paths else []
+    networks = composer.values_of(plain, [*kind, *(key for key in NETWORKS if key in paths)])
     return dataclasses.replace(kept_of(earlier, paths, new, networks), changes=changes)
 
 

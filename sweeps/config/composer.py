@@ -221,8 +221,13 @@ def _values_of(used: Used) -> dict[str, Any]:
 
 def _leaves_of(values: Mapping[str, Any]) -> set[str]:
     """Return the path of each value. An empty mapping such as `model.args={}` is a value too."""
-    emptied = {k for k, value in flatten(values).items() if value == {} and k in OPEN_KEYS}
-    return {*flatten(values, whole=()), *emptied}
+    leaves = set()
+    for key, value in values.items():
+        if isinstance(value, Mapping) and (value or not (key in OPEN_KEYS or is_users(key))):
+            leaves |= _leaves_of({f"{key}.{name}": inner for name, inner in value.items()})
+        else:
+            leaves.add(key)
+    return leaves
 
 
 def _refuse_iterations(values: Mapping[str, Any]) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.config.definition import Definition
-from sweeps.config.keys import KEYS, as_flat
+from sweeps.config.keys import KEYS, as_flat, is_variable
+from sweeps.config.links import references
 from sweeps.config.roles import Role
 from sweeps.config.space import IN_THE_SPACE, Params, Space
 
@@ -44,7 +45,8 @@ def kept_of(
 ) -> Kept:
     """Return all but the `paths` that are written now, and the `groups` that have a new option.
 
-    `networks` has the values of those of `NETWORKS` that are written now.
+    `networks` has the values of those of `NETWORKS` that are written now, and of
+    `scenario.kind` if a scenario is chosen now.
     """
     searched = {path.removeprefix(IN_THE_SPACE) for path in paths if path.startswith(IN_THE_SPACE)}
     written, left_out = {*paths, *searched}, [*paths, *_OF_ONE_INVOCATION]
@@ -52,6 +54,9 @@ def kept_of(
     is_same = (_is_same_network(value, values.get(key)) for key, value in networks.items())
     if searched.intersection(NETWORKS) or not all(is_same):
         left_out += _OF_ONE_NETWORK
+    if networks.get("scenario.kind") not in (None, earlier.config.scenario.kind):
+        written.add("scenario")
+        left_out.append("scenario")
     if written.intersection(_LENGTHS):
         left_out += _LENGTHS
     was_a_grid = earlier.config.search.sampler == "grid"
@@ -67,15 +72,22 @@ def kept_of(
     # The evaluation counts as given, or it might be lightened, and no score would compare.
     given.append("evaluation.count")
     values = unwritten(values | earlier.links, left_out)
+    while unused := _unused_variables(values):
+        values = unwritten(values, unused)
     return Kept(values, space, presets, tuple(given), searched, was_a_grid, earlier.label)
 
 
 def unwritten(values: Mapping[str, Any], paths: Collection[str], prefix: str = "") -> Params:
     """Return the values without these paths. A mapping keeps its other entries."""
+
+    def is_replaced(key: str, value: Any) -> bool:
+        becomes_a_mapping = not isinstance(value, dict) and any(_is_within(p, [key]) for p in paths)
+        return becomes_a_mapping or _is_within(key, paths)
+
     return {
         name: unwritten(value, paths, f"{prefix}{name}.") if isinstance(value, dict) else value
         for name, value in values.items()
-        if not _is_within(f"{prefix}{name}", paths)
+        if not is_replaced(f"{prefix}{name}", value)
     }
 
 
@@ -91,6 +103,12 @@ def names_a_scenario(paths: Collection[str], groups: Collection[str]) -> bool:
     keys = {path.removeprefix(IN_THE_SPACE) for path in paths}
     names = {*NETWORKS, "scenario.env", "scenario.kind", "extends"}
     return not (keys.isdisjoint(names) and {"scenario", "sweep"}.isdisjoint(groups))
+
+
+def _unused_variables(values: Params) -> list[str]:
+    """Return the variables that no interpolation needs, which composing would take for mistakes."""
+    named = {name.partition(".")[0] for key in values for name in references(key, values[key])}
+    return [key for key in values if is_variable(key) and key.partition(".")[0] not in named]
 
 
 def _is_same_network(now: Any, then: Any) -> bool:

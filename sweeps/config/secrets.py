@@ -5,6 +5,7 @@ a secret. So a config can be stored, shown and compared as it is. The values tra
 memory, and are put back only in the arguments of the user's own code.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,16 +18,18 @@ Secrets = dict[str, Any]
 HIDDEN = "***"
 _PLACEHOLDER = re.compile(r"<secret:([^<>]+)>")
 _SECRET_NAME = re.compile(
-    r"(.*_)?(secrets?|passw(or)?d|passphrase|credentials?|api_?keys?|(access|auth)_?token)"
-    r"(?!.*_(file|path|dir|name)$)(_.*)?"
-    r"|(.*_)?(token|pwd|auth|authorization|bearer|cookie"
-    r"|(access|app|auth|client|licen[cs]e|private|subscription)_?key)(_?\d+)?"
+    r"(?!.*_(file|path|dir|name)$)"
+    r"(.*(secret|passw(or)?d|passphrase|credential|api_?key|(access|api|auth)_?token).*"
+    r"|.*token(_value|_?\d+)?|(.*_)?(pwd|auth|authorization|bearer|cookie|jwt)"
+    r"|(.*_)?(access|app|auth|client|licen[cs]e|private|subscription)_?key(_?\d+)?)"
 )
-_IN_AN_ADDRESS = re.compile(
-    r"(?<=://)(?P<login>[^\s/]+)(?=@)|(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&\s]+)"
+_DOUBTFUL_NAME = re.compile(r"(.*_)?(key|pass|sig|signature|app_?id)")
+"""These hold a secret only if the value looks like one. A `sort_key` is a setting."""
+_WITHIN_TEXT = re.compile(
+    r"(?<=://)(?P<login>[^\s/]+|[^\s/:@]+:(?!\d+/)[^\s@]+)(?=@)"
+    r"|(?<![\w-])(?P<name>[\w-]+)=(?P<value>[^&;\s]+)"
 )
-_SHORTEST_TEXT = 6
-"""A shorter secret would be found by chance in other text."""
+"""Matches the login of an address, or a parameter of an address, a connection or a command."""
 _SMALLEST_PIN = 1000
 """A smaller number under a key such as `pad_token` is a setting."""
 
@@ -45,7 +48,7 @@ def conceal(
     secrets = dict(known or {})
 
     def keep(key: str, secret: Any) -> str:
-        if "${" in str(secret) or _PLACEHOLDER.search(str(secret)):
+        if re.search(r"\$\{[\w.]+[:}]", str(secret)) or _PLACEHOLDER.search(str(secret)):
             return str(secret)
         if secret == HIDDEN:
             raise BadInput(f"{key} has {HIDDEN} where a secret was hidden. Write the real value.")
@@ -53,23 +56,25 @@ def conceal(
         return f"<secret:{key}>"
 
     def by_name(key: str, value: Any) -> Any:
-        def in_address(found: re.Match[str]) -> str:
+        def within_text(found: re.Match[str]) -> str:
             if found["login"]:
                 return keep(f"{key} (its login)", found["login"])
-            if found["name"] in ("key", "sig") or _is_secret_name(found["name"]):
-                return f"{found['name']}={keep(f'{key} (its {found[2]})', found['value'])}"
-            return found[0]
+            name = found["name"]
+            if not _is_secret(
+                name, found["value"], is_sure=name.lower() == "key" and "://" in value
+            ):
+                return found[0]
+            return f"{name}={keep(f'{key} (its {name})', found['value'])}"
 
-        is_text = isinstance(value, str) and value != ""
-        is_pin = type(value) is int and value >= _SMALLEST_PIN
-        if (is_text or is_pin) and any(map(_is_secret_name, key.split("."))):
+        *sections, name = key.split(".")
+        if _is_secret(name, value, is_sure=any(map(_is_secret_name, sections))):
             return keep(key, value)
-        return _IN_AN_ADDRESS.sub(in_address, value) if is_text and "://" in value else value
+        return _WITHIN_TEXT.sub(within_text, value) if isinstance(value, str) else value
 
     def copies(_: str, value: Any) -> Any:
         for key, secret in secrets.items():
             is_other_text = isinstance(value, str) and not _PLACEHOLDER.fullmatch(value)
-            if is_other_text and len(str(secret)) >= _SHORTEST_TEXT:
+            if is_other_text and _is_distinctive(str(secret)):
                 value = re.sub(
                     rf"(?<![^\W_]){re.escape(str(secret))}(?![^\W_])", f"<secret:{key}>", value
                 )
@@ -134,9 +139,9 @@ def without_secret_keys(value: Any) -> Any:
 def without_secrets(text: str) -> str:
     """Return the text with every known secret hidden, and the login and query of every address."""
     for secret in sorted(_seen, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_TEXT else text
+        text = text.replace(secret, HIDDEN) if _is_distinctive(secret) else text
     text = re.sub(
-        r"(?<![\w.-])([\w.-]+)=(?!['\"]*(\$|<secret:|VALUE))[^\s&]+",
+        r"(?<![\w.-])(\w+\.[\w.-]+)=(?!['\"]*(\$|<secret:|VALUE))[^\s&]+",
         lambda found: f"{found[1]}={HIDDEN}" if _is_secret_name(found[1]) else found[0],
         text,
     )
@@ -144,9 +149,27 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", rf"\1{HIDDEN}", text)
 
 
+def _is_secret(name: str, value: Any, is_sure: bool) -> bool:
+    """Return whether a value under this name is a secret. `is_sure` says that the place is one."""
+    if isinstance(value, str) and _DOUBTFUL_NAME.fullmatch(_as_words(name)):
+        is_sure = is_sure or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])\S{12,}", value))
+    is_pin = type(value) is int and value >= _SMALLEST_PIN
+    return (is_sure or _is_secret_name(name)) and (
+        is_pin or (isinstance(value, str) and value != "")
+    )
+
+
 def _is_secret_name(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
-    return _SECRET_NAME.fullmatch(words) is not None
+    return _SECRET_NAME.fullmatch(_as_words(name)) is not None
+
+
+def _as_words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower().strip("_")
+
+
+def _is_distinctive(secret: str) -> bool:
+    """Return whether other text that holds it must be a copy. A short word could be chance."""
+    return len(secret) >= (12 if secret.isalpha() else 6)
 
 
 def _missing(key: str) -> BadInput:
@@ -159,8 +182,15 @@ def _missing(key: str) -> BadInput:
 
 def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
     """Return the name or index, the dotted key and the value of each entry of a container."""
-    entries = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return [(name, f"{key}.{name}".removeprefix("."), inner) for name, inner in entries]
+    if isinstance(value, Mapping):
+        return [(name, f"{key}.{name}".removeprefix("."), inner) for name, inner in value.items()]
+    entries = []
+    for index, (before, inner) in enumerate(itertools.pairwise(["", *value])):
+        follows_a_flag = str(before).startswith("--") and _is_secret_name(str(before))
+        entries.append(
+            (index, f"{key} (its {before})" if follows_a_flag else f"{key}.{index}", inner)
+        )
+    return entries
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -157,7 +157,7 @@ class Ledger:
     def losers_after(self, number: int, since_marks: int) -> list[int]:
         """The trials to stop, now that this one's curve has grown beyond so many marks."""
         record, config = self[number], self._definition.config
-        if not (trial := self._alone(number)):
+        if not (record.curve and (trial := self._alone(number))):
             return []
         # Optuna's pruners know no constraints. They stop NaN, and compare no one with it.
         told = math.nan if record.disqualified else record.curve[-1]

@@ -60,11 +60,12 @@ class Progress:
         latest, weights = self._file(number, evaluation), evaluation.weights
         marks = marks_passed(latest.steps, config.budget.steps, config.evaluation.count)
         keeps_last = latest.steps >= config.budget.steps and not self._finals_score_the_best()
+        curve = record.curve + [scores[objective.metric]] * (marks - len(record.curve))
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
         return self._ledger.update(
             number,
-            curve=record.curve + [scores[objective.metric]] * (marks - len(record.curve)),
+            curve=[] if record.rescored else curve,  # Its earlier marks have no score.
             measures=_finite(scores),
             excess={limit.measure: limit.excess(scores) for limit in objective.limits},
             last=latest if keeps_last else None,

@@ -445,3 +445,25 @@ def test_scores_that_a_fix_has_made_wrong_are_not_taken_over(tmp_path, monkeypat
         (True, None)
     ] * 2
     assert not new.scores and contents(folder) == before
+    longer = OnDisk("longer", "extends=calibrated budget.steps=480", digest)
+    longer.train(longer.search(), delay)
+    assert [(trial.steps, trial.curve) for trial in longer.account.trials] == [(480, [])] * 2
+
+
+def test_a_mapping_may_replace_a_number_and_another_kind_of_scenario_the_whole(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    stored("own", "scenario=gym scenario.env=a:B scenario.env_config={demand:0.5,road:{a:1}}")
+    new = one("extends=own scenario.env_config.demand={ns:0.2} scenario.env_config.road={}")
+    assert new.config.scenario.env_config == {"demand": {"ns": 0.2}, "road": {}}
+    assert one("extends=own scenario=arterial").config.scenario == one("").config.scenario
+    stored("lights", "scenario.end=60 scenario.yellow_s=2,3 seed=1,2")
+    assert list(one("extends=lights scenario=highway").space) == ["seed"]
+
+
+def test_a_sweep_with_variables_of_its_own_can_be_extended(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored("r", "+w=8 model.hidden=[${w}] ppo.lr=0.1,0.2 ppo.entropy_coeff=${ppo.lr}")
+    config = one("extends=r ppo.gamma=0.5").trial_config({"ppo.lr": 0.2})
+    assert (config.model.hidden, config.ppo.entropy_coeff) == ([8], 0.2)

@@ -219,7 +219,11 @@ def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
         ("cfg='a.sumocfg', size=5", "cfg == 'a.sumocfg' and size"),
         ("cfg=None, size=5", "cfg is None and size"),
         ("config: str | None = None, **more", "config is None and more['size']"),
-        ("config, size=5", "config['size'] == size"),
+        ("cfg=None, **more", "cfg is None and more['size']"),
+        ("cfg=None, render_mode=None", "cfg['size']"),
+        ("config: 'str | dict' = None", "config['size']"),
+        ("config=None, size=5", "size == 9 and config['size']"),
+        ("config, size=5", "size == 9 and config['size']"),
     ],
 )
 def test_env_config_reaches_every_kind_of_constructor(parameters, size):

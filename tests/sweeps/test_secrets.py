@@ -16,6 +16,7 @@ from sweeps.store.run_folder import RunFolder
 
 TOKEN = "made-up-8c1f07"
 GYM = ["scenario=gym", "scenario.env=envs:Copy"]
+NAMES = "accessToken HFToken dbpassword secretkey db_pass mapbox_key jwt"
 KEY = "scenario.env_config.api_key"
 
 
@@ -33,7 +34,10 @@ def one(*words):
     ("words", "expected"),
     [
         ("api_key=${oc.env:FEED}", {"api_key": TOKEN}),
-        (f"accessToken={TOKEN}", {"accessToken": TOKEN}),
+        *((f"{name}={TOKEN}", {name: TOKEN}) for name in NAMES.split()),
+        (f"url='https://me:a/{TOKEN}@host/a'", {"url": f"https://me:a/{TOKEN}@host/a"}),
+        (f"dsn='Server=db;Pwd={TOKEN};'", {"dsn": f"Server=db;Pwd={TOKEN};"}),
+        (f"args=['--token',{TOKEN},'-v']", {"args": ["--token", TOKEN, "-v"]}),
         (f"AWS_SECRET_ACCESS_KEY={TOKEN}", {"AWS_SECRET_ACCESS_KEY": TOKEN}),
         (
             f"db.password={TOKEN} db.pin_secret=123456",
@@ -68,6 +72,11 @@ def test_settings_with_like_names_stay_as_they_are():
     values |= {"use_token": True, "token_dim": 2048, "password_file": "pw.txt"}
     definition = one(*(f"model.args.{k}={v}" for k, v in values.items()), "model.module=a:B")
     assert definition.config.model.args == values and not definition.secrets
+
+
+def test_a_password_that_is_a_plain_word_is_not_looked_for_in_other_values():
+    words = ["scenario.env_config.password=traffic", "scenario.env_config.net=traffic.net.xml"]
+    assert one(*words).config.scenario.env_config["net"] == "traffic.net.xml"
 
 
 def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypatch):

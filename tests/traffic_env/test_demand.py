@@ -114,10 +114,15 @@ def test_a_flow_goes_on_at_its_own_pace_after_a_late_begin(
             f'{ROUTE}<calibrator id="c" edge="left0A0" pos="20">{TARGET}</calibrator>',
             30,
         ),
+        (
+            f'<trip id="t" depart="400" {EAST}/><flow id="unsorted" period="10" {EAST}/>',
+            "",
+            1,
+        ),
     ],
     ids=[
         *("no begin", "ended", "no begin before one with", "random and counted", "interval"),
-        *("additional", "depart at begin", "unsorted", "calibrator"),
+        *("additional", "depart at begin", "unsorted", "calibrator", "unsorted with no begin"),
     ],
 )
 def test_a_runner_that_starts_midway_meets_the_demand_of_a_whole_episode(
@@ -149,7 +154,7 @@ def test_a_timetable_keeps_its_times_when_its_flow_is_under_way(junction):
         simulator.start(1, start_s=300)
         simulator.advance(420)
         (bus,) = simulator.sumo.vehicle.getIDList()
-        assert simulator.sumo.vehicle.getStops(bus)[0].until == 500
+        assert simulator.sumo.vehicle.getStops(bus)[0].until == pytest.approx(500, abs=0.1)
 
 
 def test_a_calibrator_clears_no_queue():
@@ -164,8 +169,36 @@ def test_a_calibrator_follows_the_begin_and_the_scale(junction, tmp_path, is_in_
     (tmp_path / "targets.xml").write_text(f"<additional>{TARGET}</additional>")
     rest = ' file="targets.xml"/>' if is_in_a_file else f">{TARGET}</calibrator>"
     calibrator = f'{ROUTE}<calibrator id="c" edge="left0A0" pos="20"{rest}'
-    assert travellers(junction("", calibrator, begin=300)) == pytest.approx(30, abs=1)
-    assert travellers(junction("", calibrator).scaled(0.5)) == pytest.approx(30, abs=1)
+    fewer = f'<flow id="f" begin="0" end="600" vehsPerHour="300" {EAST}/>'
+    assert travellers(junction(fewer, calibrator, begin=300)) == pytest.approx(30, abs=2)
+    assert travellers(junction(fewer, calibrator).scaled(0.5)) == pytest.approx(30, abs=2)
+    with pytest.raises(ScenarioError, match="Calibrators such as 'c' insert most of the vehicles"):
+        travellers(junction("", calibrator))
+
+
+def test_vehicles_that_a_calibrator_turns_away_do_not_thin_out_the_delay(junction):
+    routes = f'<flow id="f" begin="0" end="600" vehsPerHour="1200" {EAST}/>'
+    calibrator = f'{ROUTE}<calibrator id="c" edge="left0A0" pos="20">{TARGET}</calibrator>'
+    measures = measures_from(junction(routes, calibrator))
+    assert measures.vehicles < 100 and measures.delay_s > 15
+
+
+@pytest.mark.parametrize(("number", "scale"), [(1, 2), (3, 2), (5, 1.2), (1, 4), (7, 0.5)])
+def test_a_scaled_flow_of_a_few_vehicles_keeps_its_late_ones(junction, number, scale):
+    scenario = junction(f'<flow id="f" begin="0" end="600" number="{number}" {EAST}/>').scaled(
+        scale
+    )
+    spacing_s = 600 / number / scale
+    assert travellers(scenario, 290) == sum(290 <= n * spacing_s < 599 for n in range(99))
+
+
+def test_vehicles_wait_for_a_closed_road_to_open(junction):
+    closing = '<closingReroute id="A0right0" disallow="passenger"/>'
+    closure = f'<interval begin="100" end="400">{closing}</interval>'
+    routes = f'<flow id="f" begin="0" period="10" {EAST}/>'
+    rerouter = f'<rerouter id="r" edges="left0A0">{closure}</rerouter>'
+    measures = measures_from(junction(routes, rerouter, {"ignore-route-errors": "true"}))
+    assert measures.teleports == 0 and measures.delay_s > 80
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,9 @@ def corrected(scenario: Scenario, start_s: float) -> Scenario:
     if "time-to-teleport.remove" in left_out:  # The user asked for no teleports, only removals.
         left_out |= {key for key in scenario.options if key.startswith("time-to-teleport")}
     options = {"time-to-teleport": "-1"}
-    if is_on(scenario.options.get("ignore-route-errors")):
+    if is_on(scenario.options.get("ignore-route-errors")) and not scenario.survey.has_closures:
         # SUMO lets in a vehicle that has no route. With no teleports, it would block its road.
+        # This option would also teleport the vehicles that wait for a closed road to open.
         options["time-to-teleport.disconnected"] = "1"
     options |= {key: value for key, value in scenario.options.items() if key not in left_out}
     edited = {
@@ -64,8 +65,8 @@ def correction_warnings(scenario: Scenario) -> list[str]:
     if scenario.survey.calibrators:
         warnings.append(
             f"Calibrators run with jamThreshold=0, so they clear no queues: {_REMOVES} A vehicle "
-            "that a calibrator cannot insert is not counted, so write demand as a <flow> in a "
-            "route file."
+            "that a calibrator cannot insert is not counted as waiting, so write demand as a "
+            "<flow> in a route file."
         )
     return warnings
 
@@ -101,8 +102,11 @@ def _with_flows_under_way(scenario: Scenario, start_s: float) -> Scenario:
     remainders: list[Element] = []
 
     def take(root: Element) -> None:
-        period_s = scenario.begin_s, scenario.end_s
-        remainders.extend(take_remainders(root, faults, period_s, start_s))
+        period_s, scale = (
+            (scenario.begin_s, scenario.end_s),
+            float(scenario.options.get("scale", 1)),
+        )
+        remainders.extend(take_remainders(root, faults, period_s, start_s, scale))
 
     files = {name: rewrite(scenario.files[name], take) for name in dict.fromkeys(names)}
     inputs = dict(scenario.inputs)

@@ -11,6 +11,8 @@ from traffic_env.scenario.period import FLOWS, parse_time
 
 _PER_HOUR = ("vehsPerHour", "perHour", "personsPerHour", "containersPerHour")
 _ROUNDING = 1e-6
+_MARGIN_S = 0.25
+"""Keeps a period that is rounded down from fitting one more departure before the end."""
 
 
 class Fault(Enum):
@@ -38,7 +40,11 @@ def fault_of(tag: str, flow: dict[str, str]) -> Fault | None:
 
 
 def take_remainders(
-    root: Element, faults: Collection[Fault], period_s: tuple[float, float], start_s: float
+    root: Element,
+    faults: Collection[Fault],
+    period_s: tuple[float, float],
+    start_s: float,
+    scale: float,
 ) -> list[Element]:
     """Remove the flows with these faults that begin before `start_s`, and return their rest.
 
@@ -51,7 +57,7 @@ def take_remainders(
         with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
             fault, flow = fault_of(element.tag, flow), defaults | flow
             if fault in faults and parse_time(flow["begin"]) < start_s:
-                remainders += _remainder(element, flow, period_s[1], start_s)
+                remainders += _remainder(element, flow, period_s[1], start_s, scale)
                 parent.remove(element)
     return remainders
 
@@ -65,28 +71,28 @@ def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
 
 
 def _remainder(
-    element: Element, flow: dict[str, str], scenario_end_s: float, start_s: float
+    element: Element, flow: dict[str, str], scenario_end_s: float, start_s: float, scale: float
 ) -> list[Element]:
     """Return the flow as it goes on from `start_s`, or nothing if it has ended."""
     begin_s, end_s = parse_time(flow["begin"]), parse_time(flow.get("end", scenario_end_s))
     gap_s = _mean_gap_s(flow, end_s - begin_s)
-    rest = copy.deepcopy(element)
+    rest, first_s = copy.deepcopy(element), start_s
     rest.attrib = dict(flow)
-    if _is_random(flow):
-        first_s = start_s
-        is_counted = element.tag == "flow" or "probability" not in flow  # SUMO's own rule.
-        departed = round((start_s - begin_s) / gap_s) if is_counted else 0
-    else:
-        departed = math.ceil((start_s - begin_s) / gap_s - _ROUNDING)
-        first_s = max(start_s, begin_s + departed * gap_s)
-        if "number" in flow:  # SUMO takes a number with either an end or a rate.
-            rest.attrib = {k: v for k, v in flow.items() if k not in ("end", *_PER_HOUR)}
-            rest.set("period", f"{gap_s:.3f}")
+    if not _is_random(flow):
+        # At a scale, SUMO spaces vehicles more or less closely, but it clones or drops persons.
+        spacing_s = gap_s / scale if element.tag == "flow" else gap_s
+        departed = math.ceil((start_s - begin_s) / spacing_s - _ROUNDING)
+        first_s = max(start_s, begin_s + departed * spacing_s)
+        if "number" in flow:
+            end_s = begin_s + int(flow["number"]) * gap_s
+            rest.attrib = {k: v for k, v in flow.items() if k not in ("number", *_PER_HOUR)}
+            rest.attrib |= {"period": f"{gap_s:.3f}", "end": f"{end_s - _MARGIN_S:.3f}"}
         _delay_timetable(rest, first_s - begin_s)
+    elif "number" in flow and (element.tag == "flow" or "probability" not in flow):
+        # SUMO takes no notice of the number of a flow of persons with a probability.
+        rest.set("number", str(int(flow["number"]) - round((start_s - begin_s) / gap_s)))
     rest.set("begin", f"{first_s:.3f}")
-    if "number" in flow:
-        rest.set("number", str(int(flow["number"]) - departed))
-    return [rest] if first_s < end_s and int(rest.get("number", 1)) > 0 else []
+    return [rest] if first_s < end_s - _MARGIN_S and int(rest.get("number", 1)) > 0 else []
 
 
 def _is_random(flow: dict[str, str]) -> bool:

@@ -39,6 +39,7 @@ class Survey:
     unsorted: dict[str, str] = field(default_factory=dict)
     """By file, the first traveller or flow that departs before the one above it."""
     has_vaporizers: bool = False
+    has_closures: bool = False
     has_scaled_types: bool = False
     has_saved_travellers: bool = False
     """A saved state holds the persons or containers of the flows that had begun."""
@@ -69,7 +70,9 @@ class Survey:
         elif tag == "vaporizer":
             self.has_vaporizers = True
         elif tag == "vType" and "scale" in attributes:
-            self.has_scaled_types = True
+            self.has_scaled_types = self.depends_on_the_past = True
+        elif tag in ("closingReroute", "closingLaneReroute"):
+            self.has_closures = True
         elif tag == "transportables":
             self.has_saved_travellers = True
         elif _keeps_a_traveller(tag, attributes):
@@ -98,6 +101,8 @@ class Survey:
                 self.calibrators[self._calibrator] = self.depends_on_the_past = True
             return
         begin_s = self._note_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
+        if "begin" not in flow and self._last_departures_s.get(file, 0) > 0:
+            self.depends_on_the_past = True  # SUMO may find it out of order.
         if fault := fault_of(tag, flow):
             self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
 

@@ -88,9 +88,10 @@ def _takes_config(parameters: list[inspect.Parameter], config: EnvConfig) -> boo
     name, others = named[0].name.strip("_"), {each.name for each in parameters[1:]}
     if len(parameters) == 1:
         return bool(config) or not name or name in _CONFIG_NAMES
-    is_optional = named[0].default is not inspect.Parameter.empty
-    # With a default, `cfg` beside other parameters is more often a .sumocfg than a dict.
-    if is_optional and config.keys() <= others and (config or name == "cfg"):
+    # A `cfg` with a default, beside parameters that take the config, is a .sumocfg and no dict.
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    has_keywords = others != {"render_mode"} and (takes_any or config.keys() <= others)
+    if name == "cfg" and named[0].default is None and has_keywords:
         return False
     return name in _CONFIG_NAMES
 
@@ -98,7 +99,8 @@ def _takes_config(parameters: list[inspect.Parameter], config: EnvConfig) -> boo
 def _may_be_dict(parameter: inspect.Parameter) -> bool:
     default, hint = parameter.default, inspect.formatannotation(parameter.annotation)
     is_open = default is None or default is parameter.empty or isinstance(default, Mapping)
-    is_plain = re.fullmatch(r"'?(Optional\[)?(\w+\.)?(str|int|float|bool|Path(Like)?)\b.*", hint)
+    types = set(re.findall(r"\w+", hint)) - {"None", "Optional", "Union", "typing", "os", "pathlib"}
+    is_plain = bool(types) and types <= {"str", "int", "float", "bool", "Path", "PathLike"}
     names_a_file = parameter.name.endswith(("file", "path", "sumocfg", "sumo_cfg"))
     return is_open and not (is_plain or names_a_file or parameter.name == "render_mode")
 
