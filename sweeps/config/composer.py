@@ -187,6 +187,7 @@ class Composer:
     def _lines(self, overrides: Sequence[Override]) -> list[str]:
         """A group needs no + where the defaults list lacks it, though Hydra would want one."""
         lines: list[str] = []
+        is_extending = any(override.key_or_group == "extends" for override in overrides)
         for override in overrides:
             line, group = override.input_line or "", override.key_or_group
             if group == "sweep" and isinstance(option := override.value(), str):
@@ -196,6 +197,8 @@ class Composer:
                 choices = [each for each in lines if self.library.is_group(_key_of(each))]
                 if group not in self.library.chosen_groups(choices, self._files(overrides)):
                     line = f"+{line}"
+            elif override.is_delete() and is_users(group) and is_extending:
+                lines.append(f"++{group}=0")  # Hydra deletes only a key that it has itself.
             lines.append(line)
         return lines
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from sweeps.config.keys import DEFAULTS, marked, nested
+from sweeps.config.keys import DEFAULTS, concealed, marked, nested
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
 from sweeps.config.spelling import as_written
@@ -14,6 +14,7 @@ from sweeps.config.spelling import as_written
 def settings(config: Config, only_changed: bool) -> dict[str, Any]:
     """The keys that shape one trial."""
     values = marked(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
+    values, _ = concealed(values)  # A policy of format 1 or 2 may bring secrets.
     return {k: value for k, value in values.items() if not only_changed or value != DEFAULTS[k]}
 
 

@@ -19,6 +19,7 @@ from sweeps.problems.protocol import EXISTING, Act, Inspection, Scores, mean_of
 from sweeps.problems.signals import SignalsProblem
 from traffic_env.arrays import ArrayEnv
 from traffic_env.scenario import load_scenario
+from traffic_env.signals.inspection import warnings_from_files
 from traffic_env.signals.network import Network, load_network
 from traffic_env.signals.onlooker import Demonstration
 from traffic_env.signals.towns import town_scenario
@@ -92,7 +93,13 @@ class SeveralDays(SignalsProblem):
     def inspect(self, follow: Follow | None = None) -> Inspection:
         found, count = super().inspect(follow), len(self.further)
         summary = f"{found.summary}, and {count} further day{'' if count == 1 else 's'}"
-        return replace(found, summary=summary)
+        warnings = (
+            f"On {day.source}: {warning}"
+            for day in self.further
+            if day.source
+            for warning in warnings_from_files(day.network.scenario)
+        )
+        return replace(found, summary=summary, warnings=(*found.warnings, *warnings))
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         days = self.days()

@@ -14,7 +14,7 @@ import yaml
 
 from sweeps.config.definition import CONTENTS, HASH_LENGTH, Definition
 from sweeps.config.earlier import as_begun, given_in_format_1
-from sweeps.config.keys import as_flat, nested
+from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_users, nested
 from sweeps.config.schema import Config
 from sweeps.config.secrets import require_same_places, without_secrets
 from sweeps.config.space import Params
@@ -31,13 +31,16 @@ _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another n
 
 
 class AnotherSweep(BadInput):
-    def __init__(self, folder: RunFolder, differences: list[str], unwritten: Params) -> None:
+    def __init__(
+        self, folder: RunFolder, differences: list[str], unwritten: Params, removed: list[str]
+    ) -> None:
         super().__init__(
             f"{folder.path} holds a sweep whose trials would not compare with these:\n"
             + "\n".join(differences)
             + "\nChoose another name, or restore those values to resume it."
         )
         self.overrides = [f"{key}={as_written(value)}" for key, value in unwritten.items()]
+        self.overrides += [f"~{key}" for key in removed]
         self.overrides += [f"extends={folder.path.name}", f"name={folder.next_name()}"]
         """With these, the command builds on that sweep instead."""
 
@@ -110,8 +113,14 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
         was, given = as_flat(stored.definition.config), continued.given.keys
         now = {k: v for k, v in as_flat(continued.config).items() if was.get(k, v) != v}
         shaping = continued.identity(scenario_digest)
+        unwritten = {k: v for k, v in now.items() if k in shaping and k not in given}
+        entries = flatten(as_flat(continued.config), whole=())
+        removed = [key for key in flatten(was, whole=()) if is_users(key) and key not in entries]
         raise AnotherSweep(
-            folder, differences, {k: v for k, v in now.items() if k in shaping and k not in given}
+            folder,
+            differences,
+            {key: value for key, value in unwritten.items() if key not in OPEN_KEYS},
+            [key for key in removed if not key.startswith("tracking.")],
         )
     require_same_places(as_flat(stored.definition.config), as_flat(continued.config))
     return continued

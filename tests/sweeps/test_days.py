@@ -10,6 +10,7 @@ from sweeps.config.command_line import define
 from sweeps.config.keys import with_values
 from sweeps.errors import BAD_INPUT
 from sweeps.problems import load_problem
+from tests.scenarios import CASES
 
 
 def problem_of(sumocfg, *overrides):
@@ -76,3 +77,9 @@ def test_days_count_by_their_contents_also_when_packed(tiny, sunday, tmp_path, m
 def test_a_bad_day_is_refused(tiny, override, message):
     with pytest.raises(BAD_INPUT, match=message):
         problem_of(tiny, override)
+
+
+def test_demand_that_sumo_ignores_on_a_further_day_is_warned_of(cli):
+    day = CASES / "unsorted-flows/a.sumocfg"
+    printed = cli("inspect", "scenario.end=60", f"scenario.also=[{day}]")
+    assert f"On {day}: SUMO does not run all the demand" in printed and "ignoring 'sn'" in printed

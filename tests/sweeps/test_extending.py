@@ -31,7 +31,7 @@ from sweeps.search.contest import Contest
 from sweeps.search.ledger import open_storage
 from sweeps.store.ancestry import earlier_definition
 from sweeps.store.hardware import Diagnosis
-from sweeps.store.identity import adopt
+from sweeps.store.identity import AnotherSweep, adopt, resumed
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder
 from sweeps.store.scores import write_scores
@@ -467,3 +467,14 @@ def test_a_sweep_with_variables_of_its_own_can_be_extended(tmp_path, monkeypatch
     stored("r", "+w=8 model.hidden=[${w}] ppo.lr=0.1,0.2 ppo.entropy_coeff=${ppo.lr}")
     config = one("extends=r ppo.gamma=0.5").trial_config({"ppo.lr": 0.2})
     assert (config.model.hidden, config.ppo.entropy_coeff) == ([8], 0.2)
+
+
+def test_the_command_that_extends_leaves_out_an_entry_that_the_user_has_removed(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    stored("r", "name=r scenario.limits={waiting_s:9,stops:5}")
+    (folder := RunFolder(Path("runs/r"))).ledger.touch()
+    with pytest.raises(AnotherSweep) as raised:
+        resumed(folder, one(line := "name=r scenario.limits.stops=5"), "digest")
+    assert one(" ".join([line, *raised.value.overrides])).config.scenario.limits == {"stops": 5}

@@ -104,6 +104,12 @@ def _stuck(sumo: Any, network: Network) -> int:
     )
 
 
+def warnings_from_files(scenario: Scenario) -> list[str]:
+    """Return the warnings on a scenario's demand that need no simulation."""
+    lost = _on_lost_demand(_unsorted_departures(scenario))
+    return [*lost, *scenario.warnings, *correction_warnings(scenario)]
+
+
 def _unsorted_departures(scenario: Scenario) -> list[str]:
     if float(scenario.options.get("route-steps", 1)) <= 0:  # SUMO reads whole files at once.
         return []
