@@ -87,7 +87,7 @@ def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller
             return Controller(problem, Episode(name, 0, config), problem.warnings_of(name))
         if path.is_file():
             return _from_file(path, problem, config)
-        if not path.is_dir():
+        if not path.is_dir() and path.name != "policy":  # Reading that one tells why it is missing.
             raise BadInput(
                 f"There is no controller '{name}'.{nearest(name, problem.controllers)} Use "
                 f"{', '.join(problem.controllers)}, the folder of a policy, a trial or a final, "

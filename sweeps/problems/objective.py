@@ -67,7 +67,7 @@ class Objective:
         return self.metric.removesuffix("_s")
 
     def number(self, value: float) -> str:
-        return f"{value:.1f}" if self.metric.endswith("_s") or abs(value) >= 10 else f"{value:.3g}"
+        return f"{value:z.1f}" if self.metric.endswith("_s") or abs(value) >= 10 else f"{value:.3g}"
 
     def text(self, value: float | None) -> str:
         if value is None:

@@ -15,7 +15,9 @@ from sweeps.problems import Objective
 from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
 from sweeps.search.sentences import listed
 from sweeps.search.strategy import THE_DEFAULTS
+from sweeps.store.records import FAILED
 from sweeps.store.result import Result
+from sweeps.training.messages import evaluation_step
 
 _NARROW = 0.3
 """Where more of a range than this is good, its edge is nothing special."""
@@ -27,9 +29,14 @@ def common_step(effects: Effects, definition: Definition) -> str:
     config = definition.config
     if effects.mark == config.evaluation.count:
         return "at the end of training"
-    if "budget.steps" in definition.space:
-        return f"after {effects.mark / config.evaluation.count:.0%} of training"
-    return f"after {effects.mark * config.budget.steps // config.evaluation.count:,} steps"
+    steps = {
+        evaluation_step(effects.mark, definition.trial_config(point.record.params))
+        for point in effects.points
+        if point.record.state != FAILED
+    }
+    if len(steps) > 1:
+        return f"after {effects.mark / config.evaluation.count:.0%} of training or a batch more"
+    return f"after {steps.pop():,} steps"
 
 
 def findings(effects: Effects, definition: Definition, objective: Objective) -> Iterator[str]:

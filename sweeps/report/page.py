@@ -111,7 +111,7 @@ def _figures(
         yield "The search", plots.curves(result, lambda n: folder.trial(SEARCH, n).history())
         evaluations = definition.config.evaluation.count
         if result.verdict and evaluations > 1 and any(each.curve for each in result.finals):
-            yield "The finals", plots.finals_curves(result, evaluations)
+            yield "The finals", plots.finals_curves(result, definition)
 
     figures: dict[str, tuple[str, Callable[[], _Figures]]] = {}
     if result.best:

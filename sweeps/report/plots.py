@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
+from sweeps.config.definition import Definition
 from sweeps.report.style import (
     ACCENT,
     DASHES,
@@ -23,6 +24,7 @@ from sweeps.search.strategy import name_of
 from sweeps.store.conclusions import Span
 from sweeps.store.result import Result
 from sweeps.store.trial_files import Row
+from sweeps.training.messages import evaluation_step
 
 _BARS = 8
 MOST_CURVES = 60
@@ -100,16 +102,16 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
     return _over_steps(figure, [value for trace in figure.data for value in trace.y], result)
 
 
-def finals_curves(result: Result, evaluations: int) -> go.Figure:
+def finals_curves(result: Result, definition: Definition) -> go.Figure:
     """For each finalist, the mean over its training seeds, in a band from the least to the most."""
     assert result.verdict is not None
-    figure, values = go.Figure(), []
+    figure, values, evaluations = go.Figure(), [], definition.config.evaluation.count
     for place, placing in enumerate(result.verdict.settings):
         own = [r.curve for r in result.finals if r.params == placing.params]
         if not (table := np.array([curve for curve in own if len(curve) == evaluations])).size:
             continue
-        budget = result.budget.steps_of(placing.params)
-        steps = [mark * budget // evaluations for mark in range(1, evaluations + 1)]
+        config = definition.trial_config(placing.params)
+        steps = [evaluation_step(mark, config) for mark in range(1, evaluations + 1)]
         color, dash = (INK, DASHES[(place - 1) % len(DASHES)]) if place else (ACCENT, "solid")
         low, high = table.min(axis=0).tolist(), table.max(axis=0).tolist()
         add_band(figure, steps, low, high, color, showlegend=False)

@@ -72,6 +72,8 @@ def scores_that_hold(
     earlier: Account, contest: Contest, settings: Sequence[Sequence[Heir]]
 ) -> dict[ScoreKey, Scores]:
     """Those of the same traffic. No baseline heeds the reward or the observation."""
+    if contest.search_seeds[0] != earlier.contest.search_seeds[0]:
+        return {}
     kept = (heir for setting in settings for heir in setting if not heir.trains_on)
     digests = {heir.record.scored.digest for heir in kept if heir.record.scored}
     today = contest.baseline(contest.baselines[0], {})

@@ -141,6 +141,15 @@ class Report:
     fault: Fault | None = None
 
 
+def evaluation_step(mark: int, config: Config) -> int:
+    """Return the step at which a training's evaluation with this number is made.
+
+    It is the end of the first batch that reaches that share of the budget.
+    """
+    budget, batch = config.budget.steps, config.ppo.train_batch_size
+    return min(budget, math.ceil(mark * budget / config.evaluation.count / batch) * batch)
+
+
 def marks_passed(steps: int, budget: int, count: int) -> int:
     """How many of `count` evenly spaced marks lie at or before `steps`."""
     return steps * count // budget

@@ -65,7 +65,7 @@ def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
         6e-4 < good[0].value < 1.5e-3 and good[-1].value > 8e-3 and len(swept.effects.points) == 24
     )
     assert re.search(
-        r"ppo.lr matters: after 200 steps.*Values from \S+ to \S+ cannot be", swept.said()
+        r"ppo.lr matters: after 240 steps.*Values from \S+ to \S+ cannot be", swept.said()
     )
     assert "values of ppo.gamma cannot be told apart, but they may differ by up to" in swept.said()
     assert "ppo.gamma: its values cannot be told apart" in swept.titles()
