@@ -1,4 +1,4 @@
-"""The report's pictures and the replay work on every odd scenario, and none can fail a sweep."""
+"""The report's pictures and the replay work on every odd scenario."""
 
 import io
 import json
@@ -17,7 +17,6 @@ from sweeps.store.run_folder import RunFolder
 from sweeps.store.starts import SHIPPED
 from sweeps.training.policy import Policy
 from tests import scenarios
-from tests.driving import ALONE, assert_whole, quick, sweeps
 from tests.slow.test_real_scenarios import REFUSED
 from traffic_env.scenario import load_scenario
 
@@ -55,13 +54,3 @@ def test_crossings_trams_and_a_zone_at_every_junction_are_drawn(wizard, tmp_path
 @pytest.mark.parametrize("name", ["acosta", "cologne1", "cologne8", "ingolstadt1", "ingolstadt7"])
 def test_a_public_scenario_is_drawn(public, name, tmp_path):
     assert_drawn(public(name), tmp_path)
-
-
-@pytest.mark.long
-def test_a_sweep_with_traffic_zones_ends_with_its_report_and_its_map(tmp_path, output, shared):
-    sumocfg = scenarios.CASES / "zones-break-the-report/a.sumocfg"
-    printed = sweeps(tmp_path, "run", *quick(sumocfg, trials=1), *ALONE, env=shared)
-    assert_whole(tmp_path, 1)
-    assert (
-        "left out" not in printed and "Where time is lost" in (output / "s/report.html").read_text()
-    )

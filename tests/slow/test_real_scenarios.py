@@ -48,8 +48,13 @@ def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
 
 
 @pytest.mark.long
-def test_a_sweep_for_each_scenario_leaves_their_folders_untouched(wizard, tiny, tmp_path, output):
+def test_a_sweep_for_each_scenario_ends_with_its_map_and_leaves_its_folder_untouched(
+    wizard, tmp_path, output
+):
+    zones = scenarios.CASES / "zones-break-the-report/a.sumocfg"
     before = scenarios.snapshot(wizard.parent.parent)
-    sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{tiny}"), *ALONE)
-    assert_whole(tmp_path, 2, "s-osm"), assert_whole(tmp_path, 2, "s-tiny")
+    assert "left out" not in sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{zones}"), *ALONE)
+    for name in ("s-osm", "s-a"):
+        assert_whole(tmp_path, 2, name)
+        assert "Where time is lost" in (output / name / "report.html").read_text()
     assert scenarios.snapshot(wizard.parent.parent) == before
