@@ -123,7 +123,7 @@ class Composer:
 
     def values_of(self, overrides: Sequence[Override], keys: Sequence[str]) -> dict[str, Any]:
         """Return the checked values of these keys, without composing the others."""
-        found = _resolved(self._load(overrides), keys)
+        found = _resolved(self._load(overrides), keys) if keys else {}
         return {key: checked(key, value) for key, value in found.items()}
 
     def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 
 import sweeps
 from sweeps.store.run_folder import RunFolder
-from tests.stored import command, restore
+from tests.stored import bring_up_to_date, command, restore
 
 
 def test_importing_the_package_loads_nothing_else():
@@ -20,6 +20,7 @@ def test_importing_the_package_loads_nothing_else():
 def test_the_tables_of_a_stored_sweep_agree_with_its_result(cli, tmp_path, is_migrated):
     folder = RunFolder(restore("finished", tmp_path))
     if is_migrated:
+        bring_up_to_date(folder.path)
         cli("run", *command("finished")[1:])
     sweep = sweeps.load("finished")
     result, episodes = sweep.result, sweep.episodes.query("traffic == 'finals'")

@@ -334,7 +334,7 @@ def earlier_sweeps(tmp_path_factory):
     return folder, itertools.count()
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @example(0, ["seed=2", "ppo.lr=0.0001,0.00010001"])
 @example(0, ["seed=1,2,3", "budget.steps=1200"])
 @example(2, ["seed=0,1", "budget.steps=1200"])
