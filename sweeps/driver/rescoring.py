@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import math
 import time
 from collections.abc import Callable
 
 from sweeps.driver.books import Books
 from sweeps.problems import Scores, mean_of
+from sweeps.search.progress import finite_scores
 from sweeps.store.records import FAILED, Evaluated, TrialRecord
 from sweeps.store.starts import first_weights
 from sweeps.store.trial_files import Row, ScoredWeights
@@ -53,7 +53,7 @@ class Rescoring:
         objective, scores, scored = books.account().search_objective, {}, {}
         for steps, weights in sorted(self._weights.items()):
             means = mean_of([self._episodes[steps, seed] for seed in books.contest.search_seeds])
-            scores[steps] = {key: value for key, value in means.items() if math.isfinite(value)}
+            scores[steps] = finite_scores(means)
             value, breach = means[objective.metric], objective.breach(means)
             scored[steps] = ScoredWeights(
                 weights, Evaluated(weights.digest(), steps, value, breach)
@@ -65,7 +65,8 @@ class Rescoring:
         choice = scored.values() if record.last else [scored[max(scored)]]
         best = min(choice, key=lambda each: each.evaluated.standing(objective))
         files.save_best(best)
-        if record.last and record.last.steps in scored:
+        has_last = record.last is not None and record.last.steps in scored
+        if has_last:
             files.save_last(scored[latest.steps])
         return dataclasses.replace(
             record,
@@ -75,5 +76,5 @@ class Rescoring:
             excess={each.measure: each.excess(scores[latest.steps]) for each in objective.limits},
             disqualified=latest.disqualified,
             best=best.evaluated,
-            last=latest if record.last and record.last.steps in scored else record.last,
+            last=latest if has_last else record.last,
         )

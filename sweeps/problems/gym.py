@@ -32,12 +32,6 @@ from traffic_env.simulator import Follow
 _CHECK_S = 20.0
 _MOST_CHECKED_STEPS = 20_000
 _MOST_CHECKED_SEEDS = 10
-IGNORES_SEED = (
-    "The seed changes nothing in your environment, so training and scoring all meet the same "
-    "traffic, and no figure tells how a controller does on any other. Use the seed of "
-    "reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start SUMO "
-    'with ["--seed", str(seed)].'
-)
 _EPISODE_STEPS: dict[str, int] = {}
 """For each config, what this process has had to count for itself."""
 
@@ -50,7 +44,12 @@ class GymProblem(NothingToTune):
     """Under random actions, for the config that the first check tried."""
 
     watchable = False
-    on_ignored_seed = IGNORES_SEED
+    on_ignored_seed = (
+        "The seed changes nothing in your environment, so training and scoring all meet the same "
+        "traffic, and no figure tells how a controller does on any other. Use the seed of "
+        "reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start SUMO "
+        'with ["--seed", str(seed)].'
+    )
     steps_per_episode = None
 
     @classmethod
@@ -169,7 +168,8 @@ class GymProblem(NothingToTune):
             env.reset(1)
             warnings = tuple(env.warnings())
         ignores_seed = self._repeats_on_other_seeds(shown)
-        warnings += (IGNORES_SEED,) * ignores_seed
+        if ignores_seed:
+            warnings += (self.on_ignored_seed,)
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
         summary = (
             f"{agents} agent{'' if agents == 1 else 's'} at the start, observations of shape "

@@ -66,7 +66,7 @@ class Progress:
         return self._ledger.update(
             number,
             curve=[] if record.rescored else curve,  # Its earlier marks have no score.
-            measures=_finite(scores),
+            measures=finite_scores(scores),
             excess={limit.measure: limit.excess(scores) for limit in objective.limits},
             last=latest if keeps_last else None,
             objective=latest.objective,
@@ -77,7 +77,7 @@ class Progress:
     def _file(self, number: int, evaluation: Evaluation) -> Evaluated:
         """Its row of the history, its time, and its weights if they are the best so far."""
         record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
-        metrics = {f"eval/{key}": value for key, value in _finite(scores).items()}
+        metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
         self.files(number).extend_history([Row(evaluation.steps, time.time(), metrics)])
         weights, outcomes = evaluation.weights, evaluation.outcomes.values()
         evaluated = Evaluated(
@@ -111,7 +111,8 @@ class Progress:
         return latest.evaluated
 
 
-def _finite(scores: Scores) -> Scores:
+def finite_scores(scores: Scores) -> Scores:
+    """Return the measures that JSON can hold, without any that are NaN or infinite."""
     return {key: value for key, value in scores.items() if math.isfinite(value)}
 
 

@@ -43,6 +43,11 @@ class Scenario:
     """What `scaled` has multiplied the demand by."""
 
     @property
+    def scale(self) -> float:
+        """Return the factor by which SUMO multiplies the demand of the route files."""
+        return float(self.options.get("scale", 1))
+
+    @property
     def starts_anywhere(self) -> bool:
         """Return whether a simulation that skips to a later time meets that time's demand."""
         lasting = ("random-depart-offset", "device.taxi.", "device.fcd-replay.", "load-state")
@@ -94,7 +99,7 @@ class Scenario:
         """With so many times its demand, on top of its own `scale`."""
         if factor == 1:
             return self
-        scale = factor * float(self.options.get("scale", 1))
+        scale = factor * self.scale
         options = {**self.options, "scale": f"{scale:.10g}"}
         return dataclasses.replace(self, options=options, demand_factor=factor * self.demand_factor)
 

@@ -102,11 +102,8 @@ def _with_flows_under_way(scenario: Scenario, start_s: float) -> Scenario:
     remainders: list[Element] = []
 
     def take(root: Element) -> None:
-        period_s, scale = (
-            (scenario.begin_s, scenario.end_s),
-            float(scenario.options.get("scale", 1)),
-        )
-        remainders.extend(take_remainders(root, faults, period_s, start_s, scale))
+        period_s = scenario.begin_s, scenario.end_s
+        remainders.extend(take_remainders(root, faults, period_s, start_s, scenario.scale))
 
     files = {name: rewrite(scenario.files[name], take) for name in dict.fromkeys(names)}
     inputs = dict(scenario.inputs)
@@ -125,6 +122,6 @@ def _faults_at(scenario: Scenario, start_s: float) -> set[Fault]:
     faults = {Fault.DROPPED, Fault.RECOUNTED}
     if start_s > scenario.begin_s:
         faults.add(Fault.RESTARTED)
-    if float(scenario.options.get("scale", 1)) != 1 or survey.has_scaled_types:
+    if scenario.scale != 1 or survey.has_scaled_types:
         faults.add(Fault.MISCOUNTED_IF_SCALED)
     return faults

@@ -95,7 +95,7 @@ def load_scenario(
 
 
 def _begin_of_state(saved_s: float, options: dict[str, str], asked_s: float | None) -> float:
-    """Return the time at which the saved state's vehicles are where the file has them."""
+    """Return the begin of a scenario with a saved state: the state's time less its offset."""
     offset_s = parse_time(options.get("load-state.offset", 0))
     begin_s = saved_s - offset_s
     if asked_s is not None and asked_s > begin_s:

@@ -29,7 +29,7 @@ class Survey:
     signal_files: list[str] = field(default_factory=list)
     """The files that hold signal programs."""
     corrected_files: list[str] = field(default_factory=list)
-    """The files with calibrators, or with any of `MEASURING_PARAMETERS`."""
+    """The files that are edited for each simulation: those with calibrators or device choices."""
     flows: dict[tuple[str, Fault], float] = field(default_factory=dict)
     """The earliest begin of the flows, by file and by what SUMO does if it begins after them."""
     calibrators: dict[str, bool] = field(default_factory=dict)

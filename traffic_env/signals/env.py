@@ -63,7 +63,7 @@ class SignalsEnv:
 
     @property
     def now_ms(self) -> int:
-        """Return the simulation's time."""
+        """Return the simulated time of the latest observation, in milliseconds."""
         return self._now_ms
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
