@@ -23,6 +23,8 @@ _ANSWER_MARK = "traffic-sweeps-archive:"
 _TIMEOUT_S = (8, 15)
 _UPLOAD_TIMEOUT_S = (8, 600)
 _POLL_S = 1.0
+_QUERY_KEY = "sweeps-query"
+_QUERY_KEPT_S = 60
 
 
 class _Client(JobSubmissionClient):
@@ -102,19 +104,31 @@ class Jobs:
         self.follow(job_id, show=False)
 
     def ask(self, arguments: Sequence[str]) -> bytes:
-        """What this `sweeps` command answers on the head. The Jobs API returns only output."""
+        """Run this `sweeps` command on the head, and return the answer that it prints."""
         with Scratch() as folder:
             # With a working directory, a relative output_dir means what it meant to the sweep.
             (folder / "empty").touch()
-            job_id = self.submit(arguments, folder, {})
+            job_id = self.submit(arguments, folder, {_QUERY_KEY: "true"})
         status = self.follow(job_id, show=False)
         lines = own_lines(self.output(job_id))
-        with self._calling():
-            self._client.delete_job(job_id)
+        self._delete_queries_before(job_id)
         if status:
             raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
         marked = (line for line in lines if line.startswith(_ANSWER_MARK))
         return base64.b64decode("".join(line.removeprefix(_ANSWER_MARK) for line in marked))
+
+    def _delete_queries_before(self, job_id: str) -> None:
+        """Delete the jobs of `ask` that ended well before this one began, by the head's clock.
+
+        Ray watches a job for some seconds after its end. If the job is deleted meanwhile, Ray
+        lists it again, as a failed one.
+        """
+        with self._calling():
+            cutoff_ms = self._client.get_job_info(job_id).start_time - 1000 * _QUERY_KEPT_S
+            for job in self._client.list_jobs():
+                if _QUERY_KEY in (job.metadata or {}) and job.end_time and job.end_time < cutoff_ms:
+                    with contextlib.suppress(RuntimeError):  # Another client has just deleted it.
+                        self._client.delete_job(job.submission_id)
 
     def _entrypoint(self, arguments: Sequence[str]) -> str:
         words = shlex.join(arguments)

@@ -14,6 +14,24 @@ from tests.cluster import Cluster
 from tests.driving import ALONE, Running, assert_whole, quick, result, sleeping, sweeps, wait_for
 from tests.stored import bring_up_to_date, command, restore
 
+KEEPING_NO_QUERIES = """
+import sys
+from sweeps.cli import main
+from sweeps.cluster import jobs
+
+jobs._QUERY_KEPT_S = 0
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def listed_jobs(cluster):
+    token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+    return requests.get(f"{cluster.jobs}/api/jobs/", headers=token).json()
+
+
+def listed_queries(cluster):
+    return [job for job in listed_jobs(cluster) if "--print-" in job["entrypoint"]]
+
 
 @pytest.mark.long
 def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetched(
@@ -55,7 +73,14 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         assert " of 500 trials done" in endless["progress"]
         assert "Stopped endless" in sweeps(tmp_path, "stop", *address)
         assert "(stopped)" in sweeps(tmp_path, "fetch", *address, "endless")
-        sweeps(tmp_path, "fetch", *address, "s")
+        assert {job["status"] for job in listed_queries(cluster)} == {"SUCCEEDED"}
+        assert "FAILED" not in {job["status"] for job in listed_jobs(cluster)}
+
+        program = [sys.executable, "-c", KEEPING_NO_QUERIES]
+        with Running(tmp_path, "fetch", *address, "s", program=program) as fetch:
+            fetch.finish()
+        (query,) = listed_queries(cluster)
+        assert "name=s " in query["entrypoint"]
     assert_whole(tmp_path, 3), assert_whole(tmp_path, 3, "finished")
     assert result(tmp_path, "endless")["baselines"]["random"]["mean"] > 0
     assert (output / "s/report.html").exists()
@@ -95,10 +120,7 @@ def test_a_token_reaches_the_users_code_and_no_byte_of_any_file(own):
         address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"
         printed = sweeps(own, "submit", *address, *words, env={"FEED": token})
         sweeps(own, "fetch", *address, "s")
-        jobs = requests.get(
-            f"{cluster.jobs}/api/jobs/",
-            headers={"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"},
-        ).json()
+        jobs = listed_jobs(cluster)
         (job,) = (each for each in jobs if each["metadata"].get("sweeps"))
         shipped = Path(os.environ.get("RAY_TMPDIR", "/tmp"), "ray").glob(
             f"session_2*/runtime_resources/working_dir_files/{Path(job['runtime_env']['working_dir']).stem}"
