@@ -22,7 +22,8 @@ class Cluster:
 
     def __init__(self, hidden=(), jobs=False, head_cpus=0):
         prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
-        self._home = tempfile.TemporaryDirectory()
+        # Ray's sockets lie in here too, and their paths hold only 107 bytes.
+        self._home = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
         self.home = Path(self._home.name)
         Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
         try:
@@ -44,7 +45,8 @@ class Cluster:
                 *map(str, hidden),
             ],
             cwd=Path(__file__).parent.parent,
-            env={**os.environ, "HOME": self._home.name},
+            # A job joins the cluster that started last in its RAY_TMPDIR, so no two may share one.
+            env={**os.environ, "HOME": self._home.name, "RAY_TMPDIR": self._home.name},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

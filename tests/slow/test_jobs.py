@@ -122,10 +122,9 @@ def test_a_token_reaches_the_users_code_and_no_byte_of_any_file(own):
         sweeps(own, "fetch", *address, "s")
         jobs = listed_jobs(cluster)
         (job,) = (each for each in jobs if each["metadata"].get("sweeps"))
-        shipped = Path(os.environ.get("RAY_TMPDIR", "/tmp"), "ray").glob(
-            f"session_2*/runtime_resources/working_dir_files/{Path(job['runtime_env']['working_dir']).stem}"
-        )
-        folders = [own / "runs", on_head, *shipped]
+        package = Path(job["runtime_env"]["working_dir"]).stem
+        (shipped,) = cluster.home.glob(f"ray/session_2*/runtime_resources/*/{package}")
+        folders = [own / "runs", on_head, shipped]
         files = {p: p.read_bytes() for each in folders for p in each.rglob("*") if p.is_file()}
     assert [trial["state"] for trial in result(own)["trials"]] == ["complete", "failed"]
     assert {"definitions.json", "mlflow.db", "policy.json", "report.html", "sweep.log"} <= {
