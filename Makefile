@@ -21,7 +21,7 @@ ui: $(INSTALLED) ## Serve the MLflow UI, and print the address of the latest swe
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the tests with clusters, faults and a browser
+test-slow: $(INSTALLED) ## Run the tests with clusters, faults, real networks and a browser
 	$(BIN)/pytest -n 3 -m slow $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and the direction of imports

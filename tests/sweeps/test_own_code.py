@@ -66,12 +66,14 @@ def test_a_policy_acts_in_the_users_environment_as_it_is():
     assert act.acting_in(env)(env.reset()[0]) in env.action_space
 
 
+@pytest.mark.slow
 def test_cartpole_is_solved_with_the_defaults():
     problem, policy = train("scenario.env=CartPole-v1")
     assert np.mean([problem.score(policy, seed)["return"] for seed in range(10)]) >= 475
 
 
 @pytest.mark.long
+@pytest.mark.slow
 def test_sumo_rls_environment_trains_unmodified(tiny, monkeypatch):
     # TraCI would wait a whole second for SUMO at each reset.
     monkeypatch.setattr(traci.main, "time", SimpleNamespace(sleep=lambda s: time.sleep(s / 5)))

@@ -22,7 +22,10 @@ from traffic_env.signals.baselines.max_pressure import choose
 from traffic_env.signals.observations import FEATURES, OBSERVATIONS
 from traffic_env.simulator import SimulatorDied
 
-PUBLIC = ["cologne1", "cologne8", "ingolstadt1", "ingolstadt7"]
+PUBLIC = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
+]
 
 
 @pytest.fixture(scope="module")
