@@ -16,7 +16,7 @@ from sweeps.store.result import Result
 AT_ONCE = (2, 8, 32)
 BUDGETS = (4, 8, 20, 48)
 COMPARED_AT = (8, 32)
-"""The trials of the first release, at whose steps the others are read."""
+"""The reference strategy runs so many trials, and the others are compared at its steps."""
 CHECKING_SEED = 2000
 """The defaults were chosen with seeds below this."""
 
@@ -57,7 +57,7 @@ def compare(pool, args, ways):
     for at_once in args.at_once:
         runs = {}
         for label, way in ways.items():
-            budgets = COMPARED_AT if label == "first release" else BUDGETS
+            budgets = COMPARED_AT if label == "reference" else BUDGETS
             cases = itertools.product(budgets, args.tables, args.seeds)
             jobs = [(name, seed, way, trials, at_once) for trials, name, seed in cases]
             shape = len(budgets), len(args.tables), len(args.seeds), 2
@@ -73,7 +73,7 @@ def compare(pool, args, ways):
 
 def row(runs, index, tables):
     """The others' figures are read off a power law through their budgets."""
-    excess, steps = runs["first release"][index, tables].mean(axis=(0, 1))
+    excess, steps = runs["reference"][index, tables].mean(axis=(0, 1))
     cells, needed = [f"{steps:.0f}", f"{np.expm1(excess):.1%}"], None
     for label, run in list(runs.items())[1:]:
         excesses, all_steps = np.log(run[:, tables].mean(axis=(1, 2)) + 1e-5).T

@@ -43,10 +43,10 @@ class Strategy(NamedTuple):
     scores_the_best: bool = False
 
 
-FIRST_RELEASE = "search.pruner=median evaluation.count=6 evaluation.episodes=2"
-FIRST_RELEASE += " finals.top=2 finals.seeds=3 finals.margin=null"
+REFERENCE = "search.pruner=median evaluation.count=6 evaluation.episodes=2"
+REFERENCE += " finals.top=2 finals.seeds=3 finals.margin=null"
 STRATEGIES = {
-    "first release": Strategy(FIRST_RELEASE, PlainTpe, scores_the_best=True),
+    "reference": Strategy(REFERENCE, PlainTpe, scores_the_best=True),
     "default": Strategy(""),
     "random": Strategy("search.sampler=random search.pruner=none"),
     "TPE, Hyperband": Strategy("search.pruner=hyperband", PlainTpe),

@@ -78,7 +78,7 @@ def read_controller(folder: Path) -> SavedPolicy:
         return _read_training(RunFolder(folder.parents[1]), folder.parent.name, int(folder.name))
     saved = read_policy(folder)
     run = RunFolder(folder.parent if (folder / policy_folder.FILE).exists() else folder)
-    if saved.origin.network is None:  # The first release left its rules to the run folder.
+    if saved.origin.network is None:  # Format 1 keeps the rules in the run folder.
         with contextlib.suppress(BadInput):
             rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
             return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))

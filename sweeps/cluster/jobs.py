@@ -104,7 +104,10 @@ class Jobs:
         self.follow(job_id, show=False)
 
     def ask(self, arguments: Sequence[str]) -> bytes:
-        """Run this `sweeps` command on the head, and return the answer that it prints."""
+        """Run this `sweeps` command on the head, and return the answer that it prints.
+
+        The Jobs API returns only a job's output, so the command encodes it with `print_answer`.
+        """
         with Scratch() as folder:
             # With a working directory, a relative output_dir means what it meant to the sweep.
             (folder / "empty").touch()
@@ -118,7 +121,7 @@ class Jobs:
         return base64.b64decode("".join(line.removeprefix(_ANSWER_MARK) for line in marked))
 
     def _delete_queries_before(self, job_id: str) -> None:
-        """Delete the jobs of `ask` that ended well before this one began, by the head's clock.
+        """Delete earlier status and fetch jobs that ended over a minute before this one began.
 
         Ray watches a job for some seconds after its end. If the job is deleted meanwhile, Ray
         lists it again, as a failed one.

@@ -30,4 +30,4 @@ class Trait(Enum):
     USERS = auto()
     """A mapping whose keys the user chooses. Each may be set or searched on its own."""
     LATER = auto()
-    """Added after the first release, so it must not change the names of sweeps that ignore it."""
+    """Format 1 lacks this key, so it must not change the names of sweeps that ignore it."""

@@ -23,7 +23,7 @@ Rival = Literal["actuated", "max_pressure", "retimed", "drivers", "full_throttle
 
 
 def _unless_return(objective: str | None) -> str | None:
-    """The first release stored `return` as the default, for every kind of scenario."""
+    """Return None for `return`, which format 1 stores as the default of every scenario."""
     return None if objective == "return" else objective
 
 

@@ -1,4 +1,4 @@
-"""What records of the first release lack, worked out from their histories and their result."""
+"""Works out what trial records of format 1 lack, from their histories and their result."""
 
 import dataclasses
 

@@ -93,7 +93,7 @@ class Progress:
         return evaluated
 
     def _finals_score_the_best(self) -> bool:
-        """Those that the first release began go on as it did, so that all are scored alike."""
+        """Return whether these finals began in format 1, which scores a training's best weights."""
         records = self._ledger.records if self._ledger.stage == FINALS else ()
         return any(record.state == COMPLETE and record.last is None for record in records)
 

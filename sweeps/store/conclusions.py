@@ -66,7 +66,7 @@ class Placing:
     mean: float
     ci95: Span | None
     training_seeds: int | None = None
-    """None where the first release, which trained all alike, gave the verdict."""
+    """None in a verdict of format 1, where every setting has as many."""
 
 
 @dataclass(frozen=True)

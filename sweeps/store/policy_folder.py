@@ -30,7 +30,7 @@ class Origin:
     params: Params
     steps: int
     network: str | None = None
-    """The digest of the road network. The first release stored none."""
+    """The digest of the road network. Format 1 has none."""
     rules: Params = field(default_factory=dict)
     """Those that it was trained under but does not carry, since they belong to its network."""
     evaluation: dict[str, Any] = field(default_factory=dict)

@@ -85,7 +85,7 @@ class TrialRecord:
 
     @property
     def scored(self) -> Evaluated | None:
-        """The weights that stand for it. Sweeps of the first release kept only the best."""
+        """Return the weights that it is scored by: its last, or in format 1 its best."""
         return self.last or self.best
 
     @property

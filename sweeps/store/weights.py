@@ -19,7 +19,7 @@ class Weights(dict[str, Array]):
     @classmethod
     def stored(cls, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> "Weights":
         """From a file's arrays and its description."""
-        return cls(about.get("model") or _kind_in_first_release(arrays), arrays)
+        return cls(about.get("model") or _kind_in_format_1(arrays), arrays)
 
     def digest(self) -> str:
         """Identifies them by their content."""
@@ -29,7 +29,7 @@ class Weights(dict[str, Array]):
         return digest.hexdigest()[:16]
 
 
-def _kind_in_first_release(arrays: Mapping[str, Array]) -> ModelKind:
+def _kind_in_format_1(arrays: Mapping[str, Array]) -> ModelKind:
     """That release stored no kind, but each of its three models names its arrays differently."""
     if any(name.startswith("own.") for name in arrays):
         return "users"

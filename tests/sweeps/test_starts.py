@@ -29,7 +29,7 @@ def fit(*overrides):
 
 @pytest.fixture
 def released(tmp_path):
-    """A policy of the first release."""
+    """A policy of format 1."""
     restore("finished", tmp_path)
     return shutil.copytree(tmp_path / "runs/finished/policy", tmp_path / "ma règle")
 

@@ -88,7 +88,7 @@ class Network:
         return next(each for each in names if each not in self.programs)
 
     def controlled(self, settings: SignalSettings) -> tuple[Light, ...]:
-        """Under the first release's rules, NEMA lights keep their programs unless named."""
+        """Under `uniform` switching, NEMA lights keep their programs unless named."""
         lights = self.select(settings.lights)
         if settings.switching == "uniform" and settings.lights is None:
             return tuple(light for light in lights if light.kind != NEMA) or lights

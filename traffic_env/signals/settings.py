@@ -39,7 +39,7 @@ class SignalSettings:
     observation: str = "arrivals"
     reward: str = "log_delay"
     switching: str = "program"
-    """Or `uniform`, the first release's rules: every link gets its light's longest all-red."""
+    """Or `uniform`, where every link gets its light's longest all-red."""
     phase_order: str = "free"
     """Or `cyclic`: greens follow in the program's order."""
     max_green_s: float | None = None
