@@ -91,7 +91,7 @@ def bring_up_to_date(path):
     books, problem = open_books(path, [])
 
     def run(order):
-        order.done(Evaluator().run(problem, order.method, order.episode))
+        order.done(Evaluator().run(problem, order.run, order.episode))
 
     for record in (*books.account().trials, *books.account().records):
         if record.needs_rescoring:

@@ -20,7 +20,7 @@ from sweeps.errors import BAD_INPUT
 from sweeps.problems import load_problem
 from sweeps.problems.own.isolation import isolated
 from sweeps.report import tables, text
-from sweeps.training.costs import Costs
+from sweeps.training.costs import Costs, measure
 from traffic_env.scratch import Scratch
 
 _CHECK_S = 0.0
@@ -81,7 +81,7 @@ def _costs(definition: Definition, is_quiet: bool) -> Costs:
         )
         check = rehearse(definition, problem, _CHECK_S, is_quiet)
         config = check.config(definition)
-        return isolated("sweeps.training.costs:measure", problem, config, check.inspection, True)
+        return isolated(measure, problem, config, check.inspection, True)
     except BAD_INPUT as error:
         print(f"No trial could be measured, so none shares a GPU. {error}", file=sys.stderr)
         return Costs()

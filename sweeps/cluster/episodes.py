@@ -15,9 +15,10 @@ from sweeps.cluster.meter import Meter
 from sweeps.cluster.roster import Roster
 from sweeps.cluster.slots import LOOK_EVERY_S
 from sweeps.config.schema import Config
+from sweeps.training.evaluator import Evaluator
 from sweeps.training.faults import fault_of
 from sweeps.training.messages import Fault, Order, Work
-from sweeps.training.processes import Call, spawn
+from sweeps.training.processes import ActorHandle, Future
 
 _RETRIES = 3
 _PAUSE_S = 2 * LOOK_EVERY_S
@@ -32,7 +33,7 @@ class _Attempt:
     losses: int = 0
     ordered: float = field(default_factory=time.monotonic)
     node: str = ""
-    evaluator: Any = None
+    evaluator: ActorHandle[Evaluator] = field(init=False)
     started: float = 0.0
     unwanted_since: float | None = None
 
@@ -45,9 +46,9 @@ class Episodes:
         self._queued: dict[bool, deque[_Attempt]] = {True: deque(), False: deque()}
         """By urgency."""
         self._paused: deque[_Attempt] = deque()
-        self._running: dict[Call, _Attempt] = {}
-        self._idle: dict[str, list[Any]] = defaultdict(list)
-        self._warming: dict[Call, tuple[str, Any]] = {}
+        self._running: dict[Future[Any], _Attempt] = {}
+        self._idle: dict[str, list[ActorHandle[Evaluator]]] = defaultdict(list)
+        self._warming: dict[Future[Any], tuple[str, ActorHandle[Evaluator]]] = {}
 
     @property
     def are_done(self) -> bool:
@@ -85,10 +86,10 @@ class Episodes:
 
     def _hire(self, node: str) -> None:
         where = NodeAffinitySchedulingStrategy(node, soft=False)
-        evaluator = spawn("sweeps.training.evaluator:Evaluator", where)
-        self._warming[evaluator.call.remote("warm_up", self._config)] = node, evaluator
+        evaluator = ActorHandle(Evaluator, where)
+        self._warming[evaluator.call(Evaluator.warm_up, self._config)] = node, evaluator
 
-    def _note_warm(self, call: Call) -> None:
+    def _note_warm(self, call: Future[Any]) -> None:
         node, evaluator = self._warming.pop(call)
         self._idle[node].append(evaluator)
 
@@ -100,17 +101,17 @@ class Episodes:
             self._note_warm(next(c for c, (where, _) in self._warming.items() if where == node))
         attempt.node, attempt.evaluator, attempt.started = node, self._idle[node].pop(), time.time()
         order = attempt.order
-        call = attempt.evaluator.work.remote("run", self._problem, order.method, order.episode)
+        call = attempt.evaluator.call_timed(Evaluator.run, self._problem, order.run, order.episode)
         self._running[call] = attempt
         self._roster.episodes[node] += 1
 
-    def _collect(self, call: Call) -> None:
+    def _collect(self, call: Future[Any]) -> None:
         attempt = self._take_off(call)
         try:
             outcome, work = ray.get(call)
         except RayError as error:
             print(error)  # Into the log, with its traceback.
-            ray.kill(attempt.evaluator)
+            attempt.evaluator.kill()
             self._on_fault(attempt, fault_of(error, f"the node {attempt.node[:6]}"))
             return
         self._idle[attempt.node].append(attempt.evaluator)
@@ -131,23 +132,23 @@ class Episodes:
             if not attempt.order.is_wanted():
                 attempt.unwanted_since = attempt.unwanted_since or now
                 if now - attempt.unwanted_since > _NEW_PROCESS_S:
-                    ray.kill(self._take_off(call).evaluator)
+                    self._take_off(call).evaluator.kill()
                     self._meter.add([Work(attempt.node, attempt.started, now)])
             elif now - attempt.started > 60 * minutes:
-                ray.kill(self._take_off(call).evaluator)
+                self._take_off(call).evaluator.kill()
                 hung = (
                     f"It hung: an episode did not end within {minutes:g} minutes. If it is only "
                     "slow, raise cluster.stall_minutes."
                 )
                 attempt.order.failed(Fault(hung, lost=True))
 
-    def _take_off(self, call: Call) -> _Attempt:
+    def _take_off(self, call: Future[Any]) -> _Attempt:
         attempt = self._running.pop(call)
         self._roster.episodes[attempt.node] -= 1
         return attempt
 
 
-def _ended(calls: list[Call], timeout_s: float) -> list[Call]:
+def _ended(calls: list[Future[Any]], timeout_s: float) -> list[Future[Any]]:
     """All that have ended, after waiting so long for the first."""
     if not calls:
         time.sleep(timeout_s)

@@ -10,6 +10,7 @@ from sweeps.config.keys import with_values
 from sweeps.problems import Problem
 from sweeps.search.contest import Entrant
 from sweeps.store.policy_folder import Origin, SavedPolicy
+from sweeps.training.evaluator import demonstrate_episode
 from sweeps.training.messages import Episode, Order, indispensable
 from sweeps.training.seeds import training_seeds
 from traffic_env.signals.onlooker import Demonstration
@@ -32,7 +33,7 @@ class Apprenticeship:
         config = with_values(teacher.config, observation)
         for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
             episode = Episode(teacher.name, seed, config, tuned=teacher.contender.tuned)
-            order(indispensable("demonstrate", episode, functools.partial(self._file, seed)))
+            order(indispensable(demonstrate_episode, episode, functools.partial(self._file, seed)))
 
     def policy(self, sweep: str, problem: Problem) -> SavedPolicy:
         from sweeps.training.imitation import imitate  # Only now does the driver need torch.

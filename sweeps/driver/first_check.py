@@ -24,6 +24,7 @@ from sweeps.problems.own.isolation import isolated
 from sweeps.store.files import Damaged, read_json, write_json
 from sweeps.store.run_folder import RunFolder
 from sweeps.training.costs import evaluation_episodes
+from sweeps.training.rehearsal import rehearse_model
 from traffic_env.simulator import Follow
 
 PATIENCE_S = 20.0
@@ -96,7 +97,7 @@ def _try(problem: Problem, config: Config, follow: Follow) -> Inspection:
         )
     inspection = problem.configured(config.scenario).inspect(follow)
     if module:
-        isolated("sweeps.training.rehearsal:rehearse_model", problem, config)
+        isolated(rehearse_model, problem, config)
     return inspection
 
 

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from sweeps.cluster import allotment
 from sweeps.errors import SweepFailed
 from sweeps.problems import Problem, Scores
-from sweeps.training.evaluator import Evaluator
+from sweeps.training.evaluator import Evaluator, score_episode
 from sweeps.training.messages import Episode
 
 
@@ -37,4 +37,4 @@ def score_all(episodes: Sequence[tuple[Problem, Episode]]) -> list[Scores]:
 
 def _score(job: tuple[Problem, Episode]) -> Scores:
     problem, episode = job
-    return Evaluator().run(problem, "score", episode).value
+    return Evaluator().run(problem, score_episode, episode).value

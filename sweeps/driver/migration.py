@@ -132,7 +132,7 @@ def _is_measured_differently(
             return True
         again = problem.score(today.name, seed)
     else:
-        again = isolated("sweeps.problems.gym:GymProblem.score", problem, today.name, seed)
+        again = isolated(problem.score, today.name, seed)
     return any(not math.isclose(again[key], stored[key]) for key in again.keys() & stored.keys())
 
 

@@ -19,6 +19,7 @@ from sweeps.store.ancestry import earlier_folder
 from sweeps.store.identity import folder_for, resumed
 from sweeps.store.run_folder import RunFolder
 from sweeps.tracking import check_tracking
+from sweeps.training.rehearsal import rehearse_start
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,5 @@ def _first_check(definition: Definition, problem: Problem, starts: Starts) -> fi
     for init, start in starts.items():
         if start.weights.kind != "scorer":  # A phase scorer fits every network.
             config = with_values(check.config(definition), definition.shapes[init])
-            isolated(
-                "sweeps.training.rehearsal:rehearse_start", problem, config, init, start.weights
-            )
+            isolated(rehearse_start, problem, config, init, start.weights)
     return check

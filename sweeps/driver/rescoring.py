@@ -12,6 +12,7 @@ from sweeps.store.records import FAILED, Evaluated, TrialRecord
 from sweeps.store.starts import first_weights
 from sweeps.store.trial_files import Row, ScoredWeights
 from sweeps.store.weights import Weights
+from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Order, indispensable
 
 
@@ -35,7 +36,11 @@ class Rescoring:
         for steps, weights in self._weights.items():
             for seed in self._books.contest.search_seeds:
                 episode = Episode(self._record.label, seed, self._config, weights)
-                order(indispensable("score", episode, functools.partial(self._file, steps, seed)))
+                order(
+                    indispensable(
+                        score_episode, episode, functools.partial(self._file, steps, seed)
+                    )
+                )
         self._amend_if_scored()
 
     def _file(self, steps: int, seed: int, scores: Scores) -> None:

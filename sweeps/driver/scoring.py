@@ -17,6 +17,7 @@ from sweeps.store.files import Damaged, read_json, write_json
 from sweeps.store.policy_folder import SavedPolicy
 from sweeps.store.records import FINALS
 from sweeps.store.scores import ScoreKey
+from sweeps.training.evaluator import score_episode, watch_episode
 from sweeps.training.messages import Episode, Fault, Order, Outcome, indispensable
 from traffic_env.watching import Watcher
 
@@ -38,7 +39,7 @@ class Scoring:
                 self._ordered.add(key)
                 episode = self._episode(entrant, key.case.seed)
                 done = functools.partial(self._file, key, episode)
-                self._order(indispensable("score", episode, done))
+                self._order(indispensable(score_episode, episode, done))
 
     def replace_the_lost(self) -> None:
         """A training that is yet to be scored needs its weights.
@@ -88,7 +89,9 @@ class Scoring:
             self._warn(f"{_MAP} is left out, and the results stand. {without_secrets(fault.error)}")
 
         for episode in episodes:
-            self._order(Order("watch", episode, functools.partial(done, episode.name), failed))
+            self._order(
+                Order(watch_episode, episode, functools.partial(done, episode.name), failed)
+            )
 
     def _episode(self, entrant: Entrant, seed: int) -> Episode:
         if entrant.record is None:

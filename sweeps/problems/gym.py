@@ -98,7 +98,7 @@ class GymProblem(NothingToTune):
         return {}
 
     def inspect(self, follow: Follow | None = None) -> Inspection:
-        return isolated(f"{__name__}:GymProblem._rehearse", self)
+        return isolated(self._rehearse)
 
     def confirms_seed_is_ignored(self) -> bool:
         return self.inspect().ignores_seed  # A good policy may earn the same on every seed.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sweeps.config.schema import Config
 from sweeps.store.trial_files import Checkpoint
 from sweeps.store.weights import Weights
+from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Fault, Order, Outcome, passes_mark
 
 
@@ -55,7 +56,7 @@ class Evaluations:
         for seed in self._seeds:
             episode = Episode("policy", seed, self.config, evaluation.weights)
             done = functools.partial(self._file, evaluation, seed)
-            self._order(Order("score", episode, done, self._failed, True, self._is_waiting))
+            self._order(Order(score_episode, episode, done, self._failed, True, self._is_waiting))
 
     def drop(self) -> None:
         """The trial has ended, so its episodes need not be run."""

@@ -1,14 +1,15 @@
 """The workers of a trial. They serve one trial after another."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
-import ray
-
-from sweeps.training.processes import Host, answers, in_bundle, spawn
+from sweeps.training.processes import ActorHandle, create, get_all, in_bundle
 from sweeps.training.shares import Share
 
-_WORKER = "sweeps.training.worker:Worker"
+if TYPE_CHECKING:
+    from sweeps.training.worker import Worker
+
+R = TypeVar("R")
 
 
 class Crew:
@@ -16,34 +17,37 @@ class Crew:
 
     def __init__(self, shares: Sequence[Share]) -> None:
         self.size = count = len(shares)
-        self._here = Host(_WORKER) if count == 1 else None
-        self._elsewhere = [
-            spawn(_WORKER, in_bundle(rank), share.cpus, share.gpus)
+        self._local = create(_new_worker) if count == 1 else None
+        self._remote = [
+            ActorHandle(_new_worker, in_bundle(rank), share.cpus, share.gpus)
             for rank, share in enumerate(shares if count > 1 else ())
         ]
-        self.each("hire", [(share, rank, count) for rank, share in enumerate(shares)])
+        self.foreach(lambda worker, rank: worker.hire(shares[rank], rank, count))
         if count > 1:
             # NCCL refuses two learners on one card.
-            own_gpus = all(self.all("has_gpu")) and all(share.gpus == 1 for share in shares)
-            address = self.first("open_meeting", count)
-            backend = "nccl" if own_gpus else "gloo"
-            self.each("meet", [(address, rank, count, backend) for rank in range(count)])
+            have_gpus = all(self.foreach(lambda worker, _: worker.has_gpu()))
+            backend = "nccl" if have_gpus and all(share.gpus == 1 for share in shares) else "gloo"
+            (address,) = self.foreach(lambda worker, _: worker.open_meeting(count), limit=1)
+            self.foreach(lambda worker, rank: worker.meet(address, rank, count, backend))
 
-    def each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        """One call for each entry of `arguments`, with the first entry for the first worker."""
-        if self._here:
-            return [self._here.call(method, *arguments[0])]
-        pairs = zip(self._elsewhere, arguments, strict=False)
-        return answers([worker.call.remote(method, *entry) for worker, entry in pairs], "worker")
+    def foreach(self, call: Callable[["Worker", int], R], limit: int | None = None) -> list[R]:
+        """Call a function with each worker and its rank, or with only the first `limit` of them.
 
-    def all(self, method: str, *arguments: Any) -> list[Any]:
-        return self.each(method, [arguments] * self.size)
-
-    def first(self, method: str, *arguments: Any) -> Any:
-        return self.each(method, [arguments])[0]
+        The function is pickled, so it must not refer to the group itself.
+        """
+        if self._local:
+            return [call(self._local, 0)]
+        workers = enumerate(self._remote[:limit])
+        return get_all([worker.call(call, rank) for rank, worker in workers], "worker")
 
     def close(self) -> None:
-        if self._here:
-            self._here.call("close")
-        for worker in self._elsewhere:
-            ray.kill(worker)
+        if self._local:
+            self._local.close()
+        for worker in self._remote:
+            worker.kill()
+
+
+def _new_worker() -> "Worker":
+    from sweeps.training.worker import Worker  # Only a process that learns imports torch.
+
+    return Worker()

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sweeps.config.schema import Config
 from sweeps.errors import SweepFailed
+from sweeps.problems import Act, Problem
 from sweeps.store.trial_files import Checkpoint, Row
 from sweeps.store.weights import Weights
+
+R = TypeVar("R")
+RunEpisode = Callable[[Problem, str | Act, int], R]
+"""A function that runs one episode of a problem, with a controller and a traffic seed."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,9 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    """An episode to run with the problem's `method`."""
+    """An episode to run with the function `run`, such as `score_episode`."""
 
-    method: str
+    run: RunEpisode[Any]
     episode: Episode
     done: Callable[[Outcome], None]
     failed: Callable[[Fault], None]
@@ -58,7 +63,7 @@ class Order:
     is_wanted: Callable[[], bool] = lambda: True
 
 
-def indispensable(method: str, episode: Episode, done: Callable[[Any], None]) -> Order:
+def indispensable(run: RunEpisode[R], episode: Episode, done: Callable[[R], None]) -> Order:
     """An order without which the sweep cannot go on. `done` gets the outcome's value."""
 
     def failed(fault: Fault) -> None:
@@ -66,7 +71,7 @@ def indispensable(method: str, episode: Episode, done: Callable[[Any], None]) ->
             f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
         )
 
-    return Order(method, episode, lambda outcome: done(outcome.value), failed)
+    return Order(run, episode, lambda outcome: done(outcome.value), failed)
 
 
 class Work(NamedTuple):

@@ -1,6 +1,5 @@
 """Acting with trained weights."""
 
-import importlib
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -68,4 +67,4 @@ class Policy:
 def warm_up(config: ModelConfig) -> None:
     """Import now what acting will need: for the user's model, that takes seconds."""
     if config.module:
-        importlib.import_module("sweeps.training.models")
+        import sweeps.training.models  # noqa: F401

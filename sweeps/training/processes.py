@@ -1,11 +1,9 @@
-"""An object in a process of its own, and waiting for the answers of several."""
+"""This module runs objects in Ray actors, behind handles whose calls mypy can check."""
 
 import gc
-import os
-import pkgutil
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -14,57 +12,95 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from sweeps.training.faults import Lost
 from sweeps.training.messages import Work
 
-Call = Any
-"""Ray's reference to an answer that may be yet to come."""
+T = TypeVar("T")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+P = ParamSpec("P")
 
 
-class Host:
-    """Builds its object in place, so the caller need not import what the object needs.
+class Future(Protocol[R_co]):
+    """A future is Ray's `ObjectRef`, with the type of the result that it will hold."""
 
-    `target` is `module:Class`.
+
+class ActorHandle(Generic[T]):
+    """A handle creates an object of type `T` in a Ray actor of its own, and calls its methods.
+
+    `factory` runs in the actor, so the caller need not import what the object needs.
+    `scheduling` is one of Ray's scheduling strategies.
     """
 
-    def __init__(self, target: str) -> None:
-        gc.set_threshold(50_000)  # At the default, collecting takes a tenth of torch's import.
-        self._object = pkgutil.resolve_name(target)()
-        self._node = ray.get_runtime_context().get_node_id()
+    def __init__(
+        self, factory: Callable[[], T], scheduling: Any, cpus: int = 0, gpus: float = 0.0
+    ) -> None:
+        options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": scheduling}
+        self._actor = _RemoteActor.options(**options).remote(factory)
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._object, method)(*arguments)
+    def call(
+        self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[R]:
+        """Start `method` on the actor's object, and return a future of its result."""
+        return self._actor.call.remote(method, *args, **kwargs)
 
-    def work(self, method: str, *arguments: Any) -> tuple[Any, Work]:
-        """A call that counts as work, with when it was done."""
-        start = time.time()
-        answer = self.call(method, *arguments)
-        return answer, Work(self._node, start, time.time())
+    def call_timed(
+        self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[tuple[R, Work]]:
+        """Start `method` as `call` does, and also return when it kept the actor's CPU busy."""
+        return self._actor.call_timed.remote(method, *args, **kwargs)
 
-    def place(self) -> dict[str, Any]:
-        return {"node": self._node, "pid": os.getpid()}
-
-
-_RemoteHost = ray.remote(Host)
+    def kill(self) -> None:
+        """End the actor's process at once."""
+        ray.kill(self._actor)
 
 
-def spawn(target: str, where: Any, cpus: int = 0, gpus: float = 0.0) -> Any:
-    """A `Host` as an actor. `where` is one of Ray's scheduling strategies."""
-    options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": where}
-    return _RemoteHost.options(**options).remote(target)
+class _Actor:
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        self._object = create(factory)
+
+    def call(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+        return method(self._object, *args, **kwargs)
+
+    def call_timed(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> tuple[R, Work]:
+        return timed(method, self._object, *args, **kwargs)
+
+
+_RemoteActor = ray.remote(_Actor)
+
+
+def create(factory: Callable[[], T]) -> T:
+    """Call a factory that may import torch, with the garbage collector running less often."""
+    gc.set_threshold(50_000)  # At the default, collecting takes a tenth of torch's import.
+    return factory()
+
+
+def timed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Work]:
+    """Call a function here, and return its result with the interval during which it ran."""
+    start = time.time()
+    result = function(*args, **kwargs)
+    return result, Work(node_id(), start, time.time())
+
+
+def node_id() -> str:
+    """Return the id of the Ray node that this process runs on."""
+    return ray.get_runtime_context().get_node_id()
 
 
 def in_bundle(bundle: int) -> Any:
-    """Within this trial's own placement group."""
+    """Return the scheduling strategy for one bundle of this trial's placement group."""
     return PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), bundle, True)
 
 
-def answers(calls: Sequence[Call], kind: str) -> list[Any]:
-    """`kind` is what the processes are called, should one die."""
+def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
+    """Wait for all the results, and raise as soon as one call fails.
+
+    `kind` names the actors in the error, should one of them die.
+    """
     try:
         # The first failure must end the wait: the others may be blocked on the failed one.
-        waiting = list(calls)
+        waiting = list(futures)
         while len(waiting) > 1:
             done, waiting = ray.wait(waiting)
             ray.get(done)
-        return ray.get(list(calls))
+        return ray.get(list(futures))
     except RayTaskError:
         raise
     except RayError as error:

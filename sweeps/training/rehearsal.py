@@ -3,14 +3,12 @@
 import contextlib
 
 import numpy as np
-import torch
 
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
 from sweeps.problems import Problem
 from sweeps.problems.own.files import UsersFault
 from sweeps.store.weights import Weights
-from sweeps.training.models import make_model, weights_of
 from sweeps.training.normalizing import RETURNS, is_normalized
 from sweeps.training.runner import Runner
 
@@ -19,6 +17,10 @@ _STEPS = 8
 
 def rehearse_model(problem: Problem, config: Config) -> None:
     """Build it, act with it, and take a gradient."""
+    import torch
+
+    from sweeps.training.models import make_model, weights_of
+
     runner = Runner()
     try:
         spaces = runner.begin(problem, config)
@@ -48,6 +50,8 @@ def rehearse_model(problem: Problem, config: Config) -> None:
 
 
 def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights) -> None:
+    from sweeps.training.models import make_model, weights_of
+
     with contextlib.closing(Runner()) as runner:
         spaces = runner.begin(problem, config)
     with problem.own.entered():

@@ -23,7 +23,9 @@ class Training:
         self._marked_steps = job.marked_steps
         self._unlogged: list[Update] = []
         self._has_gathered = False
-        self._untold: list[dict[str, Any]] = crew.all("begin", problem, job)
+        self._untold: list[dict[str, Any]] = crew.foreach(
+            lambda worker, _: worker.begin(problem, job)
+        )
 
     def advance(self, widths: Sequence[int]) -> Report:
         """The first report only tells where the trial runs, since its widths depend on that."""
@@ -31,12 +33,14 @@ class Training:
         if self._untold:
             report.learners, self._untold = self._untold, []
         else:
-            self._crew.each("allow", [(width,) for width in widths])
+            self._crew.foreach(lambda worker, rank: worker.allow(widths[rank]), len(widths))
             if self._has_gathered:
                 self._train(report)
             else:  # A runner that joined late would have lost its lead in the episode.
-                self._has_gathered = all(self._crew.all("gather", REPORT_EVERY_S))
-        for load, work in self._crew.all("account"):
+                self._has_gathered = all(
+                    self._crew.foreach(lambda worker, _: worker.gather(REPORT_EVERY_S))
+                )
+        for load, work in self._crew.foreach(lambda worker, _: worker.account()):
             report.loads.append(load)
             report.work += work
         return report
@@ -50,7 +54,8 @@ class Training:
             report.is_mark = self._passed_mark(self._marked_steps, count)
         if report.is_mark:
             self._marked_steps = self._steps
-        report.checkpoint = self._crew.first("checkpoint", self._steps)
+        done = self._steps
+        (report.checkpoint,) = self._crew.foreach(lambda worker, _: worker.checkpoint(done), 1)
         step_s = (time.monotonic() - started) / (self._steps - steps)
         report.left_s = (self._budget - self._steps) * step_s
 
@@ -64,7 +69,7 @@ class Training:
         next_parts = [max(1, part) if then else 0 for part in share_out(then, learners)]
         progress = self._steps / self._budget
         turns = [Turn(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)]
-        updates: list[Update] = self._crew.each("train", [(turn,) for turn in turns])
+        updates = self._crew.foreach(lambda worker, rank: worker.train(turns[rank]))
         self._steps += min(left, updates[0].steps)
         seconds = mean_of([update.seconds for update in updates])
         for key, value in seconds.items():

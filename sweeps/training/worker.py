@@ -18,9 +18,9 @@ from sweeps.training.health import HealthCheck
 from sweeps.training.learner import Learner
 from sweeps.training.messages import Job, Load, Turn, Update, Work
 from sweeps.training.peers import LEAST_SHARE, Peers, use_interface_of
-from sweeps.training.processes import answers
+from sweeps.training.processes import get_all
 from sweeps.training.rollout import Rollout, concatenate
-from sweeps.training.runner import Sample
+from sweeps.training.runner import Runner, Sample
 from sweeps.training.runners import Batch, Runners
 from sweeps.training.shares import Share, narrowest, share_out
 
@@ -75,7 +75,7 @@ class Worker:
         return {
             **self._placement,
             "pid": os.getpid(),
-            "runners": answers(self._runner_places, "runner"),
+            "runners": get_all(self._runner_places, "runner"),
             "gpu_fault": self._gpu_fault,
         }
 
@@ -147,12 +147,12 @@ class Worker:
         runners = self._runners
         count = min(runners.sampling, steps)
         taken = max(count, math.ceil(LEAST_SHARE * steps))
-        runners.together("collect", weights, share_out(taken, count))
+        runners.together(Runner.collect, weights, share_out(taken, count))
         while taken < steps and not self._peers.most_are_done():
             more = min(steps - taken, count * math.ceil(steps / (count * _LOOKS)))
-            runners.together("collect", None, share_out(more, min(more, count)))
+            runners.together(Runner.collect, None, share_out(more, min(more, count)))
             taken += more
-        return runners.together("sample", None, [0] * count), taken
+        return runners.together(Runner.sample, None, [0] * count), taken
 
     def _note_pace(
         self, sampling_s: float, steps: int, started: float, sampled: float, learned: float

@@ -10,6 +10,7 @@ from sweeps.cluster.slots import Slots, View
 from sweeps.config.command_line import define
 from sweeps.problems import load_problem
 from sweeps.training.costs import Costs
+from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Order
 
 
@@ -24,7 +25,9 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
         slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)), print)
         episodes = Episodes(problem, config, Roster(slots, lambda: None), Meter())
-        episodes.add(Order("score", Episode("random", 1, config), outcomes.append, faults.append))
+        episodes.add(
+            Order(score_episode, Episode("random", 1, config), outcomes.append, faults.append)
+        )
         noticed = time.monotonic() + 2
         while not episodes.are_done:
             episodes.poll(0.05)

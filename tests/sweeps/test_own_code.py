@@ -17,7 +17,7 @@ from sweeps.config.command_line import define
 from sweeps.driver.preflight import preflight
 from sweeps.problems import load_problem
 from sweeps.problems.own.files import OwnFiles, UsersFault
-from sweeps.training.evaluator import Evaluator
+from sweeps.training.evaluator import Evaluator, score_episode
 from sweeps.training.learner import Learner
 from sweeps.training.messages import Episode
 from sweeps.training.rehearsal import rehearse_model
@@ -204,7 +204,7 @@ def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
     (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
     checked = preflight(some)
     baseline = Episode("random", 1, checked.definition.baseline_config)
-    assert Evaluator().run(checked.problem, "score", baseline).value["episode_steps"] == 10
+    assert Evaluator().run(checked.problem, score_episode, baseline).value["episode_steps"] == 10
     (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
     with pytest.raises(UsersFault, match="it broke"):
         preflight(every)

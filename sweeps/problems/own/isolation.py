@@ -1,31 +1,35 @@
 """Trying the user's code in a process of its own, where a crash or a print does no harm."""
 
+import functools
 import gc
 import os
 import pickle
-import pkgutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from sweeps.errors import BAD_INPUT
 from sweeps.problems.own.files import MAY_BE_MISSING, Place, UsersFault
 from sweeps.problems.own.missing import Attempts, on_missing
 from traffic_env.scratch import Scratch
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _SHOWN_LINES = 6
 _CHILD = f"from {__name__} import _answer; _answer()"
 
 
-def isolated(function: str, *arguments: Any) -> Any:
-    """`function` is `module:name`, so that this process need not import it."""
+def isolated(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call a function in a new process, and return its result. Pickle must be able to name it."""
+    call = pickle.dumps(functools.partial(function, *args, **kwargs))
     with Scratch() as folder:
         with (folder / "output").open("wb") as output:
             status = subprocess.run(
                 [sys.executable, "-X", "faulthandler", "-c", _CHILD],
                 cwd=folder,
-                input=pickle.dumps((function, arguments)),  # It may hold secrets, so not a file.
+                input=call,  # It may hold secrets, so it is not written to a file.
                 stdout=output,
                 stderr=output,
             ).returncode
@@ -46,11 +50,11 @@ def isolated(function: str, *arguments: Any) -> Any:
 
 def _answer() -> None:
     folder = Path(os.getcwd())
-    function, arguments = pickle.loads(sys.stdin.buffer.read())
+    call = pickle.loads(sys.stdin.buffer.read())
     answer: tuple[str | None, Any]
     sys.addaudithook(attempts := Attempts())
     try:
-        answer = None, pkgutil.resolve_name(function)(*arguments)
+        answer = None, call()
     except BAD_INPUT as error:
         printed = (folder / "output").read_text(errors="replace")
         answer = _with_missing_files(error, printed, attempts), None
