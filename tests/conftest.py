@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 from sweeps.cli import main
 from sweeps.cluster import connect
+from sweeps.logs import capture_messages
 from sweeps.tracking import mlflow_store
 from tests import scenarios
 from tests.cluster import Cluster
@@ -81,6 +83,13 @@ def cli(tmp_path, output, monkeypatch, capfd):
     yield call
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def notes():
+    """The notes that the sweep's code logs during the test."""
+    with capture_messages(logging.INFO, (notes := []).append):
+        yield notes
 
 
 @pytest.fixture

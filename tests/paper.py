@@ -74,7 +74,7 @@ class Paper:
 
     def __init__(self, path, storage=None):
         self.folder, self.storage = RunFolder(path), storage or optuna.storages.InMemoryStorage()
-        self.scores, self.notes, self.episodes = {}, [], []
+        self.scores, self.episodes = {}, []
 
     def open(self, line):
         self.contest = contest = contest_of(line)
@@ -128,6 +128,6 @@ class Paper:
         return self.account
 
     def _stage(self, name, records, entries):
-        ledger, tell, reopened = self.ledgers[name], self.notes.append, self._reopened[name]
-        further = tell, reopened, self.account.search_objective
+        ledger, reopened = self.ledgers[name], self._reopened[name]
+        further = reopened, self.account.search_objective
         return PaperStage(ledger, records, entries, self.contest, self.folder, *further)

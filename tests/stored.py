@@ -77,18 +77,18 @@ def command(name):
     return (f"{FORMAT_2[name]} {_ALONE}" if name in FORMAT_2 else COMMANDS[name]).split()
 
 
-def open_books(path, warnings):
+def open_books(path):
     folder = RunFolder(path)
     stored = read_stored(folder)
     config = stored.definition.config
     problem = load_problem(config.scenario, secrets={"scenario.env_config.api_key": "any"})
     contest = Contest(stored.definition, problem, stored.scenario_digest)
-    return Books(folder, whole_ledger(folder), contest, problem, warnings.append), problem
+    return Books(folder, whole_ledger(folder), contest, problem), problem
 
 
 def bring_up_to_date(path):
     """Upgrade a folder and score what that leaves unscored, as its command would, with no Ray."""
-    books, problem = open_books(path, [])
+    books, problem = open_books(path)
 
     def run(order):
         order.done(Evaluator().run(problem, order.run, order.episode))
@@ -96,7 +96,7 @@ def bring_up_to_date(path):
     for record in (*books.account().trials, *books.account().records):
         if record.needs_rescoring:
             Rescoring(books, record).order_episodes(run)
-    Scoring(books, run, print).order_missing(books.account())
+    Scoring(books, run).order_missing(books.account())
     return books.account()
 
 

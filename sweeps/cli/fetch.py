@@ -2,12 +2,14 @@
 
 import argparse
 import functools
+import logging
 from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.driver import transfer
 from sweeps.driver.noise import noise_to
 from sweeps.errors import BadInput
+from sweeps.logs import capture_messages
 from sweeps.store.result import Result
 from sweeps.store.run_folder import RunFolder, find_sweep, output_folder
 from sweeps.tracking.replay import replay_to_mlflow
@@ -57,5 +59,8 @@ def _install(archive: bytes, folder: RunFolder) -> None:
             return  # On the head itself, this is the very folder.
         with folder.locked():
             transfer.replace_with(fetched, folder)
-            with noise_to(fetched.log) as terminal:
-                replay_to_mlflow(folder, functools.partial(print, file=terminal))
+            with (
+                noise_to(fetched.log) as terminal,
+                capture_messages(logging.INFO, functools.partial(print, file=terminal)),
+            ):
+                replay_to_mlflow(folder)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 from sweeps.cli.arguments import add_target, read_target
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
+from sweeps.logs import capture_messages
 from sweeps.store.run_folder import find_sweep, find_sweeps
 from sweeps.tracking import mlflow_store
 from sweeps.tracking.mlflow_view import runs_link
@@ -67,8 +69,8 @@ def _send_missing(output: Path) -> None:
     for folder in reversed(find_sweeps(str(output))):
         if client.get_experiment_by_name(folder.path.name) is None and not folder.is_running():
             try:
-                with folder.locked():
-                    replay_to_mlflow(folder, print)
+                with folder.locked(), capture_messages(logging.INFO, print):
+                    replay_to_mlflow(folder)
             except BadInput as error:
                 print(f"{folder.path.name} is left out: {error}")
 

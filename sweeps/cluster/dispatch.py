@@ -4,6 +4,7 @@ It knows nothing of Ray: `tuning.py` carries out what it decides.
 """
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from sweeps.cluster.slots import Slots
 from sweeps.config.schema import ClusterConfig
 from sweeps.store.records import TrialRecord
 from sweeps.training.messages import Job, Report
+
+logger = logging.getLogger(__name__)
 
 _PATIENCE_S = 45.0
 START_UP_S = 300.0
@@ -68,11 +71,10 @@ class Dispatcher:
         slots: Slots,
         roster: Roster,
         request: ClusterConfig,
-        tell: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._queue, self._later, self.slots, self._roster = queue, later, slots, roster
-        self._request, self._tell, self._clock = request, tell, clock
+        self._request, self._clock = request, clock
         slots.replan(queue.remaining)
         self._placed: dict[str, _Placed] = {}
         self._resting: dict[str, _Placed] = {}
@@ -150,7 +152,7 @@ class Dispatcher:
             return True
         if self._clock() - placed.asked > _PATIENCE_S and not placed.told:
             placed.told, (cpus, gpus) = True, free()
-            self._tell(
+            logger.info(
                 f"{placed.record.label} is waiting for {sum(s.cpus for s in placed.slot)} CPUs and "
                 f"{sum(s.gpus for s in placed.slot):g} GPUs. Other work leaves {cpus:g} and "
                 f"{gpus:g} free."

@@ -42,7 +42,7 @@ class Jobs:
             raise BadInput("--address takes the Jobs API's URL, such as http://head:8265.")
         # Ray's client prefers its environment variables to the address that it is given.
         os.environ["RAY_API_SERVER_ADDRESS"] = self._address
-        logging.disable(logging.INFO)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
         with self._calling(BadInput):
             self._client = _Client(self._address)
             self._client.list_jobs()

@@ -1,6 +1,7 @@
 """The plan of a running sweep, made again as nodes and other sweeps come and go."""
 
 import dataclasses
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -11,6 +12,8 @@ from sweeps.cluster.plan import Plan, Slot, make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
 from sweeps.training.costs import Costs
+
+logger = logging.getLogger(__name__)
 
 LOOK_EVERY_S = 2.0
 
@@ -30,10 +33,9 @@ class Slots:
         request: ClusterConfig,
         costs: Costs,
         look: Callable[[], View],
-        tell: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._request, self._look, self._tell, self._clock = request, look, tell, clock
+        self._request, self._look, self._clock = request, look, clock
         self._seen, self._looked = look(), clock()
         self._slots: tuple[Slot, ...] = ()
         self._plan: Plan | None = None
@@ -118,7 +120,7 @@ class Slots:
             plan = make_plan(nodes, request, trials * sweeps, self.costs, strict=False)
         except BadInput as error:
             self._slots = ()
-            self._tell(f"Waiting for nodes to join, since those left cannot fit a trial. {error}")
+            logger.info(f"Waiting for nodes to join, since those left cannot fit a trial. {error}")
             return False
         self._slots = plan.slots[place::sweeps] or plan.slots[:1]
         self._plan = plan
@@ -127,6 +129,6 @@ class Slots:
     def _tell_change(self) -> None:
         nodes, sweeps, _ = self._seen
         others = f", shared with {sweeps - 1} other sweep(s)" if sweeps > 1 else ""
-        self._tell(
+        logger.info(
             f"The cluster has {len(nodes)} node(s){others}: {len(self._slots)} trial(s) at once."
         )

@@ -1,7 +1,8 @@
 """A run folder's ledger and scores, opened for the one driver that may write to them."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping
 
 from sweeps.driver import migration
 from sweeps.errors import BadInput
@@ -17,6 +18,8 @@ from sweeps.store.run_folder import RunFolder
 from sweeps.store.scores import ScoreKey, read_scores, write_scores
 from sweeps.store.weights import Weights
 
+logger = logging.getLogger(__name__)
+
 _SCORED_AGAIN = "Its episodes are run again, so figures may move a little."
 
 
@@ -27,7 +30,6 @@ class Books:
         storage: Storage,
         contest: Contest,
         problem: Problem,
-        warn: Callable[[str], None],
     ) -> None:
         self.folder, self.contest = folder, contest
         self.ledgers = {
@@ -43,11 +45,11 @@ class Books:
             self._scores = read_scores(folder.scores)
         except FileNotFoundError:
             if self.ledgers[FINALS].records:
-                warn(f"{folder.scores} was gone. {_SCORED_AGAIN}")
+                logger.warning(f"{folder.scores} was gone. {_SCORED_AGAIN}")
         except Damaged as error:
-            warn(f"{error} {_SCORED_AGAIN}")
+            logger.warning(f"{error} {_SCORED_AGAIN}")
         for warning in self.ledgers[SEARCH].warnings:
-            warn(warning)
+            logger.warning(warning)
         self.reopened = {stage: ledger.reopen() for stage, ledger in self.ledgers.items()}
 
     def account(self) -> Account:

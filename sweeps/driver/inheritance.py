@@ -1,10 +1,12 @@
 """Taking over what still holds of the sweep that `extends` names. That one is only ever read."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 
 from sweeps.config.definition import Definition
 from sweeps.driver.books import Books
+from sweeps.logs import capture_messages
 from sweeps.problems import Problem
 from sweeps.search import succession
 from sweeps.search.contest import Contest
@@ -20,12 +22,17 @@ from sweeps.store.trial_files import Checkpoint, TrialFiles
 from sweeps.store.versions import installed_versions, version_warnings
 from traffic_env.scratch import Scratch
 
+logger = logging.getLogger(__name__)
+
 TAKEN = "extends"
 """The ledger's note that all has been taken. Until then, taking begins again."""
 
 
 def inherit(
-    books: Books, earlier: RunFolder, problem: Problem, digest: str, warn: Callable[[str], None]
+    books: Books,
+    earlier: RunFolder,
+    problem: Problem,
+    digest: str,
 ) -> None:
     ledger = books.ledgers[SEARCH]
     with Scratch() as scratch:
@@ -38,7 +45,7 @@ def inherit(
             taken += _queue_the_best(books, copy, stored.definition)
     for note in (f"Extends {earlier.path.name}.{taken}", *notes):
         ledger.keep_warning(note)
-        warn(note)
+        logger.warning(note)
     ledger.keep_note(TAKEN, earlier.path.name)
 
 
@@ -50,7 +57,8 @@ def _take_results(
         return "", []
     theirs = problem.configured(stored.definition.baseline_config.scenario)
     contest, notes = Contest(stored.definition, theirs, stored.scenario_digest), list[str]()
-    earlier = Books(copy, storage, contest, problem, notes.append)
+    with capture_messages(logging.WARNING, notes.append):
+        earlier = Books(copy, storage, contest, problem)
     account, definition = earlier.account(), books.contest.definition
     heirs = succession.heirs(account, definition)
     if heirs and (copy.path / "starts").exists():

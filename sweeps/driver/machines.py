@@ -1,6 +1,7 @@
 """The cluster as one sweep uses it. Ray starts only when there is work to do."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,8 @@ from sweeps.errors import BadInput
 from sweeps.search.stage import Stage
 from sweeps.store.hardware import Usage
 
+logger = logging.getLogger(__name__)
+
 _POLL_S = 0.1
 _LOOK_FOR_NODES_S = 1.0
 
@@ -26,10 +29,12 @@ class Machines(contextlib.ExitStack):
     """Ray's modules are imported late throughout: the environment must be set up before them."""
 
     def __init__(
-        self, checked: CheckedSweep, tick: Callable[[], None], tell: Callable[[str], None]
+        self,
+        checked: CheckedSweep,
+        tick: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._checked, self._tick, self._tell = checked, tick, tell
+        self._checked, self._tick = checked, tick
         self._request = checked.definition.config.cluster
         self._address = cluster_address(self._request.address)
         self._demand = Demand(self._request, self._ask_for)
@@ -59,7 +64,7 @@ class Machines(contextlib.ExitStack):
         on_gpu = may_share_gpus(nodes, self._request, trials)
         costs = probe(self._shipped, config, check.inspection, on_gpu, check_stop)
         presence = Presence(shared=self._address is not None)
-        self._slots = Slots(self._request, costs, presence.look, self._tell)
+        self._slots = Slots(self._request, costs, presence.look)
         self._roster = Roster(self._slots, presence.unreserved_cpus)
         self.episodes = Episodes(self._shipped, config, self._roster, self._meter)
         self.plan = self._slots.plan(trials)
@@ -68,7 +73,7 @@ class Machines(contextlib.ExitStack):
     def train(self, stage: Stage, later: Iterator[Stage]) -> None:
         from sweeps.cluster.tuning import Tuning
 
-        dispatcher = Dispatcher(stage, later, self._slots, self._roster, self._request, self._tell)
+        dispatcher = Dispatcher(stage, later, self._slots, self._roster, self._request)
         self.episodes.prepare(self._first_evaluators())
 
         def tick() -> None:
@@ -95,7 +100,7 @@ class Machines(contextlib.ExitStack):
         self._demand.follow(trials, nodes := live_nodes())
         if any(node.cpus for node in nodes):
             return
-        self._tell(
+        logger.info(
             "No node has a CPU yet, so the sweep waits for nodes to join. An autoscaler has been "
             "asked for them; without one, run `ray start --address HEAD:6379` on a machine."
         )

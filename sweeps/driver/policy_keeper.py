@@ -1,8 +1,8 @@
 """Keeps `policy/` at the best weights of the best setting."""
 
 import contextlib
+import logging
 import shutil
-from collections.abc import Callable
 
 from sweeps.driver.books import Books
 from sweeps.errors import BadInput
@@ -12,10 +12,16 @@ from sweeps.store.policy_folder import SavedPolicy, policy_of, read_policy, save
 from sweeps.store.records import UNFINISHED, Evaluated, TrialRecord
 from sweeps.store.trial_files import ScoredWeights
 
+logger = logging.getLogger(__name__)
+
 
 class PolicyKeeper:
-    def __init__(self, books: Books, problem: Problem, warn: Callable[[str], None]) -> None:
-        self._books, self._problem, self._warn = books, problem, warn
+    def __init__(
+        self,
+        books: Books,
+        problem: Problem,
+    ) -> None:
+        self._books, self._problem = books, problem
         self._folder, self._contest = books.folder, books.contest
         self.policy: SavedPolicy | None = None
         with contextlib.suppress(BadInput):
@@ -87,7 +93,7 @@ class PolicyKeeper:
         held = "there is no policy/"
         if self.policy:
             held = f"policy/ holds those of {self.policy.origin.run}, {substitute}"
-        self._warn(
+        logger.warning(
             f"The best weights, {path}, are missing or damaged, so {held}. Restore that file, "
             "and run the same command."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import sqlite3
 import traceback
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from sweeps.driver.starting import keep_copies
 from sweeps.driver.stopping import Stopped, StopRequests
 from sweeps.driver.sweep import Sweep
 from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
+from sweeps.logs import capture_messages
 from sweeps.search.contest import Contest
 from sweeps.search.ledger import open_storage
 from sweeps.search.ledger_check import whole_ledger
@@ -47,18 +49,18 @@ def run_sweep(
         contest = Contest(
             stored.definition, problem, checked.digest, found.episode_steps, found.ignores_seed
         )
-        with noise_to(folder.log) as terminal:
+        with noise_to(folder.log) as terminal, capture_messages(logging.WARNING, snapshots.warn):
             storage = storage or open_storage(folder.ledger)
-            books = Books(folder, storage, contest, problem, snapshots.warn)
+            books = Books(folder, storage, contest, problem)
             if checked.earlier and not books.ledgers[SEARCH].note(TAKEN):
-                inherit(books, checked.earlier, problem, checked.digest, snapshots.warn)
+                inherit(books, checked.earlier, problem, checked.digest)
             keep_copies(checked.starts, folder.path)
             retract(books.ledgers[SEARCH], retractions)
             recorders = make_recorders(stored.definition, folder, terminal, command)
-            state, cause, status = _outcome(
-                Sweep(books, checked, snapshots, recorders, stop), folder
-            )
-            recorders.close(snapshots.ended(books.account(), state, cause))
+            with capture_messages(logging.INFO, recorders.note):
+                sweep = Sweep(books, checked, snapshots, recorders, stop)
+                state, cause, status = _outcome(sweep, folder)
+                recorders.close(snapshots.ended(books.account(), state, cause))
     if state == "failed":
         raise SweepFailed(cause)
     return state, status

@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
 
 from sweeps.config.secrets import without_secrets
 from sweeps.driver.books import Books
-from sweeps.errors import SweepFailed, left_out_on_failure
+from sweeps.errors import SweepFailed
+from sweeps.logs import left_out_on_failure
 from sweeps.problems import Scores
 from sweeps.search.account import Account
 from sweeps.search.contest import Entrant
@@ -21,6 +23,8 @@ from sweeps.training.evaluator import score_episode, watch_episode
 from sweeps.training.messages import Episode, Fault, Order, Outcome, indispensable
 from traffic_env.watching import Watcher
 
+logger = logging.getLogger(__name__)
+
 _MAP = "The report's map"
 
 
@@ -28,9 +32,11 @@ class Scoring:
     """`order` has an episode run, now or later."""
 
     def __init__(
-        self, books: Books, order: Callable[[Order], None], warn: Callable[[str], None]
+        self,
+        books: Books,
+        order: Callable[[Order], None],
     ) -> None:
-        self._books, self._order, self._warn = books, order, warn
+        self._books, self._order = books, order
         self._ordered: set[ScoreKey] = set()
 
     def order_missing(self, account: Account, only_baselines: bool = False) -> None:
@@ -58,7 +64,7 @@ class Scoring:
             else:
                 books.amend(dataclasses.replace(record, last=None))
                 then = "the finalists are chosen without a run-off"
-            self._warn(
+            logger.warning(
                 f"The weights of {record.label} are missing or damaged, so {then}, and the verdict "
                 "may change."
             )
@@ -81,12 +87,14 @@ class Scoring:
         def done(name: str, outcome: Outcome) -> None:
             watched[name] = outcome.value
             if len(watched) == len(episodes):
-                with left_out_on_failure(_MAP, self._warn):
+                with left_out_on_failure(_MAP):
                     in_order = {episode.name: watched[episode.name] for episode in episodes}
                     write_json(path, of | _drawings(in_order))
 
         def failed(fault: Fault) -> None:
-            self._warn(f"{_MAP} is left out, and the results stand. {without_secrets(fault.error)}")
+            logger.warning(
+                f"{_MAP} is left out, and the results stand. {without_secrets(fault.error)}"
+            )
 
         for episode in episodes:
             self._order(

@@ -1,6 +1,7 @@
 """One sweep, from its ledger as it stands to its verdict."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +25,8 @@ from sweeps.store.starts import place_of, read_copy
 from sweeps.tracking.recorder import Recorders
 from sweeps.training.messages import Order
 
+logger = logging.getLogger(__name__)
+
 _REFRESH_EVERY_S = 1.0
 
 
@@ -39,11 +42,11 @@ class Sweep:
         problem, self._starts = checked.problem, checked.starts
         self._books, self._problem, self._definition = books, problem, books.contest.definition
         self._snapshots, self._recorders, self._stop = snapshots, recorders, stop
-        self._machines = Machines(checked, self._tick, recorders.note)
-        self._scoring = Scoring(books, self._order, snapshots.warn)
-        self._keeper = PolicyKeeper(books, problem, snapshots.warn)
+        self._machines = Machines(checked, self._tick)
+        self._scoring = Scoring(books, self._order)
+        self._keeper = PolicyKeeper(books, problem)
         self._refreshed = 0.0
-        self._timekeeper = Timekeeper(books, recorders.note)
+        self._timekeeper = Timekeeper(books)
         snapshots.deadline = self._timekeeper.at
         self._search = self._search_stage()
 
@@ -97,7 +100,7 @@ class Sweep:
         self._machines.finish_episodes(lambda: books.account().teacher is not None)
         teacher = books.account().teacher
         assert teacher is not None
-        self._recorders.note(f"model.init={RIVAL} imitates {teacher.name}, the best baseline here.")
+        logger.info(f"model.init={RIVAL} imitates {teacher.name}, the best baseline here.")
         apprenticeship = Apprenticeship(self._starts[RIVAL], teacher)
         apprenticeship.order_episodes(self._order)
         self._machines.finish_episodes(lambda: apprenticeship.has_seen_enough)
@@ -145,21 +148,12 @@ class Sweep:
     def _stage(
         self, name: str, records: Sequence[TrialRecord], entries: Sequence[strategy.Entry]
     ) -> Stage:
-        books, note = self._books, self._recorders.note
+        books = self._books
         ledger, reopened = books.ledgers[name], books.reopened[name]
         contest, folder, order = books.contest, books.folder, self._order
         objective = books.account().search_objective
         return Stage(
-            ledger,
-            records,
-            entries,
-            contest,
-            folder,
-            order,
-            self._changed,
-            note,
-            reopened,
-            objective,
+            ledger, records, entries, contest, folder, order, self._changed, reopened, objective
         )
 
     def _train(self, stages: Iterator[Stage]) -> None:

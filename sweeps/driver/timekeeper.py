@@ -1,8 +1,8 @@
 """Ending the search, and then the finals, in time for `budget.deadline`."""
 
 import dataclasses
+import logging
 import time
-from collections.abc import Callable
 from datetime import datetime
 
 from sweeps.config.deadline import due
@@ -12,6 +12,8 @@ from sweeps.search.account import Account
 from sweeps.search.deadline import Cuts, Pace, pace_of
 from sweeps.store.hardware import PlanSummary
 from sweeps.store.records import SEARCH
+
+logger = logging.getLogger(__name__)
 
 _NOTE = "deadline"
 _FEWEST_SEEDS = 2
@@ -23,8 +25,11 @@ class Timekeeper:
     Another deadline, or none, starts afresh from what has been trained.
     """
 
-    def __init__(self, books: Books, tell: Callable[[str], None]) -> None:
-        self._books, self._tell, self._ledger = books, tell, books.ledgers[SEARCH]
+    def __init__(
+        self,
+        books: Books,
+    ) -> None:
+        self._books, self._ledger = books, books.ledgers[SEARCH]
         self._definition = books.contest.definition
         self._written = self._definition.config.budget.deadline
         self.at: float | None = None
@@ -47,7 +52,7 @@ class Timekeeper:
             if pace.trial_s + finals_s > self._left_s and len(account.trials) < definition.trials:
                 self._keep(Cuts(search=True))
                 trials = count(len(account.trials), "trial")
-                self._tell(f"To meet the deadline, the search ends with {trials}.")
+                logger.info(f"To meet the deadline, the search ends with {trials}.")
             rest_s = pace.rest_of_s(account.trials, definition.budget)
             self._warn_if_late(rest_s + finals_s * _FEWEST_SEEDS / definition.looks[0])
         return self._books.cuts.search
@@ -62,14 +67,14 @@ class Timekeeper:
         cuts, unbegun = self._books.cuts, [s.finalist for s in finals.showings if not s.trainings]
         if finals.called_up and finals.called_up[-1] in unbegun:
             self._keep(dataclasses.replace(cuts, reserves=len(finals.called_up) - 1))
-            self._tell("To meet the deadline, no further setting enters the finals.")
+            logger.info("To meet the deadline, no further setting enters the finals.")
             self.fit_the_finals(self._books.account(), plan)
             return
         wanted = max(showing.seeds for showing in finals.showings)
         seeds = max((look for look in finals.looks if look < wanted), default=_FEWEST_SEEDS)
         if seeds < wanted:
             self._keep(dataclasses.replace(cuts, seeds=seeds))
-            self._tell(f"To meet the deadline, the finals end with {seeds} training seeds.")
+            logger.info(f"To meet the deadline, the finals end with {seeds} training seeds.")
 
     @property
     def _left_s(self) -> float:
@@ -85,7 +90,7 @@ class Timekeeper:
     def _warn_if_late(self, least_s: float) -> None:
         if least_s > self._left_s and not self._has_warned:
             self._has_warned = True
-            self._tell(
+            logger.info(
                 f"The deadline cannot be met: a verdict needs about {duration(least_s)} more. The "
                 "sweep goes on to one. Fewer budget.steps, or finals.enabled=false, end sooner."
             )

@@ -3,6 +3,7 @@
 import base64
 import functools
 import json
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import plotly.offline
 
 from sweeps.config.definition import Definition
 from sweeps.config.winner import as_command
-from sweeps.errors import left_out_on_failure
+from sweeps.logs import capture_messages, left_out_on_failure
 from sweeps.report import advice, diagnosis, plots, search_plots, signal_tables, tables, text, tidy
 from sweeps.report.templates import TEMPLATES
 from sweeps.report.time_space import diagrams
@@ -35,7 +36,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
     definition, objective, gaps = stored_definition(folder), result.objective, list[str]()
 
     def part(what: str, make: Callable[[], _Part]) -> _Part | None:
-        with left_out_on_failure(what, gaps.append):
+        with capture_messages(logging.WARNING, gaps.append), left_out_on_failure(what):
             return make()
         return None
 

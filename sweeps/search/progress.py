@@ -1,8 +1,9 @@
 """Writing what a trial reports, and what its evaluations find, into its record and its files."""
 
+import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from sweeps.config.schema import Config
 from sweeps.problems import Objective, Scores, mean_of
@@ -13,6 +14,8 @@ from sweeps.store.run_folder import RunFolder
 from sweeps.store.trial_files import Row, ScoredWeights, TrialFiles
 from sweeps.training.messages import Report, marks_passed
 
+logger = logging.getLogger(__name__)
+
 
 def scores_of(evaluation: Evaluation) -> Scores:
     return mean_of([outcome.value for _, outcome in sorted(evaluation.outcomes.items())])
@@ -22,9 +25,12 @@ class Progress:
     """It decides nothing, and leaves saving the record to its caller."""
 
     def __init__(
-        self, ledger: Ledger, folder: RunFolder, objective: Objective, tell: Callable[[str], None]
+        self,
+        ledger: Ledger,
+        folder: RunFolder,
+        objective: Objective,
     ) -> None:
-        self._ledger, self._folder, self._objective, self._tell = ledger, folder, objective, tell
+        self._ledger, self._folder, self._objective = ledger, folder, objective
 
     def files(self, number: int) -> TrialFiles:
         return self._folder.trial(self._ledger.stage, number)
@@ -103,7 +109,7 @@ class Progress:
         if saved and saved.evaluated.standing(objective) <= latest.evaluated.standing(objective):
             return saved.evaluated
         if saved is None and record.best:
-            self._tell(
+            logger.info(
                 f"{files.best_path} was missing or damaged. The best weights of {record.label} "
                 f"are now chosen from step {latest.evaluated.steps:,} on."
             )

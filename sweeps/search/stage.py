@@ -1,6 +1,7 @@
 """The bookkeeping of a stage: which trial runs next, and what each report means for it."""
 
 import functools
+import logging
 import math
 import re
 import time
@@ -22,6 +23,8 @@ from sweeps.store.run_folder import RunFolder
 from sweeps.store.starts import first_weights
 from sweeps.store.trial_files import Checkpoint
 from sweeps.training.messages import Fault, Job, Order, Report
+
+logger = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY_S = 60.0
 ALIKE_FAILURES = 3
@@ -50,14 +53,13 @@ class Stage:
         folder: RunFolder,
         order: Callable[[Order], None],
         changed: Callable[[TrialRecord], None],
-        tell: Callable[[str], None],
         reopened: Collection[int],
         objective: Objective,
     ) -> None:
         self._ledger, self._entries, self._contest = ledger, list(entries), contest
         self._definition, self._folder = contest.definition, folder
-        self._order, self._changed, self._tell = order, changed, tell
-        self._progress = Progress(ledger, folder, objective, tell)
+        self._order, self._changed = order, changed
+        self._progress = Progress(ledger, folder, objective)
         self._numbers = [record.number for record in records]
         unfinished = [record.number for record in records if record.state == UNFINISHED]
         self._waiting = [number for number in unfinished if number not in reopened]
@@ -108,7 +110,7 @@ class Stage:
             checkpoint, faults = self._progress.files(number).load_checkpoint()
             record = self._ledger.update(number, steps=checkpoint.steps if checkpoint else 0)
             for fault in faults:
-                self._tell(f"{fault} {record.label} goes on from step {record.steps:,}.")
+                logger.info(f"{fault} {record.label} goes on from step {record.steps:,}.")
             evaluations = self._evaluations.get(number) or self._take_up(record, config)
             if evaluations.has_the_last:
                 self._ledger.update(number, running=True)
@@ -152,7 +154,7 @@ class Stage:
             self._give_up_for_now(record, f"Lost {losses} times in a row. {cause}")
             return
         self._ledger.update(number, retries=self._ledger[number].retries + 1)
-        self._tell(f"{record.label} will go on from its checkpoint. {cause}")
+        logger.info(f"{record.label} will go on from its checkpoint. {cause}")
         self.put_back(record)
 
     def on_stalled(self, record: TrialRecord, cause: str) -> None:

@@ -27,12 +27,10 @@ def make_recorders(
     trackers += [TensorBoardRuns(folder)] if tracking.tensorboard else []
     trackers += [WandbRuns(definition, folder)] if tracking.wandb else []
     console = ConsoleRecorder(definition, folder, terminal, command)
-    mirrors = [Mirror(tracker, console.note) for tracker in trackers]
+    mirrors = [Mirror(tracker) for tracker in trackers]
     result_file = ResultFile(folder)
     # result.json closes twice: first in case closing is cut short, then with MLflow's run ids.
-    return Recorders(
-        [result_file, ReportFile(folder, console.note), *mirrors, result_file, console], mlflow.ids
-    )
+    return Recorders([result_file, ReportFile(folder), *mirrors, result_file, console], mlflow.ids)
 
 
 def check_tracking(tracking: TrackingConfig, runs_here: bool) -> None:

@@ -1,5 +1,6 @@
 """The terminal: the plan, then progress, then the ranking. Plain lines when it is piped."""
 
+import logging
 import math
 import shlex
 import time
@@ -10,7 +11,7 @@ from rich.live import Live
 
 from sweeps.config.definition import Definition
 from sweeps.config.secrets import without_secrets
-from sweeps.errors import left_out_on_failure
+from sweeps.logs import capture_messages, left_out_on_failure
 from sweeps.report import advice, tables, text
 from sweeps.search.effects import effects_of
 from sweeps.search.ranking import rank_trials
@@ -117,7 +118,10 @@ class ConsoleRecorder(Recorder):
             for line in text.diagnosis_lines(result):
                 self._print(line)
         if self._live:
-            with left_out_on_failure("The table of running trials", self._once):
+            with (
+                capture_messages(logging.WARNING, self._once),
+                left_out_on_failure("The table of running trials"),
+            ):
                 shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
                 self._live.update(shown, refresh=True)
         elif time.monotonic() >= self._next_progress:
@@ -131,11 +135,11 @@ class ConsoleRecorder(Recorder):
             self._live.stop()
         if self._result is None:
             self._print(f"Sweep     {result.name}: {text.progress_line(result)}")
-        with left_out_on_failure("The ranking", self.note):
+        with left_out_on_failure("The ranking", logging.INFO):
             self._print_tables(result)
         self._print("")
         findings, on_ranges = [], []
-        with left_out_on_failure("The effect of each key", self.note):
+        with left_out_on_failure("The effect of each key", logging.INFO):
             is_over = result.state == "finished"
             if is_over and (effects := effects_of(definition, result.trials, result.objective)):
                 findings = list(advice.findings(effects, definition, result.objective))

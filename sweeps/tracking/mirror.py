@@ -4,10 +4,10 @@ The run folder is the queue. A tracker is told which trials changed, reads their
 and sends what it lacks. So whatever an outage or a crash leaves undelivered goes out later.
 """
 
+import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from typing import Protocol
 
 from sweeps.config.secrets import without_secrets
@@ -18,6 +18,8 @@ from sweeps.store.records import TrialRecord
 from sweeps.store.result import Result
 from sweeps.store.trial_files import Row
 from sweeps.tracking.recorder import Recorder
+
+logger = logging.getLogger(__name__)
 
 _EVERY_S = 2.0
 _RETRY_S = 5.0
@@ -54,8 +56,11 @@ def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
 
 
 class Mirror(Recorder):
-    def __init__(self, tracker: Tracker, tell: Callable[[str], None]) -> None:
-        self._tracker, self._tell = tracker, tell
+    def __init__(
+        self,
+        tracker: Tracker,
+    ) -> None:
+        self._tracker = tracker
         self._lock = threading.Lock()
         self._pending: dict[str, TrialRecord] = {}
         self._summary: Result | None = None
@@ -81,7 +86,7 @@ class Mirror(Recorder):
         if bool(self._fault) != self._told:
             self._told = not self._told
             name = self._tracker.name
-            self._tell(
+            logger.info(
                 f"{name} is not recording: {_brief(self._fault)} Training goes on, and results "
                 "wait on disk."
                 if self._fault
@@ -101,10 +106,10 @@ class Mirror(Recorder):
             self._thread.join(0.1)
         name, fault = self._tracker.name, self._fault or self._tracker.shortfall
         if isinstance(fault, Damaged):  # Trying again would not mend it.
-            self._tell(f"{name} does not have everything: {fault}")
+            logger.info(f"{name} does not have everything: {fault}")
         elif fault or self._thread.is_alive():
             cause = _brief(fault) if fault else "It is slow."
-            self._tell(
+            logger.info(
                 f"{name} does not have everything: {cause} The same command delivers the rest."
             )
 

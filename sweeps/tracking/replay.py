@@ -1,7 +1,5 @@
 """Sending a stored sweep to the MLflow database beside its folder."""
 
-from collections.abc import Callable
-
 from sweeps.search.history import completed
 from sweeps.store.identity import stored_definition
 from sweeps.store.result import Result
@@ -10,10 +8,10 @@ from sweeps.tracking.mirror import Mirror
 from sweeps.tracking.mlflow_runs import MlflowRuns
 
 
-def replay_to_mlflow(folder: RunFolder, tell: Callable[[str], None]) -> None:
+def replay_to_mlflow(folder: RunFolder) -> None:
     """The caller holds the folder's lock. A sweep that records elsewhere is left alone."""
     definition, result = stored_definition(folder), Result.load(folder.result)
     if definition.config.tracking.uri is None:
         tracker = MlflowRuns(definition, folder)
-        Mirror(tracker, tell).close(completed(result, definition, folder))
+        Mirror(tracker).close(completed(result, definition, folder))
         result.with_mlflow_ids(tracker.ids()).save(folder.result)

@@ -23,7 +23,7 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
     problem = load_problem(config.scenario)
     with connected(shared["RAY_ADDRESS"]):
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
-        slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)), print)
+        slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)))
         episodes = Episodes(problem, config, Roster(slots, lambda: None), Meter())
         episodes.add(
             Order(score_episode, Episode("random", 1, config), outcomes.append, faults.append)

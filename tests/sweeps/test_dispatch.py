@@ -16,12 +16,12 @@ class Bench:
         self.stage = self.paper.open(
             f"ppo.lr=0.1,0.2,0.3,0.4 cluster.stall_minutes=1 finals.top=4 {line}"
         ).search()
-        request, tell = self.paper.contest.definition.config.cluster, self.paper.notes.append
-        slots = Slots(request, Costs(), lambda: self.view, tell, self.clock)
+        request = self.paper.contest.definition.config.cluster
+        slots = Slots(request, Costs(), lambda: self.view, self.clock)
         slots.plan(4)
         self.roster = Roster(slots, lambda: None)
         self.dispatcher = Dispatcher(
-            self.stage, self.later(), slots, self.roster, request, tell, self.clock
+            self.stage, self.later(), slots, self.roster, request, self.clock
         )
 
     def clock(self):
@@ -102,15 +102,13 @@ def test_a_dead_trial_goes_first_and_its_ghost_is_not_heard(bench):
     assert (bench.stage.records[0].retries, bench.stage.records[0].objective) == (1, 1)
 
 
-def test_only_silence_after_the_start_is_a_hang(bench):
+def test_only_silence_after_the_start_is_a_hang(bench, notes):
     dispatcher = bench.dispatcher
     bench.place("ab")
     bench.now_s = 59
     bench.reach("a", 300)
     assert not dispatcher.withdraws("b", lambda: (0, 0))
-    assert bench.paper.notes == [
-        "trial 1 is waiting for 1 CPUs and 0 GPUs. Other work leaves 0 and 0 free."
-    ]
+    assert notes == ["trial 1 is waiting for 1 CPUs and 0 GPUs. Other work leaves 0 and 0 free."]
     bench.now_s = 100
     assert not dispatcher.is_hung("a") and not dispatcher.is_hung("b")
     bench.now_s = 120
@@ -126,13 +124,13 @@ def test_only_silence_after_the_start_is_a_hang(bench):
     assert "within 5 minutes" in bench.stage.records[1].error
 
 
-def test_slots_follow_the_nodes_and_the_other_sweeps(bench):
+def test_slots_follow_the_nodes_and_the_other_sweeps(bench, notes):
     bench.place("ab")
     bench.change("1x0")
-    assert bench.dispatcher.withdraws("b", None) and "Waiting for nodes" in bench.paper.notes[0]
+    assert bench.dispatcher.withdraws("b", None) and "Waiting for nodes" in notes[0]
     assert not bench.place("c") and bench.stage.records[1].retries == 0
     bench.change("4x1", sweeps=2)
-    assert bench.place("cde") == [0.2] and "shared with 1 other" in bench.paper.notes[1]
+    assert bench.place("cde") == [0.2] and "shared with 1 other" in notes[1]
     bench.change("4x1")
     assert bench.place("def") == [0.3, 0.4]
 

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import json
+import logging
 import shlex
 import shutil
 import stat
@@ -23,6 +24,7 @@ from sweeps.config.space import Interval
 from sweeps.driver.books import Books
 from sweeps.driver.inheritance import inherit
 from sweeps.driver.retraction import Retractions, retract
+from sweeps.logs import capture_messages
 from sweeps.problems import load_problem
 from sweeps.report import advice
 from sweeps.report.page import write_report
@@ -65,10 +67,11 @@ class OnDisk(Paper):
         super().__init__(folder.path, open_storage(folder.ledger))
         problem = load_problem(definition.config.scenario)
         self.contest = Contest(definition, problem, digest)
-        books = Books(folder, self.storage, self.contest, problem, self.notes.append)
-        if earlier := definition.config.extends:
-            earlier = RunFolder(folder.path.with_name(earlier))
-            inherit(books, earlier, problem, digest, self.notes.append)
+        self.notes = []
+        with capture_messages(logging.WARNING, self.notes.append):
+            books = Books(folder, self.storage, self.contest, problem)
+            if earlier := definition.config.extends:
+                inherit(books, RunFolder(folder.path.with_name(earlier)), problem, digest)
         self.ledgers, self._reopened = books.ledgers, books.reopened
         self.scores, self.trained = dict(books.account().scores), []
 

@@ -134,22 +134,23 @@ class Timed:
 
     def __init__(self, paper, deadline):
         paper.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
-        problem, self.notes = load_problem(paper.contest.definition.config.scenario), []
+        problem = load_problem(paper.contest.definition.config.scenario)
         if not paper.account.trials:
-            Books(paper.folder, paper.storage, paper.contest, problem, print)  # Notes its format.
+            Books(paper.folder, paper.storage, paper.contest, problem)  # Notes its format.
             record = play(paper.search(), 10.0)
             paper.ledgers["trials"].amend(dataclasses.replace(record, seconds={"learning": 100}))
-        self.books = Books(paper.folder, paper.storage, paper.contest, problem, print)
-        self.keeper = Timekeeper(self.books, self.notes.append)
+        self.books = Books(paper.folder, paper.storage, paper.contest, problem)
+        self.keeper = Timekeeper(self.books)
 
     def ends_the_search(self):
         return self.keeper.ends_the_search(self.books.account(), self.PLAN)
 
 
-def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(paper):
+def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(paper, notes):
     assert not Timed(paper, "9min").ends_the_search()
+    notes.clear()
     timed = Timed(paper, "7min")
-    assert timed.ends_the_search() and len(timed.notes) == 1
+    assert timed.ends_the_search() and len(notes) == 1
     timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
     assert len(timed.books.account().finals.entries()) == 3
     again = Timed(paper, "7min")
@@ -157,8 +158,8 @@ def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals
     assert again.books.cuts == Cuts(search=True) and Timed(paper, "1h").books.cuts == Cuts()
 
 
-def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(paper):
+def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(paper, notes):
     timed = Timed(paper, "1min")
-    assert timed.ends_the_search() and "cannot be met" in timed.notes[-1]
+    assert timed.ends_the_search() and "cannot be met" in notes[-1]
     timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
     assert len(timed.books.account().finals.entries()) == 2

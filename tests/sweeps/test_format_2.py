@@ -43,7 +43,7 @@ def test_its_command_finds_it_and_only_max_pressure_is_scored_again(name, cli, t
     assert "Warning" not in cli("report", name)
     (sweep,) = checked(*command(name))  # For `longer`, without the sweep that it extends.
     assert sweep.folder.path == folder and not any("defaults" in each for each in sweep.warnings)
-    account = open_books(folder, [])[0].account()
+    account = open_books(folder)[0].account()
     trials = json.loads(json.dumps(account.trials, default=vars))
     assert holds(trials, list(map(lasting, before["trials"])))
     assert {entrant.name for entrant in account.unscored().values()} <= {"max_pressure"}
@@ -109,7 +109,7 @@ def test_where_a_calibrator_cleared_queues_every_score_is_run_again(cli, tmp_pat
         values = {row.metrics.get("eval/delay_s") for row in rows}
         assert values <= {None, record.best.objective, record.objective}
     assert account.baselines["existing"].mean > before["baselines"]["existing"]["mean"] + 1
-    assert not open_books(folder, [])[0].account().awaits_rescoring
+    assert not open_books(folder)[0].account().awaits_rescoring
 
 
 def test_old_and_new_scores_are_not_paired(cli, tmp_path):

@@ -1,10 +1,12 @@
 """No picture or table can fail a sweep, and a fault of ours is not blamed on the user's files."""
 
 import json
+import logging
 
 import pytest
 
 from sweeps.driver.scoring import Scoring
+from sweeps.logs import capture_messages
 from sweeps.report import plots, tables, tidy
 from sweeps.store.policy_folder import read_policy
 from sweeps.training.messages import Fault
@@ -36,9 +38,10 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
 
 def test_a_failed_episode_of_the_map_only_warns(tmp_path):
     (folder := restore("merge", tmp_path)).joinpath("roads.json").unlink()
-    (books, _), warnings = open_books(folder, []), []
-    scoring = Scoring(books, lambda order: order.failed(Fault("It died.")), warnings.append)
-    scoring.order_map(read_policy(folder))
+    (books, _), warnings = open_books(folder), []
+    scoring = Scoring(books, lambda order: order.failed(Fault("It died.")))
+    with capture_messages(logging.WARNING, warnings.append):
+        scoring.order_map(read_policy(folder))
     assert set(warnings) == {"The report's map is left out, and the results stand. It died."}
 
 

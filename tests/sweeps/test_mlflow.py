@@ -14,17 +14,17 @@ from tests.driving import mlflow_runs
 from tests.stored import restore
 
 
-def deliver(folder, result, notes, **tags):
+def deliver(folder, result, **tags):
     (definition := stored_definition(folder)).config.tracking.tags = tags
-    Mirror(MlflowRuns(definition, folder), notes.append).close(result)
+    Mirror(MlflowRuns(definition, folder)).close(result)
     return mlflow_runs(folder.path.parents[1], result.name)
 
 
-def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output, tmp_path):
-    folder, notes = RunFolder(restore("s", tmp_path)), []
+def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output, tmp_path, notes):
+    folder = RunFolder(restore("s", tmp_path))
     (obstacle := output / mlflow_store.ARTIFACTS).touch()
     for _ in range(2):
-        client, runs = deliver(folder, Result.load(folder.result), notes)
+        client, runs = deliver(folder, Result.load(folder.result))
         assert sorted(run.info.status for run in runs) == [*["FINISHED"] * 4, "KILLED"]
         assert all("eval/delay_s" in run.data.metrics for run in runs)
         if obstacle.is_file():
@@ -35,14 +35,14 @@ def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output
 
 def test_what_later_finals_change_reaches_the_runs_that_had_ended(output, tmp_path):
     folder = RunFolder(restore("finished", tmp_path))
-    deliver(folder, before := Result.load(folder.result), [])
+    deliver(folder, before := Result.load(folder.result))
     after = dataclasses.replace(
         before,
         trials=(dataclasses.replace(before.trials[0], disqualified="collisions"),),
         finals=(dataclasses.replace(before.finals[0], finals_objective=1.5),),
         baselines={"existing": dataclasses.replace(before.baselines["existing"], mean=2.5)},
     )
-    runs = {run.data.tags["label"]: run.data for run in deliver(folder, after, [])[1]}
+    runs = {run.data.tags["label"]: run.data for run in deliver(folder, after)[1]}
     means = [runs[label].metrics["finals/delay_s"] for label in ("final 0", "existing", "final 1")]
     assert means == pytest.approx([1.5, 2.5, before.finals[1].finals_objective])
     assert runs["trial 0"].tags["disqualified"] == "collisions"
@@ -51,7 +51,7 @@ def test_what_later_finals_change_reaches_the_runs_that_had_ended(output, tmp_pa
 def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output, tmp_path):
     folder = RunFolder(restore("finished", tmp_path))
     result = completed(Result.load(folder.result), stored_definition(folder), folder)
-    runs = deliver(folder, result, [], study="ring")[1]
+    runs = deliver(folder, result, study="ring")[1]
     by_label = {run.data.tags["label"]: run for run in runs}
     top = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     winner, *others = sorted(top, key=lambda run: run.data.metrics["order"])
@@ -71,7 +71,7 @@ def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output
 
 def test_replicates_are_children_of_a_run_for_their_setting(output, tmp_path):
     folder = RunFolder(restore("seeds", tmp_path))
-    runs = deliver(folder, Result.load(folder.result), [])[1]
+    runs = deliver(folder, Result.load(folder.result))[1]
     settings = {run.info.run_id for run in runs if run.data.tags["kind"] == "setting"}
     trials = [run.data.tags for run in runs if run.data.tags["kind"] == "trial"]
     parents = Counter(tags["mlflow.parentRunId"] for tags in trials)

@@ -19,11 +19,11 @@ class Kept(Paper):
         super().__init__(path)
         self.open(line)
         self.problem = load_problem(self.contest.definition.config.scenario)
-        self.books = Books(self.folder, self.storage, self.contest, self.problem, print)
+        self.books = Books(self.folder, self.storage, self.contest, self.problem)
 
     def held(self, is_last=False):
         """Return the training whose weights the folder holds, once it has followed the account."""
-        keeper = PolicyKeeper(self.books, self.problem, print)
+        keeper = PolicyKeeper(self.books, self.problem)
         keeper.follow(self.account, is_last)
         assert self.folder.policy.exists() == bool(keeper.policy)
         return keeper.policy and keeper.policy.origin.run

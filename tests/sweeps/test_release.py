@@ -1,6 +1,7 @@
 """What was written and stored in format 1 goes on working, whatever the defaults."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from sweeps.config.command_line import define
 from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
 from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
+from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
 from sweeps.store.identity import adopt, folder_for, read_stored, resumed
@@ -58,7 +60,8 @@ def begin(*words, **options):
 
 
 def account_of(name, tmp_path, warnings):
-    return open_books(tmp_path / "runs" / name, warnings)[0].account()
+    with capture_messages(logging.WARNING, warnings.append):
+        return open_books(tmp_path / "runs" / name)[0].account()
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "highway"])

@@ -17,7 +17,7 @@ from tests.paper import marked
 class Desk:
     def __init__(self, nodes, trials, unreserved=None, memory_gb=math.inf):
         nodes = tuple(Node(n.id, n.name, n.cpus, 0, memory_gb) for n in assumed_nodes(nodes))
-        slots = Slots(ClusterConfig(), Costs(), lambda: View(nodes), print)
+        slots = Slots(ClusterConfig(), Costs(), lambda: View(nodes))
         self.slot = slots.plan(trials).slots[0]
         self.roster = Roster(slots, lambda: unreserved)
 

@@ -76,13 +76,13 @@ def test_a_grid_that_was_cut_short_runs_exactly_its_other_points(paper):
     assert [trial.params for trial in paper.account.trials] == paper.contest.definition.points
 
 
-def test_a_damaged_checkpoint_falls_back_and_history_keeps_one_value_a_step(paper):
+def test_a_damaged_checkpoint_falls_back_and_history_keeps_one_value_a_step(paper, notes):
     play(open_stage(paper), 10.0, until=400)
     older, newest = sorted(paper.folder.path.glob("trials/0/checkpoint-*"))
     newest.write_bytes(newest.read_bytes()[:-1] + b"?")
     record, job = (stage := open_stage(paper)).take()
     assert job.checkpoint.steps == job.checkpoint.weights["w"][0] == 300
-    assert job.marked_steps == 400 and "damaged" in paper.notes[0]
+    assert job.marked_steps == 400 and "damaged" in notes[0]
     for steps in (400, 500, 600):
         stage.evaluate(record, steps, 5.0)
     files = paper.folder.trial("trials", 0)
@@ -92,12 +92,12 @@ def test_a_damaged_checkpoint_falls_back_and_history_keeps_one_value_a_step(pape
     assert now(stage, record).best.objective == 5
 
 
-def test_best_weights_that_are_damaged_in_mid_training_are_told_of(paper):
+def test_best_weights_that_are_damaged_in_mid_training_are_told_of(paper, notes):
     stage = open_stage(paper)
     record = play(stage, 1.0, until=100)
     paper.folder.trial("trials", 0).best_path.write_bytes(b"")
     stage.evaluate(record, 200, 9.0)
-    assert "chosen from step 200 on" in paper.notes[0] and now(stage, record).best.objective == 9
+    assert "chosen from step 200 on" in notes[0] and now(stage, record).best.objective == 9
 
 
 def test_a_driver_that_died_between_asking_and_recording_leaves_no_gap(paper):
