@@ -35,7 +35,7 @@ bench: $(INSTALLED) ## Measure speed. For the other benchmarks: make bench BENCH
 	$(BIN)/python -m benchmarks.$(BENCH) $(ARGS)
 
 pretrained: $(INSTALLED) ## Train the policy of model.init=pretrained again: about 40 minutes
-	$(BIN)/python -m sweeps.training.pretraining $(ARGS)
+	$(BIN)/python -m scripts.pretrain $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \

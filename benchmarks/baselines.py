@@ -12,12 +12,12 @@ import sumo
 from benchmarks.figures import interval
 from benchmarks.fixed_plans import by_sumos_tools, replayed
 from benchmarks.training import public_config
-from sweeps.config.definition import Definition
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
+from sweeps.config.sweep_config import Definition
+from sweeps.evaluation.baselines import RivalTuning
+from sweeps.evaluation.controllers import Contest
 from sweeps.problems import load_problem
-from sweeps.search.contest import Contest
-from sweeps.search.rival_tuning import RivalTuning
 from sweeps.search.statistics import over_seeds
 from traffic_env.signals.baselines.programs import run_programs
 

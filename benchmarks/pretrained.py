@@ -11,11 +11,11 @@ from benchmarks.baselines import SEEDS
 from benchmarks.figures import interval
 from benchmarks.training import composed, delays, public_config, train
 from sweeps.config.keys import as_flat, with_values
+from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
 from sweeps.search.statistics import over_seeds, over_training_and_traffic
-from sweeps.store.policy_folder import read_policy
+from sweeps.storage.policy import read_policy
 from sweeps.store.starts import SHIPPED
-from sweeps.training.policy import Policy
 
 NETWORKS = ("cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
 EPISODES = 5

@@ -8,10 +8,10 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from sweeps.models.factory import make_model, weights_of
+from sweeps.models.inference import Policy
+from sweeps.ppo.loss import module_spec, rllib_config
 from sweeps.problems import load_problem
-from sweeps.training.loss import module_spec, rllib_config
-from sweeps.training.models import make_model, weights_of
-from sweeps.training.policy import Policy
 from sweeps.training.seeds import training_seeds
 from traffic_env import binaries
 from traffic_env.scenario import load_scenario

@@ -8,9 +8,9 @@ from pathlib import Path
 from sweeps.config.command_line import define
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
+from sweeps.models.inference import Policy
+from sweeps.ppo.env_runner import Runner
 from sweeps.problems import load_problem
-from sweeps.training.policy import Policy
-from sweeps.training.runner import Runner
 
 UNSEEN_SEEDS = range(1, 11)
 
@@ -30,7 +30,7 @@ class Trainer:
     def __init__(self, config, start=None):
         import torch
 
-        from sweeps.training.learner import Learner
+        from sweeps.ppo.learner import Learner
 
         logging.disable(logging.WARNING)
         torch.set_num_threads(1)

@@ -13,11 +13,11 @@ import pandas as pd
 
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.report import tidy
+from sweeps.report import dataframes
 from sweeps.search.history import completed
-from sweeps.store.identity import stored_definition
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder, find_sweep
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, find_sweep
 from traffic_env.scratch import Scratch
 
 _BAD_INPUT = 2
@@ -39,19 +39,19 @@ class Sweep:
 
     @functools.cached_property
     def trials(self) -> pd.DataFrame:
-        return _frame(tidy.trials(self._definition, self.result))
+        return _frame(dataframes.trials(self._definition, self.result))
 
     @functools.cached_property
     def finals(self) -> pd.DataFrame:
-        return _frame(tidy.finals(self._definition, self.result))
+        return _frame(dataframes.finals(self._definition, self.result))
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
-        return _frame(tidy.curves(self._folder, self.result))
+        return _frame(dataframes.curves(self._folder, self.result))
 
     @functools.cached_property
     def episodes(self) -> pd.DataFrame:
-        return _frame(tidy.episodes(self._folder, self.result))
+        return _frame(dataframes.episodes(self._folder, self.result))
 
 
 def load(sweep: str | os.PathLike[str] | None = None, output_dir: str = "runs") -> Sweep:
@@ -104,5 +104,5 @@ def _relay(driver: subprocess.Popen[str]) -> None:
         print(line, end="", flush=True)
 
 
-def _frame(table: tidy.Table) -> pd.DataFrame:
+def _frame(table: dataframes.Table) -> pd.DataFrame:
     return pd.DataFrame(table.rows, columns=table.columns)

@@ -8,10 +8,10 @@ from typing import Any
 
 from sweeps.config.secrets import without_secret_keys
 from sweeps.errors import BadInput
-from sweeps.problems.own import dialects
-from sweeps.problems.own.layout import Layout
-from sweeps.store.policy_folder import read_policy
-from sweeps.training.policy import Policy
+from sweeps.models.inference import Policy
+from sweeps.problems.user_code import env_adapters
+from sweeps.problems.user_code.spaces import Layout
+from sweeps.storage.policy import read_policy
 
 
 class TrainedPolicy(Policy):
@@ -26,16 +26,16 @@ class TrainedPolicy(Policy):
 
         A recurrent policy also needs its `reset` called with the environment's.
         """
-        dialect = dialects.speaking(env)
+        dialect = env_adapters.speaking(env)
         layout = functools.cache(lambda: Layout(dialect.spaces()))  # Its reset may set them.
 
         def act(agent: Any, observation: Any) -> Any:
             row = layout().row(agent, observation)
             return layout().action(agent, self(row[None], [agent])[0])
 
-        if isinstance(dialect, dialects.Multi):
+        if isinstance(dialect, env_adapters.Multi):
             return lambda observations: {a: act(a, seen) for a, seen in observations.items()}
-        return functools.partial(act, dialects.ANY_AGENT)
+        return functools.partial(act, env_adapters.ANY_AGENT)
 
 
 def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> TrainedPolicy:

@@ -11,7 +11,7 @@ from hypothesis import settings
 from sweeps.cli import main
 from sweeps.cluster import connect
 from sweeps.logs import capture_messages
-from sweeps.tracking import mlflow_store
+from sweeps.tracking import mlflow_database
 from tests import scenarios
 from tests.cluster import Cluster
 from tests.driving import prepare_output
@@ -23,7 +23,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # A sweep starts a dozen proces
 os.environ["WANDB_MODE"] = "offline"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or a neighbouring test would starve them.
 connect.prepare_environment(None)
-mlflow_store.prepare_environment()
+mlflow_database.prepare_environment()
 
 # Under `nohup`, the sweeps that the tests start would inherit its deafness to SIGHUP.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -58,8 +58,8 @@ def empty_mlflow(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "mlflow"
     folder.mkdir(exist_ok=True)
-    mlflow_store.open_client(None, folder)
-    return folder / mlflow_store.DATABASE
+    mlflow_database.open_client(None, folder)
+    return folder / mlflow_database.DATABASE
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def notes():
 @pytest.fixture
 def trial(tiny):
     """Begins a trial in this process, with these config values."""
-    from sweeps.training.runner import Runner
+    from sweeps.ppo.env_runner import Runner
     from tests import trials
 
     runner = Runner()

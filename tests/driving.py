@@ -12,7 +12,7 @@ from collections import Counter
 
 import psutil
 
-from sweeps.tracking import mlflow_store
+from sweeps.tracking import mlflow_database
 
 PATIENCE_S = 500
 """For any wait. It only ends a hang: on a crowded machine, a step can take 30 times as long."""
@@ -180,7 +180,7 @@ def most_at_once(trials):
 
 
 def mlflow_runs(folder, name="s", uri=None):
-    client = mlflow_store.open_client(uri, folder / "runs")
+    client = mlflow_database.open_client(uri, folder / "runs")
     return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import optuna
 
 from sweeps.config.command_line import define
+from sweeps.driver.trial_queue import Stage
+from sweeps.evaluation.controllers import Contest
+from sweeps.evaluation.sweep_state import Account
 from sweeps.problems import load_problem
-from sweeps.search import strategy
-from sweeps.search.account import Account
-from sweeps.search.contest import Contest
-from sweeps.search.ledger import Ledger
-from sweeps.search.stage import Stage
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Checkpoint
+from sweeps.search import next_trials
+from sweeps.search.trial_store import Ledger
+from sweeps.storage.checkpoints import Checkpoint
+from sweeps.storage.run_folder import RunFolder
 from sweeps.training.messages import Load, Outcome, Report
 
 _EVERY_100_STEPS = ["budget.steps=600", "evaluation.count=6"]
@@ -96,7 +96,7 @@ class Paper:
     def search(self):
         trials = self.account.trials
         return self._stage(
-            "trials", trials, strategy.search_entries(self.contest.definition, trials)
+            "trials", trials, next_trials.search_entries(self.contest.definition, trials)
         )
 
     def finals(self):

@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
-from sweeps.driver.books import Books
 from sweeps.driver.rescoring import Rescoring
+from sweeps.driver.run_state import Books
 from sweeps.driver.scoring import Scoring
+from sweeps.evaluation.controllers import Contest
 from sweeps.problems import load_problem
-from sweeps.search.contest import Contest
 from sweeps.search.ledger_check import whole_ledger
-from sweeps.store.identity import read_stored
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.definition import read_stored
+from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Evaluator
 from tests.scenarios import CASES
 

@@ -4,8 +4,8 @@ import torch
 
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
+from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
-from sweeps.training.learner import Learner
 
 CPU = torch.device("cpu")
 HIGHWAY = {

@@ -8,13 +8,13 @@ import onnxruntime
 import torch
 
 from sweeps.config.command_line import define
+from sweeps.models.distributions import actions_of
+from sweeps.models.export import to_onnx
 from sweeps.policy import TrainedPolicy
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.health_check import HealthCheck
+from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
-from sweeps.training.actions import actions_of
-from sweeps.training.export import to_onnx
-from sweeps.training.health import HealthCheck
-from sweeps.training.learner import Learner
-from sweeps.training.runner import Runner
 
 QUICK = "ppo.lr=0.01 ppo.gamma=0.3 ppo.train_batch_size=100 ppo.num_epochs=4 budget.steps=1500"
 COPY = "scenario.env=envs:Copy"

@@ -10,8 +10,8 @@ import threadpoolctl
 from benchmarks.search.replaying import STRATEGIES, Replay, Strategy
 from benchmarks.search.tables import TABLES, Flat, Plateau
 from sweeps.report import advice
-from sweeps.search.effects import effects_of
-from sweeps.store.result import Result
+from sweeps.report.importance import effects_of
+from sweeps.storage.result import Result
 
 AT_ONCE = (2, 8, 32)
 BUDGETS = (4, 8, 20, 48)

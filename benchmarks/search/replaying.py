@@ -10,13 +10,13 @@ import optuna
 
 from sweeps.config.command_line import define
 from sweeps.config.keys import with_values
+from sweeps.evaluation.controllers import Contest
+from sweeps.evaluation.sweep_state import Account
 from sweeps.problems import load_problem
-from sweeps.search import strategy
-from sweeps.search.account import Account
-from sweeps.search.contest import Contest
-from sweeps.search.ledger import Ledger
-from sweeps.search.samplers import decode, distribution_of
-from sweeps.store.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, Evaluated
+from sweeps.search import next_trials
+from sweeps.search.sampler_table import decode, distribution_of
+from sweeps.search.trial_store import Ledger
+from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, Evaluated
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -76,7 +76,7 @@ class Replay:
             for stage in (SEARCH, FINALS)
         }
         self.scores, self.steps = {}, 0
-        self._train(self.ledgers[SEARCH], strategy.search_entries(definition, []))
+        self._train(self.ledgers[SEARCH], next_trials.search_entries(definition, []))
         while entries := self._scored().finals.entries():
             self._train(self.ledgers[FINALS], entries)
 

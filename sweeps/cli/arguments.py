@@ -92,7 +92,7 @@ def read_target(args: argparse.Namespace) -> Target:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
     from sweeps.config.command_line import define
     from sweeps.problems import load_problem
-    from sweeps.store.identity import folder_for
+    from sweeps.storage.definition import folder_for
 
     definition = define(overrides, args.multirun, sources_of(args))[0]
     config = definition.config

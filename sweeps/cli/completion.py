@@ -6,8 +6,8 @@ import sys
 from collections.abc import Collection
 
 from sweeps.cli.arguments import add_overrides
+from sweeps.config.hydra.loader import Library
 from sweeps.config.keys import KEYS
-from sweeps.config.library import Library
 from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
 

@@ -16,9 +16,9 @@ from sweeps.config.command_line import define
 from sweeps.config.keys import flatten, is_users, marked
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
+from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.config.sources import Sources
-from sweeps.config.space import Choice, Params, grid
 from sweeps.config.winner import as_overrides
 from sweeps.errors import BadInput
 from sweeps.problems import EXISTING, PROGRAMS, Problem, load_problem

@@ -4,16 +4,16 @@ import argparse
 import os
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
-from sweeps.cluster.checkup import Finding, attempt, check_disk, check_nodes
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
+from sweeps.cluster.doctor import Finding, attempt, check_disk, check_nodes
 from sweeps.config.command_line import define
 from sweeps.config.schema import Config
 from sweeps.config.secrets import without_secrets
 from sweeps.driver.noise import noise_to
 from sweeps.report import text
-from sweeps.store.run_folder import output_folder
+from sweeps.storage.run_folder import output_folder
 from sweeps.store.versions import installed_versions
-from sweeps.tracking import mlflow_store
+from sweeps.tracking import mlflow_database
 from traffic_env.scratch import Scratch
 
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     config = define(args.overrides, False, sources_of(args))[0].config
-    mlflow_store.check_uri(config.tracking.uri)
+    mlflow_database.check_uri(config.tracking.uri)
     with Scratch() as scratch, noise_to(scratch / "log"):
         with connected(cluster_address(config.cluster.address)):
             by_node = check_nodes(live_nodes(), installed_versions())
@@ -53,8 +53,8 @@ def _check_driver(config: Config) -> list[Finding]:
     def reach_tracking() -> str:
         if uri:
             with Scratch() as scratch:
-                mlflow_store.open_client(uri, scratch)
-        return without_secrets(mlflow_store.tracking_uri(uri, output))
+                mlflow_database.open_client(uri, scratch)
+        return without_secrets(mlflow_database.tracking_uri(uri, output))
 
     return [
         Finding(

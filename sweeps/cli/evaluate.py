@@ -14,13 +14,13 @@ from sweeps.cli.controllers import (
     split_names,
 )
 from sweeps.cli.trained import trained_scenario
-from sweeps.config.space import describe
+from sweeps.config.search_space import describe
 from sweeps.driver.local_episodes import score_all
 from sweeps.driver.noise import output_to_errors
 from sweeps.errors import BadInput
+from sweeps.evaluation import verdict_text
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
-from sweeps.search import sentences
 from sweeps.search.conditions import side_by_side
 from sweeps.search.lockups import locked
 from sweeps.search.statistics import Estimate, over_seeds
@@ -144,7 +144,7 @@ def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Est
     if lockups := _locked_seeds(episodes):
         flowing = [episode for episode in episodes if episode["seed"] not in lockups]
         console.print(
-            f"The network locks up on seed {sentences.listed(list(map(str, lockups)))}. The other "
+            f"The network locks up on seed {verdict_text.listed(list(map(str, lockups)))}. The other "
             f"seeds give {estimator.in_words(flowing)}"
         )
 
@@ -162,7 +162,7 @@ def _print_several(
         where = f" with {describe(condition.values)}" if condition.values else ""
         for name, episodes in by_name.items():
             if lockups := _locked_seeds(episodes):
-                listed = sentences.listed(list(map(str, lockups)))
+                listed = verdict_text.listed(list(map(str, lockups)))
                 console.print(f"The network locks up under {name}{where} on seed {listed}.")
             if collisions := round(sum(episode.get("collisions", 0) for episode in episodes)):
                 console.print(

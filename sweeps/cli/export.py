@@ -9,8 +9,8 @@ from sweeps.cli.arguments import add_target
 from sweeps.cli.trained import read_trained
 from sweeps.config.winner import as_sweep_file
 from sweeps.errors import first_lines
-from sweeps.problems.own.files import OwnFiles
-from sweeps.store.files import write_bytes, writing_to
+from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.storage.files import write_bytes, writing_to
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     trained = read_trained(args)
-    from sweeps.training.export import to_onnx  # Needs torch.
+    from sweeps.models.export import to_onnx  # Needs torch.
     from sweeps.training.rllib_export import to_checkpoint
 
     output = args.output or trained.folder / "export"

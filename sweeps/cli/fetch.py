@@ -10,8 +10,8 @@ from sweeps.driver import transfer
 from sweeps.driver.noise import noise_to
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder, find_sweep, output_folder
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, find_sweep, output_folder
 from sweeps.tracking.replay import replay_to_mlflow
 from traffic_env.scratch import Scratch
 

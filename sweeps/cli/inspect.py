@@ -7,7 +7,7 @@ from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.config.command_line import define
-from sweeps.driver.first_check import rehearse
+from sweeps.driver.dry_run import rehearse
 from sweeps.problems import load_problem
 from sweeps.report import text
 

@@ -10,7 +10,7 @@ from sweeps.cli.trained import load_with_policy, read_trained, unlike_training
 from sweeps.errors import BadInput
 from sweeps.problems import Act
 from sweeps.report.animation import animate
-from sweeps.store.files import write_bytes, writing_to
+from sweeps.storage.files import write_bytes, writing_to
 from traffic_env.simulator import MAX_SEED
 
 

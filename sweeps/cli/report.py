@@ -5,10 +5,10 @@ import argparse
 from sweeps.cli.arguments import add_target, named_sweeps, read_target
 from sweeps.report import text
 from sweeps.report.comparison import Compared, on_outdated, summary, write_comparison
-from sweeps.report.page import write_report
-from sweeps.store.files import writing_to
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder, find_sweep
+from sweeps.report.html_report import write_report
+from sweeps.storage.files import writing_to
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, find_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,15 +10,15 @@ import signal
 import sys
 from pathlib import Path
 
-from sweeps.cli import showing
+from sweeps.cli import hydra_flags
 from sweeps.cli.arguments import add_overrides, resuming_command, sources_of
 from sweeps.config.command_line import define
-from sweeps.config.definition import Definition
+from sweeps.config.sweep_config import Definition
 from sweeps.driver.preflight import Submitted, preflight
-from sweeps.driver.stopping import TERMINATED, StopRequests, terminations
+from sweeps.driver.stop_requests import TERMINATED, StopRequests, terminations
 from sweeps.errors import BadInput
-from sweeps.store.identity import AnotherSweep
-from sweeps.store.run_folder import in_job_folder
+from sweeps.storage.definition import AnotherSweep
+from sweeps.storage.run_folder import in_job_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, what in (("--drop", "leave it out"), ("--rerun", "train it again")):
         text = f"with the command that ran the sweep: a trial's number, to {what}"
         parser.add_argument(flag, type=int, action="append", default=[], metavar="N", help=text)
-    showing.add_arguments(parser)
+    hydra_flags.add_arguments(parser)
     parser.add_argument("--definitions", type=Path, help=argparse.SUPPRESS)  # From `sweeps submit`.
     parser.add_argument("--resume-with", help=argparse.SUPPRESS)
     parser.add_argument("--folders-to", type=Path, help=argparse.SUPPRESS)  # From `sweeps.run`.
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     else:
         wanted = [(d, None) for d in define(args.overrides, args.multirun, sources_of(args))]
     if args.help or args.cfg or args.info:
-        showing.show(args, [definition for definition, *_ in wanted])
+        hydra_flags.show(args, [definition for definition, *_ in wanted])
         return 0
     if args.only_one and len(wanted) > 1:
         raise BadInput(f"These words give {len(wanted)} sweeps. Use sweeps.run_all for them.")

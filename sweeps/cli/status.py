@@ -11,8 +11,8 @@ from typing import Any
 from sweeps.cli.arguments import Target, add_address, add_json, add_target, print_json, read_target
 from sweeps.errors import BadInput
 from sweeps.report import text
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder, find_sweep, find_sweeps
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps
 
 _SHOWN_LINES = 20
 

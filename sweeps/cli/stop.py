@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.store.run_folder import find_sweep, running_sweeps
+from sweeps.storage.run_folder import find_sweep, running_sweeps
 
 _PATIENCE_S = 120
 

@@ -15,19 +15,19 @@ from sweeps.config.command_line import define
 from sweeps.config.keys import KEYS, as_flat, get, is_users, marked, with_values
 from sweeps.config.roles import Trait
 from sweeps.config.schema import UNNAMED, Config, Rival
+from sweeps.config.search_space import Params
 from sweeps.config.secrets import Secrets
-from sweeps.config.space import Params
 from sweeps.config.winner import as_overrides
 from sweeps.errors import BadInput
+from sweeps.models.inference import Policy
 from sweeps.problems import Problem, load_problem
-from sweeps.problems.own.finding import defines
-from sweeps.store import policy_folder
-from sweeps.store.identity import stored_definition
-from sweeps.store.policy_folder import SavedPolicy, policy_of, read_policy, uncarried_rules
-from sweeps.store.records import FINALS, SEARCH
+from sweeps.problems.user_code.discovery import defines
+from sweeps.storage import policy
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, uncarried_rules
+from sweeps.storage.records import FINALS, SEARCH
+from sweeps.storage.run_folder import RunFolder, find_sweep
 from sweeps.store.rival_files import RivalFile
-from sweeps.store.run_folder import RunFolder, find_sweep
-from sweeps.training.policy import Policy
 
 _CHANGES = ("scenario.", "model.module=", "model.args.")
 _BASELINES = ("existing", "random", *typing.get_args(Rival))
@@ -51,7 +51,7 @@ def read_trained(args: argparse.Namespace) -> Trained:
     if not is_whole_command:
         args.target = rest
     name, output_dir, _ = read_target(args)
-    is_policy = name and Path(name, policy_folder.FILE).is_file()
+    is_policy = name and Path(name, policy.FILE).is_file()
     folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
     run = RunFolder(folder.parent if is_policy else folder)
     saved = read_policy(folder)
@@ -77,7 +77,7 @@ def read_controller(folder: Path) -> SavedPolicy:
     if folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal():
         return _read_training(RunFolder(folder.parents[1]), folder.parent.name, int(folder.name))
     saved = read_policy(folder)
-    run = RunFolder(folder.parent if (folder / policy_folder.FILE).exists() else folder)
+    run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
     if saved.origin.network is None:  # Format 1 keeps the rules in the run folder.
         with contextlib.suppress(BadInput):
             rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
@@ -120,8 +120,8 @@ def require_trusted(env: str | None, stored: Params) -> None:
 
 
 def _read_training(run: RunFolder, stage: str, number: int) -> SavedPolicy:
-    from sweeps.search.ledger import read_records  # Slow to import.
     from sweeps.search.ledger_check import whole_ledger
+    from sweeps.search.trial_store import read_records  # Slow to import.
 
     definition, storage = stored_definition(run), whole_ledger(run)
     files = run.trial(stage, number)

@@ -16,8 +16,8 @@ from sweeps.cli.arguments import add_target, read_target
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.logs import capture_messages
-from sweeps.store.run_folder import find_sweep, find_sweeps
-from sweeps.tracking import mlflow_store
+from sweeps.storage.run_folder import find_sweep, find_sweeps
+from sweeps.tracking import mlflow_database
 from sweeps.tracking.mlflow_view import runs_link
 from sweeps.tracking.replay import replay_to_mlflow
 
@@ -32,13 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     target = read_target(args)
-    mlflow_store.check_uri(target.tracking_uri)
+    mlflow_database.check_uri(target.tracking_uri)
     sweep = find_sweep(target.name, target.output_dir).path
-    uri = mlflow_store.tracking_uri(target.tracking_uri, sweep.parent)
+    uri = mlflow_database.tracking_uri(target.tracking_uri, sweep.parent)
     try:
         if target.tracking_uri is None:
             _send_missing(sweep.parent)
-        client = mlflow_store.open_client(target.tracking_uri, sweep.parent)
+        client = mlflow_database.open_client(target.tracking_uri, sweep.parent)
         experiment = client.get_experiment_by_name(sweep.name)
     except BadInput:
         raise
@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
             f"MLflow has no record of {sweep.name}. If it was recorded elsewhere, pass the same "
             "tracking.uri. Or run the sweep's command to send it."
         )
-    if mlflow_store.is_server(uri):
+    if mlflow_database.is_server(uri):
         print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")
         return 0
     port = _free_port(args.port)
@@ -65,7 +65,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _send_missing(output: Path) -> None:
     """Fill the database beside the run folders with those of their sweeps that it lacks."""
-    client = mlflow_store.open_client(None, output)
+    client = mlflow_database.open_client(None, output)
     for folder in reversed(find_sweeps(str(output))):
         if client.get_experiment_by_name(folder.path.name) is None and not folder.is_running():
             try:

@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Sequence
 
 from sweeps.cluster.nodes import Node
+from sweeps.ppo.trainer import Costs
 from sweeps.store.hardware import Expected
-from sweeps.training.costs import Costs
-from sweeps.training.shares import Share
+from sweeps.training.trainer import Share
 
 _EXCHANGE_S = 0.002
 """What sending weights to a runner, and taking its rollout back, costs the two."""

@@ -8,8 +8,8 @@ import ray
 from ray.exceptions import RayError
 
 from sweeps.config.schema import Config
+from sweeps.ppo.trainer import Costs, measure
 from sweeps.problems import Inspection
-from sweeps.training.costs import Costs, measure
 
 _PART_OF_A_GPU = 0.01
 _PATIENCE_S = 300.0

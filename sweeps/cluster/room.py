@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sweeps.cluster.nodes import Node
 from sweeps.config.schema import ClusterConfig
-from sweeps.training.costs import Costs
+from sweeps.ppo.trainer import Costs
 
 
 @dataclass(frozen=True)

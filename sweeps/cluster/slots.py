@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from sweeps.cluster.nodes import Node
-from sweeps.cluster.plan import Plan, Slot, make_plan
+from sweeps.cluster.planner import Plan, Slot, make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
-from sweeps.training.costs import Costs
+from sweeps.ppo.trainer import Costs
 
 logger = logging.getLogger(__name__)
 

@@ -10,20 +10,20 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 
-from sweeps.config import hydra_keys
-from sweeps.config.assembly import PRESET_GROUPS, assemble, options_of, unswept
-from sweeps.config.checks import check, splits
-from sweeps.config.composer import Composer
 from sweeps.config.conditions import settled
-from sweeps.config.definition import Definition, slug
+from sweeps.config.formatting import as_written
+from sweeps.config.hydra import sweeper_keys
+from sweeps.config.hydra.compose import Composer
+from sweeps.config.hydra.loader import Library
+from sweeps.config.hydra.multirun import PRESET_GROUPS, assemble, options_of, unswept
+from sweeps.config.hydra.overrides import parse
+from sweeps.config.interpolation import Links, following, resolved
 from sweeps.config.keys import concealed, get, is_variable, role_of, with_values
-from sweeps.config.library import Library
-from sweeps.config.links import Links, following, resolved
-from sweeps.config.overrides import parse
 from sweeps.config.roles import Role
+from sweeps.config.search_space import grid
 from sweeps.config.sources import USUAL_SOURCES, Sources
-from sweeps.config.space import grid
-from sweeps.config.spelling import as_written
+from sweeps.config.sweep_config import Definition, slug
+from sweeps.config.validation import check, splits
 from sweeps.errors import BadInput
 
 _WHEREABOUTS = ("name", "output_dir")
@@ -67,15 +67,15 @@ def _last_words(overrides: Iterable[Override]) -> list[Override]:
 
 
 def _asks_for_multirun(composer: Composer, overrides: Sequence[Override]) -> bool:
-    return composer.hydra_values(unswept(overrides)).get(hydra_keys.MODE) == RunMode.MULTIRUN
+    return composer.hydra_values(unswept(overrides)).get(sweeper_keys.MODE) == RunMode.MULTIRUN
 
 
-def _hydra_says(composer: Composer, overrides: Sequence[Override]) -> hydra_keys.Translation:
+def _hydra_says(composer: Composer, overrides: Sequence[Override]) -> sweeper_keys.Translation:
     plain, typed = unswept(overrides), {override.key_or_group for override in overrides}
     values = composer.hydra_values(plain)
     written = composer.written(plain).keys if values else set()
-    is_swept = len(plain) < len(overrides) or values.get(hydra_keys.MODE) == RunMode.MULTIRUN
-    return hydra_keys.translate(values, typed, written, is_swept or "sweep" in typed)
+    is_swept = len(plain) < len(overrides) or values.get(sweeper_keys.MODE) == RunMode.MULTIRUN
+    return sweeper_keys.translate(values, typed, written, is_swept or "sweep" in typed)
 
 
 def _one_option_each(

@@ -5,7 +5,7 @@ import dataclasses
 from sweeps.config.keys import get, role_of
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
-from sweeps.config.space import Choice, Condition, Space
+from sweeps.config.search_space import Choice, Condition, Space
 from sweeps.errors import BadInput
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from sweeps.config.definition import Definition
+    from sweeps.config.sweep_config import Definition
 
 
 class Sources(NamedTuple):

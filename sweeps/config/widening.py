@@ -3,7 +3,7 @@
 import dataclasses
 
 from sweeps.config.keys import checked
-from sweeps.config.space import Choice, Dimension
+from sweeps.config.search_space import Choice, Dimension
 from sweeps.errors import BadInput
 
 _FURTHER = (0.5, 0.25, 0.1, 0.03)

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
+from sweeps.config.formatting import as_written
 from sweeps.config.keys import DEFAULTS, concealed, marked, nested
 from sweeps.config.roles import Role
 from sweeps.config.schema import Config
-from sweeps.config.spelling import as_written
 
 
 def settings(config: Config, only_changed: bool) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sweeps.config.keys import with_values
+from sweeps.evaluation.controllers import Entrant
 from sweeps.problems import Problem
-from sweeps.search.contest import Entrant
-from sweeps.store.policy_folder import Origin, SavedPolicy
+from sweeps.storage.policy import Origin, SavedPolicy
 from sweeps.training.evaluator import demonstrate_episode
 from sweeps.training.messages import Episode, Order, indispensable
 from sweeps.training.seeds import training_seeds
@@ -36,7 +36,7 @@ class Apprenticeship:
             order(indispensable(demonstrate_episode, episode, functools.partial(self._file, seed)))
 
     def policy(self, sweep: str, problem: Problem) -> SavedPolicy:
-        from sweeps.training.imitation import imitate  # Only now does the driver need torch.
+        from sweeps.models.behavior_cloning import imitate  # Only now does the driver need torch.
 
         pupil, teacher = self._pupil, self._teacher
         shown = [self._shown[seed] for seed in sorted(self._shown)]

@@ -2,11 +2,11 @@
 
 import contextlib
 
+from sweeps.evaluation.sweep_state import Account
 from sweeps.problems import Problem
-from sweeps.search.account import Account
-from sweeps.store.files import Damaged, write_bytes
+from sweeps.storage.files import Damaged, write_bytes
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.rival_files import RivalFile
-from sweeps.store.run_folder import RunFolder
 
 
 def write_rivals(account: Account, problem: Problem, folder: RunFolder) -> None:

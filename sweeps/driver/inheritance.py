@@ -4,21 +4,21 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from sweeps.config.definition import Definition
-from sweeps.driver.books import Books
+from sweeps.config.sweep_config import Definition
+from sweeps.driver import extends
+from sweeps.driver.extends import Heir
+from sweeps.driver.run_state import Books
+from sweeps.evaluation.controllers import Contest
 from sweeps.logs import capture_messages
 from sweeps.problems import Problem
-from sweeps.search import succession
-from sweeps.search.contest import Contest
 from sweeps.search.history import with_curve
 from sweeps.search.ledger_check import whole_ledger
-from sweeps.search.succession import Heir
-from sweeps.store.files import copy_folder
-from sweeps.store.identity import Stored, read_stored
-from sweeps.store.records import FINALS, SEARCH, UNFINISHED, TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Checkpoint, TrialFiles
+from sweeps.storage.checkpoints import Checkpoint, TrialFiles
+from sweeps.storage.definition import Stored, read_stored
+from sweeps.storage.files import copy_folder
+from sweeps.storage.records import FINALS, SEARCH, UNFINISHED, TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.versions import installed_versions, version_warnings
 from traffic_env.scratch import Scratch
 
@@ -60,12 +60,12 @@ def _take_results(
     with capture_messages(logging.WARNING, notes.append):
         earlier = Books(copy, storage, contest, problem)
     account, definition = earlier.account(), books.contest.definition
-    heirs = succession.heirs(account, definition)
+    heirs = extends.heirs(account, definition)
     if heirs and (copy.path / "starts").exists():
         copy_folder(copy.path / "starts", books.folder.path / "starts")
     for setting in heirs:
         _take_setting(books, copy, setting)
-    scores = succession.scores_that_hold(account, books.contest, heirs)
+    scores = extends.scores_that_hold(account, books.contest, heirs)
     books.add_scores(scores)
     if not (heirs or scores):
         return "", []
@@ -80,7 +80,7 @@ def _take_setting(books: Books, copy: RunFolder, setting: Sequence[Heir]) -> Non
     """The ledger goes first, since it must know of every folder."""
     ledger, contest = books.ledgers[setting[0].record.stage], books.contest
     if all(heir.record.number != record.number for heir in setting for record in ledger.records):
-        ledger.add(succession.entry_of([heir.record for heir in setting]))
+        ledger.add(extends.entry_of([heir.record for heir in setting]))
     for heir in setting:
         record, was = heir.record, heir.earlier
         files = books.folder.trial(record.stage, record.number)
@@ -115,7 +115,7 @@ def _reopened(record: TrialRecord, files: TrialFiles, kl_coeff: float) -> TrialR
 
 def _queue_the_best(books: Books, copy: RunFolder, earlier: Definition) -> str:
     result = Result.load(copy.result)
-    entries = succession.best_first(earlier, result, books.contest.definition)
+    entries = extends.best_first(earlier, result, books.contest.definition)
     for entry in entries:
         books.ledgers[SEARCH].add(entry)
     first = "Its best settings are tried first" if entries else "None of its settings fits"

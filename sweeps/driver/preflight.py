@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.cluster.plan import check_request
-from sweeps.config.definition import Definition
-from sweeps.config.earlier import kept_defaults
+from sweeps.cluster.planner import check_request
 from sweeps.config.keys import as_flat, with_values
+from sweeps.config.resume import kept_defaults
 from sweeps.config.secrets import require_secrets
-from sweeps.driver import first_check
-from sweeps.driver.starting import Starts, find_starts, fitted, on_changed_sources
+from sweeps.config.sweep_config import Definition
+from sweeps.driver import dry_run
+from sweeps.driver.warm_start import Starts, find_starts, fitted, on_changed_sources
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
-from sweeps.problems.own.isolation import isolated
+from sweeps.problems.user_code.isolation import isolated
+from sweeps.storage.definition import folder_for, resumed
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.ancestry import earlier_folder
-from sweeps.store.identity import folder_for, resumed
-from sweeps.store.run_folder import RunFolder
 from sweeps.tracking import check_tracking
 from sweeps.training.rehearsal import rehearse_start
 
@@ -26,7 +26,7 @@ from sweeps.training.rehearsal import rehearse_start
 class CheckedSweep:
     definition: Definition
     problem: Problem
-    check: first_check.Check
+    check: dry_run.Check
     warnings: tuple[str, ...]
     digest: str
     folder: RunFolder
@@ -85,7 +85,7 @@ def preflight(
     continued = fitted(continued, starts)
     for variant in continued.variants():
         problem.configured(variant.scenario)
-    check = first_check.recall(folder, continued, digest) if runs_here else None
+    check = dry_run.recall(folder, continued, digest) if runs_here else None
     check = check or _first_check(continued, problem, starts)
     detoured = dataclasses.replace(continued, detour=check.detour)
     warnings = [
@@ -120,8 +120,8 @@ def _require_same_direction(definition: Definition, problem: Problem) -> None:
         )
 
 
-def _first_check(definition: Definition, problem: Problem, starts: Starts) -> first_check.Check:
-    check = first_check.rehearse(definition, problem, first_check.PATIENCE_S)
+def _first_check(definition: Definition, problem: Problem, starts: Starts) -> dry_run.Check:
+    check = dry_run.rehearse(definition, problem, dry_run.PATIENCE_S)
     for init, start in starts.items():
         if start.weights.kind != "scorer":  # A phase scorer fits every network.
             config = with_values(check.config(definition), definition.shapes[init])

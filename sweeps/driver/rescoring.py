@@ -5,12 +5,12 @@ import functools
 import time
 from collections.abc import Callable
 
-from sweeps.driver.books import Books
+from sweeps.driver.run_state import Books
+from sweeps.driver.trial_progress import finite_scores
 from sweeps.problems import Scores, mean_of
-from sweeps.search.progress import finite_scores
-from sweeps.store.records import FAILED, Evaluated, TrialRecord
+from sweeps.storage.checkpoints import Row, ScoredWeights
+from sweeps.storage.records import FAILED, Evaluated, TrialRecord
 from sweeps.store.starts import first_weights
-from sweeps.store.trial_files import Row, ScoredWeights
 from sweeps.store.weights import Weights
 from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Order, indispensable

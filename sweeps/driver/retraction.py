@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sweeps.driver.extends import entry_of
 from sweeps.errors import BadInput
-from sweeps.search.ledger import Ledger
-from sweeps.search.succession import entry_of
-from sweeps.store.records import FAILED
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
+from sweeps.search.trial_store import Ledger
+from sweeps.storage.records import FAILED
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
 
 
 class Retractions(NamedTuple):

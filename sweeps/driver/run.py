@@ -10,26 +10,26 @@ from collections.abc import Iterator
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import SQLAlchemyError
 
-from sweeps.driver import first_check
-from sweeps.driver.books import Books
+from sweeps.driver import dry_run
 from sweeps.driver.inheritance import TAKEN, inherit
 from sweeps.driver.noise import noise_to
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.retraction import Retractions, retract
+from sweeps.driver.run_state import Books
 from sweeps.driver.snapshots import Snapshots
-from sweeps.driver.starting import keep_copies
-from sweeps.driver.stopping import Stopped, StopRequests
+from sweeps.driver.stop_requests import Stopped, StopRequests
 from sweeps.driver.sweep import Sweep
+from sweeps.driver.warm_start import keep_copies
 from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
+from sweeps.evaluation.controllers import Contest
 from sweeps.logs import capture_messages
-from sweeps.search.contest import Contest
-from sweeps.search.ledger import open_storage
 from sweeps.search.ledger_check import whole_ledger
-from sweeps.store.files import Damaged
-from sweeps.store.identity import Stored, adopt
-from sweeps.store.records import SEARCH
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder, job_id
+from sweeps.search.trial_store import open_storage
+from sweeps.storage.definition import Stored, adopt
+from sweeps.storage.files import Damaged
+from sweeps.storage.records import SEARCH
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, job_id
 from sweeps.store.versions import version_warnings
 from sweeps.tracking import make_recorders
 
@@ -43,7 +43,7 @@ def run_sweep(
     with _storage_errors(folder), folder.locked():
         storage = whole_ledger(folder)
         stored = adopt(folder, checked.definition, checked.digest)
-        first_check.remember(folder, checked.definition, checked.digest, checked.check)
+        dry_run.remember(folder, checked.definition, checked.digest, checked.check)
         snapshots = _snapshots(checked, stored, stop)
         found = checked.check.inspection
         contest = Contest(

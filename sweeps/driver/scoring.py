@@ -9,16 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.books import Books
+from sweeps.driver.run_state import Books
 from sweeps.errors import SweepFailed
+from sweeps.evaluation.controllers import Entrant
+from sweeps.evaluation.sweep_state import Account
 from sweeps.logs import left_out_on_failure
 from sweeps.problems import Scores
-from sweeps.search.account import Account
-from sweeps.search.contest import Entrant
-from sweeps.store.files import Damaged, read_json, write_json
-from sweeps.store.policy_folder import SavedPolicy
-from sweeps.store.records import FINALS
-from sweeps.store.scores import ScoreKey
+from sweeps.storage.files import Damaged, read_json, write_json
+from sweeps.storage.policy import SavedPolicy
+from sweeps.storage.records import FINALS
+from sweeps.storage.scores import ScoreKey
 from sweeps.training.evaluator import score_episode, watch_episode
 from sweeps.training.messages import Episode, Fault, Order, Outcome, indispensable
 from traffic_env.watching import Watcher

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet
 
-from sweeps.config.definition import Definition
 from sweeps.config.keys import with_values
 from sweeps.config.secrets import use_secrets
+from sweeps.config.sweep_config import Definition
 from sweeps.driver.preflight import Submitted
-from sweeps.store.identity import redacted
+from sweeps.storage.definition import redacted
 
 _KEY_VARIABLE = "TRAFFIC_SWEEPS_JOB_KEY"
 

@@ -4,12 +4,12 @@ import dataclasses
 import time
 
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.stopping import StopRequests
-from sweeps.report.diagnosis import diagnose
-from sweeps.search.account import Account
+from sweeps.driver.stop_requests import StopRequests
+from sweeps.evaluation.sweep_state import Account
+from sweeps.report.timing import diagnose
 from sweeps.search.forecast import Forecast
+from sweeps.storage.result import MlflowIds, Result
 from sweeps.store.hardware import PlanSummary, Usage
-from sweeps.store.result import MlflowIds, Result
 
 
 class Snapshots:

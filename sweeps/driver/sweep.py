@@ -7,22 +7,22 @@ from collections.abc import Iterator, Sequence
 
 from sweeps.config.schema import RIVAL
 from sweeps.driver.apprenticeship import Apprenticeship
-from sweeps.driver.books import Books
+from sweeps.driver.cluster_session import Machines
+from sweeps.driver.deadline import Timekeeper
 from sweeps.driver.handover import write_rivals
-from sweeps.driver.machines import Machines
-from sweeps.driver.policy_keeper import PolicyKeeper
+from sweeps.driver.output_files import PolicyKeeper
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.rescoring import Rescoring
+from sweeps.driver.run_state import Books
 from sweeps.driver.scoring import Scoring
 from sweeps.driver.snapshots import Snapshots
-from sweeps.driver.stopping import StopRequests
-from sweeps.driver.timekeeper import Timekeeper
-from sweeps.search import strategy
-from sweeps.search.stage import Stage
-from sweeps.store.policy_folder import save_policy
-from sweeps.store.records import FINALS, SEARCH, UNFINISHED, TrialRecord
+from sweeps.driver.stop_requests import StopRequests
+from sweeps.driver.trial_queue import Stage
+from sweeps.search import next_trials
+from sweeps.storage.policy import save_policy
+from sweeps.storage.records import FINALS, SEARCH, UNFINISHED, TrialRecord
 from sweeps.store.starts import place_of, read_copy
-from sweeps.tracking.recorder import Recorders
+from sweeps.tracking.callbacks import Recorders
 from sweeps.training.messages import Order
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class Sweep:
 
     def _search_stage(self) -> Stage:
         trials, is_cut = self._books.account().trials, self._books.cuts.search
-        entries = [] if is_cut else strategy.search_entries(self._definition, trials)
+        entries = [] if is_cut else next_trials.search_entries(self._definition, trials)
         return self._stage(SEARCH, trials, entries)
 
     def _finals_stage(self) -> Stage:
@@ -146,7 +146,7 @@ class Sweep:
             self._books.amend(record)
 
     def _stage(
-        self, name: str, records: Sequence[TrialRecord], entries: Sequence[strategy.Entry]
+        self, name: str, records: Sequence[TrialRecord], entries: Sequence[next_trials.Entry]
     ) -> Stage:
         books = self._books
         ledger, reopened = books.ledgers[name], books.reopened[name]

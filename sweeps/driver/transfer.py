@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sweeps.errors import BadInput
 from sweeps.search.ledger_check import all_records, whole_ledger
-from sweeps.store.files import Damaged, write_bytes
-from sweeps.store.identity import read_stored
-from sweeps.store.records import COMPLETE, PRUNED, TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.scores import has_all_scores
+from sweeps.storage.definition import read_stored
+from sweeps.storage.files import Damaged, write_bytes
+from sweeps.storage.records import COMPLETE, PRUNED, TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.scores import has_all_scores
 
 _TRIES = 3
 

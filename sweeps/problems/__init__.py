@@ -7,12 +7,7 @@ from typing import Any
 
 from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
 from sweeps.config.secrets import Secrets
-from sweeps.problems.days import load_signals
-from sweeps.problems.gym import GymProblem
-from sweeps.problems.highway import HighwayProblem
-from sweeps.problems.objective import Limit, Objective
-from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import (
+from sweeps.problems.base import (
     EXISTING,
     PROGRAMS,
     Act,
@@ -22,7 +17,12 @@ from sweeps.problems.protocol import (
     are_all_equal,
     mean_of,
 )
+from sweeps.problems.gym import GymProblem
+from sweeps.problems.highway import HighwayProblem
+from sweeps.problems.multi_scenario import load_signals
+from sweeps.problems.objective import Limit, Objective
 from sweeps.problems.rivals import Knobs
+from sweeps.problems.user_code.working_dir import OwnFiles
 
 __all__ = [
     "EXISTING",

@@ -14,17 +14,17 @@ import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
+from sweeps.problems.base import Act, Inspection, Remembering, Scores, at_random
 from sweeps.problems.means import Means
 from sweeps.problems.objective import Objective
-from sweeps.problems.own.dialects import EnvConfig
-from sweeps.problems.own.env import UsersEnv
-from sweeps.problems.own.files import OwnFiles, UsersFault
 from sweeps.problems.own.infos import as_metric, each_agents
-from sweeps.problems.own.isolation import isolated
-from sweeps.problems.protocol import Act, Inspection, Remembering, Scores, at_random
 from sweeps.problems.rivals import NothingToTune
 from sweeps.problems.staggered import Staggered
 from sweeps.problems.told import Told
+from sweeps.problems.user_code.env import UsersEnv
+from sweeps.problems.user_code.env_adapters import EnvConfig
+from sweeps.problems.user_code.isolation import isolated
+from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
 from traffic_env.arrays import Array, Step
 from traffic_env.errors import nearest
 from traffic_env.simulator import Follow

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.config.schema import HighwayConfig
-from sweeps.config.space import Interval
+from sweeps.config.search_space import Interval
+from sweeps.problems.base import Act, Inspection, Scores, at_random
 from sweeps.problems.measured import objective_of
 from sweeps.problems.objective import Limit, Objective
-from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Inspection, Scores, at_random
 from sweeps.problems.rivals import Knobs, WithoutSignals
 from sweeps.problems.sumo import SumoProblem
+from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures, existing, rehearsed
 from traffic_env.highway.rivals import MeteringTuning, drivers, full_throttle, metering
 from traffic_env.highway.road import automated_ids, highway_scenario

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from sweeps.config.schema import HighwayConfig, SignalsConfig
 from sweeps.errors import BadInput
+from sweeps.problems.base import EXISTING
 from sweeps.problems.objective import Limit, Objective
-from sweeps.problems.protocol import EXISTING
 from traffic_env.errors import nearest
 from traffic_env.trips import Measures
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from sweeps.config.space import Params, Space
+from sweeps.config.search_space import Params, Space
 from sweeps.errors import BadInput
 
 

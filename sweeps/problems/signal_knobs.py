@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from sweeps.config.space import Choice, Interval
+from sweeps.config.search_space import Choice, Interval
 from sweeps.problems.rivals import Knobs
 from traffic_env.signals.baselines.actuated import ActuatedTuning
 from traffic_env.signals.baselines.max_pressure import PressureTuning

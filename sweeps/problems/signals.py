@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
+from sweeps.problems.base import PROGRAMS, Act, Inspection, Scores
 from sweeps.problems.measured import objective_of
 from sweeps.problems.objective import Objective
-from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import PROGRAMS, Act, Inspection, Scores
 from sweeps.problems.rivals import Delivery
 from sweeps.problems.signal_knobs import KNOBS
 from sweeps.problems.sumo import SumoProblem
+from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario

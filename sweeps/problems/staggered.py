@@ -2,9 +2,9 @@
 
 from collections.abc import MutableMapping
 
-from sweeps.problems.own.env import UsersEnv
-from sweeps.problems.protocol import at_random
+from sweeps.problems.base import at_random
 from sweeps.problems.told import Told
+from sweeps.problems.user_code.env import UsersEnv
 from traffic_env.arrays import Array, Spaces, Step
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-from sweeps.config.space import Params
-from sweeps.problems.own.files import OwnFiles
-from sweeps.problems.protocol import Act, Inspection
+from sweeps.config.search_space import Params
+from sweeps.problems.base import Act, Inspection
 from sweeps.problems.told import Told
+from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
 from traffic_env.scenario import Scenario

@@ -7,16 +7,16 @@ import shlex
 from collections.abc import Iterator
 from operator import attrgetter
 
-from sweeps.config.definition import Definition
 from sweeps.config.keys import DEFAULTS
-from sweeps.config.space import Dimension, short
+from sweeps.config.search_space import Dimension, short
+from sweeps.config.sweep_config import Definition
 from sweeps.config.widening import widened
+from sweeps.evaluation.verdict_text import listed
 from sweeps.problems import Objective
-from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
-from sweeps.search.sentences import listed
-from sweeps.search.strategy import THE_DEFAULTS
-from sweeps.store.records import FAILED
-from sweeps.store.result import Result
+from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
+from sweeps.search.next_trials import THE_DEFAULTS
+from sweeps.storage.records import FAILED
+from sweeps.storage.result import Result
 from sweeps.training.messages import evaluation_step
 
 _NARROW = 0.3

@@ -10,22 +10,22 @@ from urllib.parse import quote
 
 import numpy as np
 
-from sweeps.config.definition import CONTENTS, setting_of, slug
+from sweeps.config.formatting import as_written
 from sweeps.config.keys import KEYS
 from sweeps.config.roles import Role
-from sweeps.config.space import describe
-from sweeps.config.spelling import as_written
+from sweeps.config.search_space import describe
+from sweeps.config.sweep_config import CONTENTS, setting_of, slug
+from sweeps.evaluation.verdict_text import listed
 from sweeps.problems import EXISTING
-from sweeps.report import text, tidy
+from sweeps.report import dataframes, text
 from sweeps.report.templates import TEMPLATES
-from sweeps.search.sentences import listed
 from sweeps.search.statistics import over_training_and_traffic
-from sweeps.store.files import Damaged, read_json, write_bytes
-from sweeps.store.identity import read_stored
-from sweeps.store.records import FINALS
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.scores import FORMAT as SCORES_FORMAT
+from sweeps.storage.definition import read_stored
+from sweeps.storage.files import Damaged, read_json, write_bytes
+from sweeps.storage.records import FINALS
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.scores import FORMAT as SCORES_FORMAT
 
 _SCALE = "scenario.scale"
 
@@ -58,7 +58,7 @@ class Compared:
             return []
         winners = [r for r in result.finals if setting_of(r.params) == result.best.params]
         scores: dict[int, dict[int, float]] = {record.number: {} for record in winners}
-        table = tidy.episodes(self.folder, result)
+        table = dataframes.episodes(self.folder, result)
         for row in (dict(zip(table.columns, cells, strict=True)) for cells in table.rows):
             if (
                 row["stage"] == FINALS

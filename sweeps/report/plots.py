@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from sweeps.config.definition import Definition
+from sweeps.config.sweep_config import Definition
 from sweeps.report.style import (
     ACCENT,
     DASHES,
@@ -19,11 +19,11 @@ from sweeps.report.style import (
     scale_for,
     styled,
 )
+from sweeps.search.next_trials import name_of
 from sweeps.search.ranking import can_win, rank_trials
-from sweeps.search.strategy import name_of
+from sweeps.storage.checkpoints import Row
+from sweeps.storage.result import Result
 from sweeps.store.conclusions import Span
-from sweeps.store.result import Result
-from sweeps.store.trial_files import Row
 from sweeps.training.messages import evaluation_step
 
 _BARS = 8

@@ -8,12 +8,12 @@ from typing import Any
 import optuna
 import plotly.graph_objects as go
 
-from sweeps.config.space import Interval, short
+from sweeps.config.search_space import Interval, short
+from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
 from sweeps.report.style import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
-from sweeps.search.effects import FEWEST_TRIALS, Effect, Effects
-from sweeps.search.samplers import distribution_of, encode
-from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
-from sweeps.store.result import Result
+from sweeps.search.sampler_table import distribution_of, encode
+from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.storage.result import Result
 
 _TRIALS_FOR_A_CONTOUR = 20
 _WINNER = "winner"

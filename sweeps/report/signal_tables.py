@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from sweeps.store.files import Damaged, read_json
+from sweeps.storage.files import Damaged, read_json
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.rival_files import RivalFile
-from sweeps.store.run_folder import RunFolder
 
 Rows = list[list[str]]
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from rich.table import Table
 
-from sweeps.config.space import Params, describe, short
+from sweeps.config.search_space import Params, describe, short
 from sweeps.problems import Objective
 from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
+from sweeps.storage.records import COMPLETE, PRUNED, UNFINISHED
+from sweeps.storage.result import Result
 from sweeps.store.conclusions import Condition, Span
 from sweeps.store.hardware import LearnerResources, PlanSummary
-from sweeps.store.records import COMPLETE, PRUNED, UNFINISHED
-from sweeps.store.result import Result
 
 SHOWN_ROWS = 12
 

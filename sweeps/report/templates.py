@@ -2,7 +2,7 @@
 
 import jinja2
 
-from sweeps.config.space import short
+from sweeps.config.search_space import short
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("sweeps.report", "."), autoescape=True)
 TEMPLATES.filters["short"] = short

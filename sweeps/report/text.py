@@ -7,13 +7,13 @@ from typing import TextIO
 from rich.console import Console
 from rich.table import Table
 
-from sweeps.config.definition import Budget
-from sweeps.search.sentences import listed, on_a_rivals_win, spoken_name
-from sweeps.search.strategy import name_of
+from sweeps.config.sweep_config import Budget
+from sweeps.evaluation.verdict_text import listed, on_a_rivals_win, spoken_name
+from sweeps.search.next_trials import name_of
+from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.storage.result import Result
 from sweeps.store.conclusions import Setting
 from sweeps.store.hardware import PlanSummary
-from sweeps.store.records import FAILED, PRUNED, UNFINISHED, TrialRecord
-from sweeps.store.result import Result
 
 _PIPED_WIDTH = 240
 _DROPPED = "dropped"

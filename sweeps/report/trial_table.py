@@ -4,10 +4,10 @@ import csv
 import io
 from typing import Any
 
-from sweeps.config.definition import Definition
+from sweeps.config.sweep_config import Definition
 from sweeps.report import text
 from sweeps.search.ranking import rank_trials
-from sweeps.store.result import Result
+from sweeps.storage.result import Result
 
 Rows = list[list[Any]]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.config.space import Choice, Dimension, Interval
+from sweeps.config.search_space import Choice, Dimension, Interval
 from traffic_env.arrays import Array
 
 _FEWEST_FOR_AN_ORDER = 4

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sweeps.config.space import Params
+from sweeps.config.search_space import Params
+from sweeps.evaluation.verdict import Table
 from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.statistics import Estimate, over_seeds, over_training_and_traffic
-from sweeps.search.verdict import Table
 from sweeps.store.conclusions import Cell, Condition
 from traffic_env.arrays import Array
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweeps.config.definition import Budget, Definition
 from sweeps.config.schema import Config
-from sweeps.store.records import UNFINISHED, TrialRecord
+from sweeps.config.sweep_config import Budget, Definition
+from sweeps.storage.records import UNFINISHED, TrialRecord
 from sweeps.training.messages import ACTIVITIES
 
 _SAFETY = 1.1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sweeps.config.schema import Config
-from sweeps.store.trial_files import Checkpoint
+from sweeps.storage.checkpoints import Checkpoint
 from sweeps.store.weights import Weights
 from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Fault, Order, Outcome, passes_mark

@@ -1,7 +1,7 @@
 """The time that a sweep still needs."""
 
-from sweeps.store.records import UNFINISHED
-from sweeps.store.result import Result
+from sweeps.storage.records import UNFINISHED
+from sweeps.storage.result import Result
 
 ENOUGH_TRAINING_S = 60.0
 """After this much training the pace is known, even if no evaluation has happened yet."""

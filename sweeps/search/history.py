@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from sweeps.config.definition import Definition
+from sweeps.config.sweep_config import Definition
 from sweeps.problems import Objective
-from sweeps.store.records import TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.records import TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
 from sweeps.training.messages import marks_passed
 
 _EVALUATED = "eval/"

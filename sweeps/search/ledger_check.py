@@ -2,11 +2,11 @@
 
 import contextlib
 
-from sweeps.search.ledger import Storage, open_storage, read_records
-from sweeps.store.files import Damaged, database_damage
-from sweeps.store.records import COMPLETE, FINALS, PRUNED, SEARCH, TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
+from sweeps.search.trial_store import Storage, open_storage, read_records
+from sweeps.storage.files import Damaged, database_damage
+from sweeps.storage.records import COMPLETE, FINALS, PRUNED, SEARCH, TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
 
 _WAY_OUT = (
     "Restore it from a copy, or start afresh: remove that folder, or choose another name. "

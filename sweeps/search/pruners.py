@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from optuna import pruners
 
-from sweeps.config.definition import Definition, setting_of
 from sweeps.config.schema import Config
+from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.problems import Objective
 from sweeps.search.noise import as_losses, as_table, is_relative, standard_at
-from sweeps.store.records import FAILED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.storage.records import FAILED, SEARCH, UNFINISHED, TrialRecord
 
 UNLIKELY = "unlikely"
 _NOISES_BEHIND = 2.0

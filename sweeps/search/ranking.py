@@ -5,12 +5,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sweeps.config.definition import Definition, setting_of
-from sweeps.config.space import Params
+from sweeps.config.search_space import Params
+from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.problems import Objective
 from sweeps.search.statistics import over_seeds
+from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.store.conclusions import Setting
-from sweeps.store.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 
 
 def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRecord]:

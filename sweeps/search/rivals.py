@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from sweeps.config.space import Params
+from sweeps.config.search_space import Params
+from sweeps.evaluation.baselines import RivalTuning
+from sweeps.evaluation.controllers import Contest, Entrant
 from sweeps.problems import EXISTING, Scores, mean_of
-from sweeps.search.contest import Contest, Entrant
-from sweeps.search.rival_tuning import RivalTuning
 from sweeps.search.statistics import over_seeds
+from sweeps.storage.run_folder import rival_file
+from sweeps.storage.scores import ScoreKey
 from sweeps.store.conclusions import Baseline
-from sweeps.store.run_folder import rival_file
-from sweeps.store.scores import ScoreKey
 
 
 @dataclass(frozen=True)

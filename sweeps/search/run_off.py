@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sweeps.evaluation.controllers import Contest, Entrant
 from sweeps.problems import Scores
-from sweeps.search.contest import Contest, Entrant
+from sweeps.search.next_trials import THE_DEFAULTS, Finalist, name_of
 from sweeps.search.noise import as_losses, as_table, is_relative, standard_at
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
-from sweeps.search.strategy import THE_DEFAULTS, Finalist, name_of
+from sweeps.storage.records import COMPLETE, TrialRecord
+from sweeps.storage.scores import ScoreKey
 from sweeps.store.conclusions import Setting
-from sweeps.store.records import COMPLETE, TrialRecord
-from sweeps.store.scores import ScoreKey
 
 _NOISES_BEHIND = 2.0
 _MOST_BEYOND_THE_PLACES = 3

@@ -2,11 +2,11 @@
 
 import contextlib
 
-from sweeps.config.definition import Definition
-from sweeps.config.space import IN_THE_SPACE
+from sweeps.config.search_space import IN_THE_SPACE
+from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.store.identity import stored_definition
-from sweeps.store.run_folder import RunFolder, find_sweep, find_sweeps
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps
 
 
 def earlier_folder(name: str, output_dir: str) -> RunFolder:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sweeps.config.space import Params, describe
+from sweeps.config.search_space import Params, describe
 from sweeps.problems import Scores
 
 Span = tuple[float, float]

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sweeps.config.space import Params
-from sweeps.store.files import Damaged, read_json, write_json
+from sweeps.config.search_space import Params
+from sweeps.storage.files import Damaged, read_json, write_json
 
 
 @dataclass(frozen=True)

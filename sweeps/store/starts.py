@@ -4,11 +4,11 @@ import hashlib
 import os
 from pathlib import Path
 
-from sweeps.config.definition import slug
 from sweeps.config.schema import PRETRAINED, RIVAL, Config
+from sweeps.config.sweep_config import slug
 from sweeps.errors import BadInput
-from sweeps.store.files import Damaged
-from sweeps.store.policy_folder import FILE, SavedPolicy, read_policy
+from sweeps.storage.files import Damaged
+from sweeps.storage.policy import FILE, SavedPolicy, read_policy
 from sweeps.store.weights import Weights
 from traffic_env.signals.columns import CURRENT
 

@@ -3,19 +3,19 @@
 import importlib.util
 from typing import TextIO
 
-from sweeps.config.definition import Definition
 from sweeps.config.schema import TrackingConfig
+from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.background_sync import Mirror, Tracker
+from sweeps.tracking.callbacks import Recorders
 from sweeps.tracking.console import ConsoleRecorder
-from sweeps.tracking.mirror import Mirror, Tracker
-from sweeps.tracking.mlflow_runs import MlflowRuns, check_tags
-from sweeps.tracking.mlflow_store import check_uri
-from sweeps.tracking.recorder import Recorders
+from sweeps.tracking.mlflow_database import check_uri
+from sweeps.tracking.mlflow_tracker import MlflowRuns, check_tags
 from sweeps.tracking.report_file import ReportFile
 from sweeps.tracking.result_file import ResultFile
 from sweeps.tracking.tensorboard import TensorBoardRuns
-from sweeps.tracking.wandb_runs import WandbRuns
+from sweeps.tracking.wandb import WandbRuns
 
 
 def make_recorders(

@@ -9,21 +9,21 @@ from typing import Any, TextIO
 from rich.console import Group
 from rich.live import Live
 
-from sweeps.config.definition import Definition
 from sweeps.config.secrets import without_secrets
+from sweeps.config.sweep_config import Definition
+from sweeps.evaluation.verdict_text import on_health
 from sweeps.logs import capture_messages, left_out_on_failure
 from sweeps.report import advice, tables, text
-from sweeps.search.effects import effects_of
+from sweeps.report.importance import effects_of
 from sweeps.search.ranking import rank_trials
-from sweeps.search.sentences import on_health
-from sweeps.search.suggesting import on_blind_trials
-from sweeps.store.records import FAILED, UNFINISHED, TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.tracking.mirror import run_name
-from sweeps.tracking.mlflow_store import is_server
+from sweeps.search.samplers import on_blind_trials
+from sweeps.storage.records import FAILED, UNFINISHED, TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.background_sync import run_name
+from sweeps.tracking.callbacks import Recorder
+from sweeps.tracking.mlflow_database import is_server
 from sweeps.tracking.mlflow_view import runs_link
-from sweeps.tracking.recorder import Recorder
 
 _FIRST_PROGRESS_S = 30.0
 _FIRST_DIAGNOSIS_S = 45.0

@@ -3,11 +3,11 @@
 import hashlib
 from typing import NamedTuple
 
-from sweeps.config.definition import Definition, setting_of
-from sweeps.config.space import Params, describe
+from sweeps.config.search_space import Params, describe
+from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.search.ranking import fingerprint, rank_settings
-from sweeps.store.records import SEARCH, TrialRecord
-from sweeps.store.result import Result
+from sweeps.storage.records import SEARCH, TrialRecord
+from sweeps.storage.result import Result
 
 
 class Head(NamedTuple):

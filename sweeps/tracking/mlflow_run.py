@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sweeps.store.trial_files import Row
+from sweeps.storage.checkpoints import Row
 
 _METRICS_PER_BATCH = 900
 _LONGEST_TAG = 4000

@@ -6,8 +6,8 @@ MLflow does not document this format. A browser test holds it.
 import json
 from typing import Any
 
-from sweeps.config.definition import Definition
-from sweeps.config.space import Dimension, Interval, Space
+from sweeps.config.search_space import Dimension, Interval, Space
+from sweeps.config.sweep_config import Definition
 from sweeps.problems import Objective
 from sweeps.tracking.mlflow_run import as_key
 

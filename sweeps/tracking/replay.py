@@ -1,11 +1,11 @@
 """Sending a stored sweep to the MLflow database beside its folder."""
 
 from sweeps.search.history import completed
-from sweeps.store.identity import stored_definition
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.mlflow_runs import MlflowRuns
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.background_sync import Mirror
+from sweeps.tracking.mlflow_tracker import MlflowRuns
 
 
 def replay_to_mlflow(folder: RunFolder) -> None:

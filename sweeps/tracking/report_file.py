@@ -3,9 +3,9 @@
 import logging
 
 from sweeps.logs import left_out_on_failure
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.tracking.recorder import Recorder
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.callbacks import Recorder
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class ReportFile(Recorder):
     def close(self, result: Result) -> None:
         if result.state != "finished":
             return
-        from sweeps.report.page import write_report  # Slow to import.
+        from sweeps.report.html_report import write_report  # Slow to import.
 
         with left_out_on_failure("The report", logging.INFO):
             for gap in write_report(self._folder, result):

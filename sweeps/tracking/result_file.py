@@ -2,9 +2,9 @@
 
 import time
 
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.tracking.recorder import Recorder
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.callbacks import Recorder
 
 _EVERY_S = 2.0
 

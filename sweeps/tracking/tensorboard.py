@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Sequence
 
-from sweeps.store.records import TrialRecord
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Row
-from sweeps.tracking.mirror import baseline_rows, run_name
+from sweeps.storage.checkpoints import Row
+from sweeps.storage.records import TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking.background_sync import baseline_rows, run_name
 
 
 class TensorBoardRuns:

@@ -7,10 +7,10 @@ from typing import Any
 import threadpoolctl
 
 from sweeps.config.schema import Config
+from sweeps.models.inference import Policy, warm_up
 from sweeps.problems import Act, Problem, Scores
 from sweeps.problems.signals import SignalsProblem
 from sweeps.training.messages import Episode, Outcome, RunEpisode
-from sweeps.training.policy import Policy, warm_up
 from traffic_env.signals.onlooker import Demonstration
 from traffic_env.watching import Watcher
 

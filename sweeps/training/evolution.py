@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweeps.config.schema import Config, SignalsConfig
+from sweeps.models.inference import Policy
 from sweeps.problems import Problem
 from sweeps.store.weights import Weights
-from sweeps.training.policy import Policy
 from traffic_env.arrays import Array
 from traffic_env.signals.columns import OBSERVATIONS
 

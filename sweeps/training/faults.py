@@ -3,7 +3,7 @@
 from ray.exceptions import RayError, RayTaskError
 
 from sweeps.errors import DISK_ERRORS
-from sweeps.problems.own.files import UsersFault
+from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.training.messages import Fault
 from traffic_env.simulator import SimulatorDied
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from sweeps.config.schema import Config
 from sweeps.errors import SweepFailed
 from sweeps.problems import Act, Problem
-from sweeps.store.trial_files import Checkpoint, Row
+from sweeps.storage.checkpoints import Checkpoint, Row
 from sweeps.store.weights import Weights
 
 R = TypeVar("R")

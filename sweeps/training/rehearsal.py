@@ -6,11 +6,11 @@ import numpy as np
 
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput
+from sweeps.ppo.env_runner import Runner
 from sweeps.problems import Problem
-from sweeps.problems.own.files import UsersFault
+from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.store.weights import Weights
 from sweeps.training.normalizing import RETURNS, is_normalized
-from sweeps.training.runner import Runner
 
 _STEPS = 8
 
@@ -19,7 +19,7 @@ def rehearse_model(problem: Problem, config: Config) -> None:
     """Build it, act with it, and take a gradient."""
     import torch
 
-    from sweeps.training.models import make_model, weights_of
+    from sweeps.models.factory import make_model, weights_of
 
     runner = Runner()
     try:
@@ -50,7 +50,7 @@ def rehearse_model(problem: Problem, config: Config) -> None:
 
 
 def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights) -> None:
-    from sweeps.training.models import make_model, weights_of
+    from sweeps.models.factory import make_model, weights_of
 
     with contextlib.closing(Runner()) as runner:
         spaces = runner.begin(problem, config)

@@ -10,11 +10,11 @@ from ray import cloudpickle
 from torch import Tensor
 
 from sweeps.config.schema import Config
+from sweeps.models import traced_module
+from sweeps.models.distributions import Choices
+from sweeps.models.export import Exported, without_ties
+from sweeps.models.factory import Find, Model
 from sweeps.store.weights import Weights
-from sweeps.training import traced_module
-from sweeps.training.actions import Choices
-from sweeps.training.export import Exported, without_ties
-from sweeps.training.models import Find, Model
 
 
 class _OneStep(torch.nn.Module):

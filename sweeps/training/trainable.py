@@ -7,11 +7,11 @@ from typing import Any
 import ray
 from ray import tune
 
+from sweeps.ppo.learner_group import Crew
 from sweeps.problems import Problem
-from sweeps.training.crew import Crew
 from sweeps.training.faults import Lost, fault_of
 from sweeps.training.messages import Fault, Job, Report
-from sweeps.training.shares import Share
+from sweeps.training.trainer import Share
 from sweeps.training.training import Training
 
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from sweeps.ppo.learner_group import Crew
 from sweeps.problems import Problem, mean_of
-from sweeps.store.trial_files import Row
-from sweeps.training.crew import Crew
+from sweeps.storage.checkpoints import Row
 from sweeps.training.messages import ACTIVITIES, Job, Report, Turn, Update, passes_mark
-from sweeps.training.shares import share_out
+from sweeps.training.trainer import share_out
 
 REPORT_EVERY_S = 1.0
 ROWS_PER_TRIAL = 60

@@ -3,13 +3,13 @@
 import time
 
 from sweeps.cluster.connect import connected, live_nodes
-from sweeps.cluster.meter import Meter
+from sweeps.cluster.cpu_allocator import Roster
 from sweeps.cluster.nodes import Node
-from sweeps.cluster.roster import Roster
+from sweeps.cluster.profiling import Meter
 from sweeps.cluster.slots import Slots, View
 from sweeps.config.command_line import define
+from sweeps.ppo.trainer import Costs
 from sweeps.problems import load_problem
-from sweeps.training.costs import Costs
 from sweeps.training.evaluator import score_episode
 from sweeps.training.messages import Episode, Order
 
@@ -17,7 +17,7 @@ from sweeps.training.messages import Episode, Order
 def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(shared, tiny):
     import ray
 
-    from sweeps.cluster.episodes import Episodes
+    from sweeps.cluster.evaluator_pool import Episodes
 
     config, outcomes, faults = define([f"scenario.sumocfg={tiny}"])[0].config, [], []
     problem = load_problem(config.scenario)

@@ -8,14 +8,14 @@ from PIL import Image
 
 from sweeps.config.keys import with_values
 from sweeps.driver.scoring import _drawings
+from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
 from sweeps.report import plots, signal_tables
 from sweeps.report.animation import animate
-from sweeps.store.files import write_json
-from sweeps.store.policy_folder import read_policy
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.files import write_json
+from sweeps.storage.policy import read_policy
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.starts import SHIPPED
-from sweeps.training.policy import Policy
 from tests import scenarios
 from tests.slow.test_real_scenarios import REFUSED
 from traffic_env.scenario import load_scenario

@@ -6,9 +6,9 @@ import torch
 
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
-from sweeps.training.learner import Learner
-from sweeps.training.runner import Runner
 from tests import scenarios
 from tests.driving import ALONE, assert_whole, quick, sweeps
 from traffic_env import ScenarioError

@@ -10,8 +10,8 @@ from sweeps.config.keys import marked
 from sweeps.config.roles import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
-from sweeps.store.policy_folder import Origin, SavedPolicy, read_policy, save_policy
-from sweeps.training.models import make_model, weights_of
+from sweeps.models.factory import make_model, weights_of
+from sweeps.storage.policy import Origin, SavedPolicy, read_policy, save_policy
 from tests.driving import ALONE, assert_whole, mlflow_runs, quick, result, sweeps
 from traffic_env.arrays import Spaces
 

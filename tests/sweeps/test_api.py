@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import sweeps
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder
 from tests.stored import bring_up_to_date, command, restore
 
 

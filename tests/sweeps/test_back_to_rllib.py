@@ -10,7 +10,7 @@ import pytest
 
 from sweeps.config.command_line import define
 from sweeps.errors import BadInput
-from sweeps.training.policy import Policy
+from sweeps.models.inference import Policy
 from sweeps.training.rllib_export import to_checkpoint
 from tests.users import COPY, NORMALIZED, QUICK, iterate
 

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from sweeps.config.command_line import define
+from sweeps.evaluation.controllers import Contest
 from sweeps.problems import load_problem
-from sweeps.search.contest import Contest
 from tests import scenarios
 from tests.paper import Paper, contest_of
 from traffic_env.signals.baselines.retimed import retimed_programs

@@ -9,8 +9,8 @@ import pytest
 
 from sweeps.driver import transfer
 from sweeps.errors import BadInput
-from sweeps.search.ledger import open_storage
-from sweeps.store.run_folder import RunFolder
+from sweeps.search.trial_store import open_storage
+from sweeps.storage.run_folder import RunFolder
 from tests import scenarios
 from tests.driving import mlflow_runs, result
 from tests.stored import STOPPED, bring_up_to_date, command, restore

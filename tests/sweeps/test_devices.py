@@ -9,11 +9,11 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from sweeps.config.schema import Config, ModelConfig, PPOConfig
+from sweeps.models.inference import Policy
+from sweeps.ppo.distributed import Peers
+from sweeps.ppo.learner import Learner
+from sweeps.ppo.rollout import Recording, concatenate
 from sweeps.training import devices
-from sweeps.training.learner import Learner
-from sweeps.training.peers import Peers
-from sweeps.training.policy import Policy
-from sweeps.training.rollout import Recording, concatenate
 from tests.driving import PATIENCE_S
 from tests.own.models import OnlyAnActor
 from tests.own.modules import Module

@@ -3,16 +3,16 @@ import re
 import pytest
 
 from sweeps.cluster.nodes import assumed_nodes
-from sweeps.cluster.plan import make_plan
+from sweeps.cluster.planner import make_plan
 from sweeps.config.command_line import define
-from sweeps.config.definition import Budget
+from sweeps.config.sweep_config import Budget
 from sweeps.problems import Objective
-from sweeps.report.diagnosis import diagnose
 from sweeps.report.text import budget_line
+from sweeps.report.timing import diagnose
 from sweeps.search.deadline import pace_of
 from sweeps.search.forecast import Forecast, steps_left
-from sweeps.store.records import TrialRecord
-from sweeps.store.result import Result
+from sweeps.storage.records import TrialRecord
+from sweeps.storage.result import Result
 from sweeps.training.messages import ACTIVITIES
 
 DELAY = Objective("delay_s", "min")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from sweeps.cluster.dispatch import Dispatcher
+from sweeps.cluster.cpu_allocator import Roster
 from sweeps.cluster.nodes import assumed_nodes
-from sweeps.cluster.roster import Roster
+from sweeps.cluster.scheduler import Dispatcher
 from sweeps.cluster.slots import Slots, View
-from sweeps.training.costs import Costs
+from sweeps.ppo.trainer import Costs
 from tests.paper import Paper, marked
 
 

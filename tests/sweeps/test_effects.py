@@ -12,10 +12,10 @@ from sweeps.config.command_line import define
 from sweeps.config.sources import Sources
 from sweeps.problems import Limit
 from sweeps.report import advice, search_plots, tables, text
-from sweeps.search.effects import effects_of
+from sweeps.report.importance import effects_of
+from sweeps.storage.records import TrialRecord
+from sweeps.storage.result import Result
 from sweeps.store.conclusions import Baseline, Best, Comparison, Verdict
-from sweeps.store.records import TrialRecord
-from sweeps.store.result import Result
 from tests.paper import contest_of
 
 LINE = "ppo.lr=tag(log,interval(1e-4,1e-2)) ppo.gamma=interval(0.5,1.0) model.activation=relu,tanh"

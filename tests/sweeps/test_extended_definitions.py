@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sweeps.errors import BadInput
-from sweeps.store.identity import AnotherSweep, adopt, resumed
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.definition import AnotherSweep, adopt, resumed
+from sweeps.storage.run_folder import RunFolder
 from tests.sweeps.test_extending import one
 
 

@@ -7,11 +7,11 @@ from datetime import datetime
 import pytest
 
 from sweeps.cluster.nodes import assumed_nodes
-from sweeps.cluster.plan import make_plan
+from sweeps.cluster.planner import make_plan
 from sweeps.config.deadline import due
 from sweeps.config.schema import ClusterConfig
-from sweeps.driver.books import Books
-from sweeps.driver.timekeeper import Timekeeper
+from sweeps.driver.deadline import Timekeeper
+from sweeps.driver.run_state import Books
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from sweeps.search.deadline import Cuts

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from sweeps.config.command_line import define
-from sweeps.driver import first_check
+from sweeps.driver import dry_run
 from sweeps.driver.preflight import preflight
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner_group import divide
+from sweeps.ppo.trainer import measure
 from sweeps.problems import load_problem
-from sweeps.training.costs import measure
-from sweeps.training.runner import Runner
-from sweeps.training.runners import divide
 
 
 def defined(*overrides):
@@ -23,7 +23,7 @@ def defined(*overrides):
 def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, monkeypatch):
     monkeypatch.setattr(first_check, "_PROGRESS_EVERY_S", 0.01)
     definition, problem = defined("scenario.end=86400")
-    check = first_check.rehearse(definition, problem, patience_s=0.0)
+    check = dry_run.rehearse(definition, problem, patience_s=0.0)
     assert " by 60 s, 0 s to 86400 s, 21,600 steps" in check.inspection.summary
     assert "Checking" in capsys.readouterr().err
     warning = check.warnings(definition)[-1]
@@ -33,7 +33,7 @@ def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, mon
 @pytest.mark.parametrize("steps", ["2000", "1000,3000", "int(interval(1000,3000))"])
 def test_the_plan_is_made_for_a_trial_of_typical_length(steps):
     definition, problem = defined("scenario.end=120", f"budget.steps={steps}")
-    check = first_check.rehearse(definition, problem)
+    check = dry_run.rehearse(definition, problem)
     assert check.config(definition).budget.steps == 2000
 
 
@@ -42,11 +42,11 @@ def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
     line = ["name=s", "scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=70"]
     checked = preflight(defined(*line)[0])
     assert checked.check.inspection.episode_steps == 70
-    first_check.remember(checked.folder, checked.definition, checked.digest, checked.check)
+    dry_run.remember(checked.folder, checked.definition, checked.digest, checked.check)
     monkeypatch.setattr(first_check, "rehearse", lambda *_: pytest.fail("It was checked again."))
     assert preflight(defined(*line)[0]).problem == checked.problem
     for other, digest in [(defined(*line, "seed=1")[0], checked.digest), (checked.definition, "")]:
-        assert first_check.recall(checked.folder, other, digest) is None
+        assert dry_run.recall(checked.folder, other, digest) is None
 
 
 def test_fourteen_runners_train_evenly_on_a_users_whole_episode(own, monkeypatch):
@@ -64,7 +64,7 @@ def test_fourteen_runners_train_evenly_on_a_users_whole_episode(own, monkeypatch
 
 
 def _untrained(spaces, config):
-    from sweeps.training.models import make_model, weights_of
+    from sweeps.models.factory import make_model, weights_of
 
     return weights_of(make_model(spaces, config.model, None))
 

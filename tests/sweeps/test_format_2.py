@@ -9,9 +9,9 @@ from sweeps.config.command_line import define
 from sweeps.config.sources import Sources
 from sweeps.driver.preflight import preflight
 from sweeps.policy import load_policy
+from sweeps.storage.policy import read_policy
+from sweeps.storage.run_folder import RunFolder
 from sweeps.store.ancestry import earlier_definition
-from sweeps.store.policy_folder import read_policy
-from sweeps.store.run_folder import RunFolder
 from tests.driving import result
 from tests.stored import (
     OLD_SECRET,

@@ -7,8 +7,8 @@ import pytest
 
 from sweeps.driver.scoring import Scoring
 from sweeps.logs import capture_messages
-from sweeps.report import plots, tables, tidy
-from sweeps.store.policy_folder import read_policy
+from sweeps.report import plots, tables
+from sweeps.storage.policy import read_policy
 from sweeps.training.messages import Fault
 from tests.driving import result
 from tests.stored import command, open_books, restore

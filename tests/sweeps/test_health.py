@@ -5,11 +5,11 @@ import re
 import pytest
 
 from sweeps.config.command_line import define
-from sweeps.search.sentences import on_health
-from sweeps.store.records import TrialRecord
-from sweeps.training.actions import Choices
-from sweeps.training.health import HealthCheck
-from sweeps.training.runner import Runner
+from sweeps.evaluation.verdict_text import on_health
+from sweeps.models.distributions import Choices
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.health_check import HealthCheck
+from sweeps.storage.records import TrialRecord
 from tests.users import COPY, QUICK, edit, iterate, load
 
 pytestmark = pytest.mark.usefixtures("folder")

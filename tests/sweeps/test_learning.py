@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from sweeps.models.inference import Policy
+from sweeps.ppo.learner import Diverged
 from sweeps.training import seeds
-from sweeps.training.learner import Diverged
-from sweeps.training.policy import Policy
 from tests.trials import HIGHWAY
 
 

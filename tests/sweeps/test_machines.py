@@ -14,7 +14,7 @@ from sweeps.cluster.autoscaling import Demand
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
-from sweeps.tracking import mlflow_store
+from sweeps.tracking import mlflow_database
 from traffic_env import binaries
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import load_scenario
@@ -110,11 +110,11 @@ def test_a_tracking_uri_that_cannot_work_is_refused_before_training(cli, uri, me
 )
 def test_a_named_database_of_another_version_is_never_migrated(cli, output, change):
     uri = f"sqlite:///{(path := output / 'mlflow.db')}"
-    mlflow_store.check_uri(uri)
+    mlflow_database.check_uri(uri)
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.execute(change)
     before = path.read_bytes()
     assert "would migrate it" in cli("run", f"tracking.uri={uri}", status=2)
     with pytest.raises(BadInput, match="would migrate it"):
-        mlflow_store.open_client(uri, output)
+        mlflow_database.open_client(uri, output)
     assert path.read_bytes() == before

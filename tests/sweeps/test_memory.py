@@ -8,12 +8,12 @@ import torch
 
 from sweeps.config.command_line import define
 from sweeps.errors import BadInput
+from sweeps.models.inference import Policy
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.minibatches import cut
+from sweeps.ppo.rollout import concatenate
 from sweeps.problems import load_problem
-from sweeps.training.pieces import cut
-from sweeps.training.policy import Policy
 from sweeps.training.rehearsal import rehearse_model
-from sweeps.training.rollout import concatenate
-from sweeps.training.runner import Runner
 from tests.users import COPY, NORMALIZED, QUICK, edit, iterate, load, train
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 
 from sweeps.search.history import completed
-from sweeps.store.identity import stored_definition
-from sweeps.store.result import Result
-from sweeps.store.run_folder import RunFolder
-from sweeps.tracking import mlflow_store
-from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.mlflow_runs import MlflowRuns
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.tracking import mlflow_database
+from sweeps.tracking.background_sync import Mirror
+from sweeps.tracking.mlflow_tracker import MlflowRuns
 from tests.driving import mlflow_runs
 from tests.stored import restore
 
@@ -22,7 +22,7 @@ def deliver(folder, result, **tags):
 
 def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output, tmp_path, notes):
     folder = RunFolder(restore("s", tmp_path))
-    (obstacle := output / mlflow_store.ARTIFACTS).touch()
+    (obstacle := output / mlflow_database.ARTIFACTS).touch()
     for _ in range(2):
         client, runs = deliver(folder, Result.load(folder.result))
         assert sorted(run.info.status for run in runs) == [*["FINISHED"] * 4, "KILLED"]

@@ -10,10 +10,10 @@ from sweeps.config.roles import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
-from sweeps.problems.own.files import UsersFault
-from sweeps.store.policy_folder import Origin, SavedPolicy, save_policy
+from sweeps.ppo.env_runner import Runner
+from sweeps.problems.user_code.working_dir import UsersFault
+from sweeps.storage.policy import Origin, SavedPolicy, save_policy
 from sweeps.training.models.moments import Moments
-from sweeps.training.runner import Runner
 from tests.users import NORMALIZED, QUICK, iterate, load, train
 
 pytestmark = pytest.mark.usefixtures("folder")

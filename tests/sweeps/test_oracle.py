@@ -16,10 +16,10 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from sweeps.config.schema import PPOConfig
-from sweeps.training.loss import ModelModule, module_spec
-from sweeps.training.models import make_model
-from sweeps.training.rollout import concatenate
-from sweeps.training.runner import Runner
+from sweeps.models.factory import make_model
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.loss import ModelModule, module_spec
+from sweeps.ppo.rollout import concatenate
 from tests.trials import HIGHWAY
 from tests.users import COPY, iterate
 

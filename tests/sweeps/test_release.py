@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweeps.config import library
 from sweeps.config.command_line import define
+from sweeps.config.hydra import loader
 from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
 from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
-from sweeps.store.identity import adopt, folder_for, read_stored, resumed
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.definition import adopt, folder_for, read_stored, resumed
+from sweeps.storage.run_folder import RunFolder
 from tests.driving import assert_whole, result
 from tests.scenarios import write_config
 from tests.stored import (
@@ -249,8 +249,8 @@ def test_a_change_in_the_users_own_file_is_never_taken_for_a_default(edited, cha
 
 def test_a_file_of_the_users_among_the_shipped_ones_is_still_theirs(change_defaults):
     change_defaults()
-    (file := library.BUILT_IN / "sweep/mine.yaml").write_text("ppo: {lr: 0.01}")
+    (file := loader.BUILT_IN / "sweep/mine.yaml").write_text("ppo: {lr: 0.01}")
     folder, _ = begin("sweep=mine")
     file.write_text("ppo: {lr: 0.02}")
     assert found("sweep=mine")[0].path != folder.path
-    assert all((CONF / f"{name}.yaml").is_file() for name in library.SHIPPED)
+    assert all((CONF / f"{name}.yaml").is_file() for name in loader.SHIPPED)

@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from sweeps.cluster.meter import Meter
+from sweeps.cluster.cpu_allocator import Roster
 from sweeps.cluster.nodes import Node, assumed_nodes
-from sweeps.cluster.roster import Roster
+from sweeps.cluster.profiling import Meter
 from sweeps.cluster.slots import Slots, View
 from sweeps.config.schema import ClusterConfig
-from sweeps.training.costs import Costs
+from sweeps.ppo.trainer import Costs
 from sweeps.training.messages import Load, Work
 from tests.paper import marked
 

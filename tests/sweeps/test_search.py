@@ -7,12 +7,12 @@ import optuna
 import pytest
 
 from sweeps.config.command_line import define
-from sweeps.config.definition import Definition
+from sweeps.config.search_space import read_dimension
 from sweeps.config.sources import Sources
-from sweeps.config.space import read_dimension
+from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
-from sweeps.search.suggesting import on_blind_trials
+from sweeps.search.samplers import on_blind_trials
 from sweeps.training.messages import Fault, Report
 from tests.paper import Paper, now, play
 

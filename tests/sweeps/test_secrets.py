@@ -11,8 +11,8 @@ from sweeps.config.secrets import reveal, use_secrets, without_secrets
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.shipping import read_definitions, write_definitions
 from sweeps.errors import BadInput
-from sweeps.store.identity import adopt, as_yaml, resumed
-from sweeps.store.run_folder import RunFolder
+from sweeps.storage.definition import adopt, as_yaml, resumed
+from sweeps.storage.run_folder import RunFolder
 
 TOKEN = "made-up-8c1f07"
 GYM = ["scenario=gym", "scenario.env=envs:Copy"]

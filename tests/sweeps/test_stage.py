@@ -3,7 +3,7 @@
 import pytest
 
 from sweeps.errors import SweepFailed
-from sweeps.search.ledger import open_storage
+from sweeps.search.trial_store import open_storage
 from sweeps.training.messages import Fault, Outcome, Report
 from tests.paper import Paper, marked, now, play
 

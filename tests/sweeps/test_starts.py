@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from sweeps.config.command_line import define
-from sweeps.config.earlier import as_begun
+from sweeps.config.resume import as_begun
 from sweeps.driver.preflight import preflight
-from sweeps.driver.starting import find_starts, fitted, keep_copies, on_changed_sources
+from sweeps.driver.warm_start import find_starts, fitted, keep_copies, on_changed_sources
 from sweeps.errors import BadInput
+from sweeps.models.behavior_cloning import imitate
+from sweeps.models.factory import PhaseScorer, weights_of
+from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.store.policy_folder import read_policy, save_policy
+from sweeps.storage.policy import read_policy, save_policy
 from sweeps.store.starts import SHIPPED, first_weights
-from sweeps.training.imitation import imitate
-from sweeps.training.models import PhaseScorer, weights_of
-from sweeps.training.policy import Policy
 from tests.paper import Paper, now
 from tests.stored import restore
 from traffic_env.signals.columns import ALLOWED, CURRENT, OBSERVATIONS

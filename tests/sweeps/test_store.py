@@ -7,11 +7,11 @@ import pytest
 from sweeps.config.command_line import define
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
-from sweeps.store import files
-from sweeps.store.identity import adopt
-from sweeps.store.records import Evaluated
-from sweeps.store.run_folder import RunFolder
-from sweeps.store.trial_files import Checkpoint, ScoredWeights
+from sweeps.storage import files
+from sweeps.storage.checkpoints import Checkpoint, ScoredWeights
+from sweeps.storage.definition import adopt
+from sweeps.storage.records import Evaluated
+from sweeps.storage.run_folder import RunFolder
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

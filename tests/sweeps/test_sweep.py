@@ -111,7 +111,7 @@ def test_optuna_dashboard_opens_the_ledger(swept):
 
     import optuna_dashboard
 
-    from sweeps.search.ledger import open_storage
+    from sweeps.search.trial_store import open_storage
 
     setup_testing_defaults(request := {"PATH_INFO": "/api/studies/1"})
     app = optuna_dashboard.wsgi(open_storage(swept[0] / "runs/s/ledger.db"))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from sweeps.evaluation.verdict import judge, still_open
 from sweeps.problems import Objective
-from sweeps.search.strategy import Finalist
-from sweeps.search.verdict import judge, still_open
+from sweeps.search.next_trials import Finalist
 
 DELAY = Objective("delay_s", "min", floor=0.0)
 MARGIN = 0.03

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sweeps.config.spelling import as_written
-from sweeps.problems.own.files import Place
+from sweeps.config.formatting import as_written
+from sweeps.problems.user_code.working_dir import Place
 
 _OPENING = ("open", "shutil.copyfile", "os.listdir", "os.scandir")
 _STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
-from sweeps.problems.own.files import UsersFault
+from sweeps.problems.user_code.working_dir import UsersFault
 
 _ON_NORMALIZED_REWARDS = (
     "Your environment is wrapped in NormalizeReward, so each runner scales rewards in its own "

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
-from sweeps.training.models.base import BoundModel, perceptron
+from sweeps.models.builtin import BoundModel, perceptron
 from traffic_env.arrays import Spaces
 
 

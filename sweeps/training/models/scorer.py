@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
-from sweeps.training.actions import MASKED
-from sweeps.training.models.base import Model, layers
+from sweeps.models.builtin import Model, layers
+from sweeps.models.distributions import MASKED
 from traffic_env.signals.columns import ALLOWED, CURRENT, EXISTS
 
 # A new policy leans a little towards keeping its phase and serving traffic. One that switches

@@ -7,9 +7,9 @@ import tree
 from torch import Tensor
 
 from sweeps.config.schema import ModelConfig
-from sweeps.problems.own.files import fault_in
-from sweeps.training.actions import MASKED
-from sweeps.training.models.own import OwnModel, described, shape_of
+from sweeps.models.custom import OwnModel, described, shape_of
+from sweeps.models.distributions import MASKED
+from sweeps.problems.user_code.working_dir import fault_in
 from traffic_env.arrays import Spaces
 
 

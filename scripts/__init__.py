@@ -1,0 +1,1 @@
+"""These scripts maintain the project, and are not part of the wheel."""

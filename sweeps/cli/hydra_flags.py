@@ -1,0 +1,94 @@
+"""What `sweeps run` shows in place of running: Hydra's --help, --cfg and --info."""
+
+import argparse
+import io
+import sys
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from sweeps.cli.arguments import sources_of
+from sweeps.config.hydra.compose import Composer
+from sweeps.config.hydra.loader import Library
+from sweeps.config.hydra.overrides import parse
+from sweeps.config.hydra.sweeper_keys import SAMPLERS
+from sweeps.config.sweep_config import Definition
+from sweeps.errors import BadInput
+from sweeps.storage.definition import as_yaml
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--help", "-h", action="store_true", help="show this, the groups and the config"
+    )
+    parser.add_argument(
+        "--cfg", "-c", choices=["job", "hydra", "all"], help="show the config instead of running"
+    )
+    parser.add_argument("--package", "-p", help="with --cfg, show only this section")
+    parser.add_argument(
+        "--resolve", action="store_true", help="with --cfg; the job's config is resolved anyway"
+    )
+    parser.add_argument(
+        "--info",
+        "-i",
+        nargs="?",
+        const="all",
+        choices=["all", "searchpath", "defaults", "defaults-tree", "config"],
+        help="show which files make the config",
+    )
+
+
+def show(args: argparse.Namespace, definitions: list[Definition]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # YAML is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    library = Library(sources_of(args))
+    if args.help:
+        print(args.parser.format_help())
+        print("Config groups, chosen with GROUP=OPTION:")
+        for group in library.groups():
+            print(f"  {group}: {', '.join(library.options(group))}")
+        print("\nConfig, changed with KEY=VALUE:")
+    if args.info in ("all", "searchpath"):
+        print("# Folders, in the order in which they are searched:")
+        print("".join(f"#   {folder}\n" for folder in library.folders), end="")
+    if args.info in ("all", "defaults", "defaults-tree"):
+        _show_files(args, library)
+    if args.info in (None, "all", "config"):
+        print("\n---\n".join(_config(args, definition) for definition in definitions))
+
+
+def _show_files(args: argparse.Namespace, library: Library) -> None:
+    overrides = [parse(word, args.multirun, library) for word in args.overrides]
+    plain = {o.key_or_group: o for o in overrides if not o.is_sweep_override()}
+    print("# Files, each outranking those before it:")
+    for used in Composer(library).used(list(plain.values())):
+        if used.users_path or not used.name.startswith("hydra"):
+            place = used.users_path or f"{used.name} (shipped)"
+            print(f"#   {place}, into {used.package or '_global_'}")
+
+
+def _config(args: argparse.Namespace, definition: Definition) -> str:
+    config = OmegaConf.create("{}" if args.cfg == "hydra" else as_yaml(definition))
+    if args.cfg in ("hydra", "all"):
+        config.hydra = _hydra_config(definition)
+    shown = OmegaConf.select(config, args.package, default=...) if args.package else config
+    if shown is ...:
+        raise BadInput(f"The config has no section {args.package}.")
+    return OmegaConf.to_yaml(shown).rstrip() if OmegaConf.is_config(shown) else str(shown)
+
+
+def _hydra_config(definition: Definition) -> dict[str, Any]:
+    """Those of Hydra's keys that have an effect, with the values that are in force."""
+    config = definition.config
+    return {
+        "mode": "MULTIRUN" if definition.space else "RUN",
+        "run": {"dir": config.output_dir},
+        "sweep": {"dir": config.output_dir},
+        "sweeper": {
+            "sampler": {"_target_": SAMPLERS[config.search.sampler], "seed": config.seed},
+            "study_name": config.name,
+            "n_trials": definition.trials,
+            "n_jobs": config.cluster.concurrent_trials,
+            "params": {key: each.written() for key, each in definition.space.items()},
+        },
+    }

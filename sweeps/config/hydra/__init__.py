@@ -1,0 +1,1 @@
+"""This package composes a sweep's config with Hydra."""

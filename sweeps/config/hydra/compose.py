@@ -1,0 +1,301 @@
+"""Composing one config from overrides, with the errors told in the user's terms."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import yaml
+from hydra.core.default_element import GroupDefault
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sweeps.config.formatting import is_id_like_a_number, quoted
+from sweeps.config.hydra.loader import GROUPS, SHIPPED, Library, Used, is_shipped
+from sweeps.config.interpolation import Links, links_in, references, values_in
+from sweeps.config.keys import (
+    KEYS,
+    OPEN_KEYS,
+    checked,
+    concealed,
+    counts_iterations,
+    flatten,
+    is_users,
+    is_variable,
+    require_key,
+    with_values,
+)
+from sweeps.config.schema import AtLeast1, Config
+from sweeps.config.search_space import IN_THE_SPACE, from_override, read_dimension
+from sweeps.config.secrets import Secrets
+from sweeps.config.values import ValueType
+from sweeps.errors import BadInput, first_lines
+
+_COUNT = ValueType(AtLeast1)
+_HOLDING_IDS = {"lights", "env_config", "existing", "args"}
+_PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
+
+
+@dataclass(frozen=True)
+class Written:
+    """What overrides and the user's files name."""
+
+    options: dict[str, str]
+    """By group."""
+    paths: set[str]
+    """That of a searched key begins with `search.space`. A mapping such as `model.args` is one."""
+    leaves: set[str]
+    """The same, with each entry of a mapping in place of the mapping."""
+
+    @property
+    def keys(self) -> set[str]:
+        return {path.removeprefix(IN_THE_SPACE) for path in self.paths}
+
+
+class Composed(NamedTuple):
+    config: Config
+    links: Links
+    secrets: Secrets
+
+
+class Composer:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+
+    def compose(
+        self,
+        overrides: Sequence[Override],
+        searched: Sequence[Override] = (),
+        kept: Mapping[str, Any] | None = None,
+    ) -> Composed:
+        """Compose the config. `kept` are an earlier sweep's values, which replace composed ones."""
+        composed, files = self._load(overrides), self._files(overrides)
+        for key, value in (kept or {}).items():
+            OmegaConf.update(composed, key, value, merge=key in OPEN_KEYS, force_add=True)
+        unresolved = cast(dict[str, Any], OmegaConf.to_container(composed))
+        leaves = flatten(unresolved, whole=())
+        named = {name for key, value in leaves.items() for name in references(key, value)}
+        del unresolved["hydra"]
+        try:
+            _stand_in(composed, set(filter(is_users, named - leaves.keys())), searched)
+            # A section that no interpolation uses is no variable, but a mistake.
+            variables = {name.partition(".")[0] for name in named if is_variable(name)}
+            wanted = [top for top in unresolved if top not in variables]
+            links = links_in(unresolved)
+            # A variable such as `feed_token` passes its secret on to the keys that use it.
+            _, secrets = concealed(
+                _resolved(composed, sorted(filter(is_variable, named & {*links})))
+            )
+            values, secrets = concealed(flatten(_resolved(composed, wanted)), secrets)
+            self._refuse_stray_sections(values)
+            _refuse_iterations(values)
+            return Composed(with_values(Config(), values), concealed(links, secrets)[0], secrets)
+        except BadInput as error:
+            typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
+            raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
+
+    def written(self, overrides: Sequence[Override]) -> Written:
+        options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
+        typed = [override for override in overrides if not self._is_choice(override)]
+        keys = {override.key_or_group for override in typed}
+        leaves = {leaf for o in typed for leaf in _leaves_of({o.key_or_group: o.value()})}
+        for used in self._users_files(overrides):
+            keys |= set(flatten(_values_of(used), whole=KEYS.keys() - {"search.space"}))
+            leaves |= _leaves_of(_values_of(used))
+            _refuse_misread_ids(used)
+            for chosen in used.file.defaults_list or ():
+                if isinstance(chosen, GroupDefault):
+                    options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
+                elif not chosen.is_self():
+                    options[f"file {chosen.get_name()}"] = "included"
+        return Written(options, keys, leaves)
+
+    def leaves_of_options(
+        self, overrides: Sequence[Override], options: Mapping[str, str]
+    ) -> set[str]:
+        """Return the paths that the files of these options set, shipped or not."""
+        names = {f"{group}/{option}" for group, option in options.items()}
+        chosen = [used for used in self.used(overrides) if used.name in names] if names else []
+        return {leaf for used in chosen for leaf in _leaves_of(_values_of(used))}
+
+    def values_of(self, overrides: Sequence[Override], keys: Sequence[str]) -> dict[str, Any]:
+        """Return the checked values of these keys, without composing the others."""
+        found = _resolved(self._load(overrides), keys) if keys else {}
+        return {key: checked(key, value) for key, value in found.items()}
+
+    def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        """Those of Hydra's own keys that the user has set, and the sweeper that they chose."""
+        written = self.written(overrides)
+        keys = {key for key in written.keys if key.startswith("hydra.")}
+        if not any(name.startswith("hydra") for name in (*written.keys, *written.options)):
+            return {}
+        composed = self._load(overrides)
+        sections = {".".join(key.split(".")[:3]) for key in keys}
+        sections |= {f"hydra.{key}" for key in _PLUGIN_KEYS}
+        values = flatten(_resolved(composed, sorted(sections)), whole=())
+        wanted = (*keys, *(f"hydra.{key}" for key in _PLUGIN_KEYS))
+        return {k: v for k, v in values.items() if any(f"{k}.".startswith(f"{w}.") for w in wanted)}
+
+    def used(self, overrides: Sequence[Override]) -> list[Used]:
+        return self.library.used(self._lines(overrides), self._files(overrides))
+
+    def option_name(self, override: Override) -> str:
+        """Of a sweep that is given by its path, the file's stem."""
+        option = str(override.value())
+        is_path = self.library.option_for(override.key_or_group, option) != option
+        return Path(option).stem if is_path else option
+
+    def _is_choice(self, override: Override) -> bool:
+        return self.library.is_group(override.key_or_group)
+
+    def _users_files(self, overrides: Sequence[Override]) -> list[Used]:
+        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if self._is_choice(o))
+        has_own = len(self.library.folders) > 1 or self.library.users_primary
+        if not has_own and SHIPPED.issuperset(chosen):
+            return []
+        return [used for used in self.used(overrides) if used.users_path]
+
+    def _load(self, overrides: Sequence[Override]) -> DictConfig:
+        files = self._files(overrides)
+        variables = [o for o in overrides if self._is_unknown(o)]
+        if variables:
+            others = [override for override in overrides if override not in variables]
+            known = self.library.load(self._lines(others), files)
+            for override in variables:
+                if override.key_or_group.partition(".")[0] not in known and not override.is_add():
+                    require_key(override.key_or_group)
+        return self.library.load(self._lines(overrides), files)
+
+    def _is_unknown(self, override: Override) -> bool:
+        key = override.key_or_group
+        return is_variable(key) and not (self._is_choice(override) or override.is_hydra_override())
+
+    def _files(self, overrides: Sequence[Override]) -> str:
+        """Those of the user's that the command names."""
+        library = self.library
+        chosen = [
+            library.file_of(group, library.option_for(group, option))
+            for group, option in ((o.key_or_group, o.value()) for o in overrides)
+            if library.is_group(group) and isinstance(option, str)
+        ]
+        own = [library.users_primary, *(f for f in chosen if not is_shipped(f))]
+        return ", ".join(map(str, filter(None, own)))
+
+    def _lines(self, overrides: Sequence[Override]) -> list[str]:
+        """A group needs no + where the defaults list lacks it, though Hydra would want one."""
+        lines: list[str] = []
+        is_extending = any(override.key_or_group == "extends" for override in overrides)
+        for override in overrides:
+            line, group = override.input_line or "", override.key_or_group
+            if group == "sweep" and isinstance(option := override.value(), str):
+                # A sweep file may set any key, with or without Hydra's `@package _global_` header.
+                line = f"sweep@_global_={quoted(self.library.option_for(group, option))}"
+            elif self._is_choice(override) and group not in GROUPS and line.startswith(group):
+                choices = [each for each in lines if self.library.is_group(_key_of(each))]
+                if group not in self.library.chosen_groups(choices, self._files(overrides)):
+                    line = f"+{line}"
+            elif override.is_delete() and is_users(group) and is_extending:
+                lines.append(f"++{group}=0")  # Hydra deletes only a key that it has itself.
+            lines.append(line)
+        return lines
+
+    def _refuse_stray_sections(self, values: dict[str, Any]) -> None:
+        for key in filter(is_variable, values):
+            if self.library.is_group(group := key.partition(".")[0]):
+                raise BadInput(
+                    f"There is no key {key}, and no interpolation uses {group}. If the files in "
+                    f"{group}/ set the sweep's keys, begin them with `# @package _global_`."
+                )
+        if "optimized_metric" in values:
+            raise BadInput("There is no key optimized_metric. Write scenario.objective.")
+
+
+def _values_of(used: Used) -> dict[str, Any]:
+    """Return the file's values, by the keys where they land."""
+    values = OmegaConf.to_container(used.file.config)
+    if not isinstance(values, dict):
+        raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
+    prefix = f"{used.package}." if used.package else ""
+    return {f"{prefix}{name!s}": value for name, value in values.items()}
+
+
+def _leaves_of(values: Mapping[str, Any]) -> set[str]:
+    """Return the path of each value. An empty mapping such as `model.args={}` is a value too."""
+    leaves = set()
+    for key, value in values.items():
+        if isinstance(value, Mapping) and (value or not (key in OPEN_KEYS or is_users(key))):
+            leaves |= _leaves_of({f"{key}.{name}": inner for name, inner in value.items()})
+        else:
+            leaves.add(key)
+    return leaves
+
+
+def _refuse_iterations(values: Mapping[str, Any]) -> None:
+    for key in filter(counts_iterations, values):
+        count = _COUNT.checked(key, values[key])
+        batch = checked("ppo.train_batch_size", values["ppo.train_batch_size"])
+        raise BadInput(
+            f"A trial's length is counted in steps, so that batch sizes compare. For {count:,} "
+            f"iterations of ppo.train_batch_size={batch}, write budget.steps={count * batch}."
+        )
+
+
+def _refuse_misread_ids(used: Used) -> None:
+    assert used.users_path is not None
+    for word in _bare_ids(yaml.compose(used.users_path.read_bytes(), yaml.SafeLoader)):
+        if is_id_like_a_number(word):
+            raise BadInput(
+                f"{used.users_path} has {word}, which YAML reads as a number. If it is an "
+                f'id, write "{word}". If not, leave out the underscores.'
+            )
+
+
+def _bare_ids(node: yaml.Node | None, may_be_id: bool = False) -> Iterator[str]:
+    """The unquoted words beneath the keys that can hold ids."""
+    if isinstance(node, yaml.ScalarNode) and may_be_id and node.style is None:
+        yield node.value
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _bare_ids(item, may_be_id)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            holds_ids = not _HOLDING_IDS.isdisjoint(str(key.value).split("."))
+            yield from _bare_ids(key, may_be_id)
+            yield from _bare_ids(value, may_be_id or holds_ids)
+
+
+def _key_of(line: str) -> str:
+    return line.lstrip("+~").partition("=")[0].partition("@")[0]
+
+
+def _stand_in(composed: DictConfig, unset: set[str], searched: Sequence[Override]) -> None:
+    """The user's own keys have no default, so an interpolation of a searched one needs a value."""
+    space = (
+        flatten(_resolved(composed, ["search.space"])["search.space"], whole=()) if unset else {}
+    )
+    dimensions = {key: read_dimension(key, space[key]) for key in unset & space.keys()}
+    dimensions |= {o.key_or_group: from_override(o) for o in searched if o.key_or_group in unset}
+    for key, dimension in dimensions.items():
+        OmegaConf.update(composed, key, dimension.typical(), force_add=True)
+
+
+def _resolved(composed: DictConfig, keys: Sequence[str]) -> dict[str, Any]:
+    try:
+        with _as_hydras(composed):
+            return values_in(composed, keys)
+    except OmegaConfBaseException as error:
+        raise BadInput(f"Cannot resolve the config: {first_lines(error)}") from None
+
+
+@contextlib.contextmanager
+def _as_hydras(composed: DictConfig) -> Iterator[None]:
+    """For `${hydra:runtime.cwd}` and the like. A caller's own Hydra program gets its own back."""
+    holder = HydraConfig.instance()
+    before, holder.cfg = holder.cfg, cast(Any, composed)
+    try:
+        yield
+    finally:
+        holder.cfg = before

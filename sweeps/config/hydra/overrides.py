@@ -1,0 +1,91 @@
+"""Reading one override from the command line, with Hydra's grammar."""
+
+import os
+import re
+
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from sweeps.config.formatting import is_id_like_a_number, override_parser, quoted
+from sweeps.config.hydra import sweeper_keys
+from sweeps.config.hydra.loader import Library
+from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, is_variable, require_key
+from sweeps.config.secrets import without_secrets
+from sweeps.errors import BadInput
+
+_LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
+# Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
+_TEXT_KEYS = {
+    *("name", "output_dir", "extends"),
+    *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
+    *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
+    *("budget.deadline", "cluster.address", "tracking.uri", *_LISTS_OF_TEXT),
+}
+# One value of a list, a mapping or a function. A colon that begins it is part of an id.
+_WORD = re.compile(r"(?:(?<![^,\[(]):)?[^,:\[\]{}()]+")
+_NOT_IN_HYDRA = re.compile(r"[#;&!<>~^`]")
+
+
+def parse(argument: str, multirun: bool, library: Library) -> Override:
+    """With its key checked, unless that may be a variable of the user's files."""
+    key, equals, value = argument.partition("=")
+    if not equals and not key.startswith("~"):
+        raise BadInput(
+            f"'{without_secrets(argument)}' is not an override. Write key=value, "
+            "such as sweep=lr_entropy or scenario.sumocfg=osm.sumocfg."
+        )
+    name = key.lstrip("+~")
+    if counts_iterations(name):  # It is refused once the batch size is known.
+        return _parsed(f"++budget.iterations={value}", library)
+    is_group, is_hydras = library.is_group(name), name.startswith(("hydra.", "hydra/"))
+    if name == "hydra.searchpath" or (
+        name.startswith("hydra/") and name not in sweeper_keys.GROUPS
+    ):
+        raise sweeper_keys.refusal(name)
+    if not (is_group or is_variable(name) or name.startswith("search.space")):
+        require_key(name)
+    is_open = name in OPEN_KEYS or is_users(name) or (is_hydras and "/" not in name)
+    if is_open and not key.startswith("~"):
+        key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
+    is_free = is_users(name) or (is_variable(name) and not is_hydras)
+    if equals and (is_group or name in _TEXT_KEYS or (is_free and _can_only_be_text(value))):
+        value = _as_text(name, value, multirun or is_group)
+    elif (is_free or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
+        value = _WORD.sub(_quoted_if_id, value)
+    return _parsed(f"{key}{equals}{value}", library)
+
+
+def _parsed(argument: str, library: Library) -> Override:
+    try:
+        return override_parser(library.loader).parse_overrides([argument])[0]
+    except HydraException as error:
+        cause = str(error).splitlines()[0]
+        raise BadInput(
+            without_secrets(f"Cannot read the override {argument}: {cause}. ")
+            + "Quote it for the shell, as in 'ppo.lr=interval(1e-4,1e-2)'."
+        ) from None
+
+
+def _quoted_if_id(found: re.Match[str]) -> str:
+    word = found[0].strip()
+    return quoted(word) if is_id_like_a_number(word) or _NOT_IN_HYDRA.search(word) else found[0]
+
+
+def _can_only_be_text(value: str) -> bool:
+    is_path = "(" in value and os.path.exists(value)
+    return is_path or not (value.isascii() or value.startswith(("[", "{")))
+
+
+def _as_text(key: str, value: str, may_list: bool) -> str:
+    if value == "null" or value.startswith(("'", '"', "${", "choice(", "glob(")):
+        return value
+
+    if key in _LISTS_OF_TEXT:
+        if "'" in value or '"' in value:
+            return value
+        lists = re.findall(r"\[([^\]]*)\]", value) or [value]
+        entries = ([quoted(id_.strip()) for id_ in ids.split(",") if id_.strip()] for ids in lists)
+        return ",".join(f"[{','.join(ids)}]" for ids in entries)
+    if may_list and not os.path.exists(value):
+        return ",".join(each if each == "null" else quoted(each) for each in value.split(","))
+    return quoted(value)

@@ -1,0 +1,341 @@
+"""A sweep as the user defined it: typed, checked, and independent of any cluster."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sweeps.config.interpolation import Links, resolved
+from sweeps.config.keys import (
+    DEFAULTS,
+    KEYS,
+    as_flat,
+    as_stored,
+    concealed,
+    get,
+    is_users,
+    is_variable,
+    role_of,
+    with_values,
+)
+from sweeps.config.roles import Role, Trait
+from sweeps.config.schema import Config
+from sweeps.config.search_space import (
+    Interval,
+    Params,
+    Space,
+    applicable,
+    as_json,
+    extremes,
+    from_json,
+    grid,
+)
+from sweeps.config.secrets import Secrets, without_secret_keys
+from sweeps.errors import BadInput
+
+DEFAULT_TRIALS = 20
+"""For a range that is swept with no budget.trials."""
+TRIALS_BY_A_DEADLINE = 1000
+"""The same, where the time decides."""
+CONTENTS = "scenario contents"
+"""The entry of an identity that stands for the scenario's files."""
+HASH_LENGTH = 6
+FIRST_LOOK = 3
+"""The training seeds after which the finals first ask whether they know."""
+_LOOKS_GROW_BY = 1.6
+_STEPS = "budget.steps"
+_LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user wrote, on the command line or in their own files. All else is a default."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    """The option chosen in each config group."""
+    keys: tuple[str, ...] = ()
+    """The keys that were set, searched or pinned."""
+    changes: tuple[str, ...] | None = None
+    """With `extends`, the paths and options that were written on top of the earlier sweep."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    trials: int
+    steps: int
+    """Of each trial, or of the longest where they are searched."""
+    finals: int
+    """The trainings of the finals, as far as is known."""
+    seeds: int = 1
+    """The trials of each setting."""
+    least_steps: int | None = None
+    """Of the shortest trial, where that differs."""
+
+    @property
+    def typical_steps(self) -> int:
+        """Of a trial whose values are not known yet."""
+        return (self.steps + (self.least_steps or self.steps)) // 2
+
+    def steps_of(self, params: Params) -> int:
+        return int(params.get(_STEPS, self.steps))
+
+
+def setting_of(params: Params) -> Params:
+    """A trial's values without its seed, which is what its replicates share."""
+    return {key: value for key, value in params.items() if role_of(key) is not Role.REPLICATE}
+
+
+@dataclass(frozen=True)
+class Definition:
+    config: Config
+    space: Space = field(default_factory=dict)
+    presets: dict[str, dict[str, Params]] = field(default_factory=dict)
+    """For a swept config group, what each option sets."""
+    label: str = "run"
+    detour: Params = field(default_factory=dict)
+    """Searched values that the user's code runs with, where it fails with the first trial's."""
+    given: Given = field(default_factory=Given)
+    shapes: dict[str, Params] = field(default_factory=dict)
+    """For each value of `model.init`, the keys that its weights fix."""
+    links: Links = field(default_factory=dict)
+    """The interpolations that follow a searched key."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """On what the user wrote that has no effect."""
+    whereabouts: Params = field(default_factory=dict, compare=False)
+    """The `name` and `output_dir` that the same command may not give again, as with `${now:}`."""
+    direction: str | None = field(default=None, compare=False)
+    """The way in which the user's Hydra sweeper expects the objective to be better."""
+    is_lightened: bool = field(default=False, compare=False)
+    """Its `evaluation.*` are the defaults of a sweep with finals."""
+    secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
+    """The values behind the config's placeholders. They are never stored."""
+    former_name: str | None = field(default=None, compare=False)
+    """The folder that formats 1 and 2 gave it, where one command gives several sweeps."""
+
+    def lightened(self) -> "Definition":
+        """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
+        is_unset = all(get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
+        is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
+        if is_given or not (is_unset and self.has_finals):
+            return self
+        config = with_values(self.config, _LIGHT_EVALUATION)
+        return dataclasses.replace(self, config=config, is_lightened=True)
+
+    @functools.cached_property
+    def searched(self) -> Space:
+        """The part of the space in which one setting differs from another."""
+        return setting_of(self.space)
+
+    @functools.cached_property
+    def points(self) -> list[Params] | None:
+        """The trials' values, where they are known beforehand."""
+        only_listed_seeds = not self.searched and not self._draws_seeds
+        if self.config.search.sampler == "grid" or only_listed_seeds:
+            return grid(self.space)
+        return None
+
+    @property
+    def is_replicated(self) -> bool:
+        return self.searched != self.space
+
+    def replicates(self, number: int) -> list[Params]:
+        """The seeds of the setting whose first trial has this number.
+
+        Every setting gets each listed seed. From a range, each gets one at random.
+        """
+        if self._draws_seeds:
+            seeds = self.space["seed"]
+            assert isinstance(seeds, Interval)
+            random = np.random.default_rng([self.config.seed, number])
+            return [{"seed": int(random.integers(int(seeds.low), int(seeds.high) + 1))}]
+        return grid({key: self.space[key] for key in self.space if key not in self.searched})
+
+    @property
+    def trials(self) -> int:
+        if self.points:
+            return len(self.points)
+        budget, seeds = self.config.budget, len(self.replicates(0))
+        usual = TRIALS_BY_A_DEADLINE if budget.deadline else DEFAULT_TRIALS
+        return seeds * math.ceil((budget.trials or usual) / seeds)
+
+    @property
+    def has_finals(self) -> bool:
+        enabled = self.config.finals.enabled
+        return self.trials > 1 if enabled is None else enabled
+
+    @property
+    def looks(self) -> list[int]:
+        """The numbers of training seeds at which the finals may stop."""
+        finals = self.config.finals
+        looks = [finals.seeds if finals.margin is None else min(FIRST_LOOK, finals.seeds)]
+        while looks[-1] < finals.seeds:
+            looks.append(min(finals.seeds, round(_LOOKS_GROW_BY * looks[-1])))
+        return looks
+
+    @functools.cached_property
+    def budget(self) -> Budget:
+        finals, seeds = self.config.finals, len(self.replicates(0))
+        others = self.trials // seeds
+        if self.points is None or self.defaults in map(setting_of, self.points):
+            others -= 1
+        trainings = (min(finals.top or 1, others) + 1) * self.looks[0] if self.has_finals else 0
+        least, most = self._steps_range()
+        return Budget(self.trials, most, trainings, seeds, least if least < most else None)
+
+    @functools.cached_property
+    def defaults(self) -> Params:
+        """The searched keys' values when nothing is tuned."""
+        return applicable(self.searched, {key: self._default(key) for key in self.searched})
+
+    @property
+    def first_setting(self) -> Params:
+        return setting_of(self.points[0]) if self.points else self.defaults
+
+    def values(self, params: Params) -> Params:
+        """`params` as config keys, with each preset spelled out and the keys that follow them."""
+        values: Params = {}
+        for group in sorted(params.keys() & self.presets.keys(), reverse=True):  # `model` last.
+            values |= self.presets[group][params[group]]
+        values |= {key: value for key, value in params.items() if key not in self.presets}
+        if not (self.links and params):
+            return values
+        if (known := repr(params)) not in self._followed:
+            links = {key: link for key, link in self.links.items() if key not in params}
+            followers = resolved(links, self.config, values)
+            self._followed[known] = concealed(followers, self.secrets)[0]
+        return values | self._followed[known]
+
+    @property
+    def followers(self) -> list[str]:
+        return [key for key in self.links if not is_variable(key)]
+
+    def trial_config(self, params: Params, seed: int | None = None) -> Config:
+        """`seed` is that of a training in the finals."""
+        values = self.values(params if seed is None else params | {"seed": seed})
+        values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
+        return with_values(self.config, values)
+
+    @functools.cached_property
+    def inits(self) -> list[str]:
+        """Every value of `model.init` that a trial may have."""
+        inits = (config.model.init for config in self.variants())
+        return list(dict.fromkeys(filter(None, inits)))
+
+    def sized(self, episode_steps: int | None) -> "Definition":
+        """With the `budget.steps` that `budget.episodes` comes to."""
+        if (episodes := self.config.budget.episodes) is None:
+            return self
+        if episode_steps is None:
+            raise BadInput(
+                "budget.episodes needs episodes of a known length, as those of signals are. "
+                "Set budget.steps in its place."
+            )
+        steps = {_STEPS: max(2, round(episodes * episode_steps))}
+        return dataclasses.replace(self, config=with_values(self.config, steps))
+
+    def variants(self) -> list[Config]:
+        """The config with every listed value and both ends of every range, one key at a time."""
+        return [self.trial_config(params) for params in [{}, *extremes(self.space)]]
+
+    @functools.cached_property
+    def baseline_config(self) -> Config:
+        """The user's code may need a value for each of its keys that is searched."""
+        values = self.defaults | self.detour
+        return self.trial_config({key: value for key, value in values.items() if is_users(key)})
+
+    def identity(self, scenario_digest: str) -> dict[str, Any]:
+        """All that makes its trials comparable. The scenario counts by contents, not by path."""
+        identity = {
+            key: without_secret_keys(value)
+            for key, value in as_flat(self.config).items()
+            if KEYS[key].role is not Role.INVOCATION and Trait.PATH not in KEYS[key].traits
+        }
+        del identity["search.space"]
+        identity[CONTENTS] = scenario_digest[:16]
+        for key, dimension in self.space.items():
+            identity[f"space of {key}"] = as_json(dimension)
+        identity |= {f"presets of {group}": options for group, options in self.presets.items()}
+        identity |= {f"interpolation of {key}": link for key, link in self.links.items()}
+        return json.loads(json.dumps(identity))
+
+    def name(self, scenario_name: str, scenario_digest: str, with_defaults: bool = False) -> str:
+        """Defaults stay out of the hash, so that a key added by a later release renames nothing.
+
+        `with_defaults` sets a sweep apart from one that was begun under other defaults.
+        """
+        if self.config.name:
+            return self.config.name
+        defaults = DEFAULTS | _LIGHT_EVALUATION if self.is_lightened else DEFAULTS
+        chosen = {
+            key: value
+            for key, value in self.identity(scenario_digest).items()
+            if with_defaults or key not in KEYS or value != defaults[key]
+        }
+        digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
+        return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:HASH_LENGTH]}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "config": as_flat(self.config),
+            "space": {key: as_json(dimension) for key, dimension in self.space.items()},
+            "presets": self.presets,
+            "shapes": self.shapes,
+            "links": self.links,
+            "label": self.label,
+            "given": dataclasses.asdict(self.given),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Definition":
+        space = {key: from_json(fields) for key, fields in data["space"].items()}
+        # Where no one noted what the user wrote, no value may be taken for a default.
+        given = data.get("given", {"options": {}, "keys": data["config"]})
+        changes = None if given.get("changes") is None else tuple(given["changes"])
+        values, secrets = concealed(as_stored(data["config"]))  # Formats 1 and 2 stored secrets.
+        presets = {
+            group: {option: concealed(each)[0] for option, each in options.items()}
+            for group, options in data["presets"].items()
+        }
+        return cls(
+            with_values(Config(), values),
+            space,
+            presets,
+            data["label"],
+            given=Given(given["options"], tuple(given["keys"]), changes),
+            shapes=data.get("shapes", {}),
+            links=concealed(data.get("links", {}), secrets)[0],
+        )
+
+    @functools.cached_property
+    def _followed(self) -> dict[str, Params]:
+        """Resolving is slow, and the account asks for the same trials again and again."""
+        return {}
+
+    @property
+    def _draws_seeds(self) -> bool:
+        is_range = isinstance(self.space.get("seed"), Interval)
+        return is_range and self.config.search.sampler != "grid"
+
+    def _steps_range(self) -> tuple[int, int]:
+        ends = extremes(self.space) if _STEPS in (*self.space, *self.links) else []
+        configs = [self.trial_config(end) for end in ends if _STEPS in self.values(end)]
+        steps = [config.budget.steps for config in configs or [self.config]]
+        return min(steps), max(steps)
+
+    def _default(self, key: str) -> Any:
+        if key in self.presets:
+            return next(iter(self.presets[key]))
+        try:
+            return get(self.config, key)
+        except KeyError:  # Only the user's code knows its own default.
+            return self.space[key].typical()
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.=]+", "_", text).strip("_.")[:40] or "sweep"

@@ -1,0 +1,103 @@
+"""What can be wrong with a definition whose keys are each in order."""
+
+import re
+from datetime import datetime
+
+from sweeps.config.deadline import due
+from sweeps.config.keys import concealed, role_of
+from sweeps.config.roles import Role
+from sweeps.config.schema import Config
+from sweeps.config.search_space import extremes, grid
+from sweeps.config.sweep_config import Definition
+from sweeps.errors import BadInput
+
+_LONGEST_NAME_BYTES = 200
+
+
+def splits(key: str) -> bool:
+    """Scores do not compare across such a key's values, so each gets a sweep of its own."""
+    return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
+
+
+def check(definition: Definition) -> None:
+    """Try every listed value and both ends of every range."""
+    config = definition.config
+    if splitting := [key for key in definition.followers if splits(key)]:
+        raise BadInput(
+            f"{splitting[0]} is {definition.links[splitting[0]]}, which differs between trials, "
+            "so their scores would not compare. Give it one value."
+        )
+    _check_secrets(definition)
+    for variant in definition.variants():
+        _check_lean(variant)
+        _check_memory(variant)
+    if config.search.sampler == "grid":
+        grid(definition.space)
+    _check_addresses(config)
+    if config.budget.deadline:
+        due(config.budget.deadline, datetime.now())
+    if not config.model.module and (config.model.args or _has_model_args(definition)):
+        raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
+    name = config.name
+    if name and (
+        name in (".", "..")
+        or "/" in name
+        or name.startswith("mlflow.db")
+        or not name.isprintable()
+        or len(name.encode()) > _LONGEST_NAME_BYTES
+    ):
+        raise BadInput(
+            f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
+            "and output_dir for where it goes."
+        )
+
+
+def _check_secrets(definition: Definition) -> None:
+    """Refuse a secret that would differ between trials, since a trial's values are recorded."""
+    listed = (each for each in extremes(definition.space) if not each.keys() & definition.presets)
+    varying = [key for values in listed for key in concealed(values)[1]]
+    varying += [key for key in definition.followers if key in definition.secrets]
+    if varying:
+        raise BadInput(
+            f"{varying[0]} is a secret, and a sweep records the values that it searches. Give it "
+            "one value, under a key of its own. If it is no secret, rename the key."
+        )
+
+
+def _check_lean(config: Config) -> None:
+    if config.model.lean and (config.scenario.kind != "signals" or config.model.module):
+        raise BadInput(
+            "model.lean works on the built-in model of signal control alone. Leave it out, or "
+            "set model.lean=0 if the sweep's file searches it."
+        )
+
+
+def _check_memory(config: Config) -> None:
+    if config.model.memory and (config.scenario.kind != "gym" or config.model.module):
+        raise BadInput(
+            "model.memory works on the built-in model with scenario=gym alone. Leave it out. "
+            "Your own model remembers if it is an RLModule with get_initial_state."
+        )
+
+
+def _has_model_args(definition: Definition) -> bool:
+    searched = definition.space
+    return "model.module" not in searched and any(key.startswith("model.args") for key in searched)
+
+
+def _check_addresses(config: Config) -> None:
+    """Without repeating them, since they may hold a password."""
+    if "://" in (config.cluster.address or ""):
+        raise BadInput(
+            "cluster.address is a URL, but needs the head's host:port, on a machine of the "
+            "cluster. From anywhere else, use `sweeps submit --address URL`."
+        )
+    uri = config.tracking.uri or ""
+    credentials = "" if uri.startswith("sqlite:") else uri.partition("://")[2].rpartition("@")[0]
+    if "***" in uri:
+        raise BadInput("tracking.uri has *** where a secret was hidden. Write the real value.")
+    if re.search(r"[\s/#?]", credentials):
+        raise BadInput(
+            "The credentials in tracking.uri have a space, /, # or ?. Percent-encode them, or "
+            "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
+        )

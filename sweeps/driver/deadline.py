@@ -1,0 +1,101 @@
+"""Ending the search, and then the finals, in time for `budget.deadline`."""
+
+import dataclasses
+import logging
+import time
+from datetime import datetime
+
+from sweeps.config.deadline import due
+from sweeps.driver.run_state import Books
+from sweeps.evaluation.sweep_state import Account
+from sweeps.report.text import count, duration
+from sweeps.search.deadline import Cuts, Pace, pace_of
+from sweeps.storage.records import SEARCH
+from sweeps.store.hardware import PlanSummary
+
+logger = logging.getLogger(__name__)
+
+_NOTE = "deadline"
+_FEWEST_SEEDS = 2
+
+
+class Timekeeper:
+    """The ledger keeps the moment and the cuts, so the same command goes on towards the same end.
+
+    Another deadline, or none, starts afresh from what has been trained.
+    """
+
+    def __init__(
+        self,
+        books: Books,
+    ) -> None:
+        self._books, self._ledger = books, books.ledgers[SEARCH]
+        self._definition = books.contest.definition
+        self._written = self._definition.config.budget.deadline
+        self.at: float | None = None
+        self._has_warned = False
+        if self._written is None:
+            return
+        kept = self._ledger.note(_NOTE) or {}
+        if kept.get("written") == self._written:
+            self.at, books.cuts = kept["at"], Cuts(**kept["cuts"])
+        else:
+            self.at = due(self._written, datetime.now()).timestamp()
+            self._keep(Cuts())
+
+    def ends_the_search(self, account: Account, plan: PlanSummary | None) -> bool:
+        """Whether a further trial would leave too little time for the finals."""
+        if not self._books.cuts.search and (pace := self._pace(account, plan)):
+            definition = self._definition
+            unscored = account.episodes_to_come()
+            finals_s = pace.finals_s(definition.budget.finals, definition.config, unscored)
+            if pace.trial_s + finals_s > self._left_s and len(account.trials) < definition.trials:
+                self._keep(Cuts(search=True))
+                trials = count(len(account.trials), "trial")
+                logger.info(f"To meet the deadline, the search ends with {trials}.")
+            rest_s = pace.rest_of_s(account.trials, definition.budget)
+            self._warn_if_late(rest_s + finals_s * _FEWEST_SEEDS / definition.looks[0])
+        return self._books.cuts.search
+
+    def fit_the_finals(self, account: Account, plan: PlanSummary | None) -> None:
+        """Before each round of them."""
+        finals, pace = account.finals, self._pace(account, plan)
+        if pace is None or not (trainings := len(finals.entries())):
+            return
+        if pace.finals_s(trainings, self._definition.config, 0) <= self._left_s:
+            return
+        cuts, unbegun = self._books.cuts, [s.finalist for s in finals.showings if not s.trainings]
+        if finals.called_up and finals.called_up[-1] in unbegun:
+            self._keep(dataclasses.replace(cuts, reserves=len(finals.called_up) - 1))
+            logger.info("To meet the deadline, no further setting enters the finals.")
+            self.fit_the_finals(self._books.account(), plan)
+            return
+        wanted = max(showing.seeds for showing in finals.showings)
+        seeds = max((look for look in finals.looks if look < wanted), default=_FEWEST_SEEDS)
+        if seeds < wanted:
+            self._keep(dataclasses.replace(cuts, seeds=seeds))
+            logger.info(f"To meet the deadline, the finals end with {seeds} training seeds.")
+
+    @property
+    def _left_s(self) -> float:
+        assert self.at is not None
+        return self.at - time.time()
+
+    def _pace(self, account: Account, plan: PlanSummary | None) -> Pace | None:
+        if self.at is None or plan is None:
+            return None
+        slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
+        return pace_of([*account.trials, *account.records], self._definition, slots, cpus)
+
+    def _warn_if_late(self, least_s: float) -> None:
+        if least_s > self._left_s and not self._has_warned:
+            self._has_warned = True
+            logger.info(
+                f"The deadline cannot be met: a verdict needs about {duration(least_s)} more. The "
+                "sweep goes on to one. Fewer budget.steps, or finals.enabled=false, end sooner."
+            )
+
+    def _keep(self, cuts: Cuts) -> None:
+        self._books.cuts = cuts
+        kept = {"written": self._written, "at": self.at, "cuts": dataclasses.asdict(cuts)}
+        self._ledger.keep_note(_NOTE, kept)

@@ -1,0 +1,126 @@
+"""Writing what a trial reports, and what its evaluations find, into its record and its files."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+
+from sweeps.config.schema import Config
+from sweeps.problems import Objective, Scores, mean_of
+from sweeps.search.evaluations import Evaluation
+from sweeps.search.trial_store import Ledger
+from sweeps.storage.checkpoints import Row, ScoredWeights, TrialFiles
+from sweeps.storage.records import COMPLETE, FINALS, Evaluated, TrialRecord
+from sweeps.storage.run_folder import RunFolder
+from sweeps.training.messages import Report, marks_passed
+
+logger = logging.getLogger(__name__)
+
+
+def scores_of(evaluation: Evaluation) -> Scores:
+    return mean_of([outcome.value for _, outcome in sorted(evaluation.outcomes.items())])
+
+
+class Progress:
+    """It decides nothing, and leaves saving the record to its caller."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        folder: RunFolder,
+        objective: Objective,
+    ) -> None:
+        self._ledger, self._folder, self._objective = ledger, folder, objective
+
+    def files(self, number: int) -> TrialFiles:
+        return self._folder.trial(self._ledger.stage, number)
+
+    def note_report(self, number: int, report: Report) -> None:
+        record = self._ledger[number]
+        self._ledger.update(
+            number,
+            steps=report.checkpoint.steps if report.checkpoint else record.steps,
+            seconds=_added(record.seconds, report.seconds),
+            minibatches=record.minibatches + report.minibatches,
+            health=report.health | record.health,
+        )
+        if report.learners:
+            self._ledger.update(
+                number,
+                running=True,
+                started=record.started or time.time(),
+                learners=report.learners,
+                node=report.learners[0]["node"],
+                gpus=[learner["gpu"] for learner in report.learners if learner["gpu"]],
+            )
+        if report.rows:
+            self.files(number).extend_history(report.rows)
+
+    def note_start(self, number: int, evaluation: Evaluation) -> TrialRecord:
+        """The starting weights are no score of the trial's settings, but may stay its best."""
+        evaluated = self._file(number, evaluation)
+        return self._ledger.update(number, start=evaluated.objective)
+
+    def note_evaluation(self, number: int, evaluation: Evaluation, config: Config) -> TrialRecord:
+        record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
+        latest, weights = self._file(number, evaluation), evaluation.weights
+        marks = marks_passed(latest.steps, config.budget.steps, config.evaluation.count)
+        keeps_last = latest.steps >= config.budget.steps and not self._finals_score_the_best()
+        curve = record.curve + [scores[objective.metric]] * (marks - len(record.curve))
+        if keeps_last:
+            self.files(number).save_last(ScoredWeights(weights, latest))
+        return self._ledger.update(
+            number,
+            curve=[] if record.rescored else curve,  # Its earlier marks have no score.
+            measures=finite_scores(scores),
+            excess={limit.measure: limit.excess(scores) for limit in objective.limits},
+            last=latest if keeps_last else None,
+            objective=latest.objective,
+            disqualified=latest.disqualified,
+            evaluated_steps=latest.steps,
+        )
+
+    def _file(self, number: int, evaluation: Evaluation) -> Evaluated:
+        """Its row of the history, its time, and its weights if they are the best so far."""
+        record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
+        metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
+        self.files(number).extend_history([Row(evaluation.steps, time.time(), metrics)])
+        weights, outcomes = evaluation.weights, evaluation.outcomes.values()
+        evaluated = Evaluated(
+            weights.digest(), evaluation.steps, scores[objective.metric], objective.breach(scores)
+        )
+        # The other activities are means over the trial's CPUs, and so this must be.
+        spent = {
+            "evaluation": sum(outcome.wall_s for outcome in outcomes) / record.cpus,
+            "cpu": sum(outcome.cpu_s for outcome in outcomes),
+        }
+        best = self._keep_best(record, ScoredWeights(weights, evaluated))
+        self._ledger.update(number, best=best, seconds=_added(record.seconds, spent))
+        return evaluated
+
+    def _finals_score_the_best(self) -> bool:
+        """Return whether these finals began in format 1, which scores a training's best weights."""
+        records = self._ledger.records if self._ledger.stage == FINALS else ()
+        return any(record.state == COMPLETE and record.last is None for record in records)
+
+    def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> Evaluated:
+        files, objective = self.files(record.number), self._objective
+        saved = files.load_best()
+        if saved and saved.evaluated.standing(objective) <= latest.evaluated.standing(objective):
+            return saved.evaluated
+        if saved is None and record.best:
+            logger.info(
+                f"{files.best_path} was missing or damaged. The best weights of {record.label} "
+                f"are now chosen from step {latest.evaluated.steps:,} on."
+            )
+        files.save_best(latest)
+        return latest.evaluated
+
+
+def finite_scores(scores: Scores) -> Scores:
+    """Return the measures that JSON can hold, without any that are NaN or infinite."""
+    return {key: value for key, value in scores.items() if math.isfinite(value)}
+
+
+def _added(seconds: dict[str, float], spent: Mapping[str, float]) -> dict[str, float]:
+    return seconds | {key: round(seconds.get(key, 0.0) + more, 3) for key, more in spent.items()}

@@ -1,0 +1,1 @@
+"""This package works out the finalists, the baselines' figures and the verdict from scores."""

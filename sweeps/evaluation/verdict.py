@@ -1,0 +1,186 @@
+"""The verdict: a pure function of the finals' scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweeps.evaluation import verdict_text
+from sweeps.problems import Objective, Scores
+from sweeps.search.lockups import locked
+from sweeps.search.next_trials import Finalist
+from sweeps.search.statistics import (
+    least_likely_mean,
+    over_seeds,
+    over_training_and_traffic,
+    share_of_alpha,
+)
+from sweeps.store.conclusions import Comparison, Gain, Lockup, Outcome, Placing, Verdict
+from traffic_env.arrays import Array
+
+Table = Sequence[Sequence[Scores]]
+"""A row for each training seed and a column for each traffic seed. A baseline has one row."""
+_DOUBT = 0.15
+"""The finals go on while a rival has this chance of being better by more than the margin."""
+
+
+@dataclass(frozen=True)
+class _Side:
+    name: str
+    values: Array
+    locked: Array
+
+    @classmethod
+    def of(cls, name: str, table: Table, metric: str) -> "_Side":
+        return cls(name, _values(table, metric), np.array([locked(row) for row in table]))
+
+
+def _values(table: Table, metric: str) -> Array:
+    return np.array([[episode[metric] for episode in row] for row in table])
+
+
+def in_order(
+    finalists: Sequence[tuple[Finalist, Table]], objective: Objective
+) -> list[tuple[Finalist, Table]]:
+    """The winner first. One that was trained on fewer seeds had already been found behind."""
+
+    def standing(entry: tuple[Finalist, Table]) -> tuple[int, float]:
+        values = [episode[objective.metric] for row in entry[1] for episode in row]
+        return -len(entry[1]), objective.loss(sum(values) / len(values))
+
+    return sorted(finalists, key=standing)
+
+
+def still_open(
+    finalists: Sequence[tuple[Finalist, Table]], objective: Objective, margin: float
+) -> list[Finalist]:
+    """The leader with those that may yet be better by more than the margin, if any may.
+
+    The order of the others does not matter, so no training is spent on it.
+    """
+    ranked = in_order(finalists, objective)
+    losses = [objective.loss(1.0) * _values(table, objective.metric) for _, table in ranked]
+    rivals = [
+        finalist
+        for (finalist, _), theirs in zip(ranked[1:], losses[1:], strict=True)
+        if least_likely_mean(theirs - losses[0], _DOUBT) < -margin * abs(losses[0].mean())
+    ]
+    return [ranked[0][0], *rivals] if rivals else []
+
+
+def judge(
+    finalists: Sequence[tuple[Finalist, Table]],
+    baselines: Mapping[str, Sequence[Scores]],
+    traffic_seeds: Sequence[int],
+    objective: Objective,
+    unlike_existing: tuple[str, ...] = (),
+    looks: Sequence[int] = (0,),
+    margin: float | None = None,
+    effort: verdict_text.Effort | None = None,
+    seed_matters: bool = True,
+) -> Verdict:
+    """The baselines must have run under the winner's rules.
+
+    All ran on the same traffic seeds, and the finalists share their training seeds too, so every
+    difference is taken pair by pair.
+    """
+    ranked, count = in_order(finalists, objective), len(finalists)
+    learned = [_Side.of(finalist.name, table, objective.metric) for finalist, table in ranked]
+    rivals = [_Side.of(name, [row], objective.metric) for name, row in baselines.items()]
+    winner = learned[0]
+
+    def widening(choices: int, side: _Side) -> float:
+        return choices / share_of_alpha(len(side.values), looks)
+
+    placings = tuple(
+        Placing(
+            finalist.name,
+            finalist.trial,
+            finalist.params,
+            *over_training_and_traffic(side.values, widening(count, side)).at_least(
+                objective.floor
+            ),
+            training_seeds=len(side.values),
+        )
+        for (finalist, _), side in zip(ranked, learned, strict=True)
+    )
+    comparisons = (
+        *(
+            _compare(winner, other, widening(math.comb(count, 2), other), False, objective, margin)
+            for other in learned[1:]
+        ),
+        *(_compare(winner, r, widening(count, winner), True, objective, margin) for r in rivals),
+    )
+    lockups = tuple(
+        Lockup(side.name, seed, float(side.values[:, column].max()))
+        for side in (*learned, *rivals)
+        for column, seed in enumerate(traffic_seeds)
+        if side.locked[:, column].any()
+    )
+    tables = {**{f.name: table for f, table in ranked}, **{n: [r] for n, r in baselines.items()}}
+    counts = {
+        name: round(sum(episode.get("collisions", 0) for row in table for episode in row))
+        for name, table in tables.items()
+    }
+    collisions = {name: count for name, count in counts.items() if count}
+    sentence = verdict_text.verdict(
+        placings[0],
+        comparisons,
+        lockups,
+        unlike_existing,
+        objective,
+        collisions,
+        effort,
+        _close_to_the_best(rivals, objective) if seed_matters else [],
+    )
+    return Verdict(
+        sentence if seed_matters else f"{sentence} {verdict_text.ONE_TRAFFIC}",
+        placings,
+        comparisons,
+        training_seeds=winner.values.shape[0],
+        traffic_seeds=winner.values.shape[1],
+        lockups=lockups,
+        unlike_existing=unlike_existing,
+        collisions=collisions,
+    )
+
+
+def _close_to_the_best(baselines: Sequence[_Side], objective: Objective) -> list[str]:
+    """Return the baselines that cannot be told apart from the one with the best mean."""
+    ranked = sorted(baselines, key=lambda side: objective.loss(float(side.values.mean())))
+    gaps = {side.name: (side.values - ranked[0].values)[0].tolist() for side in ranked[1:]}
+    return [name for name, gap in gaps.items() if not over_seeds(gap).excludes_zero]
+
+
+def _compare(
+    winner: _Side,
+    other: _Side,
+    choices: float,
+    is_baseline: bool,
+    objective: Objective,
+    margin: float | None,
+) -> Comparison:
+    ours = winner.values if is_baseline else winner.values[: len(other.values)]
+    flowing = ~(winner.locked.any(axis=0) | other.locked.any(axis=0))
+    without = None
+    if flowing.any() and not flowing.all():
+        without = _gain(ours[:, flowing], other.values[:, flowing], choices, objective)
+    whole = _gain(ours, other.values, choices, objective)
+    furthest = max(map(abs, whole.gain_ci95 or (math.inf,)))
+    alike_within = margin if margin and furthest <= margin * abs(whole.mean) else None
+    return Comparison(
+        **vars(whole),
+        against=other.name,
+        baseline=is_baseline,
+        without_lockups=without,
+        alike_within=alike_within,
+    )
+
+
+def _gain(winner: Array, other: Array, choices: float, objective: Objective) -> Gain:
+    gain = over_training_and_traffic(objective.loss(1.0) * (other - winner), choices)
+    outcome: Outcome = "unclear"
+    if gain.excludes_zero:
+        outcome = "better" if gain.mean > 0 else "worse"
+    return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)

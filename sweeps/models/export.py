@@ -1,0 +1,96 @@
+"""A policy as ONNX."""
+
+import io
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor
+
+from sweeps.config.keys import get
+from sweeps.config.schema import Config
+from sweeps.errors import BadInput
+from sweeps.models.distributions import TIE, Amounts, Choices, SeveralChoices, actions_of, spaces_in
+from sweeps.models.factory import Find, Model, trained_model
+from sweeps.store.weights import Weights
+from traffic_env.arrays import Spaces
+from traffic_env.signals.columns import OBSERVATIONS
+
+
+class Exported(NamedTuple):
+    model: Model
+    actions: Choices
+    example: tuple[Tensor, Tensor]
+    """Observations and states."""
+
+    @classmethod
+    def of(cls, weights: Weights, config: Config, find: Find | None) -> "Exported":
+        if weights.kind == "scorer":
+            features = OBSERVATIONS[get(config, "scenario.observation")]
+            spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)
+        else:
+            spaces = spaces_in(weights)
+        model = trained_model(weights, spaces, config.model, find)
+        example = torch.ones(2, *spaces.observation.shape), torch.zeros(2, model.state_size)
+        return cls(model, actions_of(spaces.action), example)
+
+
+def without_ties(logits: Tensor) -> Tensor:
+    """As `Choices.best` sees them."""
+    return logits - TIE * (torch.ones_like(logits).cumsum(-1) - 1)
+
+
+class _Greedy(torch.nn.Module):
+    def __init__(self, model: Model, actions: Choices) -> None:
+        super().__init__()
+        self.model, self._actions = model, actions
+
+    def forward(self, observations: Tensor, states: Tensor | None = None) -> tuple[Tensor, ...]:
+        if states is None:
+            logits = self.model(observations)
+            return self._best(logits), logits
+        logits, states = self.model.advance(observations, states)
+        return self._best(logits), logits, states
+
+    def _best(self, logits: Tensor) -> Tensor:
+        actions = self._actions
+        if isinstance(actions, Amounts):
+            middle, reach, low, high = map(torch.tensor, actions.scale)
+            wishes = middle + reach * logits[:, : len(low)]
+            return torch.minimum(torch.maximum(wishes, low), high)
+        if isinstance(actions, SeveralChoices):
+            parts = logits.split(actions.counts.tolist(), dim=-1)
+            return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1)
+        return without_ties(logits).argmax(dim=-1)
+
+
+def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes:
+    """`observations` give `actions` and `logits`, for any number of agents.
+
+    A recurrent policy also takes `state`, which begins as zeros, and gives `next_state`.
+    """
+    model, actions, example = Exported.of(weights, config, find)
+    axes = {0: "agents"} if model.spaces else {0: "lights", 1: "phases"}
+    inputs, outputs = {"observations": axes}, {"actions": {0: axes[0]}, "logits": axes}
+    if model.state_size:
+        inputs["state"] = outputs["next_state"] = axes
+    output: Any = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The newer exporter needs more packages.
+            torch.onnx.export(
+                _Greedy(model, actions).eval(),
+                example[: len(inputs)],
+                output,
+                input_names=list(inputs),
+                output_names=list(outputs),
+                dynamic_axes=inputs | outputs,
+                dynamo=False,
+            )
+    except RuntimeError as error:
+        raise BadInput(
+            f"torch cannot write this model as ONNX: {str(error).splitlines()[0]} "
+            "Use the policy through sweeps.policy.load_policy instead."
+        ) from None
+    return output.getvalue()

@@ -1,0 +1,70 @@
+"""Acting with trained weights."""
+
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import numpy as np
+
+from sweeps.config.schema import ModelConfig
+from sweeps.errors import BadInput
+from sweeps.models import numpy_models
+from sweeps.models.distributions import Choices, actions_of, spaces_in
+from sweeps.store.weights import Weights
+from sweeps.training.memory import Memory
+from traffic_env.arrays import Array
+
+
+class Policy:
+    """`find` gives the user's model by its name. A phase scorer takes any number of phases."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        config: ModelConfig,
+        find: Callable[[str], Any] | None = None,
+    ) -> None:
+        self.spaces = None if weights.kind == "scorer" else spaces_in(weights)
+        self.actions = actions_of(self.spaces.action) if self.spaces else Choices(0)
+        self._memory = Memory()
+        self.advance: numpy_models.Advance
+        if weights.kind == "users":
+            from sweeps.models.factory import torch_advance
+
+            self.advance, self.state_size = torch_advance(weights, config, find)
+        else:
+            self.advance = numpy_models.BY_KIND[weights.kind](weights, config)
+            self.state_size = config.memory
+
+    def __call__(self, observations: Array, agents: Collection[Hashable] | None = None) -> Array:
+        """The best action of each agent, or of the one agent whose observation this is.
+
+        A recurrent policy remembers each of the `agents` until `reset`. By default, each row.
+        """
+        observations = np.asarray(observations, np.float32)
+        if self.spaces and observations.shape[1:] != (shape := self.spaces.observation.shape):
+            if observations.shape == shape:
+                return self(observations[None], agents)[0]
+            raise BadInput(
+                f"This policy takes observations of shape {shape}, and was given "
+                f"{observations.shape[1:]}. Run it in the environment that it was trained in: "
+                "for your own, through policy.acting_in(env)."
+            )
+        agents = range(len(observations)) if agents is None else agents
+        logits, states = self.advance(observations, self._memory.recall(agents, self.state_size))
+        self._memory.keep(agents, states)
+        return self.actions.for_env(self.actions.best(logits))
+
+    def reset(self) -> None:
+        """At the start of each episode, so that a recurrent policy forgets the last one."""
+        self._memory.forget()
+
+    def logits(self, observations: Array) -> Array:
+        """With nothing remembered."""
+        states = np.zeros((len(observations), self.state_size), np.float32)
+        return self.advance(observations, states)[0]
+
+
+def warm_up(config: ModelConfig) -> None:
+    """Import now what acting will need: for the user's model, that takes seconds."""
+    if config.module:
+        import sweeps.models.factory  # noqa: F401

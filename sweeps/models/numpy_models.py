@@ -1,0 +1,122 @@
+"""The built-in models in NumPy. On a few rows that is several times quicker than torch, and a
+runner need not load torch at all."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from sweeps.config.schema import ModelConfig
+from sweeps.models.distributions import MASKED, spaces_in
+from sweeps.training.normalizing import normalizer
+from traffic_env.arrays import Array
+from traffic_env.signals.columns import ALLOWED
+
+Forward = Callable[[Array], Array]
+Advance = Callable[[Array, Array], tuple[Array, Array]]
+"""From observations and recurrent states to logits and the next states."""
+
+
+def _silu_of_twice(halves: Array) -> Array:
+    gated = np.tanh(halves)
+    gated *= halves
+    gated += halves
+    return gated
+
+
+_ACTIVATIONS: dict[str, Forward] = {
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+    "silu": _silu_of_twice,
+}
+
+
+def scorer(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+    inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
+    head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
+    direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
+
+    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+        rows = observations.reshape(-1, observations.shape[-1])
+        scores = hidden(inputs(rows)).dot(head)
+        scores += rows.dot(direct)
+        scores = scores.reshape(observations.shape[:-1])
+        return np.where(observations[..., ALLOWED], scores, masked), states
+
+    return advance
+
+
+def perceptron(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+    inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
+    head = _linear(weights, f"actor.{2 * len(config.hidden)}.{{}}")
+    width, completed = weights["spaces.observation_low"].size, _completion(weights)
+
+    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+        rows = observations.reshape(len(observations), width)
+        return completed(head(hidden(inputs(rows))), rows), states
+
+    return advance
+
+
+def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+    inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
+    of_features, of_states = (_linear(weights, f"memory.{{}}_{of}h_l0") for of in "ih")
+    head, size = _linear(weights, "head.{}"), config.memory
+    width, completed = weights["spaces.observation_low"].size, _completion(weights)
+
+    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+        rows = observations.reshape(len(observations), width)
+        features = hidden(inputs(rows))
+        seen, held = of_features(features), of_states(states)
+        gates = 0.5 + 0.5 * np.tanh(0.5 * (seen + held)[:, : 2 * size])  # The sigmoid.
+        reset, keep = gates[:, :size], gates[:, size:]
+        new = np.tanh(seen[:, 2 * size :] + reset * held[:, 2 * size :])
+        states = new + keep * (states - new)
+        return completed(head(np.concatenate([features, states], axis=1)), rows), states
+
+    return advance
+
+
+BY_KIND = {"scorer": scorer, "perceptron": perceptron, "recurrent": recurrent}
+
+
+def _linear(weights: Mapping[str, Array], name: str) -> Forward:
+    """`name` has {} in place of the words weight and bias."""
+    matrix, bias = weights[name.format("weight")].T.copy(), weights[name.format("bias")]
+    return lambda rows: rows.dot(matrix) + bias
+
+
+def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
+    activation = _ACTIVATIONS[config.activation]
+    scale = 0.5 if activation is _silu_of_twice else 1.0
+    layers = [
+        (
+            weights[f"actor.{2 * layer}.weight"].T.copy() * scale,
+            weights[f"actor.{2 * layer}.bias"] * scale,
+        )
+        for layer in range(len(config.hidden))
+    ]
+
+    def forward(rows: Array) -> Array:
+        for matrix, bias in layers:
+            rows = rows.dot(matrix)
+            rows += bias
+            rows = activation(rows)
+        return rows
+
+    return forward
+
+
+def _completion(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]:
+    """As `BoundModel.completed`."""
+    mask, log_std = np.array(spaces_in(weights).mask, np.int64), weights.get("log_std", np.empty(0))
+
+    def completed(outputs: Array, rows: Array) -> Array:
+        count = outputs.shape[1]
+        logits = np.empty((len(rows), count + len(log_std)), np.float32)
+        logits[:, :count] = outputs
+        logits[:, count:] = log_std
+        if len(mask):
+            logits[rows[:, mask] == 0] = MASKED
+        return logits
+
+    return completed

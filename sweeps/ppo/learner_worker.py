@@ -1,0 +1,174 @@
+"""A learner with the runners that feed it, all on one node. The learner samples too."""
+
+import math
+import os
+import time
+from typing import Any
+
+import ray
+import torch
+
+from sweeps.models.distributions import actions_of
+from sweeps.ppo.distributed import LEAST_SHARE, Peers, use_interface_of
+from sweeps.ppo.env_runner import Runner, Sample
+from sweeps.ppo.env_runner_group import Batch, Runners
+from sweeps.ppo.health_check import HealthCheck
+from sweeps.ppo.learner import Learner
+from sweeps.ppo.rollout import Rollout, concatenate
+from sweeps.problems import Problem, mean_of
+from sweeps.problems.means import Means
+from sweeps.storage.checkpoints import Checkpoint
+from sweeps.store.weights import Weights
+from sweeps.training import devices
+from sweeps.training.actors import get_all
+from sweeps.training.messages import Job, Load, Turn, Update, Work
+from sweeps.training.trainer import Share, narrowest, share_out
+
+# How often in a rollout a worker that may be cut off looks whether the others are done.
+_LOOKS = 16
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._device, self._gpu_fault = devices.choose_device()
+        self._peers = Peers(self._device)
+        torch.set_num_threads(1)
+
+    def has_gpu(self) -> bool:
+        return self._device.type == "cuda"
+
+    def open_meeting(self, learners: int) -> tuple[str, int]:
+        """The address where the other learners find this one."""
+        host = ray.util.get_node_ip_address()
+        return host, self._peers.host(host, learners)
+
+    def meet(self, address: tuple[str, int], rank: int, learners: int, backend: str) -> None:
+        use_interface_of(ray.util.get_node_ip_address())
+        self._peers.join(address, rank, learners, backend)
+
+    def hire(self, share: Share, rank: int, learners: int) -> None:
+        self._share, self._runners = share, Runners(rank, learners, share.cpus)
+        self._runner_places = self._runners.ask_places()
+
+    def begin(self, problem: Problem, job: Job) -> dict[str, Any]:
+        """Take up a trial, and tell where it really runs."""
+        config, cpus, self._own = job.config, self._share.cpus, problem.own
+        self._samples_ahead = config.ppo.sample_ahead
+        self._is_fixed = config.cluster.runners is not None
+        steps = job.checkpoint.steps if job.checkpoint else 0
+        width = cpus if self._is_fixed else narrowest(cpus)
+        spaces = self._runners.begin(problem, config, steps, width)
+        with self._own.entered():
+            self._learner = Learner(spaces, config, self._device, self._peers, self._own.find, cpus)
+        if job.checkpoint:
+            self._learner.restore(job.checkpoint.state)
+        elif job.start:
+            self._learner.start_from(job.start)
+        actions = actions_of(spaces.action)
+        self._health = HealthCheck(config, actions, problem.steps_per_episode is None)
+        self._placement = devices.placement(self._learner.device)
+        self._earlier = self._learner.weights()
+        self._ahead: Batch | None = None
+        self._handicap = 0.0
+        self._updates: list[Work] = []
+        self._worked_s = self._wall_s = 0.0
+        return {
+            **self._placement,
+            "pid": os.getpid(),
+            "runners": get_all(self._runner_places, "runner"),
+            "gpu_fault": self._gpu_fault,
+        }
+
+    def allow(self, width: int) -> None:
+        self._runners.allow(width)
+
+    def gather(self, timeout_s: float) -> bool:
+        """Whether all the runners are at their starting points."""
+        self._runners.admit(timeout_s)
+        return not self._runners.joining
+
+    def train(self, turn: Turn) -> Update:
+        """One iteration of PPO: sample a batch, and learn from it."""
+        started, cpu_s = time.time(), time.process_time()
+        samples, steps = self._sample(turn)
+        rollout = concatenate([sample.rollout for sample in samples])
+        all_steps = self._peers.end_round(steps)
+        sampled = time.time()
+        with self._own.entered():
+            ppo = self._learner.update(rollout, turn.progress)
+        learned = time.time()
+
+        seconds = mean_of([sample.seconds for sample in samples])
+        self._note_pace(sum(seconds.values()) * len(samples), steps, started, sampled, learned)
+        seconds["waiting"] = max(0.0, sampled - started - sum(seconds.values()))
+        seconds["learning"] = learned - sampled
+        seconds["gpu"] = seconds["learning"] if self.has_gpu() else 0.0
+        elsewhere_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
+        seconds["cpu"] = time.process_time() - cpu_s + elsewhere_s
+        (endings,) = self._peers.sum([float((rollout.terminated | rollout.truncated).any())])
+        findings = self._health.after(rollout, ppo, turn.progress, bool(endings))
+        metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _seen(samples, rollout)
+        minibatches = self._learner.minibatches
+        return Update(metrics, seconds, learned - started, all_steps, minibatches, findings)
+
+    def account(self) -> tuple[Load, list[Work]]:
+        """Since the last call."""
+        runners = self._runners
+        if self._wall_s:
+            busy = min(self._worked_s / self._wall_s, runners.sampling) + runners.joining
+        else:
+            busy = runners.joining or runners.width
+        load = Load(self._placement["node"], runners.width, busy, runners.begun, runners.processes)
+        work = [*runners.hand_in_work(), *self._updates]
+        self._updates, self._worked_s, self._wall_s = [], 0.0, 0.0
+        return load, work
+
+    def checkpoint(self, steps: int) -> Checkpoint:
+        return Checkpoint(steps, self._learner.state(), self._learner.model.kind)
+
+    def close(self) -> None:
+        self._runners.close()
+
+    def _sample(self, turn: Turn) -> tuple[list[Sample], int]:
+        """With `ppo.sample_ahead`, the lag is one update even where nothing can overlap."""
+        runners, latest = self._runners, self._learner.weights()
+        acting = self._earlier if self._samples_ahead else latest
+        self._earlier = latest
+        runners.admit()
+        if turn.may_be_cut_off:
+            return self._sample_until_cut_off(acting, turn.steps)
+        batch, self._ahead = self._ahead or runners.order(acting, turn.steps), None
+        if self._samples_ahead and turn.next_steps:
+            self._ahead = runners.order(latest, turn.next_steps, self._handicap)
+        return runners.complete(batch), batch.steps
+
+    def _sample_until_cut_off(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:
+        """DD-PPO's rule for stragglers."""
+        runners = self._runners
+        count = min(runners.sampling, steps)
+        taken = max(count, math.ceil(LEAST_SHARE * steps))
+        runners.together(Runner.collect, weights, share_out(taken, count))
+        while taken < steps and not self._peers.most_are_done():
+            more = min(steps - taken, count * math.ceil(steps / (count * _LOOKS)))
+            runners.together(Runner.collect, None, share_out(more, min(more, count)))
+            taken += more
+        return runners.together(Runner.sample, None, [0] * count), taken
+
+    def _note_pace(
+        self, sampling_s: float, steps: int, started: float, sampled: float, learned: float
+    ) -> None:
+        place, learning_s = self._placement, learned - sampled
+        self._updates.append(Work(place["node"], sampled, learned, place["gpu"], self.has_gpu()))
+        self._worked_s += sampling_s + learning_s
+        self._wall_s += learned - started
+        if not self._is_fixed:  # Fixed runners take fixed shares, so that a trial can be repeated.
+            self._handicap = learning_s / (sampling_s / steps)
+
+
+def _seen(samples: list[Sample], rollout: Rollout) -> dict[str, float]:
+    means = Means()
+    for sample in samples:
+        means.include(sample.metrics)
+    if rollout.acted.any():
+        means.add({"reward": float(rollout.rewards[rollout.acted].mean())})
+    return {f"train/{key}": value for key, value in means.values().items()}

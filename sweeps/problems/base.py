@@ -1,0 +1,168 @@
+"""All that a sweep knows about what it trains."""
+
+import copy
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from sweeps.config.search_space import Params
+from sweeps.problems.objective import Objective
+from sweeps.problems.rivals import Delivery, Knobs
+from sweeps.problems.told import Told
+from sweeps.problems.user_code.working_dir import OwnFiles
+from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
+from traffic_env.simulator import Follow
+from traffic_env.watching import Watcher
+
+Act = Callable[[Array], Array]
+"""Turns all agents' observations into their actions."""
+Scores = dict[str, float]
+"""The measures of one episode. The objective is among them."""
+
+EXISTING = "existing"
+"""The baseline that is what runs today. It alone keeps its own rules."""
+PROGRAMS = "programs"
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """An `Act` that may remember what each agent has seen, until it is reset."""
+
+    def __call__(
+        self, observations: Array, agents: Collection[Hashable] | None = None
+    ) -> Array: ...
+
+    def reset(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Inspection:
+    source: str
+    summary: str
+    warnings: tuple[str, ...]
+    details: dict[str, Any]
+    """The further fields of `sweeps inspect --json`, which depend on the kind of scenario."""
+    episode_steps: int | None
+    """None if the check did not see an episode end."""
+    starts_anywhere: bool = False
+    """A runner can begin in mid-episode without simulating what came before."""
+    ignores_seed: bool = False
+    """The check found that episodes are the same on every seed."""
+
+
+def mean_of(entries: Sequence[dict[str, float]]) -> dict[str, float]:
+    """For each key, over the entries that have it."""
+    keys = {key: None for entry in entries for key in entry}
+    return {key: float(np.mean([entry[key] for entry in entries if key in entry])) for key in keys}
+
+
+def are_all_equal(episodes: Sequence[Scores]) -> bool:
+    """Return whether there are several episodes, all with the very same measures."""
+    return len(episodes) > 1 and all(episode == episodes[0] for episode in episodes)
+
+
+def at_random(spaces: Spaces, seed: int) -> Act:
+    """A controller that takes any allowed action."""
+    space, random = copy.deepcopy(spaces.action), np.random.default_rng(seed)
+    space.seed(seed)
+
+    def choose(observations: Array) -> Array:
+        if not spaces.mask or not len(observations):
+            return np.array([space.sample() for _ in observations])
+        allowed = observations.reshape(len(observations), -1)[:, spaces.mask] != 0
+        return (random.random(allowed.shape) + allowed).argmax(axis=1)
+
+    return choose
+
+
+class Problem(Protocol):
+    """It is pickled to every node, so it carries the contents of the files that it needs."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The controllers that every sweep scores. The first is the one to beat."""
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        """Every controller that `score` knows by name."""
+
+    @property
+    def knobs(self) -> Mapping[str, Knobs]:
+        """For each baseline that can be tuned."""
+
+    @property
+    def own(self) -> OwnFiles:
+        """The user's code and files, for their environment or their model."""
+
+    @property
+    def watchable(self) -> bool:
+        """Whether `watch` and `show` work."""
+
+    @property
+    def on_ignored_seed(self) -> str:
+        """Return the warning, with its way out, for episodes that are the same on every seed."""
+
+    @property
+    def steps_per_episode(self) -> int | None:
+        """None if only running an episode would tell."""
+
+    def digest(self) -> str:
+        """Changes when the contents of its files do."""
+
+    def network_digest(self) -> str:
+        """Tells one road network or environment from another, whatever the demand."""
+
+    def configured(self, config: Any) -> "Problem":
+        """The same traffic under a trial's scenario config. Raises if that does not fit it."""
+
+    def tuned(self, values: Params) -> "Problem":
+        """With these values of its knobs for the baseline that is scored or delivered next."""
+
+    def with_programs(self, path: Path) -> "Problem":
+        """With the signal programs of this file as the controller `PROGRAMS`."""
+
+    def deliver(self, baseline: str) -> Delivery:
+        """What a user can take away of it."""
+
+    def warnings_of(self, baseline: str) -> list[str]:
+        """Where it cannot do its work here."""
+
+    def unlike_existing(self, config: Any) -> list[str]:
+        """A phrase for each rule of a trial's scenario config that `existing` does not follow."""
+
+    def pack(self, root: Path, folder: str) -> dict[str, Any]:
+        """Write its files into `root/folder`, and return the keys that find them from `root`."""
+
+    def inspect(self, follow: Follow | None = None) -> Inspection:
+        """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
+
+    def confirms_seed_is_ignored(self) -> bool:
+        """Return whether scores that are equal on every seed mean that the episodes are."""
+
+    def knowing(self, config: Any, inspection: Inspection) -> "Problem":
+        """With what an inspection under this scenario config found, if that saves runners work."""
+
+    def make_env(self, index: int = 0) -> ArrayEnv:
+        """For the runner with this index in its trial."""
+
+    def told(self, env: Any, step: Step) -> Told:
+        """Of the step that an environment from `make_env` has just taken."""
+
+    def score(self, controller: str | Act, seed: int) -> Scores: ...
+
+    def watch(
+        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+    ) -> Watcher:
+        """Follow an episode of a policy or the first baseline, filming `film_s` seconds of it."""
+
+    def show(self, policy: Act, seed: int) -> None:
+        """Run an episode on the screen."""

@@ -1,0 +1,151 @@
+"""Which files of a folder the user's code needs. Found by reading the code, never by running it."""
+
+import ast
+import glob
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from sweeps.errors import BadInput
+from sweeps.problems.user_code import sumo_files
+from traffic_env.errors import nearest
+
+_INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
+
+
+class Needed(NamedTuple):
+    """By their paths from the current folder."""
+
+    files: set[str]
+    folders: set[str]
+    """Those that the code or SUMO may write to."""
+
+
+def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: Any) -> Needed:
+    """The modules of `targets` with all that they import from `folder`, the `listed` files, and
+    SUMO's inputs and the folders that the code or the `values` name by a relative path."""
+    found: set[str] = set()
+    texts = [*_texts(values), *listed]
+    modules = [target.partition(":")[0] for target in targets]
+    while modules:
+        _refuse_clash(folder, module := modules.pop())
+        for path in _module_files(folder, module):
+            if path not in found:
+                found.add(path)
+                nodes = _parsed(folder / path)
+                modules += _imports(nodes, path)
+                texts += _texts([node.value for node in nodes if isinstance(node, ast.Constant)])
+    for pattern in listed:
+        found.update(_listed(folder, pattern))
+    inputs, outputs = _sumos(folder, [*texts, *found])
+    places = _relative(part for text in texts + outputs for part in (text, os.path.dirname(text)))
+    return Needed(found | inputs, {place for place in places if os.path.isdir(folder / place)})
+
+
+def defines(folder: Path, target: str) -> bool:
+    """Return whether a file in `folder` itself defines the class or function `module:Name`."""
+    module, _, name = target.partition(":")
+    nodes = (node for path in _module_files(folder, module) for node in _parsed(folder / path))
+    return any(isinstance(n, ast.ClassDef | ast.FunctionDef) and n.name == name for n in nodes)
+
+
+def _refuse_clash(folder: Path, module: str) -> None:
+    """Refuse a module of the user's that one of Python's own would hide."""
+    name = module.partition(".")[0]
+    if name in sys.stdlib_module_names and (folder / f"{name}.py").is_file():
+        raise BadInput(
+            f"Your {name}.py has the same name as a module of Python, which hides it. Rename "
+            f"it, for example to my_{name}.py, and use that name."
+        )
+
+
+def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
+    """SUMO's inputs among `texts` with all that those read, and the paths that they write to."""
+    files = {path for path in _relative(texts) if os.path.isfile(folder / path)}
+    waiting = [path for path in files if path.lower().endswith(sumo_files.SUFFIXES)]
+    inputs: set[str] = set()
+    outputs: list[str] = []
+    while waiting:
+        path = waiting.pop()
+        if named := sumo_files.named_in(folder / path):
+            inputs.add(path)
+            reads, writes = (
+                _relative(os.path.join(os.path.dirname(path), unquote(n.strip())) for n in names)
+                for names in named
+            )
+            new = {read for read in reads - inputs if os.path.isfile(folder / read)}
+            inputs |= new
+            waiting += new
+            outputs += writes
+    return inputs, outputs
+
+
+def _relative(paths: Iterable[str]) -> set[str]:
+    return {os.path.normpath(path) for path in paths if not os.path.isabs(path)} - {"."}
+
+
+def _module_files(folder: Path, module: str) -> Iterator[str]:
+    """The module's file, and those of the packages around it."""
+    parts = module.split(".")
+    if parts[0] not in _INSTALLED and all(part.isidentifier() for part in parts):
+        for depth in range(1, len(parts) + 1):
+            stem = "/".join(parts[:depth])
+            yield from (p for p in (f"{stem}/__init__.py", f"{stem}.py") if (folder / p).is_file())
+
+
+def _parsed(path: Path) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(path.read_bytes())))
+    except (SyntaxError, ValueError, OSError):
+        return []  # Importing or copying it tells the user where.
+
+
+def _imports(nodes: list[ast.AST], path: str) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            base = [*package, *filter(None, [node.module])]
+            yield ".".join(base)
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+        elif isinstance(node, ast.keyword) and node.arg == "entry_point":  # gymnasium.register
+            yield str(getattr(node.value, "value", "")).partition(":")[0]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (value, *value.split(","))  # SUMO takes several files in one option.
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
+
+
+def _listed(folder: Path, pattern: str) -> Iterator[str]:
+    if os.path.isabs(os.path.expanduser(pattern)):
+        raise BadInput(
+            f"scenario.files has {pattern}, but nodes get their copies in a folder of their own. "
+            "Write the path from the current folder, here and in your code."
+        )
+    exists = os.path.exists(folder / pattern)
+    matches = [pattern] if exists else glob.glob(pattern, root_dir=folder, recursive=True)
+    if not matches:
+        raise BadInput(
+            f"scenario.files has {pattern}, which matches nothing in {folder}."
+            f"{nearest(pattern, os.listdir(folder))}"
+        )
+    for match in matches:
+        if not (folder / match).is_dir():
+            yield os.path.normpath(match)
+        for parent, folders, names in os.walk(folder / match):
+            if "definition.json" in names and "ledger.db" in names:
+                raise BadInput(
+                    f"scenario.files has {pattern}, which holds the results in {parent}. "
+                    "List only the files that your code reads."
+                )
+            folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+            visible = (name for name in names if not name.startswith("."))
+            yield from (os.path.relpath(Path(parent, name), folder) for name in visible)

@@ -1,0 +1,185 @@
+"""The user's environment with arrays for its observations and actions."""
+
+import contextlib
+import itertools
+import math
+import random
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+
+from sweeps.problems.own.infos import MOST_METRICS, InfoNumbers
+from sweeps.problems.own.wrappers import on_wrappers, refuse_running_statistics, tap_raw_reward
+from sweeps.problems.told import Told
+from sweeps.problems.user_code import env_adapters
+from sweeps.problems.user_code.env_adapters import EnvConfig, Outcome
+from sweeps.problems.user_code.spaces import Layout, Unfit, why_outside
+from sweeps.problems.user_code.working_dir import OwnFiles
+from traffic_env.arrays import Array, Step
+
+
+class UsersEnv:
+    """With `strict`, every observation is checked against its space.
+
+    It has `spaces` from its first reset on, since some environments only then know theirs.
+    """
+
+    def __init__(
+        self,
+        files: OwnFiles,
+        target: str,
+        config: EnvConfig,
+        max_steps: int | None = None,
+        strict: bool = False,
+    ) -> None:
+        self._place, self._max_steps, self._strict = files.place, max_steps, strict
+        self._place.refresh()
+        self.simulation_s = 0.0
+        self._env = None
+        try:
+            self._env = env_adapters.make(self._place, target, config)
+        except BaseException:
+            self.close()
+            raise
+        self._raw_reward, self._numbers = tap_raw_reward(self._env.env), InfoNumbers()
+        self._has_begun = False
+
+    def warnings(self) -> list[str]:
+        """On what it has shown so far."""
+        assert self._env is not None
+        warnings = on_wrappers(self._env.env)
+        if left_out := self._numbers.left_out:
+            warnings.append(
+                f"Only the first {MOST_METRICS} numbers in info are recorded, so not {left_out}. "
+                "Put those that you want to see first."
+            )
+        return warnings
+
+    def __enter__(self) -> "UsersEnv":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reset(self, seed: int) -> Step:
+        assert self._env is not None
+        self.steps, self.earned = 0, 0.0
+        """In this episode, and by all agents together."""
+        self._ids: dict[Hashable, int] = defaultdict(itertools.count().__next__)
+        self._last_rows: dict[Hashable, Array] = {}
+        self._unpaid: dict[Hashable, float] = {}
+        self._ended: set[Hashable] = set()
+        # Many environments draw from these rather than from their own generator.
+        random.seed(seed)
+        np.random.seed(seed)
+        with self._place.entered():
+            started = time.perf_counter()
+            outcome = self._env.reset(seed)
+            self.simulation_s += time.perf_counter() - started
+            if self._raw_reward:
+                self._raw_reward.take()  # A wrapper's own steps in a reset earn nothing.
+            if not self._has_begun:
+                refuse_running_statistics(self._env.env)
+                self._read_spaces()
+            return self._as_step(outcome, "reset")
+
+    def step(self, actions: Array) -> Step:
+        assert self._env is not None
+        own = {a: self.layout.action(a, row) for a, row in zip(self._acting, actions, strict=True)}
+        self.steps += 1
+        with self._place.entered():
+            started = time.perf_counter()
+            outcome = self._env.step(own)
+            self.simulation_s += time.perf_counter() - started
+            step = self._as_step(outcome, "step")
+        reward = self._raw_reward.take() if self._raw_reward else self._reward
+        self.earned += reward
+        self.told = Told(reward, self._numbers.of(outcome.infos))
+        return step
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        with contextlib.suppress(Exception), self._place.entered():
+            if env is not None:
+                env.env.close()
+        _close_leftover_simulations()
+
+    def _read_spaces(self) -> None:
+        assert self._env is not None
+        try:
+            self.layout = Layout(self._env.spaces())
+        except Unfit as error:
+            raise self._env.fault("__init__", str(error)) from None
+        self.spaces, self._has_begun = self.layout.spaces, True
+
+    def _as_step(self, outcome: Outcome, method: str) -> Step:
+        """An agent gets a row when it sees something or ends, with all it has earned meanwhile."""
+        assert self._env is not None
+        self.infos, self._reward = outcome.infos, 0.0
+        for agent, reward in outcome.rewards.items():
+            if (
+                np.size(reward) != 1
+                or reward is None
+                or not math.isfinite(reward := np.sum(reward))
+            ):
+                raise self._env.fault(
+                    method, f"returns the reward {reward!r}. It must be a number."
+                )
+            self._unpaid[agent] = self._unpaid.get(agent, 0.0) + float(reward)
+            self._reward += float(reward)
+        all_end = bool(outcome.terminated.get("__all__"))
+
+        def ends(agent: Hashable) -> bool:
+            return bool(outcome.terminated.get(agent) or outcome.truncated.get(agent))
+
+        seeing = [a for a in outcome.observations if not (a in self._ended and ends(a))]
+        for agent in seeing:
+            self._last_rows[agent] = self._row(agent, outcome.observations[agent], method)
+        over = outcome.over or self.steps == self._max_steps
+        # Only an environment that answers for `__all__` can go on without any agent.
+        if "__all__" not in {*outcome.terminated, *outcome.truncated} and self._last_rows:
+            over = over or all(map(ends, self._last_rows))
+        agents = [a for a in self._last_rows if over or a in outcome.observations or ends(a)]
+        step = Step(
+            agents=np.array([self._ids[agent] for agent in agents], np.int64),
+            observations=np.array([self._last_rows[a] for a in agents], np.float32).reshape(
+                -1, *self.spaces.observation.shape
+            ),
+            rewards=np.array([self._unpaid.pop(agent, 0.0) for agent in agents], np.float32),
+            terminated=np.array([all_end or outcome.terminated.get(a) for a in agents], bool),
+            truncated=over,
+            cut_short=np.array([outcome.truncated.get(agent) for agent in agents], bool),
+        )
+        self._acting = [agent for agent in agents if not ends(agent)]
+        self._ended.difference_update(self._acting)
+        for agent in filter(ends, agents):
+            del self._ids[agent], self._last_rows[agent]
+            self._ended.add(agent)
+        return step
+
+    def _row(self, agent: Hashable, observation: object, method: str) -> Array:
+        assert self._env is not None
+        try:
+            if not (self._strict and why_outside(self.layout.own_spaces(agent)[0], observation)):
+                return self.layout.row(agent, observation)
+        except (ValueError, TypeError, KeyError, IndexError):
+            pass
+        try:
+            why = why_outside(self.layout.own_spaces(agent)[0], observation)
+        except KeyError:
+            why = f"the agent {agent!r} has no space"
+        raise self._env.fault(
+            method, f"leaves its observation_space: {why}. Mend one or the other."
+        )
+
+
+def _close_leftover_simulations() -> None:
+    """Or the next environment's `traci.start` would find its label taken."""
+    if connection := sys.modules.get("traci.connection"):
+        for label, leftover in list(connection._connections.items()):
+            with contextlib.suppress(Exception):
+                leftover.close()
+            connection._connections.pop(label, None)

@@ -1,0 +1,160 @@
+"""`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone."""
+
+import base64
+import functools
+import json
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import plotly.offline
+
+from sweeps.config.sweep_config import Definition
+from sweeps.config.winner import as_command
+from sweeps.logs import capture_messages, left_out_on_failure
+from sweeps.report import (
+    advice,
+    dataframes,
+    plots,
+    search_plots,
+    signal_tables,
+    tables,
+    text,
+    timing,
+)
+from sweeps.report.importance import Effects, effects_of
+from sweeps.report.templates import TEMPLATES
+from sweeps.report.time_space import diagrams
+from sweeps.report.trial_table import as_csv, trial_table
+from sweeps.search.history import completed
+from sweeps.search.ledger_check import whole_ledger
+from sweeps.search.ranking import rank_trials
+from sweeps.storage.definition import stored_definition
+from sweeps.storage.files import Damaged, read_json, write_bytes
+from sweeps.storage.records import SEARCH
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
+
+_Part = TypeVar("_Part")
+_Figures = Iterable[tuple[str, Any]]
+"""Plotly's figures, each with its caption."""
+
+
+def write_report(folder: RunFolder, result: Result) -> list[str]:
+    """Write the page and the CSV files. Return what had to be left out, and why."""
+    definition, objective, gaps = stored_definition(folder), result.objective, list[str]()
+
+    def part(what: str, make: Callable[[], _Part]) -> _Part | None:
+        with capture_messages(logging.WARNING, gaps.append), left_out_on_failure(what):
+            return make()
+        return None
+
+    try:
+        whole_ledger(folder)
+    except Damaged as error:
+        gaps.append(f"This report stands, but the sweep cannot be resumed. {error}")
+    result = completed(result, definition, folder)
+    effects = part(
+        "The effect of each key", lambda: effects_of(definition, result.trials, objective)
+    )
+    csv_files = {
+        "trials.csv": lambda: as_csv(*trial_table(definition, result, with_measures=True)),
+        "curves.csv": lambda: as_csv(*dataframes.curves(folder, result)),
+        "episodes.csv": lambda: as_csv(*dataframes.episodes(folder, result)),
+    }
+    written = {name: part(name, make) for name, make in csv_files.items()}
+    for name, data in written.items():
+        if data:
+            write_bytes(folder.path / name, data)
+    figures = {
+        section: part(f"The figure of {subject}", functools.partial(_as_json, draw))
+        for section, (subject, draw) in _figures(folder, definition, result, effects).items()
+    }
+    headers, rows = part("The table of trials", lambda: trial_table(definition, result)) or ([], [])
+    timings = phase_use = None
+    if "retimed" in result.baselines:
+        timings = part("The retimed plan", lambda: signal_tables.timings(folder))
+    if result.state == "finished":
+        phase_use = part("The use of phases", lambda: signal_tables.phase_use(folder))
+    conditions, best = part("The table by demand", lambda: _conditions(result)), result.best
+    page = TEMPLATES.get_template("report.html").render(
+        result=result,
+        headline=text.headline(result) or "No trial has been evaluated yet.",
+        run_off=text.run_off_line(result),
+        progress=text.progress_line(result),
+        plan=text.plan_line(result.plan) if result.plan else None,
+        bottleneck=text.bottleneck_line(result),
+        quicker=advice.on_speed(result, definition),
+        usage=text.usage_line(result),
+        warnings=[
+            *(advice.on_ranges(effects, result, definition) if effects else ()),
+            *result.warnings,
+            *gaps,
+        ],
+        findings=list(advice.findings(effects, definition, objective)) if effects else [],
+        common_step=effects and advice.common_step(effects, definition),
+        command=as_command(definition.trial_config(best.params)) if best else None,
+        measures=_measures(result),
+        conditions=conditions,
+        timings=timings,
+        keeps_timings=timings and signal_tables.are_unchanged(timings),
+        phase_use=phase_use,
+        searched=list(definition.searched),
+        state=text.state,
+        figures=figures,
+        most_curves=plots.MOST_CURVES,
+        headers=headers,
+        rows=rows,
+        csv=base64.b64encode(written["trials.csv"] or b"").decode(),
+        plotly=plotly.offline.get_plotlyjs(),
+    )
+    write_bytes(folder.report, page.encode())
+    return gaps
+
+
+def _figures(
+    folder: RunFolder, definition: Definition, result: Result, effects: Effects | None
+) -> dict[str, tuple[str, Callable[[], _Figures]]]:
+    """Return, for each section that has figures, what they show and a function that draws them."""
+
+    def curves() -> _Figures:
+        yield "The search", plots.curves(result, lambda n: folder.trial(SEARCH, n).history())
+        evaluations = definition.config.evaluation.count
+        if result.verdict and evaluations > 1 and any(each.curve for each in result.finals):
+            yield "The finals", plots.finals_curves(result, definition)
+
+    figures: dict[str, tuple[str, Callable[[], _Figures]]] = {}
+    if result.best:
+        figures["comparison"] = "the comparison", lambda: [("", plots.comparison(result))]
+    if rank_trials(result.trials, result.objective):
+        seconds = timing.time_split(result)
+        figures["curves"] = "the learning curves", curves
+        figures["limits"] = "the limits", lambda: search_plots.trade_offs(result)
+        figures["history"] = "the search's history", lambda: search_plots.history(result)
+        figures["time"] = "the time", lambda: [("", plots.time_split(seconds))]
+        if effects:
+            figures["keys"] = "the keys", lambda: search_plots.of_keys(effects, result)
+    if folder.roads.exists() and result.state == "finished":
+        roads = functools.cache(lambda: read_json(folder.roads))
+        figures["map"] = "the roads", lambda: plots.road_maps(roads())
+        figures["time_space"] = "time and space", lambda: diagrams(roads())
+    return figures
+
+
+def _as_json(draw: Callable[[], _Figures]) -> list[tuple[str, Any]]:
+    return [(title, json.loads(figure.to_json())) for title, figure in draw()]
+
+
+def _conditions(result: Result) -> list[list[str]]:
+    """Only where it says more than the verdict."""
+    conditions = result.conditions
+    if conditions[1:] or any(each.controllers[0].class_delay_s for each in conditions):
+        return tables.conditions_rows(conditions, result.objective)
+    return []
+
+
+def _measures(result: Result) -> dict[str, dict[str, float]]:
+    if not result.best or not result.best.measures:
+        return {}
+    baselines = {name: baseline.measures for name, baseline in result.baselines.items()}
+    return {"winner": result.best.measures, **baselines}

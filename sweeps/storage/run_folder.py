@@ -1,0 +1,130 @@
+"""Where everything of one sweep lies. It holds no absolute path, so it can be moved."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweeps.errors import BadInput
+from sweeps.storage.checkpoints import TrialFiles
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "result.json"
+        self.definition = path / "definition.json"
+        self.config = path / "config.yaml"
+        self.ledger = path / "ledger.db"
+        self.scores = path / "scores.json"
+        self.checked = path / "checked.json"
+        self.roads = path / "roads.json"
+        self.policy = path / "policy"
+        self.report = path / "report.html"
+        self.log = path / "sweep.log"
+        self.stop_request = path / ".stop"
+        self._lock = path / ".lock"
+
+    def trial(self, stage: str, number: int) -> TrialFiles:
+        return TrialFiles(self.path / stage / str(number))
+
+    def next_name(self) -> str:
+        """One that is free, for a sweep that builds on this one."""
+        names = (f"{self.path.name}-{number}" for number in itertools.count(2))
+        return next(name for name in names if not self.path.with_name(name).exists())
+
+    def rival(self, name: str) -> Path:
+        return self.path / rival_file(name)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the one driver. The kernel drops the lock when its process ends, however it does."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another output_dir, or "
+                "mend this one and run the same command again."
+            ) from None
+        try:
+            if not _try_lock(lock, fcntl.LOCK_EX):
+                time.sleep(0.2)  # `is_running` holds the lock for an instant.
+            if not _try_lock(lock, fcntl.LOCK_EX):
+                raise BadInput(
+                    f"The sweep in {self.path} is already running. Follow it with `sweeps status`, "
+                    "end it with `sweeps stop`, or choose another name."
+                )
+            self.stop_request.unlink(missing_ok=True)
+            yield
+        finally:
+            os.close(lock)
+
+    def is_running(self) -> bool:
+        try:
+            with self._lock.open("rb") as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+
+def rival_file(name: str) -> str:
+    return f"baselines/{name}.json"
+
+
+def in_job_folder() -> bool:
+    """Whether the working directory is a Ray job's, which Ray may delete or replace."""
+    return "working_dir_files" in Path.cwd().parts
+
+
+def job_id() -> str | None:
+    """Of the Ray job that this process runs in."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return job.get("metadata", {}).get("job_submission_id")
+
+
+def output_folder(output_dir: str) -> Path:
+    path = Path(os.path.expanduser(output_dir))
+    if not path.is_absolute() and in_job_folder():
+        return Path.home() / "traffic-sweeps" / path
+    return Path(os.path.abspath(path))
+
+
+def find_sweeps(output_dir: str) -> list[RunFolder]:
+    """The sweeps in a folder, the most recently active first."""
+    results = output_folder(output_dir).glob("*/result.json")
+    newest = sorted(results, key=lambda path: path.stat().st_mtime, reverse=True)
+    return [RunFolder(path.parent) for path in newest]
+
+
+def running_sweeps(output_dir: str) -> list[RunFolder]:
+    """Also those that are still starting, and have no result yet."""
+    folders = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/.lock"))
+    return [folder for folder in folders if folder.is_running()]
+
+
+def find_sweep(name: str | None, output_dir: str) -> RunFolder:
+    """A sweep by its name or its folder, or else the latest one."""
+    if name and Path(name, "result.json").is_file():
+        return RunFolder(Path(os.path.abspath(name)))
+    folders = find_sweeps(output_dir)
+    for folder in folders:
+        if name in (None, folder.path.name):
+            return folder
+    known = ", ".join(folder.path.name for folder in folders[:10])
+    raise BadInput(
+        f"There is no sweep {f'called {name} ' if name else ''}in {output_folder(output_dir)}. "
+        + (f"It holds: {known}." if known else "Run one first, or pass output_dir=DIR.")
+    )
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,120 @@
+"""Scored episodes, filed under what they are, so that none is run twice or taken for another."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.config.keys import DEFAULTS, concealed
+from sweeps.config.secrets import without_secret_keys
+from sweeps.problems import Scores
+from sweeps.storage.files import Damaged, read_json, write_json
+
+FORMAT = 3
+"""Format 2 has the same layout, but scores that later fixes have made wrong."""
+TUNED = "tuned."
+
+
+class Values:
+    """Config values as part of a key.
+
+    One that is missing counts as its default, so a key that a later release adds loses no score.
+    """
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
+        public = without_secret_keys(self.values)
+        chosen = {k: v for k, v in public.items() if k not in DEFAULTS or v != DEFAULTS[k]}
+        self._identity = json.dumps(chosen, sort_keys=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Values) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"Values({self._identity})"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A baseline by its name, or trained weights by their digest, with its own settings."""
+
+    baseline: str | None
+    weights: str | None
+    settings: Values
+
+    @property
+    def tuned(self) -> dict[str, Any]:
+        """The values of a baseline's knobs. Empty for one that is untuned."""
+        values = self.settings.values
+        return {k.removeprefix(TUNED): v for k, v in sorted(values.items()) if k.startswith(TUNED)}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The traffic of one episode."""
+
+    scenario: str
+    """The digest of its files."""
+    traffic: Values
+    seed: int
+
+
+class ScoreKey(NamedTuple):
+    contender: Contender
+    rules: Values
+    case: Case
+
+
+def read_scores(path: Path) -> dict[ScoreKey, Scores]:
+    try:
+        return {_key(entry): entry["measures"] for entry in read_json(path, FORMAT)["episodes"]}
+    except (KeyError, TypeError):
+        raise Damaged(f"{path} is damaged: it does not hold scores.") from None
+
+
+def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
+    episodes = [{**_entry(key), "measures": measures} for key, measures in scores.items()]
+    write_json(path, {"format": FORMAT, "episodes": episodes})
+
+
+def has_all_scores(path: Path, of: Path) -> bool:
+    """Return whether the file at `path` holds all the episodes of the other."""
+    files = [read_json(each, FORMAT) for each in (path, of)]
+    formats = [file["format"] for file in files]
+    if formats[0] == FORMAT > formats[1]:  # Its upgrade has left out the scores that were wrong.
+        return True
+    if min(formats) > 1:
+        return read_scores(path).keys() >= read_scores(of).keys()
+    # Format 1 does not say what its episodes are, so only their number can tell.
+    held, wanted = (
+        len(file["episodes"]) if file["format"] > 1 else sum(map(len, file["episodes"].values()))
+        for file in files
+    )
+    return held >= wanted
+
+
+def _entry(key: ScoreKey) -> dict[str, Any]:
+    contender, rules, case = key
+    return {
+        "contender": {**vars(contender), "settings": contender.settings.values},
+        "rules": rules.values,
+        "case": {**vars(case), "traffic": case.traffic.values},
+    }
+
+
+def _key(entry: dict[str, Any]) -> ScoreKey:
+    contender, case = entry["contender"], entry["case"]
+    # Format 2 stored secrets.
+    settings, rules, traffic = (
+        Values(concealed(each)[0])
+        for each in (contender["settings"], entry["rules"], case["traffic"])
+    )
+    return ScoreKey(
+        Contender(contender["baseline"], contender["weights"], settings),
+        rules,
+        Case(case["scenario"], traffic, case["seed"]),
+    )

@@ -1,0 +1,103 @@
+"""Reaching an MLflow server or database, quietly and without long waits."""
+
+import contextlib
+import os
+import shlex
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from sweeps.errors import BadInput
+from sweeps.storage.files import Damaged, database_damage, sqlite_url
+
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
+
+
+def prepare_environment() -> None:
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # With the default retries, a dead server blocks each call for about four minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+
+def check_uri(uri: str | None, is_used_here: bool = True) -> None:
+    if not uri:
+        return
+    if uri.startswith("databricks"):
+        raise BadInput(
+            "tracking.uri cannot name Databricks: it needs a path for an experiment's name, and "
+            "here that is the sweep's name. Name an MLflow server or a database."
+        )
+    if uri.partition(":")[0].partition("+")[0] not in _SCHEMES:
+        raise BadInput(
+            "tracking.uri must name an MLflow server or a database, such as http://host:5000 or "
+            "sqlite:////data/mlflow.db. MLflow no longer records into a plain folder."
+        )
+    if is_used_here and not is_server(uri):
+        prepare_environment()
+        from sweeps.tracking.named_database import check_database
+
+        check_database(uri)
+
+
+def tracking_uri(uri: str | None, output: Path) -> str:
+    return uri or sqlite_url(output / DATABASE)
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def open_client(uri: str | None, output: Path) -> Any:
+    prepare_environment()
+    from mlflow import MlflowClient
+
+    from sweeps.tracking.named_database import require_no_migration
+
+    with locked(output):
+        if uri and not is_server(uri):
+            require_no_migration(uri)
+        if uri is None and (output / DATABASE).exists():
+            _require_whole(output / DATABASE)
+            _follow_move(output)
+        client = MlflowClient(tracking_uri(uri, output))
+        client.get_experiment_by_name("Default")  # The first call creates the tables.
+    return client
+
+
+def locked(output: Path) -> FileLock:
+    """Two first starts on one database would race on creating its tables."""
+    return FileLock(output / f".{DATABASE}.lock")
+
+
+def _require_whole(database: Path) -> None:
+    if damage := database_damage(database):
+        command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
+        raise Damaged(
+            f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
+            f"move that file away, and `{command}` rebuilds it from them."
+        )
+
+
+def _follow_move(output: Path) -> None:
+    """MLflow stores where artifacts lie as absolute addresses, which a moved folder outdates."""
+    here, marker = (output / ARTIFACTS).as_uri(), f"/{ARTIFACTS}/"
+    with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            rows = (
+                database.execute(f"SELECT rowid, {column} FROM {table}") if table in tables else ()
+            )
+            for rowid, address in list(rows):
+                if (
+                    address.startswith("file:")
+                    and marker in address
+                    and not address.startswith(here)
+                ):
+                    moved = f"{here}/{address.rpartition(marker)[2]}"
+                    database.execute(f"UPDATE {table} SET {column}=? WHERE rowid=?", (moved, rowid))

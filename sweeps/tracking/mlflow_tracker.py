@@ -1,0 +1,235 @@
+"""MLflow: an experiment for the sweep, and one run for each trial's whole life."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from sweeps.config.keys import flatten, marked
+from sweeps.config.roles import Role
+from sweeps.config.search_space import Params, describe
+from sweeps.config.sweep_config import Definition
+from sweeps.errors import BadInput
+from sweeps.storage.definition import as_yaml
+from sweeps.storage.policy import read_policy
+from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, TrialRecord
+from sweeps.storage.result import MlflowIds, Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.store.versions import installed_versions
+from sweeps.tracking import mlflow_database, mlflow_family
+from sweeps.tracking.background_sync import baseline_rows, run_name
+from sweeps.tracking.mlflow_family import Head, head_above, head_of
+from sweeps.tracking.mlflow_run import NAME_TAG, PARENT_TAG, Run, as_key, as_name
+from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, is_log, view_state
+
+_STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
+_PLACEMENT = ("node", "host", "gpu", "uuid", "device")
+_MARK = "★ winner: "
+_OUR_TAGS = (
+    "sweep_id",
+    "label",
+    "kind",
+    "state",
+    "error",
+    "node",
+    "disqualified",
+    "winner",
+    "recorded",
+)
+_OUR_PREFIXES = ("mlflow.", "version.", "learner")
+
+
+def check_tags(tags: Params) -> None:
+    for key in map(as_key, flatten(tags, whole=())):
+        if key in _OUR_TAGS or key.startswith(_OUR_PREFIXES):
+            raise BadInput(f"tracking.tags.{key} is a tag of the sweep's own. Choose another name.")
+
+
+class MlflowRuns:
+    name = "MLflow"
+    shortfall: Exception | None = None
+
+    def __init__(self, definition: Definition, folder: RunFolder) -> None:
+        self._definition, self._folder = definition, folder
+        self._runs: dict[str, Run] = {}
+        self._experiment: str | None = None
+
+    def open(self, result: Result) -> None:
+        uri, output = self._definition.config.tracking.uri, self._folder.path.parent
+        self._client = client = mlflow_database.open_client(uri, output)
+        self._sweep_id, self._metric = result.id, result.objective.metric
+        self._network = result.scenario.partition(": ")[0]
+        self._versions = {f"version.{name}": each for name, each in installed_versions().items()}
+        tags = flatten(self._definition.config.tracking.tags, whole=())
+        self._users_tags = {as_key(key): str(value) for key, value in tags.items()}
+        experiment = client.get_experiment_by_name(result.name)
+        if experiment is None:
+            local = (output / mlflow_database.ARTIFACTS / result.id).as_uri()
+            location = None if uri and mlflow_database.is_server(uri) else local
+            experiment = client.get_experiment(client.create_experiment(result.name, location))
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        self._experiment = experiment.experiment_id
+        self._set_view(result, is_ordered=False)
+        client.set_experiment_tag(
+            self._experiment, "mlflow.experimentKind", "custom_model_development"
+        )
+        self._runs = self._find_runs()
+
+    def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        if record.started is None:
+            return
+        status = _STATUSES.get(record.state, "KILLED" if closing else "RUNNING")
+        tags = {"state": record.state, "error": record.error or "", "node": record.node or ""}
+        tags["disqualified"] = record.disqualified or ""
+        for rank, learner in enumerate(record.learners):
+            tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
+        tags[NAME_TAG] = as_name(run_name(record))
+        if head := head_above(self._definition, record):
+            if not head.is_a_trial:
+                self._run(head.label, head.name, "setting", record.started)
+            tags |= {PARENT_TAG: self._runs[head.label].id} if head.label in self._runs else {}
+        kind = "trial" if record.stage == SEARCH else "final"
+        run = self._run(record.label, run_name(record), kind, record.started)
+        if run.status != status or status == "RUNNING":
+            run.log(self._folder.trial(record.stage, record.number).history())
+        for key, value in record.measures.items() if record.rescored else ():
+            run.set_figure(f"eval/{key}", value, record.evaluated_steps)
+        run.set_tags(tags)
+        run.set_status(status, record.ended)
+        run.set_figure(f"finals/{self._metric}", record.finals_objective, record.steps)
+        self._describe(run, record)
+
+    def send_summary(self, result: Result) -> None:
+        now, steps = time.time(), result.budget.steps
+        for name, baseline in result.baselines.items():
+            run = self._run(baseline.label(name), baseline.label(name), "baseline", now)
+            run.log(baseline_rows(baseline, steps))
+            for key, value in baseline.search_measures.items():  # It may have been scored again.
+                run.set_figure(f"eval/{key}", value, steps)
+            run.set_tags({"state": "baseline", "tuned": describe(baseline.tuned)})
+            run.set_figure(
+                f"finals/{self._metric}", baseline.mean if result.verdict else None, steps
+            )
+            run.set_status("FINISHED", now)
+        if result.state == "running":
+            return
+        self._send_settings(result)
+        self._send_order(result)
+        if result.state == "finished" and result.best:
+            with self._storing_files():
+                self._send_outcome(result)
+        for run in self._runs.values():  # Also finals that a top-up has made obsolete.
+            if not self._folder.policy.exists():
+                run.remove_tag("winner")
+            if run.status == "RUNNING":
+                run.set_status("FINISHED" if run.tags["kind"] == "setting" else "KILLED", now)
+
+    def ids(self) -> MlflowIds:
+        """Called on the driver's thread."""
+        runs = list(self._runs.items())
+        return MlflowIds(self._experiment, {label: run.id for label, run in runs})
+
+    def _send_settings(self, result: Result) -> None:
+        """The run that stands for a setting has its means, in the search and in the finals."""
+        steps = result.budget.steps
+        for setting in result.settings:
+            if run := self._of_setting(head_of(self._definition, setting.params, None)):
+                run.set_figure(f"eval/{self._metric}", setting.mean, steps)
+                run.set_tags({"state": setting.state})
+        for placing in result.verdict.settings if result.verdict else ():
+            if run := self._of_setting(head_of(self._definition, placing.params, placing.trial)):
+                run.set_figure(f"finals/{self._metric}", placing.mean, steps)
+
+    def _of_setting(self, head: Head) -> Run | None:
+        if (run := self._runs.get(head.label)) and not head.is_a_trial:
+            run.set_params(self._params(head.params))
+            run.set_tags({NAME_TAG: as_name(head.name)})
+        return run
+
+    def _send_order(self, result: Result) -> None:
+        """MLflow does not nest a sorted table, so children are put just after their parent."""
+        labels = [
+            each for each in mlflow_family.order(self._definition, result) if each in self._runs
+        ]
+        places = {self._runs[label].id: place for place, label in enumerate(labels, 1)}
+        for run in self._runs.values():
+            place = places.get(run.tags.get(PARENT_TAG, run.id), len(places) + 1)
+            run.set_figure(ORDER, place + 0.5 if PARENT_TAG in run.tags else place, 0)
+            name = run.tags[NAME_TAG].removeprefix(_MARK)
+            wins = result.state == "finished" and result.best and places.get(run.id) == 1
+            run.set_tags({NAME_TAG: as_name(_MARK + name if wins else name)})
+        self._set_view(result, is_ordered=True)
+
+    def _set_view(self, result: Result, is_ordered: bool) -> None:
+        view = view_state(self._definition, result.objective, is_ordered)
+        self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
+
+    def _send_outcome(self, result: Result) -> None:
+        """The policy and the report go to the run that the policy comes from."""
+        origin = read_policy(self._folder.policy).origin
+        sentence = result.verdict.sentence if result.verdict else ""
+        outcome = f"{len(result.trials)} trials. {sentence}".strip()
+        for label, run in self._runs.items():
+            if label == origin.run and run.tags.get("winner") != outcome:
+                self._client.log_artifacts(run.id, str(self._folder.policy), "policy")
+                if self._folder.report.exists():
+                    self._client.log_artifact(run.id, str(self._folder.report))
+                self._client.set_experiment_tag(self._experiment, "mlflow.note.content", sentence)
+                run.set_tags({"winner": outcome})
+            elif label != origin.run:
+                run.remove_tag("winner")
+
+    def _find_runs(self) -> dict[str, Run]:
+        runs: dict[str, Run] = {}
+        token = None
+        while True:
+            page = self._client.search_runs(
+                [self._experiment], f"tags.sweep_id = '{self._sweep_id}'", page_token=token
+            )
+            runs |= {run.data.tags["label"]: Run(self._client, run) for run in page}
+            if not (token := page.token):
+                return runs
+
+    def _run(self, label: str, name: str, kind: str, started: float) -> Run:
+        """The run with this label, which is made if there is none."""
+        if label not in self._runs:
+            tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
+            made = self._client.create_run(
+                self._experiment, int(started * 1000), tags, as_name(name)
+            )
+            self._runs[label] = Run(self._client, made)
+        run = self._runs[label]
+        run.set_params({"network": self._network})
+        run.set_tags(self._users_tags)
+        return run
+
+    def _params(self, params: Params) -> Params:
+        definition = self._definition
+        config = marked(definition.config, Role.LEARNING, Role.RULES, Role.REPLICATE)
+        if code := definition.config.scenario.code:
+            config["scenario.env"] = code
+        shown = flatten(config, whole=()) | params | definition.values(params)
+        for key, dimension in definition.space.items():
+            if is_log(dimension) and (params.get(key) or 0) > 0:
+                shown[f"log10.{key}"] = round(math.log10(params[key]), 3)
+        return shown
+
+    def _describe(self, run: Run, record: TrialRecord) -> None:
+        seed = {} if record.seed is None else {"seed": record.seed}
+        run.set_params(self._params(record.params | seed))
+        if "recorded" not in run.tags:
+            with self._storing_files():
+                with contextlib.suppress(BadInput):  # An invalid combination has no config.
+                    config = self._definition.trial_config(record.params, record.seed)
+                    self._client.log_text(run.id, as_yaml(Definition(config)), "config.yaml")
+                run.set_tags({"recorded": "config"})
+
+    @contextlib.contextmanager
+    def _storing_files(self) -> Iterator[None]:
+        """A server's file store can be out of reach on its own. That must not hold up metrics."""
+        try:
+            yield
+            self.shortfall = None
+        except Exception as error:
+            self.shortfall = error
