@@ -13,16 +13,16 @@ import numpy as np
 
 from benchmarks.networks import DEVELOPMENT, KEPT, config_of, is_congested, scales_of
 from benchmarks.training import delays, train
+from sweeps.config.formatting import settings
 from sweeps.config.keys import with_values
 from sweeps.config.search_space import describe
-from sweeps.config.winner import settings
+from sweeps.driver.warm_start import first_weights
 from sweeps.models.inference import Policy
 from sweeps.search.statistics import over_training_and_traffic
 from sweeps.storage.definition import read_stored
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import read_scores
-from sweeps.store.starts import first_weights
 from sweeps.training.seeds import finals_traffic
 
 COLUMNS = (

@@ -14,8 +14,7 @@ from sweeps.config.keys import as_flat, with_values
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
 from sweeps.search.statistics import over_seeds, over_training_and_traffic
-from sweeps.storage.policy import read_policy
-from sweeps.store.starts import SHIPPED
+from sweeps.storage.policy import SHIPPED, read_policy
 
 NETWORKS = ("cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
 EPISODES = 5

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 from sweeps.models.inference import Policy

@@ -14,10 +14,9 @@ import pandas as pd
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.report import dataframes
-from sweeps.search.history import completed
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, find_sweep
+from sweeps.storage.run_folder import RunFolder, completed, find_sweep
 from traffic_env.scratch import Scratch
 
 _BAD_INPUT = 2

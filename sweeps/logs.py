@@ -2,13 +2,21 @@
 
 Modules talk to the user through `logging`. INFO is a note, which is shown at once and not kept.
 WARNING is about the results, so the driver also stores it in `result.json` and the report.
+
+Sending what Ray, SUMO and the trials print to a log file.
 """
 
 import contextlib
+import io
 import logging
+import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
 
+from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
 
 logger = logging.getLogger(__name__)
@@ -51,3 +59,61 @@ def left_out_on_failure(what: str, level: int = logging.WARNING) -> Iterator[Non
         traceback.print_exc()
         fault = f"{what} is left out, by a fault of traffic-sweeps: {error!r}. The results stand."
         logger.log(level, fault)
+
+
+@contextlib.contextmanager
+def noise_to(log: Path) -> Iterator[TextIO]:
+    """Yields the real standard output. Descriptors move, since much of the noise is from C++."""
+    _flush()
+    originals = [os.dup(1), os.dup(2)]
+    with log.open("ab", buffering=0) as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    streams = sys.stdout, sys.stderr
+    sys.stdout = sys.stderr = _Redacting(
+        _Deaf(2, "wb", closefd=False), "utf-8", "replace", write_through=True
+    )
+    try:
+        shown = io.BufferedWriter(_Deaf(os.dup(originals[0]), "wb"))
+        with io.TextIOWrapper(shown, errors="replace", line_buffering=True) as terminal:
+            yield terminal
+    finally:
+        sys.stdout, sys.stderr = streams
+        for descriptor, original in enumerate(originals, start=1):
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+@contextlib.contextmanager
+def output_to_errors() -> Iterator[None]:
+    """So that nothing that the user's code or its SUMO prints gets into a command's JSON."""
+    _flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+class _Deaf(io.FileIO):
+    """A full disk, a closed terminal or a closed pipe must not turn a print into a crash."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data) or len(data)
+        except OSError:
+            return len(data)
+
+
+class _Redacting(io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        super().write(without_secrets(text))
+        return len(text)
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import optuna
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.driver.trial_queue import Stage
 from sweeps.evaluation.controllers import Contest
 from sweeps.evaluation.sweep_state import Account
@@ -14,7 +14,8 @@ from sweeps.search import next_trials
 from sweeps.search.trial_store import Ledger
 from sweeps.storage.checkpoints import Checkpoint
 from sweeps.storage.run_folder import RunFolder
-from sweeps.training.messages import Load, Outcome, Report
+from sweeps.training.evaluator import Outcome
+from sweeps.training.messages import Load, Report
 
 _EVERY_100_STEPS = ["budget.steps=600", "evaluation.count=6"]
 _PROBLEMS = {}

@@ -3,12 +3,11 @@
 import shutil
 from pathlib import Path
 
-from sweeps.driver.rescoring import Rescoring
 from sweeps.driver.run_state import Books
-from sweeps.driver.scoring import Scoring
+from sweeps.driver.scoring import Rescoring, Scoring
 from sweeps.evaluation.controllers import Contest
 from sweeps.problems import load_problem
-from sweeps.search.ledger_check import whole_ledger
+from sweeps.search.trial_store import whole_ledger
 from sweeps.storage.definition import read_stored
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Evaluator

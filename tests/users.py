@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import torch
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.models.distributions import actions_of
 from sweeps.models.export import to_onnx
 from sweeps.policy import TrainedPolicy

@@ -8,9 +8,9 @@ from pathlib import Path
 import optuna
 
 from benchmarks.training import Trainer
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.problems import load_problem
-from sweeps.search.sampler_table import decode, distribution_of
+from sweeps.search.samplers import decode, distribution_of
 from tests import scenarios
 
 TABLE = Path(__file__).with_name("junction.json")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import optuna
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import with_values
 from sweeps.evaluation.controllers import Contest
 from sweeps.evaluation.sweep_state import Account
 from sweeps.problems import load_problem
 from sweeps.search import next_trials
-from sweeps.search.sampler_table import decode, distribution_of
+from sweeps.search.samplers import decode, distribution_of
 from sweeps.search.trial_store import Ledger
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, Evaluated
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sweeps.config.command_line import define
-from sweeps.search.axes import Axis
+from sweeps.config.hydra.multirun import define
+from sweeps.report.importance import Axis
 
 RECORDED = Path(__file__).with_name("junction.json")
 

@@ -28,7 +28,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     for flag in {"--shell-completion", "-sc"}.intersection(argv[:2]):
-        from sweeps.cli.completion import complete
+        from sweeps.cli.hydra_flags import complete
 
         return complete("".join(argv[argv.index(flag) + 1 :][:1]), COMMANDS)
     top = argparse.ArgumentParser(

@@ -6,8 +6,8 @@ import os
 import shlex
 from typing import Any, NamedTuple
 
+from sweeps.config.hydra.loader import Sources
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
 
 _SOURCES = {
@@ -28,7 +28,7 @@ def add_overrides(parser: argparse.ArgumentParser, multirun: bool = False) -> No
 
 
 def sources_of(args: argparse.Namespace) -> Sources:
-    from sweeps.store.ancestry import earlier_definition
+    from sweeps.storage.definition import earlier_definition
 
     return Sources(args.config_dir, args.config_path, args.config_name, earlier_definition)
 
@@ -90,7 +90,7 @@ def read_target(args: argparse.Namespace) -> Target:
     has_primary = args.config_name or args.config_path
     if given.keys() <= {"name", "output_dir", "tracking.uri"} and not has_primary:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
-    from sweeps.config.command_line import define
+    from sweeps.config.hydra.multirun import define
     from sweeps.problems import load_problem
     from sweeps.storage.definition import folder_for
 

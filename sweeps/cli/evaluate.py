@@ -12,19 +12,19 @@ from sweeps.cli.controllers import (
     load_controller,
     on_unequal_rules,
     split_names,
+    trained_scenario,
 )
-from sweeps.cli.trained import trained_scenario
+from sweeps.cluster import nodes
 from sweeps.config.search_space import describe
-from sweeps.driver.local_episodes import score_all
-from sweeps.driver.noise import output_to_errors
 from sweeps.errors import BadInput
 from sweeps.evaluation import verdict_text
+from sweeps.evaluation.verdict import locked, side_by_side
+from sweeps.logs import output_to_errors
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
-from sweeps.search.conditions import side_by_side
-from sweeps.search.lockups import locked
 from sweeps.search.statistics import Estimate, over_seeds
-from sweeps.store.conclusions import Condition
+from sweeps.storage.result import Condition
+from sweeps.training.evaluator import score_all
 from traffic_env.simulator import MAX_SEED
 
 _Episodes = dict[str, list[Scores]]
@@ -79,7 +79,7 @@ def main(args: argparse.Namespace) -> int:
         text.make_console().print(warning, style="yellow")
     jobs = [(each.problem, each.episode._replace(seed=seed)) for each in everyone for seed in seeds]
     with output_to_errors():
-        scores = iter(score_all(jobs))
+        scores = iter(score_all(jobs, nodes.cpus()))
         rows = [[next(scores) for _ in seeds] for _ in everyone]
         seed_matters = _seed_matters(everyone, rows)
     if not seed_matters:

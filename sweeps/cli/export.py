@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.trained import read_trained
-from sweeps.config.winner import as_sweep_file
+from sweeps.cli.controllers import read_trained
+from sweeps.config.formatting import as_sweep_file
 from sweeps.errors import first_lines
 from sweeps.problems.user_code.working_dir import OwnFiles
 from sweeps.storage.files import write_bytes, writing_to
@@ -22,8 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     trained = read_trained(args)
-    from sweeps.models.export import to_onnx  # Needs torch.
-    from sweeps.training.rllib_export import to_checkpoint
+    from sweeps.models.export import (
+        to_checkpoint,
+        to_onnx,  # Needs torch.
+    )
 
     output = args.output or trained.folder / "export"
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.driver import transfer
-from sweeps.driver.noise import noise_to
 from sweeps.errors import BadInput
-from sweeps.logs import capture_messages
+from sweeps.logs import capture_messages, noise_to
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder, find_sweep, output_folder
-from sweeps.tracking.replay import replay_to_mlflow
+from sweeps.tracking.mlflow_tracker import replay_to_mlflow
 from traffic_env.scratch import Scratch
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.driver.dry_run import rehearse
 from sweeps.problems import load_problem
 from sweeps.report import text

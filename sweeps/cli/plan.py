@@ -8,19 +8,19 @@ from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.planner import check_request, make_plan
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import marked
-from sweeps.config.roles import Trait
-from sweeps.config.schema import ClusterConfig
+from sweeps.config.schema import ClusterConfig, Trait
 from sweeps.config.sweep_config import Definition
 from sweeps.driver.dry_run import rehearse
-from sweeps.driver.noise import noise_to
 from sweeps.driver.warm_start import find_starts, fitted
 from sweeps.errors import BAD_INPUT
-from sweeps.ppo.trainer import Costs, measure
+from sweeps.logs import noise_to
+from sweeps.ppo.trainer import measure
 from sweeps.problems import load_problem
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.report import tables, text
+from sweeps.training.trainer import Costs
 from traffic_env.scratch import Scratch
 
 _CHECK_S = 0.0

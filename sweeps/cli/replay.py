@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.trained import load_with_policy, read_trained, unlike_training
+from sweeps.cli.controllers import load_with_policy, read_trained, unlike_training
 from sweeps.errors import BadInput
 from sweeps.problems import Act
 from sweeps.report.animation import animate

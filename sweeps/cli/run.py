@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sweeps.cli import hydra_flags
 from sweeps.cli.arguments import add_overrides, resuming_command, sources_of
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.sweep_config import Definition
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.stop_requests import TERMINATED, StopRequests, terminations
@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     stop = StopRequests()
     wanted: list[tuple[Definition, Submitted | None]]
     if args.definitions:
-        from sweeps.driver.shipping import read_definitions
+        from sweeps.driver.transfer import read_definitions
 
         wanted = [*read_definitions(args.definitions)]
     else:
@@ -64,8 +64,8 @@ def main(args: argparse.Namespace) -> int:
     gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
     atexit.register(gc.freeze)  # Or Python spends a second on taking them apart as it exits.
     # These are slow to import, so not before the input is checked.
-    from sweeps.driver.retraction import Retractions
-    from sweeps.driver.run import run_sweep
+    from sweeps.driver.run_state import Retractions
+    from sweeps.driver.sweep import run_sweep
 
     for done, sweep in enumerate(checked, 1):
         state, status = run_sweep(sweep, stop, command, Retractions(args.drop, args.rerun))

@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_overrides, resuming_command, sources_of
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.secrets import without_secrets
 from sweeps.config.sweep_config import Definition
 from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
-from sweeps.driver.shipping import write_definitions
+from sweeps.driver.transfer import write_definitions
 from sweeps.driver.warm_start import keep_copies
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch

@@ -18,8 +18,8 @@ from sweeps.errors import BadInput, SweepFailed
 from sweeps.logs import capture_messages
 from sweeps.storage.run_folder import find_sweep, find_sweeps
 from sweeps.tracking import mlflow_database
+from sweeps.tracking.mlflow_tracker import replay_to_mlflow
 from sweeps.tracking.mlflow_view import runs_link
-from sweeps.tracking.replay import replay_to_mlflow
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000

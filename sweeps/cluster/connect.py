@@ -1,6 +1,10 @@
-"""Starting embedded Ray, or joining a cluster. Nothing here imports Ray before it is set up."""
+"""Starting embedded Ray, or joining a cluster. Nothing here imports Ray before it is set up.
+
+How the sweeps on one cluster see its nodes and one another.
+"""
 
 import contextlib
+import math
 import os
 import secrets
 import signal
@@ -8,6 +12,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +21,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from sweeps.cluster import allotment
+from sweeps.cluster import nodes
 from sweeps.cluster.nodes import Node
+from sweeps.cluster.slots import View
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
 
@@ -112,8 +119,8 @@ def _embed(ray: Any, home: Path, temporary: str | None) -> None:
 
 def _allotted() -> dict[str, int]:
     """By itself, Ray counts the whole machine."""
-    resources = {"num_cpus": allotment.cpus()}
-    if (memory := allotment.memory_bytes()) < psutil.virtual_memory().total:
+    resources = {"num_cpus": nodes.cpus()}
+    if (memory := nodes.memory_bytes()) < psutil.virtual_memory().total:
         # The rest is for the driver and for Ray's own processes.
         resources["_memory"] = int(0.7 * memory)
         resources["object_store_memory"] = min(max(memory // 10, 100 * 2**20), 4 * 2**30)
@@ -169,3 +176,45 @@ def _join(ray: Any, address: str) -> None:
             f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} "
             "Check that RAY_AUTH_TOKEN is the head's token, and that this machine runs a Ray node."
         ) from None
+
+
+_PREFIX = "sweep-"
+_ASK_EVERY_S = 0.5
+
+
+class _Marker:
+    """A named actor that dies with its driver."""
+
+
+class Presence:
+    """Unless the cluster is `shared`, no other sweep can be on it."""
+
+    def __init__(self, shared: bool) -> None:
+        import ray
+
+        self._name = f"{_PREFIX}{uuid.uuid4().hex}"
+        self._marker = None
+        self._unreserved: dict[str, float] = {}
+        self._asked = -math.inf
+        if shared:
+            marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
+            self._marker = marker.remote()
+
+    def look(self) -> View:
+        import ray
+
+        names = ray.util.list_named_actors() if self._marker else []
+        sweeps = sorted({self._name, *(name for name in names if name.startswith(_PREFIX))})
+        return View(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
+
+    def unreserved_cpus(self) -> dict[str, float] | None:
+        """On each node. None where the cluster is this sweep's alone."""
+        from ray._private.state import available_resources_per_node
+
+        if self._marker is None:
+            return None
+        if time.monotonic() - self._asked > _ASK_EVERY_S:
+            free = available_resources_per_node()
+            self._unreserved = {node: has.get("CPU", 0.0) for node, has in free.items()}
+            self._asked = time.monotonic()
+        return self._unreserved

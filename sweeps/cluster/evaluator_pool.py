@@ -15,10 +15,9 @@ from sweeps.cluster.profiling import Meter
 from sweeps.cluster.scheduler import START_UP_S
 from sweeps.cluster.slots import LOOK_EVERY_S
 from sweeps.config.schema import Config
-from sweeps.training.actors import ActorHandle, Future
-from sweeps.training.evaluator import Evaluator
-from sweeps.training.faults import fault_of
-from sweeps.training.messages import Fault, Order, Work
+from sweeps.training.actors import ActorHandle, Future, fault_of
+from sweeps.training.evaluator import Evaluator, Order
+from sweeps.training.messages import Fault, Work
 
 _RETRIES = 3
 _PAUSE_S = 2 * LOOK_EVERY_S

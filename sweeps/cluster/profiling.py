@@ -1,13 +1,50 @@
-"""How busy the CPUs and GPUs were, from the work that trials and evaluators tell of."""
+"""How busy the CPUs and GPUs were, from the work that trials and evaluators tell of.
+
+Measuring a trial's costs on the cluster itself, before the plan is made.
+"""
 
 import math
 import time
+import traceback
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from sweeps.cluster.nodes import Node
-from sweeps.store.hardware import Usage
+from sweeps.config.schema import Config
+from sweeps.ppo.trainer import measure
+from sweeps.problems import Inspection
+from sweeps.storage.result import Usage
 from sweeps.training.messages import Work
+from sweeps.training.trainer import Costs
+
+_PART_OF_A_GPU = 0.01
+_PATIENCE_S = 300.0
+_TICK_S = 0.1
+
+
+def probe(
+    problem: Any, config: Config, inspection: Inspection, on_gpu: bool, tick: Callable[[], None]
+) -> Costs:
+    """With `on_gpu`, an update is measured too. If it fails, the trials will tell why."""
+    import ray  # Not before the environment has been set up.
+
+    on_gpu = on_gpu and ray.available_resources().get("GPU", 0) >= _PART_OF_A_GPU
+    # The head may be a small machine with no CPUs, and this keeps the probe off it.
+    cpus = min(0.01, ray.available_resources().get("CPU", 0))
+    task = ray.remote(measure).options(num_cpus=cpus, num_gpus=_PART_OF_A_GPU if on_gpu else 0)
+    call = task.remote(problem, config, inspection, on_gpu)
+    for _ in range(int(_PATIENCE_S / _TICK_S)):
+        if ray.wait([call], timeout=_TICK_S)[0]:
+            break
+        tick()
+    try:
+        return ray.get(call, timeout=_TICK_S)
+    except ray.exceptions.RayError:
+        traceback.print_exc()
+        ray.cancel(call, force=True)
+        return Costs()
+
 
 _BIN_S = 0.25
 

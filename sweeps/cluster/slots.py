@@ -11,7 +11,7 @@ from sweeps.cluster.nodes import Node
 from sweeps.cluster.planner import Plan, Slot, make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import Costs
+from sweeps.training.trainer import Costs
 
 logger = logging.getLogger(__name__)
 

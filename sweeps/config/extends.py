@@ -7,7 +7,7 @@ from typing import Any
 
 from sweeps.config.interpolation import references
 from sweeps.config.keys import KEYS, as_flat, is_variable
-from sweeps.config.roles import Role
+from sweeps.config.schema import Role
 from sweeps.config.search_space import IN_THE_SPACE, Params, Space
 from sweeps.config.sweep_config import Definition
 

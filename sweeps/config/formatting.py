@@ -1,12 +1,20 @@
-"""Values as Hydra's override grammar takes them."""
+"""Values as Hydra's override grammar takes them.
+
+One setting, written so that it can be trained again.
+"""
 
 import re
+import shlex
 from typing import Any
 
+import yaml
 from hydra._internal.grammar import grammar_functions
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Quote, QuotedString
+
+from sweeps.config.keys import DEFAULTS, concealed, marked, nested
+from sweeps.config.schema import Config, Role
 
 _NOT_TEXT = ("true", "false", "null", "inf", "nan")
 
@@ -42,3 +50,24 @@ def as_written(value: Any) -> str:
         plain = value.isidentifier() and value.isascii() and value.lower() not in _NOT_TEXT
         return value if plain else quoted(value)
     return "null" if value is None else str(value)
+
+
+def settings(config: Config, only_changed: bool) -> dict[str, Any]:
+    """The keys that shape one trial."""
+    values = marked(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
+    values, _ = concealed(values)  # A policy of format 1 or 2 may bring secrets.
+    return {k: value for k, value in values.items() if not only_changed or value != DEFAULTS[k]}
+
+
+def as_command(config: Config) -> str:
+    return f"sweeps run {as_overrides(settings(config, True))}".rstrip()
+
+
+def as_overrides(values: dict[str, Any]) -> str:
+    return shlex.join(f"{key}={as_written(value)}" for key, value in values.items())
+
+
+def as_sweep_file(config: Config) -> str:
+    """Defaults are spelled out, so the file means the same in any release."""
+    sections = nested(settings(config, False))
+    return "# @package _global_\n" + yaml.safe_dump(sections, sort_keys=False, allow_unicode=True)

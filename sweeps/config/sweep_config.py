@@ -24,8 +24,7 @@ from sweeps.config.keys import (
     role_of,
     with_values,
 )
-from sweeps.config.roles import Role, Trait
-from sweeps.config.schema import Config
+from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import (
     Interval,
     Params,

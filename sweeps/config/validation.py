@@ -1,13 +1,18 @@
-"""What can be wrong with a definition whose keys are each in order."""
+"""What can be wrong with a definition whose keys are each in order.
 
+Checking a space's conditions, and settling those on keys that are not searched.
+
+Reading `budget.deadline`.
+"""
+
+import contextlib
+import dataclasses
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from sweeps.config.deadline import due
-from sweeps.config.keys import concealed, role_of
-from sweeps.config.roles import Role
-from sweeps.config.schema import Config
-from sweeps.config.search_space import extremes, grid
+from sweeps.config.keys import concealed, get, role_of
+from sweeps.config.schema import Config, Role
+from sweeps.config.search_space import Choice, Condition, Space, extremes, grid
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
 
@@ -101,3 +106,66 @@ def _check_addresses(config: Config) -> None:
             "The credentials in tracking.uri have a space, /, # or ?. Percent-encode them, or "
             "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
         )
+
+
+def settled(space: Space, config: Config) -> Space:
+    """Where the key of a condition is pinned, the key that needs it is searched always or never."""
+    kept: Space = {}
+    for key, dimension in space.items():
+        condition = dimension.condition
+        if condition is None:
+            kept[key] = dimension
+        elif condition.key in space:
+            _check(key, condition, space)
+            kept[key] = dimension
+        elif _is_met(condition, config):
+            kept[key] = dataclasses.replace(dimension, condition=None)
+    return kept
+
+
+def _is_met(condition: Condition, config: Config) -> bool:
+    try:
+        return get(config, condition.key) in condition.values
+    except KeyError:
+        raise BadInput(
+            f"A condition in search.space names {condition.key}, which is neither searched nor "
+            "set. Give it a value."
+        ) from None
+
+
+def _check(key: str, condition: Condition, space: Space) -> None:
+    needed = space[condition.key]
+    if Role.REPLICATE in (role_of(key), role_of(condition.key)):
+        raise BadInput("Every setting is trained on the same seeds, so seed takes no condition.")
+    if not isinstance(needed, Choice) or needed.condition:
+        raise BadInput(
+            f"{key} is searched{condition}, so {condition.key} must be a choice of values that "
+            "has no condition itself."
+        )
+    if not any(value in needed for value in condition.values):
+        raise BadInput(
+            f"{key} is searched{condition}, which never happens: {condition.key} takes {needed}."
+        )
+
+
+_UNITS_S = {"min": 60, "m": 60, "h": 3600, "d": 86400}
+
+
+def due(written: str, now: datetime) -> datetime:
+    """Return the moment that it names, on this machine's clock. A time of day is the next such."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if span := re.fullmatch(r"([\d.]+) ?(min|m|h|d)", written):
+            return _on_the_clock(now + timedelta(seconds=float(span[1]) * _UNITS_S[span[2]]))
+        if clock := re.fullmatch(r"(\d\d?):(\d\d)", written):
+            today = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
+            return today if today > now else today + timedelta(days=1)
+        return _on_the_clock(datetime.fromisoformat(written))
+    raise BadInput(
+        f"budget.deadline is {written!r}. Write a time of day such as 07:30, a span such as 90min "
+        "or 8h, or a date and time such as 2027-01-31T07:30. In a YAML file, put it in quotes."
+    )
+
+
+def _on_the_clock(moment: datetime) -> datetime:
+    """Return the moment in local time. Raises for a year that the clock cannot hold."""
+    return datetime.fromtimestamp(moment.timestamp())

@@ -17,7 +17,7 @@ from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stop_requests import TERMINATED, Stopped, StopRequests
 from sweeps.driver.trial_queue import Stage
 from sweeps.errors import BadInput
-from sweeps.store.hardware import Usage
+from sweeps.storage.result import Usage
 
 logger = logging.getLogger(__name__)
 
@@ -50,9 +50,9 @@ class Machines(contextlib.ExitStack):
             stop.install()
         import ray
 
+        from sweeps.cluster.connect import Presence
         from sweeps.cluster.evaluator_pool import Episodes
-        from sweeps.cluster.presence import Presence
-        from sweeps.cluster.probe import probe
+        from sweeps.cluster.profiling import probe
 
         self.callback(self._demand.withdraw)
         self._wait_for_cpus(trials, check_stop)

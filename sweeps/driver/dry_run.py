@@ -14,17 +14,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sweeps.config.keys import is_users, with_values
+from sweeps.config.schedule import evaluation_episodes
 from sweeps.config.schema import UNNAMED, Config
 from sweeps.config.search_space import Params, extremes
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import evaluation_episodes
+from sweeps.ppo.trainer import rehearse_model
 from sweeps.problems import Inspection, Problem
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.storage.files import Damaged, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
-from sweeps.training.rehearsal import rehearse_model
 from traffic_env.simulator import Follow
 
 PATIENCE_S = 20.0

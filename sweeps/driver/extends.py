@@ -1,27 +1,41 @@
-"""What of an earlier sweep's results holds for one that extends it. It reads and runs nothing."""
+"""What of an earlier sweep's results holds for one that extends it. It reads and runs nothing.
+
+Taking over what still holds of the sweep that `extends` names. That one is only ever read.
+"""
 
 import dataclasses
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sweeps.config.keys import get, marked
-from sweeps.config.roles import Role, Trait
-from sweeps.config.schema import Config
+from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import Params, applicable
 from sweeps.config.secrets import without_secret_keys
 from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.driver import extends
+from sweeps.driver.run_state import Books
 from sweeps.errors import BadInput
 from sweeps.evaluation.controllers import Contest
 from sweeps.evaluation.sweep_state import Account
-from sweeps.problems import Scores
-from sweeps.search.next_trials import Entry
+from sweeps.logs import capture_messages
+from sweeps.problems import Problem, Scores
+from sweeps.search.next_trials import Entry, entry_of
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
+from sweeps.search.trial_store import whole_ledger
+from sweeps.storage.checkpoints import Checkpoint, TrialFiles
+from sweeps.storage.definition import Stored, installed_versions, read_stored, version_warnings
+from sweeps.storage.files import copy_folder
+from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder, with_curve
 from sweeps.storage.scores import ScoreKey, Values
 from sweeps.training.seeds import search_traffic
+from traffic_env.scratch import Scratch
+
+logger = logging.getLogger(__name__)
 
 _STEPS = "budget.steps"
 _FEWEST_THAT_GO_ON = 2
@@ -60,12 +74,6 @@ def heirs(earlier: Account, definition: Definition) -> list[list[Heir]]:
         [_numbered(heir, number=number, of_trial=renumbered.get(heir.earlier.of_trial))]
         for number, heir in enumerate(filter(None, finals))
     ]
-
-
-def entry_of(records: Sequence[TrialRecord]) -> Entry:
-    first = records[0]
-    replicates = {r.number: {k: v for k, v in r.params.items() if k == "seed"} for r in records}
-    return Entry(setting_of(first.params), replicates, first.seed, first.of_trial)
 
 
 def scores_that_hold(
@@ -192,3 +200,115 @@ def _shaping(config: Config) -> Params:
 
 def _numbered(heir: Heir, **changes: Any) -> Heir:
     return heir._replace(record=dataclasses.replace(heir.record, **changes))
+
+
+TAKEN = "extends"
+"""The ledger's note that all has been taken. Until then, taking begins again."""
+
+
+def inherit(
+    books: Books,
+    earlier: RunFolder,
+    problem: Problem,
+    digest: str,
+) -> None:
+    ledger = books.ledgers[SEARCH]
+    with Scratch() as scratch:
+        # Opening a folder may convert it, and even reading its ledger leaves files beside it.
+        copy = RunFolder(copy_folder(earlier.path, scratch / earlier.path.name))
+        stored, taken, notes = read_stored(copy), "", list[str]()
+        if digest.startswith(stored.scenario_digest):
+            taken, notes = _take_results(books, copy, stored, problem)
+        if not ledger.records:
+            taken += _queue_the_best(books, copy, stored.definition)
+    for note in (f"Extends {earlier.path.name}.{taken}", *notes):
+        ledger.keep_warning(note)
+        logger.warning(note)
+    ledger.keep_note(TAKEN, earlier.path.name)
+
+
+def _take_results(
+    books: Books, copy: RunFolder, stored: Stored, problem: Problem
+) -> tuple[str, list[str]]:
+    """What it took, in words, and the warnings that hold for that."""
+    if (storage := whole_ledger(copy)) is None:
+        return "", []
+    theirs = problem.configured(stored.definition.baseline_config.scenario)
+    contest, notes = Contest(stored.definition, theirs, stored.scenario_digest), list[str]()
+    with capture_messages(logging.WARNING, notes.append):
+        earlier = Books(copy, storage, contest, problem)
+    account, definition = earlier.account(), books.contest.definition
+    heirs = extends.heirs(account, definition)
+    if heirs and (copy.path / "starts").exists():
+        copy_folder(copy.path / "starts", books.folder.path / "starts")
+    for setting in heirs:
+        _take_setting(books, copy, setting)
+    scores = extends.scores_that_hold(account, books.contest, heirs)
+    books.add_scores(scores)
+    if not (heirs or scores):
+        return "", []
+    # What the earlier sweep warns of holds only for trainings that come from it.
+    notes = [note for note in notes if heirs and not note.startswith("Extends ")]
+    notes += version_warnings([*stored.versions, installed_versions()])
+    baselines = sum(key.contender.baseline is not None for key in scores)
+    return _in_words([h for each in heirs for h in each], len(account.trials), baselines), notes
+
+
+def _take_setting(books: Books, copy: RunFolder, setting: Sequence[Heir]) -> None:
+    """The ledger goes first, since it must know of every folder."""
+    ledger, contest = books.ledgers[setting[0].record.stage], books.contest
+    if all(heir.record.number != record.number for heir in setting for record in ledger.records):
+        ledger.add(entry_of([heir.record for heir in setting]))
+    for heir in setting:
+        record, was = heir.record, heir.earlier
+        files = books.folder.trial(record.stage, record.number)
+        files.copy_from(copy.trial(was.stage, was.number))
+        if heir.trains_on:
+            kl_coeff = contest.definition.trial_config(record.params).ppo.kl_coeff
+            record = _reopened(record, files, kl_coeff)
+        record = with_curve(record, contest.definition, books.folder, contest.objective)
+        ledger.amend(dataclasses.replace(record, taken_from=f"{copy.path.name}: {was.label}"))
+        if record.curve:
+            ledger.losers_after(record.number, 0)  # Optuna's pruners compare with these too.
+    ledger.tell_finished()
+
+
+def _reopened(record: TrialRecord, files: TrialFiles, kl_coeff: float) -> TrialRecord:
+    """From its last state, or else from the latest weights that it has kept, or else anew."""
+    state = files.load_last_state() or files.load_checkpoint()[0]
+    if state is None and (saved := files.load_last() or files.load_best()):
+        state = Checkpoint.of_weights(saved.weights, saved.evaluated.steps, kl_coeff)
+    files.go_back_to(state)
+    if state is None:
+        return TrialRecord(record.number, record.params, record.stage, seed=record.seed)
+    return dataclasses.replace(
+        record,
+        state=UNFINISHED,
+        steps=state.steps,
+        evaluated_steps=min(record.evaluated_steps, state.steps),
+        started=None,
+        ended=None,
+    )
+
+
+def _queue_the_best(books: Books, copy: RunFolder, earlier: Definition) -> str:
+    result = Result.load(copy.result)
+    entries = extends.best_first(earlier, result, books.contest.definition)
+    for entry in entries:
+        books.ledgers[SEARCH].add(entry)
+    first = "Its best settings are tried first" if entries else "None of its settings fits"
+    return f" Its trials do not compare with these. {first}."
+
+
+def _in_words(heirs: Sequence[Heir], of_trials: int, baseline_episodes: int) -> str:
+    trials, finals = ([h for h in heirs if h.record.stage == stage] for stage in (SEARCH, FINALS))
+    text = (
+        f" It takes over {len(trials)} of its {of_trials} trials, {len(finals)} trainings of the "
+        f"finals and {baseline_episodes} episodes of the baselines."
+    )
+    if going_on := [str(heir.record.number) for heir in trials if heir.trains_on]:
+        text += (
+            f" Training goes on in trial {', '.join(going_on)}, at the learning rate that the new "
+            "budget has at that step."
+        )
+    return text

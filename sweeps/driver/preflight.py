@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 
 from sweeps.cluster.planner import check_request
 from sweeps.config.keys import as_flat, with_values
-from sweeps.config.resume import kept_defaults
 from sweeps.config.secrets import require_secrets
 from sweeps.config.sweep_config import Definition
 from sweeps.driver import dry_run
 from sweeps.driver.warm_start import Starts, find_starts, fitted, on_changed_sources
 from sweeps.errors import BadInput
+from sweeps.ppo.trainer import rehearse_start
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.user_code.isolation import isolated
-from sweeps.storage.definition import folder_for, resumed
+from sweeps.storage.definition import earlier_folder, folder_for, kept_defaults, resumed
 from sweeps.storage.run_folder import RunFolder
-from sweeps.store.ancestry import earlier_folder
 from sweeps.tracking import check_tracking
-from sweeps.training.rehearsal import rehearse_start
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,33 @@ import dataclasses
 import functools
 import logging
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
 from sweeps.config.secrets import without_secrets
 from sweeps.driver.run_state import Books
+from sweeps.driver.trial_progress import finite_scores
+from sweeps.driver.warm_start import first_weights
 from sweeps.errors import SweepFailed
 from sweeps.evaluation.controllers import Entrant
 from sweeps.evaluation.sweep_state import Account
 from sweeps.logs import left_out_on_failure
-from sweeps.problems import Scores
+from sweeps.problems import Scores, mean_of
+from sweeps.storage.checkpoints import Row, ScoredWeights, Weights
 from sweeps.storage.files import Damaged, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
-from sweeps.storage.records import FINALS
+from sweeps.storage.records import FAILED, FINALS, Evaluated, TrialRecord
 from sweeps.storage.scores import ScoreKey
-from sweeps.training.evaluator import score_episode, watch_episode
-from sweeps.training.messages import Episode, Fault, Order, Outcome, indispensable
+from sweeps.training.evaluator import (
+    Episode,
+    Order,
+    Outcome,
+    indispensable,
+    score_episode,
+    watch_episode,
+)
+from sweeps.training.messages import Fault
 from traffic_env.watching import Watcher
 
 logger = logging.getLogger(__name__)
@@ -131,3 +142,72 @@ def _drawings(watched: dict[str, Watcher]) -> dict[str, Any]:
             name: vars(each.time_space) for name, each in watched.items() if each.time_space
         },
     }
+
+
+class Rescoring:
+    """Runs one training's kept weights on the search's seeds, and then amends its record.
+
+    A training keeps its best weights, its last if it is complete, and its start if it has one.
+    """
+
+    def __init__(self, books: Books, record: TrialRecord) -> None:
+        self._books, self._record = books, record
+        self._config = books.contest.definition.trial_config(record.params, record.seed)
+        kept = ((each, books.weights(record, each)) for each in (record.best, record.last))
+        self._weights: dict[int, Weights] = {e.steps: found for e, found in kept if e and found}
+        """By the step that they are of."""
+        if start := first_weights(self._config, books.folder.path):
+            self._weights[0] = start
+        self._episodes: dict[tuple[int, int], Scores] = {}
+
+    def order_episodes(self, order: Callable[[Order], None]) -> None:
+        for steps, weights in self._weights.items():
+            for seed in self._books.contest.search_seeds:
+                episode = Episode(self._record.label, seed, self._config, weights)
+                order(
+                    indispensable(
+                        score_episode, episode, functools.partial(self._file, steps, seed)
+                    )
+                )
+        self._amend_if_scored()
+
+    def _file(self, steps: int, seed: int, scores: Scores) -> None:
+        self._episodes[steps, seed] = scores
+        self._amend_if_scored()
+
+    def _amend_if_scored(self) -> None:
+        record = dataclasses.replace(self._record, needs_rescoring=False)
+        if len(self._episodes) == len(self._weights) * len(self._books.contest.search_seeds):
+            self._books.amend(self._with_scores(record) if self._weights else record)
+
+    def _with_scores(self, record: TrialRecord) -> TrialRecord:
+        """Write the weights' files again with their new scores, and return the record of them."""
+        books, files = self._books, self._books.folder.trial(record.stage, record.number)
+        objective, scores, scored = books.account().search_objective, {}, {}
+        for steps, weights in sorted(self._weights.items()):
+            means = mean_of([self._episodes[steps, seed] for seed in books.contest.search_seeds])
+            scores[steps] = finite_scores(means)
+            value, breach = means[objective.metric], objective.breach(means)
+            scored[steps] = ScoredWeights(
+                weights, Evaluated(weights.digest(), steps, value, breach)
+            )
+            metrics = {f"eval/{key}": value for key, value in scores[steps].items()}
+            files.extend_history([Row(steps, time.time(), metrics)])
+        latest = scored[max(scored)].evaluated
+        # Without last weights, the best ones stand for a training, and must stay what they are.
+        choice = scored.values() if record.last else [scored[max(scored)]]
+        best = min(choice, key=lambda each: each.evaluated.standing(objective))
+        files.save_best(best)
+        has_last = record.last is not None and record.last.steps in scored
+        if has_last:
+            files.save_last(scored[latest.steps])
+        return dataclasses.replace(
+            record,
+            objective=None if record.state == FAILED else latest.objective,
+            start=scored[0].evaluated.objective if 0 in scored else None,
+            measures=scores[latest.steps],
+            excess={each.measure: each.excess(scores[latest.steps]) for each in objective.limits},
+            disqualified=latest.disqualified,
+            best=best.evaluated,
+            last=latest if has_last else record.last,
+        )

@@ -1,19 +1,66 @@
-"""Carrying a run folder to another machine, without overwriting work that was done there."""
+"""Carrying a run folder to another machine, without overwriting work that was done there.
+
+Writes the definitions of submitted sweeps into a job's files, and reads them on the head.
+
+Ray keeps a job's files, and shows its environment variables in its dashboard and its logs. So
+neither holds a secret: the files hold the secrets encrypted, and a variable holds the key.
+"""
 
 import contextlib
+import dataclasses
 import io
+import json
+import os
 import sqlite3
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
+from cryptography.fernet import Fernet
+
+from sweeps.config.keys import with_values
+from sweeps.config.secrets import use_secrets
+from sweeps.config.sweep_config import Definition
+from sweeps.driver.preflight import Submitted
 from sweeps.errors import BadInput
-from sweeps.search.ledger_check import all_records, whole_ledger
-from sweeps.storage.definition import read_stored
+from sweeps.search.trial_store import all_records, whole_ledger
+from sweeps.storage.definition import read_stored, redacted
 from sweeps.storage.files import Damaged, write_bytes
 from sweeps.storage.records import COMPLETE, PRUNED, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import has_all_scores
+
+_KEY_VARIABLE = "TRAFFIC_SWEEPS_JOB_KEY"
+
+
+def write_definitions(path: Path, sweeps: Sequence[tuple[Definition, Submitted]]) -> dict[str, str]:
+    """Write the file, and return the environment variables with which the job can read it."""
+    key, entries = Fernet.generate_key(), []
+    for definition, submitted in sweeps:
+        public = dataclasses.replace(definition, config=redacted(definition.config))
+        private = json.dumps([definition.secrets, definition.config.tracking.uri])
+        encrypted = Fernet(key).encrypt(private.encode()).decode()
+        entries.append(
+            {"definition": public.to_json(), "secrets": encrypted, **submitted._asdict()}
+        )
+    path.write_text(json.dumps(entries))
+    return {_KEY_VARIABLE: key.decode()}
+
+
+def read_definitions(path: Path) -> list[tuple[Definition, Submitted]]:
+    """Return the submitted sweeps with their secrets."""
+    cipher, sweeps = Fernet(os.environ[_KEY_VARIABLE]), []
+    for entry in json.loads(path.read_text()):
+        definition = Definition.from_json(entry.pop("definition"))
+        secrets, uri = json.loads(cipher.decrypt(entry.pop("secrets")))
+        config = with_values(definition.config, {"tracking.uri": uri})
+        use_secrets(secrets)
+        sweeps.append(
+            (dataclasses.replace(definition, config=config, secrets=secrets), Submitted(**entry))
+        )
+    return sweeps
+
 
 _TRIES = 3
 

@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 
 from sweeps.config.schema import Config
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.trial_progress import Progress, scores_of
+from sweeps.driver.trial_progress import Evaluation, Evaluations, Progress, scores_of
+from sweeps.driver.warm_start import first_weights
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.evaluation.controllers import Contest
 from sweeps.problems import Objective
-from sweeps.search.evaluations import Evaluation, Evaluations
 from sweeps.search.next_trials import Entry
 from sweeps.search.trial_store import Ledger
 from sweeps.storage.checkpoints import Checkpoint
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.run_folder import RunFolder
-from sweeps.store.starts import first_weights
-from sweeps.training.messages import Fault, Job, Order, Report
+from sweeps.training.evaluator import Order
+from sweeps.training.messages import Fault, Job, Report
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,7 @@
-"""Brings a run folder of format 1 or 2 up to date. Each step may be repeated, or cut short."""
+"""Brings a run folder of format 1 or 2 up to date. Each step may be repeated, or cut short.
+
+Scores stored weights again, for trainings whose scores a later fix has made wrong.
+"""
 
 import contextlib
 import dataclasses
@@ -13,13 +16,12 @@ from sweeps.problems.highway import HighwayProblem
 from sweeps.problems.multi_scenario import SeveralDays
 from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.isolation import isolated
-from sweeps.search.history import with_curve
 from sweeps.search.trial_store import Ledger
 from sweeps.storage import scores as score_file
 from sweeps.storage.files import Damaged, read_json
 from sweeps.storage.policy import read_policy, save_policy
 from sweeps.storage.records import FINALS, SEARCH, Evaluated, TrialRecord
-from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder, with_curve
 from sweeps.storage.scores import ScoreKey
 from traffic_env.scenario.corrections import ignored_options
 from traffic_env.signals.network import Network

@@ -1,18 +1,38 @@
-"""Finding the policies that a sweep's trials start from, and fitting the trials to them."""
+"""Finding the policies that a sweep's trials start from, and fitting the trials to them.
+
+Making the start `model.init=rival`: the pretrained policy, taught to act as the best rival.
+"""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from sweeps.config.formatting import as_written
-from sweeps.config.keys import get, marked
-from sweeps.config.roles import Trait
-from sweeps.config.schema import RIVAL, Config
+from sweeps.config.keys import get, marked, with_values
+from sweeps.config.schema import RIVAL, Config, Trait
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.storage.policy import SavedPolicy, save_policy
-from sweeps.store.starts import place_of, read_copy, read_source
+from sweeps.evaluation.controllers import Entrant
+from sweeps.problems import Problem
+from sweeps.storage.checkpoints import Weights
+from sweeps.storage.policy import (
+    Origin,
+    SavedPolicy,
+    place_of,
+    read_copy,
+    read_policy,
+    read_source,
+    save_policy,
+)
+from sweeps.training.evaluator import Episode, Order, demonstrate_episode, indispensable
+from sweeps.training.seeds import training_seeds
+from traffic_env.signals.columns import CURRENT
+from traffic_env.signals.onlooker import Demonstration
 
 Starts = Mapping[str, SavedPolicy]
 """By the value of `model.init`."""
@@ -77,3 +97,50 @@ def _require_same_kind(config: Config, init: str, trained: Config) -> None:
             f"model.init={init} holds the weights of "
             f"{trained.model.module or 'the built-in model'}. {way_out}"
         )
+
+
+_EPISODES = 3
+
+
+class Apprenticeship:
+    def __init__(self, pupil: SavedPolicy, teacher: Entrant) -> None:
+        self._pupil, self._teacher = pupil, teacher
+        self._shown: dict[int, Demonstration] = {}
+
+    @property
+    def has_seen_enough(self) -> bool:
+        return len(self._shown) == _EPISODES
+
+    def order_episodes(self, order: Callable[[Order], None]) -> None:
+        teacher = self._teacher
+        observation = {"scenario.observation": self._pupil.settings["scenario.observation"]}
+        config = with_values(teacher.config, observation)
+        for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
+            episode = Episode(teacher.name, seed, config, tuned=teacher.contender.tuned)
+            order(indispensable(demonstrate_episode, episode, functools.partial(self._file, seed)))
+
+    def policy(self, sweep: str, problem: Problem) -> SavedPolicy:
+        from sweeps.models.behavior_cloning import imitate  # Only now does the driver need torch.
+
+        pupil, teacher = self._pupil, self._teacher
+        shown = [self._shown[seed] for seed in sorted(self._shown)]
+        weights = imitate(pupil.weights, pupil.config, shown)
+        rules = {k: v for k, v in teacher.rules.values.items() if k in pupil.settings}
+        label = f"imitation of {teacher.name}"
+        origin = Origin(sweep, problem.name, label, False, {}, 0, problem.network_digest())
+        return SavedPolicy(weights, pupil.settings | rules, origin)
+
+    def _file(self, seed: int, shown: Demonstration) -> None:
+        self._shown[seed] = shown
+
+
+def first_weights(config: Config, root: Path) -> Weights | None:
+    """What a trial starts from. None is from scratch."""
+    if (init := config.model.init) is None:
+        return None
+    weights = read_policy(place_of(init, root)).weights
+    if not config.model.lean:
+        return weights
+    direct = weights["direct"].copy()
+    direct[CURRENT] += config.model.lean
+    return Weights(weights.kind, {**weights, "direct": direct})

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sweeps.config.keys import marked, role_of, with_values
-from sweeps.config.roles import Role, Trait
-from sweeps.config.schema import Config
+from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import Definition
 from sweeps.problems import EXISTING, Knobs, Objective, Problem, Scores, mean_of

@@ -11,25 +11,21 @@ from functools import cached_property
 import numpy as np
 
 from sweeps.config.keys import get, role_of
-from sweeps.config.roles import Role
-from sweeps.config.schema import RIVAL
+from sweeps.config.schema import RIVAL, Role
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of
 from sweeps.evaluation import verdict_text
+from sweeps.evaluation.baselines import Rivals
 from sweeps.evaluation.controllers import SCALE, Contest, Entrant
-from sweeps.evaluation.finals import Finals, Showing
-from sweeps.evaluation.verdict import judge
+from sweeps.evaluation.finals import NO_CUTS, Cuts, Finals, Showing
+from sweeps.evaluation.verdict import judge, locked, side_by_side
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
-from sweeps.search.conditions import side_by_side
-from sweeps.search.deadline import NO_CUTS, Cuts
-from sweeps.search.lockups import locked
 from sweeps.search.next_trials import search_entries
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
-from sweeps.search.rivals import Rivals
 from sweeps.search.statistics import share_of_alpha
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.storage.result import Baseline, Best, Condition, Lockup, Setting, Verdict
 from sweeps.storage.scores import ScoreKey
-from sweeps.store.conclusions import Baseline, Best, Condition, Lockup, Setting, Verdict
 
 WINNER = "winner"
 _HARM = 0.05

@@ -1,4 +1,11 @@
-"""The verdict: a pure function of the finals' scores."""
+"""The verdict: a pure function of the finals' scores.
+
+Several controllers side by side on the same traffic.
+
+Finding the traffic seeds on which a controller locks the network.
+
+With teleporting off, a jam can become permanent. One such episode outweighs all others in a mean.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,17 +13,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sweeps.config.search_space import Params
 from sweeps.evaluation import verdict_text
-from sweeps.problems import Objective, Scores
-from sweeps.search.lockups import locked
+from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.next_trials import Finalist
 from sweeps.search.statistics import (
+    Estimate,
     least_likely_mean,
     over_seeds,
     over_training_and_traffic,
     share_of_alpha,
 )
-from sweeps.store.conclusions import Comparison, Gain, Lockup, Outcome, Placing, Verdict
+from sweeps.storage.result import (
+    Cell,
+    Comparison,
+    Condition,
+    Gain,
+    Lockup,
+    Outcome,
+    Placing,
+    Verdict,
+)
 from traffic_env.arrays import Array
 
 Table = Sequence[Sequence[Scores]]
@@ -184,3 +201,65 @@ def _gain(winner: Array, other: Array, choices: float, objective: Objective) -> 
     if gain.excludes_zero:
         outcome = "better" if gain.mean > 0 else "worse"
     return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)
+
+
+def side_by_side(
+    values: Params,
+    tables: Mapping[str, Table],
+    objective: Objective,
+    choices: float = 1,
+    seed_matters: bool = True,
+) -> Condition:
+    """Each is compared with the first, seed by seed, which was picked from so many `choices`."""
+    figures = {
+        name: np.array([[episode[objective.metric] for episode in row] for row in table])
+        for name, table in tables.items()
+    }
+    first = next(iter(figures))
+
+    def estimate(table: Array) -> Estimate:
+        if len(table) == 1:
+            return over_seeds(table[0]) if seed_matters else Estimate(float(table.mean()), None)
+        return over_training_and_traffic(table, choices)
+
+    cells = []
+    for name, table in tables.items():
+        mean, ci95 = estimate(figures[name]).at_least(objective.floor)
+        gap, gap_ci95 = (None, None) if name == first else estimate(figures[name] - figures[first])
+        by_class = _by_class(mean_of([episode for row in table for episode in row]))
+        cells.append(Cell(name, mean, ci95, gap, gap_ci95, by_class))
+    return Condition(values, tuple(cells))
+
+
+def _by_class(measures: Scores) -> dict[str, float]:
+    """Empty where all travellers are of one class."""
+    delays = {
+        key.removesuffix("_delay_s"): value
+        for key, value in measures.items()
+        if key.endswith("_delay_s") and key != "vehicle_delay_s" and "/" not in key
+    }
+    if not measures.get("walkers"):
+        delays.pop("walker", None)
+    return delays if len(delays) > 1 else {}
+
+
+_STRANDED_FACTOR = 2.0
+_STRANDED_SHARE = 0.05
+_DELAY_FACTOR = 1.5
+_DELAY_MORE_S = 20.0
+
+
+def locked(episodes: Sequence[Scores]) -> list[bool]:
+    """For one controller's episodes: far more stranded and far more delay than on its best seed."""
+    if not all("never_let_in" in episode for episode in episodes):
+        return [False] * len(episodes)
+    best = min(episodes, key=lambda episode: episode["delay_s"])
+    usual = _stranded_share(best)
+    least_share = max(_STRANDED_FACTOR * usual, usual + _STRANDED_SHARE)
+    least_delay_s = max(_DELAY_FACTOR * best["delay_s"], best["delay_s"] + _DELAY_MORE_S)
+    return [_stranded_share(e) > least_share and e["delay_s"] > least_delay_s for e in episodes]
+
+
+def _stranded_share(episode: Scores) -> float:
+    stranded = episode["unfinished"] + episode["never_let_in"]
+    return stranded / (stranded + episode["arrived"])

@@ -10,7 +10,7 @@ from sweeps.config.sweep_config import Definition
 from sweeps.problems import EXISTING, Objective
 from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import TrialRecord
-from sweeps.store.conclusions import Comparison, Gain, Lockup, Placing
+from sweeps.storage.result import Comparison, Gain, Lockup, Placing
 
 _BASELINES = {
     "actuated": "actuated control",

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from sweeps.config.schema import Config, SignalsConfig
-from sweeps.models.factory import PhaseScorer, load_weights, weights_of
-from sweeps.store.weights import Weights
+from sweeps.models.builtin import PhaseScorer
+from sweeps.models.factory import load_weights, weights_of
+from sweeps.storage.checkpoints import Weights
 from traffic_env.signals.columns import OBSERVATIONS
 from traffic_env.signals.onlooker import Demonstration
 

@@ -8,16 +8,11 @@ import torch
 
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
-from sweeps.models.builtin import Model
-from sweeps.models.custom import OwnModel, build_module, is_stateful
+from sweeps.models.builtin import Model, Moments, Perceptron, PhaseScorer, Recurrent
+from sweeps.models.custom import OwnModel, StatefulModel, build_module, is_stateful
 from sweeps.models.distributions import SPACES, actions_of, spaces_as_arrays, spaces_in
-from sweeps.store.weights import Weights
-from sweeps.training.models.moments import Moments
-from sweeps.training.models.perceptron import Perceptron
-from sweeps.training.models.recurrent import Recurrent
-from sweeps.training.models.scorer import PhaseScorer
-from sweeps.training.models.stateful import StatefulModel
-from sweeps.training.normalizing import RETURNS, is_normalized
+from sweeps.models.numpy_models import RETURNS, is_normalized
+from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
 
 __all__ = [

@@ -1,4 +1,7 @@
-"""Acting with trained weights."""
+"""Acting with trained weights.
+
+What a recurrent policy remembers of each agent's episode.
+"""
 
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
@@ -9,9 +12,28 @@ from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
 from sweeps.models import numpy_models
 from sweeps.models.distributions import Choices, actions_of, spaces_in
-from sweeps.store.weights import Weights
-from sweeps.training.memory import Memory
+from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array
+
+
+class Memory:
+    """An agent's state is zeros until it first acts. Without recurrence, it has the size 0."""
+
+    def __init__(self) -> None:
+        self._states: dict[Hashable, Array] = {}
+
+    def recall(self, agents: Collection[Hashable], size: int) -> Array:
+        states = np.zeros((len(agents), size), np.float32)
+        for row, agent in enumerate(agents if size else ()):
+            states[row] = self._states.get(agent, 0.0)
+        return states
+
+    def keep(self, agents: Collection[Hashable], states: Array) -> None:
+        if states.size:
+            self._states.update(zip(agents, states, strict=True))
+
+    def forget(self) -> None:
+        self._states.clear()
 
 
 class Policy:

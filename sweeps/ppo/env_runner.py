@@ -9,12 +9,11 @@ import numpy as np
 import threadpoolctl
 
 from sweeps.config.schema import Config
-from sweeps.models.inference import Policy, warm_up
+from sweeps.models.inference import Memory, Policy, warm_up
 from sweeps.ppo.rollout import Recording, Rollout
 from sweeps.problems import Problem
-from sweeps.problems.means import Means
-from sweeps.store.weights import Weights
-from sweeps.training.memory import Memory
+from sweeps.problems.measures import Means
+from sweeps.storage.checkpoints import Weights
 from sweeps.training.seeds import training_seeds
 from sweeps.training.trainer import stagger
 from traffic_env.arrays import ArrayEnv, Spaces, Step

@@ -9,7 +9,7 @@ import ray
 from sweeps.config.schema import Config
 from sweeps.ppo.env_runner import Runner, Sample
 from sweeps.problems import Problem
-from sweeps.store.weights import Weights
+from sweeps.storage.checkpoints import Weights
 from sweeps.training.actors import ActorHandle, Future, create, get_all, in_bundle, node_id, timed
 from sweeps.training.messages import Work
 from sweeps.training.trainer import share_out

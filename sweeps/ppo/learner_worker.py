@@ -16,9 +16,8 @@ from sweeps.ppo.health_check import HealthCheck
 from sweeps.ppo.learner import Learner
 from sweeps.ppo.rollout import Rollout, concatenate
 from sweeps.problems import Problem, mean_of
-from sweeps.problems.means import Means
-from sweeps.storage.checkpoints import Checkpoint
-from sweeps.store.weights import Weights
+from sweeps.problems.measures import Means
+from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.training import devices
 from sweeps.training.actors import get_all
 from sweeps.training.messages import Job, Load, Turn, Update, Work

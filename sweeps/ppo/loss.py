@@ -15,8 +15,8 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
 from sweeps.config.schema import Config
-from sweeps.models.factory import Model
-from sweeps.ppo.minibatches import ACTED
+from sweeps.models.builtin import Model
+from sweeps.ppo.learner import ACTED
 from traffic_env.arrays import Spaces
 
 _HEALTH = {

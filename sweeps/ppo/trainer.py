@@ -1,55 +1,40 @@
-"""What a trial costs, measured on a few of its steps and one of its updates."""
+"""What a trial costs, measured on a few of its steps and one of its updates.
+
+Trying the user's model and starting weights on real observations, before any trial does.
+"""
 
 import contextlib
 import dataclasses
 import math
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
+from sweeps.config.schedule import evaluation_episodes
 from sweeps.config.schema import Config
+from sweeps.errors import BadInput
 from sweeps.models.inference import warm_up
+from sweeps.models.numpy_models import RETURNS, is_normalized
 from sweeps.ppo.env_runner import Runner
 from sweeps.ppo.rollout import concatenate
 from sweeps.problems import Inspection, Problem
 from sweeps.problems.base import at_random
+from sweeps.problems.user_code.working_dir import UsersFault
+from sweeps.storage.checkpoints import Weights
+from sweeps.training.trainer import Costs
 
 _FEWEST_STEPS = 3
 _TIMED_EPOCHS = 2
 _UNKNOWN_EPISODE_STEPS = 1000
 _MARGIN = 1.5
 """On memory, since roads fill up later in an episode."""
-_TORCH_GB = 0.5
 _COPIES_OF_A_BATCH = 12
 """What learning holds at once, activations included, as a multiple of the observations."""
 _CUDA_CONTEXT_GB = 0.6
 _LAUNCHES_S = 0.006
 """Of a minibatch on a GPU, this much is the CPU's own work, whatever the model."""
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Of one trial, in CPU seconds. The defaults stand in for what could not be measured."""
-
-    sampling_s: float = 0.0
-    learning_s: float | None = None
-    card_s: float = 0.0
-    """The part of the learning during which a GPU can do nothing else."""
-    updates: int = 1
-    samples_ahead: bool = False
-    evaluation_s: float = 0.0
-    episode_s: float = 0.0
-    join_s: float = 1.0
-    """For a runner to reach its starting point."""
-    process_s: float = 3.0
-    """For a new process to start."""
-    runner_gb: float = 0.2
-    learning_gb: float = _TORCH_GB
-    """What a learner takes beyond its own runner."""
-    card_share: float = 0.0
-    """Of a GPU's memory."""
 
 
 class _Steps(NamedTuple):
@@ -64,12 +49,6 @@ class _Update(NamedTuple):
     wall_s: float
     card_s: float = 0.0
     card_share: float = 0.0
-
-
-def evaluation_episodes(config: Config) -> int:
-    """Of a whole trial, which is evaluated at most once an update."""
-    updates = math.ceil(config.budget.steps / config.ppo.train_batch_size)
-    return min(updates, config.evaluation.count) * config.evaluation.episodes
 
 
 def measure(problem: Problem, config: Config, inspection: Inspection, with_update: bool) -> Costs:
@@ -90,7 +69,7 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
         join_s=steps.reset_s + (0.0 if inspection.starts_anywhere else episode_s / 2),
         process_s=Costs.process_s + imports_s,
         runner_gb=_MARGIN * steps.process_gb,
-        learning_gb=_TORCH_GB + _COPIES_OF_A_BATCH * batch * steps.step_gb,
+        learning_gb=Costs.learning_gb + _COPIES_OF_A_BATCH * batch * steps.step_gb,
     )
     if not with_update:
         return costs
@@ -158,3 +137,58 @@ def _own_gb() -> float:
             memory = process.memory_info()
             total += memory.rss - memory.shared
     return total / 2**30
+
+
+_STEPS = 8
+
+
+def rehearse_model(problem: Problem, config: Config) -> None:
+    """Build it, act with it, and take a gradient."""
+    import torch
+
+    from sweeps.models.factory import make_model, weights_of
+
+    runner = Runner()
+    try:
+        spaces = runner.begin(problem, config)
+        with problem.own.entered():
+            model = make_model(spaces, config.model, problem.own.find)
+            if model.state_size and config.scenario.kind != "gym":
+                raise UsersFault(
+                    f"{config.model.module} is stateful, which only scenario=gym supports. Leave "
+                    "out its get_initial_state."
+                )
+            rollout = runner.sample(weights_of(model), _STEPS).rollout
+            if len(rollout.observations) < 2:
+                return
+            observations, states = map(torch.tensor, (rollout.observations, rollout.states))
+            if model.train().state_size:
+                logits, values = model.unroll(observations[None], states[:1])
+            else:
+                logits, values = model.logits_and_values(observations)
+            if not logits.requires_grad or not np.isfinite(rollout.logits).all():
+                raise UsersFault(
+                    f"The outputs of {config.model.module} must be finite, and computed with torch "
+                    "from its parameters."
+                )
+            (logits.sum() + values.sum()).backward()
+    finally:
+        runner.close()
+
+
+def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights) -> None:
+    from sweeps.models.factory import make_model, weights_of
+
+    with contextlib.closing(Runner()) as runner:
+        spaces = runner.begin(problem, config)
+    with problem.own.entered():
+        own = weights_of(make_model(spaces, config.model, problem.own.find, is_normalized(weights)))
+    shapes = [
+        {name: array.shape for name, array in each.items() if not name.startswith(RETURNS)}
+        for each in (own, weights)
+    ]
+    if shapes[0] != shapes[1]:
+        raise BadInput(
+            f"model.init={init} does not fit: it was trained on other observations or actions, "
+            "or with other model.args. Use those of its training, or leave model.init out."
+        )

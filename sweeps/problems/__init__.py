@@ -7,21 +7,12 @@ from typing import Any
 
 from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
 from sweeps.config.secrets import Secrets
-from sweeps.problems.base import (
-    EXISTING,
-    PROGRAMS,
-    Act,
-    Inspection,
-    Problem,
-    Scores,
-    are_all_equal,
-    mean_of,
-)
+from sweeps.problems.base import PROGRAMS, Act, Inspection, Knobs, Problem
 from sweeps.problems.gym import GymProblem
 from sweeps.problems.highway import HighwayProblem
+from sweeps.problems.measures import Scores, are_all_equal, mean_of
 from sweeps.problems.multi_scenario import load_signals
-from sweeps.problems.objective import Limit, Objective
-from sweeps.problems.rivals import Knobs
+from sweeps.problems.objective import EXISTING, Limit, Objective
 from sweeps.problems.user_code.working_dir import OwnFiles
 
 __all__ = [

@@ -1,29 +1,80 @@
-"""All that a sweep knows about what it trains."""
+"""All that a sweep knows about what it trains.
+
+What an environment tells of a step, for people rather than for learning.
+
+Baselines that a sweep can tune, and what it hands over of them.
+"""
 
 import copy
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from sweeps.config.search_space import Params
+from sweeps.config.search_space import Params, Space
+from sweeps.errors import BadInput
+from sweeps.problems.measures import Scores, Told
 from sweeps.problems.objective import Objective
-from sweeps.problems.rivals import Delivery, Knobs
-from sweeps.problems.told import Told
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
 from traffic_env.simulator import Follow
 from traffic_env.watching import Watcher
 
+
+@dataclass(frozen=True, eq=False)
+class Knobs:
+    """What can be tuned about one baseline."""
+
+    space: Space
+    defaults: Params
+    leads: tuple[Params, ...] = ()
+    """Changes to the defaults that often help. They are tried before any suggestion."""
+    programs_file: str | None = None
+    """The name of the file with which the simulator runs it alone, if it can."""
+    as_today: Params | None = None
+    """The values that make it `existing`. They are a lead where the rules allow for that."""
+
+    def admits(self, values: Params) -> bool:
+        is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
+        return is_inside or values in (*self.leads, self.as_today)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    programs: bytes | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the report."""
+
+
+class WithoutSignals:
+    """For a problem whose baselines have no signal programs to read or to hand over."""
+
+    def deliver(self, baseline: str) -> Delivery:
+        return Delivery()
+
+    def warnings_of(self, baseline: str) -> list[str]:
+        return []
+
+    def with_programs(self, path: Path) -> NoReturn:
+        raise BadInput(f"{path} is no controller for this scenario, which has no signals to set.")
+
+
+class NothingToTune(WithoutSignals):
+    """For a problem whose baselines have no settings."""
+
+    @property
+    def knobs(self) -> Mapping[str, Knobs]:
+        return {}
+
+    def tuned(self, values: Params) -> Self:
+        return self
+
+
 Act = Callable[[Array], Array]
 """Turns all agents' observations into their actions."""
-Scores = dict[str, float]
-"""The measures of one episode. The objective is among them."""
 
-EXISTING = "existing"
-"""The baseline that is what runs today. It alone keeps its own rules."""
 PROGRAMS = "programs"
 
 
@@ -51,17 +102,6 @@ class Inspection:
     """A runner can begin in mid-episode without simulating what came before."""
     ignores_seed: bool = False
     """The check found that episodes are the same on every seed."""
-
-
-def mean_of(entries: Sequence[dict[str, float]]) -> dict[str, float]:
-    """For each key, over the entries that have it."""
-    keys = {key: None for entry in entries for key in entry}
-    return {key: float(np.mean([entry[key] for entry in entries if key in entry])) for key in keys}
-
-
-def are_all_equal(episodes: Sequence[Scores]) -> bool:
-    """Return whether there are several episodes, all with the very same measures."""
-    return len(episodes) > 1 and all(episode == episodes[0] for episode in episodes)
 
 
 def at_random(spaces: Spaces, seed: int) -> Act:

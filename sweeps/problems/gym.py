@@ -1,11 +1,14 @@
-"""The user's own environment as a problem."""
+"""The user's own environment as a problem.
+
+Starting the user's environment in mid-episode, which it offers no way to do.
+"""
 
 import dataclasses
 import numbers
 import re
 import time
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,20 +17,59 @@ import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import Act, Inspection, Remembering, Scores, at_random
-from sweeps.problems.means import Means
+from sweeps.problems.base import Act, Inspection, NothingToTune, Remembering, at_random
+from sweeps.problems.measures import Means, Scores, Told
 from sweeps.problems.objective import Objective
-from sweeps.problems.own.infos import as_metric, each_agents
-from sweeps.problems.rivals import NothingToTune
-from sweeps.problems.staggered import Staggered
-from sweeps.problems.told import Told
-from sweeps.problems.user_code.env import UsersEnv
+from sweeps.problems.user_code.env import UsersEnv, as_metric, each_agents
 from sweeps.problems.user_code.env_adapters import EnvConfig
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
-from traffic_env.arrays import Array, Step
+from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.errors import nearest
 from traffic_env.simulator import Follow
+
+
+class Staggered:
+    """It plays up to the start with random actions.
+
+    `lengths` has the steps of an episode under `key`. If it lacks them, one is played to count.
+    """
+
+    def __init__(self, env: UsersEnv, lengths: MutableMapping[str, int], key: str) -> None:
+        self._env, self._lengths, self._key = env, lengths, key
+
+    @property
+    def spaces(self) -> Spaces:
+        return self._env.spaces
+
+    @property
+    def told(self) -> Told:
+        return self._env.told
+
+    @property
+    def simulation_s(self) -> float:
+        return self._env.simulation_s
+
+    def reset(self, seed: int, *, start: float = 0.0) -> Step:
+        if start and self._key not in self._lengths:
+            self._play(seed, None)
+            self._lengths[self._key] = self._env.steps
+        step = self._play(seed, int(start * self._lengths[self._key])) if start else None
+        # Where episodes vary in length, this one may be over already.
+        return self._env.reset(seed) if step is None or step.truncated else step
+
+    def step(self, actions: Array) -> Step:
+        return self._env.step(actions)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _play(self, seed: int, steps: int | None) -> Step:
+        step, choose = self._env.reset(seed), at_random(self.spaces, seed)
+        while not step.truncated and self._env.steps != steps:
+            step = self._env.step(choose(step.observations[step.acting]))
+        return step
+
 
 _CHECK_S = 20.0
 _MOST_CHECKED_STEPS = 20_000

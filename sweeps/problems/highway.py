@@ -7,10 +7,9 @@ from typing import Any
 
 from sweeps.config.schema import HighwayConfig
 from sweeps.config.search_space import Interval
-from sweeps.problems.base import Act, Inspection, Scores, at_random
-from sweeps.problems.measured import objective_of
-from sweeps.problems.objective import Limit, Objective
-from sweeps.problems.rivals import Knobs, WithoutSignals
+from sweeps.problems.base import Act, Inspection, Knobs, WithoutSignals, at_random
+from sweeps.problems.measures import Scores
+from sweeps.problems.objective import Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures, existing, rehearsed

@@ -1,10 +1,13 @@
-"""Signal control on several days: other demand levels, route files or networks, for one policy."""
+"""Signal control on several days: other demand levels, route files or networks, for one policy.
+
+One environment made of several, with an episode of each in turn.
+"""
 
 import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +16,14 @@ import numpy as np
 
 from sweeps.config.schema import LARGEST_SCALE, SignalsConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import EXISTING, Act, Inspection, Scores, mean_of
-from sweeps.problems.day_by_day import DayByDay, padded
+from sweeps.problems.base import Act, Inspection
+from sweeps.problems.measures import Scores, mean_of
+from sweeps.problems.objective import EXISTING
 from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
-from traffic_env.arrays import ArrayEnv
+from traffic_env.arrays import Array, ArrayEnv, Step
 from traffic_env.scenario import load_scenario
+from traffic_env.signals.env import signal_spaces
 from traffic_env.signals.inspection import warnings_from_files
 from traffic_env.signals.network import Network, load_network
 from traffic_env.signals.onlooker import Demonstration
@@ -155,3 +160,45 @@ def _read_day(entry: str, first: SignalsProblem) -> Day:
         )
     scenario = load_scenario(config.sumocfg, config.begin, config.end, routes=path)
     return Day(source, load_network(scenario), scale)
+
+
+def padded(observations: Array, phases: int) -> Array:
+    """With rows of zeros, which stand for phases that do not exist."""
+    lights, own_phases, columns = observations.shape
+    if own_phases == phases:
+        return observations
+    rows = np.zeros((lights, phases, columns), observations.dtype)
+    rows[:, :own_phases] = observations
+    return rows
+
+
+class DayByDay:
+    """Only one is open at a time, since libsumo holds one simulation.
+
+    Runners begin on different days, by their `index`, so that a batch holds several.
+    """
+
+    def __init__(self, days: Sequence[Callable[[], ArrayEnv]], phases: int, index: int) -> None:
+        self._days, self._phases, self._next = days, phases, index
+        self._env, self._closed_s = days[0](), 0.0
+        self.spaces = signal_spaces(phases, self._env.spaces.features)
+
+    @property
+    def simulation_s(self) -> float:
+        return self._closed_s + self._env.simulation_s
+
+    def reset(self, seed: int, *, start: float = 0.0) -> Step:
+        self._env.close()
+        self._closed_s = self.simulation_s
+        self._env = self._days[self._next % len(self._days)]()
+        self._next += 1
+        return self._padded(self._env.reset(seed, start=start))
+
+    def step(self, actions: Array) -> Step:
+        return self._padded(self._env.step(actions))
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _padded(self, step: Step) -> Step:
+        return step._replace(observations=padded(step.observations, self._phases))

@@ -1,4 +1,7 @@
-"""Traffic signal control as a problem."""
+"""Traffic signal control as a problem.
+
+The ranges in which the baselines of signal control are tuned.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,11 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
-from sweeps.problems.base import PROGRAMS, Act, Inspection, Scores
-from sweeps.problems.measured import objective_of
-from sweeps.problems.objective import Objective
-from sweeps.problems.rivals import Delivery
-from sweeps.problems.signal_knobs import KNOBS
+from sweeps.config.search_space import Choice, Interval
+from sweeps.problems.base import PROGRAMS, Act, Delivery, Inspection, Knobs
+from sweeps.problems.measures import Scores
+from sweeps.problems.objective import Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv
@@ -35,6 +37,45 @@ from traffic_env.signals.usage import phase_use
 from traffic_env.simulator import Backend, Follow
 from traffic_env.trips import Measures
 from traffic_env.watching import Watcher
+
+KNOBS = {
+    "actuated": Knobs(
+        {
+            "gap_s": Interval(1.0, 4.0, log=True),
+            "stretch": Interval(0.8, 3.0, log=True),
+            "least_max_s": Interval(8.0, 60.0, log=True),
+            "yielding_s": Interval(5.0, 60.0, log=True),
+        },
+        asdict(ActuatedTuning()),
+        ({"gap_s": 3.0}, {"gap_s": 1.4, "least_max_s": 40.0}),
+        "actuated.add.xml",
+        as_today={"own_plan": True},
+    ),
+    "max_pressure": Knobs(
+        {
+            "fade_m": Interval(20.0, 200.0, log=True),
+            "double_at_mps": Interval(2.0, 30.0, log=True),
+            "yielding": Interval(0.2, 1.0),
+            "held": Interval(0.0, 1.0),
+            "switch_s": Interval(0.5, 15.0, log=True),
+        },
+        asdict(PressureTuning()),
+        ({"switch_s": 2.0}, {"switch_s": 1.0, "fade_m": 90.0}, {"double_at_mps": 3.0}),
+    ),
+    "retimed": Knobs(
+        {
+            "cycles": Choice(["common", "own", "kept"]),
+            "cycle_factor": Interval(0.7, 1.4, log=True),
+            "saturation_per_hour": Interval(1200.0, 2000.0),
+            "yielding": Interval(0.25, 1.0),
+            "kept_splits": Interval(0.0, 0.6),
+            "pace": Interval(1.0, 1.6),
+        },
+        asdict(RetimedTuning()),
+        ({"cycles": "kept", "kept_splits": 1.0}, {"cycles": "own"}, {"cycle_factor": 0.85}),
+        "retimed.add.xml",
+    ),
+}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 from sweeps.config.search_space import Params
 from sweeps.problems.base import Act, Inspection
-from sweeps.problems.told import Told
+from sweeps.problems.measures import Told
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv

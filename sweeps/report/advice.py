@@ -1,4 +1,7 @@
-"""Which keys matter, and where the search should go further, in words."""
+"""Which keys matter, and where the search should go further, in words.
+
+Carrying a searched range further at one of its ends.
+"""
 
 import dataclasses
 import math
@@ -7,17 +10,17 @@ import shlex
 from collections.abc import Iterator
 from operator import attrgetter
 
-from sweeps.config.keys import DEFAULTS
-from sweeps.config.search_space import Dimension, short
+from sweeps.config.keys import DEFAULTS, checked
+from sweeps.config.schedule import evaluation_step
+from sweeps.config.search_space import Choice, Dimension, short
 from sweeps.config.sweep_config import Definition
-from sweeps.config.widening import widened
+from sweeps.errors import BadInput
 from sweeps.evaluation.verdict_text import listed
 from sweeps.problems import Objective
 from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
 from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import FAILED
 from sweeps.storage.result import Result
-from sweeps.training.messages import evaluation_step
 
 _NARROW = 0.3
 """Where more of a range than this is good, its edge is nothing special."""
@@ -135,3 +138,28 @@ def _good_values(effect: Effect, on_hidden: str) -> str:
         was_good = spot.is_good
     spans = [f"from {short(low)} to {short(high)}" for low, high in stretches]
     return f"Values {listed(spans)} cannot be told apart{on_hidden}."
+
+
+_FURTHER = (0.5, 0.25, 0.1, 0.03)
+"""As shares of the range. The first that the key allows is taken."""
+
+
+def widened(key: str, dimension: Dimension, is_lower: bool) -> Dimension | None:
+    """None if the key can go no further."""
+    if isinstance(dimension, Choice):
+        low, high, log = min(dimension.values), max(dimension.values), False
+    else:
+        low, high, log = dimension.low, dimension.high, dimension.log
+    edge, other = (low, high) if is_lower else (high, low)
+    for share in _FURTHER:
+        beyond = edge * (edge / other) ** share if log else edge + share * (edge - other)
+        try:
+            value = checked(key, round(beyond) if isinstance(edge, int) else float(f"{beyond:.3g}"))
+        except BadInput:
+            continue
+        if value in dimension:
+            return None
+        if isinstance(dimension, Choice):
+            return dataclasses.replace(dimension, values=sorted([*dimension.values, value]))
+        return dataclasses.replace(dimension, **{"low" if is_lower else "high": value})
+    return None

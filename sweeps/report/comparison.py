@@ -12,13 +12,13 @@ import numpy as np
 
 from sweeps.config.formatting import as_written
 from sweeps.config.keys import KEYS
-from sweeps.config.roles import Role
+from sweeps.config.schema import Role
 from sweeps.config.search_space import describe
 from sweeps.config.sweep_config import CONTENTS, setting_of, slug
 from sweeps.evaluation.verdict_text import listed
 from sweeps.problems import EXISTING
 from sweeps.report import dataframes, text
-from sweeps.report.templates import TEMPLATES
+from sweeps.report.html_report import TEMPLATES
 from sweeps.search.statistics import over_training_and_traffic
 from sweeps.storage.definition import read_stored
 from sweeps.storage.files import Damaged, read_json, write_bytes

@@ -1,4 +1,7 @@
-"""`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone."""
+"""`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone.
+
+The pages' templates. All that goes into one is escaped.
+"""
 
 import base64
 import functools
@@ -7,33 +10,28 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import jinja2
 import plotly.offline
 
+from sweeps.config.formatting import as_command
+from sweeps.config.search_space import short
 from sweeps.config.sweep_config import Definition
-from sweeps.config.winner import as_command
 from sweeps.logs import capture_messages, left_out_on_failure
-from sweeps.report import (
-    advice,
-    dataframes,
-    plots,
-    search_plots,
-    signal_tables,
-    tables,
-    text,
-    timing,
-)
+from sweeps.report import advice, dataframes, plots, search_plots, tables, text, timing
 from sweeps.report.importance import Effects, effects_of
-from sweeps.report.templates import TEMPLATES
-from sweeps.report.time_space import diagrams
-from sweeps.report.trial_table import as_csv, trial_table
-from sweeps.search.history import completed
-from sweeps.search.ledger_check import whole_ledger
+from sweeps.report.plots import diagrams
+from sweeps.report.tables import as_csv, trial_table
 from sweeps.search.ranking import rank_trials
+from sweeps.search.trial_store import whole_ledger
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.files import Damaged, read_json, write_bytes
 from sweeps.storage.records import SEARCH
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder, completed
+
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("sweeps.report", "."), autoescape=True)
+TEMPLATES.filters["short"] = short
+
 
 _Part = TypeVar("_Part")
 _Figures = Iterable[tuple[str, Any]]
@@ -73,9 +71,9 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
     headers, rows = part("The table of trials", lambda: trial_table(definition, result)) or ([], [])
     timings = phase_use = None
     if "retimed" in result.baselines:
-        timings = part("The retimed plan", lambda: signal_tables.timings(folder))
+        timings = part("The retimed plan", lambda: tables.timings(folder))
     if result.state == "finished":
-        phase_use = part("The use of phases", lambda: signal_tables.phase_use(folder))
+        phase_use = part("The use of phases", lambda: tables.phase_use(folder))
     conditions, best = part("The table by demand", lambda: _conditions(result)), result.best
     page = TEMPLATES.get_template("report.html").render(
         result=result,
@@ -97,7 +95,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         measures=_measures(result),
         conditions=conditions,
         timings=timings,
-        keeps_timings=timings and signal_tables.are_unchanged(timings),
+        keeps_timings=timings and tables.are_unchanged(timings),
         phase_use=phase_use,
         searched=list(definition.searched),
         state=text.state,

@@ -1,30 +1,64 @@
-"""The report's figures. Each reads without colour, by shape, dash, width or a label."""
+"""The report's figures. Each reads without colour, by shape, dash, width or a label.
+
+The look that all the report's figures share.
+
+The highway's time-space diagrams.
+"""
 
 import bisect
-from collections.abc import Callable, Iterator, Mapping
+import html
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
 
+from sweeps.config.schedule import evaluation_step
 from sweeps.config.sweep_config import Definition
-from sweeps.report.style import (
-    ACCENT,
-    DASHES,
-    FAINT,
-    INK,
-    LIGHT,
-    add_band,
-    plain,
-    scale_for,
-    styled,
-)
 from sweeps.search.next_trials import name_of
 from sweeps.search.ranking import can_win, rank_trials
 from sweeps.storage.checkpoints import Row
-from sweeps.storage.result import Result
-from sweeps.store.conclusions import Span
-from sweeps.training.messages import evaluation_step
+from sweeps.storage.result import Result, Span
+from traffic_env.watching import TimeSpace
+
+INK, ACCENT, FAINT, LIGHT = "#1b2430", "#0b5cad", "#aab3bd", "#6fa8dc"
+DASHES = ("dot", "dash", "dashdot", "longdash")
+
+
+def plain(text: object) -> str:
+    """Plotly reads tags in its labels."""
+    return html.escape(str(text), quote=False)
+
+
+def scale_for(values: Sequence[float]) -> str:
+    is_wide = bool(values) and min(values) > 0 and max(values) > 5 * min(values)
+    return "log" if is_wide else "linear"
+
+
+def add_band(
+    figure: go.Figure, x: list[Any], low: list[float], high: list[float], color: str, **more: Any
+) -> None:
+    outline = {"x": x + x[::-1], "y": low + high[::-1], "mode": "lines", "line_width": 0}
+    figure.add_scatter(
+        **outline, fill="toself", fillcolor=color, opacity=0.2, hoverinfo="skip", **more
+    )
+
+
+def styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
+    figure.update_layout(
+        template="simple_white",
+        title=None,
+        height=height,
+        width=None,
+        dragmode=False,
+        margin={"l": 10, "r": 10, "t": 10, "b": 10},
+        font={"family": "system-ui, sans-serif", "color": INK},
+        legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+    )
+    # Or a logarithmic axis labels both 2 and 20 as "2".
+    figure.update_xaxes(minorloglabels="complete").update_yaxes(minorloglabels="complete")
+    return figure.update_layout(**layout)
+
 
 _BARS = 8
 MOST_CURVES = 60
@@ -170,3 +204,43 @@ def time_split(seconds: Mapping[str, float]) -> go.Figure:
         hoverinfo="x",
     )
     return styled(go.Figure(bar), 260, xaxis_title="minutes, summed over trials")
+
+
+_DARK_TO_LIGHT = "Viridis"
+"""Its lightness only rises, so it reads in grey too."""
+
+
+def diagrams(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
+    """One for each controller that was watched, if its road has such a diagram."""
+    for name, stored in roads.get("time_space", {}).items():
+        yield name, _diagram(TimeSpace(**stored))
+
+
+def _diagram(lane: TimeSpace) -> go.Figure:
+    figure = go.Figure()
+    figure.add_heatmap(
+        x=lane.times_s,
+        y0=lane.cell_m / 2,
+        dy=lane.cell_m,
+        z=lane.speeds_mps,
+        transpose=True,
+        zmin=0,
+        zmax=lane.limit_mps,
+        colorscale=_DARK_TO_LIGHT,
+        colorbar={"title": "m/s", "thickness": 12},
+        hoverongaps=False,
+        hovertemplate="%{z} m/s at %{y:.0f} m and %{x} s<extra></extra>",
+    )
+    points = [point for path in lane.paths.values() for point in (*path, (None, None))]
+    figure.add_scatter(
+        x=[time_s for time_s, _ in points],
+        y=[place_m for _, place_m in points],
+        mode="lines",
+        line={"color": "#f0524d", "width": 0.8},
+        hoverinfo="skip",
+        showlegend=False,
+    )
+    figure.add_hline(lane.merge_m, line={"color": INK, "dash": "dash", "width": 1}, opacity=1)
+    figure.update_xaxes(title="time, s", range=lane.times_s[:1] + lane.times_s[-1:])
+    figure.update_yaxes(title="along the road, m", rangemode="nonnegative")
+    return styled(figure, 300)

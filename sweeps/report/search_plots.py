@@ -10,8 +10,8 @@ import plotly.graph_objects as go
 
 from sweeps.config.search_space import Interval, short
 from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
-from sweeps.report.style import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
-from sweeps.search.sampler_table import distribution_of, encode
+from sweeps.report.plots import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
+from sweeps.search.samplers import distribution_of, encode
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
 

@@ -1,21 +1,32 @@
-"""The terminal's tables of trials and settings."""
+"""The terminal's tables of trials and settings.
 
+The table of trials, for the page and for `trials.csv`.
+
+The report's tables about the lights: the retimed plan, and the use of each light's phases.
+"""
+
+import contextlib
+import csv
+import io
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.table import Table
 
 from sweeps.config.search_space import Params, describe, short
+from sweeps.config.sweep_config import Definition
 from sweeps.problems import Objective
+from sweeps.report import text
 from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
+from sweeps.storage.files import Damaged, read_json
 from sweeps.storage.records import COMPLETE, PRUNED, UNFINISHED
-from sweeps.storage.result import Result
-from sweeps.store.conclusions import Condition, Span
-from sweeps.store.hardware import LearnerResources, PlanSummary
+from sweeps.storage.result import Condition, LearnerResources, PlanSummary, Result, Span
+from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.scores import RivalFile
 
 SHOWN_ROWS = 12
 
@@ -155,3 +166,84 @@ def plan_table(plan: PlanSummary) -> Table:
 
 def _span(counts: Iterable[int]) -> str:
     return " or ".join(map(str, sorted(set(counts))))
+
+
+Rows = list[list[Any]]
+
+
+def trial_table(
+    definition: Definition, result: Result, with_measures: bool = False
+) -> tuple[list[str], Rows]:
+    """The headers and the rows, best first. Measures with a limit are there in any case."""
+    ranked, metric = rank_trials(result.trials, result.objective), result.objective.metric
+    numbers = {trial.number for trial in ranked}
+    names = [limit.measure for limit in result.limits]
+    names += [name for trial in result.trials for name in trial.measures] if with_measures else []
+    measures = [name for name in dict.fromkeys(names) if name != metric]
+    rows = [
+        [
+            *(trial.number, text.state(trial), trial.objective),
+            *map(trial.params.get, definition.space),
+            trial.steps,
+            round(trial.ended - trial.started) if trial.ended and trial.started else None,
+            *(text.where(trial), trial.error),
+            *map(trial.measures.get, measures),
+        ]
+        for trial in (*ranked, *(trial for trial in result.trials if trial.number not in numbers))
+    ]
+    last = ["steps", "seconds", "where", "error", *measures]
+    return ["trial", "state", metric, *definition.space, *last], rows
+
+
+def as_csv(headers: list[str], rows: Rows) -> bytes:
+    def cell(value: Any) -> Any:
+        # A spreadsheet would run text that starts like a formula.
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if is_formula else value
+
+    output = io.StringIO()
+    csv.writer(output).writerows([map(cell, row) for row in (headers, *rows)])
+    return output.getvalue().encode()
+
+
+def timings(folder: RunFolder) -> Rows:
+    """Each light before and after its retiming, under a row of headings."""
+    rows = [["Light", "Plan", "Cycle, s", "Offset, s", "Greens, s"]]
+    with contextlib.suppress(FileNotFoundError, Damaged):
+        for light in RivalFile.load(folder.rival("retimed")).details["lights"]:
+            for name, plan in ((light["id"], "before"), ("", "after")):
+                cycle_s, offset_s, greens_s = map(
+                    light[plan].get, ("cycle_s", "offset_s", "greens_s")
+                )
+                rows.append([name, plan, f"{cycle_s:g}", f"{offset_s:g}", _joined(greens_s, "g")])
+    return rows if rows[1:] else []
+
+
+def are_unchanged(timings: Rows) -> bool:
+    return [row[2:] for row in timings[1::2]] == [row[2:] for row in timings[2::2]]
+
+
+def phase_use(folder: RunFolder) -> Rows:
+    rows = [["Light", "Control", "Time in each green", "Turns of each", "Out of order", "Cycle, s"]]
+    with contextlib.suppress(FileNotFoundError, Damaged):
+        by_light: dict[str, Rows] = {}
+        for control, lights in read_json(folder.roads).get("lights", {}).items():
+            for use in lights:
+                by_light.setdefault(use["id"], []).append([control, *_cells(use)])
+        for id_, controls in by_light.items():
+            rows += [["" if index else id_, *cells] for index, cells in enumerate(controls)]
+    return rows if rows[1:] else []
+
+
+def _cells(use: dict[str, Any]) -> list[str]:
+    cycle = "{1:g} ({0:g} to {2:g})".format(*use["cycle_s"]) if use["cycle_s"] else "-"
+    return [
+        _joined(use["shares"], ".0%"),
+        _joined(use["turns"], "d"),
+        f"{use['out_of_order']} of {use['switches']}",
+        cycle,
+    ]
+
+
+def _joined(numbers: Iterable[float], form: str) -> str:
+    return " / ".join(format(number, form) for number in numbers)

@@ -11,9 +11,7 @@ from sweeps.config.sweep_config import Budget
 from sweeps.evaluation.verdict_text import listed, on_a_rivals_win, spoken_name
 from sweeps.search.next_trials import name_of
 from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
-from sweeps.storage.result import Result
-from sweeps.store.conclusions import Setting
-from sweeps.store.hardware import PlanSummary
+from sweeps.storage.result import PlanSummary, Result, Setting
 
 _PIPED_WIDTH = 240
 _DROPPED = "dropped"

@@ -9,7 +9,7 @@ from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.search.ranking import fingerprint
 from sweeps.storage.records import TrialRecord
-from sweeps.store.conclusions import Setting
+from sweeps.storage.result import Setting
 from sweeps.training.seeds import retraining_seeds
 
 THE_DEFAULTS = "the defaults"
@@ -94,3 +94,9 @@ def finals_entries(
         Entry(finalist.params, {number: {}}, seed, finalist.trial)
         for number, (_, finalist, seed) in enumerate(lacking, len(finals))
     ]
+
+
+def entry_of(records: Sequence[TrialRecord]) -> Entry:
+    first = records[0]
+    replicates = {r.number: {k: v for k, v in r.params.items() if k == "seed"} for r in records}
+    return Entry(setting_of(first.params), replicates, first.seed, first.of_trial)

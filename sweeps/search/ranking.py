@@ -10,7 +10,7 @@ from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.problems import Objective
 from sweeps.search.statistics import over_seeds
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
-from sweeps.store.conclusions import Setting
+from sweeps.storage.result import Setting
 
 
 def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRecord]:

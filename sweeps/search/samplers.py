@@ -2,25 +2,104 @@
 
 The sampler gets a study of its own, in memory, in which every setting that has ended has a value.
 In the ledger's, some samplers would skip pruned and failed trials, and CMA-ES would store a pickle.
+
+Optuna's samplers, and a search space in Optuna's terms.
 """
 
+import json
 import statistics
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import optuna
+from optuna import distributions, samplers
 from optuna.trial import TrialState
 
 from sweeps.config.search_space import Choice, Dimension, Params, Space, applies
 from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.problems import Objective
-from sweeps.search import sampler_table
-from sweeps.search.noise import as_losses
-from sweeps.search.sampler_table import Distributions, Draw, Sampler
+from sweeps.search.pruners import as_losses
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
+
+Distributions = dict[str, distributions.BaseDistribution]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One suggestion that a sampler is made for."""
+
+    space: Distributions
+    index: int
+    """How many settings have been suggested before."""
+    seed: int
+    """Of this suggestion alone, or a reopened study would repeat its first ones."""
+    sweep_seed: int
+    is_conditional: bool
+
+
+@dataclass(frozen=True)
+class Sampler:
+    make: Callable[[Draw], samplers.BaseSampler]
+    learns: bool = True
+    """It models the results, so it needs some first."""
+    takes_limits: bool = True
+    is_replayed: bool = False
+    """It keeps a state in its study, which only going through the earlier trials restores."""
+
+
+class _Sobol(samplers.QMCSampler):
+    """Optuna's would read the space and its place in the sequence from the study."""
+
+    def __init__(self, draw: Draw) -> None:
+        super().__init__(scramble=True, seed=draw.sweep_seed)
+        self._draw = draw
+
+    def infer_relative_search_space(self, *_: Any, **__: Any) -> Distributions:
+        return {key: each for key, each in self._draw.space.items() if not each.single()}
+
+    def _find_sample_id(self, *_: Any, **__: Any) -> int:
+        return self._draw.index
+
+
+SAMPLERS = {
+    "tpe": Sampler(
+        lambda draw: samplers.TPESampler(
+            n_startup_trials=1, seed=draw.seed, multivariate=True, group=draw.is_conditional
+        )
+    ),
+    "gp": Sampler(lambda draw: samplers.GPSampler(n_startup_trials=1, seed=draw.seed)),
+    "cmaes": Sampler(
+        lambda draw: samplers.CmaEsSampler(seed=draw.seed), takes_limits=False, is_replayed=True
+    ),
+    "qmc": Sampler(_Sobol, learns=False),
+    "random": Sampler(lambda draw: samplers.RandomSampler(draw.seed), learns=False),
+}
+FIRST_SAMPLER = SAMPLERS["qmc"]
+"""It spreads the trials evenly until a sampler that learns has enough results."""
+
+
+def distribution_of(dimension: Dimension) -> distributions.BaseDistribution:
+    if isinstance(dimension, Choice):
+        return distributions.CategoricalDistribution([encode(v) for v in dimension.values])
+    low, high, log = dimension.low, dimension.high, dimension.log
+    if dimension.integer:
+        return distributions.IntDistribution(int(low), int(high), log=log)
+    return distributions.FloatDistribution(low, high, log=log)
+
+
+def encode(value: Any) -> Any:
+    """Optuna stores only scalars."""
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def decode(dimension: Dimension, encoded: Any) -> Any:
+    if isinstance(dimension, Choice):
+        return next(value for value in dimension.values if encode(value) == encoded)
+    return encoded
+
 
 _FEWEST_RESULTS = 4
 _RESULTS_A_KEY = 2
@@ -55,10 +134,10 @@ def _draw(
     definition: Definition, objective: Objective, tried: Sequence[Replicates], number: int
 ) -> Params:
     config, space = definition.config, definition.searched
-    sampler = sampler_table.SAMPLERS[config.search.sampler]
+    sampler = SAMPLERS[config.search.sampler]
     told = _told(tried, objective, sampler.takes_limits) if sampler.learns else []
     if sampler.learns and sum(each.loss is not None for each in told) < _results_needed(space):
-        sampler, told = sampler_table.FIRST_SAMPLER, []
+        sampler, told = FIRST_SAMPLER, []
     distributions = {key: _distribution(dimension) for key, dimension in space.items()}
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     is_conditional = any(dimension.condition for dimension in space.values())
@@ -83,7 +162,7 @@ def on_blind_trials(definition: Definition, at_once: int) -> str | None:
         return None
     settings, together = budget.trials // budget.seeds, max(1, at_once // budget.seeds)
     blind = min(settings, together + _results_needed(definition.searched) - 1)
-    if not sampler_table.SAMPLERS[name].learns or together == 1 or blind < _MOSTLY * settings:
+    if not SAMPLERS[name].learns or together == 1 or blind < _MOSTLY * settings:
         return None
     return (
         f"With {at_once} trials at once, {blind} of the {settings} settings are chosen before "
@@ -169,16 +248,16 @@ def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution
     """A stepped range is drawn by its places, so that the sampler knows its order."""
     if isinstance(dimension, Choice) and dimension.step:
         return optuna.distributions.IntDistribution(0, len(dimension.values) - 1)
-    return sampler_table.distribution_of(dimension)
+    return distribution_of(dimension)
 
 
 def _encoded(dimension: Dimension, value: Any) -> Any:
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values).index(value)
-    return sampler_table.encode(value)
+    return encode(value)
 
 
 def _decoded(dimension: Dimension, drawn: Any) -> Any:
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values)[drawn]
-    return sampler_table.decode(dimension, drawn)
+    return decode(dimension, drawn)

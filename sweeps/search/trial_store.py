@@ -1,5 +1,9 @@
-"""The Optuna study on disk: the one record of which trials exist and how they ended."""
+"""The Optuna study on disk: the one record of which trials exist and how they ended.
 
+Making sure that a ledger is whole, and knows of all else in its run folder.
+"""
+
+import contextlib
 import dataclasses
 import math
 import statistics
@@ -16,10 +20,11 @@ from sweeps.config.sweep_config import Definition, setting_of
 from sweeps.problems import Objective
 from sweeps.search import pruners
 from sweeps.search.next_trials import Entry
-from sweeps.search.sampler_table import distribution_of, encode
-from sweeps.search.samplers import excess_of, lies_within, suggest
-from sweeps.storage.files import sqlite_url
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.search.samplers import distribution_of, encode, excess_of, lies_within, suggest
+from sweeps.storage.files import Damaged, database_damage, sqlite_url
+from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import RunFolder
 
 Storage = optuna.storages.BaseStorage
 _RECORD = TypeAdapter(TrialRecord)
@@ -227,3 +232,57 @@ def _held_by(trial: FrozenTrial, amended: dict[str, Any]) -> list[TrialRecord]:
 
 def _as_json(record: TrialRecord) -> dict[str, Any]:
     return _RECORD.dump_python(record, mode="json")
+
+
+_WAY_OUT = (
+    "Restore it from a copy, or start afresh: remove that folder, or choose another name. "
+    "result.json and policy/ are as they were."
+)
+_SHOWN = 5
+
+
+def whole_ledger(folder: RunFolder) -> Storage | None:
+    """None where no sweep has begun. Raises rather than let trials be numbered a second time."""
+    on_disk = {
+        (stage, int(path.name))
+        for stage in (SEARCH, FINALS)
+        for path in (folder.path / stage).glob("*")
+        if path.name.isdecimal()
+    }
+    published = _published(folder)
+    if not folder.ledger.exists():
+        if on_disk or published or folder.scores.exists():
+            raise Damaged(f"{folder.path} holds results, but ledger.db is gone. {_WAY_OUT}")
+        return None
+    if damage := database_damage(folder.ledger):
+        raise Damaged(f"{folder.ledger} is damaged: {damage}. {_WAY_OUT}")
+    if (on_disk or published) and not folder.ledger.stat().st_size:
+        raise Damaged(f"{folder.path} holds results, but ledger.db is empty. {_WAY_OUT}")
+    storage = open_storage(folder.ledger)
+    known = {(r.stage, r.number): r for r in all_records(storage)}
+    lacking = on_disk - known.keys()
+    lacking |= {
+        place
+        for record in published
+        if (place := (record.stage, record.number)) not in known
+        or (record.state in (COMPLETE, PRUNED) and known[place].ended != record.ended)
+    }
+    if lacking:
+        names = [f"{stage}/{number}" for stage, number in sorted(lacking)]
+        shown = ", ".join(names[:_SHOWN]) + (", …" if names[_SHOWN:] else "")
+        raise Damaged(
+            f"{folder.ledger} is older than the rest of its folder: it does not know how {shown} "
+            f"went. {_WAY_OUT} To go on from this ledger, remove result.json and those "
+            f"{len(names)} folder(s); they are then trained again."
+        )
+    return storage
+
+
+def all_records(storage: Storage) -> list[TrialRecord]:
+    return [*read_records(storage, SEARCH), *read_records(storage, FINALS)]
+
+
+def _published(folder: RunFolder) -> tuple[TrialRecord, ...]:
+    with contextlib.suppress(FileNotFoundError, Damaged):
+        return Result.load(folder.result).records
+    return ()

@@ -1,11 +1,15 @@
-"""One trial's checkpoints, best and last weights, and metric history."""
+"""One trial's checkpoints, best and last weights, and metric history.
+
+A model's weights, with the kind of model that they belong to.
+"""
 
 import contextlib
+import hashlib
 import re
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,8 +22,35 @@ from sweeps.storage.files import (
     write_json,
 )
 from sweeps.storage.records import Evaluated
-from sweeps.store.weights import ModelKind, Weights
 from traffic_env.arrays import Array
+
+ModelKind = Literal["scorer", "perceptron", "recurrent", "users"]
+
+
+class Weights(dict[str, Array]):
+    def __init__(self, kind: ModelKind, arrays: Mapping[str, Array]) -> None:
+        super().__init__(arrays)
+        self.kind = kind
+
+    @classmethod
+    def stored(cls, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> "Weights":
+        """From a file's arrays and its description."""
+        return cls(about.get("model") or _kind_in_format_1(arrays), arrays)
+
+    def digest(self) -> str:
+        """Identifies them by their content."""
+        digest = hashlib.sha256(self.kind.encode())
+        for name in sorted(self):
+            digest.update(name.encode() + np.ascontiguousarray(self[name]).tobytes())
+        return digest.hexdigest()[:16]
+
+
+def _kind_in_format_1(arrays: Mapping[str, Array]) -> ModelKind:
+    """That release stored no kind, but each of its three models names its arrays differently."""
+    if any(name.startswith("own.") for name in arrays):
+        return "users"
+    return "scorer" if "direct" in arrays else "perceptron"
+
 
 KEPT_CHECKPOINTS = 2
 _WEIGHTS = "weights/"

@@ -1,11 +1,22 @@
-"""Tying a run folder to one definition, so that trials which do not compare are never mixed."""
+"""Tying a run folder to one definition, so that trials which do not compare are never mixed.
+
+The versions of the software that a sweep's figures depend on.
+
+Finding the sweep that `extends` names.
+
+Going on with a sweep under the defaults that it was begun with.
+"""
 
 import contextlib
 import copy
 import dataclasses
 import functools
+import importlib.metadata
+import importlib.resources
 import json
+import platform
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +24,48 @@ from typing import Any
 import yaml
 
 from sweeps.config.formatting import as_written
-from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_users, nested
-from sweeps.config.resume import as_begun, given_in_format_1
+from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_users, nested, with_values
 from sweeps.config.schema import Config
-from sweeps.config.search_space import Params
+from sweeps.config.search_space import IN_THE_SPACE, Params
 from sweeps.config.secrets import require_same_places, without_secrets
-from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, Definition
+from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, Definition, Given
 from sweeps.errors import BadInput
 from sweeps.storage.files import Damaged, read_json, write_bytes, write_json
 from sweeps.storage.records import SEARCH
-from sweeps.storage.run_folder import RunFolder, output_folder
-from sweeps.store.versions import Versions, installed_versions
+from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps, output_folder
+
+PACKAGES = ("traffic-sweeps", "ray", "torch", "eclipse-sumo", "libsumo", "optuna", "mlflow")
+
+Versions = dict[str, str]
+
+
+def installed_versions() -> Versions:
+    installed = {package: importlib.metadata.version(package) for package in PACKAGES}
+    return {"python": platform.python_version(), **installed}
+
+
+def release(version: str) -> str:
+    """Without the build, such as torch's +cpu."""
+    return version.partition("+")[0]
+
+
+def version_warnings(history: Sequence[Versions]) -> list[str]:
+    """If a sweep has run under other versions than it was begun with."""
+    begun, *later = history
+    changes = {
+        f"{name} {begun[name]} then {version}": None
+        for versions in later
+        for name, version in versions.items()
+        if name in begun and release(version) != release(begun[name])
+    }
+    if not changes:
+        return []
+    return [
+        f"The software has changed since this sweep was begun: {', '.join(changes)}. Figures from "
+        "before and after may not compare, above all across versions of SUMO. For a verdict "
+        "from one version, run it under another name."
+    ]
+
 
 FORMAT = 3
 """Of `definition.json`, which speaks for the ledger too."""
@@ -204,3 +246,126 @@ def _differences(stored: Stored, definition: Definition, scenario_digest: str) -
 
 def _shown(identity: dict[str, Any], key: str) -> str:
     return json.dumps(identity[key], ensure_ascii=False) if key in identity else "not set"
+
+
+def earlier_folder(name: str, output_dir: str) -> RunFolder:
+    folder = find_sweep(name, output_dir)
+    if folder.is_running():
+        raise BadInput(
+            f"extends names {name}, which is running. Let it end, or use `sweeps stop {name}`."
+        )
+    return folder
+
+
+def earlier_definition(
+    name: str, output_dir: str, own_name: str | None, changes: tuple[str, ...]
+) -> Definition:
+    """Return the definition of the sweep `name`, for the command that extends it.
+
+    If that sweep has been deleted, the sweep that this same command began stands in, so that it
+    can still resume. It is known by its `own_name`, or else by the command's `changes`.
+    """
+    try:
+        return stored_definition(find_sweep(name, output_dir))
+    except BadInput:
+        for folder in sorted(find_sweeps(output_dir), key=lambda each: each.path.name != own_name):
+            with contextlib.suppress(BadInput):
+                definition = stored_definition(folder)
+                if definition.config.extends == name and _is_own(definition, own_name, changes):
+                    return definition
+        raise
+
+
+def _is_own(begun: Definition, own_name: str | None, changes: tuple[str, ...]) -> bool:
+    name, given = begun.config.name, begun.given
+    if name and name == own_name:
+        return True
+    # One command may give several sweeps, each with its values added to the name.
+    if not (name.startswith(f"{own_name}-") if name else own_name is None):
+        return False
+    if given.changes is None:  # Format 2 noted only all the keys that had ever been written.
+        keys = {change.removeprefix(IN_THE_SPACE) for change in changes if "=" not in change}
+        return keys != {"extends"} and keys <= set(given.keys)
+    return given.changes == changes
+
+
+_WHOLE_SPACE = "search.space"
+
+
+def as_begun(wanted: Definition, begun: Definition) -> Definition:
+    """`wanted`, with `begun`'s value wherever the user wrote none, neither then nor now.
+
+    What then still differs between the two, the user has changed.
+    """
+    # The order of the keys numbers a grid's trials.
+    ordered = {
+        key: wanted.space[key] for key in (*begun.space, *wanted.space) if key in wanted.space
+    }
+    wanted = dataclasses.replace(wanted, space=ordered)
+    same_kind = wanted.config.scenario.kind == begun.config.scenario.kind
+    if not same_kind or wanted.given.options != begun.given.options:
+        return wanted
+    given = {*wanted.given.keys, *begun.given.keys}
+
+    def merged(then: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+        sources = {key: now if _is_among(key, given) else then for key in (*then, *now)}
+        return {key: source[key] for key, source in sources.items() if key in source}
+
+    try:
+        config = with_values(wanted.config, merged(as_flat(begun.config), as_flat(wanted.config)))
+    except BadInput:  # The user's new values do not go with the old defaults.
+        return wanted
+    presets = {
+        group: {
+            option: merged(begun.presets.get(group, {}).get(option, values), values)
+            for option, values in options.items()
+        }
+        for group, options in wanted.presets.items()
+    }
+    space = wanted.space if _WHOLE_SPACE in given else merged(begun.space, wanted.space)
+    return dataclasses.replace(wanted, config=config, space=space, presets=presets)
+
+
+def kept_defaults(wanted: Definition, continued: Definition) -> list[str]:
+    """A warning, if `as_begun` has kept any value that a new sweep would not have."""
+
+    def values(definition: Definition) -> dict[str, Any]:
+        flat = {key: value for key, value in as_flat(definition.config).items() if key != "name"}
+        ranges = {f"the range of {key}": str(each) for key, each in definition.space.items()}
+        return flat | ranges | {f"{group}'s presets": p for group, p in definition.presets.items()}
+
+    now, then = values(wanted), values(continued)
+    if not (kept := [key for key in now | then if now.get(key) != then.get(key)]):
+        return []
+    return [
+        f"The shipped defaults have changed since this sweep was begun, in {', '.join(kept)}. It "
+        "goes on under the earlier ones. For the present ones, give it another name."
+    ]
+
+
+def given_in_format_1(begun: Definition, options: dict[str, str]) -> Given:
+    """Format 1 does not say what the user wrote: take all that its release would not have set.
+
+    `options` are the config groups' options that the present command chooses.
+    """
+    table = importlib.resources.files("sweeps.config").joinpath("format_1_defaults.json")
+    shipped = json.loads(table.read_bytes())
+    chosen = {"schema", *(f"{group}={option}" for group, option in options.items())}
+    defaults = {
+        k: v for name, values in shipped.items() if name in chosen for k, v in values.items()
+    }
+    stored = begun.to_json()
+    space = defaults.pop(_WHOLE_SPACE)
+    keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
+    keys |= {key for key in (*space, *begun.space) if space.get(key) != stored["space"].get(key)}
+    return Given(options, tuple(sorted(keys)))
+
+
+def _is_among(key: str, given: set[str]) -> bool:
+    """A mapping such as `model.args` and the keys within it are given together."""
+    return any(
+        key == other
+        or other.startswith(f"{key}.")
+        or (key.startswith(f"{other}.") and "." in other)
+        for other in given
+    )

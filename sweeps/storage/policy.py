@@ -1,19 +1,22 @@
-"""A trained policy on disk."""
+"""A trained policy on disk.
 
+The policies that `model.init` names. A run folder keeps its own copy of each.
+"""
+
+import hashlib
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.config.keys import as_stored, concealed, marked, with_values
-from sweeps.config.roles import Role, Trait
-from sweeps.config.schema import Config
+from sweeps.config.schema import PRETRAINED, RIVAL, Config, Role, Trait
 from sweeps.config.search_space import Params
-from sweeps.config.sweep_config import setting_of
+from sweeps.config.sweep_config import setting_of, slug
 from sweeps.errors import BadInput
-from sweeps.storage.checkpoints import ScoredWeights
-from sweeps.storage.files import read_arrays, write_arrays, write_json
+from sweeps.storage.checkpoints import ScoredWeights, Weights
+from sweeps.storage.files import Damaged, read_arrays, write_arrays, write_json
 from sweeps.storage.records import FINALS, TrialRecord
-from sweeps.store.weights import Weights
 
 FILE = "policy.safetensors"
 
@@ -122,3 +125,36 @@ def read_policy(folder: Path) -> SavedPolicy:
                 f"limits. To score one all the same: sweeps evaluate --controller {run}/trials/0"
             )
     raise BadInput(f"{folder} holds no {FILE}. Pass a sweep's policy/ folder.")
+
+
+SHIPPED = Path(__file__).with_name(PRETRAINED)
+
+
+def place_of(init: str, root: Path) -> Path:
+    """The folder below `root` that holds the copy."""
+    if init in (PRETRAINED, RIVAL):
+        return root / "starts" / init
+    return root / "starts" / f"{slug(init)}-{hashlib.sha256(os.fsencode(init)).hexdigest()[:6]}"
+
+
+def read_copy(init: str, root: Path) -> SavedPolicy | None:
+    if not (place_of(init, root) / FILE).exists():
+        return None
+    try:
+        return read_policy(place_of(init, root))
+    except Damaged as error:
+        raise Damaged(
+            f"{error} Restore it, or remove it to have model.init={init} taken afresh."
+        ) from None
+
+
+def read_source(init: str) -> SavedPolicy:
+    """An imitation of a rival begins as the pretrained policy."""
+    if init in (PRETRAINED, RIVAL):
+        return read_policy(SHIPPED)
+    if not (folder := Path(os.path.expanduser(init))).is_dir():
+        raise BadInput(
+            f"model.init is {init}, which is no folder. Give a sweep's policy/ folder, "
+            f"{PRETRAINED} or {RIVAL}."
+        )
+    return read_policy(folder)

@@ -1,12 +1,18 @@
-"""Scored episodes, filed under what they are, so that none is run twice or taken for another."""
+"""Scored episodes, filed under what they are, so that none is run twice or taken for another.
+
+What a run folder holds of each baseline that can be tuned.
+"""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from sweeps.config.keys import DEFAULTS, concealed
+from sweeps.config.search_space import Params
 from sweeps.config.secrets import without_secret_keys
 from sweeps.problems import Scores
 from sweeps.storage.files import Damaged, read_json, write_json
@@ -118,3 +124,24 @@ def _key(entry: dict[str, Any]) -> ScoreKey:
         rules,
         Case(case["scenario"], traffic, case["seed"]),
     )
+
+
+@dataclass(frozen=True)
+class RivalFile:
+    controller: str
+    tuned: Params
+    rules: Params
+    """Those that it was tuned and scored under."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        write_json(path, asdict(self), indent=2)
+
+    @classmethod
+    def load(cls, path: Path) -> "RivalFile":
+        try:
+            return TypeAdapter(cls).validate_python(read_json(path))
+        except ValidationError:
+            raise Damaged(
+                f"{path} is not a baseline's file. Pass one from a sweep's baselines/ folder."
+            ) from None

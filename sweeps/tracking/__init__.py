@@ -8,12 +8,10 @@ from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import Mirror, Tracker
-from sweeps.tracking.callbacks import Recorders
+from sweeps.tracking.callbacks import Recorders, ReportFile, ResultFile
 from sweeps.tracking.console import ConsoleRecorder
 from sweeps.tracking.mlflow_database import check_uri
 from sweeps.tracking.mlflow_tracker import MlflowRuns, check_tags
-from sweeps.tracking.report_file import ReportFile
-from sweeps.tracking.result_file import ResultFile
 from sweeps.tracking.tensorboard import TensorBoardRuns
 from sweeps.tracking.wandb import WandbRuns
 

@@ -15,8 +15,7 @@ from sweeps.config.secrets import without_secrets
 from sweeps.storage.checkpoints import Row
 from sweeps.storage.files import Damaged
 from sweeps.storage.records import TrialRecord
-from sweeps.storage.result import Result
-from sweeps.store.conclusions import Baseline
+from sweeps.storage.result import Baseline, Result
 from sweeps.tracking.callbacks import Recorder
 
 logger = logging.getLogger(__name__)

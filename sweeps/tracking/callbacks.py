@@ -1,10 +1,21 @@
-"""What every destination of a sweep's events looks like."""
+"""What every destination of a sweep's events looks like.
+
+Keeps `result.json` up to date.
+
+Writes the report when a sweep has finished.
+"""
 
 import contextlib
+import logging
+import time
 from collections.abc import Callable
 
+from sweeps.logs import left_out_on_failure
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import MlflowIds, Result
+from sweeps.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -58,3 +69,40 @@ class Recorders(Recorder):
         with contextlib.ExitStack() as stack:
             for member in reversed(self._members):
                 stack.callback(close, member)
+
+
+_EVERY_S = 2.0
+
+
+class ResultFile(Recorder):
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = folder.result
+        self._due = 0.0
+
+    def begin(self, result: Result) -> None:
+        self.refresh(result)
+
+    def refresh(self, result: Result) -> None:
+        if time.monotonic() >= self._due:
+            self.close(result)
+
+    def close(self, result: Result) -> None:
+        result.save(self._path)
+        self._due = time.monotonic() + _EVERY_S
+
+
+class ReportFile(Recorder):
+    def __init__(
+        self,
+        folder: RunFolder,
+    ) -> None:
+        self._folder = folder
+
+    def close(self, result: Result) -> None:
+        if result.state != "finished":
+            return
+        from sweeps.report.html_report import write_report  # Slow to import.
+
+        with left_out_on_failure("The report", logging.INFO):
+            for gap in write_report(self._folder, result):
+                logger.info(gap)

@@ -1,26 +1,110 @@
-"""MLflow: an experiment for the sweep, and one run for each trial's whole life."""
+"""MLflow: an experiment for the sweep, and one run for each trial's whole life.
+
+One MLflow run, and what the server is known to have of it, so that nothing is sent twice.
+
+Sending a stored sweep to the MLflow database beside its folder.
+"""
 
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from sweeps.config.keys import flatten, marked
-from sweeps.config.roles import Role
+from sweeps.config.schema import Role
 from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.storage.definition import as_yaml
+from sweeps.storage.checkpoints import Row
+from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
 from sweeps.storage.policy import read_policy
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, TrialRecord
 from sweeps.storage.result import MlflowIds, Result
-from sweeps.storage.run_folder import RunFolder
-from sweeps.store.versions import installed_versions
-from sweeps.tracking import mlflow_database, mlflow_family
-from sweeps.tracking.background_sync import baseline_rows, run_name
-from sweeps.tracking.mlflow_family import Head, head_above, head_of
-from sweeps.tracking.mlflow_run import NAME_TAG, PARENT_TAG, Run, as_key, as_name
-from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, is_log, view_state
+from sweeps.storage.run_folder import RunFolder, completed
+from sweeps.tracking import mlflow_database, mlflow_view
+from sweeps.tracking.background_sync import Mirror, baseline_rows, run_name
+from sweeps.tracking.mlflow_view import (
+    ORDER,
+    VIEW_TAG,
+    Head,
+    as_key,
+    as_name,
+    head_above,
+    head_of,
+    is_log,
+    view_state,
+)
+
+_METRICS_PER_BATCH = 900
+_LONGEST_TAG = 4000
+NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
+
+
+class Run:
+    """`found` is the run as MLflow's client gives it."""
+
+    def __init__(self, client: Any, found: Any) -> None:
+        self._client = client
+        self.id: str = found.info.run_id
+        self.status: str = found.info.status
+        self.tags: dict[str, str] = dict(found.data.tags)
+        self._params: set[str] = set(found.data.params)
+        self._latest: dict[str, float] = dict(found.data.metrics)
+        self._last_steps = {metric.key: metric.step for metric in found.data._metric_objs}
+
+    def log(self, rows: Sequence[Row]) -> None:
+        from mlflow.entities import Metric
+
+        metrics = [
+            Metric(key, value, int(row.time * 1000), row.steps)
+            for row in rows
+            for key, value in row.metrics.items()
+            if row.steps > self._last_steps.get(key, -1)
+        ]
+        for start in range(0, len(metrics), _METRICS_PER_BATCH):
+            batch = metrics[start : start + _METRICS_PER_BATCH]
+            self._client.log_batch(self.id, metrics=batch)
+            self._last_steps |= {metric.key: metric.step for metric in batch}
+            self._latest |= {metric.key: metric.value for metric in batch}
+
+    def set_figure(self, key: str, value: float | None, steps: int) -> None:
+        """One that may change later. Of several values at a step, MLflow shows the latest."""
+        if value is not None and value != self._latest.get(key):
+            self._client.log_metric(self.id, key, value, step=steps)
+            self._latest[key] = value
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        """MLflow lets none change, so those that it has stand."""
+        from mlflow.entities import Param
+
+        texts = {as_key(key): str(value)[:_LONGEST_TAG] for key, value in values.items()}
+        if new := {key: text for key, text in texts.items() if key not in self._params}:
+            self._client.log_batch(self.id, params=[Param(*entry) for entry in new.items()])
+            self._params |= new.keys()
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        texts = {key: value[:_LONGEST_TAG] for key, value in tags.items()}
+        if new := {key: text for key, text in texts.items() if self.tags.get(key, "") != text}:
+            self._client.log_batch(self.id, tags=[RunTag(*entry) for entry in new.items()])
+            self.tags |= new
+
+    def remove_tag(self, key: str) -> None:
+        if key in self.tags:
+            self._client.delete_tag(self.id, key)
+            del self.tags[key]
+
+    def set_status(self, status: str, ended: float | None = None) -> None:
+        if status == self.status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status, int((ended or time.time()) * 1000))
+        self.status = status
+
 
 _STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
 _PLACEMENT = ("node", "host", "gpu", "uuid", "device")
@@ -150,7 +234,7 @@ class MlflowRuns:
     def _send_order(self, result: Result) -> None:
         """MLflow does not nest a sorted table, so children are put just after their parent."""
         labels = [
-            each for each in mlflow_family.order(self._definition, result) if each in self._runs
+            each for each in mlflow_view.order(self._definition, result) if each in self._runs
         ]
         places = {self._runs[label].id: place for place, label in enumerate(labels, 1)}
         for run in self._runs.values():
@@ -233,3 +317,12 @@ class MlflowRuns:
             self.shortfall = None
         except Exception as error:
             self.shortfall = error
+
+
+def replay_to_mlflow(folder: RunFolder) -> None:
+    """The caller holds the folder's lock. A sweep that records elsewhere is left alone."""
+    definition, result = stored_definition(folder), Result.load(folder.result)
+    if definition.config.tracking.uri is None:
+        tracker = MlflowRuns(definition, folder)
+        Mirror(tracker).close(completed(result, definition, folder))
+        result.with_mlflow_ids(tracker.ids()).save(folder.result)

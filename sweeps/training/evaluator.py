@@ -1,18 +1,75 @@
-"""Whole episodes, in a process of their own because the runners' simulators are mid-episode."""
+"""Whole episodes, in a process of their own because the runners' simulators are mid-episode.
 
+Scoring episodes on all of this machine's CPUs, with no Ray.
+"""
+
+import multiprocessing
 import os
+import signal
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import threadpoolctl
 
 from sweeps.config.schema import Config
+from sweeps.errors import SweepFailed
 from sweeps.models.inference import Policy, warm_up
 from sweeps.problems import Act, Problem, Scores
 from sweeps.problems.signals import SignalsProblem
-from sweeps.training.messages import Episode, Outcome, RunEpisode
+from sweeps.storage.checkpoints import Weights
+from sweeps.training.messages import Fault
 from traffic_env.signals.onlooker import Demonstration
 from traffic_env.watching import Watcher
+
+R = TypeVar("R")
+
+RunEpisode = Callable[[Problem, str | Act, int], R]
+"""A function that runs one episode of a problem, with a controller and a traffic seed."""
+
+
+class Episode(NamedTuple):
+    name: str
+    seed: int
+    config: Config
+    weights: Weights | None = None
+    """Without weights, `name` is a baseline."""
+    tuned: dict[str, Any] | None = None
+
+
+class Outcome(NamedTuple):
+    """What the problem's method made of an episode, and what that took."""
+
+    value: Any
+    wall_s: float
+    cpu_s: float
+
+
+@dataclass(frozen=True)
+class Order:
+    """An episode to run with the function `run`, such as `score_episode`."""
+
+    run: RunEpisode[Any]
+    episode: Episode
+    done: Callable[[Outcome], None]
+    failed: Callable[[Fault], None]
+    is_urgent: bool = False
+    """A trial's fate depends on it, so training makes room for it."""
+    is_wanted: Callable[[], bool] = lambda: True
+
+
+def indispensable(run: RunEpisode[R], episode: Episode, done: Callable[[R], None]) -> Order:
+    """An order without which the sweep cannot go on. `done` gets the outcome's value."""
+
+    def failed(fault: Fault) -> None:
+        raise SweepFailed(
+            f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
+        )
+
+    return Order(run, episode, lambda outcome: done(outcome.value), failed)
 
 
 class Evaluator:
@@ -51,3 +108,30 @@ def demonstrate_episode(problem: Problem, baseline: str | Act, seed: int) -> Dem
 
 def _cpu_s() -> float:
     return sum(os.times()[:4])  # SUMO may run as a child process.
+
+
+def score_all(episodes: Sequence[tuple[Problem, Episode]], cpus: int) -> list[Scores]:
+    workers = min(len(episodes), cpus)
+    if workers == 1:
+        return list(map(_score, episodes))
+    # On Ctrl-C the workers end at once, and print no traceback.
+    pool = ProcessPoolExecutor(
+        workers,
+        multiprocessing.get_context("spawn"),
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        return list(pool.map(_score, episodes))
+    except BrokenProcessPool:
+        raise SweepFailed(
+            "A process died during an episode. If memory ran out, run fewer at once, as with "
+            "`taskset -c 0 sweeps evaluate`."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _score(job: tuple[Problem, Episode]) -> Scores:
+    problem, episode = job
+    return Evaluator().run(problem, score_episode, episode).value

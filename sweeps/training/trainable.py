@@ -1,18 +1,111 @@
-"""The trial as Tune sees it: a thin shell that turns faults into reports."""
+"""The trial as Tune sees it: a thin shell that turns faults into reports.
 
+A trial's life: iterations of PPO, with a report at each step count that is to be evaluated.
+"""
+
+import math
 import socket
+import time
 import traceback
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import ray
 from ray import tune
 
+from sweeps.config.schedule import passes_mark
 from sweeps.ppo.learner_group import Crew
-from sweeps.problems import Problem
-from sweeps.training.faults import Lost, fault_of
-from sweeps.training.messages import Fault, Job, Report
-from sweeps.training.trainer import Share
-from sweeps.training.training import Training
+from sweeps.problems import Problem, mean_of
+from sweeps.storage.checkpoints import Row
+from sweeps.training.actors import Lost, fault_of
+from sweeps.training.messages import ACTIVITIES, Fault, Job, Report, Turn, Update
+from sweeps.training.trainer import Share, share_out
+
+REPORT_EVERY_S = 1.0
+ROWS_PER_TRIAL = 60
+
+
+class Training:
+    def __init__(self, problem: Problem, job: Job, crew: Crew) -> None:
+        self._config, self._crew, self._budget = job.config, crew, job.config.budget.steps
+        self._steps = self._logged_steps = job.checkpoint.steps if job.checkpoint else 0
+        self._marked_steps = job.marked_steps
+        self._unlogged: list[Update] = []
+        self._has_gathered = False
+        self._untold: list[dict[str, Any]] = crew.foreach(
+            lambda worker, _: worker.begin(problem, job)
+        )
+
+    def advance(self, widths: Sequence[int]) -> Report:
+        """The first report only tells where the trial runs, since its widths depend on that."""
+        report = Report(seconds=defaultdict(float))
+        if self._untold:
+            report.learners, self._untold = self._untold, []
+        else:
+            self._crew.foreach(lambda worker, rank: worker.allow(widths[rank]), len(widths))
+            if self._has_gathered:
+                self._train(report)
+            else:  # A runner that joined late would have lost its lead in the episode.
+                self._has_gathered = all(
+                    self._crew.foreach(lambda worker, _: worker.gather(REPORT_EVERY_S))
+                )
+        for load, work in self._crew.foreach(lambda worker, _: worker.account()):
+            report.loads.append(load)
+            report.work += work
+        return report
+
+    def _train(self, report: Report) -> None:
+        """Until weights are due to be evaluated, or until it is time to show progress."""
+        started, steps = time.monotonic(), self._steps
+        count = self._config.evaluation.count
+        while not report.is_mark and time.monotonic() < started + REPORT_EVERY_S:
+            self._iterate(report)
+            report.is_mark = self._passed_mark(self._marked_steps, count)
+        if report.is_mark:
+            self._marked_steps = self._steps
+        done = self._steps
+        (report.checkpoint,) = self._crew.foreach(lambda worker, _: worker.checkpoint(done), 1)
+        step_s = (time.monotonic() - started) / (self._steps - steps)
+        report.left_s = (self._budget - self._steps) * step_s
+
+    def _iterate(self, report: Report) -> None:
+        ppo, learners, left = self._config.ppo, self._crew.size, self._budget - self._steps
+        now = min(ppo.train_batch_size, left)
+        then = min(ppo.train_batch_size, left - now)
+        # Cutting the last batch short would only leave a smaller one to follow.
+        may_cut = ppo.decentralized and learners > 1 and then > 0
+        parts = [max(1, part) for part in share_out(now, learners)]
+        next_parts = [max(1, part) if then else 0 for part in share_out(then, learners)]
+        progress = self._steps / self._budget
+        turns = [Turn(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)]
+        updates = self._crew.foreach(lambda worker, rank: worker.train(turns[rank]))
+        self._steps += min(left, updates[0].steps)
+        seconds = mean_of([update.seconds for update in updates])
+        for key, value in seconds.items():
+            report.seconds[key] += value * (1 if key in ACTIVITIES else len(updates))
+        report.minibatches += updates[0].minibatches
+        report.health |= updates[0].health
+        metrics = mean_of([update.metrics for update in updates])
+        metrics["train/batch_steps"] = updates[0].steps
+        self._unlogged.append(updates[0]._replace(metrics=metrics, seconds=seconds))
+        if self._passed_mark(self._logged_steps, ROWS_PER_TRIAL):
+            report.rows.append(self._row())
+
+    def _row(self) -> Row:
+        metrics = mean_of([update.metrics for update in self._unlogged])
+        seconds = mean_of([update.seconds for update in self._unlogged])
+        split = {key: seconds[key] for key in ACTIVITIES if key in seconds}
+        total_s = sum(split.values())
+        metrics |= {f"time/{key}_share": value / total_s for key, value in split.items()}
+        wall_s = sum(update.wall_s for update in self._unlogged)
+        metrics["speed/steps_per_s"] = (self._steps - self._logged_steps) / wall_s
+        self._unlogged, self._logged_steps = [], self._steps
+        finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
+        return Row(self._steps, time.time(), finite)
+
+    def _passed_mark(self, since: int, count: int) -> bool:
+        return passes_mark(since, self._steps, self._budget, count)
 
 
 def ticket(

@@ -7,11 +7,10 @@ from sweeps.cluster.cpu_allocator import Roster
 from sweeps.cluster.nodes import Node
 from sweeps.cluster.profiling import Meter
 from sweeps.cluster.slots import Slots, View
-from sweeps.config.command_line import define
-from sweeps.ppo.trainer import Costs
+from sweeps.config.hydra.multirun import define
 from sweeps.problems import load_problem
-from sweeps.training.evaluator import score_episode
-from sweeps.training.messages import Episode, Order
+from sweeps.training.evaluator import Episode, Order, score_episode
+from sweeps.training.trainer import Costs
 
 
 def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(shared, tiny):

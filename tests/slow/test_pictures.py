@@ -10,12 +10,11 @@ from sweeps.config.keys import with_values
 from sweeps.driver.scoring import _drawings
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.report import plots, signal_tables
+from sweeps.report import plots, tables
 from sweeps.report.animation import animate
 from sweeps.storage.files import write_json
-from sweeps.storage.policy import read_policy
+from sweeps.storage.policy import SHIPPED, read_policy
 from sweeps.storage.run_folder import RunFolder
-from sweeps.store.starts import SHIPPED
 from tests import scenarios
 from tests.slow.test_real_scenarios import REFUSED
 from traffic_env.scenario import load_scenario
@@ -33,7 +32,7 @@ def assert_drawn(sumocfg, tmp_path):
     watched = {name: problem.watch(each, 1, film_s=2) for name, each in controllers.items()}
     write_json((folder := RunFolder(tmp_path)).roads, _drawings(watched))
     maps = list(plots.road_maps(json.loads(folder.roads.read_text())))
-    assert len(maps) == 2 and len(signal_tables.phase_use(folder)) > 2
+    assert len(maps) == 2 and len(tables.phase_use(folder)) > 2
     assert Image.open(io.BytesIO(animate(watched))).n_frames == 2
 
 

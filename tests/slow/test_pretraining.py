@@ -3,15 +3,13 @@
 import numpy as np
 import pytest
 
-from scripts.pretrain import Recipe, pretrain
-from sweeps.config.command_line import define
+from scripts.pretrain import Recipe, evolve, pretrain
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import with_values
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.storage.policy import read_policy, save_policy
-from sweeps.store.starts import SHIPPED
-from sweeps.store.weights import Weights
-from sweeps.training.evolution import evolve
+from sweeps.storage.checkpoints import Weights
+from sweeps.storage.policy import SHIPPED, read_policy, save_policy
 from traffic_env.signals.columns import OBSERVATIONS
 
 pytestmark = pytest.mark.long

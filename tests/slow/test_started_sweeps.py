@@ -5,9 +5,9 @@ import shutil
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import marked
-from sweeps.config.roles import Trait
+from sweeps.config.schema import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
 from sweeps.models.factory import make_model, weights_of

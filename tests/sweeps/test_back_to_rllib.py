@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.errors import BadInput
+from sweeps.models.export import to_checkpoint
 from sweeps.models.inference import Policy
-from sweeps.training.rllib_export import to_checkpoint
 from tests.users import COPY, NORMALIZED, QUICK, iterate
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.evaluation.controllers import Contest
 from sweeps.problems import load_problem
 from tests import scenarios

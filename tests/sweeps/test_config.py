@@ -7,14 +7,13 @@ import pytest
 import yaml
 
 from sweeps.cli import main
-from sweeps.config.command_line import define
-from sweeps.config.hydra.loader import GROUPS, Library
+from sweeps.config.formatting import as_command, as_sweep_file
+from sweeps.config.hydra.loader import GROUPS, Library, Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import KEYS
 from sweeps.config.search_space import Choice, Interval
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sources import Sources
 from sweeps.config.sweep_config import Definition
-from sweeps.config.winner import as_command, as_sweep_file
 from sweeps.errors import BadInput
 from tests.scenarios import CASES
 

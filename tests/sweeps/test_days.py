@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import with_values
 from sweeps.errors import BAD_INPUT
 from sweeps.problems import load_problem

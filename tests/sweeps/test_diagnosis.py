@@ -4,13 +4,12 @@ import pytest
 
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.sweep_config import Budget
+from sweeps.driver.deadline import pace_of
 from sweeps.problems import Objective
 from sweeps.report.text import budget_line
-from sweeps.report.timing import diagnose
-from sweeps.search.deadline import pace_of
-from sweeps.search.forecast import Forecast, steps_left
+from sweeps.report.timing import Forecast, diagnose, steps_left
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Result
 from sweeps.training.messages import ACTIVITIES

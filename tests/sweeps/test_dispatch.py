@@ -6,7 +6,7 @@ from sweeps.cluster.cpu_allocator import Roster
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.scheduler import Dispatcher
 from sweeps.cluster.slots import Slots, View
-from sweeps.ppo.trainer import Costs
+from sweeps.training.trainer import Costs
 from tests.paper import Paper, marked
 
 

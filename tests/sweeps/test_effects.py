@@ -8,14 +8,13 @@ import shlex
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
-from sweeps.config.sources import Sources
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.problems import Limit
 from sweeps.report import advice, search_plots, tables, text
 from sweeps.report.importance import effects_of
 from sweeps.storage.records import TrialRecord
-from sweeps.storage.result import Result
-from sweeps.store.conclusions import Baseline, Best, Comparison, Verdict
+from sweeps.storage.result import Baseline, Best, Comparison, Result, Verdict
 from tests.paper import contest_of
 
 LINE = "ppo.lr=tag(log,interval(1e-4,1e-2)) ppo.gamma=interval(0.5,1.0) model.activation=relu,tanh"

@@ -16,27 +16,24 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import marked as with_marks
-from sweeps.config.roles import Role
+from sweeps.config.schema import Role
 from sweeps.config.search_space import Interval
-from sweeps.config.sources import Sources
-from sweeps.driver.inheritance import inherit
-from sweeps.driver.retraction import Retractions, retract
-from sweeps.driver.run_state import Books
+from sweeps.driver.extends import inherit
+from sweeps.driver.run_state import Books, Retractions, retract
 from sweeps.evaluation.controllers import Contest
 from sweeps.logs import capture_messages
 from sweeps.problems import load_problem
 from sweeps.report import advice
 from sweeps.report.html_report import write_report
 from sweeps.search.trial_store import open_storage
-from sweeps.storage.definition import adopt
-from sweeps.storage.result import Result
+from sweeps.storage.definition import adopt, earlier_definition
+from sweeps.storage.result import Diagnosis, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import write_scores
-from sweeps.store.ancestry import earlier_definition
-from sweeps.store.hardware import Diagnosis
-from sweeps.training.messages import Outcome
+from sweeps.training.evaluator import Outcome
 from sweeps.training.seeds import search_traffic
 from tests.paper import Paper, marked
 from tests.stored import command, restore

@@ -8,13 +8,13 @@ import pytest
 
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
-from sweeps.config.deadline import due
 from sweeps.config.schema import ClusterConfig
+from sweeps.config.validation import due
 from sweeps.driver.deadline import Timekeeper
 from sweeps.driver.run_state import Books
 from sweeps.errors import BadInput
+from sweeps.evaluation.finals import Cuts
 from sweeps.problems import load_problem
-from sweeps.search.deadline import Cuts
 from sweeps.training.seeds import retraining_seeds
 from tests.paper import Paper, now, play
 

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.driver import dry_run
 from sweeps.driver.preflight import preflight
 from sweeps.ppo.env_runner import Runner
@@ -21,7 +21,7 @@ def defined(*overrides):
 
 
 def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, monkeypatch):
-    monkeypatch.setattr(first_check, "_PROGRESS_EVERY_S", 0.01)
+    monkeypatch.setattr(dry_run, "_PROGRESS_EVERY_S", 0.01)
     definition, problem = defined("scenario.end=86400")
     check = dry_run.rehearse(definition, problem, patience_s=0.0)
     assert " by 60 s, 0 s to 86400 s, 21,600 steps" in check.inspection.summary
@@ -43,7 +43,7 @@ def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
     checked = preflight(defined(*line)[0])
     assert checked.check.inspection.episode_steps == 70
     dry_run.remember(checked.folder, checked.definition, checked.digest, checked.check)
-    monkeypatch.setattr(first_check, "rehearse", lambda *_: pytest.fail("It was checked again."))
+    monkeypatch.setattr(dry_run, "rehearse", lambda *_: pytest.fail("It was checked again."))
     assert preflight(defined(*line)[0]).problem == checked.problem
     for other, digest in [(defined(*line, "seed=1")[0], checked.digest), (checked.definition, "")]:
         assert dry_run.recall(checked.folder, other, digest) is None

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.command_line import define
-from sweeps.config.sources import Sources
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.driver.preflight import preflight
 from sweeps.policy import load_policy
+from sweeps.storage.definition import earlier_definition
 from sweeps.storage.policy import read_policy
 from sweeps.storage.run_folder import RunFolder
-from sweeps.store.ancestry import earlier_definition
 from tests.driving import result
 from tests.stored import (
     OLD_SECRET,

@@ -7,7 +7,7 @@ import pytest
 
 from sweeps.driver.scoring import Scoring
 from sweeps.logs import capture_messages
-from sweeps.report import plots, tables
+from sweeps.report import dataframes, plots, tables
 from sweeps.storage.policy import read_policy
 from sweeps.training.messages import Fault
 from tests.driving import result
@@ -25,7 +25,7 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
     cli, tmp_path, monkeypatch
 ):
     folder = restore("merge", tmp_path)
-    for module, name in ((plots, "comparison"), (tables, "ranking_table"), (tidy, "curves")):
+    for module, name in ((plots, "comparison"), (tables, "ranking_table"), (dataframes, "curves")):
         monkeypatch.setattr(module, name, broken)
     roads = json.loads((folder / "roads.json").read_text())
     (folder / "roads.json").write_text(json.dumps(roads | {"shapes": {}}))

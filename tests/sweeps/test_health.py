@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.evaluation.verdict_text import on_health
 from sweeps.models.distributions import Choices
 from sweeps.ppo.env_runner import Runner

@@ -9,9 +9,9 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 
 from sweeps.cli import main
-from sweeps.config.command_line import define
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.config.search_space import Choice, Interval
-from sweeps.config.sources import Sources
 from sweeps.config.sweep_config import Definition
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput

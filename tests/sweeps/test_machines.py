@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from sweeps.cli import submit
-from sweeps.cluster import allotment
+from sweeps.cluster import nodes
 from sweeps.cluster.autoscaling import Demand
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.config.schema import ClusterConfig
@@ -49,13 +49,13 @@ def test_the_limits_of_its_own_cgroup_hold(tmp_path, monkeypatch, membership, fi
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(allotment, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(allotment, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(nodes, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(nodes, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: range(64))
-    assert (allotment.cpus(), allotment.memory_bytes()) == (3, 2**30)
+    assert (nodes.cpus(), nodes.memory_bytes()) == (3, 2**30)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "256")
-    assert (allotment.cpus(), allotment.memory_bytes()) == (2, 2**29)
+    assert (nodes.cpus(), nodes.memory_bytes()) == (2, 2**29)
 
 
 def test_the_autoscaler_is_asked_for_less_as_trials_end_or_if_it_cannot_give_so_much():

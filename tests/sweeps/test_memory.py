@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
 from sweeps.ppo.env_runner import Runner
-from sweeps.ppo.minibatches import cut
+from sweeps.ppo.learner import cut
 from sweeps.ppo.rollout import concatenate
+from sweeps.ppo.trainer import rehearse_model
 from sweeps.problems import load_problem
-from sweeps.training.rehearsal import rehearse_model
 from tests.users import COPY, NORMALIZED, QUICK, edit, iterate, load, train
 
 pytestmark = pytest.mark.usefixtures("folder")

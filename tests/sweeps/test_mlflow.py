@@ -3,10 +3,9 @@ from collections import Counter
 
 import pytest
 
-from sweeps.search.history import completed
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder, completed
 from sweeps.tracking import mlflow_database
 from sweeps.tracking.background_sync import Mirror
 from sweeps.tracking.mlflow_tracker import MlflowRuns

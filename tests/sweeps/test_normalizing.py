@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import marked
-from sweeps.config.roles import Trait
+from sweeps.config.schema import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
+from sweeps.models.builtin import Moments
 from sweeps.policy import load_policy
 from sweeps.ppo.env_runner import Runner
 from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.storage.policy import Origin, SavedPolicy, save_policy
-from sweeps.training.models.moments import Moments
 from tests.users import NORMALIZED, QUICK, iterate, load, train
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -13,15 +13,14 @@ import torch
 import traci.main
 
 from sweeps.cli import main
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.driver.preflight import preflight
 from sweeps.ppo.env_runner import Runner
 from sweeps.ppo.learner import Learner
+from sweeps.ppo.trainer import rehearse_model
 from sweeps.problems import load_problem
 from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
-from sweeps.training.evaluator import Evaluator, score_episode
-from sweeps.training.messages import Episode
-from sweeps.training.rehearsal import rehearse_model
+from sweeps.training.evaluator import Episode, Evaluator, score_episode
 from tests import scenarios
 from tests.users import COPY, QUICK, edit, load, train
 

@@ -11,9 +11,9 @@ from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.planner import make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import Costs
 from sweeps.report import tables
-from sweeps.store.hardware import Resources, TrialResources
+from sweeps.storage.result import Resources, TrialResources
+from sweeps.training.trainer import Costs
 
 LIGHT = Costs(72.0, 1.0, updates=15, evaluation_s=108.0, episode_s=9.0, join_s=4.5)
 """An environment that must be played up to each runner's start, and a tiny model."""

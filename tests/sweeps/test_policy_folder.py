@@ -2,9 +2,8 @@
 
 import pytest
 
-from sweeps.driver.output_files import PolicyKeeper
-from sweeps.driver.retraction import Retractions, retract
-from sweeps.driver.run_state import Books
+from sweeps.driver.outputs import PolicyKeeper
+from sweeps.driver.run_state import Books, Retractions, retract
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem

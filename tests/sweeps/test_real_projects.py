@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from tests.users import COPY, QUICK, edit, load, train

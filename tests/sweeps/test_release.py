@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
 from sweeps.config.hydra import loader
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
-from sweeps.config.sources import Sources
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
@@ -38,7 +38,7 @@ from traffic_env.scenario import load_scenario
 def change_defaults(tmp_path, monkeypatch):
     def change():
         monkeypatch.setitem(DEFAULTS, "ppo.gamma", 0.97)
-        monkeypatch.setattr(library, "BUILT_IN", later_conf(tmp_path) / "sweeps_conf")
+        monkeypatch.setattr(loader, "BUILT_IN", later_conf(tmp_path) / "sweeps_conf")
 
     monkeypatch.chdir(tmp_path)
     return change

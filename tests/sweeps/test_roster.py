@@ -9,8 +9,8 @@ from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.profiling import Meter
 from sweeps.cluster.slots import Slots, View
 from sweeps.config.schema import ClusterConfig
-from sweeps.ppo.trainer import Costs
 from sweeps.training.messages import Load, Work
+from sweeps.training.trainer import Costs
 from tests.paper import marked
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import optuna
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
 from sweeps.config.search_space import read_dimension
-from sweeps.config.sources import Sources
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.config.keys import as_flat
 from sweeps.config.secrets import reveal, use_secrets, without_secrets
 from sweeps.driver.preflight import Submitted, preflight
-from sweeps.driver.shipping import read_definitions, write_definitions
+from sweeps.driver.transfer import read_definitions, write_definitions
 from sweeps.errors import BadInput
 from sweeps.storage.definition import adopt, as_yaml, resumed
 from sweeps.storage.run_folder import RunFolder

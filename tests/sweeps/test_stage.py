@@ -4,7 +4,8 @@ import pytest
 
 from sweeps.errors import SweepFailed
 from sweeps.search.trial_store import open_storage
-from sweeps.training.messages import Fault, Outcome, Report
+from sweeps.training.evaluator import Outcome
+from sweeps.training.messages import Fault, Report
 from tests.paper import Paper, marked, now, play
 
 RANGE = "ppo.lr=tag(log,interval(1e-4,1e-2)) budget.trials=8"

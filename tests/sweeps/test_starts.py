@@ -6,17 +6,23 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.command_line import define
-from sweeps.config.resume import as_begun
+from sweeps.config.hydra.multirun import define
 from sweeps.driver.preflight import preflight
-from sweeps.driver.warm_start import find_starts, fitted, keep_copies, on_changed_sources
+from sweeps.driver.warm_start import (
+    find_starts,
+    first_weights,
+    fitted,
+    keep_copies,
+    on_changed_sources,
+)
 from sweeps.errors import BadInput
 from sweeps.models.behavior_cloning import imitate
-from sweeps.models.factory import PhaseScorer, weights_of
+from sweeps.models.builtin import PhaseScorer
+from sweeps.models.factory import weights_of
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.storage.policy import read_policy, save_policy
-from sweeps.store.starts import SHIPPED, first_weights
+from sweeps.storage.definition import as_begun
+from sweeps.storage.policy import SHIPPED, read_policy, save_policy
 from tests.paper import Paper, now
 from tests.stored import restore
 from traffic_env.signals.columns import ALLOWED, CURRENT, OBSERVATIONS
@@ -114,7 +120,7 @@ def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path
 
 @pytest.mark.parametrize("teacher", ["existing", "actuated", "max_pressure"])
 def test_an_imitation_chooses_as_its_teacher_does_on_other_traffic(tiny, teacher, monkeypatch):
-    monkeypatch.setattr("sweeps.training.imitation._UPDATES", 300)
+    monkeypatch.setattr("sweeps.models.behavior_cloning._UPDATES", 300)
     pupil = read_policy(SHIPPED)
     (definition,) = define([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
     problem = load_problem(definition.config.scenario)

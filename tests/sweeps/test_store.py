@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from sweeps.config.command_line import define
+from sweeps.config.hydra.multirun import define
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.storage import files

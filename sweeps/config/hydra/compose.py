@@ -19,6 +19,7 @@ from sweeps.config.interpolation import Links, links_in, references, values_in
 from sweeps.config.keys import (
     KEYS,
     OPEN_KEYS,
+    ValueType,
     checked,
     concealed,
     counts_iterations,
@@ -31,7 +32,6 @@ from sweeps.config.keys import (
 from sweeps.config.schema import AtLeast1, Config
 from sweeps.config.search_space import IN_THE_SPACE, from_override, read_dimension
 from sweeps.config.secrets import Secrets
-from sweeps.config.values import ValueType
 from sweeps.errors import BadInput, first_lines
 
 _COUNT = ValueType(AtLeast1)

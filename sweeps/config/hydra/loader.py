@@ -2,14 +2,16 @@
 
 Hydra's public `compose` needs the process's one global Hydra, which a caller's own Hydra program
 may hold. So this uses the loader beneath it.
+
+Where a sweep's definition comes from, beside its overrides.
 """
 
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sweeps_conf
 import yaml
@@ -28,9 +30,28 @@ from omegaconf.errors import OmegaConfBaseException
 from sweeps.config.hydra import sweeper_keys
 from sweeps.config.keys import DEFAULTS, nested
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sources import Sources
 from sweeps.errors import BadInput, first_lines
 from traffic_env.errors import nearest
+
+if TYPE_CHECKING:
+    from sweeps.config.sweep_config import Definition
+
+
+class Sources(NamedTuple):
+    config_dir: str | None = None
+    """Adds options and groups to the shipped ones. By default ./conf, if there is one."""
+    config_path: str | None = None
+    """The same, but its files come before the shipped ones, and its config.yaml is read."""
+    config_name: str | None = None
+    """A file in that folder that is read in place of config.yaml."""
+    earlier: "Callable[[str, str, str | None, tuple[str, ...]], Definition] | None" = None
+    """Reads the sweep that `extends` names. See `sweeps.store.ancestry.earlier_definition`."""
+    scenario: dict[str, Any] | None = None
+    """The values of the scenario's keys to start from, unless the command names a scenario."""
+
+
+USUAL_SOURCES = Sources()
+
 
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
 BUILT_IN = Path(sweeps_conf.__file__).parent

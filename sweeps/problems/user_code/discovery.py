@@ -1,6 +1,10 @@
-"""Which files of a folder the user's code needs. Found by reading the code, never by running it."""
+"""Which files of a folder the user's code needs. Found by reading the code, never by running it.
+
+Telling SUMO's input files from its outputs, and which further files they name.
+"""
 
 import ast
+import contextlib
 import glob
 import os
 import sys
@@ -10,8 +14,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from sweeps.errors import BadInput
-from sweeps.problems.user_code import sumo_files
-from traffic_env.errors import nearest
+from traffic_env.errors import ScenarioError, nearest
+from traffic_env.scenario import xmlfiles
+from traffic_env.scenario.loading import INPUT_ATTRIBUTE, OUTPUT_ATTRIBUTES
 
 _INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
 
@@ -65,12 +70,12 @@ def _refuse_clash(folder: Path, module: str) -> None:
 def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
     """SUMO's inputs among `texts` with all that those read, and the paths that they write to."""
     files = {path for path in _relative(texts) if os.path.isfile(folder / path)}
-    waiting = [path for path in files if path.lower().endswith(sumo_files.SUFFIXES)]
+    waiting = [path for path in files if path.lower().endswith(SUFFIXES)]
     inputs: set[str] = set()
     outputs: list[str] = []
     while waiting:
         path = waiting.pop()
-        if named := sumo_files.named_in(folder / path):
+        if named := named_in(folder / path):
             inputs.add(path)
             reads, writes = (
                 _relative(os.path.join(os.path.dirname(path), unquote(n.strip())) for n in names)
@@ -149,3 +154,45 @@ def _listed(folder: Path, pattern: str) -> Iterator[str]:
             folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
             visible = (name for name in names if not name.startswith("."))
             yield from (os.path.relpath(Path(parent, name), folder) for name in visible)
+
+
+SUFFIXES = tuple(end + packed for end in (".xml", "cfg") for packed in ("", ".gz"))
+_CONFIGS = {"configuration", "sumoConfiguration", "input"}
+_OTHER_INPUTS = {
+    *("net", "routes", "trips", "flows", "additional", "additionals", "add"),
+    *("tlLogics", "detectors", "tazs", "shapes", "viewsettings", "snapshot"),
+}
+
+
+class Named(NamedTuple):
+    """As the file spells them."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
+class _SeenEnough(Exception):
+    pass
+
+
+def named_in(path: Path) -> Named | None:
+    """None if the file is no input of SUMO's. What is wrong with one is for SUMO to say."""
+    named = Named([], [])
+    roots: list[str] = []
+
+    def visit(tag: str, attributes: dict[str, str]) -> None:
+        if not roots:
+            roots.append(tag)
+            if tag == "net" or tag not in _CONFIGS | _OTHER_INPUTS:
+                raise _SeenEnough
+        if roots[0] in _CONFIGS:
+            written = "output" in tag or tag.endswith(("log", "dump", ".file", ".prefix"))
+            names = attributes.get("value", attributes.get("v", "")).split(",")
+            (named.outputs if written else named.inputs).extend(names)
+        for key in attributes.keys() & {"href", *OUTPUT_ATTRIBUTES}:
+            read = key == INPUT_ATTRIBUTE.get(tag)
+            (named.inputs if read else named.outputs).append(attributes[key])
+
+    with contextlib.suppress(ScenarioError, _SeenEnough):
+        xmlfiles.scan(path, xmlfiles.Reader().read(path), visit)
+    return named if not roots or roots[0] in _CONFIGS | _OTHER_INPUTS else None

@@ -1,21 +1,31 @@
-"""The user's environment with arrays for its observations and actions."""
+"""The user's environment with arrays for its observations and actions.
+
+The numbers in a step's `info`, as metrics.
+"""
 
 import contextlib
 import itertools
 import math
+import numbers
 import random
+import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from sweeps.problems.own.infos import MOST_METRICS, InfoNumbers
-from sweeps.problems.own.wrappers import on_wrappers, refuse_running_statistics, tap_raw_reward
-from sweeps.problems.told import Told
+from sweeps.problems.measures import Means, Told
 from sweeps.problems.user_code import env_adapters
-from sweeps.problems.user_code.env_adapters import EnvConfig, Outcome
+from sweeps.problems.user_code.env_adapters import (
+    EnvConfig,
+    Outcome,
+    on_wrappers,
+    refuse_running_statistics,
+    tap_raw_reward,
+)
 from sweeps.problems.user_code.spaces import Layout, Unfit, why_outside
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import Array, Step
@@ -183,3 +193,48 @@ def _close_leftover_simulations() -> None:
             with contextlib.suppress(Exception):
                 leftover.close()
             connection._connections.pop(label, None)
+
+
+MOST_METRICS = 20
+_LONGEST_NAME = 100
+
+
+def as_metric(name: str) -> str:
+    """MLflow refuses most other characters."""
+    return re.sub(r"[^\w-]+", "_", name)
+
+
+def each_agents(infos: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
+    """Each agent's info, or the one that a multi-agent environment gives for all."""
+    return [info for info in infos.values() if isinstance(info, Mapping)] or [infos]
+
+
+class InfoNumbers:
+    """Follows the first `MOST_METRICS` keys that hold a number."""
+
+    def __init__(self) -> None:
+        self._metrics: dict[str, str] = {}
+        self.left_out: str | None = None
+        """The first key that there was no room for."""
+
+    def of(self, infos: Mapping[Any, Any]) -> dict[str, float]:
+        """Each is the mean over the agents that report it."""
+        means = Means()
+        for info in each_agents(infos):
+            for key, number in _numbers(info):
+                if key not in self._metrics and len(self._metrics) < MOST_METRICS:
+                    self._metrics[key] = f"info/{as_metric(key)[:_LONGEST_NAME] or '_'}"
+                if key in self._metrics:
+                    means.add({self._metrics[key]: number})
+                else:
+                    self.left_out = self.left_out or key
+        return means.values()
+
+
+def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in info.items():
+        if isinstance(value, numbers.Real | np.bool_):
+            if math.isfinite(value):
+                yield f"{prefix}{key}", float(value)
+        elif isinstance(value, Mapping) and not prefix:
+            yield from _numbers(value, f"{key}_")
