@@ -6,6 +6,7 @@ from pathlib import Path
 from sweeps.driver.run_state import Books
 from sweeps.driver.scoring import Rescoring, Scoring
 from sweeps.evaluation.controllers import Contest
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.search.trial_store import whole_ledger
 from sweeps.storage.definition import read_stored
@@ -90,7 +91,7 @@ def bring_up_to_date(path):
     books, problem = open_books(path)
 
     def run(order):
-        order.done(Evaluator().run(problem, order.run, order.episode))
+        order.done(Evaluator(PPOTrainer()).run(problem, order.run, order.episode))
 
     for record in (*books.account().trials, *books.account().records):
         if record.needs_rescoring:

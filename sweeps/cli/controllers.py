@@ -24,6 +24,7 @@ from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
 from sweeps.problems import EXISTING, PROGRAMS, Problem, load_problem
+from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
 from sweeps.problems.user_code.discovery import defines
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
@@ -267,7 +268,8 @@ def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller
     if not path.is_dir() or name.isidentifier():
         problem = load_problem(config.scenario, secrets=secrets)
         if name in problem.controllers:
-            return Controller(problem, Episode(name, 0, config), problem.warnings_of(name))
+            warnings = problem.warnings_of(name) if isinstance(problem, HasSignalPrograms) else []
+            return Controller(problem, Episode(name, 0, config), warnings)
         if path.is_file():
             return _from_file(path, problem, config)
         if not path.is_dir() and path.name != "policy":  # Reading that one tells why it is missing.
@@ -298,9 +300,15 @@ def on_unequal_rules(controllers: Sequence[Controller]) -> list[str]:
 
 def _from_file(path: Path, problem: Problem, config: Config) -> Controller:
     if path.suffix != ".json":
+        if not isinstance(problem, HasSignalPrograms):
+            raise BadInput(
+                f"{path} is no controller for this scenario, which has no signals to set."
+            )
         return Controller(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
     rival = RivalFile.load(path)
-    knobs = problem.knobs.get(rival.controller)
+    knobs = (
+        problem.knobs.get(rival.controller) if isinstance(problem, HasTunableBaselines) else None
+    )
     if knobs is None or not knobs.admits(rival.tuned):
         raise BadInput(
             f"{path} holds no settings that {rival.controller} can run with in this scenario. "

@@ -20,6 +20,7 @@ from sweeps.errors import BadInput
 from sweeps.evaluation import verdict_text
 from sweeps.evaluation.verdict import locked, side_by_side
 from sweeps.logs import output_to_errors
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
 from sweeps.search.statistics import Estimate, over_seeds
@@ -79,7 +80,7 @@ def main(args: argparse.Namespace) -> int:
         text.make_console().print(warning, style="yellow")
     jobs = [(each.problem, each.episode._replace(seed=seed)) for each in everyone for seed in seeds]
     with output_to_errors():
-        scores = iter(score_all(jobs, nodes.cpus()))
+        scores = iter(score_all(jobs, PPOTrainer(), nodes.cpus()))
         rows = [[next(scores) for _ in seeds] for _ in everyone]
         seed_matters = _seed_matters(everyone, rows)
     if not seed_matters:
@@ -144,8 +145,8 @@ def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Est
     if lockups := _locked_seeds(episodes):
         flowing = [episode for episode in episodes if episode["seed"] not in lockups]
         console.print(
-            f"The network locks up on seed {verdict_text.listed(list(map(str, lockups)))}. The other "
-            f"seeds give {estimator.in_words(flowing)}"
+            f"The network locks up on seed {verdict_text.listed(list(map(str, lockups)))}. The "
+            f"other seeds give {estimator.in_words(flowing)}"
         )
 
 

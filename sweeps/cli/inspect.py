@@ -8,6 +8,7 @@ from rich.console import Console
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.config.hydra.multirun import define
 from sweeps.driver.dry_run import rehearse
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.report import text
 
@@ -24,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     problem = load_problem(
         definition.config.scenario, definition.variants(), secrets=definition.secrets
     )
-    check = rehearse(definition, problem, is_quiet=args.json)
+    check = rehearse(definition, problem, PPOTrainer(), is_quiet=args.json)
     inspection, warnings = check.inspection, check.warnings(definition)
     found = inspection.details
     if args.json:

@@ -16,11 +16,11 @@ from sweeps.driver.dry_run import rehearse
 from sweeps.driver.warm_start import find_starts, fitted
 from sweeps.errors import BAD_INPUT
 from sweeps.logs import noise_to
-from sweeps.ppo.trainer import measure
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.report import tables, text
-from sweeps.training.trainer import Costs
+from sweeps.training.trainer import Costs, Trainer
 from traffic_env.scratch import Scratch
 
 _CHECK_S = 0.0
@@ -37,14 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     definition = define(args.overrides, args.multirun, sources_of(args))[0]
-    request = definition.config.cluster
+    request = (trainer := PPOTrainer()).resources(definition.config)
     check_request(request)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
         definition = definition.sized(load_problem(definition.config.scenario).steps_per_episode)
     definition = fitted(definition, find_starts(definition))
     nodes = _live_nodes(request) if args.assume is None else assumed_nodes(args.assume)
     make_plan(nodes, request, definition.trials)  # What can never fit is refused at once.
-    costs = _costs(definition, args.json)
+    costs = _costs(definition, trainer, args.json)
     plan = make_plan(nodes, request, definition.trials, costs).summary()
     if args.json:
         print_json({**dataclasses.asdict(plan), "budget": vars(definition.budget)})
@@ -73,15 +73,15 @@ def _live_nodes(request: ClusterConfig) -> list[Node]:
         return live_nodes()
 
 
-def _costs(definition: Definition, is_quiet: bool) -> Costs:
+def _costs(definition: Definition, trainer: Trainer, is_quiet: bool) -> Costs:
     """A plan can be made on a laptop that cannot run the user's code, only less well."""
     try:
         problem = load_problem(
             definition.config.scenario, definition.variants(), secrets=definition.secrets
         )
-        check = rehearse(definition, problem, _CHECK_S, is_quiet)
+        check = rehearse(definition, problem, trainer, _CHECK_S, is_quiet)
         config = check.config(definition)
-        return isolated(measure, problem, config, check.inspection, True)
+        return isolated(trainer.measure_costs, problem, config, check.inspection, True)
     except BAD_INPUT as error:
         print(f"No trial could be measured, so none shares a GPU. {error}", file=sys.stderr)
         return Costs()

@@ -9,6 +9,7 @@ from sweeps.cli.arguments import add_target
 from sweeps.cli.controllers import load_with_policy, read_trained, unlike_training
 from sweeps.errors import BadInput
 from sweeps.problems import Act
+from sweeps.problems.base import Watchable
 from sweeps.report.animation import animate
 from sweeps.storage.files import write_bytes, writing_to
 from traffic_env.simulator import MAX_SEED
@@ -40,6 +41,11 @@ def main(args: argparse.Namespace) -> int:
     problem, policy = load_with_policy(trained.config, trained.saved, trained.secrets)
     for warning in unlike_training(trained.saved, problem, trained.config):
         print(warning)
+    if not isinstance(problem, Watchable):
+        raise BadInput(
+            "Only your own environment can draw itself. Run the policy in it with "
+            "sweeps.policy.load_policy."
+        )
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")
     if has_screen and args.output is None:
         problem.show(policy, args.seed)

@@ -14,6 +14,7 @@ from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
 from sweeps.driver.transfer import write_definitions
 from sweeps.driver.warm_start import keep_copies
 from sweeps.errors import BadInput
+from sweeps.problems.base import HasScenarioFiles
 from traffic_env.scratch import Scratch
 
 _LIMIT_MIB = 100
@@ -69,13 +70,15 @@ def _require_small(folder: Path) -> None:
 
 def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[Definition, Submitted]:
     """The sweep under the same name, and where the job finds the copy of its files."""
-    config = copy.deepcopy(sweep.definition.config)
+    problem, config = sweep.problem, copy.deepcopy(sweep.definition.config)
     config.cluster.address = None
     keep_copies(sweep.starts, folder / f"starts-{index}")
     return dataclasses.replace(sweep.definition, config=config), Submitted(
         name=sweep.folder.path.name,
-        packed=sweep.problem.pack(folder, f"scenario-{index}"),
-        own=str(sweep.problem.own.write(folder / f"own-{index}").relative_to(folder)),
+        packed=problem.pack(folder, f"scenario-{index}")
+        if isinstance(problem, HasScenarioFiles)
+        else {},
+        own=str(problem.own.write(folder / f"own-{index}").relative_to(folder)),
         starts=f"starts-{index}",
         former_name=sweep.definition.former_name,
     )

@@ -1,5 +1,6 @@
 """Running single episodes on evaluators, wherever the roster finds a CPU for them."""
 
+import functools
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from sweeps.config.schema import Config
 from sweeps.training.actors import ActorHandle, Future, fault_of
 from sweeps.training.evaluator import Evaluator, Order
 from sweeps.training.messages import Fault, Work
+from sweeps.training.trainer import Trainer
 
 _RETRIES = 3
 _PAUSE_S = 2 * LOOK_EVERY_S
@@ -40,8 +42,11 @@ class _Attempt:
 class Episodes:
     """Each order's `done` or `failed` is called within `poll`, unless it is no longer wanted."""
 
-    def __init__(self, problem: Any, config: Config, roster: Roster, meter: Meter) -> None:
+    def __init__(
+        self, problem: Any, trainer: Trainer, config: Config, roster: Roster, meter: Meter
+    ) -> None:
         self._problem, self._config, self._roster, self._meter = problem, config, roster, meter
+        self._new_evaluator = functools.partial(Evaluator, trainer)
         self._queued: dict[bool, deque[_Attempt]] = {True: deque(), False: deque()}
         """By urgency."""
         self._paused: deque[_Attempt] = deque()
@@ -85,7 +90,7 @@ class Episodes:
 
     def _hire(self, node: str) -> None:
         where = NodeAffinitySchedulingStrategy(node, soft=False)
-        evaluator = ActorHandle(Evaluator, where)
+        evaluator = ActorHandle(self._new_evaluator, where)
         self._warming[evaluator.call(Evaluator.warm_up, self._config)] = node, evaluator
 
     def _note_warm(self, call: Future[Any]) -> None:

@@ -12,11 +12,10 @@ from typing import Any
 
 from sweeps.cluster.nodes import Node
 from sweeps.config.schema import Config
-from sweeps.ppo.trainer import measure
 from sweeps.problems import Inspection
 from sweeps.storage.result import Usage
 from sweeps.training.messages import Work
-from sweeps.training.trainer import Costs
+from sweeps.training.trainer import Costs, Trainer
 
 _PART_OF_A_GPU = 0.01
 _PATIENCE_S = 300.0
@@ -24,7 +23,12 @@ _TICK_S = 0.1
 
 
 def probe(
-    problem: Any, config: Config, inspection: Inspection, on_gpu: bool, tick: Callable[[], None]
+    trainer: Trainer,
+    problem: Any,
+    config: Config,
+    inspection: Inspection,
+    on_gpu: bool,
+    tick: Callable[[], None],
 ) -> Costs:
     """With `on_gpu`, an update is measured too. If it fails, the trials will tell why."""
     import ray  # Not before the environment has been set up.
@@ -32,8 +36,10 @@ def probe(
     on_gpu = on_gpu and ray.available_resources().get("GPU", 0) >= _PART_OF_A_GPU
     # The head may be a small machine with no CPUs, and this keeps the probe off it.
     cpus = min(0.01, ray.available_resources().get("CPU", 0))
-    task = ray.remote(measure).options(num_cpus=cpus, num_gpus=_PART_OF_A_GPU if on_gpu else 0)
-    call = task.remote(problem, config, inspection, on_gpu)
+    task = ray.remote(type(trainer).measure_costs).options(
+        num_cpus=cpus, num_gpus=_PART_OF_A_GPU if on_gpu else 0
+    )
+    call = task.remote(trainer, problem, config, inspection, on_gpu)
     for _ in range(int(_PATIENCE_S / _TICK_S)):
         if ray.wait([call], timeout=_TICK_S)[0]:
             break

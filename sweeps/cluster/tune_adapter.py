@@ -14,6 +14,7 @@ from sweeps.cluster.profiling import Meter
 from sweeps.cluster.scheduler import Dispatcher
 from sweeps.training.messages import Report
 from sweeps.training.trainable import Trial, ticket
+from sweeps.training.trainer import Trainer
 from traffic_env.scratch import Scratch
 
 _TUNE_SETTINGS = {
@@ -34,10 +35,15 @@ class Tuning:
     """`tick` is called several times a second, and ends the stage by raising."""
 
     def __init__(
-        self, dispatcher: Dispatcher, problem: Any, meter: Meter, tick: Callable[[], None]
+        self,
+        dispatcher: Dispatcher,
+        problem: Any,
+        trainer: Trainer,
+        meter: Meter,
+        tick: Callable[[], None],
     ) -> None:
         self._dispatcher, self._problem, self._meter, self._tick = dispatcher, problem, meter, tick
-        self._is_handing_over = False
+        self._trainer, self._is_handing_over = trainer, False
         self._error: Exception | None = None
         self.controller: Any = None
 
@@ -77,7 +83,7 @@ class Tuning:
             if after:
                 self._is_handing_over = True
                 self.controller.stop_trial(self.controller.get_trial(after))
-            return ticket(self._problem, job, list(slot), dispatcher.slots.pinned)
+            return ticket(self._problem, self._trainer, job, list(slot), dispatcher.slots.pinned)
 
     def on_report(self, trial: Any, report: Report) -> bool:
         """Whether it trains on."""

@@ -35,7 +35,7 @@ class Machines(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._checked, self._tick = checked, tick
-        self._request = checked.definition.config.cluster
+        self._request = checked.trainer.resources(checked.definition.config)
         self._address = cluster_address(self._request.address)
         self._demand = Demand(self._request, self._ask_for)
         self._meter = Meter()
@@ -56,17 +56,17 @@ class Machines(contextlib.ExitStack):
 
         self.callback(self._demand.withdraw)
         self._wait_for_cpus(trials, check_stop)
-        nodes, check = live_nodes(), self._checked.check
+        nodes, check, trainer = live_nodes(), self._checked.check, self._checked.trainer
         make_plan(nodes, self._request, trials)  # What can never fit is refused at once.
         # In the object store, the problem and its files reach each node once.
         self._shipped: Any = ray.put(self._checked.problem)
         config = check.config(self._checked.definition)
         on_gpu = may_share_gpus(nodes, self._request, trials)
-        costs = probe(self._shipped, config, check.inspection, on_gpu, check_stop)
+        costs = probe(trainer, self._shipped, config, check.inspection, on_gpu, check_stop)
         presence = Presence(shared=self._address is not None)
         self._slots = Slots(self._request, costs, presence.look)
         self._roster = Roster(self._slots, presence.unreserved_cpus)
-        self.episodes = Episodes(self._shipped, config, self._roster, self._meter)
+        self.episodes = Episodes(self._shipped, trainer, config, self._roster, self._meter)
         self.plan = self._slots.plan(trials)
         return self.plan
 
@@ -81,7 +81,7 @@ class Machines(contextlib.ExitStack):
             self.episodes.poll()
             self._demand.follow(max(1, dispatcher.remaining), self._slots.nodes)
 
-        Tuning(dispatcher, self._shipped, self._meter, tick).run()
+        Tuning(dispatcher, self._shipped, self._checked.trainer, self._meter, tick).run()
 
     def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
         while self.plan is not None and not (self.episodes.are_done or is_enough()):

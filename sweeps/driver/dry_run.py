@@ -19,12 +19,11 @@ from sweeps.config.schema import UNNAMED, Config
 from sweeps.config.search_space import Params, extremes
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import rehearse_model
 from sweeps.problems import Inspection, Problem
-from sweeps.problems.user_code.isolation import isolated
 from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.storage.files import Damaged, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
+from sweeps.training.trainer import Trainer
 from traffic_env.simulator import Follow
 
 PATIENCE_S = 20.0
@@ -53,7 +52,11 @@ class Check:
 
 
 def rehearse(
-    definition: Definition, problem: Problem, patience_s: float = math.inf, is_quiet: bool = False
+    definition: Definition,
+    problem: Problem,
+    trainer: Trainer,
+    patience_s: float = math.inf,
+    is_quiet: bool = False,
 ) -> Check:
     """Try the first trial's values. A fault that other searched values avoid stays a trial's."""
     first = definition.first_setting
@@ -67,7 +70,9 @@ def rehearse(
             if (params := first | change) not in tried and len(tried) < _MOST_REHEARSALS:
                 tried.append(params)
                 try:
-                    return Check(_try(problem, definition.trial_config(params), follow), change)
+                    return Check(
+                        _try(problem, trainer, definition.trial_config(params), follow), change
+                    )
                 except UsersFault as fault:
                     faults.append(fault)
     raise faults[0]
@@ -88,7 +93,7 @@ def recall(folder: RunFolder, definition: Definition, digest: str) -> Check | No
     return None
 
 
-def _try(problem: Problem, config: Config, follow: Follow) -> Inspection:
+def _try(problem: Problem, trainer: Trainer, config: Config, follow: Follow) -> Inspection:
     module = config.model.module
     if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
         raise BadInput(
@@ -97,7 +102,7 @@ def _try(problem: Problem, config: Config, follow: Follow) -> Inspection:
         )
     inspection = problem.configured(config.scenario).inspect(follow)
     if module:
-        isolated(rehearse_model, problem, config)
+        trainer.check_model(problem, config)
     return inspection
 
 

@@ -264,8 +264,7 @@ def _take_setting(books: Books, copy: RunFolder, setting: Sequence[Heir]) -> Non
         files = books.folder.trial(record.stage, record.number)
         files.copy_from(copy.trial(was.stage, was.number))
         if heir.trains_on:
-            kl_coeff = contest.definition.trial_config(record.params).ppo.kl_coeff
-            record = _reopened(record, files, kl_coeff)
+            record = _reopened(record, files)
         record = with_curve(record, contest.definition, books.folder, contest.objective)
         ledger.amend(dataclasses.replace(record, taken_from=f"{copy.path.name}: {was.label}"))
         if record.curve:
@@ -273,11 +272,11 @@ def _take_setting(books: Books, copy: RunFolder, setting: Sequence[Heir]) -> Non
     ledger.tell_finished()
 
 
-def _reopened(record: TrialRecord, files: TrialFiles, kl_coeff: float) -> TrialRecord:
+def _reopened(record: TrialRecord, files: TrialFiles) -> TrialRecord:
     """From its last state, or else from the latest weights that it has kept, or else anew."""
     state = files.load_last_state() or files.load_checkpoint()[0]
     if state is None and (saved := files.load_last() or files.load_best()):
-        state = Checkpoint.of_weights(saved.weights, saved.evaluated.steps, kl_coeff)
+        state = Checkpoint.of_weights(saved.weights, saved.evaluated.steps)
     files.go_back_to(state)
     if state is None:
         return TrialRecord(record.number, record.params, record.stage, seed=record.seed)

@@ -15,6 +15,7 @@ from sweeps.driver.stop_requests import StopRequests
 from sweeps.errors import BadInput
 from sweeps.evaluation.sweep_state import Account
 from sweeps.problems import Problem
+from sweeps.problems.base import Delivery, HasSignalPrograms
 from sweeps.report.timing import Forecast, diagnose
 from sweeps.storage.checkpoints import ScoredWeights
 from sweeps.storage.files import Damaged, write_bytes
@@ -23,6 +24,7 @@ from sweeps.storage.records import UNFINISHED, Evaluated, TrialRecord
 from sweeps.storage.result import MlflowIds, PlanSummary, Result, Usage
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import RivalFile
+from sweeps.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ class PolicyKeeper:
 
 def write_rivals(account: Account, problem: Problem, folder: RunFolder) -> None:
     for entrant in account.rivals.entrants:
-        if (knobs := problem.knobs.get(entrant.name)) is None:
+        if (knobs := account.contest.knobs.get(entrant.name)) is None:
             continue
         path, tuned, rules = (
             folder.rival(entrant.name),
@@ -125,7 +127,9 @@ def write_rivals(account: Account, problem: Problem, folder: RunFolder) -> None:
             held = RivalFile.load(path)
             if (held.tuned, held.rules) == (tuned, rules) and (programs or path).exists():
                 continue
-        delivery = problem.configured(entrant.config.scenario).tuned(tuned).deliver(entrant.name)
+        configured, delivery = problem.configured(entrant.config.scenario), Delivery()
+        if isinstance(configured, HasSignalPrograms):
+            delivery = configured.deliver(entrant.name, tuned)
         if programs and delivery.programs:
             write_bytes(programs, delivery.programs)
         RivalFile(entrant.name, tuned, rules, delivery.details).save(path)
@@ -134,10 +138,12 @@ def write_rivals(account: Account, problem: Problem, folder: RunFolder) -> None:
 class Snapshots:
     """`opening` is the result as the invocation begins, before anything is known of the trials."""
 
-    def __init__(self, opening: Result, mlflow_ids: MlflowIds, stop: StopRequests) -> None:
+    def __init__(
+        self, opening: Result, mlflow_ids: MlflowIds, stop: StopRequests, trainer: Trainer
+    ) -> None:
         self._opening, self._mlflow_ids, self._stop = opening, mlflow_ids, stop
         self._warnings = dict.fromkeys(opening.warnings)
-        self._forecast = Forecast()
+        self._trainer, self._forecast = trainer, Forecast()
         self.plan: PlanSummary | None = opening.plan
         self.usage: Usage | None = opening.usage
         self.deadline: float | None = None
@@ -188,5 +194,7 @@ class Snapshots:
             usage=self.usage,
             warnings=(*self._warnings, *account.warnings),
         )
-        diagnosed = dataclasses.replace(result, diagnosis=diagnose(result, definition.config))
+        diagnosed = dataclasses.replace(
+            result, diagnosis=diagnose(result, definition.config, self._trainer)
+        )
         return diagnosed.with_mlflow_ids(self._mlflow_ids)

@@ -12,18 +12,20 @@ from sweeps.config.sweep_config import Definition
 from sweeps.driver import dry_run
 from sweeps.driver.warm_start import Starts, find_starts, fitted, on_changed_sources
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import rehearse_start
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Problem, load_problem
-from sweeps.problems.user_code.isolation import isolated
+from sweeps.problems.base import UsesInspection
 from sweeps.storage.definition import earlier_folder, folder_for, kept_defaults, resumed
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import check_tracking
+from sweeps.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class CheckedSweep:
     definition: Definition
     problem: Problem
+    trainer: Trainer
     check: dry_run.Check
     warnings: tuple[str, ...]
     digest: str
@@ -47,20 +49,23 @@ class Submitted(NamedTuple):
 
 
 def preflight(
-    definition: Definition, submitted: Submitted | None = None, runs_here: bool = True
+    definition: Definition,
+    submitted: Submitted | None = None,
+    runs_here: bool = True,
+    trainer: Trainer | None = None,
 ) -> CheckedSweep:
     """Unless it `runs_here`, this machine's run folders have no say in it."""
     name, packed, own, brought, former_name = submitted or Submitted()
     if former_name:
         definition = dataclasses.replace(definition, former_name=former_name)
-    config = definition.config
+    config, trainer = definition.config, trainer or PPOTrainer()
     if config.finals.scales and "scenario.scale" not in as_flat(config):
         raise BadInput(
             "finals.scales needs a scenario of signals, whose demand can be scaled. Leave it out."
         )
     if config.finals.scales and not definition.has_finals:
         raise BadInput("finals.scales needs finals. Add finals.enabled=true, or leave it out.")
-    check_request(config.cluster)
+    check_request(trainer.resources(config))
     check_tracking(config.tracking, runs_here)
     problem = load_problem(
         with_values(config, packed or {}).scenario,
@@ -84,7 +89,7 @@ def preflight(
     for variant in continued.variants():
         problem.configured(variant.scenario)
     check = dry_run.recall(folder, continued, digest) if runs_here else None
-    check = check or _first_check(continued, problem, starts)
+    check = check or _first_check(continued, problem, trainer, starts)
     detoured = dataclasses.replace(continued, detour=check.detour)
     warnings = [
         *definition.notes,
@@ -96,8 +101,11 @@ def preflight(
         warnings.append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
         )
-    problem = problem.knowing(check.config(continued).scenario, check.inspection)
-    return CheckedSweep(detoured, problem, check, tuple(warnings), digest, folder, starts, earlier)
+    if isinstance(problem, UsesInspection):
+        problem = problem.knowing(check.config(continued).scenario, check.inspection)
+    return CheckedSweep(
+        detoured, problem, trainer, check, tuple(warnings), digest, folder, starts, earlier
+    )
 
 
 def _earlier(definition: Definition, folder: RunFolder) -> RunFolder | None:
@@ -118,10 +126,11 @@ def _require_same_direction(definition: Definition, problem: Problem) -> None:
         )
 
 
-def _first_check(definition: Definition, problem: Problem, starts: Starts) -> dry_run.Check:
-    check = dry_run.rehearse(definition, problem, dry_run.PATIENCE_S)
+def _first_check(
+    definition: Definition, problem: Problem, trainer: Trainer, starts: Starts
+) -> dry_run.Check:
+    check = dry_run.rehearse(definition, problem, trainer, dry_run.PATIENCE_S)
     for init, start in starts.items():
-        if start.weights.kind != "scorer":  # A phase scorer fits every network.
-            config = with_values(check.config(definition), definition.shapes[init])
-            isolated(rehearse_start, problem, config, init, start.weights)
+        config = with_values(check.config(definition), definition.shapes[init])
+        trainer.check_initial_weights(problem, config, init, start.weights)
     return check

@@ -31,6 +31,7 @@ from sweeps.driver.warm_start import Apprenticeship, keep_copies
 from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
 from sweeps.evaluation.controllers import Contest
 from sweeps.logs import capture_messages, noise_to
+from sweeps.problems.base import Watchable
 from sweeps.search import next_trials
 from sweeps.search.trial_store import open_storage, whole_ledger
 from sweeps.storage.definition import Stored, adopt, version_warnings
@@ -83,7 +84,7 @@ class Sweep:
                 self._train(self._stages())
                 self._score_the_rest()
                 self._keeper.follow(self._books.account(), is_last=True)
-                if self._keeper.policy and self._problem.watchable:
+                if self._keeper.policy and isinstance(self._problem, Watchable):
                     self._scoring.order_map(self._keeper.policy)
                 self._machines.finish_episodes()
                 write_rivals(self._books.account(), self._problem, self._books.folder)
@@ -263,7 +264,7 @@ def _snapshots(checked: CheckedSweep, stored: Stored, stop: StopRequests) -> Sna
         usage=earlier.usage,
         job=job_id(),
     )
-    return Snapshots(opening, earlier.mlflow_ids, stop)
+    return Snapshots(opening, earlier.mlflow_ids, stop, checked.trainer)
 
 
 def _outcome(sweep: Sweep, folder: RunFolder) -> tuple[str, str | None, int]:

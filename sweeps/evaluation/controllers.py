@@ -9,6 +9,7 @@ from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import Definition
 from sweeps.problems import EXISTING, Knobs, Objective, Problem, Scores, mean_of
+from sweeps.problems.base import HasTunableBaselines
 from sweeps.search.ranking import fingerprint
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.scores import TUNED, Case, Contender, ScoreKey, Values
@@ -46,7 +47,8 @@ class Contest:
         self.baselines = tuple(
             b for b in problem.baselines if b not in (config.baselines.skip or ())
         )
-        self.knobs, self.episode_steps = problem.knobs, episode_steps
+        self.knobs = problem.knobs if isinstance(problem, HasTunableBaselines) else {}
+        self.episode_steps = episode_steps
         self.ignores_seed, self.on_ignored_seed = ignores_seed, problem.on_ignored_seed
         trained = round(definition.budget.steps / episode_steps) if episode_steps else 0
         asked = config.baselines.tuning_episodes

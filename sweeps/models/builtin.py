@@ -20,7 +20,6 @@ from torch import Tensor, nn
 from sweeps.config.schema import ModelConfig
 from sweeps.models.distributions import MASKED, actions_of
 from sweeps.models.numpy_models import LEAST_VARIANCE, MOST_DEVIATIONS
-from sweeps.storage.checkpoints import ModelKind
 from traffic_env.arrays import Spaces
 from traffic_env.signals.columns import ALLOWED, CURRENT, EXISTS
 
@@ -68,7 +67,7 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
 class Model(nn.Module):
     """`forward` gives the inputs of the action distribution, which are called logits here."""
 
-    kind: ClassVar[ModelKind]
+    kind: ClassVar[str]
     spaces: Spaces | None = None
     """The spaces that it was made for. None for a model that works with any number of phases."""
     state_size = 0

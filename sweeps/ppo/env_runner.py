@@ -15,7 +15,6 @@ from sweeps.problems import Problem
 from sweeps.problems.measures import Means
 from sweeps.storage.checkpoints import Weights
 from sweeps.training.seeds import training_seeds
-from sweeps.training.trainer import stagger
 from traffic_env.arrays import ArrayEnv, Spaces, Step
 
 
@@ -116,3 +115,12 @@ class Runner:
         self._metrics = Means()
         self._seconds: dict[str, float] = defaultdict(float)
         self._cpu_s = 0.0
+
+
+def stagger(index: int) -> float:
+    """Where in the episode a runner starts: 0, 1/2, 1/4, 3/4, 1/8 and so on.
+
+    However many runners take part, they are then spread evenly (van der Corput's sequence).
+    """
+    bits = f"{index:b}"
+    return int(bits[::-1], 2) / 2 ** len(bits)

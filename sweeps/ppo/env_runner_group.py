@@ -15,6 +15,17 @@ from sweeps.training.messages import Work
 from sweeps.training.trainer import share_out
 from traffic_env.arrays import Spaces
 
+
+class Turn(NamedTuple):
+    """One learner's part in one iteration."""
+
+    steps: int
+    next_steps: int
+    """Its part in the iteration after this one, or 0."""
+    progress: float
+    may_be_cut_off: bool
+
+
 R = TypeVar("R")
 
 

@@ -18,13 +18,11 @@ from sweeps.models.factory import Find, load_weights, make_model, weights_of
 from sweeps.models.numpy_models import RETURNS
 from sweeps.ppo import rollout as rollouts
 from sweeps.ppo.distributed import Peers
-from sweeps.ppo.loss import Loss
+from sweeps.ppo.loss import ACTED, Loss
 from sweeps.ppo.rollout import Rollout
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
 
-ACTED = "acted"
-"""The column that tells which steps of a minibatch's sequences its other columns belong to."""
 _ROWS_AT_ONCE = 8192
 
 
@@ -249,7 +247,8 @@ class Learner:
                     moments.setdefault(int(index), {})[key] = torch.tensor(value)
         self.start_from(weights)
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
-        self.loss.kl_coeff.fill_(state["kl_coeff"].item())
+        if "kl_coeff" in state:
+            self.loss.kl_coeff.fill_(state["kl_coeff"].item())
 
     def _normalized(self, rollout: rollouts.Rollout) -> rollouts.Rollout:
         """The statistics take it in first, so weights are stored with those they learned on."""

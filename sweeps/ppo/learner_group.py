@@ -1,10 +1,14 @@
 """The workers of a trial. They serve one trial after another."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from sweeps.ppo.env_runner_group import Turn
+from sweeps.problems import Problem, mean_of
+from sweeps.storage.checkpoints import Checkpoint
 from sweeps.training.actors import ActorHandle, create, get_all, in_bundle
-from sweeps.training.trainer import Share
+from sweeps.training.messages import ACTIVITIES, IterationResult, Job, Load, Work
+from sweeps.training.trainer import Share, TrainingSession, share_out
 
 if TYPE_CHECKING:
     from sweeps.ppo.learner_worker import Worker
@@ -12,25 +16,72 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 
-class Crew:
+class Crew(TrainingSession):
     """A single worker lives in this process. Several each have their own."""
 
     def __init__(self, shares: Sequence[Share]) -> None:
-        self.size = count = len(shares)
+        self._size = count = len(shares)
         self._local = create(_new_worker) if count == 1 else None
         self._remote = [
             ActorHandle(_new_worker, in_bundle(rank), share.cpus, share.gpus)
             for rank, share in enumerate(shares if count > 1 else ())
         ]
-        self.foreach(lambda worker, rank: worker.hire(shares[rank], rank, count))
+        self._foreach(lambda worker, rank: worker.hire(shares[rank], rank, count))
         if count > 1:
             # NCCL refuses two learners on one card.
-            have_gpus = all(self.foreach(lambda worker, _: worker.has_gpu()))
+            have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
             backend = "nccl" if have_gpus and all(share.gpus == 1 for share in shares) else "gloo"
-            (address,) = self.foreach(lambda worker, _: worker.open_meeting(count), limit=1)
-            self.foreach(lambda worker, rank: worker.meet(address, rank, count, backend))
+            (address,) = self._foreach(lambda worker, _: worker.open_meeting(count), limit=1)
+            self._foreach(lambda worker, rank: worker.meet(address, rank, count, backend))
 
-    def foreach(self, call: Callable[["Worker", int], R], limit: int | None = None) -> list[R]:
+    def start(self, problem: Problem, job: Job) -> list[dict[str, Any]]:
+        """Have every worker take up the trial, and return where each of them runs."""
+        self._config = job.config
+        return self._foreach(lambda worker, _: worker.begin(problem, job))
+
+    def train(self, steps_done: int) -> IterationResult:
+        """Divide one batch among the workers, let them learn from it, and combine the results."""
+        ppo, learners, budget = self._config.ppo, self._size, self._config.budget.steps
+        now = min(ppo.train_batch_size, budget - steps_done)
+        then = min(ppo.train_batch_size, budget - steps_done - now)
+        # Cutting the last batch short would only leave a smaller one to follow.
+        may_cut = ppo.decentralized and learners > 1 and then > 0
+        parts = [max(1, part) for part in share_out(now, learners)]
+        next_parts = [max(1, part) if then else 0 for part in share_out(then, learners)]
+        progress = steps_done / budget
+        turns = [Turn(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)]
+        results = self._foreach(lambda worker, rank: worker.train(turns[rank]))
+        seconds = {
+            key: value * (1 if key in ACTIVITIES else learners)
+            for key, value in mean_of([result.seconds for result in results]).items()
+        }
+        metrics = mean_of([result.metrics for result in results])
+        metrics["train/batch_steps"] = results[0].steps
+        return results[0]._replace(metrics=metrics, seconds=seconds)
+
+    def save(self, steps_done: int) -> Checkpoint:
+        """Return the first worker's checkpoint, since all learners hold the same state."""
+        return self._foreach(lambda worker, _: worker.checkpoint(steps_done), limit=1)[0]
+
+    def set_num_samplers(self, counts: Sequence[int]) -> None:
+        """Let each worker sample with its number of processes."""
+        self._foreach(lambda worker, rank: worker.allow(counts[rank]), len(counts))
+
+    def wait_for_samplers(self, timeout_s: float) -> bool:
+        """Return whether all runners have reached their starting points within `timeout_s`."""
+        return all(self._foreach(lambda worker, _: worker.gather(timeout_s)))
+
+    def take_usage(self) -> list[tuple[Load, list[Work]]]:
+        """Return each worker's use of its CPUs since the last call."""
+        return self._foreach(lambda worker, _: worker.account())
+
+    def close(self) -> None:
+        if self._local:
+            self._local.close()
+        for worker in self._remote:
+            worker.kill()
+
+    def _foreach(self, call: Callable[["Worker", int], R], limit: int | None = None) -> list[R]:
         """Call a function with each worker and its rank, or with only the first `limit` of them.
 
         The function is pickled, so it must not refer to the group itself.
@@ -39,12 +90,6 @@ class Crew:
             return [call(self._local, 0)]
         workers = enumerate(self._remote[:limit])
         return get_all([worker.call(call, rank) for rank, worker in workers], "worker")
-
-    def close(self) -> None:
-        if self._local:
-            self._local.close()
-        for worker in self._remote:
-            worker.kill()
 
 
 def _new_worker() -> "Worker":

@@ -11,7 +11,7 @@ import torch
 from sweeps.models.distributions import actions_of
 from sweeps.ppo.distributed import LEAST_SHARE, Peers, use_interface_of
 from sweeps.ppo.env_runner import Runner, Sample
-from sweeps.ppo.env_runner_group import Batch, Runners
+from sweeps.ppo.env_runner_group import Batch, Runners, Turn
 from sweeps.ppo.health_check import HealthCheck
 from sweeps.ppo.learner import Learner
 from sweeps.ppo.rollout import Rollout, concatenate
@@ -19,8 +19,8 @@ from sweeps.problems import Problem, mean_of
 from sweeps.problems.measures import Means
 from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.training import devices
-from sweeps.training.actors import get_all
-from sweeps.training.messages import Job, Load, Turn, Update, Work
+from sweeps.training.actors import get_all, learner_placement
+from sweeps.training.messages import IterationResult, Job, Load, Work
 from sweeps.training.trainer import Share, narrowest, share_out
 
 # How often in a rollout a worker that may be cut off looks whether the others are done.
@@ -65,18 +65,16 @@ class Worker:
             self._learner.start_from(job.start)
         actions = actions_of(spaces.action)
         self._health = HealthCheck(config, actions, problem.steps_per_episode is None)
-        self._placement = devices.placement(self._learner.device)
         self._earlier = self._learner.weights()
         self._ahead: Batch | None = None
         self._handicap = 0.0
         self._updates: list[Work] = []
         self._worked_s = self._wall_s = 0.0
-        return {
-            **self._placement,
-            "pid": os.getpid(),
-            "runners": get_all(self._runner_places, "runner"),
-            "gpu_fault": self._gpu_fault,
-        }
+        device, runners = self._learner.device, get_all(self._runner_places, "runner")
+        self._placement = learner_placement(
+            str(device), devices.gpu_uuid(device), runners, self._gpu_fault
+        )
+        return self._placement
 
     def allow(self, width: int) -> None:
         self._runners.allow(width)
@@ -86,7 +84,7 @@ class Worker:
         self._runners.admit(timeout_s)
         return not self._runners.joining
 
-    def train(self, turn: Turn) -> Update:
+    def train(self, turn: Turn) -> IterationResult:
         """One iteration of PPO: sample a batch, and learn from it."""
         started, cpu_s = time.time(), time.process_time()
         samples, steps = self._sample(turn)
@@ -108,7 +106,9 @@ class Worker:
         findings = self._health.after(rollout, ppo, turn.progress, bool(endings))
         metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _seen(samples, rollout)
         minibatches = self._learner.minibatches
-        return Update(metrics, seconds, learned - started, all_steps, minibatches, findings)
+        return IterationResult(
+            all_steps, metrics, seconds, learned - started, minibatches, findings
+        )
 
     def account(self) -> tuple[Load, list[Work]]:
         """Since the last call."""

@@ -16,8 +16,10 @@ from torch import Tensor
 
 from sweeps.config.schema import Config
 from sweeps.models.builtin import Model
-from sweeps.ppo.learner import ACTED
 from traffic_env.arrays import Spaces
+
+ACTED = "acted"
+"""The column that tells which steps of a minibatch's sequences its other columns belong to."""
 
 _HEALTH = {
     "policy_loss": "policy_loss",

@@ -9,16 +9,16 @@ import copy
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from sweeps.config.search_space import Params, Space
-from sweeps.errors import BadInput
 from sweeps.problems.measures import Scores, Told
 from sweeps.problems.objective import Objective
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
+from traffic_env.signals.onlooker import Demonstration
 from traffic_env.simulator import Follow
 from traffic_env.watching import Watcher
 
@@ -46,30 +46,6 @@ class Delivery:
     programs: bytes | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """For the report."""
-
-
-class WithoutSignals:
-    """For a problem whose baselines have no signal programs to read or to hand over."""
-
-    def deliver(self, baseline: str) -> Delivery:
-        return Delivery()
-
-    def warnings_of(self, baseline: str) -> list[str]:
-        return []
-
-    def with_programs(self, path: Path) -> NoReturn:
-        raise BadInput(f"{path} is no controller for this scenario, which has no signals to set.")
-
-
-class NothingToTune(WithoutSignals):
-    """For a problem whose baselines have no settings."""
-
-    @property
-    def knobs(self) -> Mapping[str, Knobs]:
-        return {}
-
-    def tuned(self, values: Params) -> Self:
-        return self
 
 
 Act = Callable[[Array], Array]
@@ -136,16 +112,8 @@ class Problem(Protocol):
         """Every controller that `score` knows by name."""
 
     @property
-    def knobs(self) -> Mapping[str, Knobs]:
-        """For each baseline that can be tuned."""
-
-    @property
     def own(self) -> OwnFiles:
         """The user's code and files, for their environment or their model."""
-
-    @property
-    def watchable(self) -> bool:
-        """Whether `watch` and `show` work."""
 
     @property
     def on_ignored_seed(self) -> str:
@@ -164,32 +132,14 @@ class Problem(Protocol):
     def configured(self, config: Any) -> "Problem":
         """The same traffic under a trial's scenario config. Raises if that does not fit it."""
 
-    def tuned(self, values: Params) -> "Problem":
-        """With these values of its knobs for the baseline that is scored or delivered next."""
-
-    def with_programs(self, path: Path) -> "Problem":
-        """With the signal programs of this file as the controller `PROGRAMS`."""
-
-    def deliver(self, baseline: str) -> Delivery:
-        """What a user can take away of it."""
-
-    def warnings_of(self, baseline: str) -> list[str]:
-        """Where it cannot do its work here."""
-
     def unlike_existing(self, config: Any) -> list[str]:
         """A phrase for each rule of a trial's scenario config that `existing` does not follow."""
-
-    def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        """Write its files into `root/folder`, and return the keys that find them from `root`."""
 
     def inspect(self, follow: Follow | None = None) -> Inspection:
         """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
 
     def confirms_seed_is_ignored(self) -> bool:
         """Return whether scores that are equal on every seed mean that the episodes are."""
-
-    def knowing(self, config: Any, inspection: Inspection) -> "Problem":
-        """With what an inspection under this scenario config found, if that saves runners work."""
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         """For the runner with this index in its trial."""
@@ -199,6 +149,40 @@ class Problem(Protocol):
 
     def score(self, controller: str | Act, seed: int) -> Scores: ...
 
+
+@runtime_checkable
+class HasTunableBaselines(Protocol):
+    """A problem with these methods has baselines whose parameters a sweep tunes."""
+
+    @property
+    def knobs(self) -> Mapping[str, Knobs]:
+        """For each baseline that can be tuned."""
+
+    def tuned(self, values: Params) -> "Problem":
+        """With these values of its knobs for the baseline that is scored or delivered next."""
+
+
+@runtime_checkable
+class HasSignalPrograms(Protocol):
+    """A problem with these methods has traffic lights, whose programs SUMO can run alone."""
+
+    def with_programs(self, path: Path) -> "Problem":
+        """With the signal programs of this file as the controller `PROGRAMS`."""
+
+    def deliver(self, baseline: str, tuned: Params) -> Delivery:
+        """What a user can take away of it."""
+
+    def warnings_of(self, baseline: str) -> list[str]:
+        """Where it cannot do its work here."""
+
+    def demonstrate(self, controller: str, seed: int) -> Demonstration:
+        """Run an episode of a baseline, and return its observations and actions."""
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    """A problem with these methods can draw its episodes."""
+
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
     ) -> Watcher:
@@ -206,3 +190,19 @@ class Problem(Protocol):
 
     def show(self, policy: Act, seed: int) -> None:
         """Run an episode on the screen."""
+
+
+@runtime_checkable
+class HasScenarioFiles(Protocol):
+    """A problem with this method has read files that a submitted job needs a copy of."""
+
+    def pack(self, root: Path, folder: str) -> dict[str, Any]:
+        """Write its files into `root/folder`, and return the keys that find them from `root`."""
+
+
+@runtime_checkable
+class UsesInspection(Protocol):
+    """A problem with this method saves its runners work with what the dry run found."""
+
+    def knowing(self, config: Any, inspection: Inspection) -> "Problem":
+        """With what an inspection under this scenario config found, if that saves runners work."""

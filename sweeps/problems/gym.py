@@ -10,14 +10,13 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import Act, Inspection, NothingToTune, Remembering, at_random
+from sweeps.problems.base import Act, Inspection, Remembering, at_random
 from sweeps.problems.measures import Means, Scores, Told
 from sweeps.problems.objective import Objective
 from sweeps.problems.user_code.env import UsersEnv, as_metric, each_agents
@@ -79,13 +78,12 @@ _EPISODE_STEPS: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
-class GymProblem(NothingToTune):
+class GymProblem:
     config: GymConfig
     own: OwnFiles
     episode_steps: dict[str, int] = field(default_factory=dict)
     """Under random actions, for the config that the first check tried."""
 
-    watchable = False
     on_ignored_seed = (
         "The seed changes nothing in your environment, so training and scoring all meet the same "
         "traffic, and no figure tells how a controller does on any other. Use the seed of "
@@ -136,9 +134,6 @@ class GymProblem(NothingToTune):
     def configured(self, config: GymConfig) -> "GymProblem":
         return dataclasses.replace(self, config=config)
 
-    def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        return {}
-
     def inspect(self, follow: Follow | None = None) -> Inspection:
         return isolated(self._rehearse)
 
@@ -172,14 +167,6 @@ class GymProblem(NothingToTune):
                 ways = {"last": values[-1], "sum": sum(values), "mean": sum(values) / len(values)}
                 scores[self.objective.metric] = ways[self.config.aggregate]
             return scores
-
-    def watch(self, *_: Any, **__: Any) -> NoReturn:
-        raise BadInput(
-            "Only your own environment can draw itself. Run the policy in it with "
-            "sweeps.policy.load_policy."
-        )
-
-    show = watch
 
     def _make(self, changes: Mapping[str, Any], worker: int = 0, strict: bool = False) -> UsersEnv:
         values = EnvConfig({**self.config.env_config, **changes})

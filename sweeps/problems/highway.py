@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
 
 from sweeps.config.schema import HighwayConfig
 from sweeps.config.search_space import Interval
-from sweeps.problems.base import Act, Inspection, Knobs, WithoutSignals, at_random
+from sweeps.problems.base import Act, Inspection, Knobs, at_random
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
@@ -34,7 +32,7 @@ KNOBS = {
 
 
 @dataclass(frozen=True)
-class HighwayProblem(SumoProblem[HighwayConfig], WithoutSignals):
+class HighwayProblem(SumoProblem[HighwayConfig]):
     baselines = ("existing", "drivers", "full_throttle", "metering")
     controllers = (*baselines, "random")
     knobs = KNOBS
@@ -60,9 +58,6 @@ class HighwayProblem(SumoProblem[HighwayConfig], WithoutSignals):
         if not config.safe_speed:
             phrases.append("no check on a safe speed")
         return phrases
-
-    def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        return {}
 
     def inspect(self, follow: Follow | None = None) -> Inspection:
         config, (today, end_s) = self.config, rehearsed(self.scenario, follow)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
-from sweeps.config.search_space import Choice, Interval
+from sweeps.config.search_space import Choice, Interval, Params
 from sweeps.problems.base import PROGRAMS, Act, Delivery, Inspection, Knobs
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Objective, objective_of
@@ -132,11 +132,12 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def with_programs(self, path: Path) -> Self:
         return replace(self, programs=Programs.read(path))
 
-    def deliver(self, baseline: str) -> Delivery:
+    def deliver(self, baseline: str, tuned: Params) -> Delivery:
+        problem = self.tuned(tuned)
         if baseline != "retimed":
-            programs = self._programs_of(baseline)
+            programs = problem._programs_of(baseline)
             return Delivery(programs.xml if programs else None)
-        plans = self._retimed()
+        plans = problem._retimed()
         lights = [{"id": p.id, "before": asdict(p.before), "after": asdict(p.after)} for p in plans]
         return Delivery(Programs.of(as_programs(plans)).xml, {"lights": lights})
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.config.search_space import Params
-from sweeps.problems.base import Act, Inspection
+from sweeps.problems.base import Act
 from sweeps.problems.measures import Told
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv, Step
@@ -27,7 +27,6 @@ class SumoProblem(Generic[Settings]):
     scenario: Scenario
     tuning: Params = dataclasses.field(default_factory=dict, kw_only=True)
 
-    watchable = True
     on_ignored_seed = (
         "The seed changes nothing in this scenario, so training and scoring all meet the same "
         "traffic, and no figure tells how a controller does on any other. Give the flows a "
@@ -52,9 +51,6 @@ class SumoProblem(Generic[Settings]):
 
     def confirms_seed_is_ignored(self) -> bool:
         return True  # Other traffic would never give the very same measures.
-
-    def knowing(self, config: Settings, inspection: Inspection) -> Self:
-        return self
 
     def told(self, env: ArrayEnv, step: Step) -> Told:
         return Told(float(step.rewards.sum()), {})

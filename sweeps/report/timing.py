@@ -3,13 +3,13 @@
 The time that a sweep still needs.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 
 from sweeps.config.schema import Config
 from sweeps.storage.records import UNFINISHED
 from sweeps.storage.result import Diagnosis, Result
 from sweeps.training.messages import ACTIVITIES
+from sweeps.training.trainer import Trainer
 
 ENOUGH_TRAINING_S = 60.0
 """After this much training the pace is known, even if no evaluation has happened yet."""
@@ -52,19 +52,16 @@ def steps_left(result: Result) -> float:
     return left + sum(max(0, budget.steps_of(each.params) - each.steps) for each in begun)
 
 
-GPU_PAYS_FROM_S = 0.015
-"""A GPU's own overhead is 6 ms a minibatch on a quick host, and more on a slow one."""
-_IDLE_WORTH_TELLING = 0.25
 _NO_GPU = "A GPU would not help"
 
 
 def time_split(result: Result) -> dict[str, float]:
     """Seconds by activity, over all trials and finals."""
-    total = _totals(result)
+    total = result.total_seconds
     return {activity: total[activity] for activity in ACTIVITIES}
 
 
-def diagnose(result: Result, config: Config) -> Diagnosis | None:
+def diagnose(result: Result, config: Config, trainer: Trainer) -> Diagnosis | None:
     """None until a trial has been evaluated, which is part of its time, or a minute has passed."""
     seconds = time_split(result)
     total_s = sum(seconds.values())
@@ -73,21 +70,16 @@ def diagnose(result: Result, config: Config) -> Diagnosis | None:
         return None
     shares = {activity: round(value / total_s, 3) for activity, value in seconds.items()}
     bottleneck = max(shares, key=shares.__getitem__)
-    advice = [*_remedies(bottleneck, result, config), *_fill_runners(shares, result, config)]
+    advice = [
+        *_remedies(bottleneck, result, config),
+        *trainer.speed_advice(bottleneck, shares, result, config),
+    ]
     return Diagnosis(shares, bottleneck, " ".join(advice))
-
-
-def _totals(result: Result) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for record in result.records:
-        total.update(record.seconds)
-        total["minibatches"] += record.minibatches
-    return total
 
 
 def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
     assert result.plan is not None
-    trial, used, total = result.plan.trial, result.plan.used, result.plan.total
+    used, total = result.plan.used, result.plan.total
     if bottleneck in ("simulation", "observation"):
         yield f"{_NO_GPU}: this runs on CPUs."
         if used.cpus == total.cpus:
@@ -108,51 +100,3 @@ def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
             else "Shorter episodes would"
         )
         yield f"{_NO_GPU}. {way}."
-    elif bottleneck == "learning":
-        yield from _quicker_learning(result, config)
-    elif trial.learners > 2 and not config.ppo.decentralized:
-        yield "Learners wait for the slowest. ppo.decentralized=true would cut it off."
-    else:
-        yield (
-            f"{_NO_GPU}. Each runner takes few steps between two updates: "
-            f"ppo.train_batch_size={4 * config.ppo.train_batch_size} would wait less often."
-        )
-
-
-def _quicker_learning(result: Result, config: Config) -> Iterator[str]:
-    assert result.plan is not None
-    total, ppo = _totals(result), config.ppo
-    each_s = total["learning"] / max(1, total["minibatches"])
-    epochs = f"ppo.num_epochs={(ppo.num_epochs + 1) // 2}" if ppo.num_epochs > 1 else None
-    if each_s < GPU_PAYS_FROM_S:
-        key = "minibatch_size" if ppo.minibatch_size else "train_batch_size"
-        ways = " or ".join(filter(None, [f"ppo.{key}={4 * getattr(ppo, key)}", epochs]))
-        no_help = "More GPUs would not help" if total["gpu"] else _NO_GPU
-        yield f"{no_help}: a minibatch takes only {1000 * each_s:.1f} ms. {ways} would take fewer."
-        return
-    if total["gpu"]:
-        learners = 2 * result.plan.trial.learners
-        way = f"cluster.learners={learners} would share it among more GPUs"
-    elif result.plan.total.gpus and config.cluster.gpus_per_trial == 0:
-        way = "cluster.gpus_per_trial=null would put it on a GPU"
-    else:
-        way = "A GPU would help, and is used as soon as a node has one that torch can see"
-    yield f"A minibatch takes {1000 * each_s:.0f} ms. {way}."
-    if epochs:
-        yield f"{epochs} would lessen the work."
-
-
-def _fill_runners(shares: dict[str, float], result: Result, config: Config) -> Iterator[str]:
-    """Runners rest while their trial learns, unless they sample ahead or trials take turns."""
-    assert result.plan is not None
-    trial, at_once = result.plan.trial, result.plan.concurrent_trials
-    idle = shares["learning"] + shares["waiting"]
-    if idle < _IDLE_WORTH_TELLING or not trial.runners:
-        return
-    if not config.ppo.sample_ahead:
-        yield (
-            f"Runners wait {idle:.0%} of the time. ppo.sample_ahead=true would keep them at work, "
-            "though it may learn a little less from each step."
-        )
-    elif config.cluster.gpus_per_trial == 1 and at_once < result.budget.trials:
-        yield "cluster.gpus_per_trial=null would let trials share a GPU where that pays."

@@ -9,7 +9,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,9 @@ from sweeps.storage.files import (
 from sweeps.storage.records import Evaluated
 from traffic_env.arrays import Array
 
-ModelKind = Literal["scorer", "perceptron", "recurrent", "users"]
-
 
 class Weights(dict[str, Array]):
-    def __init__(self, kind: ModelKind, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, kind: str, arrays: Mapping[str, Array]) -> None:
         super().__init__(arrays)
         self.kind = kind
 
@@ -45,7 +43,7 @@ class Weights(dict[str, Array]):
         return digest.hexdigest()[:16]
 
 
-def _kind_in_format_1(arrays: Mapping[str, Array]) -> ModelKind:
+def _kind_in_format_1(arrays: Mapping[str, Array]) -> str:
     """That release stored no kind, but each of its three models names its arrays differently."""
     if any(name.startswith("own.") for name in arrays):
         return "users"
@@ -59,17 +57,17 @@ _WEIGHTS = "weights/"
 class Checkpoint(NamedTuple):
     steps: int
     state: dict[str, Array]
-    model: ModelKind
+    model: str
 
     @property
     def weights(self) -> Weights:
         return Weights(self.model, _weights_in(self.state))
 
     @classmethod
-    def of_weights(cls, weights: Weights, steps: int, kl_coeff: float) -> "Checkpoint":
-        """With a fresh optimiser."""
+    def of_weights(cls, weights: Weights, steps: int) -> "Checkpoint":
+        """Return a checkpoint of these weights alone. The trainer starts all else afresh."""
         state = {_WEIGHTS + name: array for name, array in weights.items()}
-        return cls(steps, state | {"kl_coeff": np.array(kl_coeff, np.float32)}, weights.kind)
+        return cls(steps, state, weights.kind)
 
 
 class ScoredWeights(NamedTuple):

@@ -7,6 +7,7 @@ How a sweep used its machines, as `result.json` and `sweeps plan --json` tell it
 
 import dataclasses
 import functools
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -248,6 +249,14 @@ class Result:
     @property
     def records(self) -> tuple[TrialRecord, ...]:
         return self.trials + self.finals
+
+    @property
+    def total_seconds(self) -> Counter[str]:
+        """Return the seconds of each activity, summed over all trials and finals."""
+        total: Counter[str] = Counter()
+        for record in self.records:
+            total.update(record.seconds)
+        return total
 
     @property
     def mlflow_ids(self) -> MlflowIds:

@@ -4,6 +4,8 @@ Telling a trial's own error from the death of a process or the fault of a disk.
 """
 
 import gc
+import os
+import socket
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
@@ -87,6 +89,28 @@ def timed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> tup
 def node_id() -> str:
     """Return the id of the Ray node that this process runs on."""
     return ray.get_runtime_context().get_node_id()
+
+
+def learner_placement(
+    device: str = "cpu",
+    uuid: str | None = None,
+    runners: Sequence[dict[str, Any]] = (),
+    gpu_fault: str | None = None,
+) -> dict[str, Any]:
+    """Describe where the learner in this process really runs, as `result.json` records it.
+
+    `runners` has each runner's node and pid. `gpu_fault` says why a reserved GPU is unused.
+    """
+    return {
+        "node": node_id(),
+        "host": socket.gethostname(),
+        "gpu": next(map(str, ray.get_gpu_ids()), None),
+        "uuid": uuid,
+        "device": device,
+        "pid": os.getpid(),
+        "runners": list(runners),
+        "gpu_fault": gpu_fault,
+    }
 
 
 def in_bundle(bundle: int) -> Any:

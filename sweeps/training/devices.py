@@ -1,8 +1,5 @@
 """Which device a learner gets, and the proof of it."""
 
-import socket
-from typing import Any
-
 import ray
 import torch
 
@@ -41,13 +38,6 @@ def _other_build() -> str:
     )
 
 
-def placement(device: torch.device) -> dict[str, Any]:
-    """GPU indices are local to a node, so only the node and the UUID tell two cards apart."""
-    on_gpu = device.type == "cuda"
-    return {
-        "node": ray.get_runtime_context().get_node_id(),
-        "host": socket.gethostname(),
-        "gpu": next(map(str, ray.get_gpu_ids()), None),
-        "uuid": f"GPU-{torch.cuda.get_device_properties(device).uuid}" if on_gpu else None,
-        "device": str(device),
-    }
+def gpu_uuid(device: torch.device) -> str | None:
+    """Return a GPU's UUID, which unlike its index is unique in a cluster. The CPU has none."""
+    return f"GPU-{torch.cuda.get_device_properties(device).uuid}" if device.type == "cuda" else None

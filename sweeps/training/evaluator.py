@@ -3,6 +3,7 @@
 Scoring episodes on all of this machine's CPUs, with no Ray.
 """
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -17,11 +18,11 @@ import threadpoolctl
 
 from sweeps.config.schema import Config
 from sweeps.errors import SweepFailed
-from sweeps.models.inference import Policy, warm_up
 from sweeps.problems import Act, Problem, Scores
-from sweeps.problems.signals import SignalsProblem
+from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines, Watchable
 from sweeps.storage.checkpoints import Weights
 from sweeps.training.messages import Fault
+from sweeps.training.trainer import Trainer
 from traffic_env.signals.onlooker import Demonstration
 from traffic_env.watching import Watcher
 
@@ -73,19 +74,23 @@ def indispensable(run: RunEpisode[R], episode: Episode, done: Callable[[R], None
 
 
 class Evaluator:
-    def __init__(self) -> None:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
         threadpoolctl.threadpool_limits(1, "blas")
 
     def warm_up(self, config: Config) -> None:
-        warm_up(config.model)
+        self._trainer.warm_up(config)
 
     def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> Outcome:
         started, cpu_s = time.perf_counter(), _cpu_s()
         config, own = episode.config, problem.own
         own.refresh()
         with own.entered():
-            policy = Policy(episode.weights, config.model, own.find) if episode.weights else None
-            problem = problem.configured(config.scenario).tuned(episode.tuned or {})
+            weights = episode.weights
+            policy = self._trainer.load_controller(problem, config, weights) if weights else None
+            problem = problem.configured(config.scenario)
+            if episode.tuned and isinstance(problem, HasTunableBaselines):
+                problem = problem.tuned(episode.tuned)
             value = run(problem, policy or episode.name, episode.seed)
         return Outcome(value, time.perf_counter() - started, _cpu_s() - cpu_s)
 
@@ -97,12 +102,13 @@ def score_episode(problem: Problem, controller: str | Act, seed: int) -> Scores:
 
 def watch_episode(problem: Problem, controller: str | Act, seed: int) -> Watcher:
     """Run an episode, and return the recording that the report draws from."""
+    assert isinstance(problem, Watchable)
     return problem.watch(controller, seed)
 
 
 def demonstrate_episode(problem: Problem, baseline: str | Act, seed: int) -> Demonstration:
     """Run an episode of a baseline, and return its observations and actions."""
-    assert isinstance(problem, SignalsProblem) and isinstance(baseline, str)
+    assert isinstance(problem, HasSignalPrograms) and isinstance(baseline, str)
     return problem.demonstrate(baseline, seed)
 
 
@@ -110,10 +116,13 @@ def _cpu_s() -> float:
     return sum(os.times()[:4])  # SUMO may run as a child process.
 
 
-def score_all(episodes: Sequence[tuple[Problem, Episode]], cpus: int) -> list[Scores]:
+def score_all(
+    episodes: Sequence[tuple[Problem, Episode]], trainer: Trainer, cpus: int
+) -> list[Scores]:
+    score = functools.partial(_score, trainer)
     workers = min(len(episodes), cpus)
     if workers == 1:
-        return list(map(_score, episodes))
+        return list(map(score, episodes))
     # On Ctrl-C the workers end at once, and print no traceback.
     pool = ProcessPoolExecutor(
         workers,
@@ -122,7 +131,7 @@ def score_all(episodes: Sequence[tuple[Problem, Episode]], cpus: int) -> list[Sc
         initargs=(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        return list(pool.map(_score, episodes))
+        return list(pool.map(score, episodes))
     except BrokenProcessPool:
         raise SweepFailed(
             "A process died during an episode. If memory ran out, run fewer at once, as with "
@@ -132,6 +141,6 @@ def score_all(episodes: Sequence[tuple[Problem, Episode]], cpus: int) -> list[Sc
         pool.shutdown(cancel_futures=True)
 
 
-def _score(job: tuple[Problem, Episode]) -> Scores:
+def _score(trainer: Trainer, job: tuple[Problem, Episode]) -> Scores:
     problem, episode = job
-    return Evaluator().run(problem, score_episode, episode).value
+    return Evaluator(trainer).run(problem, score_episode, episode).value

@@ -1,6 +1,7 @@
 """What the driver sends a trial, and what the trial sends back."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,27 +55,19 @@ ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation"
 """What a trial's time is split into."""
 
 
-class Turn(NamedTuple):
-    """One learner's part in one iteration."""
+class IterationResult(NamedTuple):
+    """An iteration's result says how far one update took a trial, and where its time went."""
 
     steps: int
-    next_steps: int
-    """Its part in the iteration after this one, or 0."""
-    progress: float
-    may_be_cut_off: bool
-
-
-class Update(NamedTuple):
-    """One learner's account of one iteration."""
-
+    """The environment steps that it took, over all learners."""
     metrics: dict[str, float]
+    """The metrics to record, by their names in MLflow."""
     seconds: dict[str, float]
+    """The wall time of each of `ACTIVITIES`, and any total `cpu` and `gpu` time."""
     wall_s: float
-    steps: int
-    """Of all learners together."""
-    minibatches: int
-    health: dict[str, str]
-    """The health check's new findings."""
+    minibatches: int = 0
+    health: Mapping[str, str] = {}
+    """The health check's new findings, by their kind."""
 
 
 @dataclass

@@ -8,52 +8,56 @@ import socket
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ray
 from ray import tune
 
 from sweeps.config.schedule import passes_mark
-from sweeps.ppo.learner_group import Crew
 from sweeps.problems import Problem, mean_of
 from sweeps.storage.checkpoints import Row
 from sweeps.training.actors import Lost, fault_of
-from sweeps.training.messages import ACTIVITIES, Fault, Job, Report, Turn, Update
-from sweeps.training.trainer import Share, share_out
+from sweeps.training.messages import ACTIVITIES, Fault, IterationResult, Job, Load, Report, Work
+from sweeps.training.trainer import Share, Trainer, TrainingSession
 
 REPORT_EVERY_S = 1.0
 ROWS_PER_TRIAL = 60
 
 
 class Training:
-    def __init__(self, problem: Problem, job: Job, crew: Crew) -> None:
-        self._config, self._crew, self._budget = job.config, crew, job.config.budget.steps
+    def __init__(
+        self, problem: Problem, job: Job, session: TrainingSession, shares: Sequence[Share]
+    ) -> None:
+        self._config, self._budget = job.config, job.config.budget.steps
+        self._session, self._shares = session, shares
         self._steps = self._logged_steps = job.checkpoint.steps if job.checkpoint else 0
         self._marked_steps = job.marked_steps
-        self._unlogged: list[Update] = []
-        self._has_gathered = False
-        self._untold: list[dict[str, Any]] = crew.foreach(
-            lambda worker, _: worker.begin(problem, job)
-        )
+        self._unlogged: list[IterationResult] = []
+        self._has_reported = self._has_gathered = False
+        self._learners = session.start(problem, job)
 
     def advance(self, widths: Sequence[int]) -> Report:
         """The first report only tells where the trial runs, since its widths depend on that."""
-        report = Report(seconds=defaultdict(float))
-        if self._untold:
-            report.learners, self._untold = self._untold, []
+        report, started = Report(seconds=defaultdict(float)), time.time()
+        if not self._has_reported:
+            report.learners, self._has_reported = self._learners, True
         else:
-            self._crew.foreach(lambda worker, rank: worker.allow(widths[rank]), len(widths))
+            self._session.set_num_samplers(widths)
             if self._has_gathered:
                 self._train(report)
             else:  # A runner that joined late would have lost its lead in the episode.
-                self._has_gathered = all(
-                    self._crew.foreach(lambda worker, _: worker.gather(REPORT_EVERY_S))
-                )
-        for load, work in self._crew.foreach(lambda worker, _: worker.account()):
+                self._has_gathered = self._session.wait_for_samplers(REPORT_EVERY_S)
+        for load, work in self._session.take_usage() or self._full_usage(started):
             report.loads.append(load)
             report.work += work
         return report
+
+    def _full_usage(self, since: float) -> Iterator[tuple[Load, list[Work]]]:
+        """Count all reserved CPUs as busy, for a session that does not measure their use."""
+        for learner, share in zip(self._learners, self._shares, strict=True):
+            node, cpus = learner["node"], share.cpus
+            yield Load(node, cpus, cpus, cpus, cpus), [Work(node, since, time.time())] * cpus
 
     def _train(self, report: Report) -> None:
         """Until weights are due to be evaluated, or until it is time to show progress."""
@@ -64,31 +68,18 @@ class Training:
             report.is_mark = self._passed_mark(self._marked_steps, count)
         if report.is_mark:
             self._marked_steps = self._steps
-        done = self._steps
-        (report.checkpoint,) = self._crew.foreach(lambda worker, _: worker.checkpoint(done), 1)
+        report.checkpoint = self._session.save(self._steps)
         step_s = (time.monotonic() - started) / (self._steps - steps)
         report.left_s = (self._budget - self._steps) * step_s
 
     def _iterate(self, report: Report) -> None:
-        ppo, learners, left = self._config.ppo, self._crew.size, self._budget - self._steps
-        now = min(ppo.train_batch_size, left)
-        then = min(ppo.train_batch_size, left - now)
-        # Cutting the last batch short would only leave a smaller one to follow.
-        may_cut = ppo.decentralized and learners > 1 and then > 0
-        parts = [max(1, part) for part in share_out(now, learners)]
-        next_parts = [max(1, part) if then else 0 for part in share_out(then, learners)]
-        progress = self._steps / self._budget
-        turns = [Turn(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)]
-        updates = self._crew.foreach(lambda worker, rank: worker.train(turns[rank]))
-        self._steps += min(left, updates[0].steps)
-        seconds = mean_of([update.seconds for update in updates])
-        for key, value in seconds.items():
-            report.seconds[key] += value * (1 if key in ACTIVITIES else len(updates))
-        report.minibatches += updates[0].minibatches
-        report.health |= updates[0].health
-        metrics = mean_of([update.metrics for update in updates])
-        metrics["train/batch_steps"] = updates[0].steps
-        self._unlogged.append(updates[0]._replace(metrics=metrics, seconds=seconds))
+        result = self._session.train(self._steps)
+        self._steps = min(self._budget, self._steps + result.steps)
+        for key, value in result.seconds.items():
+            report.seconds[key] += value
+        report.minibatches += result.minibatches
+        report.health |= result.health
+        self._unlogged.append(result)
         if self._passed_mark(self._logged_steps, ROWS_PER_TRIAL):
             report.rows.append(self._row())
 
@@ -109,11 +100,11 @@ class Training:
 
 
 def ticket(
-    problem: "ray.ObjectRef[Problem]", job: Job, shares: list[Share], pinned: bool
+    problem: "ray.ObjectRef[Problem]", trainer: Trainer, job: Job, shares: list[Share], pinned: bool
 ) -> dict[str, Any]:
     """A trial's Tune config. The problem and the job travel through Ray's object store."""
     return {
-        "references": ray.cloudpickle.dumps((problem, ray.put(job))).hex(),
+        "references": ray.cloudpickle.dumps((problem, ray.put((trainer, job)))).hex(),
         "shares": [[share.node, share.cpus, share.gpus] for share in shares],
         "pinned": pinned,
     }
@@ -133,7 +124,7 @@ class Trial(tune.Trainable):
         return tune.PlacementGroupFactory([*head, *bundles], bundle_label_selector=nodes)
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._crew: Crew | None = None
+        self._session: TrainingSession | None = None
         self._training: Training | None = None
         self._widths: list[int] = []
 
@@ -162,17 +153,17 @@ class Trial(tune.Trainable):
         return {"report": report}
 
     def cleanup(self) -> None:
-        if self._crew is not None:
-            self._crew.close()
-            self._crew = None
+        if self._session is not None:
+            self._session.close()
+            self._session = None
 
     def _begin(self) -> Training:
-        problem, job = ray.get(
+        problem, (trainer, job) = ray.get(
             list(ray.cloudpickle.loads(bytes.fromhex(self.config["references"])))
         )
-        if self._crew is None:
-            self._crew = Crew([Share(*share) for share in self.config["shares"]])
-        return Training(problem, job, self._crew)
+        shares = [Share(*share) for share in self.config["shares"]]
+        self._session = session = self._session or trainer.create_session(shares)
+        return Training(problem, job, session, shares)
 
     def _fault(self, error: BaseException) -> Fault:
         fault = fault_of(error, socket.gethostname())

@@ -1,6 +1,18 @@
-"""Dividing nodes and work."""
+"""This module states what a sweep asks of a trainer, such as the built-in PPO.
 
+The scheduler, the store, the evaluation and the report know a trainer only through these
+protocols. A trainer subclasses them, and so inherits the methods that are optional.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sweeps.config.schema import ClusterConfig, Config
+from sweeps.problems import Act, Inspection, Problem
+from sweeps.storage.checkpoints import Checkpoint, Weights
+from sweeps.storage.result import Result
+from sweeps.training.messages import IterationResult, Job, Load, Work
 
 
 @dataclass(frozen=True)
@@ -25,15 +37,6 @@ def narrowest(cpus: int) -> int:
     return (cpus + 1) // 2
 
 
-def stagger(index: int) -> float:
-    """Where in the episode a runner starts: 0, 1/2, 1/4, 3/4, 1/8 and so on.
-
-    However many runners take part, they are then spread evenly (van der Corput's sequence).
-    """
-    bits = f"{index:b}"
-    return int(bits[::-1], 2) / 2 ** len(bits)
-
-
 @dataclass(frozen=True)
 class Costs:
     """Of one trial, in CPU seconds. The defaults stand in for what could not be measured."""
@@ -55,3 +58,81 @@ class Costs:
     """What a learner takes beyond its own runner."""
     card_share: float = 0.0
     """Of a GPU's memory."""
+
+
+class TrainingSession(Protocol):
+    """A session trains one trial after another, in the actor and the bundles that Tune reserved."""
+
+    def start(self, problem: Problem, job: Job) -> list[dict[str, Any]]:
+        """Take up a trial, restored from the job's checkpoint if it has one.
+
+        Returns:
+            The `learner_placement` of each learner, in the order of the bundles.
+        """
+
+    def train(self, steps_done: int) -> IterationResult:
+        """Train for one iteration, in a trial that has `steps_done` behind it."""
+
+    def save(self, steps_done: int) -> Checkpoint:
+        """Return all that `start` needs to go on. Its `weights` are what gets evaluated."""
+
+    def close(self) -> None:
+        """End any processes that the session has started."""
+        return
+
+    def set_num_samplers(self, counts: Sequence[int]) -> None:
+        """Let each learner sample with this many processes. Optional, with `take_usage`."""
+        return
+
+    def wait_for_samplers(self, timeout_s: float) -> bool:
+        """Wait up to `timeout_s`, and return whether all processes are ready to sample."""
+        return True
+
+    def take_usage(self) -> list[tuple[Load, list[Work]]] | None:
+        """Return each learner's use of its CPUs since the last call. None means all, always."""
+        return None
+
+
+class Trainer(Protocol):
+    """A trainer turns a config into weights, and weights into a controller.
+
+    It is pickled to every node, and the driver imports it, so it imports torch only on use.
+    """
+
+    def resources(self, config: Config) -> ClusterConfig:
+        """Return the runners, learners and GPUs that a trial needs, with None for any number.
+
+        Unless its sessions implement `set_num_samplers`, a trainer must give a number of runners.
+        """
+
+    def create_session(self, shares: Sequence[Share]) -> TrainingSession:
+        """Return a session that uses these bundles, one for each learner."""
+
+    def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Act:
+        """Return a controller that an evaluator can run, from a checkpoint's weights."""
+
+    def warm_up(self, config: Config) -> None:
+        """Import in a new evaluator what `load_controller` will need."""
+        return
+
+    def check_model(self, problem: Problem, config: Config) -> None:
+        """Raise `BadInput`, before Ray starts, if the user's model cannot train on the problem."""
+        return
+
+    def check_initial_weights(
+        self, problem: Problem, config: Config, init: str, weights: Weights
+    ) -> None:
+        """Raise `BadInput`, before Ray starts, if the weights of `model.init` do not fit."""
+        return
+
+    def measure_costs(
+        self, problem: Problem, config: Config, inspection: Inspection, with_update: bool
+    ) -> Costs:
+        """Measure a trial's costs in a new process, with its learning only if `with_update`."""
+        return Costs()
+
+    def speed_advice(
+        self, bottleneck: str, shares: dict[str, float], result: Result, config: Config
+    ) -> Iterable[str]:
+        """Return sentences that name the trainer's own keys which would shorten this sweep."""
+        return ()

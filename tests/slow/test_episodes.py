@@ -8,6 +8,7 @@ from sweeps.cluster.nodes import Node
 from sweeps.cluster.profiling import Meter
 from sweeps.cluster.slots import Slots, View
 from sweeps.config.hydra.multirun import define
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.training.evaluator import Episode, Order, score_episode
 from sweeps.training.trainer import Costs
@@ -23,7 +24,7 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
     with connected(shared["RAY_ADDRESS"]):
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
         slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)))
-        episodes = Episodes(problem, config, Roster(slots, lambda: None), Meter())
+        episodes = Episodes(problem, PPOTrainer(), config, Roster(slots, lambda: None), Meter())
         episodes.add(
             Order(score_episode, Episode("random", 1, config), outcomes.append, faults.append)
         )

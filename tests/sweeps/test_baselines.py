@@ -120,9 +120,9 @@ def test_a_plan_that_is_scored_at_another_demand_is_not_timed_again(tiny):
         for scale in (1, 3)
     )
     problem = load_problem(usual)
-    plan = problem.deliver("retimed").programs
-    assert problem.configured(doubled).deliver("retimed").programs == plan
-    assert load_problem(doubled).deliver("retimed").programs != plan
+    plan = problem.deliver("retimed", {}).programs
+    assert problem.configured(doubled).deliver("retimed", {}).programs == plan
+    assert load_problem(doubled).deliver("retimed", {}).programs != plan
 
 
 def test_the_scale_comes_on_top_of_the_scenarios_own(cli, tmp_path):

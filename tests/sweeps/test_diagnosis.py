@@ -7,6 +7,7 @@ from sweeps.cluster.planner import make_plan
 from sweeps.config.hydra.multirun import define
 from sweeps.config.sweep_config import Budget
 from sweeps.driver.deadline import pace_of
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Objective
 from sweeps.report.text import budget_line
 from sweeps.report.timing import Forecast, diagnose, steps_left
@@ -46,7 +47,7 @@ def test_it_names_the_bottleneck_and_overrides_that_work(line, bottleneck, minib
     seconds["gpu"] = seconds["learning"] * bool(plan.trial.gpus)
     trial = TrialRecord(0, {}, seconds=seconds, minibatches=minibatches)
     result = Result("s", "", DELAY, definition.budget, trials=(trial,), plan=plan)
-    found = diagnose(result, definition.config)
+    found = diagnose(result, definition.config, PPOTrainer())
     assert (found.bottleneck, found.shares[bottleneck]) == (bottleneck, 0.8)
     assert advice in found.advice
     for override in re.findall(r"\w+\.\w+=[\w.]*\w", found.advice):
@@ -62,7 +63,10 @@ def test_a_long_trial_gets_its_forecast_and_diagnosis_before_its_first_evaluatio
         trial = TrialRecord(0, {}, running=True, steps=30_000 * batches, seconds=seconds)
         result = Result("s", "", DELAY, Budget(1, 3_000_000, 0), trials=(trial,), plan=plan)
         left_s = forecast.time_left_s(result, now_s)
-        said[now_s] = (left_s and left_s + now_s, bool(diagnose(result, definition.config)))
+        said[now_s] = (
+            left_s and left_s + now_s,
+            bool(diagnose(result, definition.config, PPOTrainer())),
+        )
     assert said[89] == (None, False) and said[90] == said[129] == (4500, True)
 
 

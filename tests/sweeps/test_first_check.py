@@ -11,7 +11,8 @@ from sweeps.driver import dry_run
 from sweeps.driver.preflight import preflight
 from sweeps.ppo.env_runner import Runner
 from sweeps.ppo.env_runner_group import divide
-from sweeps.ppo.trainer import measure
+from sweeps.ppo.profiling import measure
+from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 
 
@@ -23,7 +24,7 @@ def defined(*overrides):
 def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, monkeypatch):
     monkeypatch.setattr(dry_run, "_PROGRESS_EVERY_S", 0.01)
     definition, problem = defined("scenario.end=86400")
-    check = dry_run.rehearse(definition, problem, patience_s=0.0)
+    check = dry_run.rehearse(definition, problem, PPOTrainer(), patience_s=0.0)
     assert " by 60 s, 0 s to 86400 s, 21,600 steps" in check.inspection.summary
     assert "Checking" in capsys.readouterr().err
     warning = check.warnings(definition)[-1]
@@ -33,7 +34,7 @@ def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, mon
 @pytest.mark.parametrize("steps", ["2000", "1000,3000", "int(interval(1000,3000))"])
 def test_the_plan_is_made_for_a_trial_of_typical_length(steps):
     definition, problem = defined("scenario.end=120", f"budget.steps={steps}")
-    check = dry_run.rehearse(definition, problem)
+    check = dry_run.rehearse(definition, problem, PPOTrainer())
     assert check.config(definition).budget.steps == 2000
 
 

@@ -17,7 +17,7 @@ from sweeps.config.hydra.multirun import define
 from sweeps.driver.preflight import preflight
 from sweeps.ppo.env_runner import Runner
 from sweeps.ppo.learner import Learner
-from sweeps.ppo.trainer import rehearse_model
+from sweeps.ppo.trainer import PPOTrainer, rehearse_model
 from sweeps.problems import load_problem
 from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
 from sweeps.training.evaluator import Episode, Evaluator, score_episode
@@ -203,7 +203,10 @@ def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
     (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
     checked = preflight(some)
     baseline = Episode("random", 1, checked.definition.baseline_config)
-    assert Evaluator().run(checked.problem, score_episode, baseline).value["episode_steps"] == 10
+    assert (
+        Evaluator(PPOTrainer()).run(checked.problem, score_episode, baseline).value["episode_steps"]
+        == 10
+    )
     (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
     with pytest.raises(UsersFault, match="it broke"):
         preflight(every)
