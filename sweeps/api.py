@@ -15,8 +15,9 @@ from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.report import dataframes
 from sweeps.storage.definition import stored_definition
+from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, completed, find_sweep
+from sweeps.storage.run_folder import RunFolder, find_sweep
 from traffic_env.scratch import Scratch
 
 _BAD_INPUT = 2
@@ -30,7 +31,9 @@ class Sweep:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._definition = folder, stored_definition(folder)
         self.path: Path = folder.path
-        self.result: Result = completed(Result.load(folder.result), self._definition, folder)
+        self.result: Result = complete_result(
+            Result.load(folder.result), self._definition, folder.history
+        )
         """The fields of `result.json`."""
 
     def __repr__(self) -> str:

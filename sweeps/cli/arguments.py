@@ -92,11 +92,12 @@ def read_target(args: argparse.Namespace) -> Target:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
     from sweeps.config.hydra.multirun import define
     from sweeps.problems import load_problem
+    from sweeps.storage import old_formats
     from sweeps.storage.definition import folder_for
 
     definition = define(overrides, args.multirun, sources_of(args))[0]
     config = definition.config
-    is_named = config.name and definition.former_name in (None, config.name)
+    is_named = config.name and old_formats.former_name(definition) in (None, config.name)
     if not (name := bare[0] if bare else config.name if is_named else None):
         problem = load_problem(config.scenario, definition.variants())
         sized = definition.sized(problem.steps_per_episode)

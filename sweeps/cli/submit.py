@@ -80,5 +80,5 @@ def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[Definition, Su
         else {},
         own=str(problem.own.write(folder / f"own-{index}").relative_to(folder)),
         starts=f"starts-{index}",
-        former_name=sweep.definition.former_name,
+        name_parts=sweep.definition.name_parts,
     )

@@ -8,27 +8,12 @@ import shlex
 from typing import Any
 
 import yaml
-from hydra._internal.grammar import grammar_functions
-from hydra.core.config_loader import ConfigLoader
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString
 
 from sweeps.config.keys import DEFAULTS, concealed, marked, nested
 from sweeps.config.schema import Config, Role
 
 _NOT_TEXT = ("true", "false", "null", "inf", "nan")
-
-
-def override_parser(loader: ConfigLoader | None = None) -> OverridesParser:
-    """Return Hydra's parser, changed so that `choice` takes null as `a=null,1` does."""
-    parser = OverridesParser.create(loader)
-    del parser.functions.definitions["choice"]
-    parser.functions.register("choice", _choice)
-    return parser
-
-
-def _choice(*args: Any) -> ChoiceSweep:
-    return grammar_functions.choice(*args)
 
 
 def quoted(text: str) -> str:

@@ -166,22 +166,11 @@ KEYS["scenario.kind"] = dataclasses.replace(
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 DEFAULTS = {key: spec.default for key, spec in KEYS.items()}
 OPEN_KEYS = tuple(key for key, spec in KEYS.items() if Trait.USERS in spec.traits)
-_BEFORE_THEIR_KEYS = {
-    "scenario.switching": "uniform",
-    "scenario.decision_steps": 1,
-    "scenario.sees_merge": False,
-    "finals.margin": None,
-    "baselines.tuning_episodes": 0,
-    "baselines.skip": ["retimed", "drivers", "full_throttle", "metering"],
-}
-"""What sweeps did before these keys existed, where a default or a preset now differs."""
 
 
-def as_stored(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
-    """Stored values, with what held then for the keys of `section` that have been added since."""
-    keys = _KEYS_BY_KIND[values.get("scenario.kind", Config().scenario.kind)]
-    earlier = {k: v for k, v in _BEFORE_THEIR_KEYS.items() if k in keys and k.startswith(section)}
-    return {**values, **{key: value for key, value in earlier.items() if key not in values}}
+def keys_of(kind: str) -> dict[str, Key]:
+    """Return the keys that a config has with this kind of scenario."""
+    return _KEYS_BY_KIND[kind]
 
 
 def is_users(key: str) -> bool:

@@ -12,7 +12,8 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, Override
 from hydra.errors import HydraException
 
-from sweeps.config.formatting import as_written, override_parser
+from sweeps.config.formatting import as_written
+from sweeps.config.hydra_internals import override_parser, plain_value
 from sweeps.config.keys import checked, require_key
 from sweeps.errors import BadInput
 
@@ -180,7 +181,7 @@ def sweep_values(override: Override) -> list[Any]:
         raise BadInput(f"Cannot list the values of {override.input_line}: {error}.") from None
     if len(values) > MAX_GRID_POINTS:
         raise BadInput(f"{override.input_line} has too many values. Use interval(low, high).")
-    return [Override._convert_value(value) for value in values]
+    return [plain_value(value) for value in values]
 
 
 def choice(key: str, values: list[Any]) -> Choice:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,6 @@ from sweeps.config.keys import (
     DEFAULTS,
     KEYS,
     as_flat,
-    as_stored,
     concealed,
     get,
     is_users,
@@ -114,8 +114,8 @@ class Definition:
     """Its `evaluation.*` are the defaults of a sweep with finals."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
     """The values behind the config's placeholders. They are never stored."""
-    former_name: str | None = field(default=None, compare=False)
-    """The folder that formats 1 and 2 gave it, where one command gives several sweeps."""
+    name_parts: list[list[Any]] = field(default_factory=list, compare=False)
+    """Where one command gives several named sweeps: the name and values of each, up to this one."""
 
     def lightened(self) -> "Definition":
         """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
@@ -293,22 +293,17 @@ class Definition:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Definition":
         space = {key: from_json(fields) for key, fields in data["space"].items()}
-        # Where no one noted what the user wrote, no value may be taken for a default.
-        given = data.get("given", {"options": {}, "keys": data["config"]})
-        changes = None if given.get("changes") is None else tuple(given["changes"])
-        values, secrets = concealed(as_stored(data["config"]))  # Formats 1 and 2 stored secrets.
-        presets = {
-            group: {option: concealed(each)[0] for option, each in options.items()}
-            for group, options in data["presets"].items()
-        }
+        given, changes = data["given"], data["given"]["changes"]
         return cls(
-            with_values(Config(), values),
+            with_values(Config(), data["config"]),
             space,
-            presets,
+            data["presets"],
             data["label"],
-            given=Given(given["options"], tuple(given["keys"]), changes),
-            shapes=data.get("shapes", {}),
-            links=concealed(data.get("links", {}), secrets)[0],
+            given=Given(
+                given["options"], tuple(given["keys"]), None if changes is None else tuple(changes)
+            ),
+            shapes=data["shapes"],
+            links=data["links"],
         )
 
     @functools.cached_property
@@ -338,3 +333,9 @@ class Definition:
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w.=]+", "_", text).strip("_.")[:40] or "sweep"
+
+
+def numbered(words: list[str], seen: Counter[str]) -> str:
+    name = "-".join(words)
+    seen[name] += 1
+    return name if seen[name] == 1 else f"{name}-{seen[name]}"

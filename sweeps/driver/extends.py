@@ -28,9 +28,10 @@ from sweeps.search.trial_store import whole_ledger
 from sweeps.storage.checkpoints import Checkpoint, TrialFiles
 from sweeps.storage.definition import Stored, installed_versions, read_stored, version_warnings
 from sweeps.storage.files import copy_folder
+from sweeps.storage.old_formats import with_curve
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, with_curve
+from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import ScoreKey, Values
 from sweeps.training.seeds import search_traffic
 from traffic_env.scratch import Scratch
@@ -265,7 +266,7 @@ def _take_setting(books: Books, copy: RunFolder, setting: Sequence[Heir]) -> Non
         files.copy_from(copy.trial(was.stage, was.number))
         if heir.trains_on:
             record = _reopened(record, files)
-        record = with_curve(record, contest.definition, books.folder, contest.objective)
+        record = with_curve(record, contest.definition, books.folder.history, contest.objective)
         ledger.amend(dataclasses.replace(record, taken_from=f"{copy.path.name}: {was.label}"))
         if record.curve:
             ledger.losers_after(record.number, 0)  # Optuna's pruners compare with these too.

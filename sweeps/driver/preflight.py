@@ -45,7 +45,8 @@ class Submitted(NamedTuple):
     """The folder with the copy of the user's code."""
     starts: str | None = None
     """The folder with the copies of the policies that `model.init` names."""
-    former_name: str | None = None
+    name_parts: list[list[Any]] | None = None
+    """The definition's `name_parts`, which its JSON leaves out."""
 
 
 def preflight(
@@ -55,9 +56,9 @@ def preflight(
     trainer: Trainer | None = None,
 ) -> CheckedSweep:
     """Unless it `runs_here`, this machine's run folders have no say in it."""
-    name, packed, own, brought, former_name = submitted or Submitted()
-    if former_name:
-        definition = dataclasses.replace(definition, former_name=former_name)
+    name, packed, own, brought, name_parts = submitted or Submitted()
+    if name_parts:
+        definition = dataclasses.replace(definition, name_parts=name_parts)
     config, trainer = definition.config, trainer or PPOTrainer()
     if config.finals.scales and "scenario.scale" not in as_flat(config):
         raise BadInput(

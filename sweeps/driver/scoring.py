@@ -18,10 +18,10 @@ from sweeps.evaluation.controllers import Entrant
 from sweeps.evaluation.sweep_state import Account
 from sweeps.logs import left_out_on_failure
 from sweeps.problems import Scores, mean_of
-from sweeps.storage.checkpoints import Row, ScoredWeights, Weights
+from sweeps.storage.checkpoints import ScoredWeights, Weights
 from sweeps.storage.files import Damaged, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
-from sweeps.storage.records import FAILED, FINALS, Evaluated, TrialRecord
+from sweeps.storage.records import FAILED, FINALS, Evaluated, Row, TrialRecord
 from sweeps.storage.scores import ScoreKey
 from sweeps.training.evaluator import (
     Episode,

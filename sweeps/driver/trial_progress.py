@@ -14,8 +14,9 @@ from sweeps.config.schedule import marks_passed, passes_mark
 from sweeps.config.schema import Config
 from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.trial_store import Ledger
-from sweeps.storage.checkpoints import Checkpoint, Row, ScoredWeights, TrialFiles, Weights
-from sweeps.storage.records import COMPLETE, FINALS, Evaluated, TrialRecord
+from sweeps.storage import old_formats
+from sweeps.storage.checkpoints import Checkpoint, ScoredWeights, TrialFiles, Weights
+from sweeps.storage.records import FINALS, Evaluated, Row, TrialRecord
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Episode, Order, Outcome, score_episode
 from sweeps.training.messages import Fault, Report
@@ -131,7 +132,10 @@ class Progress:
         record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
         latest, weights = self._file(number, evaluation), evaluation.weights
         marks = marks_passed(latest.steps, config.budget.steps, config.evaluation.count)
-        keeps_last = latest.steps >= config.budget.steps and not self._finals_score_the_best()
+        finals = self._ledger.records if self._ledger.stage == FINALS else ()
+        keeps_last = latest.steps >= config.budget.steps and not old_formats.finals_score_the_best(
+            finals
+        )
         curve = record.curve + [scores[objective.metric]] * (marks - len(record.curve))
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
@@ -163,11 +167,6 @@ class Progress:
         best = self._keep_best(record, ScoredWeights(weights, evaluated))
         self._ledger.update(number, best=best, seconds=_added(record.seconds, spent))
         return evaluated
-
-    def _finals_score_the_best(self) -> bool:
-        """Return whether these finals began in format 1, which scores a training's best weights."""
-        records = self._ledger.records if self._ledger.stage == FINALS else ()
-        return any(record.state == COMPLETE and record.last is None for record in records)
 
     def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> Evaluated:
         files, objective = self.files(record.number), self._objective

@@ -12,34 +12,29 @@ from sweeps.config.keys import concealed
 from sweeps.errors import BadInput
 from sweeps.evaluation.controllers import Contest
 from sweeps.problems import Objective, Problem, Scores
-from sweeps.problems.highway import HighwayProblem
-from sweeps.problems.multi_scenario import SeveralDays
 from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.search.trial_store import Ledger
+from sweeps.storage import old_formats
 from sweeps.storage import scores as score_file
 from sweeps.storage.files import Damaged, read_json
+from sweeps.storage.old_formats import with_curve
 from sweeps.storage.policy import read_policy, save_policy
 from sweeps.storage.records import FINALS, SEARCH, Evaluated, TrialRecord
-from sweeps.storage.run_folder import RunFolder, with_curve
+from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import ScoreKey
-from traffic_env.scenario.corrections import ignored_options
-from traffic_env.signals.network import Network
 
 _FORMAT_NOTE = "format"
-_CHANGED_BASELINES = {1: ("actuated", "max_pressure"), 2: ("max_pressure",)}
-"""By format, the baselines that have been mended since."""
-_MACHINE_FAULTS = ("Lost ", "It hung")
 
 
 def complete_records(ledger: Ledger, folder: RunFolder, contest: Contest) -> None:
     """Format 1 noted neither a training's best weights and curve, nor whose fault a failure was."""
     objective = contest.objective
     for record in ledger.records:
-        completed = with_curve(record, contest.definition, folder, objective)
+        completed = with_curve(record, contest.definition, folder.history, objective)
         if record.evaluated_steps and record.best is None:
             completed = dataclasses.replace(completed, best=_best(record, folder, objective))
-        if (record.error or "").startswith(_MACHINE_FAULTS):
+        if old_formats.is_machine_fault(record):
             completed = dataclasses.replace(completed, machine_fault=True)
         if completed != record:
             ledger.amend(completed)
@@ -64,7 +59,9 @@ def upgrade(
                 _mark_for_rescoring(folder, ledgers)
         _remove_secrets(folder, search)
         if written_in:  # `Books` tells of a file that is damaged or gone.
-            _write_what_holds(folder, search, contest, scores, _CHANGED_BASELINES[written_in])
+            _write_what_holds(
+                folder, search, contest, scores, old_formats.CHANGED_BASELINES[written_in]
+            )
     if not has_note:
         search.keep_note(_FORMAT_NOTE, score_file.FORMAT)
 
@@ -100,17 +97,17 @@ def _read_scores(
         stored = read_json(folder.scores, score_file.FORMAT)
         if stored["format"] == score_file.FORMAT:
             return stored["format"], {}
-        if stored["format"] > 1:
+        if (labelled := old_formats.labelled_scores(stored)) is None:
             return stored["format"], score_file.read_scores(folder.scores)
     except (FileNotFoundError, Damaged):
         return None, {}
-    # Format 1 filed scores under a baseline's name or `finals/N`, whatever the winner's rules.
     entrants = {name: contest.baseline(name, {}) for name in contest.baselines}
     entrants |= {f"{r.stage}/{r.number}": contest.trained(r) for r in finals if r.best}
-    return 1, {
-        contest.key(entrant, int(seed)): measures
+    return stored["format"], {
+        contest.key(entrant, seed): measures
         for name, entrant in entrants.items()
-        for seed, measures in stored["episodes"].get(name, {}).items()
+        for label, seed, measures in labelled
+        if label == name
     }
 
 
@@ -121,27 +118,19 @@ def _is_measured_differently(
 
     The first baseline repeats exactly, so running one of its episodes again shows most changes.
     """
-    if isinstance(problem, HighwayProblem):  # Its files are our own, and no fix has touched them.
+    if contest.definition.config.scenario.kind in old_formats.UNCHANGED_KINDS:
         return False
     today = contest.baseline(contest.baselines[0], {})
     problem = problem.configured(today.config.scenario)
     seed = contest.search_seeds[0]
-    if (stored := scores.get(contest.key(today, seed))) is None:
+    stored = scores.get(contest.key(today, seed))
+    if stored is None or old_formats.has_fix_beyond_existing(problem):
         return True
     if isinstance(problem, SignalsProblem):
-        days = problem.days() if isinstance(problem, SeveralDays) else [problem]
-        if any(_changes_other_controllers(day.network) for day in days):
-            return True
         again = problem.score(today.name, seed)
     else:
         again = isolated(problem.score, today.name, seed)
     return any(not math.isclose(again[key], stored[key]) for key in again.keys() & stored.keys())
-
-
-def _changes_other_controllers(network: Network) -> bool:
-    """Return whether a fix applies that the existing plan may never meet."""
-    scenario = network.scenario
-    return bool(scenario.survey.calibrators or ignored_options(scenario) or network.scheduled_later)
 
 
 def _mark_for_rescoring(folder: RunFolder, ledgers: Mapping[str, Ledger]) -> None:
@@ -188,14 +177,7 @@ def _best(record: TrialRecord, folder: RunFolder, objective: Objective) -> Evalu
     if saved := files.load_best():
         return saved.evaluated
     # The weights are lost, but their scores still count, and `policy/` may hold a copy.
-    digest, evaluations = f"lost {record.label}", []
-    for row in files.history():
-        scores = {key.removeprefix("eval/"): value for key, value in row.metrics.items()}
-        if objective.metric in scores:
-            value, breach = scores[objective.metric], objective.breach(scores)
-            evaluations.append(Evaluated(digest, row.steps, value, breach))
-    last = Evaluated(digest, record.evaluated_steps, record.objective, record.disqualified)
-    best = min(evaluations, key=lambda each: each.standing(objective), default=last)
+    best = old_formats.best_evaluation(record, files.history(), objective)
     with contextlib.suppress(BadInput):
         weights, _, origin = read_policy(folder.policy)
         if (origin.run, origin.steps) == (record.label, best.steps):

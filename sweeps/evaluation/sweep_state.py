@@ -23,7 +23,8 @@ from sweeps.problems import Objective, Scores, are_all_equal, mean_of
 from sweeps.search.next_trials import search_entries
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, UNFINISHED, TrialRecord
+from sweeps.storage import old_formats
+from sweeps.storage.records import COMPLETE, FAILED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Baseline, Best, Condition, Lockup, Setting, Verdict
 from sweeps.storage.scores import ScoreKey
 
@@ -158,9 +159,7 @@ class Account:
         yield from self._on_harm()
         for leader in rank_trials(self.trials, self.contest.objective)[:1]:
             yield from verdict_text.on_health(leader, self.contest.definition).values()
-        # Replicates that `extends` left at fewer steps count as pruned too, but all together.
-        is_pruned = any(trial.state == PRUNED and not trial.taken_from for trial in self.trials)
-        if self.contest.definition.is_replicated and is_pruned:
+        if old_formats.has_pruned_replicates(self.contest.definition, self.trials):
             yield (
                 "The release that began this sweep pruned single replicates, so their settings "
                 "rank last, whatever their mean. For a fair ranking, run it under another name."

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sweeps.config.search_space import describe
 from sweeps.config.sweep_config import Definition
 from sweeps.problems import Scores
+from sweeps.storage import old_formats
 from sweeps.storage import scores as score_file
 from sweeps.storage.files import read_json
 from sweeps.storage.records import TrialRecord
@@ -52,9 +53,7 @@ def curves(folder: RunFolder, result: Result) -> Table:
     rows = [
         [record.stage, record.number, row.steps, metric, value]
         for record in result.records
-        for row in sorted(
-            folder.trial(record.stage, record.number).history(), key=lambda row: row.steps
-        )
+        for row in sorted(folder.history(record), key=lambda row: row.steps)
         for metric, value in row.metrics.items()
     ]
     return Table(list(_POINT), rows)
@@ -64,8 +63,12 @@ def episodes(folder: RunFolder, result: Result) -> Table:
     """With a column for each key of the rules and the traffic in which they differ."""
     scored: list[tuple[Row, Row]] = []
     with contextlib.suppress(FileNotFoundError):
-        is_first_format = read_json(folder.scores, score_file.FORMAT)["format"] == 1
-        scored = list(_scored_in_format_1(folder) if is_first_format else _scored(folder, result))
+        labelled = old_formats.labelled_scores(read_json(folder.scores, score_file.FORMAT))
+        scored = (
+            list(_scored(folder, result))
+            if labelled is None
+            else [(_labelled(*each), {}) for each in labelled]
+        )
     keys = dict.fromkeys(key for _, values in scored for key in values)
     differing = [key for key in keys if len({repr(each.get(key)) for _, each in scored}) > 1]
     rows = (row | {key: values.get(key) for key in differing} for row, values in scored)
@@ -90,13 +93,11 @@ def _scored(folder: RunFolder, result: Result) -> Iterator[tuple[Row, Row]]:
                 yield row | {"stage": record.stage, "trial": record.number}, values
 
 
-def _scored_in_format_1(folder: RunFolder) -> Iterator[tuple[Row, Row]]:
-    """It filed them under a baseline's name or `finals/N`."""
-    for name, by_seed in read_json(folder.scores)["episodes"].items():
-        stage, _, number = name.partition("/")
-        whose = {"stage": stage, "trial": int(number)} if number else {}
-        for seed, measures in by_seed.items():
-            yield _episode(_POLICY if number else name, int(seed), measures) | whose, {}
+def _labelled(label: str, seed: int, measures: Scores) -> Row:
+    """Return the row of an episode that is filed under a baseline's name or `finals/N`."""
+    stage, _, number = label.partition("/")
+    whose = {"stage": stage, "trial": int(number)} if number else {}
+    return _episode(_POLICY if number else label, seed, measures) | whose
 
 
 def _episode(controller: str, seed: int, measures: Scores) -> Row:

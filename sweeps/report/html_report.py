@@ -25,9 +25,10 @@ from sweeps.search.ranking import rank_trials
 from sweeps.search.trial_store import whole_ledger
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.files import Damaged, read_json, write_bytes
+from sweeps.storage.old_formats import complete_result
 from sweeps.storage.records import SEARCH
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, completed
+from sweeps.storage.run_folder import RunFolder
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("sweeps.report", "."), autoescape=True)
 TEMPLATES.filters["short"] = short
@@ -51,7 +52,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         whole_ledger(folder)
     except Damaged as error:
         gaps.append(f"This report stands, but the sweep cannot be resumed. {error}")
-    result = completed(result, definition, folder)
+    result = complete_result(result, definition, folder.history)
     effects = part(
         "The effect of each key", lambda: effects_of(definition, result.trials, objective)
     )

@@ -17,7 +17,7 @@ from sweeps.config.schedule import evaluation_step
 from sweeps.config.sweep_config import Definition
 from sweeps.search.next_trials import name_of
 from sweeps.search.ranking import can_win, rank_trials
-from sweeps.storage.checkpoints import Row
+from sweeps.storage.records import Row
 from sweeps.storage.result import Result, Span
 from traffic_env.watching import TimeSpace
 

@@ -151,7 +151,7 @@ def _draw(
         setting: Params = {}
         for key in sorted(space, key=lambda key: space[key].condition is not None):
             if applies(space[key], setting):
-                setting[key] = _decoded(space[key], trial._suggest(key, distributions[key]))
+                setting[key] = _decoded(space[key], _suggest(trial, key, distributions[key]))
     return setting
 
 
@@ -242,6 +242,15 @@ def _add(
         trial = study.ask(own)
         _ = trial.relative_params  # Drawing is what gives a trial its generation.
         study.tell(trial, told.loss)
+
+
+def _suggest(trial: optuna.Trial, key: str, among: distributions.BaseDistribution) -> Any:
+    if isinstance(among, distributions.CategoricalDistribution):
+        return trial.suggest_categorical(key, among.choices)
+    if isinstance(among, distributions.IntDistribution):
+        return trial.suggest_int(key, among.low, among.high, log=among.log)
+    assert isinstance(among, distributions.FloatDistribution)
+    return trial.suggest_float(key, among.low, among.high, log=among.log)
 
 
 def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:

@@ -62,6 +62,7 @@ class Ledger:
             pruner=pruners.optunas_pruner(definition),
             load_if_exists=True,
         )
+        self._storage, self._study_id = storage, storage.get_study_id_from_name(stage)
         self._records: dict[int, TrialRecord] = {}
         self._open: dict[int, tuple[optuna.Trial, tuple[int, ...]]] = {}
         """For each record whose setting Optuna has not been told of: its trial and all in it."""
@@ -73,11 +74,11 @@ class Ledger:
             records = _held_by(frozen, amended)
             self._records |= {record.number: record for record in records}
             if not records:  # The driver died between asking and recording.
-                self._blank.append(optuna.Trial(self._study, frozen._trial_id))
+                self._blank.append(optuna.Trial(self._study, self._id_of(frozen.number)))
                 continue
             self._settings.append(tuple(record.number for record in records))
             if not frozen.state.is_finished():
-                self._hold(optuna.Trial(self._study, frozen._trial_id), records)
+                self._hold(optuna.Trial(self._study, self._id_of(frozen.number)), records)
 
     @property
     def records(self) -> tuple[TrialRecord, ...]:
@@ -205,6 +206,9 @@ class Ledger:
         else:
             self._study.tell(trial, statistics.fmean(record.objective or 0.0 for record in records))
 
+    def _id_of(self, number: int) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+
     def _hold(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
         numbers = tuple(record.number for record in records)
         self._open |= dict.fromkeys(numbers, (trial, numbers))
@@ -220,7 +224,9 @@ class Ledger:
                 distribution = distribution_of(dimension)
                 inner = distribution.to_internal_repr(encode(setting[key]))
                 if key not in trial.params:
-                    trial.storage.set_trial_param(trial._trial_id, key, inner, distribution)
+                    self._storage.set_trial_param(
+                        self._id_of(trial.number), key, inner, distribution
+                    )
 
 
 def _held_by(trial: FrozenTrial, amended: dict[str, Any]) -> list[TrialRecord]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sweeps.storage import old_formats
 from sweeps.storage.files import (
     Damaged,
     copy_folder,
@@ -21,7 +22,7 @@ from sweeps.storage.files import (
     write_arrays,
     write_json,
 )
-from sweeps.storage.records import Evaluated
+from sweeps.storage.records import Evaluated, Row
 from traffic_env.arrays import Array
 
 
@@ -33,7 +34,7 @@ class Weights(dict[str, Array]):
     @classmethod
     def stored(cls, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> "Weights":
         """From a file's arrays and its description."""
-        return cls(about.get("model") or _kind_in_format_1(arrays), arrays)
+        return cls(about.get("model") or old_formats.model_kind(arrays), arrays)
 
     def digest(self) -> str:
         """Identifies them by their content."""
@@ -41,13 +42,6 @@ class Weights(dict[str, Array]):
         for name in sorted(self):
             digest.update(name.encode() + np.ascontiguousarray(self[name]).tobytes())
         return digest.hexdigest()[:16]
-
-
-def _kind_in_format_1(arrays: Mapping[str, Array]) -> str:
-    """That release stored no kind, but each of its three models names its arrays differently."""
-    if any(name.startswith("own.") for name in arrays):
-        return "users"
-    return "scorer" if "direct" in arrays else "perceptron"
 
 
 KEPT_CHECKPOINTS = 2
@@ -73,14 +67,6 @@ class Checkpoint(NamedTuple):
 class ScoredWeights(NamedTuple):
     weights: Weights
     evaluated: Evaluated
-
-
-class Row(NamedTuple):
-    """Metrics at one step count."""
-
-    steps: int
-    time: float
-    metrics: dict[str, float]
 
 
 class TrialFiles:

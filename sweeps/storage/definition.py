@@ -26,10 +26,11 @@ import yaml
 from sweeps.config.formatting import as_written
 from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_users, nested, with_values
 from sweeps.config.schema import Config
-from sweeps.config.search_space import IN_THE_SPACE, Params
+from sweeps.config.search_space import Params
 from sweeps.config.secrets import require_same_places, without_secrets
-from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, Definition, Given
+from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, Definition
 from sweeps.errors import BadInput
+from sweeps.storage import old_formats
 from sweeps.storage.files import Damaged, read_json, write_bytes, write_json
 from sweeps.storage.records import SEARCH
 from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps, output_folder
@@ -104,7 +105,7 @@ def read_stored(folder: RunFolder) -> Stored:
         data = read_json(folder.definition, FORMAT)
         return Stored(
             data["id"],
-            Definition.from_json(data["definition"]),
+            Definition.from_json(old_formats.complete_definition(data["definition"])),
             data["identity"][CONTENTS],
             (data["versions"], *data.get("later_versions", ())),
             data["format"],
@@ -133,7 +134,7 @@ def folder_for(
     output = output_folder(definition.config.output_dir)
     usual = RunFolder(output / (name or definition.name(scenario_name, scenario_digest)))
     if definition.config.name:
-        former = RunFolder(output / (definition.former_name or usual.path.name))
+        former = RunFolder(output / (old_formats.former_name(definition) or usual.path.name))
         return former if _holds(former, definition, scenario_digest) else usual
     for folder in (usual, *_named_alike(usual.path)):
         if _holds(folder, definition, scenario_digest):
@@ -228,9 +229,7 @@ def _named_alike(path: Path) -> list[RunFolder]:
 
 
 def _continued(definition: Definition, stored: Stored) -> Definition:
-    begun = stored.definition
-    if stored.format == 1:
-        begun = dataclasses.replace(begun, given=given_in_format_1(begun, definition.given.options))
+    begun = old_formats.with_given_keys(stored.definition, stored.format, definition.given.options)
     return as_begun(definition, begun)
 
 
@@ -277,16 +276,13 @@ def earlier_definition(
 
 
 def _is_own(begun: Definition, own_name: str | None, changes: tuple[str, ...]) -> bool:
-    name, given = begun.config.name, begun.given
+    name = begun.config.name
     if name and name == own_name:
         return True
     # One command may give several sweeps, each with its values added to the name.
     if not (name.startswith(f"{own_name}-") if name else own_name is None):
         return False
-    if given.changes is None:  # Format 2 noted only all the keys that had ever been written.
-        keys = {change.removeprefix(IN_THE_SPACE) for change in changes if "=" not in change}
-        return keys != {"extends"} and keys <= set(given.keys)
-    return given.changes == changes
+    return old_formats.has_same_changes(begun.given, changes)
 
 
 _WHOLE_SPACE = "search.space"
@@ -341,24 +337,6 @@ def kept_defaults(wanted: Definition, continued: Definition) -> list[str]:
         f"The shipped defaults have changed since this sweep was begun, in {', '.join(kept)}. It "
         "goes on under the earlier ones. For the present ones, give it another name."
     ]
-
-
-def given_in_format_1(begun: Definition, options: dict[str, str]) -> Given:
-    """Format 1 does not say what the user wrote: take all that its release would not have set.
-
-    `options` are the config groups' options that the present command chooses.
-    """
-    table = importlib.resources.files("sweeps.config").joinpath("format_1_defaults.json")
-    shipped = json.loads(table.read_bytes())
-    chosen = {"schema", *(f"{group}={option}" for group, option in options.items())}
-    defaults = {
-        k: v for name, values in shipped.items() if name in chosen for k, v in values.items()
-    }
-    stored = begun.to_json()
-    space = defaults.pop(_WHOLE_SPACE)
-    keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
-    keys |= {key for key in (*space, *begun.space) if space.get(key) != stored["space"].get(key)}
-    return Given(options, tuple(sorted(keys)))
 
 
 def _is_among(key: str, given: set[str]) -> bool:

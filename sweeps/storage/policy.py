@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.config.keys import as_stored, concealed, marked, with_values
+from sweeps.config.keys import concealed, marked, with_values
 from sweeps.config.schema import PRETRAINED, RIVAL, Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of, slug
 from sweeps.errors import BadInput
+from sweeps.storage import old_formats
 from sweeps.storage.checkpoints import ScoredWeights, Weights
 from sweeps.storage.files import Damaged, read_arrays, write_arrays, write_json
 from sweeps.storage.records import FINALS, TrialRecord
@@ -116,7 +117,7 @@ def read_policy(folder: Path) -> SavedPolicy:
             if "settings" not in about:
                 raise BadInput(f"{path} is not a policy. Pass a sweep's policy/ folder.")
             origin = Origin.from_json(about["origin"])
-            settings = as_stored(about["settings"], "scenario.")
+            settings = old_formats.complete_values(about["settings"], "scenario.")
             return SavedPolicy(Weights.stored(arrays, about), settings, origin)
     for run in (folder, folder.parent) if folder.name == "policy" else (folder,):
         if (run / "result.json").is_file():

@@ -1,7 +1,7 @@
 """What the ledger knows about one training."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeps.problems import Objective, Scores
 
@@ -95,3 +95,11 @@ class TrialRecord:
     @property
     def label(self) -> str:
         return f"{'trial' if self.stage == SEARCH else 'final'} {self.number}"
+
+
+class Row(NamedTuple):
+    """Metrics at one step count."""
+
+    steps: int
+    time: float
+    metrics: dict[str, float]

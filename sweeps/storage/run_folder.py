@@ -4,7 +4,6 @@ Works out what trial records of format 1 lack, from their histories and their re
 """
 
 import contextlib
-import dataclasses
 import fcntl
 import itertools
 import json
@@ -13,13 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweeps.config.schedule import marks_passed
-from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.problems import Objective
 from sweeps.storage.checkpoints import TrialFiles
-from sweeps.storage.records import TrialRecord
-from sweeps.storage.result import Result
+from sweeps.storage.records import Row, TrialRecord
 
 
 class RunFolder:
@@ -40,6 +35,10 @@ class RunFolder:
 
     def trial(self, stage: str, number: int) -> TrialFiles:
         return TrialFiles(self.path / stage / str(number))
+
+    def history(self, record: TrialRecord) -> list[Row]:
+        """Return the metrics that a training has recorded."""
+        return self.trial(record.stage, record.number).history()
 
     def next_name(self) -> str:
         """One that is free, for a sweep that builds on this one."""
@@ -137,39 +136,3 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-_EVALUATED = "eval/"
-
-
-def completed(result: Result, definition: Definition, folder: RunFolder) -> Result:
-    def with_curves(records: tuple[TrialRecord, ...]) -> tuple[TrialRecord, ...]:
-        return tuple(with_curve(each, definition, folder, result.objective) for each in records)
-
-    def with_its_trial(final: TrialRecord) -> TrialRecord:
-        placings = result.verdict.settings if result.verdict else ()
-        trials = (placing.trial for placing in placings if placing.params == final.params)
-        return dataclasses.replace(final, of_trial=next(trials, final.of_trial))
-
-    finals = tuple(map(with_its_trial, with_curves(result.finals)))
-    return dataclasses.replace(result, trials=with_curves(result.trials), finals=finals)
-
-
-def with_curve(
-    record: TrialRecord, definition: Definition, folder: RunFolder, objective: Objective
-) -> TrialRecord:
-    if record.curve or record.rescored or not record.evaluated_steps:
-        return record
-    config = definition.trial_config(record.params, record.seed)
-    curve: list[float] = []
-    measures = {}
-    for row in folder.trial(record.stage, record.number).history():
-        if _EVALUATED + objective.metric in row.metrics and row.steps <= record.evaluated_steps:
-            measures = {
-                key.removeprefix(_EVALUATED): value
-                for key, value in row.metrics.items()
-                if key.startswith(_EVALUATED)
-            }
-            marks = marks_passed(row.steps, config.budget.steps, config.evaluation.count)
-            curve += [measures[objective.metric]] * (marks - len(curve))
-    return dataclasses.replace(record, curve=curve, measures=measures)

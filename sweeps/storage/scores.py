@@ -15,10 +15,10 @@ from sweeps.config.keys import DEFAULTS, concealed
 from sweeps.config.search_space import Params
 from sweeps.config.secrets import without_secret_keys
 from sweeps.problems import Scores
+from sweeps.storage import old_formats
 from sweeps.storage.files import Damaged, read_json, write_json
 
 FORMAT = 3
-"""Format 2 has the same layout, but scores that later fixes have made wrong."""
 TUNED = "tuned."
 
 
@@ -90,15 +90,15 @@ def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
 def has_all_scores(path: Path, of: Path) -> bool:
     """Return whether the file at `path` holds all the episodes of the other."""
     files = [read_json(each, FORMAT) for each in (path, of)]
-    formats = [file["format"] for file in files]
-    if formats[0] == FORMAT > formats[1]:  # Its upgrade has left out the scores that were wrong.
+    if files[0]["format"] == FORMAT > files[1]["format"]:  # An upgrade leaves out wrong scores.
         return True
-    if min(formats) > 1:
+    labelled = [old_formats.labelled_scores(file) for file in files]
+    if labelled == [None, None]:
         return read_scores(path).keys() >= read_scores(of).keys()
-    # Format 1 does not say what its episodes are, so only their number can tell.
+    # A label does not say what an episode is, so only their number can tell.
     held, wanted = (
-        len(file["episodes"]) if file["format"] > 1 else sum(map(len, file["episodes"].values()))
-        for file in files
+        len(file["episodes"] if each is None else each)
+        for each, file in zip(labelled, files, strict=True)
     )
     return held >= wanted
 
@@ -114,7 +114,6 @@ def _entry(key: ScoreKey) -> dict[str, Any]:
 
 def _key(entry: dict[str, Any]) -> ScoreKey:
     contender, case = entry["contender"], entry["case"]
-    # Format 2 stored secrets.
     settings, rules, traffic = (
         Values(concealed(each)[0])
         for each in (contender["settings"], entry["rules"], case["traffic"])

@@ -12,9 +12,8 @@ from typing import Protocol
 
 from sweeps.config.search_space import describe
 from sweeps.config.secrets import without_secrets
-from sweeps.storage.checkpoints import Row
 from sweeps.storage.files import Damaged
-from sweeps.storage.records import TrialRecord
+from sweeps.storage.records import Row, TrialRecord
 from sweeps.storage.result import Baseline, Result
 from sweeps.tracking.callbacks import Recorder
 

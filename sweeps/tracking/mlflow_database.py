@@ -73,6 +73,11 @@ def open_client(uri: str | None, output: Path) -> Any:
     return client
 
 
+def latest_steps(run: Any) -> dict[str, int]:
+    """Return the last step of each of a run's metrics, without a request for each metric."""
+    return {metric.key: metric.step for metric in run.data._metric_objs}
+
+
 def locked(output: Path) -> FileLock:
     """Two first starts on one database would race on creating its tables."""
     return FileLock(output / f".{DATABASE}.lock")

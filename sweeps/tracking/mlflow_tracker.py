@@ -16,12 +16,12 @@ from sweeps.config.schema import Role
 from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import Definition
 from sweeps.errors import BadInput
-from sweeps.storage.checkpoints import Row
 from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
+from sweeps.storage.old_formats import complete_result
 from sweeps.storage.policy import read_policy
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, TrialRecord
+from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, Row, TrialRecord
 from sweeps.storage.result import MlflowIds, Result
-from sweeps.storage.run_folder import RunFolder, completed
+from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database, mlflow_view
 from sweeps.tracking.background_sync import Mirror, baseline_rows, run_name
 from sweeps.tracking.mlflow_view import (
@@ -51,7 +51,7 @@ class Run:
         self.tags: dict[str, str] = dict(found.data.tags)
         self._params: set[str] = set(found.data.params)
         self._latest: dict[str, float] = dict(found.data.metrics)
-        self._last_steps = {metric.key: metric.step for metric in found.data._metric_objs}
+        self._last_steps = mlflow_database.latest_steps(found)
 
     def log(self, rows: Sequence[Row]) -> None:
         from mlflow.entities import Metric
@@ -176,7 +176,7 @@ class MlflowRuns:
         kind = "trial" if record.stage == SEARCH else "final"
         run = self._run(record.label, run_name(record), kind, record.started)
         if run.status != status or status == "RUNNING":
-            run.log(self._folder.trial(record.stage, record.number).history())
+            run.log(self._folder.history(record))
         for key, value in record.measures.items() if record.rescored else ():
             run.set_figure(f"eval/{key}", value, record.evaluated_steps)
         run.set_tags(tags)
@@ -324,5 +324,5 @@ def replay_to_mlflow(folder: RunFolder) -> None:
     definition, result = stored_definition(folder), Result.load(folder.result)
     if definition.config.tracking.uri is None:
         tracker = MlflowRuns(definition, folder)
-        Mirror(tracker).close(completed(result, definition, folder))
+        Mirror(tracker).close(complete_result(result, definition, folder.history))
         result.with_mlflow_ids(tracker.ids()).save(folder.result)

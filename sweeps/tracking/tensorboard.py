@@ -3,8 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
-from sweeps.storage.checkpoints import Row
-from sweeps.storage.records import TrialRecord
+from sweeps.storage.records import Row, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
@@ -22,7 +21,7 @@ class TensorBoardRuns:
         pass
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
-        self._write(run_name(record), self._folder.trial(record.stage, record.number).history())
+        self._write(run_name(record), self._folder.history(record))
 
     def send_summary(self, result: Result) -> None:
         for name, baseline in result.baselines.items():

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweeps.config.sweep_config import Definition
-from sweeps.storage.checkpoints import Row
 from sweeps.storage.files import read_json, write_json
-from sweeps.storage.records import FAILED, UNFINISHED, TrialRecord
+from sweeps.storage.records import FAILED, UNFINISHED, Row, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
@@ -31,7 +30,7 @@ class WandbRuns:
         )
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
-        rows = self._folder.trial(record.stage, record.number).history()
+        rows = self._folder.history(record)
         self._log(record.label, run_name(record), record.params, rows)
         if record.label in self._runs and (closing or record.state != UNFINISHED):
             run = self._runs.pop(record.label)

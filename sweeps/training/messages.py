@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sweeps.config.schema import Config
-from sweeps.storage.checkpoints import Checkpoint, Row, Weights
+from sweeps.storage.checkpoints import Checkpoint, Weights
+from sweeps.storage.records import Row
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ray import tune
 
 from sweeps.config.schedule import passes_mark
 from sweeps.problems import Problem, mean_of
-from sweeps.storage.checkpoints import Row
+from sweeps.storage.records import Row
 from sweeps.training.actors import Lost, fault_of
 from sweeps.training.messages import ACTIVITIES, Fault, IterationResult, Job, Load, Report, Work
 from sweeps.training.trainer import Share, Trainer, TrainingSession

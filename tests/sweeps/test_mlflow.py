@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 
 from sweeps.storage.definition import stored_definition
+from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, completed
+from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database
 from sweeps.tracking.background_sync import Mirror
 from sweeps.tracking.mlflow_tracker import MlflowRuns
@@ -49,7 +50,7 @@ def test_what_later_finals_change_reaches_the_runs_that_had_ended(output, tmp_pa
 
 def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output, tmp_path):
     folder = RunFolder(restore("finished", tmp_path))
-    result = completed(Result.load(folder.result), stored_definition(folder), folder)
+    result = complete_result(Result.load(folder.result), stored_definition(folder), folder.history)
     runs = deliver(folder, result, study="ring")[1]
     by_label = {run.data.tags["label"]: run for run in runs}
     top = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]

@@ -10,12 +10,13 @@ import pytest
 from sweeps.config.hydra import loader
 from sweeps.config.hydra.loader import Sources
 from sweeps.config.hydra.multirun import define
-from sweeps.config.keys import DEFAULTS, as_flat, as_stored, with_values
+from sweeps.config.keys import DEFAULTS, as_flat, with_values
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
 from sweeps.storage.definition import adopt, folder_for, read_stored, resumed
+from sweeps.storage.old_formats import complete_values
 from sweeps.storage.run_folder import RunFolder
 from tests.driving import assert_whole, result
 from tests.scenarios import write_config
@@ -172,7 +173,7 @@ def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(c
 
 
 def test_a_stored_highway_policy_keeps_its_sight_and_its_pace_on_the_merge():
-    carried = as_stored({"scenario.kind": "highway"}, "scenario.")
+    carried = complete_values({"scenario.kind": "highway"}, "scenario.")
     on_the_merge = with_values(define(["scenario=merge"])[0].config, carried).scenario
     assert (on_the_merge.sees_merge, on_the_merge.decision_steps) == (False, 1)
 

@@ -1,8 +1,5 @@
 """The config files that Hydra chooses from, and its loading of them.
 
-Hydra's public `compose` needs the process's one global Hydra, which a caller's own Hydra program
-may hold. So this uses the loader beneath it.
-
 Where a sweep's definition comes from, beside its overrides.
 """
 
@@ -15,8 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sweeps_conf
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import GroupDefault, InputDefault
 from hydra.core.plugins import Plugins
@@ -28,6 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sweeps.config.hydra import sweeper_keys
+from sweeps.config.hydra_internals import create_loader
 from sweeps.config.keys import DEFAULTS, nested
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, first_lines
@@ -87,7 +83,10 @@ class Library:
         sweeper_keys.store_sweepers()
         self.folders = _folders(sources)
         """In the order in which they are searched."""
-        self.loader = _loader(self.folders)
+        paths = [(_OURS if f == BUILT_IN else _USERS, f"file://{f}") for f in self.folders]
+        self.loader = create_loader(
+            [("hydra", "pkg://hydra.conf"), *paths, ("schema", "structured://")]
+        )
         self._by_path: dict[str, Path] = {}
         self._used: dict[tuple[str, ...], list[Used]] = {}
         self.users_primary = self._find_primary(sources)
@@ -219,15 +218,6 @@ def _folders(sources: Sources) -> list[Path]:
     users = [folder.absolute() for folder in folders if not folder.samefile(BUILT_IN)]
     ahead = 1 if sources.config_path or sources.config_name else 0
     return [*users[:ahead], BUILT_IN, *users[ahead:]]
-
-
-def _loader(folders: Sequence[Path]) -> ConfigLoaderImpl:
-    search_path = ConfigSearchPathImpl()
-    search_path.append("hydra", "pkg://hydra.conf")
-    for folder in folders:
-        search_path.append(_OURS if folder == BUILT_IN else _USERS, f"file://{folder}")
-    search_path.append("schema", "structured://")
-    return ConfigLoaderImpl(search_path)
 
 
 def _place(entry: InputDefault) -> str | None:

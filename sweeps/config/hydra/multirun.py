@@ -42,7 +42,7 @@ from sweeps.config.search_space import (
     read_dimension,
     sweep_values,
 )
-from sweeps.config.sweep_config import Definition, Given, slug
+from sweeps.config.sweep_config import Definition, Given, numbered, slug
 from sweeps.config.validation import check, settled, splits
 from sweeps.errors import BadInput
 
@@ -156,14 +156,13 @@ def _named_apart(parts: list[tuple[list[Any], Definition]]) -> list[Definition]:
     if len(parts) == 1:
         return [parts[0][1]]
     every_value = [value for values, _ in parts for value in values]
-    names, former_names, named = Counter[str](), Counter[str](), []
+    names, name_parts, named = Counter[str](), [], []
     for values, definition in parts:
         if name := definition.config.name:
             labels = [_label_of(value, every_value) for value in values]
-            definition.config.name = _numbered([name, *labels], names)
-            stems = [slug(Path(str(value)).stem) for value in values]
-            former_name = _numbered([name, *stems], former_names)
-            definition = dataclasses.replace(definition, former_name=former_name)
+            definition.config.name = numbered([name, *labels], names)
+            name_parts.append([name, *values])
+            definition = dataclasses.replace(definition, name_parts=[*name_parts])
         named.append(definition)
     return named
 
@@ -178,12 +177,6 @@ def _label_of(value: Any, every_value: list[Any]) -> str:
     alike = [each for each in map(Path, map(str, every_value)) if each.stem == path.stem]
     own = [part for part in path.parent.parts if any(part not in each.parts for each in alike)]
     return slug("_".join([*own, path.stem]))
-
-
-def _numbered(words: list[str], seen: Counter[str]) -> str:
-    name = "-".join(words)
-    seen[name] += 1
-    return name if seen[name] == 1 else f"{name}-{seen[name]}"
 
 
 def assemble(composer: Composer, overrides: list[Override], sources: Sources) -> Definition:

@@ -6,9 +6,10 @@ import re
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from sweeps.config.formatting import is_id_like_a_number, override_parser, quoted
+from sweeps.config.formatting import is_id_like_a_number, quoted
 from sweeps.config.hydra import sweeper_keys
 from sweeps.config.hydra.loader import Library
+from sweeps.config.hydra_internals import override_parser
 from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, is_variable, require_key
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput

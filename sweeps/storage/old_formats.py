@@ -1,0 +1,214 @@
+"""This module holds all that we know of the earlier stored formats.
+
+Format 1 is commit e93caf3, and format 2 is commit 24b7a66. Readers ask here for what an old file
+lacks, and `sweeps/driver/upgrade.py` asks here which stored scores no longer hold. Nothing in this
+module writes a file.
+
+Both formats stored secrets in definitions, policies and scores. So every reader conceals them.
+"""
+
+import dataclasses
+import importlib.resources
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sweeps.config.keys import concealed, keys_of
+from sweeps.config.schedule import marks_passed
+from sweeps.config.schema import Config
+from sweeps.config.search_space import IN_THE_SPACE
+from sweeps.config.sweep_config import Definition, Given, numbered, slug
+from sweeps.problems import Objective, Problem, Scores
+from sweeps.problems.multi_scenario import SeveralDays
+from sweeps.problems.signals import SignalsProblem
+from sweeps.storage.records import COMPLETE, PRUNED, Evaluated, Row, TrialRecord
+from sweeps.storage.result import Result
+from traffic_env.scenario.corrections import ignored_options
+
+CHANGED_BASELINES = {1: ("actuated", "max_pressure"), 2: ("max_pressure",)}
+"""For each format, these baselines had faults that have been fixed since."""
+UNCHANGED_KINDS = ("highway",)
+"""No fix has changed how these kinds of scenario are measured, since their files are our own."""
+_IMPLIED_VALUES = {
+    "scenario.switching": "uniform",
+    "scenario.decision_steps": 1,
+    "scenario.sees_merge": False,
+    "finals.margin": None,
+    "baselines.tuning_episodes": 0,
+    "baselines.skip": ["retimed", "drivers", "full_throttle", "metering"],
+}
+"""Sweeps behaved like this before these keys existed, and a default or a preset now differs."""
+_MACHINE_FAULTS = ("Lost ", "It hung")
+"""Format 1 tells a machine's fault from a trial's only by these beginnings of its error."""
+_EVALUATION = "eval/"
+
+
+def complete_values(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
+    """Return stored config values, with what held then for later keys of this section."""
+    keys = keys_of(values.get("scenario.kind", Config().scenario.kind))
+    implied = {k: v for k, v in _IMPLIED_VALUES.items() if k in keys and k.startswith(section)}
+    return {**values, **{key: value for key, value in implied.items() if key not in values}}
+
+
+def complete_definition(data: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored definition's JSON with all of today's fields, and without secrets."""
+    values, secrets = concealed(complete_values(data["config"]))
+    # Where no one noted what the user wrote, no value may be taken for a default.
+    given = data.get("given", {"options": {}, "keys": data["config"]})
+    return data | {
+        "config": values,
+        "presets": {
+            group: {option: concealed(each)[0] for option, each in options.items()}
+            for group, options in data["presets"].items()
+        },
+        "shapes": data.get("shapes", {}),
+        "links": concealed(data.get("links", {}), secrets)[0],
+        "given": {"changes": None} | given,
+    }
+
+
+def with_given_keys(begun: Definition, stored_format: int, options: dict[str, str]) -> Definition:
+    """Return a stored definition that knows which keys its user wrote.
+
+    Format 1 does not say, so every value that differs from that release's defaults counts as
+    written. `options` are the config groups' options that the present command chooses.
+    """
+    if stored_format > 1:
+        return begun
+    table = importlib.resources.files(__package__).joinpath("format_1_defaults.json")
+    shipped = json.loads(table.read_bytes())
+    chosen = {"schema", *(f"{group}={option}" for group, option in options.items())}
+    defaults = {
+        k: v for name, values in shipped.items() if name in chosen for k, v in values.items()
+    }
+    stored, space = begun.to_json(), defaults.pop("search.space")
+    keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
+    keys |= {key for key in (*space, *begun.space) if space.get(key) != stored["space"].get(key)}
+    return dataclasses.replace(begun, given=Given(options, tuple(sorted(keys))))
+
+
+def has_same_changes(given: Given, changes: tuple[str, ...]) -> bool:
+    """Return whether a sweep with `extends` was begun with these changes to its parent.
+
+    Format 2 noted only all the keys that had ever been written.
+    """
+    if given.changes is not None:
+        return given.changes == changes
+    keys = {change.removeprefix(IN_THE_SPACE) for change in changes if "=" not in change}
+    return keys != {"extends"} and keys <= set(given.keys)
+
+
+def former_name(definition: Definition) -> str | None:
+    """Return the folder name that formats 1 and 2 gave one of a command's several sweeps."""
+    seen, name = Counter[str](), None
+    for shared_name, *values in definition.name_parts:
+        name = numbered([shared_name, *(slug(Path(str(value)).stem) for value in values)], seen)
+    return name
+
+
+def model_kind(arrays: Mapping[str, Any]) -> str:
+    """Return the kind of model of format 1 weights, which only their arrays' names tell."""
+    if any(name.startswith("own.") for name in arrays):
+        return "users"
+    return "scorer" if "direct" in arrays else "perceptron"
+
+
+def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | None:
+    """Return the label, seed and measures of each episode in a `scores.json` of format 1.
+
+    A label is a baseline's name or `finals/N`, whatever the rules. Later formats give None.
+    """
+    if data["format"] > 1:
+        return None
+    return [
+        (label, int(seed), measures)
+        for label, by_seed in data["episodes"].items()
+        for seed, measures in by_seed.items()
+    ]
+
+
+def complete_result(
+    result: Result, definition: Definition, history: Callable[[TrialRecord], list[Row]]
+) -> Result:
+    """Return a result with the learning curves and the finals' trials that format 1 lacks."""
+
+    def with_curves(records: tuple[TrialRecord, ...]) -> tuple[TrialRecord, ...]:
+        return tuple(with_curve(each, definition, history, result.objective) for each in records)
+
+    def with_its_trial(final: TrialRecord) -> TrialRecord:
+        placings = result.verdict.settings if result.verdict else ()
+        trials = (placing.trial for placing in placings if placing.params == final.params)
+        return dataclasses.replace(final, of_trial=next(trials, final.of_trial))
+
+    finals = tuple(map(with_its_trial, with_curves(result.finals)))
+    return dataclasses.replace(result, trials=with_curves(result.trials), finals=finals)
+
+
+def with_curve(
+    record: TrialRecord,
+    definition: Definition,
+    history: Callable[[TrialRecord], list[Row]],
+    objective: Objective,
+) -> TrialRecord:
+    """Return a record with its learning curve and measures, which format 1 has only as metrics."""
+    if record.curve or record.rescored or not record.evaluated_steps:
+        return record
+    config = definition.trial_config(record.params, record.seed)
+    curve: list[float] = []
+    measures = {}
+    for steps, scores in _evaluations(history(record), objective):
+        if steps <= record.evaluated_steps:
+            marks = marks_passed(steps, config.budget.steps, config.evaluation.count)
+            curve += [scores[objective.metric]] * (marks - len(curve))
+            measures = scores
+    return dataclasses.replace(record, curve=curve, measures=measures)
+
+
+def best_evaluation(record: TrialRecord, rows: Sequence[Row], objective: Objective) -> Evaluated:
+    """Return the best evaluation of a format 1 record whose best weights are lost."""
+    digest = f"lost {record.label}"
+    evaluations = (
+        Evaluated(digest, steps, scores[objective.metric], objective.breach(scores))
+        for steps, scores in _evaluations(rows, objective)
+    )
+    last = Evaluated(digest, record.evaluated_steps, record.objective, record.disqualified)
+    return min(evaluations, key=lambda each: each.standing(objective), default=last)
+
+
+def is_machine_fault(record: TrialRecord) -> bool:
+    """Return whether a format 1 record failed by hanging or by losing its processes."""
+    return (record.error or "").startswith(_MACHINE_FAULTS)
+
+
+def finals_score_the_best(finals: Sequence[TrialRecord]) -> bool:
+    """Return whether these finals began in format 1, which scores a training's best weights."""
+    return any(record.state == COMPLETE and record.last is None for record in finals)
+
+
+def has_pruned_replicates(definition: Definition, trials: Sequence[TrialRecord]) -> bool:
+    """Return whether single replicates were pruned, which only format 1 did."""
+    # Replicates that `extends` left at fewer steps count as pruned too, but all together.
+    is_pruned = any(trial.state == PRUNED and not trial.taken_from for trial in trials)
+    return definition.is_replicated and is_pruned
+
+
+def has_fix_beyond_existing(problem: Problem) -> bool:
+    """Return whether a fix since format 2 applies that the existing plan may never meet."""
+    if not isinstance(problem, SignalsProblem):
+        return False
+    days = problem.days() if isinstance(problem, SeveralDays) else [problem]
+    return any(
+        day.scenario.survey.calibrators
+        or ignored_options(day.scenario)
+        or day.network.scheduled_later
+        for day in days
+    )
+
+
+def _evaluations(rows: Sequence[Row], objective: Objective) -> Iterator[tuple[int, Scores]]:
+    for steps, _, metrics in rows:
+        if _EVALUATION + objective.metric in metrics:
+            names = (name for name in metrics if name.startswith(_EVALUATION))
+            yield steps, {name.removeprefix(_EVALUATION): metrics[name] for name in names}
