@@ -1,4 +1,5 @@
-# Every key and its default: `sweeps run --cfg job`. What they mean: docs/configuration.md.
+# The primary config. `sweeps run --cfg job` prints every key with its default value, and
+# docs/configuration.md explains the keys.
 defaults:
   - schema
   - _self_

@@ -1,2 +1,3 @@
-# Embedded Ray, or the cluster at RAY_ADDRESS. The planner chooses whatever is not set.
+# Use the Ray cluster at RAY_ADDRESS, or start Ray on this machine if that variable is not set.
+# The sweep chooses a value for each cluster.* key that you leave unset.
 address: null

@@ -1,2 +1,3 @@
-# Your own RLModule or torch.nn.Module: set model.module=my_file:MyModel, and model.args.NAME=VALUE.
+# Train your own RLModule or torch.nn.Module. Name the class with model.module=my_file:MyModel,
+# and pass each of its arguments with model.args.NAME=VALUE.
 module: unnamed

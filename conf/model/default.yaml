@@ -1,1 +1,1 @@
-# The built-in model that suits the scenario, with the defaults of sweeps/config/schema.py.
+# Use the built-in model that suits the scenario. This file changes no default.

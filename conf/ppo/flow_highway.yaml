@@ -1,5 +1,6 @@
 # @package _global_
-# The settings of Flow's multiagent_highway. Give it a budget of a million steps or more.
+# The PPO settings of the multiagent_highway experiment in the Flow framework.
+# The batches are large, so set budget.steps to a million or more.
 ppo:
   train_batch_size: 30000
   minibatch_size: 4096

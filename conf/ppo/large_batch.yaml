@@ -1,4 +1,4 @@
-# Few, large updates. Give it a budget of a million steps or more.
+# PPO settings that make a few large updates. Set budget.steps to a million or more.
 train_batch_size: 16000
 num_epochs: 16
 gamma: 0.99

@@ -1,2 +1,3 @@
-# The built-in road with five lights. Set sumocfg to use your own network in its place.
+# Signal control on the built-in road with five traffic lights.
+# To use your own network instead, set scenario.sumocfg to the path of its .sumocfg file.
 sumocfg: null

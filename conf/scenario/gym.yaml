@@ -1,5 +1,6 @@
 # @package _global_
-# Your own environment: set scenario.env. These are PPO settings for general use.
+# Train on your own environment, which you name with scenario.env (see docs/own-code.md).
+# The PPO settings below are general-purpose ones.
 scenario:
   kind: gym
 ppo:

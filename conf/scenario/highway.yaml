@@ -1,5 +1,6 @@
 # @package _global_
-# Automated cars on a highway with ramps, with PPO settings and a budget that suit it.
+# Automated cars on a highway with an on-ramp and an off-ramp (see docs/highway.md).
+# The PPO settings and the budget below suit this road.
 scenario:
   kind: highway
 ppo:

@@ -1,5 +1,6 @@
 # @package _global_
-# Automated cars at a one-lane merge that breaks down, with PPO settings and a budget that suit it.
+# Automated cars on a one-lane road that jams where an on-ramp joins it (see docs/highway.md).
+# The PPO settings and the budget below suit this road.
 scenario:
   kind: highway
   length_m: 600

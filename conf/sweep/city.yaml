@@ -1,5 +1,6 @@
-# For your own network. Trial 0, which stands in the finals as the defaults, has the values below
-# the space. The others also try an imitation of the best baseline, and longer greens.
+# The sweep for your own road network (see docs/starting.md).
+# Trial 0 uses the fixed values further down, which the finals call "the defaults". The other trials
+# also try imitating the best baseline (model.init=rival) and keeping greens longer (model.lean).
 search:
   space:
     model.init: [pretrained, rival]
@@ -11,7 +12,8 @@ scenario:
   reward: delay_change
 ppo:
   lr: 5e-4
-  # A shorter horizon does not see what a switch costs a long queue, and training then adds delay.
+  # With a lower gamma, PPO does not look far enough ahead to see how much a phase switch delays
+  # a long queue, and training then makes the delay worse.
   gamma: 0.99
   lambda_: 0.9
   entropy_coeff: 0.0

@@ -1,4 +1,4 @@
-# Learning rate and horizon, for automated cars on the highway.
+# Search the learning rate and the discount factor, for automated cars on the highway.
 defaults:
   - override /scenario: highway
 search:

@@ -1,4 +1,4 @@
-# Learning rate and entropy bonus. To make your own sweep, copy this file to
+# Search the learning rate and the entropy bonus. To make your own sweep, copy this file to
 # conf/sweep/mine.yaml and run: sweeps run sweep=mine
 search:
   space:

@@ -1,4 +1,4 @@
-# Learning rate and horizon, for automated cars at a merge that breaks down.
+# Search the learning rate and the discount factor, for automated cars on the merge.
 defaults:
   - override /scenario: merge
 search:

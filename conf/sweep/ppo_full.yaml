@@ -1,4 +1,5 @@
-# Every PPO setting that matters for signals, with the model and the reward. For a cluster or a night.
+# Search every PPO setting that matters for signal control, the model's size and the reward.
+# This is a large sweep: run it on a cluster or overnight.
 search:
   space:
     ppo.lr: tag(log, interval(1e-4, 1e-2))

@@ -1,4 +1,4 @@
-# Two short trials that show, within a minute, that everything works.
+# Run two short trials, to check within a minute that everything works.
 search:
   space:
     ppo.lr: tag(log, interval(1e-3, 1e-2))

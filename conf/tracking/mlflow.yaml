@@ -1,2 +1,2 @@
-# Without a URI, runs go to <output_dir>/mlflow.db.
+# Record the sweep in MLflow. If tracking.uri is not set, the database is <output_dir>/mlflow.db.
 uri: null
