@@ -16,9 +16,9 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import actuated
 from traffic_env.signals.baselines.actuated import ActuatedTuning
-from traffic_env.signals.board import Board, as_bits
 from traffic_env.signals.env import make_board
-from traffic_env.signals.program import Phase, follow_program, read_program
+from traffic_env.signals.signal_state import Board, as_bits
+from traffic_env.signals.timing.timings import Phase, follow_program, read_program
 from traffic_env.simulator import Simulator
 
 

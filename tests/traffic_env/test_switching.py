@@ -11,10 +11,10 @@ from tests.traffic_env.records import assert_safe, read_record, recording
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import CONTROLLERS, existing
-from traffic_env.signals.board import Board
-from traffic_env.signals.program import Phase, follow_program, read_program
-from traffic_env.signals.switching import transition
-from traffic_env.signals.usage import phase_use
+from traffic_env.signals.phase_use import phase_use
+from traffic_env.signals.signal_state import Board
+from traffic_env.signals.timing.timings import Phase, follow_program, read_program
+from traffic_env.signals.timing.transitions import transition
 
 UNEVEN = [("Grr", 20), ("yrr", 3), ("rGr", 20), ("ryr", 3), ("rrr", 1)]
 UNEVEN += [("rrG", 20), ("rry", 3), ("rrr", 6)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from traffic_env.highway.road import MERGING_LANE, MIN_GAP_M, is_automated, main_edges
 from traffic_env.highway.settings import HighwaySettings
-from traffic_env.watching import TimeSpace, Watcher
+from traffic_env.recording import TimeSpace, Watcher
 
 _MOST_TIMES, _CELLS = 300, 100
 _HEADWAY_S = 1.5

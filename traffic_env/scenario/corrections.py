@@ -9,11 +9,11 @@ import functools
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from traffic_env.scenario.bundle import Scenario
-from traffic_env.scenario.flows import Fault, take_remainders
-from traffic_env.scenario.options import is_on
+from traffic_env.scenario.contents import MEASURING_PARAMETERS
+from traffic_env.scenario.flow_corrections import Fault, take_remainders
 from traffic_env.scenario.period import parse_time
-from traffic_env.scenario.survey import MEASURING_PARAMETERS
+from traffic_env.scenario.scenario import Scenario
+from traffic_env.scenario.sumocfg import is_on
 from traffic_env.scenario.xmlfiles import rewrite
 
 _REMAINDERS = "flows-under-way.xml"

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from traffic_env.scenario.bundle import Scenario
 from traffic_env.scenario.loading import load_scenario
+from traffic_env.scenario.scenario import Scenario
 from traffic_env.scratch import Scratch
 
 

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import xmlfiles
-from traffic_env.scenario.bundle import Scenario
-from traffic_env.scenario.options import locate, read_options
+from traffic_env.scenario.contents import Survey
 from traffic_env.scenario.period import Departures, parse_time
-from traffic_env.scenario.survey import Survey
+from traffic_env.scenario.scenario import Scenario
+from traffic_env.scenario.sumocfg import locate, read_options
 
 # `file` is an output everywhere but on these elements.
 INPUT_ATTRIBUTE = {

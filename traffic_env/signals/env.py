@@ -6,13 +6,13 @@ import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.signals.board import Board
 from traffic_env.signals.columns import ALLOWED, HIGH
+from traffic_env.signals.features.observer import Observer
 from traffic_env.signals.network import Network
-from traffic_env.signals.observer import Observer
 from traffic_env.signals.rewards import DELAY_CHANGE, REWARDS
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.switching import whole_steps_ms
+from traffic_env.signals.signal_state import Board
+from traffic_env.signals.timing.transitions import whole_steps_ms
 from traffic_env.simulator import Backend, Simulator
 from traffic_env.trips import Measures
 

@@ -9,11 +9,17 @@ from xml.etree.ElementTree import Element
 
 from traffic_env.errors import ScenarioError, nearest
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.schedules import scheduled_programs
+from traffic_env.scenario.program_schedules import scheduled_programs
 from traffic_env.signals.approaches import Approach, read_approaches
-from traffic_env.signals.nema import NEMA, as_phases
-from traffic_env.signals.program import Phase, Timings, follow_program, read_program, right_of_way
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.timing.nema import NEMA, as_phases
+from traffic_env.signals.timing.timings import (
+    Phase,
+    Timings,
+    follow_program,
+    read_program,
+    right_of_way,
+)
 from traffic_env.simulator import Simulator, SimulatorDied
 
 # TraCI has no constants for the two railway types.

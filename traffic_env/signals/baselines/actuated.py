@@ -13,12 +13,12 @@ from traffic_env.scenario.writing import element
 from traffic_env.signals.baselines.default_rules import MAX_GREEN_S, PARAMETERS, PROGRAM, program
 from traffic_env.signals.baselines.detectors import NEVER, Detectors, any_of, both
 from traffic_env.signals.baselines.programs import Programs
-from traffic_env.signals.board import LightState, members
 from traffic_env.signals.env import make_board
-from traffic_env.signals.intergreens import gained
 from traffic_env.signals.network import Light, Network
-from traffic_env.signals.red_limits import InOrder
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.signal_state import LightState, members
+from traffic_env.signals.timing.intergreens import gained
+from traffic_env.signals.timing.max_red import InOrder
 from traffic_env.trips import Measures
 
 __all__ = [

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from traffic_env.signals.network import Light
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.switching import transition
+from traffic_env.signals.timing.transitions import transition
 
 PARAMETERS = {"max-gap": "3", "detector-gap": "2", "detector-length": "8"}
 MAX_GREEN_S = 60.0

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.board import Board, members
 from traffic_env.signals.env import SignalsEnv
+from traffic_env.signals.features.arrivals import served
+from traffic_env.signals.features.sensors import STANDING_MPS, Readings
 from traffic_env.signals.network import Network
-from traffic_env.signals.observations import served
-from traffic_env.signals.sensors import STANDING_MPS, Readings
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.signal_state import Board, members
 from traffic_env.trips import Measures
 
 DOUBLE_AT_MPS = 10.0

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.program import right_of_way
-from traffic_env.signals.retiming.flows import Platoon
-from traffic_env.signals.switching import Interval
+from traffic_env.signals.retiming.lane_flows import Platoon
+from traffic_env.signals.timing.timings import right_of_way
+from traffic_env.signals.timing.transitions import Interval
 
 _ROUNDS = 10
 _QUEUE_CLEARS_S = 10.0

@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 from traffic_env.scenario.writing import element
 from traffic_env.signals.env import make_board
 from traffic_env.signals.network import Light, Network
-from traffic_env.signals.retiming.demand import count_demand
-from traffic_env.signals.retiming.flows import Flows, flows_of
+from traffic_env.signals.retiming.lane_flows import Flows, flows_of
 from traffic_env.signals.retiming.offsets import coordinate
+from traffic_env.signals.retiming.route_counts import count_demand
 from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, Splits
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.switching import Interval
+from traffic_env.signals.timing.transitions import Interval
 
 PROGRAM = "traffic-sweeps-retimed"
 _PLATOON_HOLDS_S = 60.0

@@ -4,8 +4,8 @@ import itertools
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
-from traffic_env.scenario.bundle import Scenario
 from traffic_env.scenario.period import parse_time
+from traffic_env.scenario.scenario import Scenario
 from traffic_env.scenario.xmlfiles import parse
 
 

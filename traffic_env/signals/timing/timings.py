@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from traffic_env.signals.cycle import WALKING_MPS, Cycle, Phase, right_of_way
-from traffic_env.signals.intergreens import (
+from traffic_env.signals.timing.cycle import WALKING_MPS, Cycle, Phase, right_of_way
+from traffic_env.signals.timing.intergreens import (
     Change,
     Conflicts,
     Drives,

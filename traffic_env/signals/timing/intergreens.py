@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from traffic_env.signals.cycle import WALKING_MPS, Cycle, Phase, right_of_way
+from traffic_env.signals.timing.cycle import WALKING_MPS, Cycle, Phase, right_of_way
 
 Right = tuple[int, int]
 """A link with a level of `right_of_way`. A turn may go with the oncoming traffic while it yields,

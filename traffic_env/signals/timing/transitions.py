@@ -3,8 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from traffic_env.signals.intergreens import gained
-from traffic_env.signals.program import Phase, Timings, right_of_way
+from traffic_env.signals.timing.intergreens import gained
+from traffic_env.signals.timing.timings import Phase, Timings, right_of_way
 
 
 class Interval(NamedTuple):

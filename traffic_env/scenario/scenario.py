@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
+from traffic_env.scenario.contents import Survey
 from traffic_env.scenario.period import parse_time
-from traffic_env.scenario.survey import Survey
 from traffic_env.scenario.xmlfiles import GZIP_MAGIC, find_all, rewrite
 
 

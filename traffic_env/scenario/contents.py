@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element
 
-from traffic_env.scenario.flows import Fault, fault_of
+from traffic_env.scenario.flow_corrections import Fault, fault_of
 from traffic_env.scenario.period import FLOWS, SINGLES, parse_time
 
 MEASURING_PARAMETERS = {

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from traffic_env.signals.program import Timings
+from traffic_env.signals.timing.timings import Timings
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.network import Light
-from traffic_env.signals.retiming.demand import Demand
+from traffic_env.signals.retiming.route_counts import Demand
 
 _BALANCING_ROUNDS = 10
 _JUNCTION_S = 1.0

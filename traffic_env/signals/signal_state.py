@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.program import Timings, right_of_way
-from traffic_env.signals.red_limits import InOrder, LongestFirst, Table, place_of
-from traffic_env.signals.switching import Interval, takeover, transition, whole_steps_ms
+from traffic_env.signals.timing.max_red import InOrder, LongestFirst, Table, place_of
+from traffic_env.signals.timing.timings import Timings, right_of_way
+from traffic_env.signals.timing.transitions import Interval, takeover, transition, whole_steps_ms
 
 
 @functools.lru_cache(maxsize=2**14)

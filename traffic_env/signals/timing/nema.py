@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from traffic_env.signals.cycle import Phase, right_of_way
+from traffic_env.signals.timing.cycle import Phase, right_of_way
 
 NEMA = "NEMA"
 _DEFAULTS_S = {"minDur": 5.0, "yellow": 3.0, "red": 0.0}

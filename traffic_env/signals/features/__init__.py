@@ -1,0 +1,1 @@
+"""This package turns what the lights sense into observations."""
