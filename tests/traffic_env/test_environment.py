@@ -19,7 +19,7 @@ from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.arterial import arterial_scenario, write_arterial
 from traffic_env.signals.baselines import CONTROLLERS, existing
 from traffic_env.signals.baselines.max_pressure import choose
-from traffic_env.signals.columns import FEATURES, OBSERVATIONS
+from traffic_env.signals.observations import FEATURES, OBSERVATIONS
 from traffic_env.simulator import SimulatorDied
 
 PUBLIC = [

@@ -8,8 +8,8 @@ import pytest
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines.max_pressure import choose
-from traffic_env.signals.columns import FEATURES, OBSERVATIONS
 from traffic_env.signals.demonstrations import watch_controller, watch_programs
+from traffic_env.signals.observations import FEATURES, OBSERVATIONS
 from traffic_env.signals.towns import town_scenario, write_town
 
 FLOW = OBSERVATIONS["flow"]

@@ -8,11 +8,11 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.baselines.programs import select_programs
-from traffic_env.signals.columns import ALLOWED
 from traffic_env.signals.env import SignalsEnv, make_board
 from traffic_env.signals.features.observer import Observer
 from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.network import Network
+from traffic_env.signals.observations import ALLOWED
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import Board
 from traffic_env.simulator import Simulator

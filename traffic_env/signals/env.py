@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.signals.columns import ALLOWED, HIGH
 from traffic_env.signals.features.observer import Observer
 from traffic_env.signals.network import Network
+from traffic_env.signals.observations import ALLOWED, HIGH
 from traffic_env.signals.rewards import DELAY_CHANGE, REWARDS
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import Board

@@ -9,9 +9,9 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
-from traffic_env.signals.columns import HIGH
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import load_network
+from traffic_env.signals.observations import HIGH
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 

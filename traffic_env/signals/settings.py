@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from traffic_env.errors import ScenarioError, check_limits
-from traffic_env.signals.columns import OBSERVATIONS
+from traffic_env.signals.observations import OBSERVATIONS
 from traffic_env.signals.rewards import REWARDS
 
 _LIMITS = {

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.columns import ALLOWED, EXISTS, FEATURES, HIGH, KINDS, OBSERVATIONS
 from traffic_env.signals.features.sensors import STANDING_MPS, Readings, Sighting
+from traffic_env.signals.observations import ALLOWED, EXISTS, FEATURES, HIGH, KINDS, OBSERVATIONS
 from traffic_env.signals.signal_state import Board, LightState, members
 
 __all__ = ["ALLOWED", "EXISTS", "FEATURES", "HIGH", "OBSERVATIONS", "features", "served"]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.columns import FLOW, FLOW_KINDS, HIGH
 from traffic_env.signals.features.arrivals import served, views_holding
 from traffic_env.signals.features.sensors import NEAR_M, STANDING_MPS, Readings
+from traffic_env.signals.observations import FLOW, FLOW_KINDS, HIGH
 from traffic_env.signals.signal_state import Board, LightState
 
 _WIDTH = len(FLOW)

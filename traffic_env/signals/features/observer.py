@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.columns import FEATURES, FLOW, OBSERVATIONS
 from traffic_env.signals.features.arrivals import features
 from traffic_env.signals.features.flow import flow_features
 from traffic_env.signals.features.sensors import Readings, Sensors
 from traffic_env.signals.network import Light
+from traffic_env.signals.observations import FEATURES, FLOW, OBSERVATIONS
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import Board
 
