@@ -5,8 +5,10 @@ from pettingzoo.test import parallel_api_test
 from tests import scenarios
 from traffic_env.errors import ScenarioError
 from traffic_env.highway import HighwayEnv, HighwaySettings
-from traffic_env.highway.env import COLLISION_COST, FEATURES, SIGHT_M, existing
+from traffic_env.highway.rewards import COLLISION_COST
+from traffic_env.highway.rivals import existing
 from traffic_env.highway.road import highway_scenario, write_highway
+from traffic_env.highway.sensors import FEATURES, SIGHT_M
 from traffic_env.parallel import HighwayParallelEnv
 
 SHORT = {"warmup_steps": 100, "episode_steps": 400}

@@ -9,8 +9,8 @@ from pettingzoo.test import parallel_api_test
 
 from tests import scenarios
 from traffic_env.highway import HighwayEnv, HighwaySettings
-from traffic_env.highway.env import COLLISION_COST, existing
-from traffic_env.highway.rivals import MeteringTuning, drivers, full_throttle, metering
+from traffic_env.highway.rewards import COLLISION_COST
+from traffic_env.highway.rivals import MeteringTuning, drivers, existing, full_throttle, metering
 from traffic_env.highway.road import highway_scenario, write_highway
 from traffic_env.highway.sensors import QUEUE, SIGHT_M, features
 from traffic_env.highway.time_space import LaneWatcher

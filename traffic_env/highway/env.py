@@ -8,25 +8,13 @@ import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.highway.rewards import COLLISION_COST, COST_PER_S, OwnReward, SharedReward
+from traffic_env.highway.rewards import COLLISION_COST, OwnReward, SharedReward
 from traffic_env.highway.road import KEEP_LANE, highway_scenario, is_automated
-from traffic_env.highway.sensors import FARTHEST, FEATURES, SIGHT_M, Sensors, features
+from traffic_env.highway.sensors import FARTHEST, Sensors, features
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.simulator import Backend, Follow, Simulator, unwrapped
+from traffic_env.simulator import Backend, Simulator, unwrapped
 from traffic_env.trips import Measures
-
-__all__ = [
-    "COLLISION_COST",
-    "COST_PER_S",
-    "FEATURES",
-    "SIGHT_M",
-    "HighwayEnv",
-    "HighwayMeasures",
-    "existing",
-    "finish",
-    "rehearsed",
-]
 
 # SUMO's speed mode with only the limits on acceleration and braking.
 _UNSAFE = 0b100110
@@ -178,21 +166,6 @@ class HighwayEnv:
         agents = np.array([*cars.values(), *(before[id_] for id_ in gone)], np.int64)
         is_over = self._steps >= self._last_step
         return Step(agents, observations, rewards, terminated, is_over, cut_short)
-
-
-def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
-    """An episode in which SUMO drives the automated cars too. It repeats exactly."""
-    return rehearsed(scenario, seed=seed)[0]
-
-
-def rehearsed(
-    scenario: Scenario, follow: Follow | None = None, seed: int = 0
-) -> tuple[HighwayMeasures, float]:
-    """As much of that episode as `follow` allows, and the time at which it ended."""
-    with Simulator(scenario, "traci") as simulator:
-        simulator.start(seed, measure=True, co2=True)
-        end_s = simulator.run_out(follow)
-        return finish(simulator), end_s
 
 
 def finish(simulator: Simulator) -> HighwayMeasures:

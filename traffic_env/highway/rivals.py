@@ -10,7 +10,7 @@ from traffic_env.highway.road import AUTOMATED, KEEP_LANE, is_automated
 from traffic_env.highway.sensors import FARTHEST, FEATURES, MERGE_FEATURES, QUEUE, SIGHT_M
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.simulator import Simulator
+from traffic_env.simulator import Follow, Simulator
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,21 @@ class MeteringTuning:
     """It waits while the ramp's first vehicle is slower than this,"""
     queue: float = 1.0
     """and while at least so many are on the ramp."""
+
+
+def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
+    """An episode in which SUMO drives the automated cars too. It repeats exactly."""
+    return rehearsed(scenario, seed=seed)[0]
+
+
+def rehearsed(
+    scenario: Scenario, follow: Follow | None = None, seed: int = 0
+) -> tuple[HighwayMeasures, float]:
+    """As much of that episode as `follow` allows, and the time at which it ended."""
+    with Simulator(scenario, "traci") as simulator:
+        simulator.start(seed, measure=True, co2=True)
+        end_s = simulator.run_out(follow)
+        return finish(simulator), end_s
 
 
 def drivers(scenario: Scenario, settings: HighwaySettings, seed: int) -> HighwayMeasures:

@@ -8,8 +8,13 @@ from xml.etree.ElementTree import Element
 
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.generated import generated_scenario
-from traffic_env.scenario.writing import element, write_config, write_network, write_xml
+from traffic_env.scenario.writing import (
+    element,
+    generated_scenario,
+    write_config,
+    write_network,
+    write_xml,
+)
 
 MAIN = ("before", "between", "after")
 RAMPS = ("on_ramp", "off_ramp")

@@ -1,11 +1,27 @@
 """Writing SUMO's files, for the built-in scenarios."""
 
+import dataclasses
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from traffic_env import binaries
+from traffic_env.scenario.loading import load_scenario
+from traffic_env.scenario.scenario import Scenario
+from traffic_env.scratch import Scratch
+
+
+def generated_scenario(
+    source: str,
+    write: Callable[[Path], Path],
+    begin: str | float | None = None,
+    end: str | float | None = None,
+) -> Scenario:
+    """`write` fills a folder and returns the `.sumocfg`. Messages name `source`, and no file."""
+    with Scratch() as folder:
+        scenario = load_scenario(write(folder), begin, end)
+    return dataclasses.replace(scenario, source=source, origins={})
 
 
 def element(tag: str, **attributes: object) -> ElementTree.Element:

@@ -12,8 +12,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.generated import generated_scenario
-from traffic_env.scenario.writing import element, write_config, write_network, write_xml
+from traffic_env.scenario.writing import (
+    element,
+    generated_scenario,
+    write_config,
+    write_network,
+    write_xml,
+)
 
 LIGHTS = ("A", "B", "C", "D", "E")
 DURATION_S = 1800

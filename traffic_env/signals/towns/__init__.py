@@ -5,8 +5,7 @@ import random
 from pathlib import Path
 
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.generated import generated_scenario
-from traffic_env.scenario.writing import write_config, write_xml
+from traffic_env.scenario.writing import generated_scenario, write_config, write_xml
 from traffic_env.signals.towns.demand import DURATION_S, flows
 from traffic_env.signals.towns.streets import Streets
 
