@@ -12,7 +12,7 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalSettings, load_network
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.baselines import actuated, existing
-from traffic_env.signals.baselines.actuated import actuated_programs, actuated_warnings, program
+from traffic_env.signals.baselines.actuated import actuated_programs, actuated_warnings
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.baselines.retimed import retimed, retimed_programs
 from traffic_env.signals.retiming import RetimedTuning, as_programs, retime
@@ -48,12 +48,6 @@ def test_actuated_control_is_safe_and_no_worse_than_the_fixed_plan(case, tmp_pat
     assert_safe(record, light.phases, light.crossings_m, yellow_s=3, enough_s=3)
     assert {state for _, state in record} == {phase.state for phase in light.phases}
     assert actuated_warnings(network, RULES) == []
-
-
-def test_the_first_releases_program_for_sumos_default_rules_still_runs(tiny):
-    network = network_of(tiny)
-    programs = Programs.of(program(light, RULES, 1000) for light in network.lights)
-    assert programs.run(network.scenario, 1).delay_s < existing(network, RULES, 1).delay_s
 
 
 def test_a_light_with_no_room_for_a_detector_keeps_its_plan_and_says_so(tmp_path):

@@ -18,7 +18,8 @@ from traffic_env.signals.baselines import actuated
 from traffic_env.signals.baselines.actuated import ActuatedTuning
 from traffic_env.signals.env import make_board
 from traffic_env.signals.signal_state import Board, as_bits
-from traffic_env.signals.timing.timings import Phase, follow_program, read_program
+from traffic_env.signals.timing.cycle import Phase
+from traffic_env.signals.timing.timings import follow_program, read_program
 from traffic_env.simulator import Simulator
 
 

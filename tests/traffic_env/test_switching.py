@@ -13,7 +13,8 @@ from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import CONTROLLERS, existing
 from traffic_env.signals.phase_use import phase_use
 from traffic_env.signals.signal_state import Board
-from traffic_env.signals.timing.timings import Phase, follow_program, read_program
+from traffic_env.signals.timing.cycle import Phase
+from traffic_env.signals.timing.timings import follow_program, read_program
 from traffic_env.signals.timing.transitions import transition
 
 UNEVEN = [("Grr", 20), ("yrr", 3), ("rGr", 20), ("ryr", 3), ("rrr", 1)]

@@ -12,14 +12,9 @@ from traffic_env.scenario import Scenario
 from traffic_env.scenario.program_schedules import scheduled_programs
 from traffic_env.signals.approaches import Approach, read_approaches
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.timing.cycle import Phase, right_of_way
 from traffic_env.signals.timing.nema import NEMA, as_phases
-from traffic_env.signals.timing.timings import (
-    Phase,
-    Timings,
-    follow_program,
-    read_program,
-    right_of_way,
-)
+from traffic_env.signals.timing.timings import Timings, follow_program, read_program
 from traffic_env.simulator import Simulator, SimulatorDied
 
 # TraCI has no constants for the two railway types.

@@ -13,8 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from traffic_env.arrays import Array
+from traffic_env.signals.timing.cycle import right_of_way
 from traffic_env.signals.timing.max_red import InOrder, LongestFirst, Table, place_of
-from traffic_env.signals.timing.timings import Timings, right_of_way
+from traffic_env.signals.timing.timings import Timings
 from traffic_env.signals.timing.transitions import Interval, takeover, transition, whole_steps_ms
 
 
@@ -133,10 +134,6 @@ class LightState:
             if self.timings.planned_s[place] and waiting & self._gains[self.current][phase]:
                 break
         return allowed
-
-
-Controller = LightState
-"""Its name in the first release."""
 
 
 class Board:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from traffic_env.scenario.writing import element
-from traffic_env.signals.baselines.default_rules import MAX_GREEN_S, PARAMETERS, PROGRAM, program
 from traffic_env.signals.baselines.detectors import NEVER, Detectors, any_of, both
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.env import make_board
@@ -21,17 +20,7 @@ from traffic_env.signals.timing.intergreens import gained
 from traffic_env.signals.timing.max_red import InOrder
 from traffic_env.trips import Measures
 
-__all__ = [
-    "MAX_GREEN_S",
-    "PARAMETERS",
-    "PROGRAM",
-    "ActuatedTuning",
-    "actuated",
-    "actuated_programs",
-    "actuated_warnings",
-    "program",
-]
-
+PROGRAM = "traffic-sweeps-actuated"
 _STUCK_S = 5.0
 """A lane whose first vehicle takes longer to cross the line is not flowing."""
 _LOOKS_EVERY_MS = 1000

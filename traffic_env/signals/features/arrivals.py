@@ -9,10 +9,8 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.features.sensors import STANDING_MPS, Readings, Sighting
-from traffic_env.signals.observations import ALLOWED, EXISTS, FEATURES, HIGH, KINDS, OBSERVATIONS
+from traffic_env.signals.observations import ALLOWED, EXISTS, FEATURES, HIGH, KINDS
 from traffic_env.signals.signal_state import Board, LightState, members
-
-__all__ = ["ALLOWED", "EXISTS", "FEATURES", "HIGH", "OBSERVATIONS", "features", "served"]
 
 _WIDTH = len(FEATURES)
 _CURRENT, _AGE, _SWITCH, _RED_WAIT, _WALKERS, _EXIT_QUEUE, _ALL_QUEUED, _ALL_MOVING, _STUCK = range(

@@ -7,7 +7,7 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.retiming.lane_flows import Platoon
-from traffic_env.signals.timing.timings import right_of_way
+from traffic_env.signals.timing.cycle import right_of_way
 from traffic_env.signals.timing.transitions import Interval
 
 _ROUNDS = 10

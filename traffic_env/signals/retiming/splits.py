@@ -12,7 +12,7 @@ from traffic_env.arrays import Array
 from traffic_env.signals.network import Light
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState
-from traffic_env.signals.timing.timings import WALKING_MPS, right_of_way
+from traffic_env.signals.timing.cycle import WALKING_MPS, right_of_way
 from traffic_env.signals.timing.transitions import Interval
 
 LONGEST_CYCLE_S = 150

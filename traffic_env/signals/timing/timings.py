@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from traffic_env.signals.timing.cycle import WALKING_MPS, Cycle, Phase, right_of_way
+from traffic_env.signals.timing.cycle import Cycle, Phase
 from traffic_env.signals.timing.intergreens import (
     Change,
     Conflicts,
@@ -16,8 +16,6 @@ from traffic_env.signals.timing.intergreens import (
     still_clearing,
     without,
 )
-
-__all__ = ["WALKING_MPS", "Phase", "Timings", "follow_program", "read_program", "right_of_way"]
 
 DEFAULT_YELLOW_S = 3.0
 DEFAULT_MIN_GREEN_S = 5.0

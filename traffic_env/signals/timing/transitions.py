@@ -3,8 +3,9 @@
 import itertools
 from typing import NamedTuple
 
+from traffic_env.signals.timing.cycle import Phase, right_of_way
 from traffic_env.signals.timing.intergreens import gained
-from traffic_env.signals.timing.timings import Phase, Timings, right_of_way
+from traffic_env.signals.timing.timings import Timings
 
 
 class Interval(NamedTuple):
