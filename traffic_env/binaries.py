@@ -24,9 +24,9 @@ def binary(name: str) -> str:
     return str(Path(sumo.SUMO_HOME, "bin", name))
 
 
-def require_libraries(complaint: str) -> None:
+def raise_if_library_missing(stderr: str) -> None:
     """Raises if this is the system's loader, saying that SUMO lacks one of its libraries."""
-    if missing := re.search(r"(lib\S+): cannot open shared object file", complaint):
+    if missing := re.search(r"(lib\S+): cannot open shared object file", stderr):
         raise ScenarioError(
             f"SUMO needs the system library {missing[1]}, which this machine lacks. On Debian or "
             f"Ubuntu: apt-get install {_DEBIAN_PACKAGES}. On Fedora or RHEL: dnf install "
@@ -34,7 +34,7 @@ def require_libraries(complaint: str) -> None:
         )
 
 
-def offer_to_others() -> None:
+def export_to_environment() -> None:
     """Let other code in this process find SUMO as it would a system's own, unless there is one."""
     os.environ.setdefault("SUMO_HOME", sumo.SUMO_HOME)
     programs, path = str(Path(sumo.SUMO_HOME, "bin")), os.environ.get("PATH", os.defpath)

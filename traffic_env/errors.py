@@ -15,7 +15,7 @@ def check_limits(settings: object, limits: Mapping[str, tuple[float, float]]) ->
             raise ScenarioError(f"{key} is {value}, but must be from {low} to {high}.")
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known word most like `word`, or nothing."""
     matches = difflib.get_close_matches(word, list(known), n=1, cutoff=0.65)
     return f" Did you mean {matches[0]}?" if matches else ""

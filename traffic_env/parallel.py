@@ -12,13 +12,13 @@ from traffic_env.arrays import Array, Step
 from traffic_env.highway import HighwayEnv, HighwaySettings
 from traffic_env.highway.road import automated_ids
 from traffic_env.signals import SignalsEnv
-from traffic_env.signals.gym_env import make_core
+from traffic_env.signals.gym_env import make_signals_env
 from traffic_env.simulator import MAX_SEED, Backend
 
 Infos = dict[str, dict[str, Any]]
 
 
-class _View(ParallelEnv):
+class _ParallelWrapper(ParallelEnv):
     """All agents have equal spaces. The last step's infos hold the episode's measures."""
 
     render_mode = None
@@ -29,7 +29,7 @@ class _View(ParallelEnv):
         self.agents: list[str] = []
         self.observation_spaces = dict.fromkeys(names, core.spaces.observation)
         self.action_spaces = dict.fromkeys(names, core.spaces.action)
-        self._random = np.random.default_rng()
+        self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> gymnasium.spaces.Box:
         return self.observation_spaces[agent]
@@ -41,9 +41,9 @@ class _View(ParallelEnv):
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Array], Infos]:
         if seed is not None:
-            self._random = np.random.default_rng(seed)
+            self._rng = np.random.default_rng(seed)
         if seed is None or seed > MAX_SEED:
-            seed = int(self._random.integers(MAX_SEED))
+            seed = int(self._rng.integers(MAX_SEED))
         self.agents = []
         observations, *_, infos = self._unpack(self.core.reset(seed))
         return observations, infos
@@ -90,17 +90,17 @@ class _View(ParallelEnv):
         return info
 
 
-class SignalsParallelEnv(_View):
+class SignalsParallelEnv(_ParallelWrapper):
     """An agent for each light, named by its id. Takes the keywords of `TrafficLights-v0`."""
 
     metadata = {"name": "traffic_lights_v0", "render_modes": []}  # noqa: RUF012
 
     def __init__(self, sumocfg: str | os.PathLike[str] | None = None, **keywords: Any) -> None:
-        core = make_core(sumocfg, **keywords)
+        core = make_signals_env(sumocfg, **keywords)
         super().__init__(core, [light.id for light in core.lights])
 
 
-class HighwayParallelEnv(_View):
+class HighwayParallelEnv(_ParallelWrapper):
     """An agent for each automated car, while it is on the road. Takes `HighwaySettings`."""
 
     metadata = {"name": "highway_v0", "render_modes": []}  # noqa: RUF012

@@ -33,10 +33,10 @@ class TimeSpace:
     """The times and places of each automated car."""
 
 
-class Watcher:
-    """Pass it to a simulator. Keeps a frame for each second within `filming`."""
+class EpisodeRecorder:
+    """Pass it to a simulator. Keeps a frame for each second within `frame_period_s`."""
 
-    def __init__(self, filming: tuple[float, float] = (0, 0)) -> None:
+    def __init__(self, frame_period_s: tuple[float, float] = (0, 0)) -> None:
         self.roads: dict[str, list[Point]] = {}
         self.stop_lines: list[Point] = []
         self.lost_s: dict[str, float] = defaultdict(float)
@@ -47,26 +47,30 @@ class Watcher:
         """Left for whoever knows the lights' greens."""
         self.time_space: TimeSpace | None = None
         """Left for whoever knows which lane to follow."""
-        self._filming = filming
-        self._so_far: dict[str, tuple[str, float]] = {}
-        self._shown: list[tuple[str, int]] = []
+        self._frame_period_s = frame_period_s
+        self._vehicles: dict[str, tuple[str, float]] = {}
+        self._stop_line_links: list[tuple[str, int]] = []
 
     def __call__(self, sumo: Any) -> None:
         if not self.roads:
-            self._survey(sumo)
-        vehicle, before, self._so_far = sumo.vehicle, self._so_far, {}
+            self._read_geometry(sumo)
+        vehicle, before, self._vehicles = sumo.vehicle, self._vehicles, {}
         for id_ in vehicle.getIDList():
             road, total_s = vehicle.getRoadID(id_), vehicle.getTimeLoss(id_)
             last_road, earlier_s = before.get(id_, (road, 0.0))
             road = road if road in self.roads else last_road  # A junction counts to its approach.
-            self._so_far[id_] = (road, total_s)
+            self._vehicles[id_] = (road, total_s)
             self.lost_s[road] += total_s - earlier_s
         for light, states in self.states.items():
             states.append(sys.intern(sumo.trafficlight.getRedYellowGreenState(light)))
-        if self._filming[0] <= (now_s := sumo.simulation.getTime()) < self._filming[1]:
+        if (
+            self._frame_period_s[0]
+            <= (now_s := sumo.simulation.getTime())
+            < self._frame_period_s[1]
+        ):
             self.frames.append(self._frame(sumo, now_s))
 
-    def _survey(self, sumo: Any) -> None:
+    def _read_geometry(self, sumo: Any) -> None:
         for edge in sumo.edge.getIDList():
             # The source and the sink of a traffic zone are edges with no lanes.
             if not edge.startswith(":") and (lanes := sumo.edge.getLaneNumber(edge)):
@@ -76,14 +80,16 @@ class Watcher:
             self.states[light] = []
             # Several links may share a signal, so a lane's place in the list is not its signal's.
             signals = enumerate(sumo.trafficlight.getControlledLinks(light))
-            for lane, index in {way[0]: index for index, ways in signals for way in ways}.items():
+            for lane, index in {
+                link[0]: index for index, links in signals for link in links
+            }.items():
                 if lane and not lane.startswith(":"):
-                    self._shown.append((light, index))
+                    self._stop_line_links.append((light, index))
                     self.stop_lines.append(sumo.lane.getShape(lane)[-1])
 
     def _frame(self, sumo: Any, now_s: float) -> Frame:
-        places: tuple[list[Point], list[Point]] = ([], [])
-        for id_ in self._so_far:
-            places[sumo.vehicle.getSpeed(id_) < _STANDING_MPS].append(sumo.vehicle.getPosition(id_))
-        signals = "".join(self.states[light][-1][index] for light, index in self._shown)
-        return Frame(now_s, sum(self.lost_s.values()), *places, signals)
+        points: tuple[list[Point], list[Point]] = ([], [])
+        for id_ in self._vehicles:
+            points[sumo.vehicle.getSpeed(id_) < _STANDING_MPS].append(sumo.vehicle.getPosition(id_))
+        signals = "".join(self.states[light][-1][index] for light, index in self._stop_line_links)
+        return Frame(now_s, sum(self.lost_s.values()), *points, signals)

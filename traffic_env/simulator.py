@@ -15,24 +15,24 @@ from typing import Any, Literal
 from traffic_env import binaries
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.corrections import corrected
+from traffic_env.scenario.corrections import apply_corrections
 from traffic_env.scratch import Scratch
 from traffic_env.trips import Measures, read_measures
 
 Backend = Literal["auto", "libsumo", "traci", "gui"]
-Follow = Callable[[float], bool]
+ProgressCallback = Callable[[float], bool]
 """Is told the fraction of an episode that is done, and says whether to go on."""
 MAX_SEED = 2**31 - 1
 
 # Schema validation would look schemas up on the web where it finds no local one.
-_QUIET = [
+_COMMON_OPTIONS = [
     *("--no-step-log", "--xml-validation", "never"),
     *("--xml-validation.net", "never", "--xml-validation.routes", "never"),
 ]
 _PORTS_TO_TRY = 3
-_LAST_WORDS_S = 10.0
+_EXIT_TIMEOUT_S = 10.0
 _SHOWN_LINES = 8
-_FOLLOWED_STEPS = 60
+_PROGRESS_STEPS = 60
 _LOST_DEMAND = re.compile(
     "sorted by departure time|[Nn]o (valid )?route|not be able to depart|not allowed to depart"
     "|Invalid depart|Departure speed .* too high|No connection found|is not known|[Ss]kipping"
@@ -44,18 +44,18 @@ class SimulatorDied(RuntimeError):
     """The SUMO process ended with no complaint about the scenario."""
 
 
-class _Explaining:
+class _ErrorTranslator:
     """A class, since it is entered several times a step and a generator would be slow."""
 
-    def __init__(self, explain: Callable[[BaseException], Exception]) -> None:
-        self._explain = explain
+    def __init__(self, translate: Callable[[BaseException], Exception]) -> None:
+        self._translate = translate
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error and (isinstance(error, ConnectionError) or "TraCI" in type(error).__name__):
-            raise self._explain(error) from None
+            raise self._translate(error) from None
 
 
 class Simulator:
@@ -71,14 +71,14 @@ class Simulator:
         self.scenario = scenario
         self.sumo: Any = None
         """The TraCI interface, while an episode runs."""
-        self.busy_s = 0.0
-        self.watcher: Callable[[Any], None] | None = None
+        self.wall_time_s = 0.0
+        self.on_second: Callable[[Any], None] | None = None
         """Called with the TraCI interface after each simulated second."""
         self._backend = backend
         self._scratch = Scratch()
         self._write_files(scenario.begin_s)
         self._co2 = False
-        self._errors = self._scratch.path / "errors.log"
+        self._error_log = self._scratch.path / "errors.log"
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Simulator":
@@ -110,7 +110,7 @@ class Simulator:
             self._write_files(begin_s)
         self._co2, self._due_from_s = co2, start_s if start_s > begin_s else -math.inf
         folder = self._scratch.path
-        arguments = ["-c", str(self._config), "--seed", str(seed), *_QUIET, *options]
+        arguments = ["-c", str(self._config), "--seed", str(seed), *_COMMON_OPTIONS, *options]
         if not warn:
             arguments.append("--no-warnings")
         if measure:
@@ -122,43 +122,43 @@ class Simulator:
             arguments += ["--statistic-output", str(folder / "statistics.xml")]
         if co2:
             arguments += ["--device.emissions.probability", "1"]
-        self._errors.unlink(missing_ok=True)
-        with _Explaining(self._explain):
+        self._error_log.unlink(missing_ok=True)
+        with _ErrorTranslator(self._translate):
             if self._claim_libsumo():
-                self.sumo = _import_libsumo()
-                self.sumo.start(["sumo", *arguments, "--error-log", str(self._errors)])
+                self.sumo = import_libsumo()
+                self.sumo.start(["sumo", *arguments, "--error-log", str(self._error_log)])
             else:
                 self._connect(arguments)
-        self.busy_s += time.perf_counter() - started
+        self.wall_time_s += time.perf_counter() - started
         if start_s > begin_s:
             self.advance(start_s)
 
     def advance(self, time_s: float) -> None:
         started = time.perf_counter()
-        if self.watcher is None:
+        if self.on_second is None:
             self._step_to(time_s)
         else:
-            self._step_watched(time_s, self.watcher)
-        self.busy_s += time.perf_counter() - started
+            self._step_by_seconds(time_s, self.on_second)
+        self.wall_time_s += time.perf_counter() - started
 
-    def run_out(self, follow: Follow | None = None) -> float:
-        """Advance to the end, or until `follow` says no. Returns the time reached."""
+    def run_to_end(self, on_progress: ProgressCallback | None = None) -> float:
+        """Advance to the end, or until `on_progress` says no. Returns the time reached."""
         begin_s, end_s = self.scenario.begin_s, self.scenario.end_s
         now_s, has_traffic = begin_s, False
-        while follow and (now_s := now_s + _FOLLOWED_STEPS * self.scenario.step_s) < end_s:
+        while on_progress and (now_s := now_s + _PROGRESS_STEPS * self.scenario.step_s) < end_s:
             self.advance(now_s)
-            with self.explained():
+            with self.translate_errors():
                 has_traffic = has_traffic or self.sumo.vehicle.getIDCount() > 0
-            if not follow((now_s - begin_s) / (end_s - begin_s)) and has_traffic:
+            if not on_progress((now_s - begin_s) / (end_s - begin_s)) and has_traffic:
                 return now_s
         self.advance(end_s)
         return end_s
 
     def finish(self) -> Measures:
         """End an episode that was started with `measure`."""
-        with self.explained():
+        with self.translate_errors():
             end_s = self.sumo.simulation.getTime()
-            waiting = set(self.sumo.simulation.getPendingVehicles())
+            pending = set(self.sumo.simulation.getPendingVehicles())
             classes = self.vehicle_classes()
         self.stop()  # SUMO writes the unfinished trips as it closes.
         folder = self._scratch.path
@@ -166,10 +166,10 @@ class Simulator:
             folder / "trips.xml",
             folder / "statistics.xml",
             end_s,
-            waiting,
+            pending,
             classes,
             self._due_from_s,
-            self.scenario.survey.calibrators,
+            self.scenario.contents.calibrators,
         )
         if not self._co2:  # The scenario's own devices may cover only some vehicles.
             measures = dataclasses.replace(measures, co2_kg=None, fuel_kg=None)
@@ -188,14 +188,14 @@ class Simulator:
 
     def warnings(self) -> list[str]:
         """What SUMO has complained of so far, if it was started with `warn`."""
-        lines = self._errors.read_text(errors="replace").splitlines()
+        lines = self._error_log.read_text(errors="replace").splitlines()
         return [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
 
-    def lost_demand(self) -> list[str]:
+    def lost_demand_messages(self) -> list[str]:
         """Return SUMO's messages on trips that it left out, if it was started with `warn`."""
-        lines = self._errors.read_text(errors="replace").splitlines()
-        said = (line.partition(": ")[2] for line in lines if _LOST_DEMAND.search(line))
-        return [self.scenario.in_users_terms(line, self._scratch.path) for line in said]
+        lines = self._error_log.read_text(errors="replace").splitlines()
+        messages = (line.partition(": ")[2] for line in lines if _LOST_DEMAND.search(line))
+        return [self.scenario.with_user_paths(line, self._scratch.path) for line in messages]
 
     def stop(self) -> None:
         sumo, self.sumo = self.sumo, None
@@ -214,19 +214,19 @@ class Simulator:
         self._scratch.remove()
 
     def _write_files(self, begin_s: float) -> None:
-        self._config = corrected(self.scenario, begin_s).write(self._scratch.path)
+        self._config = apply_corrections(self.scenario, begin_s).write(self._scratch.path)
         self._files_begin_s = begin_s
 
     def _step_to(self, time_s: float) -> None:
-        with _Explaining(self._explain):
+        with _ErrorTranslator(self._translate):
             self.sumo.simulationStep(time_s)
 
-    def _step_watched(self, time_s: float, watcher: Callable[[Any], None]) -> None:
-        with self.explained():
+    def _step_by_seconds(self, time_s: float, on_second: Callable[[Any], None]) -> None:
+        with self.translate_errors():
             while (now_s := self.sumo.simulation.getTime()) < round(time_s, 3):
                 self._step_to(min(time_s, now_s // 1 + 1))
                 if self.sumo.simulation.getTime() // 1 > now_s // 1:
-                    watcher(self.sumo)
+                    on_second(self.sumo)
 
     @staticmethod
     def _owner() -> "Simulator | None":
@@ -249,21 +249,21 @@ class Simulator:
                 self._connect_on(_free_port(), arguments)
                 return
             except Exception:
-                if not (tries_left and self._lost_its_port()):
+                if not (tries_left and self._port_was_taken()):
                     raise
-                self._abandon()
+                self._kill()
 
-    def _lost_its_port(self) -> bool:
+    def _port_was_taken(self) -> bool:
         """SUMO is still waiting for us, or complains of its socket and not of the scenario."""
         if self._process is None:
             return False
         try:
-            self._process.wait(timeout=_LAST_WORDS_S)
+            self._process.wait(timeout=_EXIT_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             return True
-        return b"tcpip::Socket" in self._errors.read_bytes()
+        return b"tcpip::Socket" in self._error_log.read_bytes()
 
-    def _abandon(self) -> None:
+    def _kill(self) -> None:
         """TraCI's `close` would wait for ever for a SUMO that never had this client."""
         if self._process is not None:
             self._process.kill()
@@ -273,7 +273,7 @@ class Simulator:
         from traci.connection import Connection
 
         program = "sumo-gui" if self._backend == "gui" else "sumo"
-        with self._errors.open("wb") as errors:
+        with self._error_log.open("wb") as errors:
             self._process = binaries.start(
                 program, [*arguments, "--remote-port", str(port)], errors
             )
@@ -289,13 +289,13 @@ class Simulator:
         if self._scratch.path.name not in self.sumo.simulation.getOption("configuration-file"):
             raise ConnectionError(f"another simulation answered on port {port}")
 
-    def explained(self) -> "_Explaining":
+    def translate_errors(self) -> _ErrorTranslator:
         """Return a context for queries and commands, which explains SUMO's bare errors."""
-        return _Explaining(self._explain_command)
+        return _ErrorTranslator(self._translate_command_error)
 
-    def _explain_command(self, error: BaseException) -> Exception:
+    def _translate_command_error(self, error: BaseException) -> Exception:
         if type(error).__name__ != "TraCIException":
-            return self._explain(error)
+            return self._translate(error)
         # SUMO runs on, so the command was wrong and not the scenario. libsumo's error cannot
         # be pickled.
         return RuntimeError(
@@ -303,31 +303,31 @@ class Simulator:
             f"{self.scenario.source}."
         )
 
-    def _explain(self, error: BaseException) -> Exception:
+    def _translate(self, error: BaseException) -> Exception:
         status = None
         if self._process is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                status = self._process.wait(timeout=_LAST_WORDS_S)
-        self._abandon()
-        said = self._errors.read_text(errors="replace") if self._errors.exists() else ""
-        lines = [line for line in said.splitlines() if line.strip() and "on error" not in line]
-        binaries.require_libraries(said)
+                status = self._process.wait(timeout=_EXIT_TIMEOUT_S)
+        self._kill()
+        messages = self._error_log.read_text(errors="replace") if self._error_log.exists() else ""
+        lines = [line for line in messages.splitlines() if line.strip() and "on error" not in line]
+        binaries.raise_if_library_missing(messages)
         # SUMO goes on after these, so they are not why it ended.
         lines = [line for line in lines if not re.match("Warning: |.*not be able to depart", line)]
         if status is None:
             lines = lines or [str(error)]
         if not lines:
             return SimulatorDied(f"SUMO ended with status {status} on {self.scenario.source}.")
-        message = self.scenario.in_users_terms(
+        message = self.scenario.with_user_paths(
             "\n  ".join(lines[:_SHOWN_LINES]), self._scratch.path
         )
         return ScenarioError(f"SUMO cannot run {self.scenario.source}. It says:\n  {message}")
 
 
-def unwrapped(sumo: Any, domain: str, name: str) -> Callable[..., Any]:
+def unwrapped(sumo: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of SUMO's. libsumo's Python wrapper would cost as much again as a simple call."""
     native = getattr(sumo, "_libsumo", None)
-    return getattr(native, f"{domain}_{name}") if native else getattr(getattr(sumo, domain), name)
+    return getattr(native, function.__qualname__.replace(".", "_")) if native else function
 
 
 def _free_port() -> int:
@@ -336,12 +336,12 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _import_libsumo() -> Any:
+def import_libsumo() -> Any:
     # On import it prints a warning about pyarrow's version, which only its Parquet output needs.
     with contextlib.redirect_stdout(io.StringIO()):
         try:
             import libsumo
         except ImportError as error:
-            binaries.require_libraries(str(error))
+            binaries.raise_if_library_missing(str(error))
             raise
     return libsumo

@@ -11,7 +11,7 @@ import numpy as np
 
 from traffic_env.errors import ScenarioError
 
-_PRINTED_TO_S = 0.01
+_OUTPUT_PRECISION_S = 0.01
 _SURPLUS_DELAY_S = 2.0
 
 
@@ -56,18 +56,18 @@ def read_measures(
     trips_path: Path,
     statistics_path: Path,
     end_s: float = math.inf,
-    waiting: Container[str] = (),
+    pending: Container[str] = (),
     classes: Mapping[str, str] | None = None,
     due_from_s: float = -math.inf,
     calibrators: Collection[str] = (),
 ) -> Measures:
-    """`waiting` has the ids of the vehicles that were trying to enter at the time `end_s`.
+    """`pending` has the ids of the vehicles that were trying to enter at the time `end_s`.
 
     `classes` has the vehicle class of each type. Travellers due before `due_from_s` are left out.
     """
     by_class: dict[str, list[float]] = {}
     vehicles: list[_Trip] = []
-    walkers: list[_Trip] = []
+    pedestrians: list[_Trip] = []
     stops: list[float] = []
     inserted = 0
     co2_mg: list[float] = []
@@ -77,12 +77,12 @@ def read_measures(
             inserted += element.attrib["id"].rsplit(".", 2)[0] in calibrators
             if _due_s(element, end_s) < due_from_s or _is_surplus(element):
                 element.clear()
-            elif _was_due(element, end_s, waiting):
-                vehicles.append(_vehicle(element))
+            elif _was_due(element, end_s, pending):
+                vehicles.append(_vehicle_trip(element))
                 stops.append(_number(element, "waitingCount"))
                 # A type that was changed for one vehicle is called type@vehicle.
-                kind = element.attrib["vType"]
-                if name := classes and classes.get(kind, classes.get(kind.partition("@")[0])):
+                type_id = element.attrib["vType"]
+                if name := classes and classes.get(type_id, classes.get(type_id.partition("@")[0])):
                     by_class.setdefault(name, []).append(vehicles[-1].delay_s)
             for emissions in element.iter("emissions"):
                 co2_mg.append(_number(emissions, "CO2_abs"))
@@ -91,7 +91,7 @@ def read_measures(
         elif element.tag == "personinfo":
             walks = [walk for walk in element.iter("walk") if _number(walk, "depart") >= 0]
             if walks and _number(walks[0], "depart") >= due_from_s:
-                walkers.append(_walker(walks))
+                pedestrians.append(_pedestrian_trip(walks))
             element.clear()
     if inserted > len(vehicles) / 2 and due_from_s == -math.inf:
         raise ScenarioError(
@@ -99,7 +99,7 @@ def read_measures(
             "insert fewer where a queue is in the way, and count no wait, so each controller "
             "would meet other demand. Write that demand as a <flow> in a route file."
         )
-    everyone = vehicles + walkers
+    everyone = vehicles + pedestrians
     delays = [trip.delay_s for trip in everyone]
     statistics = {child.tag: child for child in ElementTree.parse(statistics_path).getroot()}
     return Measures(
@@ -110,7 +110,7 @@ def read_measures(
         waiting_s=_mean([trip.waiting_s for trip in everyone]),
         stops=_mean(stops),
         vehicles=len(vehicles),
-        walkers=len(walkers),
+        walkers=len(pedestrians),
         arrived=sum(trip.arrived for trip in everyone),
         unfinished=sum(trip.entered and not trip.arrived for trip in everyone),
         never_let_in=sum(not trip.entered for trip in everyone),
@@ -125,7 +125,7 @@ def read_measures(
 
 def _is_surplus(trip: ElementTree.Element) -> bool:
     """Return whether a calibrator removed the vehicle before it had met any queue."""
-    return trip.get("vaporized") == "calibrator" and _vehicle(trip).delay_s < _SURPLUS_DELAY_S
+    return trip.get("vaporized") == "calibrator" and _vehicle_trip(trip).delay_s < _SURPLUS_DELAY_S
 
 
 def _due_s(trip: ElementTree.Element, end_s: float) -> float:
@@ -133,16 +133,16 @@ def _due_s(trip: ElementTree.Element, end_s: float) -> float:
     return (depart_s if depart_s >= 0 else end_s) - _number(trip, "departDelay")
 
 
-def _was_due(trip: ElementTree.Element, end_s: float, waiting: Container[str]) -> bool:
+def _was_due(trip: ElementTree.Element, end_s: float, pending: Container[str]) -> bool:
     """A vehicle that leaves on a trigger (a driver, a container, a split) is not due before it.
 
     SUMO writes one whose trigger never came as if it had waited to enter since time 0.
     """
-    late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _PRINTED_TO_S
-    return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in waiting
+    late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _OUTPUT_PRECISION_S
+    return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in pending
 
 
-def _vehicle(trip: ElementTree.Element) -> _Trip:
+def _vehicle_trip(trip: ElementTree.Element) -> _Trip:
     return _Trip(
         delay_s=_number(trip, "timeLoss") + _number(trip, "departDelay"),
         waiting_s=_number(trip, "waitingTime"),
@@ -151,14 +151,14 @@ def _vehicle(trip: ElementTree.Element) -> _Trip:
     )
 
 
-def _walker(walks: list[ElementTree.Element]) -> _Trip:
+def _pedestrian_trip(walks: list[ElementTree.Element]) -> _Trip:
     # SUMO reports no time loss for a walk that is still going on, only the time spent standing.
-    lost = [
+    lost_s = [
         _number(walk, "timeLoss" if _number(walk, "arrival") >= 0 else "waitingTime")
         for walk in walks
     ]
     return _Trip(
-        delay_s=sum(lost),
+        delay_s=sum(lost_s),
         waiting_s=sum(_number(walk, "waitingTime") for walk in walks),
         entered=True,
         arrived=_number(walks[-1], "arrival") >= 0,

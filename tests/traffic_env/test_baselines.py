@@ -19,17 +19,17 @@ from traffic_env.signals.retiming import RetimedTuning, as_programs, retime
 
 RULES = SignalSettings()
 TWO_GREENS = with_yellows(("GGgrrrGGgrrr", 30), ("rrrGGgrrrGGg", 30))
-WALKERS_ALONE = [(f"{state}rrrr", seconds) for state, seconds in TWO_GREENS]
-WALKERS_ALONE += [("r" * 12 + "GGGG", 10), ("r" * 16, 6)]
-WALKERS = {
-    "phases": WALKERS_ALONE,
+PEDESTRIANS_ALONE = [(f"{state}rrrr", seconds) for state, seconds in TWO_GREENS]
+PEDESTRIANS_ALONE += [("r" * 12 + "GGGG", 10), ("r" * 16, 6)]
+PEDESTRIANS = {
+    "phases": PEDESTRIANS_ALONE,
     "netconvert": "--sidewalks.guess --crossings.guess",
     "more": '<personFlow id="p" end="540" period="20" departPos="170">'
     '<walk from="Win" to="Eout" arrivalPos="30"/></personFlow>',
 }
 AWKWARD = {
     "shared lanes": {"phases": PROTECTED_LEFTS, "flows": THROUGH | LEFT},
-    "a phase for walkers": WALKERS,
+    "a phase for walkers": PEDESTRIANS,
     "short approaches": {"phases": TWO_GREENS, "arm_m": 16},
     "saturation": {"phases": TWO_GREENS, "flows": dict.fromkeys(THROUGH, 0.25)},
 }
@@ -66,7 +66,7 @@ def test_sumos_warnings_about_the_actuated_program_are_passed_on(tmp_path):
 
 @pytest.mark.parametrize("make", [actuated_programs, retimed_programs])
 def test_plain_sumo_gives_the_same_delay_with_the_file(make, tmp_path):
-    sumocfg = crossroads(tmp_path, **WALKERS)
+    sumocfg = crossroads(tmp_path, **PEDESTRIANS)
     network = network_of(sumocfg)
     (tmp_path / "ours.add.xml").write_bytes(make(network, RULES).xml)
     sumocfg.write_text(sumocfg.read_text().replace("a.add.xml", "a.add.xml,ours.add.xml"))
@@ -107,9 +107,9 @@ def test_demand_that_the_existing_plan_starves_is_still_counted(tmp_path):
 
 
 def test_the_retimed_plan_keeps_the_order_the_changes_and_the_walkers_time(tmp_path):
-    network = network_of(crossroads(tmp_path, **WALKERS))
+    network = network_of(crossroads(tmp_path, **PEDESTRIANS))
     (plan,), (light,) = retime(network, SignalSettings(min_green_s=1)), network.lights
-    assert [state for state, _ in plan.intervals] == [state for state, _ in WALKERS_ALONE]
+    assert [state for state, _ in plan.intervals] == [state for state, _ in PEDESTRIANS_ALONE]
     assert [ms for _, ms in plan.intervals[1::2]] == [3000, 3000, 6000]
     assert plan.after.greens_s[2] >= max(light.crossings_m.values()) / 1.2 / 2 > 1
 
@@ -127,6 +127,6 @@ def test_the_offsets_make_a_green_wave():
         dataclasses.replace(p, after=dataclasses.replace(p.after, offset_s=0)) for p in plans
     ]
     waved, unwaved = (
-        Programs.of(as_programs(p)).run(network.scenario, 1) for p in (plans, together)
+        Programs.from_elements(as_programs(p)).run(network.scenario, 1) for p in (plans, together)
     )
     assert waved.delay_s < 0.9 * unwaved.delay_s

@@ -28,8 +28,8 @@ def score(network, controller="existing", **options):
     return CONTROLLERS[controller](network, SignalSettings(), 1, **options)
 
 
-def warnings(network, follow=None):
-    return " ".join(inspect(network, SignalSettings(), follow)["warnings"])
+def warnings(network, on_progress=None):
+    return " ".join(inspect(network, SignalSettings(), on_progress)["warnings"])
 
 
 def measures_from(scenario, start_s=None):
@@ -64,7 +64,7 @@ def test_walkers_of_a_flow_that_began_earlier_are_there_in_evaluation_and_in_tra
     with SignalsEnv(case("walkers-lost-by-begin")) as env:
         step = env.reset(1, start=0.5)
         while not step.truncated:
-            step = env.step(env.board.current)
+            step = env.step(env.signal_state.current)
     assert (env.measures.vehicles, env.measures.walkers) == (60, 60)
 
 
@@ -287,8 +287,8 @@ def test_walkers_go_on_once_after_a_saved_state(junction, tmp_path, saving):
 
 
 def test_demand_that_sumo_ignores_is_named_even_if_the_check_stops_before_it(junction):
-    assert "ignoring 'sn'" in (said := warnings(case("unsorted-flows")))
-    assert "gridlock" not in said
+    assert "ignoring 'sn'" in (messages := warnings(case("unsorted-flows")))
+    assert "gridlock" not in messages
     trips = (f'<trip id="{at}" depart="{at}" {EAST}/>' for at in (0, 40, 500, 550, 520))
     assert "ignoring '520'" in warnings(load_network(junction("".join(trips))), lambda _: False)
 
@@ -297,8 +297,8 @@ def test_a_vehicle_with_no_route_is_named_and_locks_no_road(junction):
     lost = '<trip id="lost" depart="1" from="A0right0" to="left0A0"/>'
     routes = f'<flow id="f" begin="0" period="10" {EAST}/>{lost}'
     network = load_network(junction(routes, "", {"ignore-route-errors": "true"}))
-    assert "No route for vehicle 'lost'" in (said := warnings(network))
-    assert "gridlock" not in said and score(network).delay_s < 40
+    assert "No route for vehicle 'lost'" in (messages := warnings(network))
+    assert "gridlock" not in messages and score(network).delay_s < 40
 
 
 def test_a_light_that_the_clock_switches_on_later_is_controlled():
@@ -339,6 +339,6 @@ def test_every_baseline_runs_where_vehicles_queue_in_a_traffic_zone(junction):
 def test_a_wrong_command_is_not_blamed_on_the_scenario(junction, backend):
     with Simulator(junction(), backend) as simulator:
         simulator.start(1)
-        simulator.watcher = lambda sumo: sumo.lane.getShape("nowhere")
+        simulator.on_second = lambda sumo: sumo.lane.getShape("nowhere")
         with pytest.raises(RuntimeError, match=r"'nowhere' .* a fault of traffic-sweeps"):
             simulator.advance(2)

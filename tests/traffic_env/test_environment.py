@@ -18,7 +18,7 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.arterial import arterial_scenario, write_arterial
 from traffic_env.signals.baselines import CONTROLLERS, existing
-from traffic_env.signals.baselines.max_pressure import choose
+from traffic_env.signals.baselines.max_pressure import choose_phases
 from traffic_env.signals.observations import FEATURES, OBSERVATIONS
 from traffic_env.simulator import SimulatorDied
 
@@ -60,7 +60,7 @@ def test_an_episode_is_truncated_and_ends_with_its_measures(tiny):
 def test_libsumo_and_traci_give_the_same_episode(network):
     def episode(backend):
         with SignalsEnv(network, backend=backend) as env:
-            return env.run(lambda _: choose(env.readings, env.board), seed=3)
+            return env.run(lambda _: choose_phases(env.readings, env.signal_state), seed=3)
 
     assert episode("libsumo") == episode("traci")
 
@@ -85,7 +85,7 @@ def test_sensors_reach_upstream_across_edges_and_no_further():
         with SignalsEnv(network, SignalSettings(lights=["B"], reach_m=reach_m)) as env:
             env.reset(seed=1)
             return max(
-                env.step(np.array([2])) and max(env.readings.seen[0], default=[0])[0]
+                env.step(np.array([2])) and max(env.readings.detections[0], default=[0])[0]
                 for _ in range(40)
             )
 
@@ -105,7 +105,7 @@ def test_a_port_that_another_simulation_has_taken_is_given_up_for_a_new_one(netw
     arguments = ["-n", str(network.scenario.source).replace(".sumocfg", ".net.xml")]
     other = subprocess.Popen([binary("sumo"), *arguments, "--remote-port", str(taken)])
     wait_for(lambda: psutil.Process(other.pid).net_connections())
-    monkeypatch.setattr(simulator, "_LAST_WORDS_S", 0.5)
+    monkeypatch.setattr(simulator, "_EXIT_TIMEOUT_S", 0.5)
     monkeypatch.setattr(simulator, "_free_port", lambda: ports.pop(0))
     with simulator.Simulator(network.scenario, "traci") as ours:
         ours.start(1)

@@ -8,18 +8,18 @@ from traffic_env.highway import HighwayEnv, HighwaySettings
 from traffic_env.highway.rewards import COLLISION_COST
 from traffic_env.highway.rivals import existing
 from traffic_env.highway.road import highway_scenario, write_highway
-from traffic_env.highway.sensors import FEATURES, SIGHT_M
+from traffic_env.highway.sensors import FEATURES, RANGE_M
 from traffic_env.parallel import HighwayParallelEnv
 
 SHORT = {"warmup_steps": 100, "episode_steps": 400}
 
 
-def episode(wish, **settings):
+def episode(action, **settings):
     """Its steps and its measures, with every car always wishing for the same acceleration."""
     with HighwayEnv(HighwaySettings(**SHORT | settings)) as env:
         steps = [env.reset(1)]
         while not steps[-1].truncated:
-            steps.append(env.step(np.full(steps[-1].acting.sum(), wish)))
+            steps.append(env.step(np.full(steps[-1].acting.sum(), action)))
         return steps, env.measures
 
 
@@ -58,12 +58,12 @@ def test_a_car_keeps_its_lane_accelerates_as_told_and_sees_the_true_gaps():
                         max(0, before[agent] - 0.2), abs=1e-4
                     )
                 lane = env.simulator.sumo.lane.getLastStepVehicleIDs(cars.getLaneID(own))
-                for name, way in (("leader", 1), ("follower", -1)):
-                    if 0 <= (place := lane.index(own) + way) < len(lane):
+                for name, direction in (("leader", 1), ("follower", -1)):
+                    if 0 <= (place := lane.index(own) + direction) < len(lane):
                         apart_m = cars.getLanePosition(lane[place]) - cars.getLanePosition(own)
                         faster = cars.getSpeed(lane[place]) - cars.getSpeed(own)
-                        if (gap_m := abs(apart_m) - 5) < SIGHT_M:
-                            assert seen[f"{name}_gap"] * SIGHT_M == pytest.approx(gap_m, abs=1e-3)
+                        if (gap_m := abs(apart_m) - 5) < RANGE_M:
+                            assert seen[f"{name}_gap"] * RANGE_M == pytest.approx(gap_m, abs=1e-3)
                             assert seen[f"{name}_speed"] * 30 == pytest.approx(faster, abs=1e-3)
                             checked += 1
     assert checked > 500

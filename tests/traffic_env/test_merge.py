@@ -12,8 +12,8 @@ from traffic_env.highway import HighwayEnv, HighwaySettings
 from traffic_env.highway.rewards import COLLISION_COST
 from traffic_env.highway.rivals import MeteringTuning, drivers, existing, full_throttle, metering
 from traffic_env.highway.road import highway_scenario, write_highway
-from traffic_env.highway.sensors import QUEUE, SIGHT_M, features
-from traffic_env.highway.time_space import LaneWatcher
+from traffic_env.highway.sensors import JAM_VEHICLES, RANGE_M, feature_names
+from traffic_env.highway.time_space import TimeSpaceRecorder
 from traffic_env.parallel import HighwayParallelEnv
 
 MERGE = yaml.safe_load((Path(__file__).parents[2] / "conf/scenario/merge.yaml").read_text())[
@@ -26,11 +26,11 @@ def merge(**changes):
     return HighwaySettings(**MERGE | changes)
 
 
-def steps_of(env, wish):
+def steps_of(env, action):
     """With every car always wishing for the same acceleration."""
     yield (step := env.reset(1))
     while not step.truncated:
-        yield (step := env.step(np.full(step.acting.sum(), wish)))
+        yield (step := env.step(np.full(step.acting.sum(), action)))
 
 
 def test_it_is_the_merge_that_breaks_down_and_the_rule_regains_much_of_the_loss(tmp_path):
@@ -55,8 +55,10 @@ def test_the_rivals_are_held_to_the_policys_limits_and_to_no_others():
     never = MeteringTuning(slow_mps=0)
     assert metering(scenario, settings, 1, never) == full_throttle(scenario, settings, 1)
     sluggish = dataclasses.replace(settings, acceleration_mps2=0.2)
-    for rival in (drivers, full_throttle, metering):
-        assert rival(scenario, sluggish, 1).delay_s > 1.2 * rival(scenario, settings, 1).delay_s
+    for baseline in (drivers, full_throttle, metering):
+        assert (
+            baseline(scenario, sluggish, 1).delay_s > 1.2 * baseline(scenario, settings, 1).delay_s
+        )
     wide = HighwaySettings(acceleration_mps2=2.6, episode_steps=200)
     scenario = highway_scenario(wide)
     assert drivers(scenario, wide, 1).delay_s != existing(scenario, 1).delay_s, "Lanes are kept."
@@ -84,19 +86,19 @@ def test_a_car_sees_the_true_way_to_the_merge_and_the_ramp_within_sight():
                 for lane in ("before_0", "on_ramp_0")
             }
             main, ramp = to_go.values()
-            in_sight = sorted((m, id_) for id_, m in ramp.items() if m < SIGHT_M)
+            in_sight = sorted((m, id_) for id_, m in ramp.items() if m < RANGE_M)
             seen_counts.add(len(in_sight))
             for agent, row in zip(step.agents[step.acting], step.observations, strict=False):
                 assert env.spaces.observation.contains(row)
-                seen = dict(zip(features(settings), row, strict=True))
-                own_m = main.get(f"automated.{agent}", -SIGHT_M)
-                assert seen["merge_distance"] * SIGHT_M == pytest.approx(min(own_m, 300), abs=1e-3)
+                seen = dict(zip(feature_names(settings), row, strict=True))
+                own_m = main.get(f"automated.{agent}", -RANGE_M)
+                assert seen["merge_distance"] * RANGE_M == pytest.approx(min(own_m, 300), abs=1e-3)
                 ahead = sum(other_m < own_m for other_m in main.values())
-                assert seen["vehicles_ahead"] * QUEUE == pytest.approx(min(ahead, 40))
-                assert seen["ramp_vehicles"] * QUEUE == pytest.approx(len(in_sight))
+                assert seen["vehicles_ahead"] * JAM_VEHICLES == pytest.approx(min(ahead, 40))
+                assert seen["ramp_vehicles"] * JAM_VEHICLES == pytest.approx(len(in_sight))
                 if in_sight:
                     first_m, first = in_sight[0]
-                    assert seen["ramp_distance"] * SIGHT_M == pytest.approx(first_m, abs=1e-3)
+                    assert seen["ramp_distance"] * RANGE_M == pytest.approx(first_m, abs=1e-3)
                     assert seen["ramp_speed"] * 15 == pytest.approx(sumo.vehicle.getSpeed(first))
     assert len(seen_counts) > 2
 
@@ -142,9 +144,9 @@ def test_to_pettingzoo_a_car_that_leaves_is_truncated():
 def test_the_time_space_diagram_shows_the_jam_before_the_merge_and_none_after():
     settings = merge(episode_steps=700)
     with HighwayEnv(settings, measure=False) as env:
-        env.simulator.watcher = watcher = LaneWatcher(settings)
+        env.simulator.on_second = recorder = TimeSpaceRecorder(settings)
         list(steps_of(env, 2.6))
-    lane = watcher.time_space
+    lane = recorder.time_space
     late = np.array(lane.speeds_mps[-50:], float)
     merge_cell = int(lane.merge_m / lane.cell_m)
     assert np.nanmean(late[:, :merge_cell]) < 5 and np.nanmean(late[:, -10:]) > 15

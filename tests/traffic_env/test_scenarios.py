@@ -21,7 +21,7 @@ PROGRAM = """<tlLogic id="A0" type="static" programID="{}">
 </tlLogic>"""
 
 
-def look(sumocfg, **settings):
+def inspected(sumocfg, **settings):
     return inspect(load_network(load_scenario(sumocfg)), SignalSettings(**settings))
 
 
@@ -57,12 +57,12 @@ def add(folder, text, **options):
 def test_files_as_people_save_them_give_the_same_result(tiny, folder, save):
     for path in folder.iterdir():
         path.write_bytes(save(path.read_bytes()))
-    assert look(folder / "tiny.sumocfg")["existing"] == look(tiny)["existing"]
+    assert inspected(folder / "tiny.sumocfg")["existing"] == inspected(tiny)["existing"]
 
 
 def test_a_wizard_scenario_is_understood_and_left_untouched(wizard):
     before = scenarios.snapshot(wizard.parent.parent)
-    found = look(wizard)
+    found = inspected(wizard)
     assert (found["begin"], found["end"]) == (0, 600)
     assert found["demand"]["walkers"] == 30
     assert [light["id"][:6] for light in found["lights"]] == ["joined", "mid"]
@@ -84,7 +84,7 @@ def test_a_scenario_runs_after_its_files_are_gone(tiny, folder):
     shipped = pickle.dumps(load_scenario(folder / "tiny.sumocfg"))
     shutil.rmtree(folder)
     measures = existing(load_network(pickle.loads(shipped)), SignalSettings(), 0)
-    assert measures.as_dict() == look(tiny)["existing"]
+    assert measures.as_dict() == inspected(tiny)["existing"]
 
 
 def test_the_digest_follows_contents_and_not_place(tiny, folder):
@@ -94,7 +94,7 @@ def test_the_digest_follows_contents_and_not_place(tiny, folder):
 
 
 def test_clock_times_and_short_steps(folder):
-    found = look(configure(folder, begin="0:01:00", end="0:3:0", step_length=".25"))
+    found = inspected(configure(folder, begin="0:01:00", end="0:3:0", step_length=".25"))
     assert (found["begin"], found["end"], found["step_s"]) == (60, 180, 0.25)
 
 
@@ -103,12 +103,12 @@ def test_an_open_period_follows_the_demand(folder):
         '<routes><flow id="f" begin="7:05:00" number="10" period="6" '
         'from="left0A0" to="A0B0"/></routes>'
     )
-    found = look(configure(folder, route_files="late.xml", end=None))
+    found = inspected(configure(folder, route_files="late.xml", end=None))
     assert (found["begin"], found["end"], found["demand"]["vehicles"]) == (25200, 25860, 10)
 
 
 def test_the_program_that_sumo_would_run_is_used_and_named(folder):
-    light = look(add(folder, PROGRAM.format("am", yellow=4) + PROGRAM.format("pm", yellow=6)))[
+    light = inspected(add(folder, PROGRAM.format("am", yellow=4) + PROGRAM.format("pm", yellow=6)))[
         "lights"
     ][0]
     assert (light["program"], light["yellow_s"]) == ("pm", 6)
@@ -123,7 +123,7 @@ def test_a_clock_cannot_take_a_light_from_its_controller(folder):
         for text in (program, program + schedule)
     ]
     assert delays[0] == delays[1]
-    assert "by the clock" in look(add(folder, program + schedule))["warnings"][-1]
+    assert "by the clock" in inspected(add(folder, program + schedule))["warnings"][-1]
 
 
 def test_namespaces_mean_as_little_as_they_do_to_sumo(folder):
@@ -132,7 +132,7 @@ def test_namespaces_mean_as_little_as_they_do_to_sumo(folder):
         f'<additional xmlns="x" xmlns:n="y">{PROGRAM.format("baseline", yellow=4)}'
         '<edgeData id="e" n:note="z" file="out.xml"/></additional>'
     )
-    assert look(sumocfg)["lights"][0]["program"] == "baseline"
+    assert inspected(sumocfg)["lights"][0]["program"] == "baseline"
     assert CONTROLLERS["actuated"](
         load_network(load_scenario(sumocfg)), SignalSettings(), 1
     ).arrived
@@ -145,7 +145,7 @@ def test_devices_write_nowhere(folder, monkeypatch):
     )
     sumocfg = add(folder, f'<vType id="DEFAULT_VEHTYPE">{device}</vType>')
     before = scenarios.snapshot(folder)
-    look(sumocfg)
+    inspected(sumocfg)
     assert scenarios.snapshot(folder) == before
 
 
@@ -154,7 +154,7 @@ def test_flows_that_leave_their_times_open_are_simulated_whole(folder):
         '<routes><flow id="f" number="50" period="20" from="left0A0" to="A0B0"/></routes>'
     )
     rerouter = '<rerouter id="r" edges="A0B0"><interval begin="0" end="60"/></rerouter>'
-    found = look(add(folder, rerouter, route_files="open.xml", begin=25200, end=None))
+    found = inspected(add(folder, rerouter, route_files="open.xml", begin=25200, end=None))
     assert found["demand"]["vehicles"] == 50
 
 
@@ -179,11 +179,11 @@ def test_a_saved_state_sets_the_begin_and_is_taken_over_safely(folder):
     assert delays[0] < delays[1]
     shown = []
     with SignalsEnv(network) as env:
-        env.simulator.watcher = lambda sumo: shown.append(
+        env.simulator.on_second = lambda sumo: shown.append(
             sumo.trafficlight.getRedYellowGreenState("A0")
         )
         env.reset(1)
-        env.step(env.board.current)
+        env.step(env.signal_state.current)
     assert shown == ["rrryyyrrryyy"] * 3 + ["GGgrrrGGgrrr"]
 
 
@@ -194,7 +194,8 @@ def test_a_light_that_no_green_could_serve_fully_is_skipped(folder):
         .replace("rrryyyrrryyy", "rrryyyrrrGGg")
     )
     assert (
-        "green only while others show yellow" in look(add(folder, program))["skipped"][0]["reason"]
+        "green only while others show yellow"
+        in inspected(add(folder, program))["skipped"][0]["reason"]
     )
 
 
@@ -223,23 +224,25 @@ def test_left_hand_traffic_trains_like_any_other(tmp_path):
 
 
 def test_a_subset_leaves_the_other_lights_alone(tiny):
-    found = look(tiny, lights=["B0"])
+    found = inspected(tiny, lights=["B0"])
     assert [light["id"] for light in found["lights"]] == ["B0"]
     assert found["skipped"] == [{"id": "A0", "reason": "not selected"}]
 
 
 def test_gridlock_is_warned_of_and_nobody_is_dropped(folder):
     stuck = PROGRAM.format("stuck", yellow=3).replace('"20"', '"9999"')
-    found = look(add(folder, stuck, max_depart_delay=5))
+    found = inspected(add(folder, stuck, max_depart_delay=5))
     assert found["existing"]["never_let_in"] > 10
-    assert found["demand"] == look(folder / "tiny.sumocfg")["demand"]
+    assert found["demand"] == inspected(folder / "tiny.sumocfg")["demand"]
     assert "max-depart-delay" in found["warnings"][0] and "gridlocks" in found["warnings"][1]
 
 
 def test_light_traffic_that_is_still_on_long_roads_is_no_gridlock(tmp_path):
     arms = [(("r" * 3 * arm + "GGg").ljust(12, "r"), 38) for arm in range(4)]
     flows = dict.fromkeys(scenarios.THROUGH, 0.04)
-    found = look(scenarios.crossroads(tmp_path, scenarios.with_yellows(*arms), flows, arm_m=1000))
+    found = inspected(
+        scenarios.crossroads(tmp_path, scenarios.with_yellows(*arms), flows, arm_m=1000)
+    )
     assert found["existing"]["unfinished"] > 0.25 * found["demand"]["vehicles"]
     assert found["existing"]["delay_s"] > 60 and found["warnings"] == []
 
@@ -247,9 +250,9 @@ def test_light_traffic_that_is_still_on_long_roads_is_no_gridlock(tmp_path):
 def test_a_placeholder_for_a_yellow_is_warned_of(folder):
     sumocfg = add(folder, PROGRAM.format("draft", yellow=99))
     assert any(
-        "yellow of 99 s" in w and "scenario.yellow_s" in w for w in look(sumocfg)["warnings"]
+        "yellow of 99 s" in w and "scenario.yellow_s" in w for w in inspected(sumocfg)["warnings"]
     )
-    assert not any("yellow" in warning for warning in look(sumocfg, yellow_s=3)["warnings"])
+    assert not any("yellow" in warning for warning in inspected(sumocfg, yellow_s=3)["warnings"])
 
 
 def routes(folder, text):
@@ -303,15 +306,15 @@ BAD = {
 def test_a_bad_scenario_is_refused_with_its_cause(folder, case):
     make, message = BAD[case]
     with pytest.raises(ScenarioError, match=message) as raised:
-        look(make(folder))
+        inspected(make(folder))
     assert "traffic-scratch" not in str(raised.value)
 
 
 def test_an_unknown_light_suggests_the_nearest(wizard):
     with pytest.raises(ScenarioError, match="Did you mean mid"):
-        look(wizard, lights=["mit"])
+        inspected(wizard, lights=["mit"])
     with pytest.raises(ScenarioError, match="cannot be controlled: rail crossing"):
-        look(wizard, lights=["level"])
+        inspected(wizard, lights=["level"])
 
 
 def test_the_size_limit_counts_uncompressed_bytes(folder, monkeypatch):
@@ -335,6 +338,6 @@ def test_a_vehicle_whose_trigger_never_comes_is_not_due_but_a_blocked_driver_is(
         <vehicle id="no_split" depart="split">{up}</vehicle>
         <person id="driver" depart="40">{ride}</person></routes>"""
     )
-    measures = look(configure(folder, route_files="own.rou.xml", end=100))["existing"]
+    measures = inspected(configure(folder, route_files="own.rou.xml", end=100))["existing"]
     assert (measures["vehicles"], measures["never_let_in"]) == (3, 2)
     assert measures["delay_s"] == pytest.approx((0 + 100 + 60) / 3, abs=0.5)

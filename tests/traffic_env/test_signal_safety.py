@@ -16,10 +16,10 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import actuated
 from traffic_env.signals.baselines.actuated import ActuatedTuning
-from traffic_env.signals.env import make_board
-from traffic_env.signals.signal_state import Board, as_bits
+from traffic_env.signals.env import make_signal_state
+from traffic_env.signals.signal_state import SignalState, to_bitmask
 from traffic_env.signals.timing.cycle import Phase
-from traffic_env.signals.timing.timings import follow_program, read_program
+from traffic_env.signals.timing.timings import program_timings, uniform_timings
 from traffic_env.simulator import Simulator
 
 
@@ -36,7 +36,7 @@ def programs(draw):
     phases = []
     for index, road in enumerate(roads):
         following = roads[(index + 1) % count]
-        walkers = {0: "Gr", 1: "rG"}.get(index, "rr")
+        pedestrians = {0: "Gr", 1: "rG"}.get(index, "rr")
         ending = "".join(
             "y" if a != "r" and b == "r" else a for a, b in zip(road, following, strict=True)
         )
@@ -44,7 +44,7 @@ def programs(draw):
         ready = "".join(
             "u" if a == "r" and b != "r" else a for a, b in zip(cleared, following, strict=True)
         )
-        phases.append(Phase(road + walkers, 30))
+        phases.append(Phase(road + pedestrians, 30))
         steps = [
             (road, walk * (index < 2)),
             (ending, yellow),
@@ -71,25 +71,25 @@ def test_random_programs_and_actions_stay_safe(
     program, step_s, decision_s, own_yellow, restless, rules, seed
 ):
     phases, crossings, greens, yellow_s, all_red_s, walk_s = program
-    read = read_program if rules == "uniform" else follow_program
+    read = uniform_timings if rules == "uniform" else program_timings
     timings = read(phases, crossings, yellow_s=own_yellow)
     assert list(timings.greens) == greens
-    board = Board([timings], step_s, decision_s, 90, is_cyclic=rules == "cyclic")
+    signal_state = SignalState([timings], step_s, decision_s, 90, is_cyclic=rules == "cyclic")
     random = np.random.default_rng(seed)
     links = len(greens[0])
     servable = np.array([any(green[link] != "r" for green in greens) for link in range(links)])
     record, since, state = [], np.full(links, np.inf), greens[0]
-    for now_ms in range(0, 900_000, board.decision_ms):
+    for now_ms in range(0, 900_000, signal_state.decision_ms):
         red = np.array([signal not in "Gg" for signal in state])
         arrives = red & servable & (random.random(links) < 0.3)
-        since = np.where(arrives, np.minimum(since, now_ms - board.decision_ms), since)
-        board.update(now_ms, *[[as_bits(np.isfinite(since))]] * 2)
-        wish = random.integers(-1, 7) if random.random() < restless else 0
-        board.request(now_ms, np.array([wish]))
-        assert now_ms - since.min() <= board.lights[0].max_red_ms
-        for at_ms, _, state in board.changes_before(now_ms + board.decision_ms):
+        since = np.where(arrives, np.minimum(since, now_ms - signal_state.decision_ms), since)
+        signal_state.update(now_ms, *[[to_bitmask(np.isfinite(since))]] * 2)
+        action = random.integers(-1, 7) if random.random() < restless else 0
+        signal_state.apply_actions(now_ms, np.array([action]))
+        assert now_ms - since.min() <= signal_state.lights[0].max_red_ms
+        for at_ms, _, state in signal_state.pop_changes_before(now_ms + signal_state.decision_ms):
             assert at_ms % round(step_s * 1000) == 0
-            assert at_ms - since.min() <= board.lights[0].max_red_ms
+            assert at_ms - since.min() <= signal_state.lights[0].max_red_ms
             record.append((at_ms / 1000, state))
             since[[signal in "Gg" for signal in state]] = np.inf
     assert len({state for _, state in record}) >= len(greens)
@@ -135,9 +135,9 @@ def test_a_stubborn_policy_cannot_keep_anyone_waiting(scenario, request):
     longest = []
 
     with SignalsEnv(network, SignalSettings(max_red_s=60)) as env:
-        env.simulator.watcher = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
+        env.simulator.on_second = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
         env.run(lambda observations: np.zeros(len(observations), int), seed=1)
-    assert 20 < max(longest) <= max(light.max_red_ms for light in env.board.lights) / 1000
+    assert 20 < max(longest) <= max(light.max_red_ms for light in env.signal_state.lights) / 1000
 
 
 @pytest.mark.parametrize("scenario", ["tiny", "wizard"])
@@ -152,14 +152,16 @@ def test_actuated_control_keeps_the_limit_on_red_too(scenario, request, tmp_path
         longest, start = [], Simulator.start
 
         def watched(simulator, *arguments, **options):
-            simulator.watcher = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
+            simulator.on_second = lambda sumo: longest.append(longest_wait_at_red_s(sumo))
             start(simulator, *arguments, **options)
 
         settings = SignalSettings(max_red_s=max_red_s)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Simulator, "start", watched)
             actuated(network, settings, 1, tuning=ActuatedTuning(gap_s=4, least_max_s=90))
-        return max(longest), max(s.max_red_ms for s in make_board(network, settings).lights) / 1000
+        return max(longest), max(
+            s.max_red_ms for s in make_signal_state(network, settings).lights
+        ) / 1000
 
     (unbound_s, _), (bound_s, limit_s) = longest_wait_s(3600), longest_wait_s(30)
     assert bound_s <= limit_s < unbound_s
@@ -167,16 +169,16 @@ def test_actuated_control_keeps_the_limit_on_red_too(scenario, request, tmp_path
 
 
 def test_a_program_without_yellows_gets_them():
-    assert read_program([Phase("Gr", 20), Phase("rG", 20)], {}).yellow_s == (3, 3)
+    assert uniform_timings([Phase("Gr", 20), Phase("rG", 20)], {}).yellow_s == (3, 3)
 
 
 def test_a_leading_walk_interval_and_an_all_red_with_a_free_turn_are_no_actions():
     states = [("GrrG", 3), ("GGrG", 30), ("Gyrr", 3), ("Grrr", 2), ("GrGr", 30), ("Gryr", 3)]
-    timings = read_program([Phase(*entry) for entry in states], {3: 6.0})
+    timings = uniform_timings([Phase(*entry) for entry in states], {3: 6.0})
     assert timings.greens == ("GGrG", "GrGr")
 
 
 def test_a_phases_own_minimum_holds_unless_the_user_sets_one():
     phases = [Phase("Gr", 30, min_s=12), Phase("yr", 3), Phase("rG", 30), Phase("ry", 3)]
-    assert read_program(phases, {}).min_green_s == (12, 5)
-    assert read_program(phases, {}, min_green_s=8).min_green_s == (8, 8)
+    assert uniform_timings(phases, {}).min_green_s == (12, 5)
+    assert uniform_timings(phases, {}, min_green_s=8).min_green_s == (8, 8)

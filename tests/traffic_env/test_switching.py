@@ -12,17 +12,17 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines import CONTROLLERS, existing
 from traffic_env.signals.phase_use import phase_use
-from traffic_env.signals.signal_state import Board
+from traffic_env.signals.signal_state import SignalState
 from traffic_env.signals.timing.cycle import Phase
-from traffic_env.signals.timing.timings import follow_program, read_program
-from traffic_env.signals.timing.transitions import transition
+from traffic_env.signals.timing.timings import program_timings, uniform_timings
+from traffic_env.signals.timing.transitions import build_transition
 
 UNEVEN = [("Grr", 20), ("yrr", 3), ("rGr", 20), ("ryr", 3), ("rrr", 1)]
 UNEVEN += [("rrG", 20), ("rry", 3), ("rrr", 6)]
 
 
-def way(timings, source, target):
-    return [(state, ms / 1000) for state, ms in transition(timings, source, target, 1000)]
+def transition(timings, source, target):
+    return [(state, ms / 1000) for state, ms in build_transition(timings, source, target, 1000)]
 
 
 def phases(entries):
@@ -30,53 +30,56 @@ def phases(entries):
 
 
 def test_the_programs_changes_are_its_own_and_the_others_keep_each_links_clearance():
-    timings = follow_program(phases(UNEVEN), {})
-    assert way(timings, 0, 1) == [("yrr", 3)]
-    assert way(timings, 0, 2) == [("yrr", 3), ("rrr", 1)]
-    assert way(timings, 1, 0) == [("ryr", 3), ("rrr", 6)]
-    assert way(timings, 2, 1) == [("rry", 3), ("rrr", 6)]
-    assert way(read_program(phases(UNEVEN), {}), 0, 1) == [("yrr", 3), ("rrr", 6)]
+    timings = program_timings(phases(UNEVEN), {})
+    assert transition(timings, 0, 1) == [("yrr", 3)]
+    assert transition(timings, 0, 2) == [("yrr", 3), ("rrr", 1)]
+    assert transition(timings, 1, 0) == [("ryr", 3), ("rrr", 6)]
+    assert transition(timings, 2, 1) == [("rry", 3), ("rrr", 6)]
+    assert transition(uniform_timings(phases(UNEVEN), {}), 0, 1) == [("yrr", 3), ("rrr", 6)]
 
 
 def test_skipping_a_protected_left_keeps_the_all_red_before_the_cross_street(tmp_path):
     sumocfg = scenarios.crossroads(tmp_path, netconvert="--tls.allred.time 3", lanes=3)
     timings = load_network(load_scenario(sumocfg)).lights[0].timings(SignalSettings())
-    assert timings.greens[1] == "rrGrrrrrGrrr" and way(timings, 0, 2)[-1] == ("r" * 12, 3)
+    assert timings.greens[1] == "rrGrrrrrGrrr" and transition(timings, 0, 2)[-1] == ("r" * 12, 3)
 
 
 def test_each_branch_of_a_program_keeps_its_own_change():
     program = [Phase("Grr", 20, next=0, branches=(1, 3)), Phase("yrr", 3), Phase("rrr", 2, next=5)]
     program += [Phase("yrr", 3), Phase("rrr", 6, next=7), *phases(UNEVEN[2:4] + UNEVEN[5:7])]
-    timings = follow_program(program, {})
-    assert [way(timings, 0, target)[-1] for target in (1, 2)] == [("rrr", 2), ("rrr", 6)]
+    timings = program_timings(program, {})
+    assert [transition(timings, 0, target)[-1] for target in (1, 2)] == [("rrr", 2), ("rrr", 6)]
 
 
 def test_another_yellow_keeps_the_programs_all_red():
-    assert way(follow_program(phases(UNEVEN), {}, yellow_s=5), 1, 2) == [("ryr", 5), ("rrr", 1)]
+    assert transition(program_timings(phases(UNEVEN), {}, yellow_s=5), 1, 2) == [
+        ("ryr", 5),
+        ("rrr", 1),
+    ]
 
 
 def test_a_change_without_a_yellow_is_not_copied():
-    assert way(follow_program(phases([("Gr", 20), ("rG", 20)]), {}), 0, 1) == [("yr", 3)]
+    assert transition(program_timings(phases([("Gr", 20), ("rG", 20)]), {}), 0, 1) == [("yr", 3)]
 
 
 def test_walkers_who_clear_during_the_next_green_are_waited_for():
     program = [("GGrr", 20), ("yrrr", 3), ("rrGr", 20), ("rryr", 3), ("rrrG", 20), ("rrry", 3)]
     program += [("rGGr", 10), ("rGyr", 3)]
-    timings = follow_program(phases(program), {1: 24.0})
+    timings = program_timings(phases(program), {1: 24.0})
     assert 3 + timings.min_green_s[1] + 3 == pytest.approx(24 / 1.2)
 
 
 def test_the_brief_steps_of_a_staggered_change_are_no_actions():
     program = [("Grrr", 20), ("yrrr", 3), ("rGGr", 1), ("rGyr", 3), ("rGrG", 20), ("ryry", 3)]
     program += [("rrGr", 20), ("rryr", 3)]
-    timings = follow_program(phases(program), {})
-    assert timings.greens == ("Grrr", "rGrG", "rrGr") and way(timings, 0, 1) == program[1:4]
+    timings = program_timings(phases(program), {})
+    assert timings.greens == ("Grrr", "rGrG", "rrGr") and transition(timings, 0, 1) == program[1:4]
 
 
 def test_an_inner_link_lets_out_those_whom_the_outer_one_let_in():
     program = [("GGrr", 20), ("yGrr", 3), ("rGGr", 20), ("ryyr", 3), ("rrrG", 20), ("rrry", 3)]
-    timings = follow_program(phases(program), {}, drives_s={(0, 1): 6.0})
-    assert way(timings, 0, 2) == [("yGrr", 3), ("rGrr", 3), ("ryrr", 3)]
+    timings = program_timings(phases(program), {}, travel_s={(0, 1): 6.0})
+    assert transition(timings, 0, 2) == [("yGrr", 3), ("rGrr", 3), ("ryrr", 3)]
 
 
 @pytest.mark.parametrize("controller", ["actuated", "max_pressure", "retimed", "random"])
@@ -100,17 +103,17 @@ def test_a_replayed_plan_gives_the_delay_of_plain_sumo(tmp_path):
 
 
 def test_in_cyclic_order_only_a_green_that_no_one_waits_for_is_skipped():
-    board = Board([follow_program(phases(UNEVEN), {})], 1, 1, 120, is_cyclic=True)
+    signal_state = SignalState([program_timings(phases(UNEVEN), {})], 1, 1, 120, is_cyclic=True)
     for waiting, allowed in ((0b100, [1, 1, 1]), (0b110, [1, 1, 0])):
-        board.update(10_000, [waiting], [waiting])
-        assert board.allowed[0].tolist() == allowed
+        signal_state.update(10_000, [waiting], [waiting])
+        assert signal_state.allowed[0].tolist() == allowed
 
 
 def test_a_maximum_green_binds_only_while_someone_waits():
-    board = Board([follow_program(phases(UNEVEN), {})], 1, 4, 120, max_green_s=22)
+    signal_state = SignalState([program_timings(phases(UNEVEN), {})], 1, 4, 120, max_green_s=22)
     for now_s, waiting, stays in ((16, 0b10, True), (20, 0b10, False), (60, 0, True)):
-        board.update(1000 * now_s, [waiting], [waiting])
-        assert board.allowed[0, 0] == stays
+        signal_state.update(1000 * now_s, [waiting], [waiting])
+        assert signal_state.allowed[0, 0] == stays
 
 
 @pytest.mark.parametrize("controller", ["actuated", "max_pressure", "random"])
@@ -132,7 +135,7 @@ def test_the_order_and_the_maximum_green_bind_every_controller(controller, tmp_p
 
 def test_the_use_of_the_phases_counts_switches_out_of_order_and_cycles():
     shown = [*["Grr"] * 10, "yrr", *["rrG"] * 4, "rry"] * 3 + ["Grr"] * 2
-    use = phase_use("C", follow_program(phases(UNEVEN), {}), shown)
+    use = phase_use("C", program_timings(phases(UNEVEN), {}), shown)
     assert (use.shares, use.turns) == ((32 / 50, 0, 12 / 50), (4, 0, 3))
     assert (use.switches, use.out_of_order, use.cycle_s) == (6, 3, (16, 16, 16))
 
@@ -151,8 +154,8 @@ def test_a_nema_light_is_controlled_by_the_pairs_of_its_rings(lanes, actions, tm
     assert today == pytest.approx(scenarios.plain_sumo(sumocfg, 1, tmp_path)[0])
     assert CONTROLLERS["actuated"](network, SignalSettings(), 1).delay_s < 1.1 * today
     with SignalsEnv(network) as env:
-        assert env.board.phases == actions
+        assert env.signal_state.max_phases == actions
         env.run(lambda _: random.integers(0, actions, 1), 1)
     record = read_record(tmp_path / "s.xml", light := network.lights[0])
-    assert set(env.board.lights[0].timings.greens) <= {state for _, state in record}
+    assert set(env.signal_state.lights[0].timings.greens) <= {state for _, state in record}
     assert_safe(record, light.phases, (), yellow_s=3, enough_s=5)

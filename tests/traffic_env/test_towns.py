@@ -7,8 +7,8 @@ import pytest
 
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network
-from traffic_env.signals.baselines.max_pressure import choose
-from traffic_env.signals.demonstrations import watch_controller, watch_programs
+from traffic_env.signals.baselines.max_pressure import choose_phases
+from traffic_env.signals.demonstrations import record_controller, record_programs
 from traffic_env.signals.observations import FEATURES, OBSERVATIONS
 from traffic_env.signals.towns import town_scenario, write_town
 
@@ -25,17 +25,17 @@ def test_a_towns_number_decides_its_files(tmp_path):
     assert town_scenario(102).digest() != town_scenario(104).digest()
 
 
-@pytest.mark.parametrize(("number", "lights", "has_walkers"), [(104, 1, False), (102, 3, True)])
-def test_a_town_runs_and_more_demand_congests_it(number, lights, has_walkers):
+@pytest.mark.parametrize(("number", "lights", "has_pedestrians"), [(104, 1, False), (102, 3, True)])
+def test_a_town_runs_and_more_demand_congests_it(number, lights, has_pedestrians):
     network = load_network(town_scenario(number, end=400))
 
     def measures(scale):
         with SignalsEnv(replace(network, scenario=network.scenario.scaled(scale))) as env:
-            return env.run(lambda _: choose(env.readings, env.board), 1)
+            return env.run(lambda _: choose_phases(env.readings, env.signal_state), 1)
 
     light, heavy = measures(0.7), measures(2.5)
     assert (len(network.lights), network.skipped) == (lights, {})
-    assert (light.walkers > 0) == has_walkers
+    assert (light.walkers > 0) == has_pedestrians
     assert heavy.delay_s > 2 * light.delay_s and not heavy.collisions
 
 
@@ -67,13 +67,13 @@ def test_a_light_sees_that_its_green_leads_into_a_queue(network):
 def test_the_changes_in_delay_add_up_to_the_time_being_lost(network):
     steps = held_at_the_second_light(network, reward="delay_change")
     total = np.sum([step.rewards for step, _ in steps], axis=0)
-    assert total == pytest.approx(-np.array(steps[-1][1].losing) / 5, abs=1e-4)
+    assert total == pytest.approx(-np.array(steps[-1][1].delay_rate) / 5, abs=1e-4)
     assert (total < -2).all()
 
 
 def test_an_onlooker_sees_a_fixed_plan_switch_when_its_greens_are_over(network):
     settings = SignalSettings(observation="flow")
-    observations, actions = watch_programs(network, settings, 1, {})
+    observations, actions = record_programs(network, settings, 1, {})
     current = observations[..., FLOW.index("current")].argmax(1)
     age_s = 10 * np.expm1(observations[:, 0, FLOW.index("green_age")])
     planned_s = network.lights[0].phases[0].duration_s
@@ -83,6 +83,8 @@ def test_an_onlooker_sees_a_fixed_plan_switch_when_its_greens_are_over(network):
 
 def test_an_onlooker_keeps_only_the_steps_with_a_choice(network):
     with SignalsEnv(network, measure=False) as env:
-        observations, actions = watch_controller(env, lambda: choose(env.readings, env.board), 1)
+        observations, actions = record_controller(
+            env, lambda: choose_phases(env.readings, env.signal_state), 1
+        )
     assert 40 < len(actions) < 120 and set(actions) == {0, 1}
     assert observations[..., FEATURES.index("allowed")].all()

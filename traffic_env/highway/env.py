@@ -8,17 +8,17 @@ import gymnasium
 import numpy as np
 
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.highway.rewards import COLLISION_COST, OwnReward, SharedReward
+from traffic_env.highway.rewards import COLLISION_COST, IndividualReward, SharedReward
 from traffic_env.highway.road import KEEP_LANE, highway_scenario, is_automated
-from traffic_env.highway.sensors import FARTHEST, Sensors, features
+from traffic_env.highway.sensors import MAX_FEATURE, CarSensors, feature_names
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
 from traffic_env.simulator import Backend, Simulator, unwrapped
 from traffic_env.trips import Measures
 
 # SUMO's speed mode with only the limits on acceleration and braking.
-_UNSAFE = 0b100110
-_GONE = (0.0, 1.0, 0.0, 1.0, 0.0)
+_NO_SAFE_SPEED = 0b100110
+_TERMINAL_OBSERVATION = (0.0, 1.0, 0.0, 1.0, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +47,10 @@ class HighwayEnv:
         self.measures: HighwayMeasures | None = None
         self._measure, self._sumo_options = measure, sumo_options
         self._steps = self._last_step = 0
-        most = settings.acceleration_mps2
+        cap = settings.acceleration_mps2
         self.spaces = Spaces(
-            gymnasium.spaces.Box(-FARTHEST, FARTHEST, (len(features(settings)),)),
-            gymnasium.spaces.Box(-most, most, (1,)),
+            gymnasium.spaces.Box(-MAX_FEATURE, MAX_FEATURE, (len(feature_names(settings)),)),
+            gymnasium.spaces.Box(-cap, cap, (1,)),
         )
 
     def __enter__(self) -> "HighwayEnv":
@@ -61,7 +61,7 @@ class HighwayEnv:
 
     @property
     def simulation_s(self) -> float:
-        return self.simulator.busy_s
+        return self.simulator.wall_time_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
         """Begin an episode with SUMO's `--seed`. SUMO drives through the fraction `start` of it."""
@@ -75,12 +75,14 @@ class HighwayEnv:
         sumo = self.simulator.sumo
         self._cars: dict[str, int] = {}
         """The agents on the road, in the order of their rows."""
-        self._seen = np.empty(0, np.float32)
-        self._set_speed = unwrapped(sumo, "vehicle", "setSpeed")
-        with self.simulator.explained():
-            self._sensors = Sensors(sumo, settings)
-            self._reward = (SharedReward if settings.shared_reward else OwnReward)(sumo, settings)
-            on_road = self._take_over(sumo.vehicle.getIDList())
+        self._last_observations = np.empty(0, np.float32)
+        self._set_speed = unwrapped(sumo, sumo.vehicle.setSpeed)
+        with self.simulator.translate_errors():
+            self._sensors = CarSensors(sumo, settings)
+            self._reward = (SharedReward if settings.shared_reward else IndividualReward)(
+                sumo, settings
+            )
+            on_road = self._take_control(sumo.vehicle.getIDList())
             return self._observe(on_road, (), 0.0)
 
     def step(self, actions: Array) -> Step:
@@ -88,23 +90,23 @@ class HighwayEnv:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         settings, simulation = self.settings, self.simulator.sumo.simulation
         steps = min(settings.decision_steps, self._last_step - self._steps)
-        wishes_mps2 = dict(zip(self._cars, actions.ravel().tolist(), strict=True))
+        actions_mps2 = dict(zip(self._cars, actions.ravel().tolist(), strict=True))
         speeds_mps: Iterable[float] = self._speeds_mps
         crashed: list[str] = []
-        with self.simulator.explained():
+        with self.simulator.translate_errors():
             for _ in range(steps):
-                self._drive(wishes_mps2, speeds_mps)
+                self._step_sumo(actions_mps2, speeds_mps)
                 left = simulation.getArrivedIDList()
                 # A car that enters between two decisions speeds up until its first.
-                for id_ in self._take_over(simulation.getDepartedIDList(), left):
-                    wishes_mps2[id_] = settings.acceleration_mps2
+                for id_ in self._take_control(simulation.getDepartedIDList(), left):
+                    actions_mps2[id_] = settings.acceleration_mps2
                 for id_ in left:
-                    if wishes_mps2.pop(id_, None) is not None:
+                    if actions_mps2.pop(id_, None) is not None:
                         crashed += simulation.getCollidingVehiclesIDList()
-                speeds_mps = map(self._sensors.speed_of, wishes_mps2)
-            step = self._observe(wishes_mps2, crashed, steps * settings.step_s)
+                speeds_mps = map(self._sensors.speed_of, actions_mps2)
+            step = self._observe(actions_mps2, crashed, steps * settings.step_s)
         if step.truncated and self._measure:
-            self.measures = finish(self.simulator)
+            self.measures = finish_episode(self.simulator)
         return step
 
     def run(self, choose: Callable[[Array], Array], seed: int) -> HighwayMeasures:
@@ -119,26 +121,26 @@ class HighwayEnv:
     def close(self) -> None:
         self.simulator.close()
 
-    def _take_over(self, entered: Sequence[str], left: Container[str] = ()) -> list[str]:
+    def _take_control(self, entered: Sequence[str], left: Container[str] = ()) -> list[str]:
         """Returns the automated cars among those who have entered."""
         cars = [id_ for id_ in entered if is_automated(id_) and id_ not in left]
         for id_ in cars:
             self.simulator.sumo.vehicle.setLaneChangeMode(id_, KEEP_LANE)
             if not self.settings.safe_speed:
-                self.simulator.sumo.vehicle.setSpeedMode(id_, _UNSAFE)
+                self.simulator.sumo.vehicle.setSpeedMode(id_, _NO_SAFE_SPEED)
         return cars
 
-    def _drive(self, wishes_mps2: dict[str, float], speeds_mps: Iterable[float]) -> None:
+    def _step_sumo(self, actions_mps2: dict[str, float], speeds_mps: Iterable[float]) -> None:
         """One of SUMO's steps."""
         settings, set_speed = self.settings, self._set_speed
-        step_s, limit_mps, most = settings.step_s, settings.speed_mps, settings.acceleration_mps2
-        for (id_, wish), speed in zip(wishes_mps2.items(), speeds_mps, strict=True):
-            speed += step_s * (wish if -most <= wish <= most else most if wish > 0 else -most)
+        step_s, limit_mps, cap = settings.step_s, settings.speed_mps, settings.acceleration_mps2
+        for (id_, action), speed in zip(actions_mps2.items(), speeds_mps, strict=True):
+            speed += step_s * (action if -cap <= action <= cap else cap if action > 0 else -cap)
             set_speed(id_, speed if 0 < speed < limit_mps else limit_mps * (speed > 0))
         self._steps += 1
         self.simulator.advance(self._steps * step_s)
 
-    def _observe(self, on_road: Collection[str], crashed: Container[str], seconds: float) -> Step:
+    def _observe(self, on_road: Collection[str], crashed: Container[str], elapsed_s: float) -> Step:
         """Rows for the cars that were known, then those that are new, then those that are gone."""
         before, shared = self._cars, self.settings.shared_reward
         gone = {id_: row for row, id_ in enumerate(before) if id_ not in on_road}
@@ -149,17 +151,19 @@ class HighwayEnv:
         readings = self._sensors.read(cars, self._speeds_mps)
         observations = np.array(readings, np.float32).reshape(-1, *self.spaces.observation.shape)
         if gone:
-            observations = np.concatenate([observations, self._seen[list(gone.values())]])
-        self._seen = observations
+            observations = np.concatenate(
+                [observations, self._last_observations[list(gone.values())]]
+            )
+        self._last_observations = observations
 
-        rewards = self._reward.earned(observations[:, 0], seconds)
+        rewards = self._reward.compute(observations[:, 0], elapsed_s)
         rewards[len(before) - len(gone) : len(cars)] = 0
         terminated = np.zeros(len(rewards), bool)
         cut_short = np.zeros(len(rewards), bool) if shared else None
         for row, id_ in enumerate(gone, len(cars)):
             if cut_short is None or id_ in crashed:
                 rewards[row], terminated[row] = -COLLISION_COST * (id_ in crashed), True
-                observations[row, : len(_GONE)] = _GONE
+                observations[row, : len(_TERMINAL_OBSERVATION)] = _TERMINAL_OBSERVATION
             else:
                 # The shared reward goes on without it, so leaving early or late gains nothing.
                 cut_short[row] = True
@@ -168,7 +172,7 @@ class HighwayEnv:
         return Step(agents, observations, rewards, terminated, is_over, cut_short)
 
 
-def finish(simulator: Simulator) -> HighwayMeasures:
+def finish_episode(simulator: Simulator) -> HighwayMeasures:
     hours = simulator.sumo.simulation.getTime() / 3600
     measures = simulator.finish()
     return HighwayMeasures(**vars(measures), throughput_per_hour=measures.arrived / hours)

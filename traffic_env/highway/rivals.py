@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.highway.env import HighwayEnv, HighwayMeasures, finish
+from traffic_env.highway.env import HighwayEnv, HighwayMeasures, finish_episode
 from traffic_env.highway.road import AUTOMATED, KEEP_LANE, is_automated
-from traffic_env.highway.sensors import FARTHEST, FEATURES, MERGE_FEATURES, QUEUE, SIGHT_M
+from traffic_env.highway.sensors import FEATURES, JAM_VEHICLES, MAX_FEATURE, MERGE_FEATURES, RANGE_M
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
-from traffic_env.simulator import Follow, Simulator
+from traffic_env.simulator import ProgressCallback, Simulator
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,22 @@ class MeteringTuning:
 
 def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
     """An episode in which SUMO drives the automated cars too. It repeats exactly."""
-    return rehearsed(scenario, seed=seed)[0]
+    return run_existing(scenario, seed=seed)[0]
 
 
-def rehearsed(
-    scenario: Scenario, follow: Follow | None = None, seed: int = 0
+def run_existing(
+    scenario: Scenario, on_progress: ProgressCallback | None = None, seed: int = 0
 ) -> tuple[HighwayMeasures, float]:
-    """As much of that episode as `follow` allows, and the time at which it ended."""
+    """As much of that episode as `on_progress` allows, and the time at which it ended."""
     with Simulator(scenario, "traci") as simulator:
         simulator.start(seed, measure=True, co2=True)
-        end_s = simulator.run_out(follow)
-        return finish(simulator), end_s
+        end_s = simulator.run_to_end(on_progress)
+        return finish_episode(simulator), end_s
 
 
 def drivers(scenario: Scenario, settings: HighwaySettings, seed: int) -> HighwayMeasures:
     """SUMO drives. After the warm-up, the automated cars are held to a policy's limits."""
-    with Simulator(scenario) as simulator, simulator.explained():
+    with Simulator(scenario) as simulator, simulator.translate_errors():
         simulator.start(seed, measure=True, co2=True)
         sumo = simulator.sumo
         if settings.warmup_steps:
@@ -55,7 +55,7 @@ def drivers(scenario: Scenario, settings: HighwaySettings, seed: int) -> Highway
             simulator.advance((settings.warmup_steps + step) * settings.step_s)
             left = sumo.simulation.getArrivedIDList()
             entered = [id_ for id_ in sumo.simulation.getDepartedIDList() if id_ not in left]
-        return finish(simulator)
+        return finish_episode(simulator)
 
 
 def full_throttle(scenario: Scenario, settings: HighwaySettings, seed: int) -> HighwayMeasures:
@@ -70,22 +70,24 @@ def metering(
     """A car holds back its lane while the ramp is jammed, so the two merge in platoons."""
     tuning = tuning or MeteringTuning()
     with HighwayEnv(replace(settings, sees_merge=True), scenario=scenario) as env:
-        return env.run(lambda cars: meter(cars, settings, tuning), seed)
+        return env.run(lambda cars: metering_actions(cars, settings, tuning), seed)
 
 
-def meter(observations: Array, settings: HighwaySettings, tuning: MeteringTuning) -> Array:
+def metering_actions(
+    observations: Array, settings: HighwaySettings, tuning: MeteringTuning
+) -> Array:
     """The accelerations of that rule, from what a policy with `sees_merge` observes."""
-    seen = dict(zip(FEATURES + MERGE_FEATURES, observations.T, strict=True))
-    most_mps2, distance_m = settings.acceleration_mps2, seen["merge_distance"] * SIGHT_M
-    braking_m = (seen["speed"] * settings.speed_mps) ** 2 / (2 * most_mps2)
-    is_in_place = (
-        (seen["merge_distance"] < FARTHEST)
+    feature = dict(zip(FEATURES + MERGE_FEATURES, observations.T, strict=True))
+    max_mps2, distance_m = settings.acceleration_mps2, feature["merge_distance"] * RANGE_M
+    braking_m = (feature["speed"] * settings.speed_mps) ** 2 / (2 * max_mps2)
+    is_in_hold_zone = (
+        (feature["merge_distance"] < MAX_FEATURE)
         & (distance_m < tuning.hold_m + braking_m)
         & (distance_m > tuning.hold_m * tuning.committed)
     )
     ramp_is_jammed = (
-        (seen["ramp_distance"] < seen["merge_distance"])
-        & (seen["ramp_speed"] * settings.ramp_speed_mps < tuning.slow_mps)
-        & (np.rint(seen["ramp_vehicles"] * QUEUE) >= tuning.queue)
+        (feature["ramp_distance"] < feature["merge_distance"])
+        & (feature["ramp_speed"] * settings.ramp_speed_mps < tuning.slow_mps)
+        & (np.rint(feature["ramp_vehicles"] * JAM_VEHICLES) >= tuning.queue)
     )
-    return np.where(is_in_place & ramp_is_jammed, -most_mps2, most_mps2)
+    return np.where(is_in_hold_zone & ramp_is_jammed, -max_mps2, max_mps2)

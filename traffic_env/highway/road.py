@@ -113,11 +113,11 @@ def _edges(settings: HighwaySettings) -> Iterator[Element]:
 
 def _connections(settings: HighwaySettings) -> Iterator[Element]:
     lanes = range(settings.lanes)
-    ways = [(*pair, lane) for pair in itertools.pairwise(main_edges(settings)) for lane in lanes]
-    ways.append(("on_ramp", "between", 0))
+    links = [(*pair, lane) for pair in itertools.pairwise(main_edges(settings)) for lane in lanes]
+    links.append(("on_ramp", "between", 0))
     if settings.off_ramp_m is not None:
-        ways.append(("between", "off_ramp", 0))
-    for source, target, lane in ways:
+        links.append(("between", "off_ramp", 0))
+    for source, target, lane in links:
         yield element("connection", **{"from": source, "to": target}, fromLane=lane, toLane=lane)
 
 

@@ -5,20 +5,22 @@ from typing import Any
 
 from traffic_env.highway.road import MERGING_LANE, MIN_GAP_M, is_automated, main_edges
 from traffic_env.highway.settings import HighwaySettings
-from traffic_env.recording import TimeSpace, Watcher
+from traffic_env.recording import EpisodeRecorder, TimeSpace
 
-_MOST_TIMES, _CELLS = 300, 100
+_MAX_SAMPLES, _CELLS = 300, 100
 _HEADWAY_S = 1.5
 """A vehicle's speed is drawn over the road that it takes up, so that only real gaps stay empty."""
 
 
-class LaneWatcher(Watcher):
+class TimeSpaceRecorder(EpisodeRecorder):
     time_space: TimeSpace
 
-    def __init__(self, settings: HighwaySettings, filming: tuple[float, float] = (0, 0)) -> None:
-        super().__init__(filming)
+    def __init__(
+        self, settings: HighwaySettings, frame_period_s: tuple[float, float] = (0, 0)
+    ) -> None:
+        super().__init__(frame_period_s)
         self._lanes = [f"{edge}_0" for edge in main_edges(settings)]
-        self._every_s = math.ceil(settings.duration_s / _MOST_TIMES)
+        self._every_s = math.ceil(settings.duration_s / _MAX_SAMPLES)
         self.time_space = TimeSpace(
             settings.length_m / _CELLS, settings.on_ramp_m, settings.speed_mps
         )
@@ -33,8 +35,8 @@ class LaneWatcher(Watcher):
             for id_ in sumo.lane.getLastStepVehicleIDs(lane):
                 front_m = sumo.vehicle.getPosition(id_)[0] - self._start_m
                 speed_mps = sumo.vehicle.getSpeed(id_)
-                taken_m = sumo.vehicle.getLength(id_) + MIN_GAP_M + _HEADWAY_S * speed_mps
-                first, last = (int(m / diagram.cell_m) for m in (front_m - taken_m, front_m))
+                occupied_m = sumo.vehicle.getLength(id_) + MIN_GAP_M + _HEADWAY_S * speed_mps
+                first, last = (int(m / diagram.cell_m) for m in (front_m - occupied_m, front_m))
                 for cell in range(max(first, 0), min(last + 1, _CELLS)):
                     speeds_mps[cell] = round(speed_mps)
                 if is_automated(id_):
@@ -42,8 +44,8 @@ class LaneWatcher(Watcher):
         diagram.times_s.append(now_s)
         diagram.speeds_mps.append(speeds_mps)
 
-    def _survey(self, sumo: Any) -> None:
-        super()._survey(sumo)
+    def _read_geometry(self, sumo: Any) -> None:
+        super()._read_geometry(sumo)
         self._start_m = sumo.lane.getShape(MERGING_LANE)[0][0]
         links = [link for lane in self._lanes for link in sumo.lane.getLinks(lane)]
         self._lanes += [via for target, _, _, _, via, *_ in links if target in self._lanes]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element
 
-from traffic_env.scenario.flow_corrections import Fault, fault_of
-from traffic_env.scenario.period import FLOWS, SINGLES, parse_time
+from traffic_env.scenario.flow_corrections import FlowFault, late_start_fault
+from traffic_env.scenario.period import FLOW_TAGS, TRAVELLER_TAGS, parse_time
 
 MEASURING_PARAMETERS = {
     "has.tripinfo.device",
@@ -21,16 +21,16 @@ _KEEP_VEHICLES_DRIVING = {"destProbReroute", "routeProbReroute"}
 
 
 @dataclass
-class Survey:
+class FileContents:
     """Collects the facts as `visit` and `leave` are called for each element of each file."""
 
-    schedules: list[str] = field(default_factory=list)
+    waut_files: list[str] = field(default_factory=list)
     """The files that switch lights between programs by the clock."""
     signal_files: list[str] = field(default_factory=list)
     """The files that hold signal programs."""
     corrected_files: list[str] = field(default_factory=list)
     """The files that are edited for each simulation: those with calibrators or device choices."""
-    flows: dict[tuple[str, Fault], float] = field(default_factory=dict)
+    flows: dict[tuple[str, FlowFault], float] = field(default_factory=dict)
     """The earliest begin of the flows, by file and by what SUMO does if it begins after them."""
     calibrators: dict[str, bool] = field(default_factory=dict)
     """For each calibrator, whether it inserts and removes vehicles to reach a flow."""
@@ -51,10 +51,10 @@ class Survey:
     _last_departures_s: dict[str, float] = field(default_factory=dict)
 
     def visit(self, file: str, tag: str, attributes: dict[str, str]) -> None:
-        if tag in SINGLES:
-            self._note_departure(file, attributes, attributes.get("depart", ""))
-        elif tag in FLOWS:
-            self._note_flow(file, tag, self._interval | attributes)
+        if tag in TRAVELLER_TAGS:
+            self._record_departure(file, attributes, attributes.get("depart", ""))
+        elif tag in FLOW_TAGS:
+            self._record_flow(file, tag, self._interval | attributes)
         elif tag == "interval":
             self._interval = attributes
         elif tag == "calibrator":
@@ -64,7 +64,7 @@ class Survey:
         elif tag == "param" and attributes.get("key") in MEASURING_PARAMETERS:
             _add(self.corrected_files, file)
         elif tag in ("WAUT", "wautJunction"):
-            _add(self.schedules, file)
+            _add(self.waut_files, file)
         elif tag == "tlLogic":
             _add(self.signal_files, file)
         elif tag == "vaporizer":
@@ -75,7 +75,7 @@ class Survey:
             self.has_closures = True
         elif tag == "transportables":
             self.has_saved_travellers = True
-        elif _keeps_a_traveller(tag, attributes):
+        elif _allows_long_stay(tag, attributes):
             self.depends_on_the_past = True
 
     def leave(self, tag: str) -> None:
@@ -92,7 +92,7 @@ class Survey:
         yield
         self._calibrator, self._is_in_calibrator_file = None, False
 
-    def _note_flow(self, file: str, tag: str, flow: dict[str, str]) -> None:
+    def _record_flow(self, file: str, tag: str, flow: dict[str, str]) -> None:
         if self._calibrator is not None:
             if self._is_in_calibrator_file:
                 _add(self.calibrator_files, file)
@@ -100,13 +100,15 @@ class Survey:
             if flow.keys() & {"vehsPerHour", "perHour", "period"}:
                 self.calibrators[self._calibrator] = self.depends_on_the_past = True
             return
-        begin_s = self._note_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
+        begin_s = (
+            self._record_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
+        )
         if "begin" not in flow and self._last_departures_s.get(file, 0) > 0:
             self.depends_on_the_past = True  # SUMO may find it out of order.
-        if fault := fault_of(tag, flow):
+        if fault := late_start_fault(tag, flow):
             self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
 
-    def _note_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
+    def _record_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
         """Return its time, which is infinite for a word such as `triggered`."""
         try:
             time_s = parse_time(written)
@@ -122,7 +124,7 @@ class Survey:
         return time_s
 
 
-def _keeps_a_traveller(tag: str, attributes: dict[str, str]) -> bool:
+def _allows_long_stay(tag: str, attributes: dict[str, str]) -> bool:
     """Return whether the element lets someone stay in the network long after departing."""
     if tag == "stop":
         is_transit = "busStop" in attributes or "trainStop" in attributes

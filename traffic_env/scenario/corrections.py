@@ -10,34 +10,34 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from traffic_env.scenario.contents import MEASURING_PARAMETERS
-from traffic_env.scenario.flow_corrections import Fault, take_remainders
+from traffic_env.scenario.flow_corrections import FlowFault, extract_remainders
 from traffic_env.scenario.period import parse_time
 from traffic_env.scenario.scenario import Scenario
 from traffic_env.scenario.sumocfg import is_on
 from traffic_env.scenario.xmlfiles import rewrite
 
-_REMAINDERS = "flows-under-way.xml"
-_REMOVES = "SUMO would remove vehicles, and their delay with them."
+_REMAINDERS_FILE = "flows-under-way.xml"
+_REMOVAL_REASON = "SUMO would remove vehicles, and their delay with them."
 _WITHOUT_EFFECT_ON_TRAFFIC = ("emissions.volumetric-fuel", "keep-after-arrival")
 
 
-def corrected(scenario: Scenario, start_s: float) -> Scenario:
+def apply_corrections(scenario: Scenario, start_s: float) -> Scenario:
     """Return the scenario to simulate from `start_s`, which is its begin or later."""
     left_out = {*ignored_options(scenario), *_WITHOUT_EFFECT_ON_TRAFFIC}
     if "time-to-teleport.remove" in left_out:  # The user asked for no teleports, only removals.
         left_out |= {key for key in scenario.options if key.startswith("time-to-teleport")}
     options = {"time-to-teleport": "-1"}
-    if is_on(scenario.options.get("ignore-route-errors")) and not scenario.survey.has_closures:
+    if is_on(scenario.options.get("ignore-route-errors")) and not scenario.contents.has_closures:
         # SUMO lets in a vehicle that has no route. With no teleports, it would block its road.
         # This option would also teleport the vehicles that wait for a closed road to open.
         options["time-to-teleport.disconnected"] = "1"
     options |= {key: value for key, value in scenario.options.items() if key not in left_out}
     edited = {
         name: rewrite(scenario.files[name], functools.partial(_correct_elements, scenario, name))
-        for name in scenario.survey.corrected_files
+        for name in scenario.contents.corrected_files
     }
     scenario = dataclasses.replace(scenario, options=options, files={**scenario.files, **edited})
-    return dataclasses.replace(_with_flows_under_way(scenario, start_s), begin_s=start_s)
+    return dataclasses.replace(_with_flow_remainders(scenario, start_s), begin_s=start_s)
 
 
 def ignored_options(scenario: Scenario) -> dict[str, str]:
@@ -45,11 +45,11 @@ def ignored_options(scenario: Scenario) -> dict[str, str]:
     options, ignored = scenario.options, {}
     if is_on(options.get("time-to-teleport.remove")):
         ignored["time-to-teleport.remove"] = (
-            f"{_REMOVES} Teleporting is off too. To have them teleported, delete that option."
+            f"{_REMOVAL_REASON} Teleporting is off too. To have them teleported, delete that option."
         )
     for key in ("collision.action", "intermodal-collision.action"):
         if options.get(key) == "remove":
-            ignored[key] = _REMOVES
+            ignored[key] = _REMOVAL_REASON
     for key, reason in (
         ("max-num-teleports", "SUMO would end some episodes early."),
         ("max-num-persons", "SUMO would hold persons back, and not count their wait."),
@@ -62,9 +62,9 @@ def ignored_options(scenario: Scenario) -> dict[str, str]:
 def correction_warnings(scenario: Scenario) -> list[str]:
     """Return a sentence on each correction that makes the traffic differ from plain SUMO's."""
     warnings = [f"{key} is ignored: {why}" for key, why in ignored_options(scenario).items()]
-    if scenario.survey.calibrators:
+    if scenario.contents.calibrators:
         warnings.append(
-            f"Calibrators run with jamThreshold=0, so they clear no queues: {_REMOVES} A vehicle "
+            f"Calibrators run with jamThreshold=0, so they clear no queues: {_REMOVAL_REASON} A vehicle "
             "that a calibrator cannot insert is not counted as waiting, so write demand as a "
             "<flow> in a route file."
         )
@@ -78,12 +78,12 @@ def _correct_elements(scenario: Scenario, name: str, root: Element) -> None:
                 parent.remove(parameter)
     for calibrator in root.iter("calibrator"):
         calibrator.set("jamThreshold", "0")
-    holders = [root] if name in scenario.survey.calibrator_files else root.iter("calibrator")
-    for flow in (flow for holder in holders for flow in holder.iter("flow")):
-        _correct_target(flow, scenario)
+    parents = [root] if name in scenario.contents.calibrator_files else root.iter("calibrator")
+    for flow in (flow for each in parents for flow in each.iter("flow")):
+        _correct_calibrator_flow(flow, scenario)
 
 
-def _correct_target(flow: Element, scenario: Scenario) -> None:
+def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
     """Keep a calibrator from making up for the time before the begin, or undoing a scale."""
     begin_s, end_s = parse_time(flow.get("begin", 0)), parse_time(flow.get("end", -1))
     if begin_s < scenario.begin_s and not 0 <= end_s <= scenario.begin_s:
@@ -94,34 +94,34 @@ def _correct_target(flow: Element, scenario: Scenario) -> None:
         flow.set("period", str(parse_time(flow.attrib["period"]) / scenario.demand_factor))
 
 
-def _with_flows_under_way(scenario: Scenario, start_s: float) -> Scenario:
+def _with_flow_remainders(scenario: Scenario, start_s: float) -> Scenario:
     """Move the rest of each such flow to a file of its own, so that all files stay sorted."""
     faults = _faults_at(scenario, start_s)
-    begins = scenario.survey.flows.items()
+    begins = scenario.contents.flows.items()
     names = [name for (name, fault), begin_s in begins if fault in faults and begin_s < start_s]
     remainders: list[Element] = []
 
     def take(root: Element) -> None:
         period_s = scenario.begin_s, scenario.end_s
-        remainders.extend(take_remainders(root, faults, period_s, start_s, scenario.scale))
+        remainders.extend(extract_remainders(root, faults, period_s, start_s, scenario.scale))
 
     files = {name: rewrite(scenario.files[name], take) for name in dict.fromkeys(names)}
     inputs = dict(scenario.inputs)
     if remainders:
         routes = Element("routes")
         routes.extend(sorted(remainders, key=lambda flow: float(flow.attrib["begin"])))
-        files[_REMAINDERS] = ElementTree.tostring(routes, encoding="utf-8")
-        inputs["route-files"] = (*inputs.get("route-files", ()), _REMAINDERS)
+        files[_REMAINDERS_FILE] = ElementTree.tostring(routes, encoding="utf-8")
+        inputs["route-files"] = (*inputs.get("route-files", ()), _REMAINDERS_FILE)
     return dataclasses.replace(scenario, inputs=inputs, files={**scenario.files, **files})
 
 
-def _faults_at(scenario: Scenario, start_s: float) -> set[Fault]:
-    survey = scenario.survey
+def _faults_at(scenario: Scenario, start_s: float) -> set[FlowFault]:
+    contents = scenario.contents
     if "load-state" in scenario.inputs:  # The state holds the flows of vehicles.
-        return set() if survey.has_saved_travellers else {Fault.DROPPED}
-    faults = {Fault.DROPPED, Fault.RECOUNTED}
+        return set() if contents.has_saved_travellers else {FlowFault.DROPPED}
+    faults = {FlowFault.DROPPED, FlowFault.RECOUNTED}
     if start_s > scenario.begin_s:
-        faults.add(Fault.RESTARTED)
-    if scenario.scale != 1 or survey.has_scaled_types:
-        faults.add(Fault.MISCOUNTED_IF_SCALED)
+        faults.add(FlowFault.RESTARTED)
+    if scenario.scale != 1 or contents.has_scaled_types:
+        faults.add(FlowFault.MISCOUNTED_IF_SCALED)
     return faults

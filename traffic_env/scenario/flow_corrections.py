@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from xml.etree.ElementTree import Element
 
-from traffic_env.scenario.period import FLOWS, parse_time
+from traffic_env.scenario.period import FLOW_TAGS, parse_time
 
 _PER_HOUR = ("vehsPerHour", "perHour", "personsPerHour", "containersPerHour")
 _ROUNDING = 1e-6
@@ -15,7 +15,7 @@ _MARGIN_S = 0.25
 """Keeps a period that is rounded down from fitting one more departure before the end."""
 
 
-class Fault(Enum):
+class FlowFault(Enum):
     """Names what SUMO does to a flow when the simulation begins after the flow does."""
 
     DROPPED = auto()
@@ -28,20 +28,20 @@ class Fault(Enum):
     """An evenly spaced flow counts the skipped vehicles unscaled. At half scale, none is left."""
 
 
-def fault_of(tag: str, flow: dict[str, str]) -> Fault | None:
+def late_start_fault(tag: str, flow: dict[str, str]) -> FlowFault | None:
     """Return what SUMO would do to this flow, or None if it would go on correctly."""
     if "begin" not in flow:
-        return Fault.RESTARTED
+        return FlowFault.RESTARTED
     if tag != "flow":
-        return Fault.DROPPED
+        return FlowFault.DROPPED
     if _is_random(flow):
-        return Fault.RECOUNTED if "number" in flow else None
-    return Fault.MISCOUNTED_IF_SCALED
+        return FlowFault.RECOUNTED if "number" in flow else None
+    return FlowFault.MISCOUNTED_IF_SCALED
 
 
-def take_remainders(
+def extract_remainders(
     root: Element,
-    faults: Collection[Fault],
+    faults: Collection[FlowFault],
     period_s: tuple[float, float],
     start_s: float,
     scale: float,
@@ -55,7 +55,7 @@ def take_remainders(
     for parent, element, flow in list(_flows(root)):
         # A flow that cannot be read stays where it is, for SUMO to name its fault.
         with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
-            fault, flow = fault_of(element.tag, flow), defaults | flow
+            fault, flow = late_start_fault(element.tag, flow), defaults | flow
             if fault in faults and parse_time(flow["begin"]) < start_s:
                 remainders += _remainder(element, flow, period_s[1], start_s, scale)
                 parent.remove(element)
@@ -67,7 +67,7 @@ def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
     for parent in (root, *root.findall("interval")):
         times = {} if parent is root else parent.attrib
         times = {key: value for key, value in times.items() if key in ("begin", "end")}
-        yield from ((parent, each, times | each.attrib) for each in parent if each.tag in FLOWS)
+        yield from ((parent, each, times | each.attrib) for each in parent if each.tag in FLOW_TAGS)
 
 
 def _remainder(

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import xmlfiles
-from traffic_env.scenario.contents import Survey
-from traffic_env.scenario.period import Departures, parse_time
+from traffic_env.scenario.contents import FileContents
+from traffic_env.scenario.period import DepartureSpan, parse_time
 from traffic_env.scenario.scenario import Scenario
 from traffic_env.scenario.sumocfg import locate, read_options
 
@@ -21,12 +21,12 @@ INPUT_ATTRIBUTE = {
     "calibrator": "file",
 }
 OUTPUT_ATTRIBUTES = ("file", "dest", "output")
-_NOWHERE = "NUL"
+_NULL_FILE = "NUL"
 # Each <param> that causes an output, and the value that stops it.
 _OUTPUT_PARAMETERS = {
-    "file": _NOWHERE,
-    "device.toc.file": _NOWHERE,
-    "device.ssm.file": _NOWHERE,
+    "file": _NULL_FILE,
+    "device.toc.file": _NULL_FILE,
+    "device.ssm.file": _NULL_FILE,
     "device.ssm.probability": "0",
     "has.ssm.device": "false",
 }
@@ -46,7 +46,7 @@ def load_scenario(
     if path.is_dir():
         example = next(iter(sorted(path.glob("*.sumocfg"))), "the .sumocfg itself")
         raise ScenarioError(f"The scenario {path} is a folder. Pass {example}.")
-    copier = _Copier()
+    copier = _FileCopier()
     options, paths = read_options(path, copier.reader.read(path))
     if routes:
         paths["route-files"] = [routes]
@@ -55,11 +55,13 @@ def load_scenario(
         for option, files in sorted(paths.items())
     }
     try:
-        own_begin, own_end = options.pop("begin", None), options.pop("end", None)
-        begin_s = _time(own_begin if begin is None else begin)
+        file_begin, file_end = options.pop("begin", None), options.pop("end", None)
+        begin_s = _time(file_begin if begin is None else begin)
         if (saved_s := copier.departures.saved_s) is not None:
             begin_s = _begin_of_state(saved_s, options, begin_s)
-        begin_s, end_s = copier.departures.period(begin_s, _time(own_end if end is None else end))
+        begin_s, end_s = copier.departures.fill_period(
+            begin_s, _time(file_end if end is None else end)
+        )
         step_s = parse_time(options.pop("step-length", 1))
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
@@ -68,7 +70,7 @@ def load_scenario(
             f"{path} would run from {begin_s:g} s to {end_s:g} s in steps of {step_s:g} s. "
             "The end must come after the begin, and a step must be positive."
         )
-    if copier.survey.has_vaporizers:
+    if copier.contents.has_vaporizers:
         raise ScenarioError(
             f"{path} has a <vaporizer>, which removes queued vehicles and their delay with them. "
             "Delete it. To end trips on that edge, end their routes there."
@@ -89,7 +91,7 @@ def load_scenario(
         inputs=inputs,
         files=copier.files,
         origins=copier.origins,
-        survey=copier.survey,
+        contents=copier.contents,
         warnings=tuple(warnings),
     )
 
@@ -113,15 +115,15 @@ def _time(value: str | float | None) -> float | None:
     return None if time_s == -1 else time_s
 
 
-class _Copier:
+class _FileCopier:
     """Copies files and those that they refer to, under plain names and without their outputs."""
 
     def __init__(self) -> None:
-        self.reader = xmlfiles.Reader()
-        self.departures = Departures()
+        self.reader = xmlfiles.SizeLimitedReader()
+        self.departures = DepartureSpan()
         self.files: dict[str, bytes] = {}
         self.origins: dict[str, str] = {}
-        self.survey = Survey()
+        self.contents = FileContents()
         self._names: dict[Path, str] = {}
 
     def copy(self, path: Path, xml: bool = True) -> str:
@@ -132,25 +134,25 @@ class _Copier:
         name = self._names[path.resolve()] = f"input-{len(self._names)}.xml"
         self.origins[name] = os.path.normpath(path)
         data = self.reader.read(path)
-        if xml and self._names_files(path, name, data):
+        if xml and self._scan(path, name, data):
             data = xmlfiles.rewrite(data, lambda root: self._redirect(root, path))
         if xml and len(data) > _COMPRESS_FROM_BYTES and not data.startswith(xmlfiles.GZIP_MAGIC):
             data = gzip.compress(data, compresslevel=1)
         self.files[name] = data
         return name
 
-    def _names_files(self, path: Path, name: str, data: bytes) -> bool:
+    def _scan(self, path: Path, name: str, data: bytes) -> bool:
         found = False
 
         def visit(tag: str, attributes: dict[str, str]) -> None:
             nonlocal found
             self.departures.visit(tag, attributes)
             found = found or any(_file_attributes(tag, attributes))
-            self.survey.visit(name, tag, attributes)
+            self.contents.visit(name, tag, attributes)
 
         def leave(tag: str) -> None:
             self.departures.leave(tag)
-            self.survey.leave(tag)
+            self.contents.leave(tag)
 
         xmlfiles.scan(path, data, visit, leave)
         return found
@@ -161,10 +163,10 @@ class _Copier:
                 if key == "edgesFile":
                     del element.attrib[key]  # It only filters an output.
                 elif key == INPUT_ATTRIBUTE.get(element.tag):
-                    with self.survey.reading_file_of(element):
+                    with self.contents.reading_file_of(element):
                         element.set(key, self.copy(locate(element.attrib[key], path)))
                 else:
-                    element.set(key, _OUTPUT_PARAMETERS.get(element.get("key", ""), _NOWHERE))
+                    element.set(key, _OUTPUT_PARAMETERS.get(element.get("key", ""), _NULL_FILE))
 
 
 def _file_attributes(tag: str, attributes: dict[str, str]) -> Iterator[str]:

@@ -9,8 +9,8 @@ DRAIN_S = 300
 """How long an episode with no stated end goes on after the last departure."""
 
 _DAY_S = 86400
-SINGLES = {"vehicle", "trip", "person", "container"}
-FLOWS = {"flow", "personFlow", "containerFlow"}
+TRAVELLER_TAGS = {"vehicle", "trip", "person", "container"}
+FLOW_TAGS = {"flow", "personFlow", "containerFlow"}
 
 
 def parse_time(value: str | float) -> float:
@@ -27,7 +27,7 @@ def parse_time(value: str | float) -> float:
 
 
 @dataclass
-class Departures:
+class DepartureSpan:
     """The span of the departures seen so far."""
 
     first_s: float = math.inf
@@ -42,11 +42,11 @@ class Departures:
         try:
             if tag == "snapshot":
                 self.saved_s = parse_time(attributes.get("time", ""))
-            elif tag in SINGLES:
+            elif tag in TRAVELLER_TAGS:
                 self._add(parse_time(attributes.get("depart", "")))
             elif tag == "interval":
                 self._interval = attributes
-            elif tag in FLOWS:
+            elif tag in FLOW_TAGS:
                 self._add_flow(self._interval | attributes)
         except (ValueError, ZeroDivisionError):
             pass  # A word such as "triggered", or a fault that SUMO itself will name.
@@ -55,7 +55,7 @@ class Departures:
         if tag == "interval":
             self._interval = {}
 
-    def period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
+    def fill_period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
         """Fill in a missing begin or end."""
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.

@@ -11,7 +11,7 @@ from traffic_env.scenario.xmlfiles import parse
 
 def scheduled_programs(scenario: Scenario, light: str) -> list[str]:
     """Return the programs that the light is switched to, the one that runs longest first."""
-    roots = [parse(scenario.files[name]) for name in scenario.survey.schedules]
+    roots = [parse(scenario.files[name]) for name in scenario.contents.waut_files]
     junctions = (each for root in roots for each in root.iter("wautJunction"))
     ids = {each.get("wautID") for each in junctions if each.get("junctionID") == light}
     wauts = (each for root in roots for each in root.iter("WAUT") if each.get("id") in ids)

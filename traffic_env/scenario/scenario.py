@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from traffic_env.scenario.contents import Survey
+from traffic_env.scenario.contents import FileContents
 from traffic_env.scenario.period import parse_time
 from traffic_env.scenario.xmlfiles import GZIP_MAGIC, find_all, rewrite
 
@@ -37,7 +37,7 @@ class Scenario:
     files: Mapping[str, bytes] = field(repr=False)
     origins: Mapping[str, str] = field(repr=False)
     """The user's path for each key of `files`."""
-    survey: Survey = field(default_factory=Survey, repr=False)
+    contents: FileContents = field(default_factory=FileContents, repr=False)
     warnings: tuple[str, ...] = ()
     demand_factor: float = 1.0
     """What `scaled` has multiplied the demand by."""
@@ -52,7 +52,7 @@ class Scenario:
         """Return whether a simulation that skips to a later time meets that time's demand."""
         lasting = ("random-depart-offset", "device.taxi.", "device.fcd-replay.", "load-state")
         is_lasting = any(key.startswith(lasting) for key in (*self.options, *self.inputs))
-        return not (is_lasting or self.survey.depends_on_the_past)
+        return not (is_lasting or self.contents.depends_on_the_past)
 
     def digest(self) -> str:
         """Identifies the traffic and the network, wherever the files lie."""
@@ -63,14 +63,14 @@ class Scenario:
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         for name, data in self.files.items():
             digest.update(name.encode())
-            digest.update(_unpacked(data))
+            digest.update(_canonical_bytes(data))
         return digest.hexdigest()
 
     def network_digest(self) -> str:
         """Identifies the road network alone."""
         digest = hashlib.sha256()
         for name in self.inputs["net-file"]:
-            digest.update(_unpacked(self.files[name]))
+            digest.update(_canonical_bytes(self.files[name]))
         return digest.hexdigest()[:16]
 
     def write(self, folder: Path) -> Path:
@@ -107,7 +107,7 @@ class Scenario:
         """The `tlLogic` elements that have phases, by light and program."""
         return {
             (logic.get("id", ""), logic.get("programID", "")): logic
-            for name in self.survey.signal_files
+            for name in self.contents.signal_files
             for logic in find_all(self.files[name], "tlLogic")
             if logic.find("phase") is not None
         }
@@ -121,17 +121,17 @@ class Scenario:
                     if element.get("junctionID") in lights:
                         parent.remove(element)
 
-        edited = {name: rewrite(self.files[name], drop) for name in self.survey.schedules}
+        edited = {name: rewrite(self.files[name], drop) for name in self.contents.waut_files}
         return dataclasses.replace(self, files={**self.files, **edited})
 
-    def in_users_terms(self, message: str, folder: Path) -> str:
+    def with_user_paths(self, message: str, folder: Path) -> str:
         """A message of SUMO's, with the user's paths in place of the copies in `folder`."""
         for name, origin in self.origins.items():
             message = message.replace(str(folder / name), origin)
         return message.replace(str(folder / "scenario.sumocfg"), self.source)
 
 
-def _unpacked(data: bytes) -> bytes:
+def _canonical_bytes(data: bytes) -> bytes:
     """A file as digests count it. Stored sweeps know their scenario by its text in UTF-8."""
     data = gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data
     if declared := re.match(rb"""<\?xml[^>]*encoding=["'](?!utf|UTF)([\w-]+)""", data[:200]):

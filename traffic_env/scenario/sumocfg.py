@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from traffic_env import binaries
-from traffic_env.errors import ScenarioError, nearest
+from traffic_env.errors import ScenarioError, did_you_mean
 from traffic_env.scenario import xmlfiles
 
 _INPUTS = {
@@ -25,7 +25,7 @@ _INPUTS = {
 }
 _IGNORED_SECTIONS = {"configuration", "output", "report", "traci_server", "gui_only"}
 # Each episode brings its own seed.
-_OURS = {"seed", "random"}
+_SEED_OPTIONS = {"seed", "random"}
 _OUTPUT_DEVICES = ("device.tripinfo.", "device.ssm.", "device.toc.file")
 _NOT_A_CONFIG = {"net": "a network", "routes": "a route file", "additional": "an additional file"}
 
@@ -50,7 +50,7 @@ def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, lis
         if element.tag not in known:
             raise ScenarioError(
                 f"{path} sets '{element.tag}', which is not an option of SUMO."
-                f"{nearest(element.tag, known)} Pass the .sumocfg that `sumo -c` runs."
+                f"{did_you_mean(element.tag, known)} Pass the .sumocfg that `sumo -c` runs."
             )
         option = known[element.tag]
         value = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], ""), value)
@@ -61,7 +61,7 @@ def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, lis
         elif not (
             option.type == "FILE"
             or option.section in _IGNORED_SECTIONS
-            or option.name in _OURS
+            or option.name in _SEED_OPTIONS
             or option.name.startswith(_OUTPUT_DEVICES)
         ):
             plain[option.name] = value
@@ -97,9 +97,9 @@ def locate(name: str, named_in: Path) -> Path:
 def _refuse_other_files(path: Path, tag: str, attributes: dict[str, str]) -> None:
     if tag in _NOT_A_CONFIG and not {"value", "v"} & attributes.keys():
         configs = sorted(path.parent.glob("*.sumocfg"))
-        way_out = configs[0] if configs else "a .sumocfg that names the network and the routes"
+        suggestion = configs[0] if configs else "a .sumocfg that names the network and the routes"
         raise ScenarioError(
-            f"{path} is {_NOT_A_CONFIG[tag]}, not a SUMO configuration. Pass {way_out} instead."
+            f"{path} is {_NOT_A_CONFIG[tag]}, not a SUMO configuration. Pass {suggestion} instead."
         )
 
 

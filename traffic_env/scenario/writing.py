@@ -52,7 +52,7 @@ def write_network(
     done = subprocess.run(
         command, cwd=path.parent, capture_output=True, text=True, errors="replace"
     )
-    binaries.require_libraries(done.stderr)
+    binaries.raise_if_library_missing(done.stderr)
     done.check_returncode()
     for kind in parts:
         path.with_name(f"{kind}.xml").unlink()

@@ -19,7 +19,7 @@ SIZE_LIMIT_BYTES = 2 * 2**30
 _CHUNK_BYTES = 2**20
 
 
-class Reader:
+class SizeLimitedReader:
     """Reads the files of one scenario, and refuses them once they exceed the size limit."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ def scan(
 ) -> None:
     """Call `visit` with each element's tag and attributes, in constant memory."""
     try:
-        _read(data, _Events(visit, leave))
+        _read(data, _ParserTarget(visit, leave))
     except etree.XMLSyntaxError as error:
         raise ScenarioError(
             f"{path} is not well-formed XML: {error.msg}. Mend that place, or export the file "
@@ -64,7 +64,7 @@ def scan(
 def parse(data: bytes) -> ElementTree.Element:
     """The whole tree of a file that `scan` has accepted."""
     builder = ElementTree.TreeBuilder()
-    _read(data, _Events(builder.start, builder.end, builder.data))
+    _read(data, _ParserTarget(builder.start, builder.end, builder.data))
     return builder.close()
 
 
@@ -85,7 +85,7 @@ def find_all(data: bytes, tag: str) -> list[ElementTree.Element]:
         nonlocal is_inside
         is_inside = is_inside and name != tag
 
-    _read(data, _Events(visit, leave))
+    _read(data, _ParserTarget(visit, leave))
     return found
 
 
@@ -95,7 +95,7 @@ def rewrite(data: bytes, edit: Callable[[ElementTree.Element], None]) -> bytes:
     return cast(bytes, ElementTree.tostring(root, encoding="utf-8"))
 
 
-class _Events:
+class _ParserTarget:
     """Passes on names as they are written. SUMO takes no notice of namespaces, and lxml does."""
 
     def __init__(
@@ -130,9 +130,9 @@ class _Events:
         return f"{self._prefixes[uri]}:{name}"
 
 
-def _read(data: bytes, events: Any) -> None:
+def _read(data: bytes, target: Any) -> None:
     """lxml refuses entities that would read other files, or expand out of all proportion."""
-    parser = etree.XMLParser(target=events, resolve_entities=cast(bool, "internal"))
+    parser = etree.XMLParser(target=target, resolve_entities=cast(bool, "internal"))
     etree.parse(_open(data), parser)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 _UPSTREAM_M = 80.0
 
 
-class Stretch(NamedTuple):
+class LaneSegment(NamedTuple):
     lane: str
     ends_at_m: float
     """Before the stop line."""
@@ -22,7 +22,7 @@ class Approach:
     """The vehicle classes that may use it. Empty for all."""
     exits: tuple[tuple[int, str], ...]
     """Each of its links, with the edge that it leads to."""
-    stretches: tuple[Stretch, ...]
+    segments: tuple[LaneSegment, ...]
     """Its own lane, and behind a short one those that feed it, up to the previous signal."""
 
     @property
@@ -35,8 +35,8 @@ def read_approaches(
 ) -> tuple[Approach, ...]:
     """`links` are SUMO's controlled links, and `signalled` the lanes that end at any signal."""
     exits: dict[str, list[tuple[int, str]]] = {}
-    for index, ways in enumerate(links):
-        for source, target, _ in ways:
+    for index, connections in enumerate(links):
+        for source, target, _ in connections:
             if not (source.startswith(":") and target.startswith(":")):
                 exits.setdefault(source, []).append((index, sumo.lane.getEdgeID(target)))
     return tuple(
@@ -44,27 +44,27 @@ def read_approaches(
             sumo.lane.getEdgeID(lane),
             sumo.lane.getMaxSpeed(lane),
             frozenset(sumo.lane.getAllowed(lane)),
-            tuple(ways),
-            tuple({each.lane: each for each in _stretches(sumo, lane, 0.0, signalled)}.values()),
+            tuple(connections),
+            tuple({each.lane: each for each in _segments(sumo, lane, 0.0, signalled)}.values()),
         )
-        for lane, ways in exits.items()
+        for lane, connections in exits.items()
     )
 
 
-def _stretches(
+def _segments(
     sumo: Any, lane: str, ends_at_m: float, signalled: Container[str]
-) -> Iterator[Stretch]:
+) -> Iterator[LaneSegment]:
     length_m = sumo.lane.getLength(lane)
-    yield Stretch(lane, ends_at_m, length_m)
+    yield LaneSegment(lane, ends_at_m, length_m)
     if (starts_at_m := ends_at_m + length_m) >= _UPSTREAM_M or lane.startswith(":"):
         return
     junction = sumo.edge.getFromJunction(sumo.lane.getEdgeID(lane))
     for edge in sumo.junction.getIncomingEdges(junction):
         for index in range(0 if edge.startswith(":") else sumo.edge.getLaneNumber(edge)):
             feeder = f"{edge}_{index}"
-            for target, *_, inside, _, direction, _ in sumo.lane.getLinks(feeder):
+            for target, *_, via, _, direction, _ in sumo.lane.getLinks(feeder):
                 if target == lane and direction != "t" and feeder not in signalled:
-                    inside_m = sumo.lane.getLength(inside) if inside else 0.0
-                    if inside:
-                        yield Stretch(inside, starts_at_m, inside_m)
-                    yield from _stretches(sumo, feeder, starts_at_m + inside_m, signalled)
+                    via_m = sumo.lane.getLength(via) if via else 0.0
+                    if via:
+                        yield LaneSegment(via, starts_at_m, via_m)
+                    yield from _segments(sumo, feeder, starts_at_m + via_m, signalled)

@@ -172,21 +172,21 @@ def _flows() -> Iterator[ElementTree.Element]:
 
 def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
     """Three greens a light: the arterial, its protected left turns, and the side street."""
-    busiest: Counter[str] = Counter()
+    peak_flows: Counter[str] = Counter()
     for third in range(3):
         flows: Counter[str] = Counter()
         for nodes, rate in _demand(third):
             for source, target in itertools.pairwise(nodes):
                 flows[f"{source}-{target}"] += round(rate)
-        busiest |= flows
+        peak_flows |= flows
     for logic in net.iter("tlLogic"):
         light = logic.attrib["id"]
         links = sorted(
             net.findall(f"connection[@tl='{light}']"), key=lambda c: int(c.attrib["linkIndex"])
         )
-        moves = [(c.attrib["from"][1] in "we", c.attrib["dir"] == "l") for c in links]
-        main = max(busiest[f"{light}{end}-{light}"] for end in "we") / (2 * SATURATION_PER_HOUR)
-        side = max(busiest[f"{light}{end}-{light}"] for end in "ns") / SATURATION_PER_HOUR
+        movements = [(c.attrib["from"][1] in "we", c.attrib["dir"] == "l") for c in links]
+        main = max(peak_flows[f"{light}{end}-{light}"] for end in "we") / (2 * SATURATION_PER_HOUR)
+        side = max(peak_flows[f"{light}{end}-{light}"] for end in "ns") / SATURATION_PER_HOUR
         spare_s = cycle_s - 3 * YELLOW_S - MIN_GREEN_S
         side_s = max(MIN_GREEN_S, round(spare_s * side / (main + side)))
         # Each phase's signals for: arterial ahead, arterial left, side street ahead, its left.
@@ -202,7 +202,7 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
             element(
                 "phase",
                 duration=duration_s,
-                state="".join(signals[2 * (not on_main) + left] for on_main, left in moves),
+                state="".join(signals[2 * (not on_main) + left] for on_main, left in movements),
             )
             for signals, duration_s in phases
         ]

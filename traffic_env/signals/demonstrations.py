@@ -8,13 +8,13 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.baselines.programs import select_programs
-from traffic_env.signals.env import SignalsEnv, make_board
+from traffic_env.signals.env import SignalsEnv, make_signal_state
 from traffic_env.signals.features.observer import Observer
 from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.network import Network
 from traffic_env.signals.observations import ALLOWED
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.signal_state import Board
+from traffic_env.signals.signal_state import SignalState
 from traffic_env.simulator import Simulator
 
 
@@ -31,45 +31,45 @@ class _Switch(NamedTuple):
     phase: int
 
 
-def watch_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -> Demonstration:
+def record_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -> Demonstration:
     observations, actions, step = [], [], env.reset(seed)
     while not step.truncated:
         observations.append(step.observations)
         actions.append(choose())
         step = env.step(actions[-1])
-    return _choices(observations, actions)
+    return _keep_real_choices(observations, actions)
 
 
-def watch_programs(
+def record_programs(
     network: Network, settings: SignalSettings, seed: int, programs: Mapping[str, str]
 ) -> Demonstration:
     """SUMO runs the lights, with these programs for these lights.
 
     A switch counts as chosen at the last decision before it.
     """
-    board = make_board(network, settings)
+    signal_state = make_signal_state(network, settings)
     observer = Observer(network.controlled(settings), settings)
-    readings, switches = _record(network, settings, board, observer, seed, programs)
+    readings, switches = _record(network, settings, signal_state, observer, seed, programs)
     observations, actions = [], []
     for now_ms, reading in readings.items():
-        for light, coming in zip(board.lights, switches, strict=True):
-            while coming and coming[0].at_ms < now_ms:
-                _, green_from_ms, phase = coming.popleft()
+        for light, upcoming in zip(signal_state.lights, switches, strict=True):
+            while upcoming and upcoming[0].at_ms < now_ms:
+                _, green_from_ms, phase = upcoming.popleft()
                 light.switch_to(phase, green_from_ms)
-        board.update(now_ms, reading.waiting, reading.present)
-        observations.append(observer.rows(reading, board, now_ms))
-        chosen = board.current
-        for index, coming in enumerate(switches):
-            if coming and coming[0].at_ms < now_ms + board.decision_ms:
-                chosen[index] = coming[0].phase
+        signal_state.update(now_ms, reading.waiting, reading.present)
+        observations.append(observer.observe(reading, signal_state, now_ms))
+        chosen = signal_state.current
+        for index, upcoming in enumerate(switches):
+            if upcoming and upcoming[0].at_ms < now_ms + signal_state.decision_ms:
+                chosen[index] = upcoming[0].phase
         actions.append(chosen)
-    return _choices(observations, actions)
+    return _keep_real_choices(observations, actions)
 
 
 def _record(
     network: Network,
     settings: SignalSettings,
-    board: Board,
+    signal_state: SignalState,
     observer: Observer,
     seed: int,
     programs: Mapping[str, str],
@@ -88,11 +88,13 @@ def _record(
         select_programs(simulator, programs)
         signals = simulator.sumo.trafficlight
         for now_ms in range(begin_ms, round(scenario.end_s * 1000), step_ms):
-            if (now_ms - begin_ms) % board.decision_ms == 0:
-                readings[now_ms] = observer.sensors.read(simulator.sumo, board.decision_ms / 1000)
+            if (now_ms - begin_ms) % signal_state.decision_ms == 0:
+                readings[now_ms] = observer.sensors.read(
+                    simulator.sumo, signal_state.decision_ms / 1000
+                )
             simulator.advance((now_ms + step_ms) / 1000)
             for index, light in enumerate(lights):
-                greens = board.lights[index].timings.greens
+                greens = signal_state.lights[index].timings.greens
                 if (state := signals.getRedYellowGreenState(light.id)) in greens:
                     phase, earlier = greens.index(state), switches[index]
                     if not earlier or earlier[-1].phase != phase:
@@ -101,7 +103,7 @@ def _record(
     return readings, switches
 
 
-def _choices(by_step: list[Array], chosen: list[Array]) -> Demonstration:
+def _keep_real_choices(by_step: list[Array], chosen: list[Array]) -> Demonstration:
     observations, actions = np.concatenate(by_step), np.concatenate(chosen)
     allowed = observations[..., ALLOWED]
     kept = (allowed.sum(1) > 1) & (allowed[np.arange(len(actions)), actions] == 1)

@@ -11,12 +11,12 @@ from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import load_network
-from traffic_env.signals.observations import HIGH
+from traffic_env.signals.observations import MAX_FEATURE
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 
 
-def make_core(
+def make_signals_env(
     sumocfg: str | os.PathLike[str] | None = None,
     begin: str | float | None = None,
     end: str | float | None = None,
@@ -37,7 +37,7 @@ def make_core(
 class TrafficLightsEnv(gymnasium.Env[Array, Array]):
     """One agent chooses a green phase for every light, and earns the mean of their rewards.
 
-    Without `sumocfg` it runs the built-in arterial. Further keywords are those of `make_core`.
+    Without `sumocfg` it runs the built-in arterial. Further keywords are those of `make_signals_env`.
     """
 
     def __init__(
@@ -49,13 +49,13 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
         render_mode: None = None,
         **keywords: Any,
     ) -> None:
-        self.core = make_core(sumocfg, begin, end, **keywords)
+        self.core = make_signals_env(sumocfg, begin, end, **keywords)
         self.render_mode = render_mode
         self.light_ids = [light.id for light in self.core.lights]
         shape = (len(self.light_ids), *self.core.observation_space.shape)
-        self.observation_space = gymnasium.spaces.Box(0.0, HIGH, shape)
+        self.observation_space = gymnasium.spaces.Box(0.0, MAX_FEATURE, shape)
         self.action_space = gymnasium.spaces.MultiDiscrete(
-            [light.phases for light in self.core.board.lights]
+            [light.num_phases for light in self.core.signal_state.lights]
         )
 
     def reset(
@@ -75,4 +75,4 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
 
     def _info(self) -> dict[str, Any]:
         measures = self.core.measures.as_dict() if self.core.measures else {}
-        return {"action_mask": self.core.board.allowed, **measures}
+        return {"action_mask": self.core.signal_state.allowed, **measures}

@@ -6,13 +6,13 @@ from typing import Any
 from traffic_env.scenario import Scenario
 from traffic_env.scenario.corrections import correction_warnings
 from traffic_env.signals.baselines.actuated import actuated_warnings
-from traffic_env.signals.env import episode_steps, make_board
+from traffic_env.signals.env import episode_steps, make_signal_state
 from traffic_env.signals.network import Light, Network
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.simulator import Follow, Simulator
+from traffic_env.simulator import ProgressCallback, Simulator
 from traffic_env.trips import Measures
 
-REHEARSAL_SEED = 0
+INSPECTION_SEED = 0
 _LONG_EPISODE_S = 4 * 3600
 _JAMMED_SHARE = 0.25
 _LONG_ALL_RED_S = 10
@@ -22,27 +22,27 @@ _UNSORTED = "should be sorted by departure time"
 
 
 def inspect(
-    network: Network, settings: SignalSettings, follow: Follow | None = None
+    network: Network, settings: SignalSettings, on_progress: ProgressCallback | None = None
 ) -> dict[str, Any]:
     """Runs one episode under the existing plan: SUMO finds some faults only as it reaches them.
 
-    If `follow` cuts it short, the demand and the measures are those up to then.
+    If `on_progress` cuts it short, the demand and the measures are those up to then.
     """
     scenario = network.scenario
     lights = network.controlled(settings)
-    board = make_board(network, settings)
+    signal_state = make_signal_state(network, settings)
     with Simulator(scenario, "traci") as simulator:
-        simulator.start(REHEARSAL_SEED, measure=True, warn=True)
-        reached_s = simulator.run_out(follow)
-        with simulator.explained():
-            stuck = _stuck(simulator.sumo, network)
+        simulator.start(INSPECTION_SEED, measure=True, warn=True)
+        reached_s = simulator.run_to_end(on_progress)
+        with simulator.translate_errors():
+            stuck = _count_stuck(simulator.sumo, network)
         measures = simulator.finish()
-        lost = simulator.lost_demand()
+        lost = simulator.lost_demand_messages()
     if reached_s < scenario.end_s and not any(_UNSORTED in message for message in lost):
         lost += _unsorted_departures(scenario)  # SUMO finds these only as it reaches them.
     described = [
         _describe(light, settings, state.max_red_ms / 1000)
-        for light, state in zip(lights, board.lights, strict=True)
+        for light, state in zip(lights, signal_state.lights, strict=True)
     ]
     chosen = {light.id for light in lights}
     left_out = {light.id: "not selected" for light in network.lights if light.id not in chosen}
@@ -55,10 +55,10 @@ def inspect(
             + f", {scenario.begin_s:.10g} s to {scenario.end_s:.10g} s, {steps:,} steps an episode"
         ),
         "source": scenario.source,
-        "begin": _plain(scenario.begin_s),
-        "end": _plain(scenario.end_s),
+        "begin": _int_if_whole(scenario.begin_s),
+        "end": _int_if_whole(scenario.end_s),
         "step_s": scenario.step_s,
-        "decision_s": board.decision_ms / 1000,
+        "decision_s": signal_state.decision_ms / 1000,
         "episode_steps": steps,
         "demand": {"vehicles": measures.vehicles, "walkers": measures.walkers},
         "existing": measures.as_dict(),
@@ -67,7 +67,7 @@ def inspect(
             {"id": id_, "reason": reason} for id_, reason in {**network.skipped, **left_out}.items()
         ],
         "warnings": [
-            *_on_lost_demand(lost),
+            *_lost_demand_warnings(lost),
             *_warnings(network, settings, measures, stuck, described),
             *actuated_warnings(network, settings),
         ],
@@ -93,7 +93,7 @@ def _describe(light: Light, settings: SignalSettings, max_red_s: float) -> dict[
     }
 
 
-def _stuck(sumo: Any, network: Network) -> int:
+def _count_stuck(sumo: Any, network: Network) -> int:
     """The vehicles on the road that have lost over a whole cycle, and over half of their time."""
     cycle_s = max(sum(phase.duration_s for phase in light.phases) for light in network.lights)
     cycle_s = min(cycle_s, _LONGEST_CYCLE_S)
@@ -106,7 +106,7 @@ def _stuck(sumo: Any, network: Network) -> int:
 
 def warnings_from_files(scenario: Scenario) -> list[str]:
     """Return the warnings on a scenario's demand that need no simulation."""
-    lost = _on_lost_demand(_unsorted_departures(scenario))
+    lost = _lost_demand_warnings(_unsorted_departures(scenario))
     return [*lost, *scenario.warnings, *correction_warnings(scenario)]
 
 
@@ -115,12 +115,12 @@ def _unsorted_departures(scenario: Scenario) -> list[str]:
         return []
     return [
         f"Route file {_UNSORTED}, ignoring '{id_}'!"
-        for name, id_ in scenario.survey.unsorted.items()
+        for name, id_ in scenario.contents.unsorted.items()
         if name in scenario.inputs.get("route-files", ())
     ]
 
 
-def _on_lost_demand(messages: list[str]) -> list[str]:
+def _lost_demand_warnings(messages: list[str]) -> list[str]:
     """Return a warning for each kind of SUMO's messages, with its first example."""
     kinds: dict[str, list[str]] = {}
     for message in messages:
@@ -162,7 +162,7 @@ def _warnings(
         )
     if measures.collisions:
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
-    if scenario.survey.schedules:
+    if scenario.contents.waut_files:
         warnings.append(
             "The scenario switches programs by the clock (WAUT), which only the existing plan "
             "keeps. To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
@@ -178,21 +178,21 @@ def _warnings(
             f"The light {worst['id']} has a yellow of {worst['yellow_s']:g} s, which looks like a "
             "placeholder. Every switch keeps it. To replace it, set scenario.yellow_s=3."
         )
-    if paused := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
+    if long_all_red := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
         warnings.append(
-            f"{len(paused)} of the lights, such as {paused[0]}, have an all-red of over "
+            f"{len(long_all_red)} of the lights, such as {long_all_red[0]}, have an all-red of over "
             f"{_LONG_ALL_RED_S} s. It is kept between conflicting links, which may favour the "
             "existing plan."
         )
-    if slow := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
-        worst = max(slow, key=lambda light: light["max_red_s"])
+    if raised := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
+        worst = max(raised, key=lambda light: light["max_red_s"])
         warnings.append(
-            f"{len(slow)} of the lights cannot serve every phase within max_red_s="
+            f"{len(raised)} of the lights cannot serve every phase within max_red_s="
             f"{settings.max_red_s:g}, so their limit is higher: {worst['max_red_s']:g} "
             f"s at {worst['id']}."
         )
     return warnings
 
 
-def _plain(seconds: float) -> float:
+def _int_if_whole(seconds: float) -> float:
     return int(seconds) if seconds == int(seconds) else seconds

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from traffic_env.errors import ScenarioError, nearest
+from traffic_env.errors import ScenarioError, did_you_mean
 from traffic_env.scenario import Scenario
 from traffic_env.scenario.program_schedules import scheduled_programs
 from traffic_env.signals.approaches import Approach, read_approaches
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.timing.cycle import Phase, right_of_way
 from traffic_env.signals.timing.nema import NEMA, as_phases
-from traffic_env.signals.timing.timings import Timings, follow_program, read_program
+from traffic_env.signals.timing.timings import SignalTimings, program_timings, uniform_timings
 from traffic_env.simulator import Simulator, SimulatorDied
 
 # TraCI has no constants for the two railway types.
@@ -54,16 +54,16 @@ class Light:
     def crossings_m(self) -> dict[int, float]:
         return {index: link.crossing_m for index, link in enumerate(self.links) if link.crossings}
 
-    def timings(self, settings: SignalSettings) -> Timings:
+    def timings(self, settings: SignalSettings) -> SignalTimings:
         arguments = self.phases, self.crossings_m, settings.yellow_s, settings.min_green_s
         if settings.switching == "uniform":
-            return read_program(*arguments)
-        return follow_program(*arguments, self._drives_s())
+            return uniform_timings(*arguments)
+        return program_timings(*arguments, self._travel_s())
 
-    def _drives_s(self) -> dict[tuple[int, int], float]:
+    def _travel_s(self) -> dict[tuple[int, int], float]:
         """From each link to those of this light that stand at the end of the next edge."""
         return {
-            (outer, inner): (_JUNCTION_M + beyond.stretches[0].length_m) / _CROSSING_MPS
+            (outer, inner): (_JUNCTION_M + beyond.segments[0].length_m) / _CROSSING_MPS
             for approach in self.approaches
             for outer, edge in approach.exits
             for beyond in self.approaches
@@ -107,7 +107,7 @@ class Network:
                 )
             if id_ not in known:
                 raise ScenarioError(
-                    f"{source} has no light '{id_}'.{nearest(id_, known)} "
+                    f"{source} has no light '{id_}'.{did_you_mean(id_, known)} "
                     f"Its lights: {', '.join(known[:10])}{', …' if len(known) > 10 else ''}"
                 )
         if not self.lights:
@@ -157,7 +157,7 @@ def load_network(scenario: Scenario) -> Network:
 def _check_calibrators(sumo: Any, scenario: Scenario, lights: list[Light]) -> None:
     """Refuse a calibrator that would make up for the vehicles that a light holds back."""
     exits = {edge: light.id for light in lights for link in light.links for _, edge in link.turns}
-    for id_, sets_flow in scenario.survey.calibrators.items():
+    for id_, sets_flow in scenario.contents.calibrators.items():
         if sets_flow and id_ in sumo.calibrator.getIDList():
             upstream = _edges_leading_to(sumo, sumo.calibrator.getEdgeID(id_))
             if light := next((exits[edge] for edge in upstream if edge in exits), None):
@@ -207,12 +207,12 @@ def _read_light(
     if written is not None and kind == NEMA:
         phases = as_phases(written)
     controlled = sumo.trafficlight.getControlledLinks(id_)
-    links = [_read_link(sumo.lane, ways) for ways in controlled]
+    links = [_read_link(sumo.lane, connections) for connections in controlled]
     links += [Link()] * (len(phases[0].state) - len(links))
     approaches = read_approaches(sumo, controlled, signalled)
     offset_s = float(sumo.trafficlight.getParameter(id_, "offset") or 0)
     light = Light(id_, program, phases, tuple(links), approaches, offset_s, kind)
-    greens = read_program(phases, light.crossings_m).greens
+    greens = uniform_timings(phases, light.crossings_m).greens
     if len(greens) < 2:
         return "fewer than two green phases"
     for index, link in enumerate(links):
@@ -222,16 +222,16 @@ def _read_light(
     return light
 
 
-def _read_link(lane: Any, ways: list[tuple[str, str, str]]) -> Link:
+def _read_link(lane: Any, connections: list[tuple[str, str, str]]) -> Link:
     crossings, roads = {}, []
-    for source, target, _ in ways:
+    for source, target, _ in connections:
         if source.startswith(":") and target.startswith(":"):
             # A crossing with a signal for each direction has a second link, from its far end.
             area, over = (target, source) if source.split("_")[-2][0] == "c" else (source, target)
             crossings[lane.getEdgeID(area), lane.getEdgeID(over)] = lane.getLength(over)
         else:
             roads.append((source, target))
-    exits = {exit_: m for _, target in roads for exit_, m in _follow(lane, target).items()}
+    exits = {exit_: m for _, target in roads for exit_, m in _exit_lanes_m(lane, target).items()}
     return Link(
         lane=roads[0][0] if len({source for source, _ in roads}) == 1 else "",
         turns=tuple((lane.getEdgeID(source), lane.getEdgeID(target)) for source, target in roads),
@@ -242,7 +242,7 @@ def _read_link(lane: Any, ways: list[tuple[str, str, str]]) -> Link:
     )
 
 
-def _follow(lane: Any, start: str) -> dict[str, float]:
+def _exit_lanes_m(lane: Any, start: str) -> dict[str, float]:
     """The lengths of `start` and of the lanes straight beyond it, until there is room to queue."""
     lengths_m, last = {start: lane.getLength(start)}, start
     while sum(lengths_m.values()) < _EXIT_M:

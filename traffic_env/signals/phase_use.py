@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from traffic_env.signals.timing.timings import Timings
+from traffic_env.signals.timing.timings import SignalTimings
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class PhaseUse:
     """The shortest, median and longest time until the most used green began again."""
 
 
-def phase_use(id_: str, timings: Timings, shown: Sequence[str]) -> PhaseUse:
+def phase_use(id_: str, timings: SignalTimings, shown: Sequence[str]) -> PhaseUse:
     """`shown` has the light's state at each second."""
     seconds = [
         (at_s, timings.greens.index(s)) for at_s, s in enumerate(shown) if s in timings.greens

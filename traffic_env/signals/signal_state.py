@@ -14,17 +14,27 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.timing.cycle import right_of_way
-from traffic_env.signals.timing.max_red import InOrder, LongestFirst, Table, place_of
-from traffic_env.signals.timing.timings import Timings
-from traffic_env.signals.timing.transitions import Interval, takeover, transition, whole_steps_ms
+from traffic_env.signals.timing.max_red import (
+    DurationMatrix,
+    InOrderRedLimit,
+    LongestWaitRedLimit,
+    next_position,
+)
+from traffic_env.signals.timing.timings import SignalTimings
+from traffic_env.signals.timing.transitions import (
+    SignalInterval,
+    build_transition,
+    takeover_transition,
+    whole_steps_ms,
+)
 
 
 @functools.lru_cache(maxsize=2**14)
-def members(bits: int) -> tuple[int, ...]:
+def bit_indices(bits: int) -> tuple[int, ...]:
     return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)
 
 
-def as_bits(flags: Iterable[object]) -> int:
+def to_bitmask(flags: Iterable[object]) -> int:
     return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
@@ -33,7 +43,7 @@ class LightState:
 
     def __init__(
         self,
-        timings: Timings,
+        timings: SignalTimings,
         step_ms: int,
         decision_ms: int,
         max_red_s: float,
@@ -44,32 +54,39 @@ class LightState:
         self.timings, self._decision_ms, self._is_cyclic = timings, decision_ms, is_cyclic
         self._max_green_ms = math.inf if max_green_s is None else 1000 * max_green_s
         self.order = timings.order or tuple(range(len(timings.greens)))
-        self.phases = phases = len(timings.greens)
+        self.num_phases = phases = len(timings.greens)
         rights = [[right_of_way(signal) for signal in green] for green in timings.greens]
-        self.green_in = [as_bits(by_phase) for by_phase in zip(*rights, strict=True)]
+        self.green_in = [to_bitmask(by_phase) for by_phase in zip(*rights, strict=True)]
         """For each link, the phases that let it go."""
         self.yields_in = [
-            as_bits(r == 1 for r in by_phase) for by_phase in zip(*rights, strict=True)
+            to_bitmask(r == 1 for r in by_phase) for by_phase in zip(*rights, strict=True)
         ]
-        self._red = [as_bits(self.green_in) & ~as_bits(by_link) for by_link in rights]
+        self._red_links = [to_bitmask(self.green_in) & ~to_bitmask(by_link) for by_link in rights]
         self._min_green_ms = [whole_steps_ms(seconds, step_ms) for seconds in timings.min_green_s]
         self.planned_s = list(timings.min_green_s)
         """For each phase, its longest turn in the program."""
         for phase, planned_s in zip(timings.order, timings.planned_s, strict=True):
             self.planned_s[phase] = max(self.planned_s[phase], planned_s)
-        self.ways = [
-            [transition(timings, source, target, step_ms) for target in range(phases)]
+        self.transitions = [
+            [build_transition(timings, source, target, step_ms) for target in range(phases)]
             for source in range(phases)
         ]
-        self.switch_ms = [[sum(ms for _, ms in way) for way in ways] for ways in self.ways]
-        self._gains = [[as_bits(map(operator.lt, now, then)) for then in rights] for now in rights]
+        self.switch_ms = [
+            [sum(ms for _, ms in transition) for transition in transitions]
+            for transitions in self.transitions
+        ]
+        self._gains = [
+            [to_bitmask(map(operator.lt, now, then)) for then in rights] for now in rights
+        ]
         """By the phase shown and another, the links that would fare better in that."""
         self._asked_max_red_ms = round(max_red_s * 1000)
-        self.red_limit: InOrder | LongestFirst
+        self.red_limit: InOrderRedLimit | LongestWaitRedLimit
         if timings.conflicts is None:
-            self.red_limit = LongestFirst(self.green_in, *self.times(decision_ms))
+            self.red_limit = LongestWaitRedLimit(self.green_in, *self.red_limit_inputs(decision_ms))
         else:
-            self.red_limit = InOrder(self.order, self.green_in, *self.times(decision_ms))
+            self.red_limit = InOrderRedLimit(
+                self.order, self.green_in, *self.red_limit_inputs(decision_ms)
+            )
         self.max_red_ms = self.red_limit.max_red_ms
         """The limit on red, raised where one round through the phases takes longer."""
         self.reset()
@@ -77,71 +94,74 @@ class LightState:
     def reset(self) -> None:
         self.current = 0
         """The phase that it shows, or is switching to."""
-        self._place = place_of(0, self.order, 0)
+        self._position = next_position(0, self.order, 0)
         self.green_from_ms = 0
         self.allowed = 1
         self.red_wait_ms: dict[int, int] = {}
         """For each red link where someone may be waiting, for how long."""
-        self._counted = 0
+        self._waiting_links = 0
 
     @property
     def next_in_order(self) -> int:
-        return self.order[(self._place + 1) % len(self.order)]
+        return self.order[(self._position + 1) % len(self.order)]
 
     def update(self, now_ms: int, waiting: int, present: int) -> None:
         """Work out `allowed`, once for each decision, from the links where someone stands or is."""
-        self._counted = (waiting | present & self._counted) & self._red[self.current]
+        self._waiting_links = (waiting | present & self._waiting_links) & self._red_links[
+            self.current
+        ]
         waits = self.red_wait_ms
-        if waits or self._counted:
+        if waits or self._waiting_links:
             waits = {
-                link: waits.get(link, 0) + self._decision_ms for link in members(self._counted)
+                link: waits.get(link, 0) + self._decision_ms
+                for link in bit_indices(self._waiting_links)
             }
             self.red_wait_ms = waits
         if now_ms < self.green_from_ms + self._min_green_ms[self.current]:
             self.allowed = 1 << self.current
             return
-        allowed = (1 << self.phases) - 1
-        if waits and max(waits.values()) > self.red_limit.patience_ms:
-            allowed = self.red_limit.allowed(self._place, waits)
+        allowed = (1 << self.num_phases) - 1
+        if waits and max(waits.values()) > self.red_limit.safe_wait_ms:
+            allowed = self.red_limit.allowed(self._position, waits)
         if self._is_cyclic:
-            allowed &= self._open_in_order(waiting | self._counted)
+            allowed &= self._allowed_in_order(waiting | self._waiting_links)
         if waits and now_ms + self._decision_ms > self.green_from_ms + self._max_green_ms:
             allowed &= ~(1 << self.current)
         self.allowed = allowed
 
     def switch_to(self, phase: int, green_from_ms: int) -> None:
         self.current, self.green_from_ms = phase, green_from_ms
-        self._place = place_of(phase, self.order, self._place)
+        self._position = next_position(phase, self.order, self._position)
 
-    def grant(self, wish: int) -> int:
+    def clamp_action(self, action: int) -> int:
         """A wish that is not allowed keeps the phase, where that is allowed."""
-        if 0 <= wish < self.phases and self.allowed >> wish & 1:
-            return wish
-        return self.current if self.allowed >> self.current & 1 else members(self.allowed)[0]
+        if 0 <= action < self.num_phases and self.allowed >> action & 1:
+            return action
+        return self.current if self.allowed >> self.current & 1 else bit_indices(self.allowed)[0]
 
-    def times(self, decision_ms: int) -> tuple[Table, Table, int, int]:
+    def red_limit_inputs(self, decision_ms: int) -> tuple[DurationMatrix, DurationMatrix, int, int]:
         """What a limit on red is made from. A turn lasts from one free choice to the next."""
-        turn_ms = -(-np.add(self.switch_ms, self._min_green_ms) // decision_ms) * decision_ms
-        return self.switch_ms, turn_ms.tolist(), decision_ms, self._asked_max_red_ms
+        service_ms = -(-np.add(self.switch_ms, self._min_green_ms) // decision_ms) * decision_ms
+        return self.switch_ms, service_ms.tolist(), decision_ms, self._asked_max_red_ms
 
-    def _open_in_order(self, waiting: int) -> int:
+    def _allowed_in_order(self, waiting: int) -> int:
         """The current phase, and those that follow up to the first that someone waits for."""
         allowed = 1 << self.current
         for ahead in range(1, len(self.order)):
-            place = (self._place + ahead) % len(self.order)
-            phase = self.order[place]
+            position = (self._position + ahead) % len(self.order)
+            phase = self.order[position]
             allowed |= 1 << phase
-            if self.timings.planned_s[place] and waiting & self._gains[self.current][phase]:
+            if self.timings.planned_s[position] and waiting & self._gains[self.current][phase]:
                 break
         return allowed
 
 
-class Board:
+class SignalState:
     """The state of every light, and the changes of signal that are due."""
 
     def __init__(
         self,
-        lights: Sequence[Timings],
+        lights: Sequence[SignalTimings],
         step_s: float,
         decision_s: float,
         max_red_s: float,
@@ -162,7 +182,7 @@ class Board:
             )
             for light in lights
         ]
-        self.phases = max(light.phases for light in self.lights)
+        self.max_phases = max(light.num_phases for light in self.lights)
         self.reset(0)
 
     @property
@@ -172,38 +192,42 @@ class Board:
     @property
     def allowed(self) -> Array:
         """By light and phase, padded to the light with the most phases."""
-        phases = range(self.phases)
+        phases = range(self.max_phases)
         return np.array([[light.allowed >> p & 1 for p in phases] for light in self.lights], bool)
 
     def reset(self, now_ms: int, shown: Sequence[str] = ()) -> None:
         """On roads that are not empty, `shown` has the state that each light comes from."""
-        self._due: list[tuple[int, int, str]] = []
+        self._scheduled: list[tuple[int, int, str]] = []
         for index, light in enumerate(self.lights):
             light.reset()
-            busy = shown and shown[index] != light.timings.greens[0]
-            way = takeover(light.timings, shown[index], self._step_ms) if busy else []
-            self._switch(now_ms, index, way, 0)
+            needs_takeover = shown and shown[index] != light.timings.greens[0]
+            transition = (
+                takeover_transition(light.timings, shown[index], self._step_ms)
+                if needs_takeover
+                else []
+            )
+            self._switch(now_ms, index, transition, 0)
 
     def update(self, now_ms: int, waiting: Sequence[int], present: Sequence[int]) -> None:
-        for light, stands, is_there in zip(self.lights, waiting, present, strict=True):
-            light.update(now_ms, stands, is_there)
+        for light, waiting_links, present_links in zip(self.lights, waiting, present, strict=True):
+            light.update(now_ms, waiting_links, present_links)
 
-    def request(self, now_ms: int, wishes: Array) -> None:
+    def apply_actions(self, now_ms: int, actions: Array) -> None:
         """Start the switches."""
-        for index, (light, wish) in enumerate(zip(self.lights, wishes.tolist(), strict=True)):
-            if (phase := light.grant(wish)) != light.current:
-                self._switch(now_ms, index, light.ways[light.current][phase], phase)
+        for index, (light, action) in enumerate(zip(self.lights, actions.tolist(), strict=True)):
+            if (phase := light.clamp_action(action)) != light.current:
+                self._switch(now_ms, index, light.transitions[light.current][phase], phase)
 
-    def changes_before(self, until_ms: int) -> Iterator[tuple[int, int, str]]:
+    def pop_changes_before(self, until_ms: int) -> Iterator[tuple[int, int, str]]:
         """Hand out, in order, when which light must show which state."""
-        while self._due and self._due[0][0] < until_ms:
-            yield heapq.heappop(self._due)
+        while self._scheduled and self._scheduled[0][0] < until_ms:
+            yield heapq.heappop(self._scheduled)
 
-    def _switch(self, at_ms: int, index: int, way: list[Interval], phase: int) -> None:
+    def _switch(self, at_ms: int, index: int, transition: list[SignalInterval], phase: int) -> None:
         light = self.lights[index]
-        for state, duration_ms in way:
+        for state, duration_ms in transition:
             if duration_ms:
-                heapq.heappush(self._due, (at_ms, index, state))
+                heapq.heappush(self._scheduled, (at_ms, index, state))
                 at_ms += duration_ms
-        heapq.heappush(self._due, (at_ms, index, light.timings.greens[phase]))
+        heapq.heappush(self._scheduled, (at_ms, index, light.timings.greens[phase]))
         light.switch_to(phase, at_ms)

@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from traffic_env.scenario.writing import element
-from traffic_env.signals.baselines.detectors import NEVER, Detectors, any_of, both
+from traffic_env.signals.baselines.detectors import NEVER, LaneDetectors, any_of, both
 from traffic_env.signals.baselines.programs import Programs
-from traffic_env.signals.env import make_board
+from traffic_env.signals.env import make_signal_state
 from traffic_env.signals.network import Light, Network
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.signal_state import LightState, members
-from traffic_env.signals.timing.intergreens import gained
-from traffic_env.signals.timing.max_red import InOrder
+from traffic_env.signals.signal_state import LightState, bit_indices
+from traffic_env.signals.timing.intergreens import rights_gained
+from traffic_env.signals.timing.max_red import InOrderRedLimit
 from traffic_env.trips import Measures
 
 PROGRAM = "traffic-sweeps-actuated"
 _STUCK_S = 5.0
 """A lane whose first vehicle takes longer to cross the line is not flowing."""
-_LOOKS_EVERY_MS = 1000
-_UNSEEN_MS = 3000
+_CHECK_INTERVAL_MS = 1000
+_DETECTION_LAG_MS = 3000
 """A detector notices a halt late, and the next look comes later still."""
 _SHOWN_WARNINGS = 3
 
@@ -57,14 +57,14 @@ def actuated(
 def actuated_programs(
     network: Network, settings: SignalSettings, tuning: ActuatedTuning | None = None
 ) -> Programs:
-    lights, board = network.controlled(settings), make_board(network, settings)
+    lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
     tuning, elements = tuning or ActuatedTuning(), list[ElementTree.Element]()
     name = network.unused_program(PROGRAM)
-    for number, (light, state) in enumerate(zip(lights, board.lights, strict=True)):
-        cabinet = _Cabinet(f"{name}-{number}", light, state, settings, tuning)
-        if cabinet.sees_traffic and not tuning.own_plan:
-            elements += [*cabinet.areas, cabinet.program(name, network.scenario.step_s)]
-    return Programs.of(elements)
+    for number, (light, state) in enumerate(zip(lights, signal_state.lights, strict=True)):
+        builder = _ProgramBuilder(f"{name}-{number}", light, state, settings, tuning)
+        if builder.has_detection and not tuning.own_plan:
+            elements += [*builder.areas, builder.build(name, network.scenario.step_s)]
+    return Programs.from_elements(elements)
 
 
 def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
@@ -78,16 +78,16 @@ def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
         )
     name = network.unused_program(PROGRAM)
     # SUMO also misses its default detectors, which are switched off, but then names no program.
-    said = [each for each in programs.warnings(network.scenario) if name in each]
-    if said:
-        more = f" And {len(said) - _SHOWN_WARNINGS} more." if said[_SHOWN_WARNINGS:] else ""
+    messages = [each for each in programs.warnings(network.scenario) if name in each]
+    if messages:
+        more = f" And {len(messages) - _SHOWN_WARNINGS} more." if messages[_SHOWN_WARNINGS:] else ""
         warnings.append(
-            f"SUMO warns of the actuated programs: {' '.join(said[:_SHOWN_WARNINGS])}{more}"
+            f"SUMO warns of the actuated programs: {' '.join(messages[:_SHOWN_WARNINGS])}{more}"
         )
     return warnings
 
 
-class _Cabinet:
+class _ProgramBuilder:
     """Writes one light's rules. A place is a green's turn in the order, and its phase's index."""
 
     def __init__(
@@ -100,104 +100,116 @@ class _Cabinet:
     ) -> None:
         self._light, self._state, self._settings, self._tuning = light, state, settings, tuning
         self._timings = state.timings
-        turns = [(g, s) for g, s in zip(state.order, state.timings.planned_s, strict=True) if s]
-        self._order, self._planned_s = zip(*turns, strict=True)
-        every_green = (1 << state.phases) - 1
+        sequence = [(g, s) for g, s in zip(state.order, state.timings.planned_s, strict=True) if s]
+        self._order, self._planned_s = zip(*sequence, strict=True)
+        every_green = (1 << state.num_phases) - 1
         self._switched = {k for k, phases in enumerate(state.green_in) if 0 < phases < every_green}
         self._lanes = [
-            Detectors(f"{name}-{index}", approach, tuning.gap_s)
+            LaneDetectors(f"{name}-{index}", approach, tuning.gap_s)
             for index, approach in enumerate(light.approaches)
             if self._switched.intersection(approach.links)
         ]
         self._crossings = [link for link in light.crossings_m if link in self._switched]
-        self._limit = InOrder(self._order, self._sure_in(), *state.times(_LOOKS_EVERY_MS))
+        self._limit = InOrderRedLimit(
+            self._order, self._called_greens(), *state.red_limit_inputs(_CHECK_INTERVAL_MS)
+        )
         self.areas = [area for lane in self._lanes for area in lane.areas]
-        self.sees_traffic = bool(self.areas or self._crossings)
+        self.has_detection = bool(self.areas or self._crossings)
 
-    def program(self, name: str, step_s: float) -> ElementTree.Element:
+    def build(self, name: str, step_s: float) -> ElementTree.Element:
         """The greens first, then the way from each to each other."""
-        places = range(len(self._order))
-        phases = [self._green(place) for place in places]
-        for place in places:
+        positions = range(len(self._order))
+        phases = [self._green(position) for position in positions]
+        for position in positions:
             # SUMO takes the first whose rule holds, and else the last.
-            ways = [place]
-            for target in (*places[place + 1 :], *places[:place]):
-                if (call := self._call(place, target)) != NEVER:
-                    ways.append(len(phases))
-                    phases += self._way(place, target, call, step_s)
-            phases[place].set("next", " ".join(map(str, [*ways, place])))
+            successors = [position]
+            for target in (*positions[position + 1 :], *positions[:position]):
+                if (call := self._call(position, target)) != NEVER:
+                    successors.append(len(phases))
+                    phases += self._transition(position, target, call, step_s)
+            phases[position].set("next", " ".join(map(str, [*successors, position])))
         logic = element("tlLogic", id=self._light.id, type="actuated", programID=name)
         for approach in self._light.approaches:
-            logic.append(element("param", key=approach.stretches[0].lane, value="NO_DETECTOR"))
+            logic.append(element("param", key=approach.segments[0].lane, value="NO_DETECTOR"))
         logic.extend(phases)
         return logic
 
-    def _green(self, place: int) -> ElementTree.Element:
-        tuning, green = self._tuning, self._order[place]
-        planned_s, min_s = self._planned_s[place], self._timings.min_green_s[green]
+    def _green(self, position: int) -> ElementTree.Element:
+        tuning, green = self._tuning, self._order[position]
+        planned_s, min_s = self._planned_s[position], self._timings.min_green_s[green]
         max_s = max(tuning.least_max_s, tuning.stretch * planned_s)
         max_s = max(min_s + 1, min(max_s, self._settings.max_green_s or max_s))
-        served = [lane for lane in self._lanes if self._needs(lane, green)]
+        served = [lane for lane in self._lanes if self._extends(lane, green)]
         extends = any_of(lane.is_flowing(self._tolerance_s(lane, green)) for lane in served)
-        late = any_of(self._late(place))
+        must_end = any_of(self._max_red_conditions(position))
         return element(
             "phase",
             state=self._timings.greens[green],
             duration=f"{min_s:g}",
             minDur=f"{min_s:g}",
             maxDur=f"{max_s:.0f}",
-            earlyTarget=extends if late == NEVER else both(extends, f"( {late} ) = 0"),
+            earlyTarget=extends if must_end == NEVER else both(extends, f"( {must_end} ) = 0"),
         )
 
-    def _needs(self, lane: Detectors, green: int) -> bool:
+    def _extends(self, lane: LaneDetectors, green: int) -> bool:
         """A lane that merely goes on during another's green, or a free turn, extends none."""
         main = self._main_green(lane)
         if green != main:
-            return bool(self._gaining(main, green).intersection(lane.links))
+            return bool(self._gaining_links(main, green).intersection(lane.links))
         others = {self._main_green(each) for each in self._lanes} - {main}
-        return not others or any(self._gaining(o, main).intersection(lane.links) for o in others)
+        return not others or any(
+            self._gaining_links(o, main).intersection(lane.links) for o in others
+        )
 
-    def _tolerance_s(self, lane: Detectors, green: int) -> float:
+    def _tolerance_s(self, lane: LaneDetectors, green: int) -> float:
         """A turn that no green protects can only wait for a gap, and its lane with it."""
         state = self._state
         unprotected = (k for k in lane.links if state.yields_in[k] == state.green_in[k])
         yields = any(state.yields_in[link] >> green & 1 for link in unprotected)
         return self._tuning.yielding_s if yields else _STUCK_S
 
-    def _way(self, place: int, target: int, call: str, step_s: float) -> list[ElementTree.Element]:
+    def _transition(
+        self, position: int, target: int, call: str, step_s: float
+    ) -> list[ElementTree.Element]:
         green = self._order[target]
-        intervals = self._state.ways[self._order[place]][green]
+        intervals = self._state.transitions[self._order[position]][green]
         shown = [(state, ms / 1000) for state, ms in intervals if ms]
-        way = [
+        transition = [
             element("phase", state=state, duration=f"{duration_s:g}")
             for state, duration_s in shown or [(self._timings.greens[green], step_s)]
         ]
-        way[0].attrib |= {"earlyTarget": call, "finalTarget": call}
-        way[-1].set("next", str(target))
-        return way
+        transition[0].attrib |= {"earlyTarget": call, "finalTarget": call}
+        transition[-1].set("next", str(target))
+        return transition
 
-    def _call(self, place: int, target: int) -> str:
+    def _call(self, position: int, target: int) -> str:
         """Someone needs the target, who is not served as well now."""
-        gaining = self._gaining(self._order[place], green := self._order[target])
+        gaining = self._gaining_links(self._order[position], green := self._order[target])
         calls = [f"p:{link}" for link in self._crossings if link in gaining]
         for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
             main = self._main_green(lane)
             if green == main or self._settings.phase_order == "cyclic":
                 calls.append(lane.is_occupied)
-            elif self._gaining(main, green).intersection(lane.links):
+            elif self._gaining_links(main, green).intersection(lane.links):
                 # A detector cannot tell where a vehicle turns, but shows one that was left behind.
-                calls.append(lane.is_stuck(f"r:{min(self._going(lane, main))} + {_STUCK_S:g}"))
-                calls.append(lane.has_waited((self._limit.patience_ms - _UNSEEN_MS) / 1000))
+                calls.append(
+                    lane.is_stuck(f"r:{min(self._green_links(lane, main))} + {_STUCK_S:g}")
+                )
+                calls.append(lane.has_waited((self._limit.safe_wait_ms - _DETECTION_LAG_MS) / 1000))
         return any_of(calls)
 
-    def _late(self, place: int) -> Iterator[str]:
+    def _max_red_conditions(self, position: int) -> Iterator[str]:
         """Each says that the green must end now, or someone would wait past the limit on red."""
         limit, green_in = self._limit, self._state.green_in
 
         def left_s(link: int) -> float:
-            return (limit.max_red_ms - limit.reach_ms[place][link] - _UNSEEN_MS) / 1000
+            return (
+                limit.max_red_ms - limit.until_green_ms[position][link] - _DETECTION_LAG_MS
+            ) / 1000
 
-        at_red = {link for link in self._switched if not green_in[link] >> self._order[place] & 1}
+        at_red = {
+            link for link in self._switched if not green_in[link] >> self._order[position] & 1
+        }
         for lane in self._lanes:
             for link in {green_in[k]: k for k in lane.links if k in at_red}.values():
                 red_s = left_s(link) - self._timings.yellow_s[link]
@@ -205,25 +217,25 @@ class _Cabinet:
         for link in at_red.intersection(self._crossings):
             yield both(f"p:{link}", f"r:{link} > {left_s(link):g}")
 
-    def _going(self, lane: Detectors, green: int) -> set[int]:
-        return {link for link in lane.links if green in members(self._state.green_in[link])}
+    def _green_links(self, lane: LaneDetectors, green: int) -> set[int]:
+        return {link for link in lane.links if green in bit_indices(self._state.green_in[link])}
 
-    def _gaining(self, source: int, target: int) -> set[int]:
+    def _gaining_links(self, source: int, target: int) -> set[int]:
         greens = self._timings.greens
-        return {link for link, _ in gained(greens[source], greens[target])}
+        return {link for link, _ in rights_gained(greens[source], greens[target])}
 
-    def _main_green(self, lane: Detectors) -> int:
+    def _main_green(self, lane: LaneDetectors) -> int:
         """The one that serves most of the lane's links, and of those the longest."""
 
-        def merit(turn: tuple[int, float]) -> tuple[int, float]:
-            return len(self._switched & self._going(lane, turn[0])), turn[1]
+        def score(slot: tuple[int, float]) -> tuple[int, float]:
+            return len(self._switched & self._green_links(lane, slot[0])), slot[1]
 
-        return max(zip(self._order, self._planned_s, strict=True), key=merit)[0]
+        return max(zip(self._order, self._planned_s, strict=True), key=score)[0]
 
-    def _sure_in(self) -> list[int]:
+    def _called_greens(self) -> list[int]:
         """For each link, the greens that those who wait at it will call."""
-        sure_in = list(self._state.green_in)
+        called = list(self._state.green_in)
         for lane in self._lanes:
-            for link in self._going(lane, main := self._main_green(lane)):
-                sure_in[link] = 1 << main
-        return sure_in
+            for link in self._green_links(lane, main := self._main_green(lane)):
+                called[link] = 1 << main
+        return called

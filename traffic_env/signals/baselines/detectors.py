@@ -23,7 +23,7 @@ def both(first: str, second: str) -> str:
     return " and ".join(f"( {each} )" if " or " in each else each for each in (first, second))
 
 
-class Detectors:
+class LaneDetectors:
     """One lane's two zones: the place of the first in line, and the last `gap_s` of the drive.
 
     A zone that is longer than the lane goes on over those that feed it.
@@ -32,9 +32,9 @@ class Detectors:
     def __init__(self, name: str, approach: Approach, gap_s: float) -> None:
         self.links = approach.links
         zone_m = max(_SHORTEST_ZONE_M, gap_s * approach.speed_mps)
-        self._line = _areas(f"{name}-line", approach, _FIRST_IN_LINE_M)
+        self._stop_line = _areas(f"{name}-line", approach, _FIRST_IN_LINE_M)
         self._zone = _areas(f"{name}-zone", approach, zone_m)
-        self.areas = [*self._line, *self._zone]
+        self.areas = [*self._stop_line, *self._zone]
 
     @property
     def is_occupied(self) -> str:
@@ -46,26 +46,26 @@ class Detectors:
 
     def is_stuck(self, seconds: str) -> str:
         """The first in line has stood for longer than this expression says."""
-        return any_of(f"w:{area.get('id')} > {seconds}" for area in self._line)
+        return any_of(f"w:{area.get('id')} > {seconds}" for area in self._stop_line)
 
     def is_flowing(self, seconds: float) -> str:
-        moving = " and ".join(f"w:{area.get('id')} < {seconds:g}" for area in self._line)
+        moving = " and ".join(f"w:{area.get('id')} < {seconds:g}" for area in self._stop_line)
         return both(self.is_occupied, moving or NEVER)
 
 
 def _areas(name: str, approach: Approach, zone_m: float) -> list[ElementTree.Element]:
     """A long induction loop would miss vehicles that enter the network or the lane on it."""
-    covered = [(s, min(s.length_m, zone_m - s.ends_at_m)) for s in approach.stretches]
+    covered = [(s, min(s.length_m, zone_m - s.ends_at_m)) for s in approach.segments]
     return [
         element(
             "laneAreaDetector",
             id=f"{name}{index}",
-            lane=stretch.lane,
-            pos=f"{stretch.length_m - length_m:.2f}",
+            lane=segment.lane,
+            pos=f"{segment.length_m - length_m:.2f}",
             length=f"{length_m - 0.1:.2f}",  # Rounding must not take it past the lane's end.
             friendlyPos="true",
             file="NUL",
         )
-        for index, (stretch, length_m) in enumerate(covered)
+        for index, (segment, length_m) in enumerate(covered)
         if length_m >= _SHORTEST_AREA_M
     ]

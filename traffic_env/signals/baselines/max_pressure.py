@@ -8,11 +8,11 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.env import SignalsEnv
-from traffic_env.signals.features.arrivals import served
+from traffic_env.signals.features.arrivals import serving_phases
 from traffic_env.signals.features.sensors import STANDING_MPS, Readings
 from traffic_env.signals.network import Network
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.signal_state import Board, members
+from traffic_env.signals.signal_state import SignalState, bit_indices
 from traffic_env.trips import Measures
 
 DOUBLE_AT_MPS = 10.0
@@ -73,7 +73,7 @@ class MaxPressure:
     def __call__(self, _observations: Array | None = None) -> Array:
         env = self._env
         blocked = [self._update_stalls(number) for number in range(len(env.lights))]
-        return choose(env.readings, env.board, self._tuning, blocked)
+        return choose_phases(env.readings, env.signal_state, self._tuning, blocked)
 
     def _update_stalls(self, number: int) -> dict[int, int]:
         """Update one light's stalls, and return for each blocked lane the phases that fail it.
@@ -81,11 +81,13 @@ class MaxPressure:
         A blockage may clear unseen during red. So a lane is tried again after a pause, which
         grows with the green that it has wasted.
         """
-        board, now_ms = self._env.board, self._env.now_ms
-        light, earlier, stalls = board.lights[number], self._stalls[number], {}
-        green_ms = min(board.decision_ms, now_ms - light.green_from_ms)
-        firsts = {each[2]: each for each in sorted(self._env.readings.seen[number], reverse=True)}
-        for lane, (distance_m, link, _, speed, held, _) in firsts.items():
+        signal_state, now_ms = self._env.signal_state, self._env.now_ms
+        light, earlier, stalls = signal_state.lights[number], self._stalls[number], {}
+        green_ms = min(signal_state.decision_ms, now_ms - light.green_from_ms)
+        leaders = {
+            each[2]: each for each in sorted(self._env.readings.detections[number], reverse=True)
+        }
+        for lane, (distance_m, link, _, speed, held, _) in leaders.items():
             if speed >= STANDING_MPS or held:
                 continue
             stall = earlier.get(lane)
@@ -102,9 +104,9 @@ class MaxPressure:
         return {lane: stall.phases for lane, stall in stalls.items() if now_ms < stall.retry_ms}
 
 
-def choose(
+def choose_phases(
     readings: Readings,
-    board: Board,
+    signal_state: SignalState,
     tuning: PressureTuning | None = None,
     blocked: Sequence[Mapping[int, int]] = (),
 ) -> Array:
@@ -115,20 +117,22 @@ def choose(
     fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
         tuning or PressureTuning()
     ).values()
-    pressures = [[0.0] * light.phases for light in board.lights]
-    for (number, link), count in readings.walkers.items():
-        for phase in members(board.lights[number].green_in[link]):
+    pressures = [[0.0] * light.num_phases for light in signal_state.lights]
+    for (number, link), count in readings.pedestrians.items():
+        for phase in bit_indices(signal_state.lights[number].green_in[link]):
             pressures[number][phase] += count
     chosen = []
-    for number, (light, pressure) in enumerate(zip(board.lights, pressures, strict=True)):
-        in_vain = blocked[number] if blocked else {}
-        for (distance_m, link, lane, speed, held, _), going in served(readings.seen[number], light):
+    for number, (light, pressure) in enumerate(zip(signal_state.lights, pressures, strict=True)):
+        blocked_phases = blocked[number] if blocked else {}
+        for (distance_m, link, lane, speed, held, _), serving in serving_phases(
+            readings.detections[number], light
+        ):
             weight = math.exp(-distance_m / fade_m) * (held_weight if held else 1.0)
             weight *= (1 + speed / double_at_mps) * (1 - readings.exit_full.get((number, link), 0))
-            for phase in members(going & ~in_vain.get(lane, 0)):
+            for phase in bit_indices(serving & ~blocked_phases.get(lane, 0)):
                 pressure[phase] += weight * (yielding if light.yields_in[link] >> phase & 1 else 1)
         for phase, switch_ms in enumerate(light.switch_ms[light.current]):
             pressure[phase] *= switch_s / (switch_s + switch_ms / 1000)
         pressure[light.current] += 1e-3
-        chosen.append(max(members(light.allowed), key=pressure.__getitem__))
+        chosen.append(max(bit_indices(light.allowed), key=pressure.__getitem__))
     return np.array(chosen)

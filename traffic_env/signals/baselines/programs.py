@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from traffic_env.errors import ScenarioError
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.xmlfiles import Reader, find_all, scan
+from traffic_env.scenario.xmlfiles import SizeLimitedReader, find_all, scan
 from traffic_env.simulator import Simulator
 from traffic_env.trips import Measures
 
@@ -19,7 +19,7 @@ class Programs:
     """Names them in a message, so that their faults are not taken for the scenario's."""
 
     @classmethod
-    def of(cls, elements: Iterable[ElementTree.Element]) -> "Programs":
+    def from_elements(cls, elements: Iterable[ElementTree.Element]) -> "Programs":
         root = ElementTree.Element("additional")
         root.extend(list(elements))
         ElementTree.indent(root)
@@ -27,7 +27,7 @@ class Programs:
 
     @classmethod
     def read(cls, path: Path) -> "Programs":
-        data = Reader().read(path)
+        data = SizeLimitedReader().read(path)
         scan(path, data, lambda *_: None)
         programs = cls(data, str(path))
         if not programs.by_light:

@@ -12,11 +12,11 @@ from traffic_env.trips import Measures
 def random_phases(
     network: Network, settings: SignalSettings, seed: int, *, co2: bool = False
 ) -> Measures:
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     with SignalsEnv(network, settings, co2=co2) as env:
 
         def choose(_: Array) -> Array:
-            allowed = env.board.allowed
-            return (random.random(allowed.shape) + allowed).argmax(1)
+            allowed = env.signal_state.allowed
+            return (rng.random(allowed.shape) + allowed).argmax(1)
 
         return env.run(choose, seed)

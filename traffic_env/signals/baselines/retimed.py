@@ -21,4 +21,4 @@ def retimed(
 def retimed_programs(
     network: Network, settings: SignalSettings, tuning: RetimedTuning | None = None
 ) -> Programs:
-    return Programs.of(as_programs(retime(network, settings, tuning)))
+    return Programs.from_elements(as_programs(retime(network, settings, tuning)))

@@ -10,63 +10,63 @@ from typing import Any
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.features.arrivals import served, views_holding
+from traffic_env.signals.features.arrivals import group_offsets, serving_phases
 from traffic_env.signals.features.sensors import NEAR_M, STANDING_MPS, Readings
-from traffic_env.signals.observations import FLOW, FLOW_KINDS, HIGH
-from traffic_env.signals.signal_state import Board, LightState
+from traffic_env.signals.observations import FLOW_FEATURES, LANE_COUNTS, MAX_FEATURE
+from traffic_env.signals.signal_state import LightState, SignalState
 
-_WIDTH = len(FLOW)
-_NEXT_IN_ORDER, _PLANNED, _OVERDUE, _LOSING, _FIRST_VIEW = range(5)
-_NEAR, _LANES, _FLOWING, _STALLED, _EXIT_FULL, _ONWARD_FULL, _ONWARD_GREEN = range(len(FLOW_KINDS))
-_LAYOUT = (_WIDTH, _FIRST_VIEW, len(FLOW_KINDS))
+_WIDTH = len(FLOW_FEATURES)
+_NEXT_IN_ORDER, _PLANNED, _OVERDUE, _LOSING, _FIRST_GROUP = range(5)
+_NEAR, _LANES, _FLOWING, _STALLED, _EXIT_FULL, _ONWARD_FULL, _ONWARD_GREEN = range(len(LANE_COUNTS))
+_LAYOUT = (_WIDTH, _FIRST_GROUP, len(LANE_COUNTS))
 _START_UP_MS = 3000
 """A queue's first vehicle that still stands so far into its green is held up by something."""
 
 
-def flow_features(readings: Readings, board: Board, now_ms: int) -> Array:
-    """All of `FLOW`, by light and phase."""
-    size = board.phases * _WIDTH
-    counts = np.zeros(len(board.lights) * size, np.float32)
+def flow_features(readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
+    """All of `FLOW_FEATURES`, by light and phase."""
+    size = signal_state.max_phases * _WIDTH
+    counts = np.zeros(len(signal_state.lights) * size, np.float32)
     cells: Any = counts.data
-    for number, light in enumerate(board.lights):
-        own = cells[number * size : (number + 1) * size]
+    for number, light in enumerate(signal_state.lights):
+        block = cells[number * size : (number + 1) * size]
         planned_s, green_ms = light.planned_s, max(0, now_ms - light.green_from_ms)
         overdue = green_ms / 1000 / planned_s[light.current]
-        for phase in range(light.phases):
+        for phase in range(light.num_phases):
             row = phase * _WIDTH
-            own[row + _PLANNED], own[row + _OVERDUE] = planned_s[phase] / 20, overdue
-            own[row + _LOSING] = readings.losing[number] / 5
-        own[light.next_in_order * _WIDTH + _NEXT_IN_ORDER] = 1.0
-        if readings.seen[number]:
-            _count_lanes(own, readings, light, number, green_ms > _START_UP_MS)
+            block[row + _PLANNED], block[row + _OVERDUE] = planned_s[phase] / 20, overdue
+            block[row + _LOSING] = readings.delay_rate[number] / 5
+        block[light.next_in_order * _WIDTH + _NEXT_IN_ORDER] = 1.0
+        if readings.detections[number]:
+            _count_lanes(block, readings, light, number, green_ms > _START_UP_MS)
     counts += 1
     np.log(counts, out=counts)
-    return np.minimum(counts, HIGH, out=counts).reshape(-1, board.phases, _WIDTH)
+    return np.minimum(counts, MAX_FEATURE, out=counts).reshape(-1, signal_state.max_phases, _WIDTH)
 
 
 def _count_lanes(
-    own: Any, readings: Readings, light: LightState, number: int, is_under_way: bool
+    block: Any, readings: Readings, light: LightState, number: int, is_past_start_up: bool
 ) -> None:
     """A lane counts through its first vehicle, if that is near the line."""
-    near = [sighting for sighting in readings.seen[number] if sighting[0] < NEAR_M]
+    near = [detection for detection in readings.detections[number] if detection[0] < NEAR_M]
     current, lanes = light.current, set()
-    for (distance_m, link, lane, speed, held, _), going in served(near, light):
+    for (distance_m, link, lane, speed, held, _), serving in serving_phases(near, light):
         if held:
             continue
-        views = views_holding(going, light.yields_in[link], current, light.phases, _LAYOUT)
-        for view in views:
-            own[view + _NEAR] += 1 - distance_m / NEAR_M
+        groups = group_offsets(serving, light.yields_in[link], current, light.num_phases, _LAYOUT)
+        for group in groups:
+            block[group + _NEAR] += 1 - distance_m / NEAR_M
         if lane in lanes:
             continue
         lanes.add(lane)
         moves = speed >= STANDING_MPS
-        is_stalled = is_under_way and not moves and bool(going >> current & 1)
+        is_stalled = is_past_start_up and not moves and bool(serving >> current & 1)
         exit_full = readings.exit_full.get((number, link), 0.0)
-        onward_full, onward_green = readings.onward.get((number, link), (0.0, 0.0))
-        for view in views:
-            own[view + _LANES] += 1.0
-            own[view + _FLOWING] += math.sqrt(speed / 10) if moves else 0.0
-            own[view + _STALLED] += is_stalled
-            own[view + _EXIT_FULL] += exit_full
-            own[view + _ONWARD_FULL] += onward_full
-            own[view + _ONWARD_GREEN] += onward_green
+        next_full, next_green = readings.downstream.get((number, link), (0.0, 0.0))
+        for group in groups:
+            block[group + _LANES] += 1.0
+            block[group + _FLOWING] += math.sqrt(speed / 10) if moves else 0.0
+            block[group + _STALLED] += is_stalled
+            block[group + _EXIT_FULL] += exit_full
+            block[group + _ONWARD_FULL] += next_full
+            block[group + _ONWARD_GREEN] += next_green

@@ -11,24 +11,24 @@ from traffic_env.simulator import unwrapped
 
 STANDING_MPS = 0.5
 NEAR_M = 50.0
-_WAVE_M = 150.0
+_HALF_WEIGHT_M = 150.0
 """The state of a light this far on counts half."""
 _HALTING_MPS = 0.1  # As SUMO counts a lane's queue.
 _SPACE_PER_VEHICLE_M = 7.5
-_NO_ONE = -1
+_NO_LIGHT = -1
 
-Sighting = tuple[float, int, int, float, bool, bool]
+Detection = tuple[float, int, int, float, bool, bool]
 """A vehicle's distance, link, lane and speed; whether another light's red holds it on its way
 there; and whether it is waiting to enter the network."""
-Ahead = Sequence[tuple[str, int, float, str]]
+NextLights = Sequence[tuple[str, int, float, str]]
 
 
 class Readings(NamedTuple):
     """Lists have an entry for each light. Mappings are by light and link, and leave out zeros."""
 
-    seen: list[list[Sighting]]
+    detections: list[list[Detection]]
     """A vehicle can be within reach of several lights."""
-    walkers: dict[tuple[int, int], int]
+    pedestrians: dict[tuple[int, int], int]
     exit_queue: dict[tuple[int, int], int]
     exit_full: dict[tuple[int, int], float]
     """The share of the road beyond the link that standing vehicles fill."""
@@ -38,22 +38,24 @@ class Readings(NamedTuple):
     # A light answers for a vehicle until it comes within reach of the next one.
     stuck: list[int]
     """Vehicles that stand out of reach: inside the junction, beyond it, or far upstream."""
-    losing: list[float]
+    delay_rate: list[float]
     """Seconds lost each second, since the last reading."""
     standing: list[int]
-    onward: Mapping[tuple[int, int], tuple[float, float]] = MappingProxyType({})
+    downstream: Mapping[tuple[int, int], tuple[float, float]] = MappingProxyType({})
     """For the link's first vehicle: how far the next light's queue fills the way, and its green."""
 
 
-class Sensors:
+class LightSensors:
     """Follows each vehicle's route, so short edges and junctions without lights hide no one."""
 
-    def __init__(self, lights: Sequence[Light], reach_m: float, looks_on: bool = False) -> None:
-        """Unless it `looks_on`, its readings have no `onward`."""
-        self._reach_m, self._looks_on = reach_m, looks_on
+    def __init__(
+        self, lights: Sequence[Light], reach_m: float, sense_downstream: bool = False
+    ) -> None:
+        """Unless it `sense_downstream`, its readings have no `downstream`."""
+        self._reach_m, self._sense_downstream = reach_m, sense_downstream
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
-        self._exit_room: dict[tuple[int, int], float] = {}
+        self._exit_capacity: dict[tuple[int, int], float] = {}
         self._feeding: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._crossings: dict[tuple[str, str] | str, tuple[int, int]] = {}
         self._turns: dict[tuple[str, str], tuple[str, int, float, str]] = {}
@@ -61,18 +63,18 @@ class Sensors:
             lanes: dict[str | int, int] = {}
             for index, link in enumerate(light.links):
                 self._lanes[number].append(lanes.setdefault(link.lane or index, len(lanes)))
-                self._exit_room[number, index] = max(1.0, link.exit_m / _SPACE_PER_VEHICLE_M)
+                self._exit_capacity[number, index] = max(1.0, link.exit_m / _SPACE_PER_VEHICLE_M)
                 for lane in link.exit_lanes:
                     self._feeding[lane].append((number, index))
                 for area, crossing in link.crossings:
                     self._crossings[area, crossing] = (number, index)
                     self._crossings.setdefault(crossing, (number, index))
                 self._turns |= dict.fromkeys(link.turns, (light.id, index, reach_m, "r"))
-        self._routed: dict[tuple[str, ...], Ahead] = {}
+        self._routed: dict[tuple[str, ...], NextLights] = {}
         self.reset()
 
     def reset(self) -> None:
-        self._accounts: dict[str, tuple[int, float]] = {}
+        self._assignments: dict[str, tuple[int, float]] = {}
         """For each vehicle, the light that answers for it, and its time loss so far."""
 
     def read(self, sumo: Any, elapsed_s: float) -> Readings:
@@ -83,69 +85,78 @@ class Sensors:
             self._reach_m,
             len(self._lanes),
         )
-        ids, speeds, aheads, totals_s, inside = self._vehicles(sumo)
-        seen: list[list[Sighting]] = [[] for _ in range(lights)]
+        ids, speeds, next_lights, totals_s, inside = self._vehicles(sumo)
+        detections: list[list[Detection]] = [[] for _ in range(lights)]
         waiting, present = [0] * lights, [0] * lights
         # The extra entry takes the vehicles that no light answers for.
         lost_s, standing, stuck = [0.0] * (lights + 1), [0] * (lights + 1), [0] * (lights + 1)
-        account_of, accounts, halting = self._accounts.get, {}, []
-        for id_, speed, ahead, total_s in zip(ids, speeds, aheads, totals_s, strict=True):
-            owner, earlier_s = account_of(id_) or (_NO_ONE, 0.0)
+        assignment_of, assignments, halting = self._assignments.get, {}, []
+        for id_, speed, ahead, total_s in zip(ids, speeds, next_lights, totals_s, strict=True):
+            owner, earlier_s = assignment_of(id_) or (_NO_LIGHT, 0.0)
             outside, inside = inside <= 0, inside - 1
             if speed < _HALTING_MPS and not outside:
                 halting.append(id_)
                 if speed == 0.0 and sumo.vehicle.getStopState(id_) & 1:
-                    accounts[id_] = (owner, earlier_s)
+                    assignments[id_] = (owner, earlier_s)
                     continue  # Parked or at a stop: not waiting for a light.
-            unseen, held = True, False
+            undetected, held = True, False
             for light, link, distance_m, signal in ahead:
                 if light in numbers:
                     number = numbers[light]
                     if distance_m > reach_m:
-                        if not (unseen and outside):
-                            owner = number if owner == _NO_ONE else owner
+                        if not (undetected and outside):
+                            owner = number if owner == _NO_LIGHT else owner
                             break
                         distance_m = reach_m  # A queue out of the network is seen.
-                    if unseen:
-                        owner, unseen = number, False
-                    seen[number].append(
+                    if undetected:
+                        owner, undetected = number, False
+                    detections[number].append(
                         (distance_m, link, lanes[number][link], speed, held, outside)
                     )
                     present[number] |= 1 << link
                     if speed < STANDING_MPS:
                         waiting[number] |= 1 << link
                 held = held or signal in "ry"
-            accounts[id_] = (owner, total_s)
+            assignments[id_] = (owner, total_s)
             lost_s[owner] += elapsed_s if outside else total_s - earlier_s
             if speed < STANDING_MPS:
                 standing[owner] += 1
-                stuck[owner] += unseen
-        self._accounts = accounts
+                stuck[owner] += undetected
+        self._assignments = assignments
 
-        losing = [seconds / elapsed_s if seconds > 0 else 0.0 for seconds in lost_s[:-1]]
-        walkers = self._walkers(sumo.person) if self._crossings else {}
-        for (number, link), count in walkers.items():
+        delay_rate = [seconds / elapsed_s if seconds > 0 else 0.0 for seconds in lost_s[:-1]]
+        pedestrians = self._pedestrians(sumo.person) if self._crossings else {}
+        for (number, link), count in pedestrians.items():
             waiting[number] |= 1 << link
             present[number] |= 1 << link
-            losing[number] += count
+            delay_rate[number] += count
             standing[number] += count
         queue: dict[tuple[int, int], int] = {}
-        for lane in map(unwrapped(sumo, "vehicle", "getLaneID"), halting):
-            for place in self._feeding.get(lane, ()):
-                queue[place] = queue.get(place, 0) + 1
-        full = {place: min(1.0, count / self._exit_room[place]) for place, count in queue.items()}
-        onward = self._onward(aheads, seen) if self._looks_on else {}
+        for lane in map(unwrapped(sumo, sumo.vehicle.getLaneID), halting):
+            for key in self._feeding.get(lane, ()):
+                queue[key] = queue.get(key, 0) + 1
+        full = {key: min(1.0, count / self._exit_capacity[key]) for key, count in queue.items()}
+        downstream = self._downstream(next_lights, detections) if self._sense_downstream else {}
         return Readings(
-            seen, walkers, queue, full, waiting, present, stuck[:-1], losing, standing[:-1], onward
+            detections,
+            pedestrians,
+            queue,
+            full,
+            waiting,
+            present,
+            stuck[:-1],
+            delay_rate,
+            standing[:-1],
+            downstream,
         )
 
-    def _onward(
-        self, aheads: list[Ahead], seen: list[list[Sighting]]
+    def _downstream(
+        self, next_lights: list[NextLights], detections: list[list[Detection]]
     ) -> dict[tuple[int, int], tuple[float, float]]:
         numbers = self._numbers
-        near = [ahead for ahead in aheads if len(ahead) > 1 and ahead[0][2] < NEAR_M]
+        near = [ahead for ahead in next_lights if len(ahead) > 1 and ahead[0][2] < NEAR_M]
         near.sort(key=lambda ahead: ahead[0][2], reverse=True)
-        onward = {}
+        downstream = {}
         for (light, link), ahead in {ahead[0][:2]: ahead for ahead in near}.items():
             next_light, next_link, distance_m, signal = ahead[1]
             if light not in numbers or next_light not in numbers:
@@ -154,40 +165,42 @@ class Sensors:
             lane = self._lanes[number][next_link]
             queued = sum(
                 each[2] == lane and each[3] < STANDING_MPS and each[0] < gap_m
-                for each in seen[number]
+                for each in detections[number]
             )
             full = min(1.0, queued * _SPACE_PER_VEHICLE_M / gap_m)
-            green = 0.0 if signal in "ry" else _WAVE_M / (_WAVE_M + gap_m)
-            onward[numbers[light], link] = (full, green)
-        return onward
+            green = 0.0 if signal in "ry" else _HALF_WEIGHT_M / (_HALF_WEIGHT_M + gap_m)
+            downstream[numbers[light], link] = (full, green)
+        return downstream
 
-    def _vehicles(self, sumo: Any) -> tuple[list[str], list[float], list[Ahead], list[float], int]:
+    def _vehicles(
+        self, sumo: Any
+    ) -> tuple[list[str], list[float], list[NextLights], list[float], int]:
         """Ids, speeds, lights ahead and time losses, and how many of them are on the road."""
         ids = list(sumo.vehicle.getIDList())
-        inside, lights_ahead = len(ids), unwrapped(sumo, "vehicle", "getNextTLS")
-        speeds = list(map(unwrapped(sumo, "vehicle", "getSpeed"), ids))
-        totals_s = list(map(unwrapped(sumo, "vehicle", "getTimeLoss"), ids))
-        aheads = list(map(lights_ahead, ids))
+        inside, lights_ahead = len(ids), unwrapped(sumo, sumo.vehicle.getNextTLS)
+        speeds = list(map(unwrapped(sumo, sumo.vehicle.getSpeed), ids))
+        totals_s = list(map(unwrapped(sumo, sumo.vehicle.getTimeLoss), ids))
+        next_lights = list(map(lights_ahead, ids))
         for id_ in sumo.simulation.getPendingVehicles():
             ids.append(id_)
             speeds.append(0.0)
             totals_s.append(0.0)
-            aheads.append(lights_ahead(id_) or self._ahead_of_unrouted(sumo, id_))
-        return ids, speeds, aheads, totals_s, inside
+            next_lights.append(lights_ahead(id_) or self._first_light_of_trip(sumo, id_))
+        return ids, speeds, next_lights, totals_s, inside
 
-    def _ahead_of_unrouted(self, sumo: Any, id_: str) -> Ahead:
+    def _first_light_of_trip(self, sumo: Any, id_: str) -> NextLights:
         """SUMO routes a trip only once it can enter. This finds its first light."""
         stops = sumo.vehicle.getRoute(id_)
         if stops not in self._routed:
-            kind = sumo.vehicle.getTypeID(id_)
+            type_id = sumo.vehicle.getTypeID(id_)
             legs = (
-                sumo.simulation.findRoute(*leg, kind).edges for leg in itertools.pairwise(stops)
+                sumo.simulation.findRoute(*leg, type_id).edges for leg in itertools.pairwise(stops)
             )
             turns = (turn for edges in legs for turn in itertools.pairwise(edges))
             self._routed[stops] = [self._turns[turn] for turn in turns if turn in self._turns][:1]
         return self._routed[stops]
 
-    def _walkers(self, person: Any) -> dict[tuple[int, int], int]:
+    def _pedestrians(self, person: Any) -> dict[tuple[int, int], int]:
         """Those on a walking area who are about to cross."""
         crossings, counts = self._crossings, defaultdict[tuple[int, int], int](int)
         for id_ in person.getIDList():

@@ -8,7 +8,7 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.signals.retiming.lane_flows import Platoon
 from traffic_env.signals.timing.cycle import right_of_way
-from traffic_env.signals.timing.transitions import Interval
+from traffic_env.signals.timing.transitions import SignalInterval
 
 _ROUNDS = 10
 _QUEUE_CLEARS_S = 10.0
@@ -19,8 +19,8 @@ _STOP_S = 5.0
 """What a stop costs beyond the wait."""
 
 
-def coordinate(
-    cycles: Sequence[Sequence[Interval]], platoons: Mapping[Platoon, float], pace: float
+def choose_offsets(
+    cycles: Sequence[Sequence[SignalInterval]], platoons: Mapping[Platoon, float], pace: float
 ) -> list[int]:
     """The second at which each cycle starts. Only lights with equal cycles are tied together.
 
@@ -32,11 +32,11 @@ def coordinate(
     for platoon, per_s in platoons.items():
         source, target = platoon.source, platoon.target
         if len(seconds[source]) == len(seconds[target]):
-            leaving, meeting = seconds[source], seconds[target]
+            upstream, downstream = seconds[source], seconds[target]
             cost = per_s * _waits_s(
-                leaving[:, platoon.source_link],
-                meeting[:, platoon.target_link],
-                pace * platoon.drive_s,
+                upstream[:, platoon.source_link],
+                downstream[:, platoon.target_link],
+                pace * platoon.travel_s,
             )
             costs[source][target] = costs[source].get(target, 0.0) + cost
             costs[target][source] = costs[target].get(source, 0.0) + np.roll(cost[::-1], 1)
@@ -61,23 +61,23 @@ def coordinate(
     return [offsets[light] for light in range(len(cycles))]
 
 
-def _by_second(cycle: Sequence[Interval]) -> Array:
+def _by_second(cycle: Sequence[SignalInterval]) -> Array:
     """Whether each link may go, by second and link."""
     ends_ms = np.cumsum([duration_ms for _, duration_ms in cycle])
     going = np.array([[right_of_way(signal) > 0 for signal in state] for state, _ in cycle])
     return going[np.searchsorted(ends_ms, np.arange(500, ends_ms[-1], 1000))]
 
 
-def _waits_s(leaving: Array, meeting: Array, drive_s: float) -> Array:
+def _waits_s(upstream: Array, downstream: Array, travel_s: float) -> Array:
     """A vehicle's mean wait at the second link, for each number of seconds that it starts later."""
-    times = np.arange(len(leaving))
-    if not (leaving.any() and meeting.any()):
+    times = np.arange(len(upstream))
+    if not (upstream.any() and downstream.any()):
         return np.zeros(len(times))
     ahead = (times[:, None] + times) % len(times)
-    green_for_s = np.argmin(leaving[(times[:, None] - times) % len(times)], axis=1)
-    departures = leaving * (1 + 2 * np.exp(-green_for_s / _QUEUE_CLEARS_S))
-    lateness_s = (times - drive_s) % len(times)
-    spread = np.exp(-lateness_s / (1 + _DISPERSION * drive_s))
+    green_for_s = np.argmin(upstream[(times[:, None] - times) % len(times)], axis=1)
+    departures = upstream * (1 + 2 * np.exp(-green_for_s / _QUEUE_CLEARS_S))
+    lateness_s = (times - travel_s) % len(times)
+    spread = np.exp(-lateness_s / (1 + _DISPERSION * travel_s))
     arrivals = spread[(times[:, None] - times) % len(times)] @ departures
-    wait_s = np.argmax(meeting[ahead], axis=1) + _STOP_S * ~meeting
+    wait_s = np.argmax(downstream[ahead], axis=1) + _STOP_S * ~downstream
     return arrivals[ahead] @ wait_s / arrivals.sum()

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from traffic_env.scenario.writing import element
-from traffic_env.signals.env import make_board
+from traffic_env.signals.env import make_signal_state
 from traffic_env.signals.network import Light, Network
-from traffic_env.signals.retiming.lane_flows import Flows, flows_of
-from traffic_env.signals.retiming.offsets import coordinate
-from traffic_env.signals.retiming.route_counts import count_demand
-from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, Splits
+from traffic_env.signals.retiming.lane_flows import LaneFlows, assign_flows
+from traffic_env.signals.retiming.offsets import choose_offsets
+from traffic_env.signals.retiming.route_counts import count_routes
+from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, SplitOptimizer
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.timing.transitions import Interval
+from traffic_env.signals.timing.transitions import SignalInterval
 
 PROGRAM = "traffic-sweeps-retimed"
-_PLATOON_HOLDS_S = 60.0
+_MAX_PLATOON_TRAVEL_S = 60.0
 """Over a longer drive, a platoon has scattered."""
-_WORTH_TYING_PER_S = 100 / 3600
+_MIN_COORDINATED_PER_S = 100 / 3600
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RetimedTuning:
 
 
 @dataclass(frozen=True)
-class Timing:
+class FixedTiming:
     cycle_s: float
     offset_s: float
     greens_s: tuple[float, ...]
@@ -48,9 +48,9 @@ class Timing:
 class LightPlan:
     id: str
     program: str
-    before: Timing
-    after: Timing
-    intervals: tuple[Interval, ...]
+    before: FixedTiming
+    after: FixedTiming
+    intervals: tuple[SignalInterval, ...]
 
 
 def retime(
@@ -58,13 +58,15 @@ def retime(
 ) -> list[LightPlan]:
     """The network's own greens, order and changes, with new times."""
     tuning = tuning or RetimedTuning()
-    lights, board = network.controlled(settings), make_board(network, settings)
-    flows = flows_of(lights, count_demand(network.scenario))
+    lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
+    flows = assign_flows(lights, count_routes(network.scenario))
     splits = [
-        Splits(light, state, settings, by_lane, tuning.saturation_per_hour / 3600, tuning.yielding)
-        for light, state, by_lane in zip(lights, board.lights, flows.by_lane, strict=True)
+        SplitOptimizer(
+            light, state, settings, by_lane, tuning.saturation_per_hour / 3600, tuning.yielding
+        )
+        for light, state, by_lane in zip(lights, signal_state.lights, flows.by_lane, strict=True)
     ]
-    before = [_timing_of(light, split) for light, split in zip(lights, splits, strict=True)]
+    before = [_existing_timing(light, split) for light, split in zip(lights, splits, strict=True)]
     if tuning.cycles == "kept":
         cycles_s = [s.nearest_cycle_s(b.cycle_s) for s, b in zip(splits, before, strict=True)]
     else:
@@ -73,13 +75,13 @@ def retime(
     cycles = [split.intervals(each) for split, each in zip(splits, greens_s, strict=True)]
     offsets_s: Sequence[float] = [timing.offset_s for timing in before]
     if tuning.cycles != "kept":
-        offsets_s = coordinate(cycles, flows.platoons, tuning.pace)
+        offsets_s = choose_offsets(cycles, flows.platoons, tuning.pace)
     return [
         LightPlan(
             light.id,
             network.unused_program(PROGRAM),
             before[n],
-            Timing(cycles_s[n], offsets_s[n], tuple(greens_s[n].round(3).tolist())),
+            FixedTiming(cycles_s[n], offsets_s[n], tuple(greens_s[n].round(3).tolist())),
             tuple(cycles[n]),
         )
         for n, light in enumerate(lights)
@@ -97,7 +99,7 @@ def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
     return logics
 
 
-def _timing_of(light: Light, split: Splits) -> Timing:
+def _existing_timing(light: Light, split: SplitOptimizer) -> FixedTiming:
     """Of the network's own plan, with the offset of its first green."""
     states = [phase.state for phase in light.phases]
     first = split.intervals(split.planned_s)[0].state
@@ -105,20 +107,22 @@ def _timing_of(light: Light, split: Splits) -> Timing:
     start = states.index(first)
     while start <= 0 and states[start - 1] == first:  # It has begun at the program's end.
         start -= 1
-    cycle_s = float(split.planned_s.sum() + split.changes_s)
+    cycle_s = float(split.planned_s.sum() + split.transitions_s)
     if light.kind == "static":
         cycle_s = sum(durations_s)
     offset_s = (light.offset_s + sum(durations_s[:start])) % cycle_s
-    return Timing(cycle_s, offset_s, tuple(split.planned_s.tolist()))
+    return FixedTiming(cycle_s, offset_s, tuple(split.planned_s.tolist()))
 
 
-def _cycles_s(splits: Sequence[Splits], flows: Flows, tuning: RetimedTuning) -> list[int]:
+def _cycles_s(
+    splits: Sequence[SplitOptimizer], flows: LaneFlows, tuning: RetimedTuning
+) -> list[int]:
     cycles_s = [0] * len(splits)
-    groups = _neighbourhoods(len(splits), flows if tuning.cycles == "common" else None)
+    groups = _coordinated_groups(len(splits), flows if tuning.cycles == "common" else None)
     for group in groups:
         shortest_s = max(splits[light].cycles_s[0] for light in group)
         delays = {
-            cycle_s: sum(splits[light].delay(cycle_s) for light in group)
+            cycle_s: sum(splits[light].delay_rate(cycle_s) for light in group)
             for cycle_s in range(shortest_s, max(shortest_s, LONGEST_CYCLE_S) + 1)
         }
         best_s = max(shortest_s, tuning.cycle_factor * min(delays, key=delays.__getitem__))
@@ -127,14 +131,14 @@ def _cycles_s(splits: Sequence[Splits], flows: Flows, tuning: RetimedTuning) -> 
     return cycles_s
 
 
-def _neighbourhoods(count: int, flows: Flows | None) -> list[set[int]]:
+def _coordinated_groups(count: int, flows: LaneFlows | None) -> list[set[int]]:
     """Lights that much traffic passes in quick succession."""
     between = defaultdict[frozenset[int], float](float)
     for platoon, per_s in flows.platoons.items() if flows else ():
-        if platoon.drive_s <= _PLATOON_HOLDS_S:
+        if platoon.travel_s <= _MAX_PLATOON_TRAVEL_S:
             between[frozenset((platoon.source, platoon.target))] += per_s
     groups = [{light} for light in range(count)]
-    for pair in (pair for pair, per_s in between.items() if per_s >= _WORTH_TYING_PER_S):
+    for pair in (pair for pair, per_s in between.items() if per_s >= _MIN_COORDINATED_PER_S):
         joined = set().union(*(group for group in groups if group & pair))
         groups = [joined, *(group for group in groups if not group & pair)]
     return groups

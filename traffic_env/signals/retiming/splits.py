@@ -13,7 +13,7 @@ from traffic_env.signals.network import Light
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState
 from traffic_env.signals.timing.cycle import WALKING_MPS, right_of_way
-from traffic_env.signals.timing.transitions import Interval
+from traffic_env.signals.timing.transitions import SignalInterval
 
 LONGEST_CYCLE_S = 150
 _OVERFLOW_PERIOD_S = 600.0
@@ -21,7 +21,7 @@ _START_LOSS_S = 1.0
 """Of each green, once the part of the yellow that is still used has been set against it."""
 
 
-class Splits:
+class SplitOptimizer:
     """`greens_s` is always in whole seconds, with an entry for each green of `order`."""
 
     def __init__(
@@ -34,17 +34,19 @@ class Splits:
         yielding: float,
     ) -> None:
         timings = state.timings
-        turns = [(g, s) for g, s in zip(timings.order, timings.planned_s, strict=True) if s]
-        self.order = [green for green, _ in turns]
-        self.planned_s = np.array([planned_s for _, planned_s in turns])
+        sequence = [(g, s) for g, s in zip(timings.order, timings.planned_s, strict=True) if s]
+        self.order = [green for green, _ in sequence]
+        self.planned_s = np.array([planned_s for _, planned_s in sequence])
         self._states = [timings.greens[green] for green in self.order]
-        self._ways = [
-            [interval for interval in state.ways[source][target] if interval.duration_ms]
+        self._transitions = [
+            [interval for interval in state.transitions[source][target] if interval.duration_ms]
             for source, target in zip(self.order, np.roll(self.order, -1), strict=True)
         ]
-        self.changes_s = sum(ms for way in self._ways for _, ms in way) / 1000
-        self.least_s = np.array([_least_s(light, state, *turn) for turn in turns])
-        self._most_s = np.maximum(self.least_s, settings.max_green_s or math.inf)
+        self.transitions_s = (
+            sum(ms for transition in self._transitions for _, ms in transition) / 1000
+        )
+        self.min_greens_s = np.array([_min_green_s(light, state, *slot) for slot in sequence])
+        self._max_greens_s = np.maximum(self.min_greens_s, settings.max_green_s or math.inf)
         self._max_red_s = state.max_red_ms / 1000
         self._flows, self._saturation_per_s = flows[flows.any(axis=1)], saturation_per_s
 
@@ -54,69 +56,71 @@ class Splits:
         self._rates = np.array([rates(shown) for shown in self._states])
         self._fixed_s = np.zeros(len(light.links))
         """Each link's effective green that does not depend on the splits."""
-        before = rates(self.intervals(self.least_s)[-1].state)
-        for shown, duration_ms in self.intervals(np.zeros(len(turns))):
+        before = rates(self.intervals(self.min_greens_s)[-1].state)
+        for shown, duration_ms in self.intervals(np.zeros(len(sequence))):
             self._fixed_s += rates(shown) * duration_ms / 1000
             self._fixed_s -= _START_LOSS_S * rates(shown) * (before == 0)
             before = rates(shown)
-        self._steps = self._grown()
+        self._by_cycle = self._grow_splits()
 
-    def intervals(self, greens_s: Array) -> list[Interval]:
+    def intervals(self, greens_s: Array) -> list[SignalInterval]:
         """The whole cycle, from the start of the first green."""
         return [
             interval
-            for shown, green_s, way in zip(self._states, greens_s, self._ways, strict=True)
-            for interval in (Interval(shown, round(1000 * green_s)), *way)
+            for shown, green_s, transition in zip(
+                self._states, greens_s, self._transitions, strict=True
+            )
+            for interval in (SignalInterval(shown, round(1000 * green_s)), *transition)
         ]
 
     @property
     def cycles_s(self) -> range:
         """Those that keep the minimum greens, the maximum green and the limit on red."""
-        shortest_s = math.ceil(self.least_s.sum() + self.changes_s - 1e-6)
-        return range(shortest_s, shortest_s + len(self._steps))
+        shortest_s = math.ceil(self.min_greens_s.sum() + self.transitions_s - 1e-6)
+        return range(shortest_s, shortest_s + len(self._by_cycle))
 
     def nearest_cycle_s(self, cycle_s: float) -> int:
         return min(max(round(cycle_s), self.cycles_s[0]), self.cycles_s[-1])
 
     def greens_s(self, cycle_s: int, kept: float = 0.0) -> Array:
         """`kept` is the weight of the network's own splits beside Webster's."""
-        webster_s = self._steps[cycle_s - self.cycles_s[0]]
+        webster_s = self._by_cycle[cycle_s - self.cycles_s[0]]
         wanted_s = (1 - kept) * webster_s + kept * self.planned_s * webster_s.sum() / sum(
             self.planned_s
         )
-        greens_s = self.least_s.astype(float)
+        greens_s = self.min_greens_s.astype(float)
         while greens_s.sum() < webster_s.sum():
             greens_s[
-                np.argmax(np.where(greens_s < self._most_s, wanted_s - greens_s, -np.inf))
+                np.argmax(np.where(greens_s < self._max_greens_s, wanted_s - greens_s, -np.inf))
             ] += 1
-        if not self._keeps_the_limit(greens_s):
+        if not self._keeps_max_red(greens_s):
             greens_s = webster_s.astype(float)
         # Changes may last fractions of a second, and the cycle must not.
-        greens_s[greens_s.argmax()] += cycle_s - greens_s.sum() - self.changes_s
+        greens_s[greens_s.argmax()] += cycle_s - greens_s.sum() - self.transitions_s
         return greens_s
 
-    def delay(self, cycle_s: int) -> float:
-        return self._delay(self._steps[self.nearest_cycle_s(cycle_s) - self.cycles_s[0]])
+    def delay_rate(self, cycle_s: int) -> float:
+        return self._delay_rate(self._by_cycle[self.nearest_cycle_s(cycle_s) - self.cycles_s[0]])
 
-    def _grown(self) -> list[Array]:
+    def _grow_splits(self) -> list[Array]:
         """From the shortest cycle on, each further second goes to the green that gains most."""
-        steps = [self.least_s]
-        while steps[-1].sum() + self.changes_s < LONGEST_CYCLE_S:
-            longer = steps[-1] + np.eye(len(self.order), dtype=int)
-            allowed = [g for g in longer if all(g <= self._most_s) and self._keeps_the_limit(g)]
+        by_cycle = [self.min_greens_s]
+        while by_cycle[-1].sum() + self.transitions_s < LONGEST_CYCLE_S:
+            longer = by_cycle[-1] + np.eye(len(self.order), dtype=int)
+            allowed = [g for g in longer if all(g <= self._max_greens_s) and self._keeps_max_red(g)]
             if not allowed:
                 break
-            steps.append(min(allowed, key=self._delay))
-        return steps
+            by_cycle.append(min(allowed, key=self._delay_rate))
+        return by_cycle
 
-    def _keeps_the_limit(self, greens_s: Array) -> bool:
+    def _keeps_max_red(self, greens_s: Array) -> bool:
         served = self._rates > 0
-        red_s = self.changes_s + greens_s @ ~served
+        red_s = self.transitions_s + greens_s @ ~served
         return bool(np.all(red_s[served.any(axis=0)] < self._max_red_s))
 
-    def _delay(self, greens_s: Array) -> float:
+    def _delay_rate(self, greens_s: Array) -> float:
         """The seconds that are lost each second."""
-        cycle_s, flow = greens_s.sum() + self.changes_s, self._flows.sum(axis=1)
+        cycle_s, flow = greens_s.sum() + self.transitions_s, self._flows.sum(axis=1)
         shares = np.clip((greens_s @ self._rates + self._fixed_s) / cycle_s, 0.01, 0.99)
         saturation = (self._flows / shares).sum(axis=1) / self._saturation_per_s
         capacity = flow / saturation
@@ -129,7 +133,7 @@ class Splits:
         return float(flow @ (uniform_s + overflow_s))
 
 
-def _least_s(light: Light, state: LightState, green: int, planned_s: float) -> int:
+def _min_green_s(light: Light, state: LightState, green: int, planned_s: float) -> int:
     """Walkers get half-way across during their green, and all the way with their clearance.
 
     They get no more than the network's own plan gives them.

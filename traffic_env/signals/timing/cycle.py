@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 WALKING_MPS = 1.2
 
 # A fixed phase this short, inside a neighbour's greens, is part of a switch.
-_PASSING_S = 5.0
+_BRIEF_PHASE_S = 5.0
 _RIGHTS = {"G": 2, "O": 2, "g": 1, "o": 1}
 
 
@@ -38,35 +38,35 @@ class Cycle:
         self._changing = [link for link, column in enumerate(columns) if len(set(column)) > 1]
         self.greens = [index for index in range(len(phases)) if self._is_green(index)]
 
-    def paths(self) -> Iterator["Cycle"]:
+    def branch_variants(self) -> Iterator["Cycle"]:
         """Itself, and then the cycle with each branch taken."""
         yield self
         for index, phase in enumerate(self.phases):
             for branch in phase.branches:
-                path = copy.copy(self)
-                path.phases = list(self.phases)
-                path.phases[index] = replace(phase, next=branch)
-                yield path
+                variant = copy.copy(self)
+                variant.phases = list(self.phases)
+                variant.phases[index] = replace(phase, next=branch)
+                yield variant
 
-    def turns(self) -> list[tuple[str, float]]:
+    def green_sequence(self) -> list[tuple[str, float]]:
         """The greens in their order, with their durations. A green in several pieces is one."""
-        followed = list(dict.fromkeys(self.onward(0)))
+        followed = list(dict.fromkeys(self.indices_from(0)))
         indices = followed if set(self.greens) <= set(followed) else range(len(self.phases))
         greens = [self.phases[index] for index in indices if index in self.greens]
-        turns = [
+        sequence = [
             (state, sum(piece.duration_s for piece in pieces))
             for state, pieces in itertools.groupby(greens, key=lambda phase: phase.state)
         ]
-        if len(turns) > 1 and turns[0][0] == turns[-1][0]:
-            turns[0] = (turns[0][0], turns[0][1] + turns.pop()[1])
-        return turns
+        if len(sequence) > 1 and sequence[0][0] == sequence[-1][0]:
+            sequence[0] = (sequence[0][0], sequence[0][1] + sequence.pop()[1])
+        return sequence
 
     def drop_brief_greens(self) -> None:
         """Fixed greens of a few seconds are parts of a change, but for those that a link needs."""
         phases = [self.phases[index] for index in self.greens]
         kept = {phase.state for phase in phases if phase.min_s is not None}
-        kept |= {state for state, green_s in self.turns() if green_s >= _PASSING_S}
-        going = {phase.state: _going(phase.state) for phase in phases}
+        kept |= {state for state, green_s in self.green_sequence() if green_s >= _BRIEF_PHASE_S}
+        going = {phase.state: _green_links(phase.state) for phase in phases}
         unserved = set().union(*going.values()).difference(*(going[state] for state in kept))
         while unserved:
             needed = max(going, key=lambda state: len(going[state] & unserved))
@@ -75,13 +75,13 @@ class Cycle:
         if len(kept) > 1:
             self.greens = [index for index in self.greens if self.phases[index].state in kept]
 
-    def longest_run(self, link: int, signals: str) -> float:
+    def longest_run_s(self, link: int, signals: str) -> float:
         def showing(index: int) -> bool:
             return self.phases[index].state[link] in signals
 
         if link not in self._changing:
             return 0.0
-        runs = (itertools.takewhile(showing, self.onward(i)) for i in range(len(self.phases)))
+        runs = (itertools.takewhile(showing, self.indices_from(i)) for i in range(len(self.phases)))
         return max(map(self.total_s, runs))
 
     def all_red_s(self) -> float:
@@ -104,7 +104,7 @@ class Cycle:
                 if link in self._crossings_m:
                     # Walkers may still be clearing while the program's next green already runs.
                     walk_s = self._crossings_m[link] / WALKING_MPS
-                    longest_s = max(longest_s, min(walk_s, self._until_rival_s(link, red)))
+                    longest_s = max(longest_s, min(walk_s, self._until_foe_s(link, red)))
         return longest_s
 
     def yields_at_once(self, link: int) -> bool:
@@ -113,26 +113,26 @@ class Cycle:
             for index, rights in enumerate(self.rights)
         )
 
-    def _until_rival_s(self, link: int, start: int) -> float:
+    def _until_foe_s(self, link: int, start: int) -> float:
         """Time until a link goes that never goes together with `link`."""
         together = [rights for rights in self.rights if rights[link]]
-        rivals = [other for other in self._changing if not any(r[other] for r in together)]
-        calm = itertools.takewhile(
-            lambda index: not any(self.rights[index][rival] for rival in rivals), self.onward(start)
+        foes = [other for other in self._changing if not any(r[other] for r in together)]
+        before_foe = itertools.takewhile(
+            lambda index: not any(self.rights[index][foe] for foe in foes), self.indices_from(start)
         )
-        return self.total_s(calm) if rivals else 0.0
+        return self.total_s(before_foe) if foes else 0.0
 
     def _is_green(self, index: int) -> bool:
         if not self._is_steady(index):
             return False
         rights, phase = self.rights[index], self.phases[index]
-        short = phase.min_s is None and phase.duration_s <= _PASSING_S
-        before = self._steady_neighbour(self._back_from(index), rights)
-        after = self._steady_neighbour(self.onward(index), rights)
+        short = phase.min_s is None and phase.duration_s <= _BRIEF_PHASE_S
+        before = self._steady_neighbour(self._indices_back_from(index), rights)
+        after = self._steady_neighbour(self.indices_from(index), rights)
         if short and any(other and _within(rights, other) for other in (before, after)):
             return False
         # Crossings turn red ahead of the vehicles beside them: a clearance, however long.
-        previous = next(itertools.islice(self._back_from(index), 1, None), index)
+        previous = next(itertools.islice(self._indices_back_from(index), 1, None), index)
         changed = {
             link for link, right in enumerate(self.rights[previous]) if right != rights[link]
         }
@@ -160,19 +160,19 @@ class Cycle:
         target = self.phases[index].next
         return (index + 1) % len(self.phases) if target is None else target
 
-    def onward(self, index: int) -> Iterator[int]:
+    def indices_from(self, index: int) -> Iterator[int]:
         for _ in self.phases:
             yield index
             index = self.next(index)
 
-    def _back_from(self, index: int) -> Iterator[int]:
+    def _indices_back_from(self, index: int) -> Iterator[int]:
         for _ in self.phases:
             yield index
             sources = (i for i in range(len(self.phases)) if self.next(i) == index)
             index = next(sources, (index - 1) % len(self.phases))
 
     def until_green(self, index: int) -> Iterator[int]:
-        return itertools.takewhile(lambda later: later not in self.greens, self.onward(index))
+        return itertools.takewhile(lambda later: later not in self.greens, self.indices_from(index))
 
     def total_s(self, indices: Iterator[int]) -> float:
         return sum(self.phases[index].duration_s for index in indices)
@@ -182,5 +182,5 @@ def _within(rights: tuple[int, ...], other: tuple[int, ...]) -> bool:
     return all(own <= theirs for own, theirs in zip(rights, other, strict=True))
 
 
-def _going(state: str) -> set[int]:
+def _green_links(state: str) -> set[int]:
     return {link for link, signal in enumerate(state) if right_of_way(signal)}

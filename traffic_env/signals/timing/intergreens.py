@@ -6,17 +6,17 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from traffic_env.signals.timing.cycle import WALKING_MPS, Cycle, Phase, right_of_way
 
-Right = tuple[int, int]
+LinkRight = tuple[int, int]
 """A link with a level of `right_of_way`. A turn may go with the oncoming traffic while it yields,
 and conflict with it while it has priority."""
-Conflicts = Mapping[Right, Mapping[Right, float]]
+Conflicts = Mapping[LinkRight, Mapping[LinkRight, float]]
 """For a right that ends, the red from the end of its yellow until each conflicting one starts."""
-Change = tuple[Phase, ...]
-Drives = Mapping[tuple[int, int], float]
+Transition = tuple[Phase, ...]
+TravelTimes = Mapping[tuple[int, int], float]
 """Seconds, by a link and the link of the same light that it leads to."""
 
 
-def gained(before: str, after: str) -> list[Right]:
+def rights_gained(before: str, after: str) -> list[LinkRight]:
     """With the states swapped, the rights that are lost."""
     return [
         (link, level)
@@ -25,7 +25,7 @@ def gained(before: str, after: str) -> list[Right]:
     ]
 
 
-def without(right: Right, phases: Iterable[Phase]) -> Iterator[Phase]:
+def phases_before(right: LinkRight, phases: Iterable[Phase]) -> Iterator[Phase]:
     """The phases up to the first that gives this right."""
     link, level = right
     return itertools.takewhile(lambda phase: right_of_way(phase.state[link]) < level, phases)
@@ -39,14 +39,14 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
     cross.
     """
     all_red = "r" * len(cycle.phases[0].state)
-    shown_in: dict[Right, set[int]] = {}
+    shown_in: dict[LinkRight, set[int]] = {}
     for index, phase in enumerate(cycle.phases):
-        for right in gained(all_red, phase.state):
+        for right in rights_gained(all_red, phase.state):
             shown_in.setdefault(right, set()).add(index)
-    yellow_s = [cycle.longest_run(link, "yY") for link in range(len(all_red))]
-    shortest_s: dict[tuple[Right, Right], float] = {}
-    direct: set[tuple[Right, Right]] = set()
-    for ended, started, gap_s, is_direct in itertools.chain(*map(_gaps, cycle.paths())):
+    yellow_s = [cycle.longest_run_s(link, "yY") for link in range(len(all_red))]
+    shortest_s: dict[tuple[LinkRight, LinkRight], float] = {}
+    direct: set[tuple[LinkRight, LinkRight]] = set()
+    for ended, started, gap_s, is_direct in itertools.chain(*map(_gaps, cycle.branch_variants())):
         if not shown_in[ended] & shown_in[started]:
             pair, red_s = (ended, started), max(0.0, gap_s - yellow_s[ended[0]])
             shortest_s[pair] = min(red_s, shortest_s.get(pair, math.inf))
@@ -58,7 +58,7 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
         after_s[ended[0]] = max(shortest_s[ended, started], after_s.get(ended[0], 0.0))
         if ended[0] not in crossings_m:
             before_s[started[0]] = max(shortest_s[ended, started], before_s.get(started[0], 0.0))
-    conflicts: dict[Right, dict[Right, float]] = {right: {} for right in shown_in}
+    conflicts: dict[LinkRight, dict[LinkRight, float]] = {right: {} for right in shown_in}
     for ended, started in itertools.permutations(shown_in, 2):
         if not shown_in[ended] & shown_in[started]:
             red_s = shortest_s.get((ended, started), math.inf)
@@ -69,14 +69,14 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
     return conflicts
 
 
-def own_changes(
+def read_transitions(
     cycle: Cycle, greens: Sequence[str], crossings: Container[int]
-) -> dict[tuple[int, int], Change]:
+) -> dict[tuple[int, int], Transition]:
     """Those of the program's changes in which every vehicle link shows yellow before red."""
-    changes: dict[tuple[int, int], Change] = {}
-    for path, index in itertools.product(cycle.paths(), cycle.greens):
-        between = list(path.until_green(path.next(index)))
-        indices = [index, *between, path.next([index, *between][-1])]
+    transitions: dict[tuple[int, int], Transition] = {}
+    for variant, index in itertools.product(cycle.branch_variants(), cycle.greens):
+        between = list(variant.until_green(variant.next(index)))
+        indices = [index, *between, variant.next([index, *between][-1])]
         states = [cycle.phases[each].state for each in indices]
         is_abrupt = any(
             right_of_way(old) and new in "rus" and link not in crossings
@@ -85,22 +85,22 @@ def own_changes(
         )
         if indices[-1] in cycle.greens and states[0] != states[-1] and not is_abrupt:
             ends = greens.index(states[0]), greens.index(states[-1])
-            changes.setdefault(ends, tuple(cycle.phases[each] for each in between))
-    return changes
+            transitions.setdefault(ends, tuple(cycle.phases[each] for each in between))
+    return transitions
 
 
-def still_clearing(
-    greens: Sequence[str], changes: Mapping[tuple[int, int], Change], conflicts: Conflicts
-) -> list[dict[Right, float]]:
+def read_start_delays(
+    greens: Sequence[str], transitions: Mapping[tuple[int, int], Transition], conflicts: Conflicts
+) -> list[dict[LinkRight, float]]:
     """A program may start a green while links that do not conflict with it are still clearing.
 
     For each green, how long after its start each foe of those links has to wait.
     """
-    waits_s: list[dict[Right, float]] = [{} for _ in greens]
-    for (source, green), change in changes.items():
-        going = set(gained("r" * len(greens[green]), greens[green]))
-        for link, level in gained(greens[green], greens[source]):
-            over = without((link, level), reversed(change))
+    waits_s: list[dict[LinkRight, float]] = [{} for _ in greens]
+    for (source, green), transition in transitions.items():
+        going = set(rights_gained("r" * len(greens[green]), greens[green]))
+        for link, level in rights_gained(greens[green], greens[source]):
+            over = phases_before((link, level), reversed(transition))
             cleared_s = sum(phase.duration_s for phase in over if phase.state[link] not in "yY")
             for foe, red_s in conflicts[link, level].items():
                 if foe not in going and red_s - cleared_s > waits_s[green].get(foe, 0.0):
@@ -108,32 +108,36 @@ def still_clearing(
     return waits_s
 
 
-def read_run_outs(cycle: Cycle, drives_s: Drives) -> dict[tuple[int, int], float]:
+def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int], float]:
     """At a joined light, how long an inner link stays green after the outer one that feeds it.
 
     It is the drive between them, or what the program gives if that is less. Without it, vehicles
     would be stopped between the junctions, and a tram's tail would stand across the first.
     """
-    run_outs_s = dict(drives_s)
+    green_lags_s = dict(travel_s)
     for index, rights in enumerate(cycle.rights):
         after = cycle.next(index)
-        for outer, inner in drives_s:
+        for outer, inner in travel_s:
             if rights[outer] and rights[inner] and not cycle.rights[after][outer]:
-                going = [cycle.rights[later][inner] > 0 for later in cycle.onward(after)] + [False]
-                own_s = cycle.total_s(itertools.islice(cycle.onward(after), going.index(False)))
-                run_outs_s[outer, inner] = min(run_outs_s[outer, inner], own_s)
-    return {pair: seconds for pair, seconds in run_outs_s.items() if seconds}
+                going = [cycle.rights[later][inner] > 0 for later in cycle.indices_from(after)] + [
+                    False
+                ]
+                own_s = cycle.total_s(
+                    itertools.islice(cycle.indices_from(after), going.index(False))
+                )
+                green_lags_s[outer, inner] = min(green_lags_s[outer, inner], own_s)
+    return {pair: seconds for pair, seconds in green_lags_s.items() if seconds}
 
 
-def _gaps(cycle: Cycle) -> Iterator[tuple[Right, Right, float, bool]]:
+def _gaps(cycle: Cycle) -> Iterator[tuple[LinkRight, LinkRight, float, bool]]:
     """From each end of a right to each later start, and whether no green lies between."""
     states = [
         (phase.state, cycle.phases[cycle.next(i)].state) for i, phase in enumerate(cycle.phases)
     ]
-    starts = [gained(before, after) for before, after in states]
+    starts = [rights_gained(before, after) for before, after in states]
     for first, (before, after) in enumerate(states):
-        gap_s, is_direct, ends = 0.0, True, gained(after, before)
-        for index in cycle.onward(first) if ends else ():
+        gap_s, is_direct, ends = 0.0, True, rights_gained(after, before)
+        for index in cycle.indices_from(first) if ends else ():
             for ended, started in itertools.product(ends, starts[index]):
                 yield ended, started, gap_s, is_direct
             gap_s += cycle.phases[cycle.next(index)].duration_s

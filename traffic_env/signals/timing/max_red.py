@@ -5,11 +5,11 @@ Sets of phases are the bits of an integer, and `waits_ms` is by link.
 
 from collections.abc import Mapping, Sequence
 
-Table = Sequence[Sequence[int]]
+DurationMatrix = Sequence[Sequence[int]]
 """Milliseconds, by the phase that is left and the one that is switched to."""
 
 
-class InOrder:
+class InOrderRedLimit:
     """A choice is allowed if, after it, short greens in the program's order serve all in time.
 
     So the program's own plan is never interrupted, as long as its reds are within the limit.
@@ -19,80 +19,81 @@ class InOrder:
         self,
         order: Sequence[int],
         green_in: Sequence[int],
-        switch_ms: Table,
-        turn_ms: Table,
+        switch_ms: DurationMatrix,
+        service_ms: DurationMatrix,
         decision_ms: int,
         max_red_ms: int,
     ) -> None:
         self._order, self._green_in, self._decision_ms = order, green_in, decision_ms
-        self._switch_ms, self._turn_ms = switch_ms, turn_ms
-        self.reach_ms = [
-            [self._reach_ms(place, phases) for phases in green_in] for place in range(len(order))
+        self._switch_ms, self._service_ms = switch_ms, service_ms
+        self.until_green_ms = [
+            [self._until_green_ms(position, phases) for phases in green_in]
+            for position in range(len(order))
         ]
         """By place in the order and link, from the end of that green until the link goes."""
-        round_ms = max(map(max, turn_ms)) + max(map(max, self.reach_ms))
-        self.max_red_ms = max(max_red_ms, round_ms + decision_ms)
-        self.patience_ms = self.max_red_ms - round_ms
+        cycle_ms = max(map(max, service_ms)) + max(map(max, self.until_green_ms))
+        self.max_red_ms = max(max_red_ms, cycle_ms + decision_ms)
+        self.safe_wait_ms = self.max_red_ms - cycle_ms
         """No shorter wait rules out any choice."""
 
-    def allowed(self, place: int, waits_ms: Mapping[int, int]) -> int:
+    def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
         order = self._order
-        current = order[place]
-        allowed = 1 << order[(place + 1) % len(order)]
+        current = order[position]
+        allowed = 1 << order[(position + 1) % len(order)]
         for phase in set(order):
-            reach_ms = self.reach_ms[place_of(phase, order, place)]
-            turn_ms = self._decision_ms if phase == current else self._turn_ms[current][phase]
+            until_green_ms = self.until_green_ms[next_position(phase, order, position)]
+            service_ms = self._decision_ms if phase == current else self._service_ms[current][phase]
             latest_ms = max(
                 wait_ms + self._switch_ms[current][phase]
                 if self._green_in[link] >> phase & 1
-                else wait_ms + turn_ms + reach_ms[link]
+                else wait_ms + service_ms + until_green_ms[link]
                 for link, wait_ms in waits_ms.items()
             )
             if latest_ms <= self.max_red_ms:
                 allowed |= 1 << phase
         return allowed
 
-    def _reach_ms(self, place: int, phases: int) -> int:
+    def _until_green_ms(self, position: int, phases: int) -> int:
         order, total_ms = self._order, 0
-        for ahead in range(place, place + len(order)):
+        for ahead in range(position, position + len(order)):
             source, target = order[ahead % len(order)], order[(ahead + 1) % len(order)]
             if phases >> target & 1:
                 return total_ms + self._switch_ms[source][target]
-            total_ms += self._turn_ms[source][target]
+            total_ms += self._service_ms[source][target]
         return 0
 
 
-class LongestFirst:
+class LongestWaitRedLimit:
     """Once one more free turn could break the limit, the longest wait must be served next."""
 
     def __init__(
         self,
         green_in: Sequence[int],
-        switch_ms: Table,
-        turn_ms: Table,
+        switch_ms: DurationMatrix,
+        service_ms: DurationMatrix,
         decision_ms: int,
         max_red_ms: int,
     ) -> None:
         self._green_in, self._phases = green_in, len(switch_ms)
-        self._switch_ms, self._turn_ms = max(map(max, switch_ms)), max(map(max, turn_ms))
-        round_ms = self._phases * self._turn_ms + self._switch_ms
-        self.max_red_ms = max(max_red_ms, round_ms + decision_ms)
-        self.patience_ms = self.max_red_ms - round_ms
+        self._switch_ms, self._service_ms = max(map(max, switch_ms)), max(map(max, service_ms))
+        cycle_ms = self._phases * self._service_ms + self._switch_ms
+        self.max_red_ms = max(max_red_ms, cycle_ms + decision_ms)
+        self.safe_wait_ms = self.max_red_ms - cycle_ms
 
-    def allowed(self, place: int, waits_ms: Mapping[int, int]) -> int:
+    def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
         waits: dict[int, int] = {}
         for link, wait_ms in waits_ms.items():
             waits[self._green_in[link]] = max(waits.get(self._green_in[link], 0), wait_ms)
-        is_pressed = any(
-            wait_ms + min(turns, self._phases) * self._turn_ms + self._switch_ms > self.max_red_ms
-            for turns, wait_ms in enumerate(sorted(waits.values(), reverse=True), start=1)
+        is_urgent = any(
+            wait_ms + min(rank, self._phases) * self._service_ms + self._switch_ms > self.max_red_ms
+            for rank, wait_ms in enumerate(sorted(waits.values(), reverse=True), start=1)
         )
-        if is_pressed:
+        if is_urgent:
             return self._green_in[max(waits_ms, key=waits_ms.__getitem__)]
         return (1 << self._phases) - 1
 
 
-def place_of(phase: int, order: Sequence[int], start: int) -> int:
+def next_position(phase: int, order: Sequence[int], start: int) -> int:
     """The phase's next turn in the order, from `start` on."""
-    places = ((start + ahead) % len(order) for ahead in range(len(order)))
-    return next(place for place in places if order[place] == phase)
+    positions = ((start + ahead) % len(order) for ahead in range(len(order)))
+    return next(position for position in positions if order[position] == phase)

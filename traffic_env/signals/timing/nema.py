@@ -52,12 +52,12 @@ def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_
     for number, ring in enumerate((names("ring1"), names("ring2"))):
         # A ring may be written from the middle of a side on.
         start = max((index + 1 for index, name in enumerate(ring) if name in side_of), default=0)
-        waiting = []
+        pending = []
         for name in ring[start:] + ring[:start]:
-            waiting.append(movements[name])
+            pending.append(movements[name])
             if name in side_of:
-                sides[side_of[name]][number].extend(waiting)
-                waiting = []
+                sides[side_of[name]][number].extend(pending)
+                pending = []
     for first, second in sides:
         if first or second:
             yield first or second, second or first

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from traffic_env.signals.timing.cycle import Cycle, Phase
 from traffic_env.signals.timing.intergreens import (
-    Change,
     Conflicts,
-    Drives,
-    Right,
-    own_changes,
+    LinkRight,
+    Transition,
+    TravelTimes,
+    phases_before,
     read_conflicts,
-    read_run_outs,
-    still_clearing,
-    without,
+    read_green_lags,
+    read_start_delays,
+    read_transitions,
 )
 
 DEFAULT_YELLOW_S = 3.0
@@ -22,7 +22,7 @@ DEFAULT_MIN_GREEN_S = 5.0
 
 
 @dataclass(frozen=True)
-class Timings:
+class SignalTimings:
     """A light's green phases, and for each link the times that its program gives it."""
 
     greens: tuple[str, ...]
@@ -37,30 +37,34 @@ class Timings:
     """The greens as the program shows them. One may have several turns."""
     planned_s: tuple[float, ...] = ()
     """The program's duration for each turn of `order`. One of 0 is only an alternative."""
-    changes: Mapping[tuple[int, int], Change] = field(default_factory=dict)
+    transitions: Mapping[tuple[int, int], Transition] = field(default_factory=dict)
     """The program's own ways from one green to another."""
     conflicts: Conflicts | None = None
     """Without these, every link keeps its longest clearance at every switch."""
-    barred_s: tuple[Mapping[Right, float], ...] = ()
+    start_delays_s: tuple[Mapping[LinkRight, float], ...] = ()
     """For each green, the rights that may not start until so long after its own start."""
-    run_outs_s: Drives = field(default_factory=dict)
+    green_lags_s: TravelTimes = field(default_factory=dict)
 
-    def shortfall_s(self, source: int, target: int, change: Sequence[Phase]) -> float:
+    def shortfall_s(self, source: int, target: int, transition: Sequence[Phase]) -> float:
         """The time beyond its minimum that a green must last, before this change may follow."""
-        states = [*change, Phase(self.greens[target], self.min_green_s[target])]
+        states = [*transition, Phase(self.greens[target], self.min_green_s[target])]
         shortfall_s = 0.0
-        for right, barred_s in self.barred_s[source].items() if self.barred_s else ():
-            lead_s = self.min_green_s[source] + sum(p.duration_s for p in without(right, states))
-            shortfall_s = max(shortfall_s, barred_s - lead_s)
+        for right, start_delays_s in (
+            self.start_delays_s[source].items() if self.start_delays_s else ()
+        ):
+            lead_s = self.min_green_s[source] + sum(
+                p.duration_s for p in phases_before(right, states)
+            )
+            shortfall_s = max(shortfall_s, start_delays_s - lead_s)
         return shortfall_s
 
 
-def read_program(
+def uniform_timings(
     phases: Sequence[Phase],
     crossings_m: Mapping[int, float],
     yellow_s: float | None = None,
     min_green_s: float | None = None,
-) -> Timings:
+) -> SignalTimings:
     """With the light's longest all-red for every link.
 
     `crossings_m` holds the length of each link that is a pedestrian crossing.
@@ -68,35 +72,35 @@ def read_program(
     return _timings(Cycle(phases, crossings_m), crossings_m, yellow_s, min_green_s)
 
 
-def follow_program(
+def program_timings(
     phases: Sequence[Phase],
     crossings_m: Mapping[int, float],
     yellow_s: float | None = None,
     min_green_s: float | None = None,
-    drives_s: Drives | None = None,
-) -> Timings:
+    travel_s: TravelTimes | None = None,
+) -> SignalTimings:
     """With the program's own changes, and the times that it keeps between conflicting links."""
     cycle = Cycle(phases, crossings_m)
     cycle.drop_brief_greens()
     timings = _timings(cycle, crossings_m, yellow_s, min_green_s)
     conflicts = read_conflicts(cycle, crossings_m)
-    changes = own_changes(cycle, timings.greens, crossings_m)
+    transitions = read_transitions(cycle, timings.greens, crossings_m)
     if timings.yellow_s != _timings(cycle, crossings_m, None, None).yellow_s:
-        changes = {}
+        transitions = {}
     clearance_s = [0.0] * len(timings.yellow_s)
     for (link, _), foes in conflicts.items():
         clearance_s[link] = max([clearance_s[link], *foes.values()])
     timings = dataclasses.replace(
         timings,
         clearance_s=tuple(clearance_s),
-        changes=changes,
+        transitions=transitions,
         conflicts=conflicts,
-        run_outs_s=read_run_outs(cycle, drives_s or {}),
-        barred_s=tuple(still_clearing(timings.greens, changes, conflicts)),
+        green_lags_s=read_green_lags(cycle, travel_s or {}),
+        start_delays_s=tuple(read_start_delays(timings.greens, transitions, conflicts)),
     )
     minimums = list(timings.min_green_s)
-    for (source, target), change in changes.items():
-        needed_s = timings.min_green_s[source] + timings.shortfall_s(source, target, change)
+    for (source, target), transition in transitions.items():
+        needed_s = timings.min_green_s[source] + timings.shortfall_s(source, target, transition)
         minimums[source] = max(minimums[source], needed_s)
     return dataclasses.replace(timings, min_green_s=tuple(minimums))
 
@@ -106,18 +110,18 @@ def _timings(
     crossings_m: Mapping[int, float],
     yellow_s: float | None,
     min_green_s: float | None,
-) -> Timings:
+) -> SignalTimings:
     links = range(len(cycle.phases[0].state))
     # A state that the program shows twice is one green, with the stricter minimum.
     minimums: dict[str, float] = {}
     for phase in (cycle.phases[index] for index in cycle.greens):
         own_s = phase.min_s or DEFAULT_MIN_GREEN_S
         minimums[phase.state] = min_green_s or max(own_s, minimums.get(phase.state, 0.0))
-    greens, turns = tuple(minimums), cycle.turns()
-    yellows = [cycle.longest_run(link, "yY") for link in links]
+    greens, sequence = tuple(minimums), cycle.green_sequence()
+    yellows = [cycle.longest_run_s(link, "yY") for link in links]
     usual_yellow_s = max(yellows) or DEFAULT_YELLOW_S
     all_red_s = cycle.all_red_s()
-    return Timings(
+    return SignalTimings(
         greens=greens,
         min_green_s=tuple(minimums.values()),
         yellow_s=tuple(
@@ -125,8 +129,8 @@ def _timings(
             for link in links
         ),
         clearance_s=tuple(max(all_red_s, cycle.clearance_s(link)) for link in links),
-        red_amber_s=tuple(cycle.longest_run(link, "u") for link in links),
+        red_amber_s=tuple(cycle.longest_run_s(link, "u") for link in links),
         yields_at_once=tuple(cycle.yields_at_once(link) for link in links),
-        order=tuple(greens.index(state) for state, _ in turns),
-        planned_s=tuple(green_s for _, green_s in turns),
+        order=tuple(greens.index(state) for state, _ in sequence),
+        planned_s=tuple(green_s for _, green_s in sequence),
     )

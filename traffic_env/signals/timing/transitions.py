@@ -4,11 +4,11 @@ import itertools
 from typing import NamedTuple
 
 from traffic_env.signals.timing.cycle import Phase, right_of_way
-from traffic_env.signals.timing.intergreens import gained
-from traffic_env.signals.timing.timings import Timings
+from traffic_env.signals.timing.intergreens import rights_gained
+from traffic_env.signals.timing.timings import SignalTimings
 
 
-class Interval(NamedTuple):
+class SignalInterval(NamedTuple):
     state: str
     duration_ms: int
 
@@ -18,14 +18,18 @@ def whole_steps_ms(duration_s: float, step_ms: int) -> int:
     return -(-round(duration_s * 1000) // step_ms) * step_ms
 
 
-def transition(timings: Timings, source: int, target: int, step_ms: int) -> list[Interval]:
+def build_transition(
+    timings: SignalTimings, source: int, target: int, step_ms: int
+) -> list[SignalInterval]:
     """The states to show between two greens: the program's own, where it makes this change.
 
     Otherwise each link that loses its right of way stays green for as long as it can, then shows
     its yellow and its clearance. Nothing starts until all have cleared.
     """
-    if (own := timings.changes.get((source, target))) is not None:
-        return [Interval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in own]
+    if (from_program := timings.transitions.get((source, target))) is not None:
+        return [
+            SignalInterval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in from_program
+        ]
     before, after = timings.greens[source], timings.greens[target]
     rights = [(right_of_way(a), right_of_way(b)) for a, b in zip(before, after, strict=True)]
     gaining = any(old < new for old, new in rights)
@@ -41,9 +45,9 @@ def transition(timings: Timings, source: int, target: int, step_ms: int) -> list
             changes[link] = [(whole_steps_ms(timings.red_amber_s[link], step_ms), "u")]
     stopping = {link for link, (old, new) in enumerate(rights) if old > new == 0}
     own_ms = {link: changes[link][0][0] for link in stopping}
-    for (outer, inner), run_out_s in timings.run_outs_s.items():
+    for (outer, inner), lag_s in timings.green_lags_s.items():
         if {outer, inner} <= stopping:
-            ends_ms = own_ms[inner] + whole_steps_ms(run_out_s, step_ms)
+            ends_ms = own_ms[inner] + whole_steps_ms(lag_s, step_ms)
             earlier_ms = max(0, ends_ms - changes[outer][0][0])
             changes[outer] = [(ms + earlier_ms, signal) for ms, signal in changes[outer]]
     moments = sorted({0, *(ms for signals in changes.values() for ms, _ in signals)}, reverse=True)
@@ -54,18 +58,18 @@ def transition(timings: Timings, source: int, target: int, step_ms: int) -> list
             for from_ms, signal in signals:
                 if left_ms <= from_ms:
                     state[link] = signal
-        intervals.append(Interval("".join(state), left_ms - next_ms))
-    change = [Phase(state, duration_ms / 1000) for state, duration_ms in intervals]
-    if source != target and (shortfall_s := timings.shortfall_s(source, target, change)):
-        intervals.insert(0, Interval(before, whole_steps_ms(shortfall_s, step_ms)))
+        intervals.append(SignalInterval("".join(state), left_ms - next_ms))
+    phases = [Phase(state, duration_ms / 1000) for state, duration_ms in intervals]
+    if source != target and (shortfall_s := timings.shortfall_s(source, target, phases)):
+        intervals.insert(0, SignalInterval(before, whole_steps_ms(shortfall_s, step_ms)))
     return intervals
 
 
-def _clearance_s(timings: Timings, link: int, source: int, target: int) -> float:
+def _clearance_s(timings: SignalTimings, link: int, source: int, target: int) -> float:
     if timings.conflicts is None:
         return timings.clearance_s[link]
     before, after = timings.greens[source], timings.greens[target]
-    starting = set(gained(before, after))
+    starting = set(rights_gained(before, after))
     levels = range(right_of_way(after[link]) + 1, right_of_way(before[link]) + 1)
     # A foe that does not start now may start once the target's minimum is over.
     reds_s = (
@@ -76,13 +80,13 @@ def _clearance_s(timings: Timings, link: int, source: int, target: int) -> float
     return max([0.0, *reds_s])
 
 
-def takeover(timings: Timings, shown: str, step_ms: int) -> list[Interval]:
+def takeover_transition(timings: SignalTimings, shown: str, step_ms: int) -> list[SignalInterval]:
     """The states that bring all links to a stop, from any state that a program has left."""
     ending = "".join(
         "y" if yellow_s and (right_of_way(signal) or signal in "yY") else "r"
         for signal, yellow_s in zip(shown, timings.yellow_s, strict=True)
     )
     return [
-        Interval(ending, whole_steps_ms(max(timings.yellow_s), step_ms)),
-        Interval("r" * len(shown), whole_steps_ms(max(timings.clearance_s), step_ms)),
+        SignalInterval(ending, whole_steps_ms(max(timings.yellow_s), step_ms)),
+        SignalInterval("r" * len(shown), whole_steps_ms(max(timings.clearance_s), step_ms)),
     ]

@@ -22,10 +22,10 @@ def town_scenario(
 
 def write_town(folder: Path, number: int) -> Path:
     """Write the scenario as ordinary SUMO files, and return its `.sumocfg`."""
-    name, dice = f"town{number}", random.Random(number)
-    streets = Streets(dice)
+    name, rng = f"town{number}", random.Random(number)
+    streets = Streets(rng)
     streets.write(folder / f"{name}.net.xml")
-    write_xml(folder / f"{name}.rou.xml", "routes", flows(streets, dice))
+    write_xml(folder / f"{name}.rou.xml", "routes", flows(streets, rng))
     options = {
         "net-file": f"{name}.net.xml",
         "route-files": f"{name}.rou.xml",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from traffic_env.scenario.writing import element
-from traffic_env.signals.towns.streets import Place, Road, Streets
+from traffic_env.signals.towns.streets import GridPoint, Road, Streets
 
 DURATION_S = 1200
 _PERIODS = 3
@@ -20,14 +20,14 @@ _YIELDING_PER_S = 0.25
 Route = tuple[Road, ...]
 
 
-def flows(streets: Streets, dice: random.Random) -> Iterator[Element]:
-    rates = _rates(streets, dice)
+def flows(streets: Streets, rng: random.Random) -> Iterator[Element]:
+    rates = _rates(streets, rng)
     factor = _LOAD / _highest_load(streets, rates)
-    yield _vehicle_types(dice)
-    if streets.has_walkers:
-        yield from _walkers(streets, dice)
+    yield _vehicle_types(rng)
+    if streets.has_pedestrians:
+        yield from _pedestrians(streets, rng)
     for period in range(_PERIODS):
-        swings = {entry: dice.uniform(0.7, 1.3) for entry in streets.entries}
+        fluctuations = {entry: rng.uniform(0.7, 1.3) for entry in streets.entries}
         for number, (route, rate) in enumerate(rates.items()):
             flow = element(
                 "flow",
@@ -35,7 +35,7 @@ def flows(streets: Streets, dice: random.Random) -> Iterator[Element]:
                 type="mixed",
                 begin=period * DURATION_S // _PERIODS,
                 end=(period + 1) * DURATION_S // _PERIODS,
-                period=f"exp({factor * rate * swings[route[0]]:.5f})",
+                period=f"exp({factor * rate * fluctuations[route[0]]:.5f})",
                 departLane="best",
                 departSpeed="max",
             )
@@ -43,17 +43,19 @@ def flows(streets: Streets, dice: random.Random) -> Iterator[Element]:
             yield flow
 
 
-def _rates(streets: Streets, dice: random.Random) -> dict[Route, float]:
+def _rates(streets: Streets, rng: random.Random) -> dict[Route, float]:
     """In proportion to one another."""
     rates: dict[Route, float] = defaultdict(float)
-    ahead = dice.uniform(3, 10)
+    ahead = rng.uniform(3, 10)
     for entry in streets.entries:
-        rate = entry.lanes * dice.uniform(0.3, 1.0)
+        rate = entry.lanes * rng.uniform(0.3, 1.0)
         for _ in range(_ROUTES_PER_ENTRY):
             route = [entry]
-            while ways := [r for r in streets.onward(route[-1]) if r not in route]:
-                weights = [r.lanes * (ahead if r.heading == route[-1].heading else 1) for r in ways]
-                route += dice.choices(ways, weights)
+            while options := [r for r in streets.onward(route[-1]) if r not in route]:
+                weights = [
+                    r.lanes * (ahead if r.heading == route[-1].heading else 1) for r in options
+                ]
+                route += rng.choices(options, weights)
             rates[tuple(route)] += rate
     return rates
 
@@ -64,7 +66,7 @@ def _highest_load(streets: Streets, rates: dict[Route, float]) -> float:
         for road in route:
             per_lane[road] += rate / road.lanes
 
-    def load(junction: Place) -> float:
+    def load(junction: GridPoint) -> float:
         busiest = [0.0, 0.0]
         for road, rate in per_lane.items():
             if road.target == junction:
@@ -75,19 +77,19 @@ def _highest_load(streets: Streets, rates: dict[Route, float]) -> float:
     return max(map(load, streets.junctions))
 
 
-def _vehicle_types(dice: random.Random) -> Element:
-    trucks = dice.choice([0.0, 0.03, 0.1])
-    length_m, gap_m = dice.choice([(5.0, 2.5), (4.3, 1.5)])
+def _vehicle_types(rng: random.Random) -> Element:
+    trucks = rng.choice([0.0, 0.03, 0.1])
+    length_m, gap_m = rng.choice([(5.0, 2.5), (4.3, 1.5)])
     types = element("vTypeDistribution", id="mixed")
     types.append(element("vType", id="car", length=length_m, minGap=gap_m, probability=1 - trucks))
     types.append(element("vType", id="truck", vClass="truck", probability=trucks))
     return types
 
 
-def _walkers(streets: Streets, dice: random.Random) -> Iterator[Element]:
-    per_s = dice.uniform(0.005, 0.02)
+def _pedestrians(streets: Streets, rng: random.Random) -> Iterator[Element]:
+    per_s = rng.uniform(0.005, 0.02)
     for number, light in enumerate(streets.lights * 2):
-        source, target = dice.sample([road for road in streets.roads if road.target == light], 2)
+        source, target = rng.sample([road for road in streets.roads if road.target == light], 2)
         flow = element(
             "personFlow",
             id=f"walker{number}",

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from traffic_env.scenario.writing import element, write_network
 
-Place = tuple[int, int]
+GridPoint = tuple[int, int]
 """A column and a row. Those around the grid are where traffic comes from and goes to."""
 
 _SHAPES = ((1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (2, 2), (3, 2), (3, 3))
@@ -19,7 +19,7 @@ _ARMS_M = (100, 200, 300)
 _LANES = (1, 1, 2, 2, 3)
 _SPEEDS_MPS = (8.33, 13.89, 13.89, 16.67)
 _POCKET_M = 40
-_POCKETS, _T_JUNCTIONS, _UNSIGNALLED, _WALKERS = 0.4, 0.3, 0.15, 0.25
+_POCKETS, _T_JUNCTIONS, _UNSIGNALLED, _PEDESTRIANS = 0.4, 0.3, 0.15, 0.25
 """The share of streets, outer junctions, junctions and towns that have this."""
 
 
@@ -27,8 +27,8 @@ _POCKETS, _T_JUNCTIONS, _UNSIGNALLED, _WALKERS = 0.4, 0.3, 0.15, 0.25
 class Road:
     """One direction of a street, from one place to the next."""
 
-    source: Place
-    target: Place
+    source: GridPoint
+    target: GridPoint
     lanes: int
     speed_mps: float
     has_pocket: bool
@@ -40,39 +40,39 @@ class Road:
         return [name, f"{name}p"] if self.has_pocket else [name]
 
     @property
-    def heading(self) -> Place:
+    def heading(self) -> GridPoint:
         return self.target[0] - self.source[0], self.target[1] - self.source[1]
 
 
 class Streets:
-    def __init__(self, dice: random.Random) -> None:
-        columns, rows = dice.choice(_SHAPES)
+    def __init__(self, rng: random.Random) -> None:
+        columns, rows = rng.choice(_SHAPES)
         self.junctions = list(itertools.product(range(1, columns + 1), range(1, rows + 1)))
-        self._xs, self._ys = _positions(dice, columns), _positions(dice, rows)
-        self.has_walkers = dice.random() < _WALKERS
+        self._xs, self._ys = _positions(rng, columns), _positions(rng, rows)
+        self.has_pedestrians = rng.random() < _PEDESTRIANS
         self.roads: list[Road] = []
         for row in range(1, rows + 1):
-            self._add_street(dice, [(column, row) for column in range(columns + 2)])
+            self._add_street(rng, [(column, row) for column in range(columns + 2)])
         for column in range(1, columns + 1):
-            self._add_street(dice, [(column, row) for row in range(rows + 2)])
+            self._add_street(rng, [(column, row) for row in range(rows + 2)])
         for junction in self.junctions:
             arms = [road.source for road in self.entries if road.target == junction]
-            if arms and dice.random() < _T_JUNCTIONS:
-                gone = arms[-1]
-                self.roads = [r for r in self.roads if gone not in (r.source, r.target)]
+            if arms and rng.random() < _T_JUNCTIONS:
+                removed = arms[-1]
+                self.roads = [r for r in self.roads if removed not in (r.source, r.target)]
         self.lights = [self.junctions[0]]
-        self.lights += [each for each in self.junctions[1:] if dice.random() >= _UNSIGNALLED]
+        self.lights += [each for each in self.junctions[1:] if rng.random() >= _UNSIGNALLED]
         self._layouts = {
-            light: dice.choice(["opposites"] * 4 + ["incoming"]) for light in self.lights
+            light: rng.choice(["opposites"] * 4 + ["incoming"]) for light in self.lights
         }
         self._options = {
-            "tls.yellow.time": dice.choice([3, 3, 3, 4, 5]),
-            "tls.allred.time": dice.choice([0, 0, 1, 2]),
-            "tls.cycle.time": dice.choice([60, 72, 90]),
+            "tls.yellow.time": rng.choice([3, 3, 3, 4, 5]),
+            "tls.allred.time": rng.choice([0, 0, 1, 2]),
+            "tls.cycle.time": rng.choice([60, 72, 90]),
             "tls.left-green.time": 6,
-            "sidewalks.guess": self.has_walkers,
+            "sidewalks.guess": self.has_pedestrians,
             "sidewalks.guess.max-speed": 20,
-            "crossings.guess": self.has_walkers,
+            "crossings.guess": self.has_pedestrians,
             "crossings.guess.speed-threshold": 20,
         }
 
@@ -88,23 +88,23 @@ class Streets:
         options = [f"--{key}={value}".lower() for key, value in self._options.items()]
         write_network(path, options, node=self._nodes(), edge=self._edges())
 
-    def _add_street(self, dice: random.Random, places: list[Place]) -> None:
-        lanes, speed_mps = dice.choice(_LANES), dice.choice(_SPEEDS_MPS)
-        has_pockets = lanes < max(_LANES) and dice.random() < _POCKETS
-        for source, target in (*itertools.pairwise(places), *itertools.pairwise(places[::-1])):
+    def _add_street(self, rng: random.Random, points: list[GridPoint]) -> None:
+        lanes, speed_mps = rng.choice(_LANES), rng.choice(_SPEEDS_MPS)
+        has_pockets = lanes < max(_LANES) and rng.random() < _POCKETS
+        for source, target in (*itertools.pairwise(points), *itertools.pairwise(points[::-1])):
             is_long = math.dist(self._at(source), self._at(target)) > 2.5 * _POCKET_M
             has_pocket = has_pockets and is_long and target in self.junctions
             self.roads.append(Road(source, target, lanes, speed_mps, has_pocket))
 
-    def _at(self, place: Place) -> tuple[int, int]:
-        return self._xs[place[0]], self._ys[place[1]]
+    def _at(self, point: GridPoint) -> tuple[int, int]:
+        return self._xs[point[0]], self._ys[point[1]]
 
     def _nodes(self) -> Iterator[Element]:
-        for place in sorted({road.source for road in self.roads}):
-            x, y = self._at(place)
-            node = element("node", id=_name(place), x=x, y=y, type="priority")
-            if place in self.lights:
-                node.attrib |= {"type": "traffic_light", "tlLayout": self._layouts[place]}
+        for point in sorted({road.source for road in self.roads}):
+            x, y = self._at(point)
+            node = element("node", id=_name(point), x=x, y=y, type="priority")
+            if point in self.lights:
+                node.attrib |= {"type": "traffic_light", "tlLayout": self._layouts[point]}
             yield node
         for road in self.roads:
             if road.has_pocket:
@@ -126,10 +126,10 @@ class Streets:
                 )
 
 
-def _positions(dice: random.Random, junctions: int) -> list[int]:
-    blocks_m = dice.choices(_BLOCKS_M, k=junctions - 1)
-    return [0, *itertools.accumulate([dice.choice(_ARMS_M), *blocks_m, dice.choice(_ARMS_M)])]
+def _positions(rng: random.Random, junctions: int) -> list[int]:
+    blocks_m = rng.choices(_BLOCKS_M, k=junctions - 1)
+    return [0, *itertools.accumulate([rng.choice(_ARMS_M), *blocks_m, rng.choice(_ARMS_M)])]
 
 
-def _name(place: Place) -> str:
-    return f"{'ABCDEFG'[place[0]]}{place[1]}"
+def _name(point: GridPoint) -> str:
+    return f"{'ABCDEFG'[point[0]]}{point[1]}"
