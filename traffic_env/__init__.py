@@ -1,4 +1,8 @@
-"""SUMO traffic control environments, on NumPy arrays and through Gymnasium and PettingZoo."""
+"""This library offers SUMO environments for traffic signals and for automated cars.
+
+Each environment works on NumPy arrays, and has wrappers for Gymnasium or PettingZoo. Importing the
+package registers `TrafficLights-v0` with Gymnasium.
+"""
 
 import gymnasium
 

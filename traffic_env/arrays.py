@@ -1,4 +1,4 @@
-"""The array interface: all agents at once, one row each."""
+"""This module defines the array interface of an environment, in which each agent is one row."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -9,50 +9,57 @@ Array = NDArray[Any]
 
 
 class Spaces(NamedTuple):
-    """What one agent sees and does."""
+    """A Spaces holds the observation space and the action space of one agent."""
 
     observation: gymnasium.spaces.Box
     action: gymnasium.spaces.Space[Any]
-    """Discrete, or a MultiDiscrete or Box with one axis."""
+    """A Discrete space, or a MultiDiscrete or Box with one axis."""
     mask: tuple[int, ...] = ()
-    """For each discrete action, the place in the flattened observation that is 0 to forbid it."""
+    """For each discrete action, the index in the flattened observation where a 0 forbids it."""
     features: tuple[str, ...] = ()
-    """Where an observation has a row for each action, the names of its columns."""
+    """The names of the columns, if an observation has one row for each action."""
 
 
 class Step(NamedTuple):
-    """What the agents see after a reset or a step. An agent may sit out a step, and return."""
+    """A Step holds the agents' observations and rewards after a reset or a step.
+
+    An agent may be absent from one step and return in a later one.
+    """
 
     agents: Array
-    """Integer ids. An agent keeps its id, and an episode never reuses one."""
+    """The agents' integer ids. An agent keeps its id, and an episode never reuses one."""
     observations: Array
     rewards: Array
-    """Earned by each agent's last action; 0 for an agent that has just appeared."""
+    """The reward for each agent's last action. It is 0 for an agent that has just appeared."""
     terminated: Array
-    """True for an agent whose life has ended, so that it has nothing more to earn."""
+    """True for an agent that has reached a terminal state, and will get no more reward."""
     truncated: bool
-    """The episode is over. Agents that have not terminated are cut short."""
+    """True once the episode is over. That truncates all agents that have not terminated."""
     cut_short: Array | None = None
-    """True for an agent whose own time is up, while the episode goes on."""
+    """True for an agent that is truncated on its own, while the episode goes on."""
 
     @property
     def acting(self) -> Array:
-        """Those who take an action, if the episode goes on."""
+        """Return a mask of the agents that take the next action, if the episode goes on."""
         return ~(self.terminated if self.cut_short is None else self.terminated | self.cut_short)
 
 
 class ArrayEnv(Protocol):
+    """An ArrayEnv is a multi-agent environment that takes and returns one row for each agent."""
+
     @property
-    def spaces(self) -> Spaces: ...
+    def spaces(self) -> Spaces:
+        """Return the spaces that all agents share."""
 
     @property
     def simulation_s(self) -> float:
-        """Wall time spent inside the simulator so far."""
+        """Return the wall time spent inside the simulator so far."""
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode, with the fraction `start` of it already behind."""
+        """Begin an episode, skipping the fraction `start` of it."""
 
     def step(self, actions: Array) -> Step:
-        """Take one action for each agent that is `acting`."""
+        """Apply one action for each agent in the last step's `acting`, and return the next step."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop the simulation and release its resources."""

@@ -1,4 +1,4 @@
-"""SUMO's programs, as the eclipse-sumo wheel installs them."""
+"""This module finds and starts SUMO's programs, as the eclipse-sumo wheel installs them."""
 
 import ctypes
 import os
@@ -20,12 +20,13 @@ _FEDORA_PACKAGES = "mesa-libGL libX11 libXext libXrender libatomic"
 
 
 def binary(name: str) -> str:
-    # The wheel's own program, whatever SUMO_HOME says: it must match libsumo's version.
+    """Return the path of one of SUMO's programs, such as `sumo` or `netconvert`."""
+    # Use the wheel's program whatever SUMO_HOME says, since it must match libsumo's version.
     return str(Path(sumo.SUMO_HOME, "bin", name))
 
 
 def raise_if_library_missing(stderr: str) -> None:
-    """Raises if this is the system's loader, saying that SUMO lacks one of its libraries."""
+    """Raise a ScenarioError if `stderr` says that a shared library of SUMO's is missing."""
     if missing := re.search(r"(lib\S+): cannot open shared object file", stderr):
         raise ScenarioError(
             f"SUMO needs the system library {missing[1]}, which this machine lacks. On Debian or "
@@ -35,7 +36,10 @@ def raise_if_library_missing(stderr: str) -> None:
 
 
 def export_to_environment() -> None:
-    """Let other code in this process find SUMO as it would a system's own, unless there is one."""
+    """Set SUMO_HOME and extend PATH, so that other code in this process finds the wheel's SUMO.
+
+    A SUMO that the system already has keeps precedence.
+    """
     os.environ.setdefault("SUMO_HOME", sumo.SUMO_HOME)
     programs, path = str(Path(sumo.SUMO_HOME, "bin")), os.environ.get("PATH", os.defpath)
     if programs not in path.split(os.pathsep):
@@ -43,7 +47,7 @@ def export_to_environment() -> None:
 
 
 def start(name: str, arguments: list[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
-    """Start one of SUMO's programs, so that it does not outlive this process."""
+    """Start one of SUMO's programs as a child that ends when this process ends."""
     die_with_parent = None
     # Linux sends the signal when the starting *thread* ends, so only the main one may ask for it.
     # A TraCI server also exits by itself as soon as its client's socket closes.

@@ -1,4 +1,4 @@
-"""The environments through PettingZoo's parallel API."""
+"""This module wraps the signal and highway environments in PettingZoo's parallel API."""
 
 import os
 from collections.abc import Sequence
@@ -15,11 +15,16 @@ from traffic_env.signals import SignalsEnv
 from traffic_env.signals.gym_env import make_signals_env
 from traffic_env.simulator import MAX_SEED, Backend
 
+__all__ = ["HighwayParallelEnv", "SignalsParallelEnv"]
+
 Infos = dict[str, dict[str, Any]]
 
 
 class _ParallelWrapper(ParallelEnv):
-    """All agents have equal spaces. The last step's infos hold the episode's measures."""
+    """A _ParallelWrapper presents an array environment as a PettingZoo `ParallelEnv`.
+
+    All agents have the same spaces. The last step's infos hold the episode's measures.
+    """
 
     render_mode = None
 
@@ -32,14 +37,26 @@ class _ParallelWrapper(ParallelEnv):
         self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> gymnasium.spaces.Box:
+        """Return the observation space of the agent with this name."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> gymnasium.spaces.Space[Any]:
+        """Return the action space of the agent with this name."""
         return self.action_spaces[agent]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Array], Infos]:
+        """Begin an episode.
+
+        Args:
+            seed: SUMO's seed. If it is None or too large for SUMO, one is drawn from a generator
+                that the last given seed has set.
+            options: Ignored.
+
+        Returns:
+            The observations and the infos, each by agent.
+        """
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         if seed is None or seed > MAX_SEED:
@@ -49,14 +66,26 @@ class _ParallelWrapper(ParallelEnv):
         return observations, infos
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        """Apply the agents' actions, and simulate up to the next decision.
+
+        Args:
+            actions: An action for each name in `agents`.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each by agent.
+
+        Raises:
+            gymnasium.error.ResetNeeded: No episode is running.
+        """
         return self._unpack(self.core.step(np.array([actions[agent] for agent in self.agents])))
 
     def close(self) -> None:
+        """Stop SUMO and remove its temporary files."""
         self.core.close()
 
     def _unpack(self, step: Step) -> tuple[dict[str, Any], ...]:
         steps = [step]
-        # To PettingZoo an empty road would be the end, so this waits for the next car.
+        # PettingZoo takes an empty list of agents for the end, so simulate until a car enters.
         while not step.truncated and not step.acting.any():
             steps.append(step := self.core.step(np.empty(0)))
         rows = {
@@ -91,7 +120,15 @@ class _ParallelWrapper(ParallelEnv):
 
 
 class SignalsParallelEnv(_ParallelWrapper):
-    """An agent for each light, named by its id. Takes the keywords of `TrafficLights-v0`."""
+    """A SignalsParallelEnv has one agent for each traffic light, named by the light's id.
+
+    Args:
+        sumocfg: The scenario's `.sumocfg`. None runs the built-in arterial.
+        **keywords: The keywords of `TrafficLights-v0`, which `make_signals_env` lists.
+
+    Raises:
+        ScenarioError: The scenario or a setting cannot be used.
+    """
 
     metadata = {"name": "traffic_lights_v0", "render_modes": []}  # noqa: RUF012
 
@@ -101,7 +138,16 @@ class SignalsParallelEnv(_ParallelWrapper):
 
 
 class HighwayParallelEnv(_ParallelWrapper):
-    """An agent for each automated car, while it is on the road. Takes `HighwaySettings`."""
+    """A HighwayParallelEnv has one agent for each automated car, while that car is on the road.
+
+    Args:
+        backend: How SUMO runs: `auto`, `libsumo`, `traci` or `gui`.
+        measure: Whether the last step's infos hold the episode's measures.
+        **keywords: The fields of `HighwaySettings`.
+
+    Raises:
+        ScenarioError: A setting cannot be used.
+    """
 
     metadata = {"name": "highway_v0", "render_modes": []}  # noqa: RUF012
 

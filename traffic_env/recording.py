@@ -1,4 +1,4 @@
-"""Watching an episode second by second: where time is lost, and who is where."""
+"""This module records an episode second by second, for maps of lost time and for animations."""
 
 import sys
 from collections import defaultdict
@@ -10,31 +10,37 @@ _STANDING_MPS = 0.5
 
 
 class Frame(NamedTuple):
+    """A Frame holds the vehicles' positions and the signals at one moment."""
+
     time_s: float
     lost_s: float
-    """By all vehicles on the road so far."""
+    """The time that all vehicles have lost on the road so far."""
     moving: list[Point]
     standing: list[Point]
     signals: str
-    """One signal for each of the watcher's `stop_lines`."""
+    """One signal character for each of the recorder's `stop_lines`."""
 
 
 @dataclass
 class TimeSpace:
-    """The speeds along one lane, as time goes by."""
+    """A TimeSpace holds the speeds along one lane over time, for a time-space diagram."""
 
     cell_m: float
     merge_m: float
     limit_mps: float
     times_s: list[int] = field(default_factory=list)
     speeds_mps: list[list[int | None]] = field(default_factory=list)
-    """For each of those times, in each cell from the road's start. None where it is empty."""
+    """For each of `times_s`, the speed in each cell from the road's start, or None if empty."""
     paths: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    """The times and places of each automated car."""
+    """Each automated car's trajectory, as pairs of a time and a position in metres."""
 
 
 class EpisodeRecorder:
-    """Pass it to a simulator. Keeps a frame for each second within `frame_period_s`."""
+    """An EpisodeRecorder records the time lost on each edge, and the state of each light.
+
+    Set it as a simulator's `on_second`. It also keeps a `Frame` for each second within
+    `frame_period_s`.
+    """
 
     def __init__(self, frame_period_s: tuple[float, float] = (0, 0)) -> None:
         self.roads: dict[str, list[Point]] = {}
@@ -42,11 +48,11 @@ class EpisodeRecorder:
         self.lost_s: dict[str, float] = defaultdict(float)
         self.frames: list[Frame] = []
         self.states: dict[str, list[str]] = {}
-        """Each light's, by the second."""
+        """Each light's state, at each second."""
         self.phase_use: list[dict[str, Any]] = []
-        """Left for whoever knows the lights' greens."""
+        """Filled in afterwards by a caller that knows the lights' green phases."""
         self.time_space: TimeSpace | None = None
-        """Left for whoever knows which lane to follow."""
+        """Filled in by a subclass that knows which lane to follow."""
         self._frame_period_s = frame_period_s
         self._vehicles: dict[str, tuple[str, float]] = {}
         self._stop_line_links: list[tuple[str, int]] = []
@@ -58,7 +64,8 @@ class EpisodeRecorder:
         for id_ in vehicle.getIDList():
             road, total_s = vehicle.getRoadID(id_), vehicle.getTimeLoss(id_)
             last_road, earlier_s = before.get(id_, (road, 0.0))
-            road = road if road in self.roads else last_road  # A junction counts to its approach.
+            # Time lost inside a junction is charged to the edge before the junction.
+            road = road if road in self.roads else last_road
             self._vehicles[id_] = (road, total_s)
             self.lost_s[road] += total_s - earlier_s
         for light, states in self.states.items():
@@ -78,7 +85,7 @@ class EpisodeRecorder:
                 self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
         for light in sumo.trafficlight.getIDList():
             self.states[light] = []
-            # Several links may share a signal, so a lane's place in the list is not its signal's.
+            # Several links may share a signal, so a lane's index is not its signal's index.
             signals = enumerate(sumo.trafficlight.getControlledLinks(light))
             for lane, index in {
                 link[0]: index for index, links in signals for link in links

@@ -1,4 +1,4 @@
-"""Temporary folders that are cleared away even after their owner was killed."""
+"""This module makes temporary folders that are removed even if their owner was killed."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,10 @@ _GRACE_S = 60
 
 
 class Scratch:
-    """A private folder, locked for as long as its owner lives."""
+    """A Scratch is a private temporary folder, which is locked for as long as its owner lives.
+
+    Making a new one removes this user's unlocked ones. As a context manager, it gives its path.
+    """
 
     def __init__(self) -> None:
         _remove_abandoned()

@@ -1,4 +1,4 @@
-"""One running SUMO: in this process where possible, otherwise over TraCI."""
+"""This module runs SUMO: in this process with libsumo where possible, and otherwise over TraCI."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ from traffic_env.trips import Measures, read_measures
 
 Backend = Literal["auto", "libsumo", "traci", "gui"]
 ProgressCallback = Callable[[float], bool]
-"""Is told the fraction of an episode that is done, and says whether to go on."""
+"""Receives the fraction of an episode that is done, and returns whether to go on."""
 MAX_SEED = 2**31 - 1
 
 # Schema validation would look schemas up on the web where it finds no local one.
@@ -37,15 +37,18 @@ _LOST_DEMAND = re.compile(
     "sorted by departure time|[Nn]o (valid )?route|not be able to depart|not allowed to depart"
     "|Invalid depart|Departure speed .* too high|No connection found|is not known|[Ss]kipping"
 )
-"""Matches SUMO's messages on a traveller who does not make the trip that the files ask for."""
+"""Matches SUMO's messages about a traveller who does not make the trip that the files ask for."""
 
 
 class SimulatorDied(RuntimeError):
-    """The SUMO process ended with no complaint about the scenario."""
+    """SimulatorDied reports that the SUMO process ended without naming a fault in the scenario."""
 
 
 class _ErrorTranslator:
-    """A class, since it is entered several times a step and a generator would be slow."""
+    """An _ErrorTranslator is a context that replaces TraCI's bare errors with clearer ones.
+
+    It is a class because it is entered several times a step, and a generator would be slow.
+    """
 
     def __init__(self, translate: Callable[[BaseException], Exception]) -> None:
         self._translate = translate
@@ -59,10 +62,10 @@ class _ErrorTranslator:
 
 
 class Simulator:
-    """Runs episodes of a scenario, one after another, in a private folder.
+    """A Simulator runs episodes of one scenario, one after another, in a private folder.
 
-    libsumo holds one simulation a process, so `auto` gives it to the first simulator that asks and
-    TraCI to the others.
+    libsumo can hold only one simulation in a process. So the backend `auto` gives libsumo to the
+    first simulator that starts, and TraCI to the others.
     """
 
     _libsumo_owner: "weakref.ref[Simulator] | None" = None
@@ -70,10 +73,10 @@ class Simulator:
     def __init__(self, scenario: Scenario, backend: Backend = "auto") -> None:
         self.scenario = scenario
         self.sumo: Any = None
-        """The TraCI interface, while an episode runs."""
+        """The TraCI interface (libsumo or a connection) while an episode runs, else None."""
         self.wall_time_s = 0.0
         self.on_second: Callable[[Any], None] | None = None
-        """Called with the TraCI interface after each simulated second."""
+        """If set, this is called with the TraCI interface after each simulated second."""
         self._backend = backend
         self._scratch = Scratch()
         self._write_files(scenario.begin_s)
@@ -97,10 +100,17 @@ class Simulator:
         options: Sequence[str] = (),
         start_s: float | None = None,
     ) -> None:
-        """Begin an episode. With `measure`, `finish` can tell how the travellers fared.
+        """Begin an episode.
 
-        With `start_s`, the episode begins at that time. SUMO skips to it where that leaves the
-        later demand as it is, and otherwise runs the scenario's own programs up to it.
+        Args:
+            seed: SUMO's `--seed`.
+            measure: Whether to write the outputs from which `finish` reads the measures.
+            co2: Whether to measure emissions and fuel too.
+            warn: Whether to log SUMO's warnings, for `warnings` and `lost_demand_messages`.
+            options: Further command-line options for SUMO.
+            start_s: The time at which the episode begins. SUMO skips to that time if this leaves
+                the later demand unchanged. Otherwise it runs the scenario's own programs up to that
+                time.
         """
         started, scenario = time.perf_counter(), self.scenario
         self.stop()
@@ -134,6 +144,7 @@ class Simulator:
             self.advance(start_s)
 
     def advance(self, time_s: float) -> None:
+        """Simulate up to the time `time_s`."""
         started = time.perf_counter()
         if self.on_second is None:
             self._step_to(time_s)
@@ -142,7 +153,11 @@ class Simulator:
         self.wall_time_s += time.perf_counter() - started
 
     def run_to_end(self, on_progress: ProgressCallback | None = None) -> float:
-        """Advance to the end, or until `on_progress` says no. Returns the time reached."""
+        """Simulate to the scenario's end, and return the time reached.
+
+        The run stops early if `on_progress` returns False, but not before some traffic has been
+        seen.
+        """
         begin_s, end_s = self.scenario.begin_s, self.scenario.end_s
         now_s, has_traffic = begin_s, False
         while on_progress and (now_s := now_s + _PROGRESS_STEPS * self.scenario.step_s) < end_s:
@@ -155,7 +170,7 @@ class Simulator:
         return end_s
 
     def finish(self) -> Measures:
-        """End an episode that was started with `measure`."""
+        """End an episode that was started with `measure`, and return its measures."""
         with self.translate_errors():
             end_s = self.sumo.simulation.getTime()
             pending = set(self.sumo.simulation.getPendingVehicles())
@@ -182,32 +197,37 @@ class Simulator:
         return measures
 
     def vehicle_classes(self) -> dict[str, str]:
-        """Of each vehicle type."""
+        """Return the vehicle class of each vehicle type."""
         types = self.sumo.vehicletype
         return {id_: types.getVehicleClass(id_) for id_ in types.getIDList()}
 
     def warnings(self) -> list[str]:
-        """What SUMO has complained of so far, if it was started with `warn`."""
+        """Return SUMO's warnings so far. The episode must have been started with `warn`."""
         lines = self._error_log.read_text(errors="replace").splitlines()
         return [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
 
     def lost_demand_messages(self) -> list[str]:
-        """Return SUMO's messages on trips that it left out, if it was started with `warn`."""
+        """Return SUMO's messages about trips that it left out.
+
+        The episode must have been started with `warn`.
+        """
         lines = self._error_log.read_text(errors="replace").splitlines()
         messages = (line.partition(": ")[2] for line in lines if _LOST_DEMAND.search(line))
         return [self.scenario.with_user_paths(line, self._scratch.path) for line in messages]
 
     def stop(self) -> None:
+        """End the running episode, if there is one. The simulator can then start another."""
         sumo, self.sumo = self.sumo, None
         process, self._process = self._process, None
         if sumo is not None:
-            with contextlib.suppress(Exception):  # It may have failed or died already.
+            with contextlib.suppress(Exception):  # SUMO may have failed or died already.
                 sumo.close()
         if process is not None:
             process.kill()
             process.wait()
 
     def close(self) -> None:
+        """End the episode, release libsumo and remove the private folder."""
         self.stop()
         if self._owner() is self:
             Simulator._libsumo_owner = None
@@ -237,13 +257,16 @@ class Simulator:
             Simulator._libsumo_owner = weakref.ref(self)
         if self._backend == "libsumo" and self._owner() is not self:
             raise RuntimeError(
-                "libsumo holds one simulation a process, and another environment has it. "
-                "Close that one, or pass backend='auto'."
+                "libsumo can run only one simulation in a process, and another environment is "
+                "using it. Close that environment, or pass backend='auto'."
             )
         return self._owner() is self
 
     def _connect(self, arguments: list[str]) -> None:
-        """Between choosing a port and SUMO's listening on it, another process can take it."""
+        """Start SUMO and connect to it, trying another port if the first is taken.
+
+        Another process can take a port between our choosing it and SUMO's listening on it.
+        """
         for tries_left in reversed(range(_PORTS_TO_TRY)):
             try:
                 self._connect_on(_free_port(), arguments)
@@ -254,7 +277,7 @@ class Simulator:
                 self._kill()
 
     def _port_was_taken(self) -> bool:
-        """SUMO is still waiting for us, or complains of its socket and not of the scenario."""
+        """Return whether SUMO still waits for a client, or has ended with a socket error."""
         if self._process is None:
             return False
         try:
@@ -264,7 +287,7 @@ class Simulator:
         return b"tcpip::Socket" in self._error_log.read_bytes()
 
     def _kill(self) -> None:
-        """TraCI's `close` would wait for ever for a SUMO that never had this client."""
+        """Kill SUMO before closing, since TraCI's `close` hangs if SUMO never had this client."""
         if self._process is not None:
             self._process.kill()
         self.stop()
@@ -285,19 +308,19 @@ class Simulator:
                 if self._process.poll() is not None:
                     raise
                 time.sleep(0.005)
-        # Answered only once the scenario has loaded.
+        # SUMO answers this query only once the scenario has loaded.
         if self._scratch.path.name not in self.sumo.simulation.getOption("configuration-file"):
             raise ConnectionError(f"another simulation answered on port {port}")
 
     def translate_errors(self) -> _ErrorTranslator:
-        """Return a context for queries and commands, which explains SUMO's bare errors."""
+        """Return a context for queries and commands, which gives SUMO's bare errors a cause."""
         return _ErrorTranslator(self._translate_command_error)
 
     def _translate_command_error(self, error: BaseException) -> Exception:
         if type(error).__name__ != "TraCIException":
             return self._translate(error)
-        # SUMO runs on, so the command was wrong and not the scenario. libsumo's error cannot
-        # be pickled.
+        # SUMO is still running, so the command is at fault and not the scenario. The error is
+        # replaced because libsumo's cannot be pickled.
         return RuntimeError(
             f"SUMO refused a command: {error}. This is a fault of traffic-sweeps, and not of "
             f"{self.scenario.source}."
@@ -312,7 +335,7 @@ class Simulator:
         messages = self._error_log.read_text(errors="replace") if self._error_log.exists() else ""
         lines = [line for line in messages.splitlines() if line.strip() and "on error" not in line]
         binaries.raise_if_library_missing(messages)
-        # SUMO goes on after these, so they are not why it ended.
+        # SUMO keeps running after these messages, so they do not explain why it ended.
         lines = [line for line in lines if not re.match("Warning: |.*not be able to depart", line)]
         if status is None:
             lines = lines or [str(error)]
@@ -325,7 +348,12 @@ class Simulator:
 
 
 def unwrapped(sumo: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of SUMO's. libsumo's Python wrapper would cost as much again as a simple call."""
+    """Return the native function behind a libsumo function, such as `sumo.vehicle.getSpeed`.
+
+    libsumo's Python wrapper doubles the cost of a simple call. Over TraCI, `function` is returned
+    as it is. This is the library's only use of libsumo's private `_libsumo`, and
+    tests/traffic_env/test_libsumo_contract.py fails if an upgrade changes that module.
+    """
     native = getattr(sumo, "_libsumo", None)
     return getattr(native, function.__qualname__.replace(".", "_")) if native else function
 
@@ -337,7 +365,8 @@ def _free_port() -> int:
 
 
 def import_libsumo() -> Any:
-    # On import it prints a warning about pyarrow's version, which only its Parquet output needs.
+    """Import libsumo quietly and return it. A missing system library raises a ScenarioError."""
+    # On import, libsumo warns about pyarrow's version, which only its Parquet output needs.
     with contextlib.redirect_stdout(io.StringIO()):
         try:
             import libsumo

@@ -1,4 +1,4 @@
-"""How the travellers of an episode fared, from SUMO's trip output."""
+"""This module computes an episode's measures, such as the mean delay, from SUMO's trip output."""
 
 import math
 from collections.abc import Collection, Container, Mapping
@@ -11,41 +11,58 @@ import numpy as np
 
 from traffic_env.errors import ScenarioError
 
+__all__ = ["Measures", "read_measures"]
+
 _OUTPUT_PRECISION_S = 0.01
 _SURPLUS_DELAY_S = 2.0
 
 
 @dataclass(frozen=True)
 class Measures:
-    """Means and counts over every traveller due to leave during the episode."""
+    """Measures holds means and counts over all travellers due to depart during an episode.
+
+    A traveller is a vehicle or a pedestrian. A vehicle's delay is its time loss plus its wait to
+    enter the network. The field names are stored in results, where pedestrians are `walkers`.
+    """
 
     delay_s: float
     vehicle_delay_s: float
     walker_delay_s: float
     delay_p95_s: float
     waiting_s: float
+    """The mean time that a traveller stood still."""
     stops: float
+    """The mean number of times that a vehicle came to a halt."""
     vehicles: int
     walkers: int
     arrived: int
     unfinished: int
     never_let_in: int
+    """The vehicles that were still waiting to enter the network at the end."""
     teleports: int
     collisions: int
     co2_kg: float | None = None
     fuel_kg: float | None = None
     longest_wait_s: float = 0.0
-    """The most that any one traveller stood still."""
+    """The longest total time that any one traveller stood still."""
     class_delay_s: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """By SUMO's vehicle class, such as `bus`."""
+    """The mean delay for each of SUMO's vehicle classes, such as `bus`."""
 
     def as_dict(self) -> dict[str, float]:
+        """Return the measures as a flat dictionary.
+
+        Returns:
+            Each measure that is not None, by name. `class_delay_s` becomes one key for each class,
+            such as `bus_delay_s`.
+        """
         measures = {key: value for key, value in asdict(self).items() if value is not None}
         by_class = measures.pop("class_delay_s")
         return measures | {f"{name}_delay_s": by_class[name] for name in sorted(by_class)}
 
 
 class _Trip(NamedTuple):
+    """A _Trip holds the outcome of one traveller's trip."""
+
     delay_s: float
     waiting_s: float
     entered: bool
@@ -61,9 +78,19 @@ def read_measures(
     due_from_s: float = -math.inf,
     calibrators: Collection[str] = (),
 ) -> Measures:
-    """`pending` has the ids of the vehicles that were trying to enter at the time `end_s`.
+    """Compute the measures from SUMO's tripinfo and statistics outputs.
 
-    `classes` has the vehicle class of each type. Travellers due before `due_from_s` are left out.
+    Args:
+        trips_path: The tripinfo output.
+        statistics_path: The statistics output.
+        end_s: The time at which the simulation ended.
+        pending: The ids of the vehicles that were trying to enter at `end_s`.
+        classes: The vehicle class of each vehicle type.
+        due_from_s: Travellers due to depart before this time are left out.
+        calibrators: The ids of the scenario's calibrators.
+
+    Raises:
+        ScenarioError: Calibrators inserted most of the vehicles.
     """
     by_class: dict[str, list[float]] = {}
     vehicles: list[_Trip] = []
@@ -96,8 +123,8 @@ def read_measures(
     if inserted > len(vehicles) / 2 and due_from_s == -math.inf:
         raise ScenarioError(
             f"Calibrators such as '{next(iter(calibrators))}' insert most of the vehicles. They "
-            "insert fewer where a queue is in the way, and count no wait, so each controller "
-            "would meet other demand. Write that demand as a <flow> in a route file."
+            "insert fewer where a queue is in the way, and that wait is not counted. So each "
+            "controller would face different demand. Write it as a <flow> in a route file."
         )
     everyone = vehicles + pedestrians
     delays = [trip.delay_s for trip in everyone]
@@ -134,9 +161,11 @@ def _due_s(trip: ElementTree.Element, end_s: float) -> float:
 
 
 def _was_due(trip: ElementTree.Element, end_s: float, pending: Container[str]) -> bool:
-    """A vehicle that leaves on a trigger (a driver, a container, a split) is not due before it.
+    """Return whether the vehicle was due to depart during the episode.
 
-    SUMO writes one whose trigger never came as if it had waited to enter since time 0.
+    A vehicle that departs on a trigger (a driver, a container or a split) is not due before the
+    trigger. If the trigger never came, SUMO writes the vehicle as if it had waited to enter since
+    time 0.
     """
     late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _OUTPUT_PRECISION_S
     return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in pending

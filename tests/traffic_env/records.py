@@ -1,4 +1,4 @@
-"""SUMO's own record of the signals, and what must hold in it."""
+"""This module reads SUMO's own record of the signals, and checks that the record is safe."""
 
 import itertools
 from xml.etree import ElementTree

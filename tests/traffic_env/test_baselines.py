@@ -29,7 +29,7 @@ PEDESTRIANS = {
 }
 AWKWARD = {
     "shared lanes": {"phases": PROTECTED_LEFTS, "flows": THROUGH | LEFT},
-    "a phase for walkers": PEDESTRIANS,
+    "a phase for pedestrians": PEDESTRIANS,
     "short approaches": {"phases": TWO_GREENS, "arm_m": 16},
     "saturation": {"phases": TWO_GREENS, "flows": dict.fromkeys(THROUGH, 0.25)},
 }
@@ -42,8 +42,8 @@ def network_of(sumocfg):
 @pytest.mark.parametrize("case", AWKWARD)
 def test_actuated_control_is_safe_and_no_worse_than_the_fixed_plan(case, tmp_path):
     network = recording(crossroads(tmp_path, **AWKWARD[case]), tmp_path / "states.xml")
-    (light,), today = network.lights, existing(network, RULES, 1)
-    assert actuated(network, RULES, 1).delay_s < 1.05 * today.delay_s
+    (light,), as_is = network.lights, existing(network, RULES, 1)
+    assert actuated(network, RULES, 1).delay_s < 1.05 * as_is.delay_s
     record = read_record(tmp_path / "states.xml", light)
     assert_safe(record, light.phases, light.crossings_m, yellow_s=3, enough_s=3)
     assert {state for _, state in record} == {phase.state for phase in light.phases}
@@ -61,7 +61,7 @@ def test_a_light_with_no_room_for_a_detector_keeps_its_plan_and_says_so(tmp_path
 def test_sumos_warnings_about_the_actuated_program_are_passed_on(tmp_path):
     merging = with_yellows(("GGGrrrGGGrrr", 30), ("rrrGGgrrrGGg", 30))
     (warning,) = actuated_warnings(network_of(crossroads(tmp_path, merging)), RULES)
-    assert "SUMO warns of the actuated programs: Unsafe green phase 0" in warning
+    assert "SUMO warns about the actuated programs: Unsafe green phase 0" in warning
 
 
 @pytest.mark.parametrize("make", [actuated_programs, retimed_programs])
@@ -106,7 +106,7 @@ def test_demand_that_the_existing_plan_starves_is_still_counted(tmp_path):
     assert plans[0].after == plans[1].after and plans[0].before.greens_s == (5, 500)
 
 
-def test_the_retimed_plan_keeps_the_order_the_changes_and_the_walkers_time(tmp_path):
+def test_the_retimed_plan_keeps_the_order_the_transitions_and_the_pedestrians_time(tmp_path):
     network = network_of(crossroads(tmp_path, **PEDESTRIANS))
     (plan,), (light,) = retime(network, SignalSettings(min_green_s=1)), network.lights
     assert [state for state, _ in plan.intervals] == [state for state, _ in PEDESTRIANS_ALONE]

@@ -59,7 +59,7 @@ def junction(tmp_path):
     return write
 
 
-def test_walkers_of_a_flow_that_began_earlier_are_there_in_evaluation_and_in_training():
+def test_pedestrians_of_a_flow_that_began_earlier_are_there_in_evaluation_and_in_training():
     assert score(case("walkers-lost-by-begin", begin=600)).walkers == 60
     with SignalsEnv(case("walkers-lost-by-begin")) as env:
         step = env.reset(1, start=0.5)
@@ -270,7 +270,7 @@ def test_a_state_with_an_offset_begins_as_in_plain_sumo(tmp_path):
 
 
 @pytest.mark.parametrize("saving", [[], ["--save-state.transportables"]])
-def test_walkers_go_on_once_after_a_saved_state(junction, tmp_path, saving):
+def test_pedestrians_go_on_once_after_a_saved_state(junction, tmp_path, saving):
     routes = f'<personFlow id="p" begin="5" end="600" period="10">{WALK}</personFlow>'
     junction(routes)
     saving = [
@@ -301,7 +301,7 @@ def test_a_vehicle_with_no_route_is_named_and_locks_no_road(junction):
     assert "gridlock" not in messages and score(network).delay_s < 40
 
 
-def test_a_light_that_the_clock_switches_on_later_is_controlled():
+def test_a_light_that_a_schedule_switches_on_later_is_controlled():
     network = case("waut-off-at-begin")
     assert [(light.id, light.program) for light in network.lights] == [("A0", "0")]
     delays = {name: score(network, name).delay_s for name in CONTROLLERS}

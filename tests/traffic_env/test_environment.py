@@ -136,14 +136,14 @@ def test_existing_is_plain_sumo(name, request, tmp_path):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_baselines_beat_the_existing_plan_and_never_gridlock(name, public):
     network = load_network(load_scenario(public(name)))
-    today = existing(network, SignalSettings(), 1)
+    as_is = existing(network, SignalSettings(), 1)
     for baseline in ("actuated", "max_pressure"):
         measures = CONTROLLERS[baseline](network, SignalSettings(), 1)
-        assert measures.delay_s < 0.8 * today.delay_s
+        assert measures.delay_s < 0.8 * as_is.delay_s
         assert measures.arrived > 0.95 * measures.vehicles
 
 
-def test_walkers_count_even_while_still_waiting(wizard):
+def test_pedestrians_count_even_while_still_waiting(wizard):
     measures = existing(load_network(load_scenario(wizard, end=120)), SignalSettings(), 1, co2=True)
     assert measures.walkers == 12 and measures.walker_delay_s > 3 and measures.co2_kg > 0
     total = measures.vehicles * measures.vehicle_delay_s + 12 * measures.walker_delay_s
@@ -153,11 +153,11 @@ def test_walkers_count_even_while_still_waiting(wizard):
 def test_the_arterials_plan_is_a_fair_one(tmp_path):
     network = load_network(arterial_scenario())
     assert len(network.lights) == 5 and arterial_scenario().digest() == network.scenario.digest()
-    today = existing(network, SignalSettings(), 1).delay_s
-    assert today < 1.1 * CONTROLLERS["retimed"](network, SignalSettings(), 1).delay_s
+    as_is = existing(network, SignalSettings(), 1).delay_s
+    assert as_is < 1.1 * CONTROLLERS["retimed"](network, SignalSettings(), 1).delay_s
     for cycle_s in (36, 56):
         other = load_network(load_scenario(write_arterial(tmp_path, cycle_s)))
-        assert today < existing(other, SignalSettings(), 1).delay_s
+        assert as_is < existing(other, SignalSettings(), 1).delay_s
 
 
 def test_a_killed_worker_leaves_no_sumo(tiny):

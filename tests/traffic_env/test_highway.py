@@ -15,7 +15,7 @@ SHORT = {"warmup_steps": 100, "episode_steps": 400}
 
 
 def episode(action, **settings):
-    """Its steps and its measures, with every car always wishing for the same acceleration."""
+    """Return the steps and measures of an episode in which every car takes the same action."""
     with HighwayEnv(HighwaySettings(**SHORT | settings)) as env:
         steps = [env.reset(1)]
         while not steps[-1].truncated:
@@ -70,12 +70,12 @@ def test_a_car_keeps_its_lane_accelerates_as_told_and_sees_the_true_gaps():
 
 
 def test_cars_come_and_go_and_lingering_never_pays():
-    (quick, today), (slow, jammed) = episode(1.0), episode(-1.0)
+    (quick, as_is), (slow, jammed) = episode(1.0), episode(-1.0)
     assert set(quick[0].agents) < {agent for step in quick for agent in step.agents}
     assert sum(step.terminated.sum() for step in quick) > 5
     assert all((step.rewards <= 0).all() for step in quick + slow)
     assert sum(s.rewards.sum() for s in slow) < 3 * sum(s.rewards.sum() for s in quick)
-    assert jammed.delay_s > 2 * today.delay_s and jammed.vehicles == today.vehicles
+    assert jammed.delay_s > 2 * as_is.delay_s and jammed.vehicles == as_is.vehicles
 
 
 def test_blocking_the_inflow_costs_more_the_longer_it_lasts():

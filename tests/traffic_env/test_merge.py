@@ -27,7 +27,7 @@ def merge(**changes):
 
 
 def steps_of(env, action):
-    """With every car always wishing for the same acceleration."""
+    """Yield the steps of an episode in which every car always takes the same action."""
     yield (step := env.reset(1))
     while not step.truncated:
         yield (step := env.step(np.full(step.acting.sum(), action)))
@@ -36,19 +36,19 @@ def steps_of(env, action):
 def test_it_is_the_merge_that_breaks_down_and_the_rule_regains_much_of_the_loss(tmp_path):
     settings = merge()
     scenario = highway_scenario(settings)
-    today = existing(scenario, 101)
-    assert (today.delay_s, today.vehicles) == pytest.approx(
+    as_is = existing(scenario, 101)
+    assert (as_is.delay_s, as_is.vehicles) == pytest.approx(
         scenarios.plain_sumo(write_highway(tmp_path, settings), 101, tmp_path)
     )
     one_road = merge(main_per_hour=settings.main_per_hour + settings.ramp_per_hour, ramp_per_hour=0)
     flowing = existing(highway_scenario(one_road), 101)
-    assert flowing.delay_s < today.delay_s / 5 and flowing.arrived > 1.2 * today.arrived
+    assert flowing.delay_s < as_is.delay_s / 5 and flowing.arrived > 1.2 * as_is.arrived
     ruled = metering(scenario, settings, 101)
-    assert ruled.delay_s < 0.85 * today.delay_s and ruled.arrived > today.arrived
-    assert ruled.collisions == today.collisions == ruled.teleports == 0
+    assert ruled.delay_s < 0.85 * as_is.delay_s and ruled.arrived > as_is.arrived
+    assert ruled.collisions == as_is.collisions == ruled.teleports == 0
 
 
-def test_the_rivals_are_held_to_the_policys_limits_and_to_no_others():
+def test_the_baselines_are_held_to_the_policys_limits_and_to_no_others():
     settings = merge(episode_steps=300)
     scenario = highway_scenario(settings)
     assert drivers(scenario, settings, 1) == existing(scenario, 1)
@@ -73,7 +73,7 @@ def test_an_action_lasts_until_the_next_decision_and_the_episode_keeps_its_lengt
     assert np.diff(first_car) == pytest.approx([-1.5] * 4 + [-1.0], abs=1e-4)
 
 
-def test_a_car_sees_the_true_way_to_the_merge_and_the_ramp_within_sight():
+def test_a_car_sees_the_true_distance_to_the_merge_and_the_ramp_within_range():
     settings, seen_counts = merge(episode_steps=300), set()
     with HighwayEnv(settings, measure=False) as env:
         for step in steps_of(env, 2.6):
@@ -124,7 +124,7 @@ def test_the_shared_reward_is_the_same_for_all_and_adds_up_to_the_backlog():
     assert not any(step.terminated.any() for step in steps), "Leaving does not end its worth."
 
 
-def test_a_collision_between_two_decisions_ends_a_life_and_costs_dearly():
+def test_a_collision_between_two_decisions_terminates_the_agent_and_costs_dearly():
     with HighwayEnv(merge(safe_speed=False, episode_steps=300)) as env:
         ends = np.concatenate([step.rewards[step.terminated] for step in steps_of(env, 2.6)])
         assert env.measures.collisions >= len(ends) / 2 > 0 and set(ends) == {-COLLISION_COST}

@@ -114,7 +114,7 @@ def test_the_program_that_sumo_would_run_is_used_and_named(folder):
     assert (light["program"], light["yellow_s"]) == ("pm", 6)
 
 
-def test_a_clock_cannot_take_a_light_from_its_controller(folder):
+def test_a_schedule_cannot_take_a_light_from_its_controller(folder):
     schedule = """<WAUT id="w" refTime="0" startProg="am"><wautSwitch time="30" to="0"/></WAUT>
     <wautJunction wautID="w" junctionID="A0"/>"""
     program = PROGRAM.format("am", yellow=3)

@@ -1,4 +1,4 @@
-"""Changes follow the network's own program, and so does the order if it is asked to."""
+"""Transitions follow the network's own program, and so does the order if it is asked to."""
 
 import itertools
 
@@ -29,7 +29,7 @@ def phases(entries):
     return [Phase(*entry) for entry in entries]
 
 
-def test_the_programs_changes_are_its_own_and_the_others_keep_each_links_clearance():
+def test_the_programs_transitions_are_its_own_and_the_others_keep_each_links_clearance():
     timings = program_timings(phases(UNEVEN), {})
     assert transition(timings, 0, 1) == [("yrr", 3)]
     assert transition(timings, 0, 2) == [("yrr", 3), ("rrr", 1)]
@@ -44,7 +44,7 @@ def test_skipping_a_protected_left_keeps_the_all_red_before_the_cross_street(tmp
     assert timings.greens[1] == "rrGrrrrrGrrr" and transition(timings, 0, 2)[-1] == ("r" * 12, 3)
 
 
-def test_each_branch_of_a_program_keeps_its_own_change():
+def test_each_branch_of_a_program_keeps_its_own_transition():
     program = [Phase("Grr", 20, next=0, branches=(1, 3)), Phase("yrr", 3), Phase("rrr", 2, next=5)]
     program += [Phase("yrr", 3), Phase("rrr", 6, next=7), *phases(UNEVEN[2:4] + UNEVEN[5:7])]
     timings = program_timings(program, {})
@@ -58,18 +58,18 @@ def test_another_yellow_keeps_the_programs_all_red():
     ]
 
 
-def test_a_change_without_a_yellow_is_not_copied():
+def test_a_transition_without_a_yellow_is_not_copied():
     assert transition(program_timings(phases([("Gr", 20), ("rG", 20)]), {}), 0, 1) == [("yr", 3)]
 
 
-def test_walkers_who_clear_during_the_next_green_are_waited_for():
+def test_pedestrians_who_clear_during_the_next_green_are_waited_for():
     program = [("GGrr", 20), ("yrrr", 3), ("rrGr", 20), ("rryr", 3), ("rrrG", 20), ("rrry", 3)]
     program += [("rGGr", 10), ("rGyr", 3)]
     timings = program_timings(phases(program), {1: 24.0})
     assert 3 + timings.min_green_s[1] + 3 == pytest.approx(24 / 1.2)
 
 
-def test_the_brief_steps_of_a_staggered_change_are_no_actions():
+def test_the_brief_steps_of_a_staggered_transition_are_no_actions():
     program = [("Grrr", 20), ("yrrr", 3), ("rGGr", 1), ("rGyr", 3), ("rGrG", 20), ("ryry", 3)]
     program += [("rrGr", 20), ("rryr", 3)]
     timings = program_timings(phases(program), {})
@@ -150,9 +150,9 @@ def test_a_nema_light_is_controlled_by_the_pairs_of_its_rings(lanes, actions, tm
     flows = scenarios.THROUGH | dict.fromkeys(scenarios.LEFT, 0.02)
     sumocfg = scenarios.crossroads(tmp_path, flows=flows, netconvert=options, lanes=lanes)
     network, random = recording(sumocfg, tmp_path / "s.xml"), np.random.default_rng(0)
-    today = existing(network, SignalSettings(), 1).delay_s
-    assert today == pytest.approx(scenarios.plain_sumo(sumocfg, 1, tmp_path)[0])
-    assert CONTROLLERS["actuated"](network, SignalSettings(), 1).delay_s < 1.1 * today
+    as_is = existing(network, SignalSettings(), 1).delay_s
+    assert as_is == pytest.approx(scenarios.plain_sumo(sumocfg, 1, tmp_path)[0])
+    assert CONTROLLERS["actuated"](network, SignalSettings(), 1).delay_s < 1.1 * as_is
     with SignalsEnv(network) as env:
         assert env.signal_state.max_phases == actions
         env.run(lambda _: random.integers(0, actions, 1), 1)

@@ -46,7 +46,7 @@ def held_at_the_second_light(network, **settings):
         return [(env.step(np.array([1, 0])), env.readings) for _ in range(55)]
 
 
-def test_flow_adds_to_the_released_features_and_changes_none(network):
+def test_flow_adds_to_the_arrivals_features_and_changes_none(network):
     flow, arrivals = (
         held_at_the_second_light(network, observation=name)[-1][0].observations
         for name in ("flow", "arrivals")
@@ -71,7 +71,7 @@ def test_the_changes_in_delay_add_up_to_the_time_being_lost(network):
     assert (total < -2).all()
 
 
-def test_an_onlooker_sees_a_fixed_plan_switch_when_its_greens_are_over(network):
+def test_a_demonstration_shows_a_fixed_plan_switch_when_its_greens_are_over(network):
     settings = SignalSettings(observation="flow")
     observations, actions = record_programs(network, settings, 1, {})
     current = observations[..., FLOW.index("current")].argmax(1)
@@ -81,7 +81,7 @@ def test_an_onlooker_sees_a_fixed_plan_switch_when_its_greens_are_over(network):
     assert np.array_equal(actions != current, age_s > planned_s - settings.decision_s + 0.01)
 
 
-def test_an_onlooker_keeps_only_the_steps_with_a_choice(network):
+def test_a_demonstration_keeps_only_the_steps_with_a_choice(network):
     with SignalsEnv(network, measure=False) as env:
         observations, actions = record_controller(
             env, lambda: choose_phases(env.readings, env.signal_state), 1

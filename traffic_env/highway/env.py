@@ -1,4 +1,4 @@
-"""The highway environment's core: all automated cars at once, as arrays."""
+"""This module holds the highway environment, which steps all automated cars at once as arrays."""
 
 import math
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
@@ -23,14 +23,25 @@ _TERMINAL_OBSERVATION = (0.0, 1.0, 0.0, 1.0, 0.0)
 
 @dataclass(frozen=True, kw_only=True)
 class HighwayMeasures(Measures):
+    """HighwayMeasures adds the throughput, in arrivals an hour, to the usual measures."""
+
     throughput_per_hour: float
 
 
 class HighwayEnv:
-    """Each automated car is an agent from entering to leaving, and its action is an acceleration.
+    """A HighwayEnv makes each automated car an agent whose action is an acceleration.
 
-    With `measure`, `measures` tells how all vehicles fared once an episode is over. `scenario`
-    saves building the road again, and must come from the same settings.
+    A car is an agent from the time it enters the road until it leaves.
+
+    Args:
+        settings: The road, the traffic and the rules. None takes the defaults.
+        scenario: A road that was already built from the same settings, to save building it again.
+        backend: How SUMO runs: `auto`, `libsumo`, `traci` or `gui`.
+        measure: Whether `measures` holds the measures of all vehicles once an episode is over.
+        sumo_options: Further command-line options for SUMO.
+
+    Raises:
+        ScenarioError: A setting cannot be used.
     """
 
     def __init__(
@@ -61,10 +72,19 @@ class HighwayEnv:
 
     @property
     def simulation_s(self) -> float:
+        """Return the wall time spent inside SUMO so far."""
         return self.simulator.wall_time_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode with SUMO's `--seed`. SUMO drives through the fraction `start` of it."""
+        """Begin an episode, after a warm-up in which SUMO drives every car.
+
+        Args:
+            seed: SUMO's `--seed`.
+            start: The fraction of the episode that SUMO also drives, before the agents take over.
+
+        Returns:
+            The first observations of the automated cars on the road.
+        """
         settings, measure = self.settings, self._measure
         self.measures = None
         self.simulator.start(seed, measure=measure, co2=measure, options=self._sumo_options)
@@ -74,7 +94,7 @@ class HighwayEnv:
             self.simulator.advance(self._steps * settings.step_s)
         sumo = self.simulator.sumo
         self._cars: dict[str, int] = {}
-        """The agents on the road, in the order of their rows."""
+        """The agent id of each automated car on the road, in the order of their rows."""
         self._last_observations = np.empty(0, np.float32)
         self._set_speed = unwrapped(sumo, sumo.vehicle.setSpeed)
         with self.simulator.translate_errors():
@@ -86,6 +106,18 @@ class HighwayEnv:
             return self._observe(on_road, (), 0.0)
 
     def step(self, actions: Array) -> Step:
+        """Apply the cars' accelerations, and simulate up to the next decision.
+
+        Args:
+            actions: An acceleration in m/s² for each agent in the last step's `acting`. It is
+                clipped to `acceleration_mps2`.
+
+        Returns:
+            A row for each automated car that is on the road or has just left it.
+
+        Raises:
+            gymnasium.error.ResetNeeded: No episode is running.
+        """
         if self._steps >= self._last_step:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         settings, simulation = self.settings, self.simulator.sumo.simulation
@@ -97,7 +129,7 @@ class HighwayEnv:
             for _ in range(steps):
                 self._step_sumo(actions_mps2, speeds_mps)
                 left = simulation.getArrivedIDList()
-                # A car that enters between two decisions speeds up until its first.
+                # A car that enters between two decisions accelerates until the next decision.
                 for id_ in self._take_control(simulation.getDepartedIDList(), left):
                     actions_mps2[id_] = settings.acceleration_mps2
                 for id_ in left:
@@ -110,19 +142,31 @@ class HighwayEnv:
         return step
 
     def run(self, choose: Callable[[Array], Array], seed: int) -> HighwayMeasures:
-        """One whole episode, with `choose` turning observations into actions."""
+        """Run one whole episode under a policy.
+
+        Args:
+            choose: A function from the acting cars' observations to their actions.
+            seed: SUMO's `--seed`.
+
+        Returns:
+            The episode's measures.
+
+        Raises:
+            RuntimeError: The environment was made with `measure=False`.
+        """
         step = self.reset(seed)
         while not step.truncated:
             step = self.step(choose(step.observations[step.acting]))
         if self.measures is None:
-            raise RuntimeError("run needs an environment made with measure=True.")
+            raise RuntimeError("run() needs an environment made with measure=True.")
         return self.measures
 
     def close(self) -> None:
+        """Stop SUMO and remove its temporary files."""
         self.simulator.close()
 
     def _take_control(self, entered: Sequence[str], left: Container[str] = ()) -> list[str]:
-        """Returns the automated cars among those who have entered."""
+        """Take control of the automated cars among the entered vehicles, and return their ids."""
         cars = [id_ for id_ in entered if is_automated(id_) and id_ not in left]
         for id_ in cars:
             self.simulator.sumo.vehicle.setLaneChangeMode(id_, KEEP_LANE)
@@ -131,7 +175,7 @@ class HighwayEnv:
         return cars
 
     def _step_sumo(self, actions_mps2: dict[str, float], speeds_mps: Iterable[float]) -> None:
-        """One of SUMO's steps."""
+        """Set each car's speed from its action, and simulate one of SUMO's steps."""
         settings, set_speed = self.settings, self._set_speed
         step_s, limit_mps, cap = settings.step_s, settings.speed_mps, settings.acceleration_mps2
         for (id_, action), speed in zip(actions_mps2.items(), speeds_mps, strict=True):
@@ -141,7 +185,7 @@ class HighwayEnv:
         self.simulator.advance(self._steps * step_s)
 
     def _observe(self, on_road: Collection[str], crashed: Container[str], elapsed_s: float) -> Step:
-        """Rows for the cars that were known, then those that are new, then those that are gone."""
+        """Return a step with rows for the known cars, then the new ones, then those that left."""
         before, shared = self._cars, self.settings.shared_reward
         gone = {id_: row for row, id_ in enumerate(before) if id_ not in on_road}
         cars = before
@@ -165,7 +209,7 @@ class HighwayEnv:
                 rewards[row], terminated[row] = -COLLISION_COST * (id_ in crashed), True
                 observations[row, : len(_TERMINAL_OBSERVATION)] = _TERMINAL_OBSERVATION
             else:
-                # The shared reward goes on without it, so leaving early or late gains nothing.
+                # Truncate the car: the shared reward continues, so when it leaves must not matter.
                 cut_short[row] = True
         agents = np.array([*cars.values(), *(before[id_] for id_ in gone)], np.int64)
         is_over = self._steps >= self._last_step
@@ -173,6 +217,7 @@ class HighwayEnv:
 
 
 def finish_episode(simulator: Simulator) -> HighwayMeasures:
+    """End a measured episode on the highway, and return its measures with the throughput."""
     hours = simulator.sumo.simulation.getTime() / 3600
     measures = simulator.finish()
     return HighwayMeasures(**vars(measures), throughput_per_hour=measures.arrived / hours)

@@ -1,4 +1,4 @@
-"""What an automated car earns between two decisions."""
+"""This module computes an automated car's reward between two decisions."""
 
 import math
 from typing import Any
@@ -11,13 +11,13 @@ from traffic_env.highway.settings import HighwaySettings
 from traffic_env.simulator import unwrapped
 
 COST_PER_S = 0.1
-"""Keeps a car's return near -1, where a critic learns quickly."""
+"""The cost of a lost second. It keeps a car's return near -1, where a critic learns quickly."""
 COLLISION_COST = 100.0
-"""Several times the cost of a whole episode in a jam, so that a crash is no way out of one."""
+"""Several times the cost of a whole episode in a jam, so that crashing to escape never pays."""
 
 
 class IndividualReward:
-    """A car pays for the time that it loses, and for the time that everyone loses."""
+    """An IndividualReward charges each car for its own and for all vehicles' lost time."""
 
     def __init__(self, sumo: Any, settings: HighwaySettings) -> None:
         self._simulation, self._limits_mps = sumo.simulation, edge_limits_mps(settings)
@@ -26,12 +26,15 @@ class IndividualReward:
         self._usual_vehicles = settings.due_per_s * settings.length_m / settings.speed_mps
 
     def compute(self, speeds: Array, elapsed_s: float) -> Array:
-        """`speeds` are shares of the limit."""
+        """Return each car's reward for `elapsed_s`. `speeds` are fractions of the speed limit."""
         rewards: Array = (1 + self._total_loss() - speeds) * (-COST_PER_S * elapsed_s)
         return rewards
 
     def _total_loss(self) -> float:
-        """Seconds lost each second, also by those who cannot enter, for each usual vehicle."""
+        """Return log1p of the seconds lost each second, per vehicle on the road in free flow.
+
+        The loss includes the vehicles that cannot enter.
+        """
         delay_rate = float(self._simulation.getParameter("", "stats.vehicles.waiting"))
         for edge, limit_mps in self._limits_mps.items():
             if count := self._count_on(edge):
@@ -40,7 +43,7 @@ class IndividualReward:
 
 
 class SharedReward:
-    """Every car earns the flow of vehicles beyond the merge, less the flow that is due."""
+    """A SharedReward gives every car the flow beyond the merge, minus the demand."""
 
     def __init__(self, sumo: Any, settings: HighwaySettings) -> None:
         self._edge = sumo.edge
@@ -48,7 +51,8 @@ class SharedReward:
         self._due_per_s = settings.due_per_s
 
     def compute(self, speeds: Array, elapsed_s: float) -> Array:
-        # Density times speed, since a count of those who pass would jump between 0 and 1.
+        """Return the same reward for `elapsed_s` once for each entry of `speeds`."""
+        # Flow is density times speed. A count of passing vehicles would jump between 0 and 1.
         per_m = self._edge.getLastStepVehicleNumber(PAST_MERGE) / self._length_m
         flow_per_s = per_m * self._edge.getLastStepMeanSpeed(PAST_MERGE)
         return np.full(len(speeds), (flow_per_s - self._due_per_s) * elapsed_s, np.float32)

@@ -1,4 +1,7 @@
-"""Controllers for the automated cars that learn nothing, under the limits of a policy."""
+"""This module holds the highway's baselines: controllers for the cars that learn nothing.
+
+All except `existing` obey the same limits as a policy.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -12,28 +15,49 @@ from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
 from traffic_env.simulator import ProgressCallback, Simulator
 
+__all__ = ["MeteringTuning", "drivers", "existing", "full_throttle", "metering", "run_existing"]
+
 
 @dataclass(frozen=True)
 class MeteringTuning:
+    """A MeteringTuning holds the parameters of the `metering` baseline."""
+
     hold_m: float = 80.0
     """How far before the merge a car waits."""
     committed: float = 0.5
-    """Within this share of `hold_m`, it drives on."""
+    """A car that is nearer to the merge than this fraction of `hold_m` drives on."""
     slow_mps: float = 8.0
-    """It waits while the ramp's first vehicle is slower than this,"""
+    """A car waits only while the ramp's first vehicle is slower than this."""
     queue: float = 1.0
-    """and while at least so many are on the ramp."""
+    """A car waits only while at least this many vehicles are on the ramp."""
 
 
 def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
-    """An episode in which SUMO drives the automated cars too. It repeats exactly."""
+    """Run an episode in which SUMO drives the automated cars too. The episode repeats exactly.
+
+    Args:
+        scenario: The highway, from `highway_scenario`.
+        seed: SUMO's `--seed`.
+
+    Returns:
+        The episode's measures.
+    """
     return run_existing(scenario, seed=seed)[0]
 
 
 def run_existing(
     scenario: Scenario, on_progress: ProgressCallback | None = None, seed: int = 0
 ) -> tuple[HighwayMeasures, float]:
-    """As much of that episode as `on_progress` allows, and the time at which it ended."""
+    """Run the `existing` baseline, with the option to stop early.
+
+    Args:
+        scenario: The highway, from `highway_scenario`.
+        on_progress: Receives the fraction that is done, and returns whether to go on.
+        seed: SUMO's `--seed`.
+
+    Returns:
+        The measures, and the simulated time at which the episode ended.
+    """
     with Simulator(scenario, "traci") as simulator:
         simulator.start(seed, measure=True, co2=True)
         end_s = simulator.run_to_end(on_progress)
@@ -41,7 +65,18 @@ def run_existing(
 
 
 def drivers(scenario: Scenario, settings: HighwaySettings, seed: int) -> HighwayMeasures:
-    """SUMO drives. After the warm-up, the automated cars are held to a policy's limits."""
+    """Run an episode in which SUMO drives the automated cars under a policy's limits.
+
+    After the warm-up, the cars keep their lanes and accelerate by at most `acceleration_mps2`.
+
+    Args:
+        scenario: The highway, built from `settings`.
+        settings: The road, the traffic and the limits.
+        seed: SUMO's `--seed`.
+
+    Returns:
+        The episode's measures.
+    """
     with Simulator(scenario) as simulator, simulator.translate_errors():
         simulator.start(seed, measure=True, co2=True)
         sumo = simulator.sumo
@@ -59,7 +94,16 @@ def drivers(scenario: Scenario, settings: HighwaySettings, seed: int) -> Highway
 
 
 def full_throttle(scenario: Scenario, settings: HighwaySettings, seed: int) -> HighwayMeasures:
-    """Every car always accelerates, and leaves the braking to SUMO."""
+    """Run an episode in which every automated car always accelerates, and SUMO does the braking.
+
+    Args:
+        scenario: The highway, built from `settings`.
+        settings: The road, the traffic and the limits.
+        seed: SUMO's `--seed`.
+
+    Returns:
+        The episode's measures.
+    """
     with HighwayEnv(settings, scenario=scenario) as env:
         return env.run(lambda cars: np.full(len(cars), settings.acceleration_mps2), seed)
 
@@ -67,7 +111,19 @@ def full_throttle(scenario: Scenario, settings: HighwaySettings, seed: int) -> H
 def metering(
     scenario: Scenario, settings: HighwaySettings, seed: int, tuning: MeteringTuning | None = None
 ) -> HighwayMeasures:
-    """A car holds back its lane while the ramp is jammed, so the two merge in platoons."""
+    """Run an episode in which an automated car holds back its lane while the ramp is jammed.
+
+    The lane and the ramp then merge in platoons.
+
+    Args:
+        scenario: The highway, built from `settings`.
+        settings: The road, the traffic and the limits.
+        seed: SUMO's `--seed`.
+        tuning: The rule's parameters. None takes the defaults.
+
+    Returns:
+        The episode's measures.
+    """
     tuning = tuning or MeteringTuning()
     with HighwayEnv(replace(settings, sees_merge=True), scenario=scenario) as env:
         return env.run(lambda cars: metering_actions(cars, settings, tuning), seed)
@@ -76,7 +132,16 @@ def metering(
 def metering_actions(
     observations: Array, settings: HighwaySettings, tuning: MeteringTuning
 ) -> Array:
-    """The accelerations of that rule, from what a policy with `sees_merge` observes."""
+    """Apply the `metering` rule to one step's observations.
+
+    Args:
+        observations: One row for each car, as a policy with `sees_merge` observes it.
+        settings: The road, the traffic and the limits.
+        tuning: The rule's parameters.
+
+    Returns:
+        Each car's acceleration in m/s².
+    """
     feature = dict(zip(FEATURES + MERGE_FEATURES, observations.T, strict=True))
     max_mps2, distance_m = settings.acceleration_mps2, feature["merge_distance"] * RANGE_M
     braking_m = (feature["speed"] * settings.speed_mps) ** 2 / (2 * max_mps2)

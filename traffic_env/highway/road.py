@@ -1,4 +1,4 @@
-"""The highway and its traffic, as an ordinary SUMO scenario."""
+"""This module generates the highway and its traffic as an ordinary SUMO scenario."""
 
 import itertools
 import math
@@ -19,25 +19,26 @@ from traffic_env.scenario.writing import (
 MAIN = ("before", "between", "after")
 RAMPS = ("on_ramp", "off_ramp")
 AUTOMATED = "automated"
-"""The flow of automated cars. SUMO calls them `automated.0`, `automated.1` and so on."""
+"""The id of the automated cars' flow. SUMO names them `automated.0`, `automated.1` and so on."""
 MIN_GAP_M = 2.5
 MERGING_LANE, RAMP_LANE = "before_0", "on_ramp_0"
-"""The two that meet at the merge."""
+"""The two lanes that meet at the merge."""
 PAST_MERGE = "between"
-"""The edge that all vehicles take."""
+"""The edge just beyond the merge, which all vehicles take."""
 KEEP_LANE = 0
-"""SUMO's mode in which a vehicle changes no lane."""
+"""SUMO's lane change mode in which a vehicle never changes lanes."""
 
 _RAMP_ANGLE = math.radians(20)
 
 
 def highway_scenario(settings: HighwaySettings) -> Scenario:
+    """Build the highway that `settings` describes, and return it as a scenario."""
     source = f"the built-in {_name(settings)}"
     return generated_scenario(source, lambda folder: write_highway(folder, settings))
 
 
 def write_highway(folder: Path, settings: HighwaySettings) -> Path:
-    """Write the scenario's files, and return its `.sumocfg`."""
+    """Write the scenario's files into `folder`, and return the path of its `.sumocfg`."""
     HighwaySettings.check(settings)
     write_network(
         folder / "highway.net.xml",
@@ -60,20 +61,23 @@ def write_highway(folder: Path, settings: HighwaySettings) -> Path:
 
 
 def automated_ids(settings: HighwaySettings) -> list[str]:
-    """All that are due in an episode."""
+    """Return the ids of all automated cars that are due to depart in an episode."""
     per_s = settings.main_per_hour * settings.automated_share / 3600
     return [f"{AUTOMATED}.{number}" for number in range(math.ceil(settings.duration_s * per_s))]
 
 
 def is_automated(vehicle: str) -> bool:
+    """Return whether the vehicle with this id is an automated car."""
     return vehicle.startswith(f"{AUTOMATED}.")
 
 
 def main_edges(settings: HighwaySettings) -> tuple[str, ...]:
+    """Return the edges of the main road, in driving order."""
     return MAIN[:2] if settings.off_ramp_m is None else MAIN
 
 
 def edge_limits_mps(settings: HighwaySettings) -> dict[str, float]:
+    """Return the speed limit of each edge, including the ramps."""
     ramps = RAMPS[:1] if settings.off_ramp_m is None else RAMPS
     return {
         **dict.fromkeys(main_edges(settings), settings.speed_mps),

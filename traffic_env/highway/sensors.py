@@ -1,4 +1,4 @@
-"""What an automated car sees."""
+"""This module reads an automated car's observation from SUMO."""
 
 import bisect
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,11 @@ from traffic_env.highway.settings import HighwaySettings
 from traffic_env.simulator import unwrapped
 
 FEATURES = ("speed", "leader_gap", "leader_speed", "follower_gap", "follower_speed")
-"""Gaps run from bumper to bumper, as shares of `RANGE_M`. Speeds are shares of the limit, and a
-neighbour's is its difference from the car's own."""
+"""The features that every car observes.
+
+Gaps run from bumper to bumper, and are fractions of `RANGE_M`. Speeds are fractions of the limit. A
+neighbour's speed is relative to the car's own.
+"""
 MERGE_FEATURES = (
     "merge_distance",
     "vehicles_ahead",
@@ -18,23 +21,27 @@ MERGE_FEATURES = (
     "ramp_speed",
     "ramp_vehicles",
 )
-"""These follow with `sees_merge`. Distances are to the merge, as shares of `RANGE_M`, and counts
-are shares of `JAM_VEHICLES`. The ramp's distance and speed are those of its first vehicle."""
+"""The features that `sees_merge` adds.
+
+Distances are to the merge, as fractions of `RANGE_M`. Counts are fractions of `JAM_VEHICLES`. The
+ramp's distance and speed are those of its first vehicle.
+"""
 RANGE_M = 150.0
 JAM_VEHICLES = 20
-"""The vehicles that stand within sight in a jam."""
+"""The number of vehicles that stand within `RANGE_M` in a jam."""
 MAX_FEATURE = 2.0
-"""The most that any feature reads."""
+"""The upper bound of every feature."""
 NO_MERGE_AHEAD = -1.0
-"""The `merge_distance` of a car that has passed the merge, or drives in a lane beside it."""
+"""The `merge_distance` of a car that has passed the merge, or is not in the merging lane."""
 
 
 def feature_names(settings: HighwaySettings) -> tuple[str, ...]:
+    """Return the names of an observation's features under these settings."""
     return FEATURES + MERGE_FEATURES if settings.sees_merge else FEATURES
 
 
 class CarSensors:
-    """For one episode."""
+    """CarSensors reads the automated cars' features during one episode."""
 
     def __init__(self, sumo: Any, settings: HighwaySettings) -> None:
         self._settings = settings
@@ -46,7 +53,10 @@ class CarSensors:
         self._length_m = {lane: sumo.lane.getLength(lane) for lane in (MERGING_LANE, RAMP_LANE)}
 
     def read(self, cars: Iterable[str], speeds_mps: Sequence[float]) -> list[float]:
-        """The features of one car after another. With no one in sight, a gap is the whole sight."""
+        """Return the features of all cars as one flat list, car after car.
+
+        With no neighbour in range, the gap reads as the whole range.
+        """
         speed_of, leader_of, follower_of = self.speed_of, self._leader_of, self._follower_of
         limit_mps, sees_merge, rows = self._settings.speed_mps, self._settings.sees_merge, []
         if sees_merge:
@@ -73,7 +83,10 @@ class CarSensors:
         )
 
     def _ramp_features(self) -> tuple[float, float, float]:
-        """An empty ramp reads as if a vehicle were just coming into sight at the limit."""
+        """Return the ramp's distance, speed and vehicle count.
+
+        An empty ramp reads as if a vehicle were just coming into range at the speed limit.
+        """
         from_last_to_first, length_m = self._vehicles_on(RAMP_LANE), self._length_m[RAMP_LANE]
         out_of_range = bisect.bisect(from_last_to_first, length_m - RANGE_M, key=self._position_of)
         if out_of_range == len(from_last_to_first):

@@ -1,4 +1,4 @@
-"""What a user can choose about the highway."""
+"""This module defines and checks the highway's settings."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from traffic_env.errors import ScenarioError, check_limits
 
 SHORTEST_SECTION_M = 100
 DRIVERS_ACCELERATION_MPS2 = 2.6
-"""What SUMO's cars can do."""
+"""The highest acceleration of SUMO's default car."""
 ENTRY_SPEEDS = ("max", "avg")
 
 _LIMITS = {
@@ -32,56 +32,71 @@ _LIMITS = {
 
 @dataclass
 class HighwaySettings:
+    """HighwaySettings describes the road, its traffic, and what the automated cars see and do.
+
+    Each field is a keyword of the constructor, and has the name of its `scenario.*` key.
+    """
+
     length_m: float = 1500.0
     lanes: int = 3
     speed_mps: float = 30.0
     on_ramp_m: float = 500.0
+    """Where the on-ramp joins, from the road's start."""
     off_ramp_m: float | None = 1000.0
-    """None for a road without an off-ramp."""
+    """Where the off-ramp leaves, or None for a road without one."""
     ramp_length_m: float = 250.0
     ramp_speed_mps: float = 20.0
     main_per_hour: float = 4800.0
-    """Vehicles that enter at the highway's start, human and automated."""
+    """The vehicles that enter at the highway's start, human and automated."""
     automated_share: float = 1 / 6
-    """Of those."""
+    """The fraction of `main_per_hour` that is automated."""
     ramp_per_hour: float = 450.0
-    """All human."""
+    """The vehicles that enter by the on-ramp. All have human drivers."""
     exit_share: float = 0.25
-    """Of the humans. Automated cars drive to the end."""
+    """The fraction of human drivers who take the off-ramp. Automated cars drive to the end."""
     step_s: float = 0.2
     warmup_steps: int = 200
-    """Before the episode's steps, with SUMO driving every car."""
+    """The steps before the episode's own, in which SUMO drives every car."""
     episode_steps: int = 1500
     acceleration_mps2: float = 1.0
-    """The most that an action speeds a car up or slows it down."""
+    """The largest acceleration or deceleration that an action can ask for."""
     safe_speed: bool = True
-    """SUMO brakes an automated car that would otherwise be too fast to stay safe."""
+    """Whether SUMO brakes an automated car that would otherwise be too fast to stay safe."""
     entry_speed: str = "max"
-    """SUMO's `departSpeed`. With `max`, a busy entrance jams by itself, at about 1,400 vehicles an
-    hour in a lane. With `avg` it takes as many as the road does."""
+    """SUMO's `departSpeed`: `max` or `avg`.
+
+    With `max`, a busy entrance jams by itself, at about 1,400 vehicles an hour in a lane. With
+    `avg`, the entrance takes as many vehicles as the road does.
+    """
     decision_steps: int = 1
-    """SUMO's steps from one decision to the next."""
+    """The number of SUMO's steps from one decision to the next."""
     sees_merge: bool = False
-    """A car also sees its way to the merge, and the traffic on the on-ramp."""
+    """Whether a car also observes the road up to the merge, and the traffic on the on-ramp."""
     shared_reward: bool = False
-    """All cars earn the same, for the vehicles that get through the merge."""
+    """Whether all cars get the same reward, for the vehicles that get through the merge."""
 
     @property
     def duration_s(self) -> float:
-        """Of an episode, with its warm-up."""
+        """Return the simulated time of an episode, including its warm-up."""
         return round((self.warmup_steps + self.episode_steps) * self.step_s, 3)
 
     @property
     def due_per_s(self) -> float:
-        """Vehicles, on the main road and the ramp together."""
+        """Return the demand in vehicles a second, on the main road and the ramp together."""
         return (self.main_per_hour + self.ramp_per_hour) / 3600
 
     @property
     def decisions(self) -> int:
-        """In an episode. The last may be followed by fewer steps than the others."""
+        """Return the number of decisions in an episode. The last one may last fewer steps."""
         return math.ceil(self.episode_steps / self.decision_steps)
 
     def check(self) -> None:
+        """Check that the road can be built and simulated.
+
+        Raises:
+            ScenarioError: A setting is out of range, or the ramps lie too close to each other or to
+                the road's end.
+        """
         check_limits(self, _LIMITS)
         if self.entry_speed not in ENTRY_SPEEDS:
             raise ScenarioError(

@@ -1,4 +1,4 @@
-"""Watching the lane that the ramp joins, for a time-space diagram."""
+"""This module records the lane that the on-ramp joins, for a time-space diagram."""
 
 import math
 from typing import Any
@@ -9,10 +9,12 @@ from traffic_env.recording import EpisodeRecorder, TimeSpace
 
 _MAX_SAMPLES, _CELLS = 300, 100
 _HEADWAY_S = 1.5
-"""A vehicle's speed is drawn over the road that it takes up, so that only real gaps stay empty."""
+"""A vehicle's speed also fills the cells of this headway, so that only real gaps stay empty."""
 
 
 class TimeSpaceRecorder(EpisodeRecorder):
+    """A TimeSpaceRecorder is an episode recorder that also fills `time_space`."""
+
     time_space: TimeSpace
 
     def __init__(

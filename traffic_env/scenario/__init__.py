@@ -1,4 +1,4 @@
-"""A SUMO scenario, read once from its files and self-contained from then on."""
+"""This package reads a SUMO scenario's files once, into a self-contained `Scenario`."""
 
 from traffic_env.scenario.loading import load_scenario
 from traffic_env.scenario.period import parse_time

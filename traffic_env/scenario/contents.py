@@ -1,4 +1,4 @@
-"""Notes what a scenario's files hold, so that later steps need not read them again."""
+"""This module records what a scenario's files contain, so that they need not be read again."""
 
 import contextlib
 import math
@@ -15,42 +15,43 @@ MEASURING_PARAMETERS = {
     "has.emissions.device",
     "device.emissions.probability",
 }
-"""With these, a vehicle or its type would be left out of the measures."""
+"""The `<param>` keys that could leave a vehicle or a vehicle type out of the measures."""
 _LONG_STOP_S = 300
 _KEEP_VEHICLES_DRIVING = {"destProbReroute", "routeProbReroute"}
 
 
 @dataclass
 class FileContents:
-    """Collects the facts as `visit` and `leave` are called for each element of each file."""
+    """FileContents collects facts about a scenario's files, one XML element at a time."""
 
     waut_files: list[str] = field(default_factory=list)
-    """The files that switch lights between programs by the clock."""
+    """The files that switch lights between programs on a time-of-day schedule."""
     signal_files: list[str] = field(default_factory=list)
     """The files that hold signal programs."""
     corrected_files: list[str] = field(default_factory=list)
     """The files that are edited for each simulation: those with calibrators or device choices."""
     flows: dict[tuple[str, FlowFault], float] = field(default_factory=dict)
-    """The earliest begin of the flows, by file and by what SUMO does if it begins after them."""
+    """The earliest begin of any flow, by file and by the fault that a later start would cause."""
     calibrators: dict[str, bool] = field(default_factory=dict)
     """For each calibrator, whether it inserts and removes vehicles to reach a flow."""
     calibrator_files: list[str] = field(default_factory=list)
     """The files that a calibrator reads its flows from."""
     unsorted: dict[str, str] = field(default_factory=dict)
-    """By file, the first traveller or flow that departs before the one above it."""
+    """By file, the id of the first traveller or flow that departs before the one above it."""
     has_vaporizers: bool = False
     has_closures: bool = False
     has_scaled_types: bool = False
     has_saved_travellers: bool = False
-    """A saved state holds the persons or containers of the flows that had begun."""
+    """Whether a saved state holds the persons or containers of the flows that had begun."""
     depends_on_the_past: bool = False
-    """Later traffic would differ if the simulation skipped the earlier departures."""
+    """Whether later traffic would differ if the simulation skipped the earlier departures."""
     _calibrator: str | None = None
     _is_in_calibrator_file: bool = False
     _interval: dict[str, str] = field(default_factory=dict)
     _last_departures_s: dict[str, float] = field(default_factory=dict)
 
     def visit(self, file: str, tag: str, attributes: dict[str, str]) -> None:
+        """Record an XML element of `file` that has just opened."""
         if tag in TRAVELLER_TAGS:
             self._record_departure(file, attributes, attributes.get("depart", ""))
         elif tag in FLOW_TAGS:
@@ -79,6 +80,7 @@ class FileContents:
             self.depends_on_the_past = True
 
     def leave(self, tag: str) -> None:
+        """Record that an XML element has closed."""
         if tag == "interval":
             self._interval = {}
         elif tag == "calibrator":
@@ -86,7 +88,7 @@ class FileContents:
 
     @contextlib.contextmanager
     def reading_file_of(self, element: Element) -> Iterator[None]:
-        """Count the flows that are visited meanwhile as this element's, if it is a calibrator."""
+        """Attribute the flows visited in this context to `element`, if that is a calibrator."""
         self._is_in_calibrator_file = element.tag == "calibrator"
         self._calibrator = element.get("id") if self._is_in_calibrator_file else None
         yield
@@ -104,12 +106,12 @@ class FileContents:
             self._record_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
         )
         if "begin" not in flow and self._last_departures_s.get(file, 0) > 0:
-            self.depends_on_the_past = True  # SUMO may find it out of order.
+            self.depends_on_the_past = True  # SUMO may treat this flow as out of order.
         if fault := late_start_fault(tag, flow):
             self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
 
     def _record_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
-        """Return its time, which is infinite for a word such as `triggered`."""
+        """Record a departure and return its time, which is infinite for a word like `triggered`."""
         try:
             time_s = parse_time(written)
         except ValueError:
@@ -125,10 +127,10 @@ class FileContents:
 
 
 def _allows_long_stay(tag: str, attributes: dict[str, str]) -> bool:
-    """Return whether the element lets someone stay in the network long after departing."""
+    """Return whether the element lets a traveller stay in the network long after departing."""
     if tag == "stop":
         is_transit = "busStop" in attributes or "trainStop" in attributes
-        with contextlib.suppress(ValueError):  # SUMO itself names a time that it cannot read.
+        with contextlib.suppress(ValueError):  # SUMO itself reports an unreadable time.
             is_long = parse_time(attributes.get("duration", 0)) > _LONG_STOP_S
             return is_long or not is_transit or "triggered" in attributes
     if tag == "param":

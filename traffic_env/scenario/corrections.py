@@ -1,7 +1,7 @@
-"""Turns a scenario into the one that is simulated, so that its measures cover all its demand.
+"""This module corrects a scenario before it is simulated, so that the measures cover all demand.
 
-The corrections are made for each simulation and not when the files are read. So a scenario's
-digest, by which stored sweeps know it, stays that of the user's files.
+The corrections are made for each simulation, and not when the files are read. So a scenario's
+digest, by which stored sweeps identify it, stays that of the user's files.
 """
 
 import dataclasses
@@ -17,19 +17,19 @@ from traffic_env.scenario.sumocfg import is_on
 from traffic_env.scenario.xmlfiles import rewrite
 
 _REMAINDERS_FILE = "flows-under-way.xml"
-_REMOVAL_REASON = "SUMO would remove vehicles, and their delay with them."
+_REMOVAL = "SUMO would remove vehicles, so their delay would not be counted."
 _WITHOUT_EFFECT_ON_TRAFFIC = ("emissions.volumetric-fuel", "keep-after-arrival")
 
 
 def apply_corrections(scenario: Scenario, start_s: float) -> Scenario:
-    """Return the scenario to simulate from `start_s`, which is its begin or later."""
+    """Return the corrected scenario, to be simulated from `start_s` (its begin or later)."""
     left_out = {*ignored_options(scenario), *_WITHOUT_EFFECT_ON_TRAFFIC}
     if "time-to-teleport.remove" in left_out:  # The user asked for no teleports, only removals.
         left_out |= {key for key in scenario.options if key.startswith("time-to-teleport")}
     options = {"time-to-teleport": "-1"}
     if is_on(scenario.options.get("ignore-route-errors")) and not scenario.contents.has_closures:
         # SUMO lets in a vehicle that has no route. With no teleports, it would block its road.
-        # This option would also teleport the vehicles that wait for a closed road to open.
+        # With closures this stays off, as it would teleport vehicles that wait for a road to open.
         options["time-to-teleport.disconnected"] = "1"
     options |= {key: value for key, value in scenario.options.items() if key not in left_out}
     edited = {
@@ -45,11 +45,11 @@ def ignored_options(scenario: Scenario) -> dict[str, str]:
     options, ignored = scenario.options, {}
     if is_on(options.get("time-to-teleport.remove")):
         ignored["time-to-teleport.remove"] = (
-            f"{_REMOVAL_REASON} Teleporting is off too. To have them teleported, delete that option."
+            f"{_REMOVAL} Teleporting is off too. To teleport stuck vehicles, delete that option."
         )
     for key in ("collision.action", "intermodal-collision.action"):
         if options.get(key) == "remove":
-            ignored[key] = _REMOVAL_REASON
+            ignored[key] = _REMOVAL
     for key, reason in (
         ("max-num-teleports", "SUMO would end some episodes early."),
         ("max-num-persons", "SUMO would hold persons back, and not count their wait."),
@@ -60,11 +60,11 @@ def ignored_options(scenario: Scenario) -> dict[str, str]:
 
 
 def correction_warnings(scenario: Scenario) -> list[str]:
-    """Return a sentence on each correction that makes the traffic differ from plain SUMO's."""
+    """Return a warning for each correction that makes the traffic differ from plain SUMO's."""
     warnings = [f"{key} is ignored: {why}" for key, why in ignored_options(scenario).items()]
     if scenario.contents.calibrators:
         warnings.append(
-            f"Calibrators run with jamThreshold=0, so they clear no queues: {_REMOVAL_REASON} A vehicle "
+            f"Calibrators run with jamThreshold=0, so they clear no queues: {_REMOVAL} A vehicle "
             "that a calibrator cannot insert is not counted as waiting, so write demand as a "
             "<flow> in a route file."
         )
@@ -84,7 +84,7 @@ def _correct_elements(scenario: Scenario, name: str, root: Element) -> None:
 
 
 def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
-    """Keep a calibrator from making up for the time before the begin, or undoing a scale."""
+    """Keep a calibrator from making up for the time before the begin, or from undoing a scale."""
     begin_s, end_s = parse_time(flow.get("begin", 0)), parse_time(flow.get("end", -1))
     if begin_s < scenario.begin_s and not 0 <= end_s <= scenario.begin_s:
         flow.set("begin", str(scenario.begin_s))
@@ -95,7 +95,10 @@ def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
 
 
 def _with_flow_remainders(scenario: Scenario, start_s: float) -> Scenario:
-    """Move the rest of each such flow to a file of its own, so that all files stay sorted."""
+    """Return the scenario with the faulty flows that began before `start_s` rewritten.
+
+    The remainder of each such flow moves to a new file, so that all files stay sorted.
+    """
     faults = _faults_at(scenario, start_s)
     begins = scenario.contents.flows.items()
     names = [name for (name, fault), begin_s in begins if fault in faults and begin_s < start_s]

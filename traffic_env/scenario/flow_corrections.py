@@ -1,4 +1,4 @@
-"""Rewrites the flows that are under way when a simulation begins, where SUMO gets them wrong."""
+"""This module rewrites flows that begin before the simulation does, where SUMO gets them wrong."""
 
 import contextlib
 import copy
@@ -12,24 +12,24 @@ from traffic_env.scenario.period import FLOW_TAGS, parse_time
 _PER_HOUR = ("vehsPerHour", "perHour", "personsPerHour", "containersPerHour")
 _ROUNDING = 1e-6
 _MARGIN_S = 0.25
-"""Keeps a period that is rounded down from fitting one more departure before the end."""
+"""This margin keeps a rounded-down period from fitting one more departure before the end."""
 
 
 class FlowFault(Enum):
-    """Names what SUMO does to a flow when the simulation begins after the flow does."""
+    """A FlowFault names SUMO's mistake with a flow that begins before the simulation does."""
 
     DROPPED = auto()
-    """A flow of persons or containers is left out whole."""
+    """A flow of persons or containers is left out entirely."""
     RESTARTED = auto()
-    """A flow with no begin of its own starts over, and is an error once it has ended."""
+    """A flow with no begin of its own starts over, and causes an error if it has already ended."""
     RECOUNTED = auto()
-    """A random flow with a number sends all of them again."""
+    """A random flow with a `number` sends that whole number again."""
     MISCOUNTED_IF_SCALED = auto()
     """An evenly spaced flow counts the skipped vehicles unscaled. At half scale, none is left."""
 
 
 def late_start_fault(tag: str, flow: dict[str, str]) -> FlowFault | None:
-    """Return what SUMO would do to this flow, or None if it would go on correctly."""
+    """Return SUMO's mistake with this flow after a late start, or None if it makes none."""
     if "begin" not in flow:
         return FlowFault.RESTARTED
     if tag != "flow":
@@ -46,14 +46,15 @@ def extract_remainders(
     start_s: float,
     scale: float,
 ) -> list[Element]:
-    """Remove the flows with these faults that begin before `start_s`, and return their rest.
+    """Remove the flows with these faults that begin before `start_s`, and return their remainders.
 
-    `period_s` is the scenario's begin and end, which are SUMO's defaults for a flow's own.
+    A remainder is the part of a flow from `start_s` on. `period_s` holds the scenario's begin and
+    end, which SUMO uses for a flow that states none.
     """
     remainders = []
     defaults = {"begin": str(period_s[0])}
     for parent, element, flow in list(_flows(root)):
-        # A flow that cannot be read stays where it is, for SUMO to name its fault.
+        # A flow that cannot be read stays where it is, so that SUMO reports the error.
         with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
             fault, flow = late_start_fault(element.tag, flow), defaults | flow
             if fault in faults and parse_time(flow["begin"]) < start_s:
@@ -63,7 +64,7 @@ def extract_remainders(
 
 
 def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
-    """Yield each flow of demand with its parent, and with the times of an enclosing interval."""
+    """Yield each flow's parent, its element, and its attributes with its interval's times."""
     for parent in (root, *root.findall("interval")):
         times = {} if parent is root else parent.attrib
         times = {key: value for key, value in times.items() if key in ("begin", "end")}
@@ -73,13 +74,16 @@ def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
 def _remainder(
     element: Element, flow: dict[str, str], scenario_end_s: float, start_s: float, scale: float
 ) -> list[Element]:
-    """Return the flow as it goes on from `start_s`, or nothing if it has ended."""
+    """Return a list with the part of the flow from `start_s` on.
+
+    It is empty if the flow is over.
+    """
     begin_s, end_s = parse_time(flow["begin"]), parse_time(flow.get("end", scenario_end_s))
     gap_s = _mean_gap_s(flow, end_s - begin_s)
     rest, first_s = copy.deepcopy(element), start_s
     rest.attrib = dict(flow)
     if not _is_random(flow):
-        # At a scale, SUMO spaces vehicles more or less closely, but it clones or drops persons.
+        # SUMO scales a vehicle flow by changing its spacing, but it clones or drops persons.
         spacing_s = gap_s / scale if element.tag == "flow" else gap_s
         departed = math.ceil((start_s - begin_s) / spacing_s - _ROUNDING)
         first_s = max(start_s, begin_s + departed * spacing_s)
@@ -89,7 +93,7 @@ def _remainder(
             rest.attrib |= {"period": f"{gap_s:.3f}", "end": f"{end_s - _MARGIN_S:.3f}"}
         _delay_timetable(rest, first_s - begin_s)
     elif "number" in flow and (element.tag == "flow" or "probability" not in flow):
-        # SUMO takes no notice of the number of a flow of persons with a probability.
+        # SUMO ignores the `number` of a flow of persons that has a probability.
         rest.set("number", str(int(flow["number"]) - round((start_s - begin_s) / gap_s)))
     rest.set("begin", f"{first_s:.3f}")
     return [rest] if first_s < end_s - _MARGIN_S and int(rest.get("number", 1)) > 0 else []

@@ -1,4 +1,4 @@
-"""From a `.sumocfg` to a self-contained scenario."""
+"""This module loads a `.sumocfg` and the files that it names into a `Scenario`."""
 
 import gzip
 import os
@@ -39,7 +39,20 @@ def load_scenario(
     end: str | float | None = None,
     routes: Path | None = None,
 ) -> Scenario:
-    """Read a scenario. `begin`, `end` and `routes` replace the configuration's own."""
+    """Read a SUMO scenario into memory.
+
+    Args:
+        sumocfg: The path of the `.sumocfg`.
+        begin: Replaces the configuration's begin. It is in seconds, or a clock time like `7:30:00`.
+        end: Replaces the configuration's end, in the same form.
+        routes: A route file that replaces the configuration's route files.
+
+    Returns:
+        The scenario. A begin or an end that is given nowhere is derived from the departures.
+
+    Raises:
+        ScenarioError: A file is missing or malformed, or the scenario cannot be measured fairly.
+    """
     path = Path(os.path.abspath(os.path.expanduser(sumocfg)))
     if not os.path.exists(path):
         raise ScenarioError(f"The scenario {path} does not exist. Give the path of a .sumocfg.")
@@ -72,14 +85,14 @@ def load_scenario(
         )
     if copier.contents.has_vaporizers:
         raise ScenarioError(
-            f"{path} has a <vaporizer>, which removes queued vehicles and their delay with them. "
+            f"{path} has a <vaporizer>, which removes queued vehicles and so hides their delay. "
             "Delete it. To end trips on that edge, end their routes there."
         )
     warnings = []
     if not options.pop("max-depart-delay", "-1").startswith("-"):
         warnings.append(
             "max-depart-delay is ignored: SUMO would drop vehicles that wait to enter, "
-            "and their delay with them."
+            "so their delay would not be counted."
         )
     return Scenario(
         name=path.name.removesuffix(".gz").rsplit(".", 1)[0],
@@ -110,13 +123,13 @@ def _begin_of_state(saved_s: float, options: dict[str, str], asked_s: float | No
 
 
 def _time(value: str | float | None) -> float | None:
-    """SUMO writes -1 for a time that is not set."""
+    """Return a time in seconds, or None if it is not set. SUMO writes -1 for an unset time."""
     time_s = None if value is None else parse_time(value)
     return None if time_s == -1 else time_s
 
 
 class _FileCopier:
-    """Copies files and those that they refer to, under plain names and without their outputs."""
+    """A _FileCopier reads input files and the files that they name, and disables their outputs."""
 
     def __init__(self) -> None:
         self.reader = xmlfiles.SizeLimitedReader()
@@ -127,6 +140,7 @@ class _FileCopier:
         self._names: dict[Path, str] = {}
 
     def copy(self, path: Path, xml: bool = True) -> str:
+        """Copy a file into `files` under a plain name, and return that name."""
         if name := self._names.get(path.resolve()):
             if name not in self.files:
                 raise ScenarioError(f"{path} includes itself. Remove that <include>.")
@@ -142,6 +156,7 @@ class _FileCopier:
         return name
 
     def _scan(self, path: Path, name: str, data: bytes) -> bool:
+        """Record a file's departures and contents, and return whether it names other files."""
         found = False
 
         def visit(tag: str, attributes: dict[str, str]) -> None:
@@ -161,7 +176,7 @@ class _FileCopier:
         for element in root.iter():
             for key in list(_file_attributes(element.tag, element.attrib)):
                 if key == "edgesFile":
-                    del element.attrib[key]  # It only filters an output.
+                    del element.attrib[key]  # This file only filters an output.
                 elif key == INPUT_ATTRIBUTE.get(element.tag):
                     with self.contents.reading_file_of(element):
                         element.set(key, self.copy(locate(element.attrib[key], path)))

@@ -1,4 +1,4 @@
-"""The period to simulate, where the configuration leaves it open."""
+"""This module parses SUMO's times, and derives a missing begin or end from the departures."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,17 @@ FLOW_TAGS = {"flow", "personFlow", "containerFlow"}
 
 
 def parse_time(value: str | float) -> float:
-    """Seconds, from seconds or from SUMO's clock forms `H:M:S` and `D:H:M:S`."""
+    """Convert one of SUMO's times to seconds.
+
+    Args:
+        value: Seconds, or a clock time in the form `H:M:S` or `D:H:M:S`.
+
+    Returns:
+        The time in seconds.
+
+    Raises:
+        ScenarioError: The value is not a time.
+    """
     try:
         parts = [float(part) for part in str(value).split(":")]
     except ValueError:
@@ -28,17 +38,18 @@ def parse_time(value: str | float) -> float:
 
 @dataclass
 class DepartureSpan:
-    """The span of the departures seen so far."""
+    """A DepartureSpan tracks the first and last departures while a scenario's files are scanned."""
 
     first_s: float = math.inf
     last_s: float = -math.inf
     saved_s: float | None = None
-    """The time of a saved state, from which SUMO goes on."""
+    """The time of a saved state, from which SUMO continues."""
     after_begin_s: float = -math.inf
-    """The last departure of those that count from the simulation's begin."""
+    """The duration of the longest flow that has no begin, and so starts with the simulation."""
     _interval: dict[str, str] = field(default_factory=dict)
 
     def visit(self, tag: str, attributes: dict[str, str]) -> None:
+        """Record the departures of an XML element that has just opened."""
         try:
             if tag == "snapshot":
                 self.saved_s = parse_time(attributes.get("time", ""))
@@ -49,14 +60,15 @@ class DepartureSpan:
             elif tag in FLOW_TAGS:
                 self._add_flow(self._interval | attributes)
         except (ValueError, ZeroDivisionError):
-            pass  # A word such as "triggered", or a fault that SUMO itself will name.
+            pass  # The time is a word such as "triggered", or an error that SUMO will report.
 
     def leave(self, tag: str) -> None:
+        """Record that an XML element has closed."""
         if tag == "interval":
             self._interval = {}
 
     def fill_period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
-        """Fill in a missing begin or end."""
+        """Return the begin and the end, deriving a missing one from the departures."""
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.
             late = self.after_begin_s < 0 and self.first_s < (math.inf if end_s is None else end_s)

@@ -1,4 +1,4 @@
-"""Reads which signal programs the clock (SUMO's WAUT) runs during a scenario's period."""
+"""This module reads which signal programs a time-of-day schedule (SUMO's WAUT) switches to."""
 
 import itertools
 from collections import defaultdict
@@ -10,7 +10,7 @@ from traffic_env.scenario.xmlfiles import parse
 
 
 def scheduled_programs(scenario: Scenario, light: str) -> list[str]:
-    """Return the programs that the light is switched to, the one that runs longest first."""
+    """Return the programs that the light is switched to in the period, longest-running first."""
     roots = [parse(scenario.files[name]) for name in scenario.contents.waut_files]
     junctions = (each for root in roots for each in root.iter("wautJunction"))
     ids = {each.get("wautID") for each in junctions if each.get("junctionID") == light}

@@ -1,4 +1,4 @@
-"""The self-contained form of a scenario."""
+"""This module defines `Scenario`, the self-contained form of a SUMO scenario."""
 
 import contextlib
 import dataclasses
@@ -18,29 +18,29 @@ from traffic_env.scenario.xmlfiles import GZIP_MAGIC, find_all, rewrite
 
 @dataclass(frozen=True)
 class Scenario:
-    """A copy of a `.sumocfg` and all that it reads, with every output switched off.
+    """A Scenario is a copy of a `.sumocfg` and all files that it reads, with outputs switched off.
 
-    It holds the files' contents, so it can be pickled and simulated on a machine that cannot see
-    the originals, and no simulation can write beside them.
+    It holds the files' contents. So it can be pickled and simulated on a machine that cannot see
+    the originals, and no simulation can write beside them. `load_scenario` makes one.
     """
 
     name: str
     source: str
-    """The configuration file, for messages."""
+    """The path of the configuration file, for use in messages."""
     begin_s: float
     end_s: float
     step_s: float
     options: Mapping[str, str]
-    """SUMO options that name no file."""
+    """The SUMO options that name no file."""
     inputs: Mapping[str, tuple[str, ...]]
-    """SUMO options that name input files, as keys of `files`."""
+    """The SUMO options that name input files. Each file is given as a key of `files`."""
     files: Mapping[str, bytes] = field(repr=False)
     origins: Mapping[str, str] = field(repr=False)
     """The user's path for each key of `files`."""
     contents: FileContents = field(default_factory=FileContents, repr=False)
     warnings: tuple[str, ...] = ()
     demand_factor: float = 1.0
-    """What `scaled` has multiplied the demand by."""
+    """The factor by which `scaled` has multiplied the demand."""
 
     @property
     def scale(self) -> float:
@@ -49,14 +49,14 @@ class Scenario:
 
     @property
     def starts_anywhere(self) -> bool:
-        """Return whether a simulation that skips to a later time meets that time's demand."""
+        """Return whether SUMO can skip to a later time without changing the later demand."""
         lasting = ("random-depart-offset", "device.taxi.", "device.fcd-replay.", "load-state")
         is_lasting = any(key.startswith(lasting) for key in (*self.options, *self.inputs))
         return not (is_lasting or self.contents.depends_on_the_past)
 
     def digest(self) -> str:
-        """Identifies the traffic and the network, wherever the files lie."""
-        # Stored sweeps know a saved state by its own time, which the offset does not move.
+        """Return a hash of the network, the demand and the options, whatever the files' paths."""
+        # Stored sweeps identify a saved state by the time of saving, so undo the offset.
         has_state = "load-state" in self.inputs
         offset_s = parse_time(self.options.get("load-state.offset", 0)) if has_state else 0
         described = [self.begin_s + offset_s, self.end_s, self.step_s, self.options, self.inputs]
@@ -67,14 +67,21 @@ class Scenario:
         return digest.hexdigest()
 
     def network_digest(self) -> str:
-        """Identifies the road network alone."""
+        """Return a hash of the road network alone."""
         digest = hashlib.sha256()
         for name in self.inputs["net-file"]:
             digest.update(_canonical_bytes(self.files[name]))
         return digest.hexdigest()[:16]
 
     def write(self, folder: Path) -> Path:
-        """Write the files into `folder`, and return the configuration that runs them."""
+        """Write the scenario as ordinary SUMO files.
+
+        Args:
+            folder: An existing folder.
+
+        Returns:
+            The path of the `.sumocfg`.
+        """
         for name, data in self.files.items():
             (folder / name).write_bytes(data)
         root = ElementTree.Element("configuration")
@@ -87,7 +94,15 @@ class Scenario:
         return path
 
     def with_additional(self, name: str, data: bytes) -> "Scenario":
-        """The scenario with one more additional file, loaded last."""
+        """Add an additional file, which SUMO loads last.
+
+        Args:
+            name: The file's name.
+            data: The file's contents.
+
+        Returns:
+            A copy of the scenario with that file.
+        """
         additional = (*self.inputs.get("additional-files", ()), name)
         return dataclasses.replace(
             self,
@@ -96,7 +111,14 @@ class Scenario:
         )
 
     def scaled(self, factor: float) -> "Scenario":
-        """With so many times its demand, on top of its own `scale`."""
+        """Multiply the demand, on top of the scenario's own `scale`.
+
+        Args:
+            factor: The factor on the demand.
+
+        Returns:
+            The scaled scenario. The original is not changed.
+        """
         if factor == 1:
             return self
         scale = factor * self.scale
@@ -104,7 +126,7 @@ class Scenario:
         return dataclasses.replace(self, options=options, demand_factor=factor * self.demand_factor)
 
     def programs(self) -> dict[tuple[str, str], ElementTree.Element]:
-        """The `tlLogic` elements that have phases, by light and program."""
+        """Return the `tlLogic` elements that have phases, by light id and program id."""
         return {
             (logic.get("id", ""), logic.get("programID", "")): logic
             for name in self.contents.signal_files
@@ -113,7 +135,14 @@ class Scenario:
         }
 
     def without_schedules(self, lights: Collection[str]) -> "Scenario":
-        """The scenario with no clock (WAUT) that would take `lights` back from their controller."""
+        """Take lights off their schedules (WAUT), which would override a controller.
+
+        Args:
+            lights: The ids of the lights.
+
+        Returns:
+            A copy of the scenario in which no schedule switches these lights' programs.
+        """
 
         def drop(root: ElementTree.Element) -> None:
             for parent in list(root.iter()):
@@ -125,14 +154,25 @@ class Scenario:
         return dataclasses.replace(self, files={**self.files, **edited})
 
     def with_user_paths(self, message: str, folder: Path) -> str:
-        """A message of SUMO's, with the user's paths in place of the copies in `folder`."""
+        """Put the user's paths into a message of SUMO's, in place of the copies' paths.
+
+        Args:
+            message: What SUMO wrote.
+            folder: The folder into which `write` put the copies.
+
+        Returns:
+            The message with the paths replaced.
+        """
         for name, origin in self.origins.items():
             message = message.replace(str(folder / name), origin)
         return message.replace(str(folder / "scenario.sumocfg"), self.source)
 
 
 def _canonical_bytes(data: bytes) -> bytes:
-    """A file as digests count it. Stored sweeps know their scenario by its text in UTF-8."""
+    """Return a file's bytes as digests count them: decompressed, and in UTF-8.
+
+    Stored sweeps identify their scenario by this form.
+    """
     data = gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data
     if declared := re.match(rb"""<\?xml[^>]*encoding=["'](?!utf|UTF)([\w-]+)""", data[:200]):
         encoding = declared[1].decode()

@@ -1,4 +1,4 @@
-"""The options of a `.sumocfg`, sorted by what they mean for a copy of the scenario."""
+"""This module reads the options of a `.sumocfg`, and drops those that a copy does not need."""
 
 import functools
 import os
@@ -32,13 +32,15 @@ _NOT_A_CONFIG = {"net": "a network", "routes": "a route file", "additional": "an
 
 @dataclass(frozen=True)
 class _Option:
+    """An _Option describes one option as SUMO's own template lists it."""
+
     name: str
     section: str
     type: str
 
 
 def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, list[Path]]]:
-    """The options that shape the traffic, and those that name input files."""
+    """Return the options that affect the traffic, and the options that name input files."""
     xmlfiles.scan(path, data, functools.partial(_refuse_other_files, path))
     known = _known_options()
     plain: dict[str, str] = {}
@@ -68,7 +70,7 @@ def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, lis
     for name in ("mesosim", "meso-ltm"):
         if is_on(plain.get(name)):
             raise ScenarioError(
-                f"{path} turns on {name}, which has no queues at signals to control. Remove it."
+                f"{path} turns on {name}, which models no queues at signals. Remove that option."
             )
     if not inputs.get("net-file"):
         raise ScenarioError(f'{path} names no network. Add <net-file value="…"/> to it.')
@@ -81,7 +83,7 @@ def is_on(value: str | None) -> bool:
 
 
 def locate(name: str, named_in: Path) -> Path:
-    """The file that `named_in` means by `name`."""
+    """Return the path of the file that the file `named_in` refers to as `name`."""
     name = name.strip()
     # SUMO writes spaces in paths as %20, and configs saved on Windows have backslashes.
     for spelling in (name, unquote(name), unquote(name).replace("\\", "/")):
@@ -105,7 +107,7 @@ def _refuse_other_files(path: Path, tag: str, attributes: dict[str, str]) -> Non
 
 @functools.cache
 def _known_options() -> dict[str, _Option]:
-    """Every option by its name and by each synonym, from SUMO itself."""
+    """Ask SUMO for all its options, and return them by name and by each synonym."""
     command = [binaries.binary("sumo"), "--save-template", "stdout"]
     template = subprocess.run(command, capture_output=True, check=True).stdout
     return {

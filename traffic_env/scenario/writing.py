@@ -1,4 +1,4 @@
-"""Writing SUMO's files, for the built-in scenarios."""
+"""This module writes SUMO's XML files, and loads generated ones as a scenario."""
 
 import dataclasses
 import subprocess
@@ -18,17 +18,22 @@ def generated_scenario(
     begin: str | float | None = None,
     end: str | float | None = None,
 ) -> Scenario:
-    """`write` fills a folder and returns the `.sumocfg`. Messages name `source`, and no file."""
+    """Generate a scenario's files in a temporary folder, and load them.
+
+    `write` fills the folder and returns the `.sumocfg`. Messages name `source` in place of a file.
+    """
     with Scratch() as folder:
         scenario = load_scenario(write(folder), begin, end)
     return dataclasses.replace(scenario, source=source, origins={})
 
 
 def element(tag: str, **attributes: object) -> ElementTree.Element:
+    """Return an XML element with these attributes, each converted to a string."""
     return ElementTree.Element(tag, {key: str(value) for key, value in attributes.items()})
 
 
 def write_xml(path: Path, tag: str, children: Iterable[ElementTree.Element]) -> None:
+    """Write an indented XML file whose root `tag` holds `children`."""
     root = ElementTree.Element(tag)
     root.extend(list(children))
     ElementTree.indent(root)
@@ -36,6 +41,7 @@ def write_xml(path: Path, tag: str, children: Iterable[ElementTree.Element]) -> 
 
 
 def write_config(path: Path, options: Mapping[str, object]) -> Path:
+    """Write a `.sumocfg` with these options, and return its path."""
     write_xml(path, "configuration", (element(key, value=value) for key, value in options.items()))
     return path
 
@@ -43,7 +49,10 @@ def write_config(path: Path, options: Mapping[str, object]) -> Path:
 def write_network(
     path: Path, options: Sequence[str] = (), **parts: Iterable[ElementTree.Element]
 ) -> None:
-    """From plain `node`, `edge` and `connection` elements. The same ones give the same bytes."""
+    """Build a network with netconvert from plain `node`, `edge` and `connection` elements.
+
+    The same elements always give the same bytes.
+    """
     arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", path.name, *options]
     for kind, elements in parts.items():
         write_xml(path.with_name(f"{kind}.xml"), f"{kind}s", elements)

@@ -1,4 +1,4 @@
-"""Reading users' XML files safely: gzipped or not, in any encoding, within a size limit."""
+"""This module reads users' XML files safely: gzipped or not, in any encoding, of limited size."""
 
 import gzip
 import io
@@ -14,18 +14,19 @@ from traffic_env.errors import ScenarioError
 
 GZIP_MAGIC = b"\x1f\x8b"
 SIZE_LIMIT_BYTES = 2 * 2**30
-"""For all of a scenario's files together, uncompressed."""
+"""The limit on the uncompressed size of all of a scenario's files together."""
 
 _CHUNK_BYTES = 2**20
 
 
 class SizeLimitedReader:
-    """Reads the files of one scenario, and refuses them once they exceed the size limit."""
+    """A SizeLimitedReader reads one scenario's files, until together they exceed the size limit."""
 
     def __init__(self) -> None:
         self._left_bytes = SIZE_LIMIT_BYTES
 
     def read(self, path: Path) -> bytes:
+        """Return a file's bytes. An unreadable or oversized file raises a ScenarioError."""
         try:
             if not path.is_file():
                 raise ScenarioError(f"{path} is not a file.")
@@ -51,25 +52,24 @@ def scan(
     visit: Callable[[str, dict[str, str]], None],
     leave: Callable[[str], None] | None = None,
 ) -> None:
-    """Call `visit` with each element's tag and attributes, in constant memory."""
+    """Call `visit` as each element opens and `leave` as it closes, in constant memory."""
     try:
         _read(data, _ParserTarget(visit, leave))
     except etree.XMLSyntaxError as error:
         raise ScenarioError(
-            f"{path} is not well-formed XML: {error.msg}. Mend that place, or export the file "
-            "again."
+            f"{path} is not well-formed XML: {error.msg}. Fix that place, or export the file again."
         ) from None
 
 
 def parse(data: bytes) -> ElementTree.Element:
-    """The whole tree of a file that `scan` has accepted."""
+    """Return the whole element tree of a file that `scan` has accepted."""
     builder = ElementTree.TreeBuilder()
     _read(data, _ParserTarget(builder.start, builder.end, builder.data))
     return builder.close()
 
 
 def find_all(data: bytes, tag: str) -> list[ElementTree.Element]:
-    """The elements with this tag and their children, without holding the rest in memory."""
+    """Return the elements with this tag and their children, without holding the rest in memory."""
     found: list[ElementTree.Element] = []
     is_inside = False
 
@@ -90,13 +90,17 @@ def find_all(data: bytes, tag: str) -> list[ElementTree.Element]:
 
 
 def rewrite(data: bytes, edit: Callable[[ElementTree.Element], None]) -> bytes:
+    """Parse a file, let `edit` change its tree in place, and return the new bytes."""
     root = parse(data)
     edit(root)
     return cast(bytes, ElementTree.tostring(root, encoding="utf-8"))
 
 
 class _ParserTarget:
-    """Passes on names as they are written. SUMO takes no notice of namespaces, and lxml does."""
+    """A _ParserTarget passes lxml's parse events on, with names as the file writes them.
+
+    lxml expands namespaces, whereas SUMO ignores them.
+    """
 
     def __init__(
         self,
@@ -110,20 +114,23 @@ class _ParserTarget:
             self.data = text
 
     def start(self, tag: str, attributes: Mapping[str, str], declared: Mapping[str, str]) -> None:
+        """Pass on an opening tag, with its attributes and namespace declarations as written."""
         if declared:
             self._prefixes |= {uri: prefix for prefix, uri in declared.items() if prefix}
         named = [(self._as_written(k) if k[0] == "{" else k, v) for k, v in attributes.items()]
-        for prefix, uri in declared.items():  # Before its first use, as SUMO's tools write it.
+        # Each declaration goes before the prefix's first use, as SUMO's tools write it.
+        for prefix, uri in declared.items():
             uses = (index for index, (key, _) in enumerate(named) if key.startswith(f"{prefix}:"))
             named.insert(next(uses, 0), (f"xmlns:{prefix}" if prefix else "xmlns", uri))
         self._visit(tag.rpartition("}")[2], dict(named))
 
     def end(self, tag: str) -> None:
+        """Pass on a closing tag."""
         if self._leave:
             self._leave(tag.rpartition("}")[2])
 
     def close(self) -> None:
-        pass
+        """Do nothing. lxml calls this method at the end of the file."""
 
     def _as_written(self, key: str) -> str:
         uri, _, name = key[1:].partition("}")
@@ -131,7 +138,10 @@ class _ParserTarget:
 
 
 def _read(data: bytes, target: Any) -> None:
-    """lxml refuses entities that would read other files, or expand out of all proportion."""
+    """Parse `data` into `target`.
+
+    lxml refuses entities that would read other files, or expand out of all proportion.
+    """
     parser = etree.XMLParser(target=target, resolve_entities=cast(bool, "internal"))
     etree.parse(_open(data), parser)
 

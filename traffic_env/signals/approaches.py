@@ -1,4 +1,4 @@
-"""The lanes on which vehicles queue for a light, and the road that leads to them."""
+"""This module reads the lanes on which vehicles queue for a light, and the lanes that feed them."""
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,32 +8,41 @@ _UPSTREAM_M = 80.0
 
 
 class LaneSegment(NamedTuple):
+    """A LaneSegment is one lane on the way to a stop line."""
+
     lane: str
     ends_at_m: float
-    """Before the stop line."""
+    """The distance from the end of this lane to the stop line."""
     length_m: float
 
 
 @dataclass(frozen=True)
 class Approach:
+    """An Approach describes one lane that ends at a light."""
+
     edge: str
     speed_mps: float
     classes: frozenset[str]
-    """The vehicle classes that may use it. Empty for all."""
+    """The vehicle classes that may use the lane. An empty set allows all."""
     exits: tuple[tuple[int, str], ...]
-    """Each of its links, with the edge that it leads to."""
+    """Each of the lane's links, with the edge that the link leads to."""
     segments: tuple[LaneSegment, ...]
-    """Its own lane, and behind a short one those that feed it, up to the previous signal."""
+    """The lane itself and, if it is short, the lanes that feed it, up to the previous signal."""
 
     @property
     def links(self) -> list[int]:
+        """Return the indices of the lane's links, in ascending order."""
         return sorted({link for link, _ in self.exits})
 
 
 def read_approaches(
     sumo: Any, links: Sequence[Sequence[tuple[str, str, str]]], signalled: Container[str]
 ) -> tuple[Approach, ...]:
-    """`links` are SUMO's controlled links, and `signalled` the lanes that end at any signal."""
+    """Return a light's approaches.
+
+    `links` are SUMO's controlled links for the light. `signalled` holds the lanes that end at any
+    signal.
+    """
     exits: dict[str, list[tuple[int, str]]] = {}
     for index, connections in enumerate(links):
         for source, target, _ in connections:

@@ -1,7 +1,8 @@
-"""The built-in scenario: an arterial with five lights, from the morning peak to the evening one.
+"""This module generates the built-in scenario, an arterial with five lights.
 
-Its existing plan is what a traffic engineer would install for this demand: one cycle for the whole
-road, greens split by each light's busiest flows (Webster, 1958), and offsets for a green wave.
+The demand runs from the morning peak to the evening one. The existing plan is what a traffic
+engineer would install for it: one cycle for the whole road, greens split by each light's busiest
+flows (Webster, 1958), and offsets for a green wave.
 """
 
 import functools
@@ -19,6 +20,8 @@ from traffic_env.scenario.writing import (
     write_network,
     write_xml,
 )
+
+__all__ = ["arterial_scenario", "write_arterial"]
 
 LIGHTS = ("A", "B", "C", "D", "E")
 DURATION_S = 1800
@@ -38,9 +41,9 @@ SIDE_STREETS = {
     "E": (90, 140, 90),
 }
 TURN_SHARE = 0.05
-"""Of the arterial's traffic, to each side at each light."""
+"""The fraction of the arterial's traffic that turns to each side at each light."""
 CROSS_SHARE = 0.4
-"""Of a side street's traffic. The rest turns left and right in equal parts."""
+"""The fraction of a side street's traffic that crosses. The rest turns left and right equally."""
 
 CYCLE_S = 44
 YELLOW_S = 3
@@ -53,11 +56,31 @@ _ROAD = ("W", *LIGHTS, "X")
 
 @functools.cache
 def arterial_scenario(begin: str | float | None = None, end: str | float | None = None) -> Scenario:
+    """Build the arterial in memory.
+
+    Args:
+        begin: Replaces the begin of 0 s. It is in seconds, or a clock time like `0:10:00`.
+        end: Replaces the end of 1,800 s, in the same form.
+
+    Returns:
+        The scenario.
+
+    Raises:
+        ScenarioError: A time cannot be read, or the end is not after the begin.
+    """
     return generated_scenario("the built-in arterial", write_arterial, begin, end)
 
 
 def write_arterial(folder: Path, cycle_s: int = CYCLE_S) -> Path:
-    """Write the scenario as ordinary SUMO files, and return its `.sumocfg`."""
+    """Write the arterial as ordinary SUMO files.
+
+    Args:
+        folder: An existing folder.
+        cycle_s: The cycle of the existing plan.
+
+    Returns:
+        The path of the `.sumocfg`.
+    """
     network = folder / "arterial.net.xml"
     write_network(network, node=_nodes(), edge=_edges(), connection=_connections())
     net = ElementTree.parse(network)
@@ -122,7 +145,7 @@ def _connections() -> Iterator[ElementTree.Element]:
 
 
 def _path(stops: tuple[str, ...]) -> list[str]:
-    """The nodes along `stops`, with the start of the turning lane before each light."""
+    """Return the nodes along `stops`, including the start of the turning lane before each light."""
     nodes = [stops[0]]
     for source, target in itertools.pairwise(stops):
         if target in LIGHTS and source in _ROAD:
@@ -132,7 +155,7 @@ def _path(stops: tuple[str, ...]) -> list[str]:
 
 
 def _demand(third: int) -> Iterator[tuple[list[str], float]]:
-    """Each route's nodes, and its vehicles an hour."""
+    """Yield each route's nodes and its vehicles an hour, in one third of the episode."""
 
     def along(
         stops: tuple[str, ...], road: tuple[str, ...], rate: float
@@ -171,7 +194,7 @@ def _flows() -> Iterator[ElementTree.Element]:
 
 
 def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
-    """Three greens a light: the arterial, its protected left turns, and the side street."""
+    """Give each light three greens: the arterial, its protected left turns, and the side street."""
     peak_flows: Counter[str] = Counter()
     for third in range(3):
         flows: Counter[str] = Counter()
@@ -189,7 +212,7 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
         side = max(peak_flows[f"{light}{end}-{light}"] for end in "ns") / SATURATION_PER_HOUR
         spare_s = cycle_s - 3 * YELLOW_S - MIN_GREEN_S
         side_s = max(MIN_GREEN_S, round(spare_s * side / (main + side)))
-        # Each phase's signals for: arterial ahead, arterial left, side street ahead, its left.
+        # The four signals are: arterial ahead, arterial left, side street ahead, side street left.
         phases = [
             ("Ggrr", spare_s - side_s),
             ("ygrr", YELLOW_S),
@@ -206,6 +229,6 @@ def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
             )
             for signals, duration_s in phases
         ]
-        # Neighbours are half a cycle apart, about the drive between them: a wave in both
-        # directions.
+        # Neighbours are offset by half a cycle, which is about the travel time between them.
+        # That gives a green wave in both directions.
         logic.set("offset", str(LIGHTS.index(light) % 2 * cycle_s // 2))

@@ -1,4 +1,4 @@
-"""What a policy would have seen while another controller ran the lights, and what that one did."""
+"""This module records a baseline's episode as observations and actions for a policy to imitate."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -19,19 +19,26 @@ from traffic_env.simulator import Simulator
 
 
 class Demonstration(NamedTuple):
-    """One row for each time that a light had a choice, and took one that a policy may take."""
+    """A Demonstration holds what a policy would have observed, and what the baseline chose.
+
+    It has one row for each decision at which a light had several allowed greens, and took one of
+    them.
+    """
 
     observations: Array
     actions: Array
 
 
 class _Switch(NamedTuple):
+    """A _Switch records when a light left one green, and when it reached the green `phase`."""
+
     at_ms: int
     green_from_ms: int
     phase: int
 
 
 def record_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -> Demonstration:
+    """Record an episode in which `choose` gives the lights' actions."""
     observations, actions, step = [], [], env.reset(seed)
     while not step.truncated:
         observations.append(step.observations)
@@ -43,9 +50,10 @@ def record_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -
 def record_programs(
     network: Network, settings: SignalSettings, seed: int, programs: Mapping[str, str]
 ) -> Demonstration:
-    """SUMO runs the lights, with these programs for these lights.
+    """Record an episode in which SUMO runs the lights.
 
-    A switch counts as chosen at the last decision before it.
+    `programs` gives a program id for each light that should not run its default. A switch counts as
+    the action of the last decision before it.
     """
     signal_state = make_signal_state(network, settings)
     observer = Observer(network.controlled(settings), settings)
@@ -74,9 +82,10 @@ def _record(
     seed: int,
     programs: Mapping[str, str],
 ) -> tuple[dict[int, Readings], list[deque[_Switch]]]:
-    """The readings at each decision, and each light's switches.
+    """Return the sensor readings at each decision, and each light's switches.
 
-    Where a switch leads shows only once it is over, so the features have to wait.
+    The target of a switch is known only once the switch is over. So the features are computed after
+    the episode.
     """
     scenario, lights = network.scenario, network.controlled(settings)
     begin_ms, step_ms = round(scenario.begin_s * 1000), round(scenario.step_s * 1000)

@@ -1,4 +1,4 @@
-"""The signal environment's core: all lights at once, as arrays."""
+"""This module holds the signal environment, which steps all lights at once as arrays."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,9 +18,19 @@ from traffic_env.trips import Measures
 
 
 class SignalsEnv:
-    """Each light is an agent, and its action is the index of one of its own green phases.
+    """A SignalsEnv makes each light an agent whose action is the index of one of its greens.
 
-    With `measure`, `measures` tells how the travellers fared once an episode is over.
+    Args:
+        network: The scenario and its lights, from `load_network`.
+        settings: The rules, the observation and the reward. None takes the defaults.
+        backend: How SUMO runs: `auto`, `libsumo`, `traci` or `gui`. With `auto`, the first
+            environment in a process uses libsumo, and further ones use TraCI.
+        measure: Whether `measures` holds the episode's measures once the episode is over.
+        co2: Whether the measures include emissions and fuel.
+        sumo_options: Further command-line options for SUMO.
+
+    Raises:
+        ScenarioError: A setting cannot be used, or there is no light to control.
     """
 
     def __init__(
@@ -59,6 +69,7 @@ class SignalsEnv:
 
     @property
     def simulation_s(self) -> float:
+        """Return the wall time spent inside SUMO so far."""
         return self.simulator.wall_time_s
 
     @property
@@ -67,7 +78,18 @@ class SignalsEnv:
         return self._now_ms
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode with SUMO's `--seed`, skipping the fraction `start` of it."""
+        """Begin an episode.
+
+        Args:
+            seed: SUMO's `--seed`.
+            start: The fraction of the episode to skip.
+
+        Returns:
+            The first observations, by light, phase and feature, with rewards of 0.
+
+        Raises:
+            ScenarioError: SUMO cannot run the scenario.
+        """
         scenario = self._scenario
         decisions = int(
             start * (scenario.end_s - scenario.begin_s) * 1000 / self.signal_state.decision_ms
@@ -90,6 +112,19 @@ class SignalsEnv:
             return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
 
     def step(self, actions: Array) -> Step:
+        """Apply the lights' actions, and simulate up to the next decision.
+
+        Args:
+            actions: The index of a green for each light. A light whose action is not allowed keeps
+                its green if it may, and otherwise takes the first allowed one.
+
+        Returns:
+            Each light's observation and reward, and whether the episode is over.
+
+        Raises:
+            gymnasium.error.ResetNeeded: No episode is running.
+            ScenarioError: SUMO found a fault in the scenario, or the episode had no demand.
+        """
         if self._now_ms >= self._end_ms:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         until_ms = min(self._now_ms + self.signal_state.decision_ms, self._end_ms)
@@ -106,15 +141,27 @@ class SignalsEnv:
         return step
 
     def run(self, choose: Callable[[Array], Array], seed: int) -> Measures:
-        """One whole episode, with `choose` turning observations into actions."""
+        """Run one whole episode under a policy.
+
+        Args:
+            choose: A function from the lights' observations to their actions.
+            seed: SUMO's `--seed`.
+
+        Returns:
+            The episode's measures.
+
+        Raises:
+            RuntimeError: The environment was made with `measure=False`.
+        """
         step = self.reset(seed)
         while not step.truncated:
             step = self.step(choose(step.observations))
         if self.measures is None:
-            raise RuntimeError("run needs an environment made with measure=True.")
+            raise RuntimeError("run() needs an environment made with measure=True.")
         return self.measures
 
     def close(self) -> None:
+        """Stop SUMO and remove its temporary files."""
         self.simulator.close()
 
     def _advance(self, to_ms: int) -> None:
@@ -139,12 +186,14 @@ class SignalsEnv:
 
 
 def signal_spaces(phases: int, features: tuple[str, ...]) -> Spaces:
+    """Return one light's spaces, for this number of phases and these features."""
     observation = gymnasium.spaces.Box(0.0, MAX_FEATURE, (phases, len(features)))
     mask = tuple(range(ALLOWED, phases * len(features), len(features)))
     return Spaces(observation, gymnasium.spaces.Discrete(phases), mask, features)
 
 
 def make_signal_state(network: Network, settings: SignalSettings) -> SignalState:
+    """Return a new `SignalState` for the lights that `settings` puts under control."""
     timings = [light.timings(settings) for light in network.controlled(settings)]
     return SignalState(
         timings,
@@ -157,6 +206,7 @@ def make_signal_state(network: Network, settings: SignalSettings) -> SignalState
 
 
 def episode_steps(network: Network, settings: SignalSettings) -> int:
+    """Return the number of decisions in a whole episode."""
     scenario = network.scenario
     decision_ms = whole_steps_ms(settings.decision_s, round(scenario.step_s * 1000))
     return -(-round((scenario.end_s - scenario.begin_s) * 1000) // decision_ms)

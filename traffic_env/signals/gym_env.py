@@ -1,4 +1,4 @@
-"""The signal environment through Gymnasium."""
+"""This module wraps the signal environment for Gymnasium, as `TrafficLights-v0`."""
 
 import os
 from typing import Any
@@ -15,6 +15,8 @@ from traffic_env.signals.observations import MAX_FEATURE
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 
+__all__ = ["TrafficLightsEnv", "make_signals_env"]
+
 
 def make_signals_env(
     sumocfg: str | os.PathLike[str] | None = None,
@@ -27,6 +29,24 @@ def make_signals_env(
     co2: bool = False,
     **settings: Any,
 ) -> SignalsEnv:
+    """Load a scenario, and make the array environment for its lights.
+
+    Args:
+        sumocfg: The scenario's `.sumocfg`. None runs the built-in arterial.
+        begin: Replaces the scenario's begin. It is in seconds, or a clock time like `7:30:00`.
+        end: Replaces the scenario's end, in the same form.
+        scale: The factor on the demand.
+        backend: How SUMO runs: `auto`, `libsumo`, `traci` or `gui`.
+        measure: Whether to compute the measures at the end of each episode.
+        co2: Whether the measures include emissions and fuel.
+        **settings: The fields of `SignalSettings`.
+
+    Returns:
+        The environment.
+
+    Raises:
+        ScenarioError: The scenario or a setting cannot be used.
+    """
     scenario = load_scenario(sumocfg, begin, end) if sumocfg else arterial_scenario(begin, end)
     network = load_network(scenario.scaled(scale))
     return SignalsEnv(
@@ -35,9 +55,19 @@ def make_signals_env(
 
 
 class TrafficLightsEnv(gymnasium.Env[Array, Array]):
-    """One agent chooses a green phase for every light, and earns the mean of their rewards.
+    """A TrafficLightsEnv has one agent that chooses a green for every light.
 
-    Without `sumocfg` it runs the built-in arterial. Further keywords are those of `make_signals_env`.
+    Its reward is the mean of the lights' rewards.
+
+    Args:
+        sumocfg: The scenario's `.sumocfg`. None runs the built-in arterial.
+        begin: Replaces the scenario's begin. It is in seconds, or a clock time like `7:30:00`.
+        end: Replaces the scenario's end, in the same form.
+        render_mode: Must be None, since the environment does not render.
+        **keywords: The further keywords of `make_signals_env`.
+
+    Raises:
+        ScenarioError: The scenario or a setting cannot be used.
     """
 
     def __init__(
@@ -61,16 +91,38 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
+        """Begin an episode.
+
+        Args:
+            seed: SUMO's seed. If it is None or too large for SUMO, one is drawn from `np_random`.
+            options: Ignored.
+
+        Returns:
+            The observation, by light, phase and feature, and an info with the `action_mask`.
+        """
         super().reset(seed=seed)
         if seed is None or seed > MAX_SEED:
             seed = int(self.np_random.integers(MAX_SEED))
         return self.core.reset(seed).observations, self._info()
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        """Apply the lights' actions, and simulate up to the next decision.
+
+        Args:
+            action: The index of a green for each light.
+
+        Returns:
+            The observation, the reward, `terminated` (always False), `truncated` and the info. The
+            info holds the `action_mask`, and after the last step also the measures.
+
+        Raises:
+            gymnasium.error.ResetNeeded: No episode is running.
+        """
         step = self.core.step(np.asarray(action, np.int64).reshape(len(self.light_ids)))
         return step.observations, float(step.rewards.mean()), False, step.truncated, self._info()
 
     def close(self) -> None:
+        """Stop SUMO and remove its temporary files."""
         self.core.close()
 
     def _info(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What was understood of a scenario, and what a user should know before training on it."""
+"""This module describes a scenario's lights and demand, and warns of problems before training."""
 
 import re
 from typing import Any
@@ -24,9 +24,10 @@ _UNSORTED = "should be sorted by departure time"
 def inspect(
     network: Network, settings: SignalSettings, on_progress: ProgressCallback | None = None
 ) -> dict[str, Any]:
-    """Runs one episode under the existing plan: SUMO finds some faults only as it reaches them.
+    """Run one episode under the existing plan, and return a description with warnings.
 
-    If `on_progress` cuts it short, the demand and the measures are those up to then.
+    The episode is needed because SUMO finds some faults only when it reaches them. If `on_progress`
+    stops it early, the demand and the measures cover only the part that ran.
     """
     scenario = network.scenario
     lights = network.controlled(settings)
@@ -39,7 +40,7 @@ def inspect(
         measures = simulator.finish()
         lost = simulator.lost_demand_messages()
     if reached_s < scenario.end_s and not any(_UNSORTED in message for message in lost):
-        lost += _unsorted_departures(scenario)  # SUMO finds these only as it reaches them.
+        lost += _unsorted_departures(scenario)  # The run may have stopped before SUMO saw them.
     described = [
         _describe(light, settings, state.max_red_ms / 1000)
         for light, state in zip(lights, signal_state.lights, strict=True)
@@ -50,7 +51,7 @@ def inspect(
     return {
         "summary": (
             f"{len(lights)} light{'' if len(lights) == 1 else 's'}, {measures.vehicles:,} vehicles"
-            + (f", {measures.walkers:,} walkers" if measures.walkers else "")
+            + (f", {measures.walkers:,} pedestrians" if measures.walkers else "")
             + (f" by {reached_s:.10g} s" if reached_s < scenario.end_s else "")
             + f", {scenario.begin_s:.10g} s to {scenario.end_s:.10g} s, {steps:,} steps an episode"
         ),
@@ -94,7 +95,7 @@ def _describe(light: Light, settings: SignalSettings, max_red_s: float) -> dict[
 
 
 def _count_stuck(sumo: Any, network: Network) -> int:
-    """The vehicles on the road that have lost over a whole cycle, and over half of their time."""
+    """Count the vehicles that have lost more than a cycle, and more than half their travel time."""
     cycle_s = max(sum(phase.duration_s for phase in light.phases) for light in network.lights)
     cycle_s = min(cycle_s, _LONGEST_CYCLE_S)
     vehicle, now_s = sumo.vehicle, sumo.simulation.getTime()
@@ -105,7 +106,7 @@ def _count_stuck(sumo: Any, network: Network) -> int:
 
 
 def warnings_from_files(scenario: Scenario) -> list[str]:
-    """Return the warnings on a scenario's demand that need no simulation."""
+    """Return the warnings about a scenario's demand that need no simulation."""
     lost = _lost_demand_warnings(_unsorted_departures(scenario))
     return [*lost, *scenario.warnings, *correction_warnings(scenario)]
 
@@ -121,7 +122,7 @@ def _unsorted_departures(scenario: Scenario) -> list[str]:
 
 
 def _lost_demand_warnings(messages: list[str]) -> list[str]:
-    """Return a warning for each kind of SUMO's messages, with its first example."""
+    """Return one warning for each kind of message from SUMO, quoting its first example."""
     kinds: dict[str, list[str]] = {}
     for message in messages:
         kinds.setdefault(re.sub(r"'[^']*'|[\d.]+", "", message), []).append(message)
@@ -153,7 +154,7 @@ def _warnings(
         warnings.append(
             f"The network gridlocks or overflows under its own plan: {left:,} of {travellers:,} "
             f"travellers are stuck at the end, of whom {measures.never_let_in:,} are never let "
-            "in. Gains over that plan say little; compare with the other baselines."
+            "in. A gain over that plan says little, so compare with the other baselines."
         )
     if measures.teleports:
         warnings.append(
@@ -164,8 +165,8 @@ def _warnings(
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
     if scenario.contents.waut_files:
         warnings.append(
-            "The scenario switches programs by the clock (WAUT), which only the existing plan "
-            "keeps. To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
+            "The scenario switches programs by the clock (WAUT). Only the existing plan does so. "
+            "To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
         )
     if duration_s > _LONG_EPISODE_S:
         warnings.append(
@@ -176,20 +177,20 @@ def _warnings(
     if settings.yellow_s is None and worst["yellow_s"] > _LONG_YELLOW_S:
         warnings.append(
             f"The light {worst['id']} has a yellow of {worst['yellow_s']:g} s, which looks like a "
-            "placeholder. Every switch keeps it. To replace it, set scenario.yellow_s=3."
+            "placeholder. Every switch uses it. To replace it, set scenario.yellow_s=3."
         )
     if long_all_red := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
         warnings.append(
             f"{len(long_all_red)} of the lights, such as {long_all_red[0]}, have an all-red of over "
-            f"{_LONG_ALL_RED_S} s. It is kept between conflicting links, which may favour the "
-            "existing plan."
+            f"{_LONG_ALL_RED_S} s. Controllers must keep that time between conflicting links, "
+            "which may favour the existing plan."
         )
     if raised := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
         worst = max(raised, key=lambda light: light["max_red_s"])
         warnings.append(
             f"{len(raised)} of the lights cannot serve every phase within max_red_s="
-            f"{settings.max_red_s:g}, so their limit is higher: {worst['max_red_s']:g} "
-            f"s at {worst['id']}."
+            f"{settings.max_red_s:g}, so their limit is raised, at most to "
+            f"{worst['max_red_s']:g} s at {worst['id']}."
         )
     return warnings
 

@@ -1,4 +1,4 @@
-"""A scenario's traffic lights, as SUMO itself understands them."""
+"""This module reads a scenario's traffic lights from SUMO: their programs, links and lanes."""
 
 import itertools
 from collections import Counter
@@ -25,22 +25,24 @@ _JUNCTION_M, _CROSSING_MPS = 20.0, 7.0
 
 @dataclass(frozen=True)
 class Link:
-    """One signal of a light. It may stand for several ways through the junction."""
+    """A Link is one signal of a light. It may control several connections through the junction."""
 
     lane: str = ""
-    """Where vehicles queue, if that is one lane."""
+    """The lane on which vehicles queue, or "" unless there is exactly one."""
     turns: tuple[tuple[str, str], ...] = ()
-    """From which edge to which."""
+    """The incoming and the outgoing edge of each connection."""
     exit_lanes: tuple[str, ...] = ()
-    """Where vehicles go, followed across short edges."""
+    """The lanes that vehicles leave on, followed across short edges."""
     exit_m: float = 0.0
     crossings: tuple[tuple[str, str], ...] = ()
-    """For walkers: each walking area where they wait, with its crossing."""
+    """Each walking area where pedestrians wait for this signal, with its crossing."""
     crossing_m: float = 0.0
 
 
 @dataclass(frozen=True)
 class Light:
+    """A Light describes one traffic light as the scenario defines it."""
+
     id: str
     program: str
     phases: tuple[Phase, ...]
@@ -48,20 +50,22 @@ class Light:
     approaches: tuple[Approach, ...] = ()
     offset_s: float = 0.0
     kind: str = "static"
-    """The type of its program, as SUMO's files name it."""
+    """The type of the light's program, as SUMO's files name it."""
 
     @property
     def crossings_m(self) -> dict[int, float]:
+        """Return the length of each pedestrian crossing, by link index."""
         return {index: link.crossing_m for index, link in enumerate(self.links) if link.crossings}
 
     def timings(self, settings: SignalSettings) -> SignalTimings:
+        """Return the light's greens and safety times under these settings."""
         arguments = self.phases, self.crossings_m, settings.yellow_s, settings.min_green_s
         if settings.switching == "uniform":
             return uniform_timings(*arguments)
         return program_timings(*arguments, self._travel_s())
 
     def _travel_s(self) -> dict[tuple[int, int], float]:
-        """From each link to those of this light that stand at the end of the next edge."""
+        """Return the travel time from each link to this light's links at the next edge's end."""
         return {
             (outer, inner): (_JUNCTION_M + beyond.segments[0].length_m) / _CROSSING_MPS
             for approach in self.approaches
@@ -74,29 +78,61 @@ class Light:
 
 @dataclass(frozen=True)
 class Network:
+    """A Network holds a scenario together with its traffic lights. `load_network` makes one."""
+
     scenario: Scenario
     lights: tuple[Light, ...]
     skipped: dict[str, str]
-    """The lights that cannot be controlled, each with the reason."""
+    """The ids of the lights that cannot be controlled, each with the reason."""
     programs: frozenset[str] = frozenset()
     """The ids of all programs in the scenario's files."""
     scheduled_later: tuple[str, ...] = ()
-    """The lights whose program is one that the clock switches on after the begin."""
+    """The ids of the lights whose program a schedule (WAUT) switches on only after the begin."""
 
     def unused_program(self, name: str) -> str:
-        """The scenario may have adopted a program that was made here earlier."""
+        """Find a program id that the scenario does not use yet.
+
+        The scenario may already include a program that this library wrote earlier.
+
+        Args:
+            name: The preferred id.
+
+        Returns:
+            `name`, with a number appended if needed.
+        """
         names = (f"{name}{number if number > 1 else ''}" for number in itertools.count(1))
         return next(each for each in names if each not in self.programs)
 
     def controlled(self, settings: SignalSettings) -> tuple[Light, ...]:
-        """Under `uniform` switching, NEMA lights keep their programs unless named."""
+        """Find the lights that a controller runs.
+
+        Args:
+            settings: Its `lights` selects the lights. Under `uniform` switching, NEMA lights keep
+                their own programs, unless `lights` names them or there are no others.
+
+        Returns:
+            The controlled lights, in the network's order.
+
+        Raises:
+            ScenarioError: A named light is unknown or cannot be controlled, or there is none.
+        """
         lights = self.select(settings.lights)
         if settings.switching == "uniform" and settings.lights is None:
             return tuple(light for light in lights if light.kind != NEMA) or lights
         return lights
 
     def select(self, ids: list[str] | None) -> tuple[Light, ...]:
-        """The lights with these ids, or all."""
+        """Look lights up by id.
+
+        Args:
+            ids: The lights' ids, or None for all lights.
+
+        Returns:
+            The lights, in the network's order.
+
+        Raises:
+            ScenarioError: A named light is unknown or cannot be controlled, or there is none.
+        """
         source = self.scenario.source
         known = [light.id for light in self.lights]
         for id_ in ids or ():
@@ -122,15 +158,29 @@ class Network:
 
 
 def load_network(scenario: Scenario) -> Network:
-    """Have SUMO load every file to its end, in a process of its own: bad ones crash it."""
+    """Load a scenario in SUMO, and read its traffic lights.
+
+    SUMO reads every file to its end. It runs in a separate process, since bad files can crash it.
+
+    Args:
+        scenario: The scenario, such as one from `load_scenario`.
+
+    Returns:
+        The scenario with the lights that can be controlled, and the reasons for skipping the
+        others.
+
+    Raises:
+        ScenarioError: SUMO cannot load the scenario, or a calibrator sets a flow downstream of a
+            light.
+    """
     lights, skipped, scheduled_later = [], {}, []
     with Simulator(scenario, "traci") as simulator:
         try:
             simulator.start(seed=0, options=["--route-steps", "0"])
         except SimulatorDied as error:
             raise ScenarioError(
-                f"{error} It crashed while loading and gave no reason. A <net> element with no "
-                "version does that: write the network again with netconvert."
+                f"{error} It crashed while loading and gave no reason. One known cause is a "
+                "<net> element with no version. If so, write the network again with netconvert."
             ) from None
         signals, written = simulator.sumo.trafficlight, scenario.programs()
         ids = signals.getIDList()
@@ -163,14 +213,14 @@ def _check_calibrators(sumo: Any, scenario: Scenario, lights: list[Light]) -> No
             if light := next((exits[edge] for edge in upstream if edge in exits), None):
                 raise ScenarioError(
                     f"The calibrator '{id_}' of {scenario.source} lies beyond the light '{light}'. "
-                    "It inserts and removes vehicles by what the light lets through, so each "
-                    "controller would meet other demand. Move it to an edge where traffic "
-                    "enters the network, or take the vehsPerHour out of its flows."
+                    "It inserts and removes vehicles depending on what the light lets through, so "
+                    "each controller would face different demand. Move it to an edge where traffic "
+                    "enters the network, or remove vehsPerHour from its flows."
                 )
 
 
 def _edges_leading_to(sumo: Any, last: str) -> Iterator[str]:
-    """Yield the edge, and all from which vehicles reach it without turning around."""
+    """Yield the edge `last`, and all edges from which vehicles reach it without a U-turn."""
     found = [last]
     for edge in found:
         yield edge
@@ -185,7 +235,7 @@ def _edges_leading_to(sumo: Any, last: str) -> Iterator[str]:
 def _read_light(
     sumo: Any, id_: str, programs: dict[tuple[str, str], Element], signalled: set[str]
 ) -> Light | str:
-    """Return the light under its present program, or the reason to skip it."""
+    """Return the light under its current program, or the reason to skip it."""
     program = sumo.trafficlight.getProgram(id_)
     written = programs.get((id_, program))
     logic = next(p for p in sumo.trafficlight.getAllProgramLogics(id_) if p.programID == program)
@@ -243,7 +293,7 @@ def _read_link(lane: Any, connections: list[tuple[str, str, str]]) -> Link:
 
 
 def _exit_lanes_m(lane: Any, start: str) -> dict[str, float]:
-    """The lengths of `start` and of the lanes straight beyond it, until there is room to queue."""
+    """Return the lengths of `start` and the lanes straight beyond it, until a queue has room."""
     lengths_m, last = {start: lane.getLength(start)}, start
     while sum(lengths_m.values()) < _EXIT_M:
         onward = [link[0] for link in lane.getLinks(last) if link[6] == "s"]

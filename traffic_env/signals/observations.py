@@ -1,6 +1,13 @@
-"""The names and the order of the features that describe a phase."""
+"""This module names the columns of each observation, in order.
 
-# Ways to count a vehicle.
+An observation has one row for each phase of a light, and a row means the same at any junction.
+`OBSERVATIONS` maps each value of `scenario.observation` to its column names. The package `features`
+computes the values.
+"""
+
+__all__ = ["ALLOWED", "CURRENT", "EXISTS", "FEATURES", "OBSERVATIONS"]
+
+# The vehicle counts that each group has.
 VEHICLE_COUNTS = (
     "queued",
     "due_4s",
@@ -12,9 +19,9 @@ VEHICLE_COUNTS = (
     "held",
     "exit_full",
 )
-# Which vehicles a phase counts: those it lets go, with no one at a red signal ahead in their lane;
-# of these, those that must yield; and those it would start or stop, compared with the
-# current phase.
+# The groups of vehicles that a phase's row counts. "served" are those that the phase lets go, with
+# no one at a red signal ahead in their lane. "yielding" are the served ones that must yield.
+# "started" and "stopped" are those that a switch from the current phase would start or stop.
 _GROUPS = ("served", "yielding", "started", "stopped")
 
 FEATURES = (
@@ -22,7 +29,7 @@ FEATURES = (
     *("walkers", "exit_queue", "all_queued", "all_moving", "stuck"),
     *(f"{group}_{kind}" for group in _GROUPS for kind in VEHICLE_COUNTS),
 )
-# Ways to count the vehicles near the line, and the lanes that they head.
+# What `flow` adds to each group: the vehicles near the stop line, and the lanes that they lead.
 LANE_COUNTS = (
     "near",
     "lanes",
@@ -37,8 +44,9 @@ FLOW_FEATURES = (
     *(f"{group}_{kind}" for group in _GROUPS for kind in LANE_COUNTS),
 )
 EXISTS, ALLOWED, CURRENT = 0, 1, 2
-"""The columns that every observation starts with."""
+"""The indices of the three columns that every observation starts with."""
 MAX_FEATURE = 10.0
+"""The upper bound of every feature."""
 
 OBSERVATIONS: dict[str, tuple[str, ...]] = {
     "arrivals": FEATURES,

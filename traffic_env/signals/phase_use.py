@@ -1,4 +1,4 @@
-"""What a light did with its phases during an episode."""
+"""This module summarises how a light used its greens during an episode."""
 
 import itertools
 import statistics
@@ -10,21 +10,25 @@ from traffic_env.signals.timing.timings import SignalTimings
 
 @dataclass(frozen=True)
 class PhaseUse:
-    """Tuples have an entry for each green."""
+    """A PhaseUse holds one light's statistics.
+
+    `shares` and `turns` have an entry for each green.
+    """
 
     id: str
     shares: tuple[float, ...]
-    """Of the episode. The rest went to the changes between greens."""
+    """Each green's fraction of the episode. The rest went to transitions."""
     turns: tuple[int, ...]
+    """How many times each green was shown."""
     switches: int
     out_of_order: int
-    """The switches that did not go to the program's next green."""
+    """The number of switches that did not go to the program's next green."""
     cycle_s: tuple[float, float, float] | None
-    """The shortest, median and longest time until the most used green began again."""
+    """The shortest, median and longest time between two starts of the most used green."""
 
 
 def phase_use(id_: str, timings: SignalTimings, shown: Sequence[str]) -> PhaseUse:
-    """`shown` has the light's state at each second."""
+    """Return a light's statistics, given its state at each second in `shown`."""
     seconds = [
         (at_s, timings.greens.index(s)) for at_s, s in enumerate(shown) if s in timings.greens
     ]
@@ -34,7 +38,7 @@ def phase_use(id_: str, timings: SignalTimings, shown: Sequence[str]) -> PhaseUs
     planned = [green for green, s in zip(timings.order, timings.planned_s, strict=True) if s]
     in_order = set(itertools.pairwise([*planned, planned[0]]))
     switches = list(itertools.pairwise(greens))
-    # The first start is only where the episode cut in.
+    # The first start is left out, since the episode may have begun in the middle of that green.
     returns_s = [at_s for at_s, green in starts[1:] if green == shares.index(max(shares))]
     cycles_s = [later - earlier for earlier, later in itertools.pairwise(returns_s)]
     return PhaseUse(

@@ -1,6 +1,8 @@
-"""A light's reward, from the seconds that its travellers lose each second and the number standing.
+"""This module defines the rewards that a light can be trained on.
 
-All are costs, so 0 is the best. Under `DELAY_CHANGE`, a light earns the cost's change in a step.
+Each is a function of `delay_rate`, the seconds that the light's travellers lose each second, and of
+`standing`, the number of them that stand still. All are negated costs, so 0 is the best. Under
+`DELAY_CHANGE`, a light's reward is the change in that value since the last step.
 """
 
 import math
@@ -8,26 +10,26 @@ from collections.abc import Callable
 
 
 def delay(delay_rate: float, standing: int) -> float:
-    """Time being lost. Nearly linear for ordinary queues, but a jam cannot swamp the gradient."""
+    """Return a reward nearly linear in the delay, but damped so that no jam swamps the gradient."""
     return -2.0 * math.log1p(delay_rate / 10.0)
 
 
 def log_delay(delay_rate: float, standing: int) -> float:
-    """Time being lost, on a log scale: quiet lights count nearly as much as busy ones."""
+    """Return a reward on a log scale of delay, so quiet lights count nearly like busy ones."""
     return -0.5 * math.log1p(delay_rate)
 
 
 def linear_delay(delay_rate: float, standing: int) -> float:
-    """Time being lost, in which a jammed light's seconds count like any others.
+    """Return a reward linear in the delay, so a jammed light's seconds count like any others.
 
-    Its discounted changes add up to the discounted cost itself, but for a factor and a term that no
-    action affects. Unlike the cost they stay small in a jam, so a critic can learn them.
+    Its discounted changes add up to the discounted cost itself, apart from a factor and a term that
+    no action affects. Unlike the cost, the changes stay small in a jam, so a critic can learn them.
     """
     return -delay_rate / 5.0
 
 
 def queue(delay_rate: float, standing: int) -> float:
-    """Travellers standing still."""
+    """Return a reward that falls with the number of travellers who stand still."""
     return -2.0 * math.log1p(standing / 10.0)
 
 

@@ -1,4 +1,4 @@
-"""What a user can choose about signal control."""
+"""This module defines and checks the settings of signal control."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -25,27 +25,38 @@ _CHOICES: dict[str, Collection[str]] = {
 
 @dataclass
 class SignalSettings:
+    """SignalSettings chooses the lights, their safety rules, their observation and their reward.
+
+    Each field is a keyword of the constructor, and has the name of its `scenario.*` key.
+    """
+
     lights: list[str] | None = None
-    """The ids of the lights to control. The others keep their programs."""
+    """The ids of the lights to control, or None for all. The others keep their programs."""
     decision_s: float = 4.0
+    """The time between two decisions."""
     yellow_s: float | None = None
-    """Replaces the network's own yellow times."""
+    """If set, this replaces the network's own yellow times."""
     min_green_s: float | None = None
-    """Replaces each phase's `minDur`, and the 5 s of phases that have none."""
+    """If set, this replaces each phase's `minDur`, and the 5 s of phases that have none."""
     max_red_s: float = 120.0
     """The longest that anyone waits at a red light."""
     reach_m: float = 150.0
-    """How far upstream of a light its sensors see."""
+    """How far upstream of a light its sensors detect vehicles."""
     observation: str = "arrivals"
     reward: str = "log_delay"
     switching: str = "program"
-    """Or `uniform`, where every link gets its light's longest all-red."""
+    """`program` keeps the program's transitions. `uniform` gives every link the longest all-red."""
     phase_order: str = "free"
-    """Or `cyclic`: greens follow in the program's order."""
+    """`free` allows greens in any order. With `cyclic`, they follow the program's order."""
     max_green_s: float | None = None
     """The longest that a green lasts while someone waits at red."""
 
     def check(self) -> None:
+        """Check that the settings can be used together.
+
+        Raises:
+            ScenarioError: A setting is out of range, or contradicts another.
+        """
         check_limits(self, _LIMITS)
         for key, known in _CHOICES.items():
             if (value := getattr(self, key)) not in known:
@@ -53,16 +64,16 @@ class SignalSettings:
         if (self.min_green_s or 0) >= self.max_red_s:
             raise ScenarioError(
                 f"min_green_s is {self.min_green_s:g}, so others would wait longer than "
-                f"max_red_s={self.max_red_s:g}. Lower the one or raise the other."
+                f"max_red_s={self.max_red_s:g}. Lower min_green_s or raise max_red_s."
             )
         if self.max_green_s and (self.min_green_s or 0) > self.max_green_s:
             raise ScenarioError(
                 f"max_green_s is {self.max_green_s:g}, below min_green_s={self.min_green_s:g}. "
-                "Raise the one or lower the other."
+                "Raise max_green_s or lower min_green_s."
             )
         if self.switching == "uniform" and (self.phase_order == "cyclic" or self.max_green_s):
             raise ScenarioError(
-                "switching is uniform, which knows no phase order and no maximum green. "
+                "switching is uniform, which supports neither phase_order=cyclic nor max_green_s. "
                 "Set switching=program."
             )
         if self.lights is not None and not self.lights:

@@ -1,7 +1,7 @@
-"""The signals of all lights, kept safe whatever a controller asks for. Knows nothing of SUMO.
+"""This module tracks the lights' signals, and keeps them safe whatever a controller asks for.
 
-Sets of links and of phases are the bits of an integer. A light has so few of either that plain
-Python on those is several times quicker than NumPy.
+It does not talk to SUMO. Sets of links and of phases are bitmasks. A light has so few of either
+that plain Python on integers is several times quicker than NumPy.
 """
 
 import functools
@@ -31,15 +31,17 @@ from traffic_env.signals.timing.transitions import (
 
 @functools.lru_cache(maxsize=2**14)
 def bit_indices(bits: int) -> tuple[int, ...]:
+    """Return the indices of the set bits, in ascending order."""
     return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)
 
 
 def to_bitmask(flags: Iterable[object]) -> int:
+    """Return the integer whose bit `i` is set if flag `i` is true."""
     return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
 class LightState:
-    """One light: its phases, and how far it is with them."""
+    """A LightState tracks one light's current green, and the greens that it may choose next."""
 
     def __init__(
         self,
@@ -57,14 +59,15 @@ class LightState:
         self.num_phases = phases = len(timings.greens)
         rights = [[right_of_way(signal) for signal in green] for green in timings.greens]
         self.green_in = [to_bitmask(by_phase) for by_phase in zip(*rights, strict=True)]
-        """For each link, the phases that let it go."""
+        """For each link, the bitmask of the phases in which the link may go."""
         self.yields_in = [
             to_bitmask(r == 1 for r in by_phase) for by_phase in zip(*rights, strict=True)
         ]
+        """For each link, the bitmask of the phases in which it may go but must yield."""
         self._red_links = [to_bitmask(self.green_in) & ~to_bitmask(by_link) for by_link in rights]
         self._min_green_ms = [whole_steps_ms(seconds, step_ms) for seconds in timings.min_green_s]
         self.planned_s = list(timings.min_green_s)
-        """For each phase, its longest turn in the program."""
+        """For each phase, the longest duration that the program gives it."""
         for phase, planned_s in zip(timings.order, timings.planned_s, strict=True):
             self.planned_s[phase] = max(self.planned_s[phase], planned_s)
         self.transitions = [
@@ -78,7 +81,7 @@ class LightState:
         self._gains = [
             [to_bitmask(map(operator.lt, now, then)) for then in rights] for now in rights
         ]
-        """By the phase shown and another, the links that would fare better in that."""
+        """By current phase and target phase, the links that gain right of way in the target."""
         self._asked_max_red_ms = round(max_red_s * 1000)
         self.red_limit: InOrderRedLimit | LongestWaitRedLimit
         if timings.conflicts is None:
@@ -88,25 +91,32 @@ class LightState:
                 self.order, self.green_in, *self.red_limit_inputs(decision_ms)
             )
         self.max_red_ms = self.red_limit.max_red_ms
-        """The limit on red, raised where one round through the phases takes longer."""
+        """The limit on red. It is raised if one cycle through the phases takes longer."""
         self.reset()
 
     def reset(self) -> None:
+        """Return to the first green, with no one waiting."""
         self.current = 0
-        """The phase that it shows, or is switching to."""
+        """The green that the light shows, or is switching to."""
         self._position = next_position(0, self.order, 0)
         self.green_from_ms = 0
         self.allowed = 1
+        """The bitmask of the greens that the next action may choose."""
         self.red_wait_ms: dict[int, int] = {}
-        """For each red link where someone may be waiting, for how long."""
+        """For each red link at which someone may be waiting, how long the wait has lasted."""
         self._waiting_links = 0
 
     @property
     def next_in_order(self) -> int:
+        """Return the green that follows the current one in the program."""
         return self.order[(self._position + 1) % len(self.order)]
 
     def update(self, now_ms: int, waiting: int, present: int) -> None:
-        """Work out `allowed`, once for each decision, from the links where someone stands or is."""
+        """Update the waits at red and `allowed`.
+
+        Call this once for each decision. `waiting` is the bitmask of the links at which someone
+        stands, and `present` of those at which anyone is detected.
+        """
         self._waiting_links = (waiting | present & self._waiting_links) & self._red_links[
             self.current
         ]
@@ -130,22 +140,27 @@ class LightState:
         self.allowed = allowed
 
     def switch_to(self, phase: int, green_from_ms: int) -> None:
+        """Make `phase` the current green, which shows from `green_from_ms` on."""
         self.current, self.green_from_ms = phase, green_from_ms
         self._position = next_position(phase, self.order, self._position)
 
     def clamp_action(self, action: int) -> int:
-        """A wish that is not allowed keeps the phase, where that is allowed."""
+        """Return `action` if it is allowed, else the current green, else the first allowed one."""
         if 0 <= action < self.num_phases and self.allowed >> action & 1:
             return action
         return self.current if self.allowed >> self.current & 1 else bit_indices(self.allowed)[0]
 
     def red_limit_inputs(self, decision_ms: int) -> tuple[DurationMatrix, DurationMatrix, int, int]:
-        """What a limit on red is made from. A turn lasts from one free choice to the next."""
+        """Return the switch times, service times, decision interval and limit for a red limit.
+
+        A service time runs from one free choice to the next: the transition and the minimum green,
+        rounded up to whole decisions.
+        """
         service_ms = -(-np.add(self.switch_ms, self._min_green_ms) // decision_ms) * decision_ms
         return self.switch_ms, service_ms.tolist(), decision_ms, self._asked_max_red_ms
 
     def _allowed_in_order(self, waiting: int) -> int:
-        """The current phase, and those that follow up to the first that someone waits for."""
+        """Return the current green, and those after it up to the first that someone waits for."""
         allowed = 1 << self.current
         for ahead in range(1, len(self.order)):
             position = (self._position + ahead) % len(self.order)
@@ -157,7 +172,7 @@ class LightState:
 
 
 class SignalState:
-    """The state of every light, and the changes of signal that are due."""
+    """A SignalState holds the state of every controlled light, and the scheduled signal changes."""
 
     def __init__(
         self,
@@ -187,16 +202,21 @@ class SignalState:
 
     @property
     def current(self) -> Array:
+        """Return each light's current green."""
         return np.array([light.current for light in self.lights])
 
     @property
     def allowed(self) -> Array:
-        """By light and phase, padded to the light with the most phases."""
+        """Return the action mask by light and phase, padded to the light with the most phases."""
         phases = range(self.max_phases)
         return np.array([[light.allowed >> p & 1 for p in phases] for light in self.lights], bool)
 
     def reset(self, now_ms: int, shown: Sequence[str] = ()) -> None:
-        """On roads that are not empty, `shown` has the state that each light comes from."""
+        """Send every light to its first green.
+
+        If there is traffic on the roads, pass each light's present state as `shown`. A light that
+        shows another state then stops all its links safely first.
+        """
         self._scheduled: list[tuple[int, int, str]] = []
         for index, light in enumerate(self.lights):
             light.reset()
@@ -209,17 +229,18 @@ class SignalState:
             self._switch(now_ms, index, transition, 0)
 
     def update(self, now_ms: int, waiting: Sequence[int], present: Sequence[int]) -> None:
+        """Update each light's allowed greens, from its bitmasks of waiting and present links."""
         for light, waiting_links, present_links in zip(self.lights, waiting, present, strict=True):
             light.update(now_ms, waiting_links, present_links)
 
     def apply_actions(self, now_ms: int, actions: Array) -> None:
-        """Start the switches."""
+        """Clamp each light's action to what is allowed, and schedule the resulting transitions."""
         for index, (light, action) in enumerate(zip(self.lights, actions.tolist(), strict=True)):
             if (phase := light.clamp_action(action)) != light.current:
                 self._switch(now_ms, index, light.transitions[light.current][phase], phase)
 
     def pop_changes_before(self, until_ms: int) -> Iterator[tuple[int, int, str]]:
-        """Hand out, in order, when which light must show which state."""
+        """Remove and yield the changes due before `until_ms`, in order, as (time, light, state)."""
         while self._scheduled and self._scheduled[0][0] < until_ms:
             yield heapq.heappop(self._scheduled)
 

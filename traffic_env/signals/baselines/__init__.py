@@ -1,4 +1,7 @@
-"""Conventional controllers. Each runs one episode and returns its measures."""
+"""This package holds the conventional signal controllers that a policy is compared with.
+
+Each is a function that runs one episode and returns its measures. `CONTROLLERS` lists them by name.
+"""
 
 from typing import Protocol
 
@@ -11,8 +14,12 @@ from traffic_env.signals.network import Network
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.trips import Measures
 
+__all__ = ["CONTROLLERS", "actuated", "existing", "max_pressure", "random_phases", "retimed"]
+
 
 class Controller(Protocol):
+    """A Controller runs one episode of a network's lights, and returns the measures."""
+
     def __call__(
         self, network: Network, settings: SignalSettings, seed: int, *, co2: bool = False
     ) -> Measures: ...

@@ -1,8 +1,9 @@
-"""Actuated control, as a program of SUMO's with its own detectors and switching rules.
+"""This module writes actuated control as a SUMO program with its own detectors and rules.
 
-SUMO's default rules give a shared lane no detector, and let a waiting walker end any green. These
-are a cabinet's: a green runs from its minimum until its traffic stops flowing or its maximum is
-over, and then gives way to the next phase in the order that someone has called.
+SUMO's default rules give a shared lane no detector, and let a waiting pedestrian end any green. The
+rules here are those of a roadside controller. A green runs from its minimum until its traffic stops
+flowing or its maximum is over. The light then goes to the next phase in the order that someone has
+called.
 """
 
 from collections.abc import Iterator
@@ -22,25 +23,27 @@ from traffic_env.trips import Measures
 
 PROGRAM = "traffic-sweeps-actuated"
 _STUCK_S = 5.0
-"""A lane whose first vehicle takes longer to cross the line is not flowing."""
+"""A lane counts as not flowing if its first vehicle takes longer than this to cross the line."""
 _CHECK_INTERVAL_MS = 1000
 _DETECTION_LAG_MS = 3000
-"""A detector notices a halt late, and the next look comes later still."""
+"""This allows for a detector noticing a halt late, and for the next check coming later still."""
 _SHOWN_WARNINGS = 3
 
 
 @dataclass(frozen=True)
 class ActuatedTuning:
+    """An ActuatedTuning holds the parameters of the `actuated` baseline."""
+
     gap_s: float = 2.0
-    """A green goes on while a vehicle is this close to the line."""
+    """A green is extended while a vehicle is within this many seconds of the stop line."""
     stretch: float = 1.5
     """A green's maximum, as a multiple of its time in the network's plan."""
     least_max_s: float = 20.0
-    """No maximum is shorter."""
+    """The lower bound on every green's maximum."""
     yielding_s: float = 30.0
     """How long a green waits for a lane that is held up by an unprotected turn."""
     own_plan: bool = False
-    """Every light keeps its own program, for a network on which that does better."""
+    """Whether every light keeps its own program, for a network on which that does better."""
 
 
 def actuated(
@@ -51,12 +54,25 @@ def actuated(
     co2: bool = False,
     tuning: ActuatedTuning | None = None,
 ) -> Measures:
+    """Run one episode under actuated control.
+
+    Args:
+        network: The scenario and its lights.
+        settings: The lights to control, and their safety rules.
+        seed: SUMO's `--seed`.
+        co2: Whether the measures include emissions and fuel.
+        tuning: The controller's parameters. None takes the defaults.
+
+    Returns:
+        The episode's measures.
+    """
     return actuated_programs(network, settings, tuning).run(network.scenario, seed, co2)
 
 
 def actuated_programs(
     network: Network, settings: SignalSettings, tuning: ActuatedTuning | None = None
 ) -> Programs:
+    """Return the actuated programs and their detectors, as an additional file for SUMO."""
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
     tuning, elements = tuning or ActuatedTuning(), list[ElementTree.Element]()
     name = network.unused_program(PROGRAM)
@@ -68,7 +84,7 @@ def actuated_programs(
 
 
 def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
-    """The lights that keep their own plan, and what SUMO says of the others' programs."""
+    """Return warnings about lights that keep their own plan, and SUMO's about the new programs."""
     programs, warnings = actuated_programs(network, settings), []
     actuated_ids = programs.by_light
     if kept := [light.id for light in network.controlled(settings) if light.id not in actuated_ids]:
@@ -77,18 +93,22 @@ def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
             "own plan: no lane that they stop has room for a detector."
         )
     name = network.unused_program(PROGRAM)
-    # SUMO also misses its default detectors, which are switched off, but then names no program.
+    # SUMO also warns that its default detectors are off. Those warnings name no program.
     messages = [each for each in programs.warnings(network.scenario) if name in each]
     if messages:
         more = f" And {len(messages) - _SHOWN_WARNINGS} more." if messages[_SHOWN_WARNINGS:] else ""
         warnings.append(
-            f"SUMO warns of the actuated programs: {' '.join(messages[:_SHOWN_WARNINGS])}{more}"
+            f"SUMO warns about the actuated programs: {' '.join(messages[:_SHOWN_WARNINGS])}{more}"
         )
     return warnings
 
 
 class _ProgramBuilder:
-    """Writes one light's rules. A place is a green's turn in the order, and its phase's index."""
+    """A _ProgramBuilder writes one light's actuated program.
+
+    A position is an index into the order of greens, and also that green's phase index in the new
+    program. Conditions are strings in SUMO's expression language.
+    """
 
     def __init__(
         self,
@@ -117,11 +137,11 @@ class _ProgramBuilder:
         self.has_detection = bool(self.areas or self._crossings)
 
     def build(self, name: str, step_s: float) -> ElementTree.Element:
-        """The greens first, then the way from each to each other."""
+        """Return the `tlLogic`: first the greens, then the transitions between them."""
         positions = range(len(self._order))
         phases = [self._green(position) for position in positions]
         for position in positions:
-            # SUMO takes the first whose rule holds, and else the last.
+            # SUMO takes the first successor whose condition holds, and otherwise the last one.
             successors = [position]
             for target in (*positions[position + 1 :], *positions[:position]):
                 if (call := self._call(position, target)) != NEVER:
@@ -152,7 +172,10 @@ class _ProgramBuilder:
         )
 
     def _extends(self, lane: LaneDetectors, green: int) -> bool:
-        """A lane that merely goes on during another's green, or a free turn, extends none."""
+        """Return whether the lane's traffic extends this green.
+
+        A lane that merely keeps going during another lane's green, or a free turn, does not.
+        """
         main = self._main_green(lane)
         if green != main:
             return bool(self._gaining_links(main, green).intersection(lane.links))
@@ -162,7 +185,10 @@ class _ProgramBuilder:
         )
 
     def _tolerance_s(self, lane: LaneDetectors, green: int) -> float:
-        """A turn that no green protects can only wait for a gap, and its lane with it."""
+        """Return how long the lane's first vehicle may stand while the lane counts as flowing.
+
+        A turn that no green protects can only wait for a gap, and its lane waits with it.
+        """
         state = self._state
         unprotected = (k for k in lane.links if state.yields_in[k] == state.green_in[k])
         yields = any(state.yields_in[link] >> green & 1 for link in unprotected)
@@ -183,7 +209,7 @@ class _ProgramBuilder:
         return transition
 
     def _call(self, position: int, target: int) -> str:
-        """Someone needs the target, who is not served as well now."""
+        """Return the condition that someone needs the target green, and is served worse now."""
         gaining = self._gaining_links(self._order[position], green := self._order[target])
         calls = [f"p:{link}" for link in self._crossings if link in gaining]
         for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
@@ -199,7 +225,7 @@ class _ProgramBuilder:
         return any_of(calls)
 
     def _max_red_conditions(self, position: int) -> Iterator[str]:
-        """Each says that the green must end now, or someone would wait past the limit on red."""
+        """Yield conditions under which the green must end now, to keep the limit on red."""
         limit, green_in = self._limit, self._state.green_in
 
         def left_s(link: int) -> float:
@@ -225,7 +251,7 @@ class _ProgramBuilder:
         return {link for link, _ in rights_gained(greens[source], greens[target])}
 
     def _main_green(self, lane: LaneDetectors) -> int:
-        """The one that serves most of the lane's links, and of those the longest."""
+        """Return the green that serves most of the lane's links. The longest green wins a tie."""
 
         def score(slot: tuple[int, float]) -> tuple[int, float]:
             return len(self._switched & self._green_links(lane, slot[0])), slot[1]
@@ -233,7 +259,7 @@ class _ProgramBuilder:
         return max(zip(self._order, self._planned_s, strict=True), key=score)[0]
 
     def _called_greens(self) -> list[int]:
-        """For each link, the greens that those who wait at it will call."""
+        """Return, for each link, the bitmask of the greens that a traveller waiting there calls."""
         called = list(self._state.green_in)
         for lane in self._lanes:
             for link in self._green_links(lane, main := self._main_green(lane)):

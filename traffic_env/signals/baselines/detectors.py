@@ -1,4 +1,4 @@
-"""Detectors before a light, and what SUMO's switching rules can ask of them."""
+"""This module places detectors before a light, and writes SUMO's switching conditions on them."""
 
 from collections.abc import Iterable
 from xml.etree import ElementTree
@@ -13,20 +13,23 @@ _SHORTEST_AREA_M = 0.2
 
 
 def any_of(conditions: Iterable[str]) -> str:
-    """In SUMO's expressions, comparisons bind before `and`, and that before `or`."""
+    """Join conditions with `or`. In SUMO, comparisons bind tightest, then `and`, then `or`."""
     return " or ".join(dict.fromkeys(each for each in conditions if each != NEVER)) or NEVER
 
 
 def both(first: str, second: str) -> str:
+    """Join two conditions with `and`, adding parentheses where they are needed."""
     if NEVER in (first, second):
         return NEVER
     return " and ".join(f"( {each} )" if " or " in each else each for each in (first, second))
 
 
 class LaneDetectors:
-    """One lane's two zones: the place of the first in line, and the last `gap_s` of the drive.
+    """LaneDetectors covers one lane with two zones, and writes conditions on them.
 
-    A zone that is longer than the lane goes on over those that feed it.
+    One zone covers the first vehicle at the stop line. The other, the approach zone, covers the
+    last `gap_s` of travel. A zone that is longer than the lane continues over the lanes that feed
+    it.
     """
 
     def __init__(self, name: str, approach: Approach, gap_s: float) -> None:
@@ -38,23 +41,28 @@ class LaneDetectors:
 
     @property
     def is_occupied(self) -> str:
+        """Return the condition that a vehicle is in the approach zone."""
         return any_of(f"a:{area.get('id')}" for area in self._zone)
 
     def has_waited(self, seconds: float) -> str:
-        """Someone in the zone has stood for longer."""
+        """Return the condition that a vehicle in the approach zone has stood over `seconds`."""
         return any_of(f"w:{area.get('id')} > {seconds:g}" for area in self._zone)
 
     def is_stuck(self, seconds: str) -> str:
-        """The first in line has stood for longer than this expression says."""
+        """Return the condition that the first vehicle has stood over `seconds`, an expression."""
         return any_of(f"w:{area.get('id')} > {seconds}" for area in self._stop_line)
 
     def is_flowing(self, seconds: float) -> str:
+        """Return the condition that the zone is occupied and its leader stood under `seconds`."""
         moving = " and ".join(f"w:{area.get('id')} < {seconds:g}" for area in self._stop_line)
         return both(self.is_occupied, moving or NEVER)
 
 
 def _areas(name: str, approach: Approach, zone_m: float) -> list[ElementTree.Element]:
-    """A long induction loop would miss vehicles that enter the network or the lane on it."""
+    """Return the lane area detectors that cover the last `zone_m` of an approach.
+
+    A long induction loop would miss vehicles that enter the network or the lane on it.
+    """
     covered = [(s, min(s.length_m, zone_m - s.ends_at_m)) for s in approach.segments]
     return [
         element(

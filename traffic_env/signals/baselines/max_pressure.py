@@ -1,4 +1,4 @@
-"""Max-pressure control (Varaiya, 2013), with the policy's sensors and safety rules."""
+"""This module runs max-pressure control (Varaiya, 2013) with a policy's sensors and limits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,34 +21,40 @@ YIELDING = 0.5
 HELD = 0.3
 SWITCH_S = 6.0
 _STALL_MS, _YIELDING_STALL_MS = 8_000, 30_000
-"""A lane is blocked once its first vehicle has stood through this much green."""
+"""A lane counts as blocked once its first vehicle has stood through this much green."""
 _PAUSE_FACTOR = 4
 _SAME_PLACE_M = 1.0
 
 
 @dataclass(frozen=True)
 class PressureTuning:
+    """A PressureTuning holds the parameters of the `max_pressure` baseline."""
+
     fade_m: float = FADE_M
     """A vehicle's weight falls by a factor of e over this distance from the light."""
     double_at_mps: float = DOUBLE_AT_MPS
-    """A moving vehicle weighs more, since stopping it costs more than holding one that stands."""
+    """The speed at which a vehicle's weight doubles.
+
+    Stopping a moving vehicle costs more than holding one that already stands.
+    """
     yielding: float = YIELDING
+    """The weight of a vehicle in a phase in which it must yield."""
     held: float = HELD
     """The weight of a vehicle that another light's red is holding."""
     switch_s: float = SWITCH_S
-    """A switch that takes this long halves what a phase is worth."""
+    """A transition that takes this long halves a phase's pressure."""
 
 
 @dataclass
 class _Stall:
-    """Describes the first vehicle of a lane for as long as it stands in one place."""
+    """A _Stall describes the first vehicle of a lane for as long as it stands in one place."""
 
     distance_m: float
     green_ms: int = 0
     phases: int = 0
-    """The phases that would not move it, as bits."""
+    """The bitmask of the phases that would not move the vehicle."""
     retry_ms: int = 0
-    """The time from which it counts again."""
+    """The time from which the lane's vehicles count again."""
 
 
 def max_pressure(
@@ -59,12 +65,27 @@ def max_pressure(
     co2: bool = False,
     tuning: PressureTuning | None = None,
 ) -> Measures:
+    """Run one episode under max-pressure control.
+
+    Args:
+        network: The scenario and its lights.
+        settings: The lights to control, and their safety rules.
+        seed: SUMO's `--seed`.
+        co2: Whether the measures include emissions and fuel.
+        tuning: The controller's parameters. None takes the defaults.
+
+    Returns:
+        The episode's measures.
+    """
     with SignalsEnv(network, settings, co2=co2) as env:
         return env.run(MaxPressure(env, tuning), seed)
 
 
 class MaxPressure:
-    """Chooses the phases for one episode, and remembers the lanes that a green did not move."""
+    """A MaxPressure returns the lights' actions each time that it is called, for one episode.
+
+    It remembers the lanes that a green did not move.
+    """
 
     def __init__(self, env: SignalsEnv, tuning: PressureTuning | None = None) -> None:
         self._env, self._tuning = env, tuning
@@ -76,10 +97,10 @@ class MaxPressure:
         return choose_phases(env.readings, env.signal_state, self._tuning, blocked)
 
     def _update_stalls(self, number: int) -> dict[int, int]:
-        """Update one light's stalls, and return for each blocked lane the phases that fail it.
+        """Update one light's stalls, and return each blocked lane's phases that do not move it.
 
-        A blockage may clear unseen during red. So a lane is tried again after a pause, which
-        grows with the green that it has wasted.
+        A blockage may clear undetected during red. So a lane is tried again after a pause, which
+        grows with the green that the lane has wasted.
         """
         signal_state, now_ms = self._env.signal_state, self._env.now_ms
         light, earlier, stalls = signal_state.lights[number], self._stalls[number], {}
@@ -110,9 +131,9 @@ def choose_phases(
     tuning: PressureTuning | None = None,
     blocked: Sequence[Mapping[int, int]] = (),
 ) -> Array:
-    """Return each light's allowed phase that relieves the most pressure, less a switch's cost.
+    """Return each light's allowed phase with the most pressure, discounted for the switch time.
 
-    `blocked` has, by light and lane, the phases for which that lane's vehicles do not count.
+    `blocked` holds, by light and lane, the phases for which that lane's vehicles do not count.
     """
     fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
         tuning or PressureTuning()

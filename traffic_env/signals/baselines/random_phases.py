@@ -1,4 +1,4 @@
-"""Any allowed phase, at random: what a policy that has learned nothing does."""
+"""This module chooses allowed greens at random, like a policy that has learned nothing."""
 
 import numpy as np
 
@@ -12,6 +12,17 @@ from traffic_env.trips import Measures
 def random_phases(
     network: Network, settings: SignalSettings, seed: int, *, co2: bool = False
 ) -> Measures:
+    """Run one episode in which each light takes a random allowed green at every decision.
+
+    Args:
+        network: The scenario and its lights.
+        settings: The lights to control, and their safety rules.
+        seed: The seed of SUMO and of the choices.
+        co2: Whether the measures include emissions and fuel.
+
+    Returns:
+        The episode's measures.
+    """
     rng = np.random.default_rng(seed)
     with SignalsEnv(network, settings, co2=co2) as env:
 

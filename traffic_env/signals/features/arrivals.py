@@ -1,4 +1,4 @@
-"""One row of features for each phase of each light. A row means the same at any junction."""
+"""This module computes the `arrivals` features: one row of vehicle counts for each phase."""
 
 import functools
 import math
@@ -27,7 +27,7 @@ _CRAWL_MPS = 3.0
 def serving_phases(
     detections: list[Detection], light: LightState
 ) -> Iterator[tuple[Detection, int]]:
-    """Each vehicle, with the phases that let it go and everyone ahead of it in its lane."""
+    """Yield each detection with the phases that let it go and everyone ahead of it in its lane."""
     green_in = light.green_in
     lanes: dict[int, tuple[float, int, int]] = {}
     for detection in sorted(detections):
@@ -40,7 +40,7 @@ def serving_phases(
 
 
 def arrival_features(readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
-    """All of `FEATURES`, by light and phase.
+    """Return the values of `FEATURES`, by light, phase and feature.
 
     Most counts are 0, so adding up the others one by one is quicker than NumPy on whole arrays.
     """
@@ -90,7 +90,7 @@ def _count_vehicles(
     number: int,
     exit_full: dict[tuple[int, int], float],
 ) -> tuple[float, float]:
-    """Add each vehicle to the views that hold it. Returns how many are queued and moving."""
+    """Add each vehicle to its groups in `block`, and return the numbers queued and moving."""
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.num_phases
     for (distance_m, link, _, speed, held, outside), serving in serving_phases(detections, light):
@@ -127,9 +127,11 @@ def _cells(phases: int, column: int) -> tuple[int, ...]:
 def group_offsets(
     serving: int, yielding: int, current: int, phases: int, layout: tuple[int, int, int]
 ) -> tuple[int, ...]:
-    """Where each view starts that counts a vehicle which the phases `serving` serve.
+    """Return the offset of each group of columns that counts a vehicle, in a light's flat rows.
 
-    `layout` is a row's width, its first view's column, and the columns of a view.
+    The groups are served, yielding, started and stopped. `serving` and `yielding` are the bitmasks
+    of the phases that let the vehicle go and that make it yield. `layout` holds a row's width, the
+    first group's column, and a group's width.
     """
     width, first, kinds = layout
     is_served = serving >> current & 1
@@ -148,7 +150,7 @@ def group_offsets(
 
 @functools.lru_cache(maxsize=2**14)
 def _signal_columns(rows: int, current: int, allowed: int, *switch_ms: int) -> bytes:
-    """A light's columns that do not depend on the traffic."""
+    """Return the bytes of a light's rows, with only the columns that ignore traffic filled in."""
     fixed = np.zeros((rows, _WIDTH), np.float32)
     for phase, ms in enumerate(switch_ms):
         fixed[phase, [EXISTS, ALLOWED, _CURRENT]] = (1, allowed >> phase & 1, phase == current)

@@ -1,7 +1,7 @@
-"""The further features that congestion needs.
+"""This module computes the features that the `flow` observation adds for congested networks.
 
-Once every approach has a queue, counting vehicles says little. What a phase is worth then depends
-on how many lanes it can keep flowing, and on whether their vehicles have anywhere to go.
+Once every approach has a queue, counting vehicles says little. A phase's value then depends on how
+many lanes it can keep flowing, and on whether their vehicles have anywhere to go.
 """
 
 import math
@@ -20,11 +20,11 @@ _NEXT_IN_ORDER, _PLANNED, _OVERDUE, _LOSING, _FIRST_GROUP = range(5)
 _NEAR, _LANES, _FLOWING, _STALLED, _EXIT_FULL, _ONWARD_FULL, _ONWARD_GREEN = range(len(LANE_COUNTS))
 _LAYOUT = (_WIDTH, _FIRST_GROUP, len(LANE_COUNTS))
 _START_UP_MS = 3000
-"""A queue's first vehicle that still stands so far into its green is held up by something."""
+"""A queue's first vehicle counts as stalled if it still stands this long into its green."""
 
 
 def flow_features(readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
-    """All of `FLOW_FEATURES`, by light and phase."""
+    """Return the values of `FLOW_FEATURES`, by light, phase and feature."""
     size = signal_state.max_phases * _WIDTH
     counts = np.zeros(len(signal_state.lights) * size, np.float32)
     cells: Any = counts.data
@@ -47,7 +47,7 @@ def flow_features(readings: Readings, signal_state: SignalState, now_ms: int) ->
 def _count_lanes(
     block: Any, readings: Readings, light: LightState, number: int, is_past_start_up: bool
 ) -> None:
-    """A lane counts through its first vehicle, if that is near the line."""
+    """Count the vehicles near the stop line in `block`, and each lane by its first vehicle."""
     near = [detection for detection in readings.detections[number] if detection[0] < NEAR_M]
     current, lanes = light.current, set()
     for (distance_m, link, lane, speed, held, _), serving in serving_phases(near, light):

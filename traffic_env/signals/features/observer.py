@@ -1,4 +1,4 @@
-"""The sensors and the columns that belong to one choice of observation."""
+"""This module assembles the observation that `scenario.observation` selects."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,8 @@ from traffic_env.signals.signal_state import SignalState
 
 
 class Observer:
+    """An Observer holds the sensors that an observation needs, and builds it from readings."""
+
     def __init__(self, lights: Sequence[Light], settings: SignalSettings) -> None:
         self.names = OBSERVATIONS[settings.observation]
         self._columns = [FEATURES.index(name) for name in self.names if name in FEATURES]
@@ -22,7 +24,7 @@ class Observer:
         self.sensors = LightSensors(lights, settings.reach_m, sense_downstream=self._has_flow)
 
     def observe(self, readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
-        """By light, phase and feature."""
+        """Return the observation, by light, phase and feature."""
         rows = arrival_features(readings, signal_state, now_ms)
         if len(self._columns) < len(FEATURES):
             rows = rows.take(self._columns, 2)

@@ -1,4 +1,4 @@
-"""What the lights can see: who is heading for which link, how far away and how fast."""
+"""This module reads from SUMO who is heading for which link, how far away and how fast."""
 
 import itertools
 from collections import defaultdict
@@ -12,46 +12,58 @@ from traffic_env.simulator import unwrapped
 STANDING_MPS = 0.5
 NEAR_M = 50.0
 _HALF_WEIGHT_M = 150.0
-"""The state of a light this far on counts half."""
-_HALTING_MPS = 0.1  # As SUMO counts a lane's queue.
+"""The next light's green counts half at this distance."""
+_HALTING_MPS = 0.1  # SUMO's own threshold for a lane's queue.
 _SPACE_PER_VEHICLE_M = 7.5
 _NO_LIGHT = -1
 
 Detection = tuple[float, int, int, float, bool, bool]
-"""A vehicle's distance, link, lane and speed; whether another light's red holds it on its way
-there; and whether it is waiting to enter the network."""
+"""One vehicle as a light detects it.
+
+The entries are its distance, link, lane and speed, whether another light's red holds it on the way,
+and whether it is waiting to enter the network.
+"""
 NextLights = Sequence[tuple[str, int, float, str]]
+"""The lights on a vehicle's route, as SUMO's `getNextTLS` gives them: id, link, distance, signal.
+"""
 
 
 class Readings(NamedTuple):
-    """Lists have an entry for each light. Mappings are by light and link, and leave out zeros."""
+    """Readings holds what the sensors of all lights detect at one decision.
+
+    Lists have an entry for each light. Mappings are keyed by light and link, and leave out zeros.
+    """
 
     detections: list[list[Detection]]
-    """A vehicle can be within reach of several lights."""
+    """The vehicles within each light's reach. A vehicle can be within reach of several lights."""
     pedestrians: dict[tuple[int, int], int]
     exit_queue: dict[tuple[int, int], int]
     exit_full: dict[tuple[int, int], float]
-    """The share of the road beyond the link that standing vehicles fill."""
+    """The fraction of the road beyond the link that standing vehicles fill."""
     waiting: list[int]
-    """The links where someone stands, as bits."""
+    """The bitmask of the links at which someone stands."""
     present: list[int]
-    # A light answers for a vehicle until it comes within reach of the next one.
+    """The bitmask of the links at which anyone is detected."""
+    # The next three charge a vehicle to a light until it comes within reach of the next light.
     stuck: list[int]
-    """Vehicles that stand out of reach: inside the junction, beyond it, or far upstream."""
+    """The vehicles that stand out of reach: inside the junction, beyond it, or far upstream."""
     delay_rate: list[float]
-    """Seconds lost each second, since the last reading."""
+    """The seconds lost each second, since the last reading."""
     standing: list[int]
     downstream: Mapping[tuple[int, int], tuple[float, float]] = MappingProxyType({})
-    """For the link's first vehicle: how far the next light's queue fills the way, and its green."""
+    """For the link's first vehicle: how full the road to the next light is, and its green there."""
 
 
 class LightSensors:
-    """Follows each vehicle's route, so short edges and junctions without lights hide no one."""
+    """LightSensors detects the vehicles and pedestrians that approach each light.
+
+    It follows each vehicle's route, so short edges and junctions without lights hide no one.
+    """
 
     def __init__(
         self, lights: Sequence[Light], reach_m: float, sense_downstream: bool = False
     ) -> None:
-        """Unless it `sense_downstream`, its readings have no `downstream`."""
+        """Index the lights' links. `Readings.downstream` is filled only with `sense_downstream`."""
         self._reach_m, self._sense_downstream = reach_m, sense_downstream
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
@@ -74,11 +86,15 @@ class LightSensors:
         self.reset()
 
     def reset(self) -> None:
+        """Forget all vehicles, for a new episode."""
         self._assignments: dict[str, tuple[int, float]] = {}
-        """For each vehicle, the light that answers for it, and its time loss so far."""
+        """For each vehicle, the light that its delay is charged to, and its time loss so far."""
 
     def read(self, sumo: Any, elapsed_s: float) -> Readings:
-        """After SUMO itself, this loop is where a training spends the most time."""
+        """Return the current readings, `elapsed_s` after the last ones.
+
+        After SUMO itself, this loop is where training spends the most time.
+        """
         numbers, lanes, reach_m, lights = (
             self._numbers,
             self._lanes,
@@ -88,7 +104,7 @@ class LightSensors:
         ids, speeds, next_lights, totals_s, inside = self._vehicles(sumo)
         detections: list[list[Detection]] = [[] for _ in range(lights)]
         waiting, present = [0] * lights, [0] * lights
-        # The extra entry takes the vehicles that no light answers for.
+        # The extra entry, at index _NO_LIGHT, takes the vehicles that are charged to no light.
         lost_s, standing, stuck = [0.0] * (lights + 1), [0] * (lights + 1), [0] * (lights + 1)
         assignment_of, assignments, halting = self._assignments.get, {}, []
         for id_, speed, ahead, total_s in zip(ids, speeds, next_lights, totals_s, strict=True):
@@ -107,7 +123,7 @@ class LightSensors:
                         if not (undetected and outside):
                             owner = number if owner == _NO_LIGHT else owner
                             break
-                        distance_m = reach_m  # A queue out of the network is seen.
+                        distance_m = reach_m  # A vehicle waiting to enter always counts.
                     if undetected:
                         owner, undetected = number, False
                     detections[number].append(
@@ -175,7 +191,11 @@ class LightSensors:
     def _vehicles(
         self, sumo: Any
     ) -> tuple[list[str], list[float], list[NextLights], list[float], int]:
-        """Ids, speeds, lights ahead and time losses, and how many of them are on the road."""
+        """Return all vehicles' ids, speeds, next lights and time losses, and the number on the
+        road.
+
+        The vehicles that wait to enter come last.
+        """
         ids = list(sumo.vehicle.getIDList())
         inside, lights_ahead = len(ids), unwrapped(sumo, sumo.vehicle.getNextTLS)
         speeds = list(map(unwrapped(sumo, sumo.vehicle.getSpeed), ids))
@@ -189,7 +209,7 @@ class LightSensors:
         return ids, speeds, next_lights, totals_s, inside
 
     def _first_light_of_trip(self, sumo: Any, id_: str) -> NextLights:
-        """SUMO routes a trip only once it can enter. This finds its first light."""
+        """Find the first light of a waiting trip, which SUMO routes only once it can enter."""
         stops = sumo.vehicle.getRoute(id_)
         if stops not in self._routed:
             type_id = sumo.vehicle.getTypeID(id_)
@@ -201,7 +221,7 @@ class LightSensors:
         return self._routed[stops]
 
     def _pedestrians(self, person: Any) -> dict[tuple[int, int], int]:
-        """Those on a walking area who are about to cross."""
+        """Count the pedestrians who are about to cross, by light and link."""
         crossings, counts = self._crossings, defaultdict[tuple[int, int], int](int)
         for id_ in person.getIDList():
             if (edge := person.getNextEdge(id_)) in crossings:

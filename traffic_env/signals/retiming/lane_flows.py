@@ -1,4 +1,4 @@
-"""The demand as the lights meet it: on each lane and link, and from one light to the next."""
+"""This module assigns route counts to lanes and links, and to platoons between lights."""
 
 import itertools
 from collections import defaultdict
@@ -14,11 +14,11 @@ from traffic_env.signals.retiming.route_counts import RouteCounts
 
 _BALANCING_ROUNDS = 10
 _JUNCTION_S = 1.0
-"""The drive from one edge to the next."""
+"""The travel time from the end of one edge to the start of the next."""
 
 
 class Platoon(NamedTuple):
-    """Vehicles that pass one light's link and then another's."""
+    """A Platoon identifies the vehicles that pass one light's link and then another light's."""
 
     source: int
     source_link: int
@@ -29,18 +29,23 @@ class Platoon(NamedTuple):
 
 @dataclass(frozen=True)
 class LaneFlows:
+    """LaneFlows holds the flows at each light and between lights, in cars a second."""
+
     by_lane: list[Array]
-    """For each light, the cars a second by link, with a row for each approach in each period."""
+    """For each light, a row for each approach in each period, and a column for each link."""
     platoons: dict[Platoon, float]
 
 
 class _Movement(NamedTuple):
+    """A _Movement is a turn from one edge to another at one light."""
+
     light: int
     options: tuple[tuple[int, int], ...]
-    """The approaches, each with its link, that a vehicle may take."""
+    """The pairs of an approach and a link that a vehicle may use for this movement."""
 
 
 def assign_flows(lights: Sequence[Light], counts: RouteCounts) -> LaneFlows:
+    """Return the flows that these route counts put on the lights' lanes and between the lights."""
     lanes: dict[tuple[str, str], list[tuple[int, int, int]]] = defaultdict(list)
     for number, light in enumerate(lights):
         for index, approach in enumerate(light.approaches):
@@ -78,7 +83,10 @@ def assign_flows(lights: Sequence[Light], counts: RouteCounts) -> LaneFlows:
 
 
 def _balanced(light: Light, movements: dict[_Movement, float]) -> Array:
-    """Where a turn has several lanes, drivers take the emptiest, a part of them in each round."""
+    """Return the flows by approach and link, with each movement spread over its lanes.
+
+    In each round, a part of the drivers takes the emptiest lane.
+    """
     flows = np.zeros((len(light.approaches), len(light.links)))
     fewest_choices_first = sorted(movements, key=lambda movement: len(movement.options))
     for movement in fewest_choices_first * _BALANCING_ROUNDS:

@@ -1,4 +1,4 @@
-"""Offsets under which platoons from one light meet as little red as possible at the next."""
+"""This module chooses offsets under which platoons meet as little red as possible."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,23 +12,24 @@ from traffic_env.signals.timing.transitions import SignalInterval
 
 _ROUNDS = 10
 _QUEUE_CLEARS_S = 10.0
-"""Departures fade over about this time after a green's start, down to the rate of arrivals."""
+"""After a green's start, departures fall to the rate of arrivals over about this time."""
 _DISPERSION = 0.15
-"""A platoon spreads by this share of its drive."""
+"""A platoon spreads by this fraction of its travel time."""
 _STOP_S = 5.0
-"""What a stop costs beyond the wait."""
+"""The cost of a stop, on top of the wait."""
 
 
 def choose_offsets(
     cycles: Sequence[Sequence[SignalInterval]], platoons: Mapping[Platoon, float], pace: float
 ) -> list[int]:
-    """The second at which each cycle starts. Only lights with equal cycles are tied together.
+    """Return the second at which each light's cycle starts.
 
-    `pace` is the time of a drive, as a multiple of that at the speed limit.
+    Only lights with equal cycle times are coordinated. `pace` is the travel time as a multiple of
+    that at the speed limit.
     """
     seconds = [_by_second(cycle) for cycle in cycles]
     costs: dict[int, dict[int, Array]] = defaultdict(dict)
-    """For two lights, by how many seconds the second starts later."""
+    """For each two lights, the cost by the number of seconds that the second starts later."""
     for platoon, per_s in platoons.items():
         source, target = platoon.source, platoon.target
         if len(seconds[source]) == len(seconds[target]):
@@ -50,7 +51,7 @@ def choose_offsets(
         )
         return sum(placed, np.zeros(len(seconds[light])))
 
-    # The light with the most to gain is placed next, and then all are moved until none gains.
+    # Place the light with the most to gain first. Then improve each offset, in rounds.
     unplaced = list(range(len(cycles)))
     while unplaced:
         light = max(unplaced, key=lambda each: np.ptp(cost_by_offset(each)))
@@ -62,14 +63,14 @@ def choose_offsets(
 
 
 def _by_second(cycle: Sequence[SignalInterval]) -> Array:
-    """Whether each link may go, by second and link."""
+    """Return whether each link may go, by second of the cycle and link."""
     ends_ms = np.cumsum([duration_ms for _, duration_ms in cycle])
     going = np.array([[right_of_way(signal) > 0 for signal in state] for state, _ in cycle])
     return going[np.searchsorted(ends_ms, np.arange(500, ends_ms[-1], 1000))]
 
 
 def _waits_s(upstream: Array, downstream: Array, travel_s: float) -> Array:
-    """A vehicle's mean wait at the second link, for each number of seconds that it starts later."""
+    """Return a vehicle's mean wait at the downstream link, for each offset in seconds."""
     times = np.arange(len(upstream))
     if not (upstream.any() and downstream.any()):
         return np.zeros(len(times))

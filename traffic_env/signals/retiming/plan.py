@@ -1,4 +1,4 @@
-"""From the demand to each light's cycle, splits and offset."""
+"""This module computes each light's cycle, splits and offset from the demand."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,28 +17,36 @@ from traffic_env.signals.timing.transitions import SignalInterval
 
 PROGRAM = "traffic-sweeps-retimed"
 _MAX_PLATOON_TRAVEL_S = 60.0
-"""Over a longer drive, a platoon has scattered."""
+"""A platoon that travels for longer than this has dispersed."""
 _MIN_COORDINATED_PER_S = 100 / 3600
 
 
 @dataclass(frozen=True)
 class RetimedTuning:
+    """A RetimedTuning holds the parameters of the retiming."""
+
     cycles: str = "common"
-    """`common` to neighbours, each light's `own`, or `kept` from the network with its offsets."""
+    """How cycle times are chosen.
+
+    With `common`, neighbouring lights share one. With `own`, each light has its own. With `kept`,
+    the network's cycles and offsets stay.
+    """
     cycle_factor: float = 1.0
-    """On Webster's cycle."""
+    """The factor on Webster's cycle time."""
     saturation_per_hour: float = 1600.0
-    """The cars that one lane's green lets go."""
+    """The saturation flow: the cars that one lane discharges in an hour of green."""
     yielding: float = 0.6
-    """The share of that which a link gets while it must yield."""
+    """The fraction of the saturation flow that a link gets while it must yield."""
     kept_splits: float = 0.0
-    """The weight of the network's own splits beside Webster's."""
+    """The weight of the network's own splits, against Webster's."""
     pace: float = 1.2
-    """The drive between two lights, as a multiple of that at the speed limit."""
+    """The travel time between two lights, as a multiple of that at the speed limit."""
 
 
 @dataclass(frozen=True)
 class FixedTiming:
+    """A FixedTiming holds one light's cycle time, offset and green times."""
+
     cycle_s: float
     offset_s: float
     greens_s: tuple[float, ...]
@@ -46,6 +54,8 @@ class FixedTiming:
 
 @dataclass(frozen=True)
 class LightPlan:
+    """A LightPlan holds one light's timing before and after retiming, and its new intervals."""
+
     id: str
     program: str
     before: FixedTiming
@@ -56,7 +66,19 @@ class LightPlan:
 def retime(
     network: Network, settings: SignalSettings, tuning: RetimedTuning | None = None
 ) -> list[LightPlan]:
-    """The network's own greens, order and changes, with new times."""
+    """Compute new times for the network's own greens, keeping their order and transitions.
+
+    Args:
+        network: The scenario and its lights.
+        settings: The lights to retime, and their safety rules.
+        tuning: The parameters of the retiming. None takes the defaults.
+
+    Returns:
+        A plan for each controlled light.
+
+    Raises:
+        ScenarioError: SUMO cannot run the scenario, or there is no light to control.
+    """
     tuning = tuning or RetimedTuning()
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
     flows = assign_flows(lights, count_routes(network.scenario))
@@ -89,6 +111,14 @@ def retime(
 
 
 def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
+    """Convert plans into SUMO's fixed-time programs.
+
+    Args:
+        plans: The plans from `retime`.
+
+    Returns:
+        A `tlLogic` element for each plan.
+    """
     logics = []
     for plan in plans:
         offset = f"{plan.after.offset_s:g}"
@@ -100,12 +130,12 @@ def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
 
 
 def _existing_timing(light: Light, split: SplitOptimizer) -> FixedTiming:
-    """Of the network's own plan, with the offset of its first green."""
+    """Return the timing of the network's own plan, with the offset of its first green."""
     states = [phase.state for phase in light.phases]
     first = split.intervals(split.planned_s)[0].state
     durations_s = [phase.duration_s for phase in light.phases]
     start = states.index(first)
-    while start <= 0 and states[start - 1] == first:  # It has begun at the program's end.
+    while start <= 0 and states[start - 1] == first:  # The green wraps around the cycle's end.
         start -= 1
     cycle_s = float(split.planned_s.sum() + split.transitions_s)
     if light.kind == "static":
@@ -132,7 +162,7 @@ def _cycles_s(
 
 
 def _coordinated_groups(count: int, flows: LaneFlows | None) -> list[set[int]]:
-    """Lights that much traffic passes in quick succession."""
+    """Group the lights that much traffic passes in quick succession."""
     between = defaultdict[frozenset[int], float](float)
     for platoon, per_s in flows.platoons.items() if flows else ():
         if platoon.travel_s <= _MAX_PLATOON_TRAVEL_S:

@@ -1,4 +1,4 @@
-"""Who wants to go where, as SUMO itself reads it from trips, flows and routes."""
+"""This module counts the demand on each route, as SUMO reads it from trips, flows and routes."""
 
 import functools
 import math
@@ -12,30 +12,38 @@ from traffic_env.simulator import Simulator
 _SEED = 0
 _POLL_EVERY_S = 4.0
 _PERIOD_S, _MAX_PERIODS = 600.0, 12
-"""A plan must cope with the peaks, and not only with the mean."""
+"""Demand is counted in periods, since a plan must cope with the peaks and not only the mean."""
 _CAR_M, _GAP_M = 5.0, 2.5
 
 
 class RouteKey(NamedTuple):
+    """A RouteKey identifies the vehicles of one class that take one route in one period."""
+
     edges: tuple[str, ...]
     vehicle_class: str
     period: int
-    """That in which it begins."""
+    """The index of the period in which the vehicles depart."""
 
 
 @dataclass(frozen=True)
 class RouteCounts:
+    """RouteCounts holds the demand on each route, and the travel times of the routes' edges."""
+
     per_s: dict[RouteKey, float]
-    """In cars' worth of road, during its period."""
+    """The passenger car units a second during each route's period, counted by vehicle length."""
     travel_s: dict[str, float]
-    """For each edge, at its speed limit."""
+    """Each edge's travel time at its speed limit."""
 
 
 _COUNTED: dict[str, RouteCounts] = {}
 
 
 def count_routes(scenario: Scenario) -> RouteCounts:
-    """Each vehicle is taken off the road once it has entered, so that no jam hides any demand."""
+    """Simulate the scenario, and return its demand by route.
+
+    Each vehicle is removed once it has entered, so that no jam hides any demand. The last
+    scenario's counts are cached.
+    """
     if (digest := scenario.digest()) not in _COUNTED:
         _COUNTED.clear()
         with Simulator(scenario, "traci") as simulator:

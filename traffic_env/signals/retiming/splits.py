@@ -1,7 +1,7 @@
-"""One light's cycle and splits, by Webster's estimate of delay (Webster, 1958).
+"""This module chooses one light's cycle and splits by Webster's delay formula (Webster, 1958).
 
-His random term has no value at saturation, so it is replaced with the overflow term of the
-Highway Capacity Manual.
+The formula's random term is undefined at saturation, so the overflow term of the Highway Capacity
+Manual replaces it.
 """
 
 import math
@@ -18,11 +18,14 @@ from traffic_env.signals.timing.transitions import SignalInterval
 LONGEST_CYCLE_S = 150
 _OVERFLOW_PERIOD_S = 600.0
 _START_LOSS_S = 1.0
-"""Of each green, once the part of the yellow that is still used has been set against it."""
+"""The start-up lost time of each green, minus the part of the yellow that drivers still use."""
 
 
 class SplitOptimizer:
-    """`greens_s` is always in whole seconds, with an entry for each green of `order`."""
+    """A SplitOptimizer finds one light's best splits for each feasible cycle time.
+
+    Green times have an entry for each green of `order`, and are searched in whole seconds.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class SplitOptimizer:
 
         self._rates = np.array([rates(shown) for shown in self._states])
         self._fixed_s = np.zeros(len(light.links))
-        """Each link's effective green that does not depend on the splits."""
+        """The part of each link's effective green that does not depend on the splits."""
         before = rates(self.intervals(self.min_greens_s)[-1].state)
         for shown, duration_ms in self.intervals(np.zeros(len(sequence))):
             self._fixed_s += rates(shown) * duration_ms / 1000
@@ -64,7 +67,7 @@ class SplitOptimizer:
         self._by_cycle = self._grow_splits()
 
     def intervals(self, greens_s: Array) -> list[SignalInterval]:
-        """The whole cycle, from the start of the first green."""
+        """Return the whole cycle with these green times, from the start of the first green."""
         return [
             interval
             for shown, green_s, transition in zip(
@@ -75,15 +78,16 @@ class SplitOptimizer:
 
     @property
     def cycles_s(self) -> range:
-        """Those that keep the minimum greens, the maximum green and the limit on red."""
+        """Return the cycle times that keep the minimum and maximum greens and the limit on red."""
         shortest_s = math.ceil(self.min_greens_s.sum() + self.transitions_s - 1e-6)
         return range(shortest_s, shortest_s + len(self._by_cycle))
 
     def nearest_cycle_s(self, cycle_s: float) -> int:
+        """Return the feasible cycle time that is nearest to `cycle_s`."""
         return min(max(round(cycle_s), self.cycles_s[0]), self.cycles_s[-1])
 
     def greens_s(self, cycle_s: int, kept: float = 0.0) -> Array:
-        """`kept` is the weight of the network's own splits beside Webster's."""
+        """Return the green times for a cycle. `kept` is the weight of the network's own splits."""
         webster_s = self._by_cycle[cycle_s - self.cycles_s[0]]
         wanted_s = (1 - kept) * webster_s + kept * self.planned_s * webster_s.sum() / sum(
             self.planned_s
@@ -95,15 +99,19 @@ class SplitOptimizer:
             ] += 1
         if not self._keeps_max_red(greens_s):
             greens_s = webster_s.astype(float)
-        # Changes may last fractions of a second, and the cycle must not.
+        # Transitions may last fractions of a second, but the cycle time must be whole.
         greens_s[greens_s.argmax()] += cycle_s - greens_s.sum() - self.transitions_s
         return greens_s
 
     def delay_rate(self, cycle_s: int) -> float:
+        """Return the seconds lost each second at the nearest feasible cycle's best splits."""
         return self._delay_rate(self._by_cycle[self.nearest_cycle_s(cycle_s) - self.cycles_s[0]])
 
     def _grow_splits(self) -> list[Array]:
-        """From the shortest cycle on, each further second goes to the green that gains most."""
+        """Return the green times for each cycle time, from the shortest on.
+
+        Each further second goes to the green where it saves the most delay.
+        """
         by_cycle = [self.min_greens_s]
         while by_cycle[-1].sum() + self.transitions_s < LONGEST_CYCLE_S:
             longer = by_cycle[-1] + np.eye(len(self.order), dtype=int)
@@ -119,7 +127,7 @@ class SplitOptimizer:
         return bool(np.all(red_s[served.any(axis=0)] < self._max_red_s))
 
     def _delay_rate(self, greens_s: Array) -> float:
-        """The seconds that are lost each second."""
+        """Return the seconds that are lost each second with these green times."""
         cycle_s, flow = greens_s.sum() + self.transitions_s, self._flows.sum(axis=1)
         shares = np.clip((greens_s @ self._rates + self._fixed_s) / cycle_s, 0.01, 0.99)
         saturation = (self._flows / shares).sum(axis=1) / self._saturation_per_s
@@ -134,9 +142,10 @@ class SplitOptimizer:
 
 
 def _min_green_s(light: Light, state: LightState, green: int, planned_s: float) -> int:
-    """Walkers get half-way across during their green, and all the way with their clearance.
+    """Return a green's minimum, raised so that pedestrians can cross.
 
-    They get no more than the network's own plan gives them.
+    Pedestrians must get half-way across during the green, and all the way with the clearance. They
+    get no more time than the network's own plan gives them.
     """
     timings, walks_s = state.timings, [0.0]
     for link, length_m in light.crossings_m.items():

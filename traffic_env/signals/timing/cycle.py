@@ -1,4 +1,4 @@
-"""Following a signal program from phase to phase, and telling its greens from its changes."""
+"""This module follows a signal program phase by phase, and tells greens from transitions."""
 
 import copy
 import itertools
@@ -7,28 +7,32 @@ from dataclasses import dataclass, replace
 
 WALKING_MPS = 1.2
 
-# A fixed phase this short, inside a neighbour's greens, is part of a switch.
+# A fixed phase this short is part of a transition, if a neighbour lets all its links go too.
 _BRIEF_PHASE_S = 5.0
 _RIGHTS = {"G": 2, "O": 2, "g": 1, "o": 1}
 
 
 def right_of_way(signal: str) -> int:
-    """2 for a link with priority, 1 for one that must yield, 0 for one that must stop."""
+    """Return 2 for a signal with priority, 1 for one that must yield, and 0 for a stop."""
     return _RIGHTS.get(signal, 0)
 
 
 @dataclass(frozen=True)
 class Phase:
+    """A Phase is one phase of a SUMO program, whether a green or a part of a transition."""
+
     state: str
     duration_s: float
     min_s: float | None = None
-    """Set only where the program lets the duration vary."""
+    """The minimum duration. It is set only if the program lets the duration vary."""
     next: int | None = None
     branches: tuple[int, ...] = ()
-    """Where else an actuated program may go from here."""
+    """The phases other than `next` to which an actuated program may go from here."""
 
 
 class Cycle:
+    """A Cycle finds the greens among a program's phases, and measures the times between them."""
+
     def __init__(self, phases: Sequence[Phase], crossings_m: Mapping[int, float]) -> None:
         self.phases = phases
         self._crossings_m = crossings_m
@@ -39,7 +43,7 @@ class Cycle:
         self.greens = [index for index in range(len(phases)) if self._is_green(index)]
 
     def branch_variants(self) -> Iterator["Cycle"]:
-        """Itself, and then the cycle with each branch taken."""
+        """Yield this cycle, and then one copy for each branch, with that branch taken."""
         yield self
         for index, phase in enumerate(self.phases):
             for branch in phase.branches:
@@ -49,7 +53,7 @@ class Cycle:
                 yield variant
 
     def green_sequence(self) -> list[tuple[str, float]]:
-        """The greens in their order, with their durations. A green in several pieces is one."""
+        """Return each green's state and duration, in order. Consecutive equal states are merged."""
         followed = list(dict.fromkeys(self.indices_from(0)))
         indices = followed if set(self.greens) <= set(followed) else range(len(self.phases))
         greens = [self.phases[index] for index in indices if index in self.greens]
@@ -62,7 +66,10 @@ class Cycle:
         return sequence
 
     def drop_brief_greens(self) -> None:
-        """Fixed greens of a few seconds are parts of a change, but for those that a link needs."""
+        """Reclassify fixed greens of a few seconds as parts of a transition.
+
+        A brief green stays a green if some link would otherwise never go.
+        """
         phases = [self.phases[index] for index in self.greens]
         kept = {phase.state for phase in phases if phase.min_s is not None}
         kept |= {state for state, green_s in self.green_sequence() if green_s >= _BRIEF_PHASE_S}
@@ -76,6 +83,8 @@ class Cycle:
             self.greens = [index for index in self.greens if self.phases[index].state in kept]
 
     def longest_run_s(self, link: int, signals: str) -> float:
+        """Return the longest unbroken time for which the link shows any of `signals`."""
+
         def showing(index: int) -> bool:
             return self.phases[index].state[link] in signals
 
@@ -85,7 +94,7 @@ class Cycle:
         return max(map(self.total_s, runs))
 
     def all_red_s(self) -> float:
-        """The longest pause between a yellow and the next green phase."""
+        """Return the longest time between the end of a yellow and the next green."""
         pauses = [0.0]
         for index in range(len(self.phases)):
             if self._shows(index, "yY"):
@@ -95,6 +104,7 @@ class Cycle:
         return max(pauses)
 
     def clearance_s(self, link: int) -> float:
+        """Return the longest time from the link's turning red until the next green."""
         longest_s = 0.0
         for index, phase in enumerate(self.phases):
             red = self.next(index)
@@ -102,19 +112,20 @@ class Cycle:
             if moving and self.phases[red].state[link] in "rus":
                 longest_s = max(longest_s, self.total_s(self.until_green(red)))
                 if link in self._crossings_m:
-                    # Walkers may still be clearing while the program's next green already runs.
+                    # Pedestrians may still be clearing while the next green already runs.
                     walk_s = self._crossings_m[link] / WALKING_MPS
                     longest_s = max(longest_s, min(walk_s, self._until_foe_s(link, red)))
         return longest_s
 
     def yields_at_once(self, link: int) -> bool:
+        """Return whether the program takes the link from priority to yielding without a yellow."""
         return any(
             (rights[link], self.rights[self.next(index)][link]) == (2, 1)
             for index, rights in enumerate(self.rights)
         )
 
     def _until_foe_s(self, link: int, start: int) -> float:
-        """Time until a link goes that never goes together with `link`."""
+        """Return the time from phase `start` until a link goes that never goes with `link`."""
         together = [rights for rights in self.rights if rights[link]]
         foes = [other for other in self._changing if not any(r[other] for r in together)]
         before_foe = itertools.takewhile(
@@ -131,7 +142,7 @@ class Cycle:
         after = self._steady_neighbour(self.indices_from(index), rights)
         if short and any(other and _within(rights, other) for other in (before, after)):
             return False
-        # Crossings turn red ahead of the vehicles beside them: a clearance, however long.
+        # A phase in which only crossings have turned red is a pedestrian clearance, however long.
         previous = next(itertools.islice(self._indices_back_from(index), 1, None), index)
         changed = {
             link for link, right in enumerate(self.rights[previous]) if right != rights[link]
@@ -157,10 +168,12 @@ class Cycle:
         return any(self.phases[index].state[link] in signals for link in self._changing)
 
     def next(self, index: int) -> int:
+        """Return the index of the phase that follows this one."""
         target = self.phases[index].next
         return (index + 1) % len(self.phases) if target is None else target
 
     def indices_from(self, index: int) -> Iterator[int]:
+        """Yield phase indices in running order from `index` on, as many as there are phases."""
         for _ in self.phases:
             yield index
             index = self.next(index)
@@ -172,9 +185,11 @@ class Cycle:
             index = next(sources, (index - 1) % len(self.phases))
 
     def until_green(self, index: int) -> Iterator[int]:
+        """Return the phase indices from `index` up to, but not including, the next green."""
         return itertools.takewhile(lambda later: later not in self.greens, self.indices_from(index))
 
     def total_s(self, indices: Iterator[int]) -> float:
+        """Return the total duration of these phases."""
         return sum(self.phases[index].duration_s for index in indices)
 
 

@@ -1,4 +1,4 @@
-"""The times that a program keeps between links that never go together."""
+"""This module reads a program's intergreens: the times that it keeps between conflicting links."""
 
 import itertools
 import math
@@ -7,17 +7,23 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from traffic_env.signals.timing.cycle import WALKING_MPS, Cycle, Phase, right_of_way
 
 LinkRight = tuple[int, int]
-"""A link with a level of `right_of_way`. A turn may go with the oncoming traffic while it yields,
-and conflict with it while it has priority."""
+"""A link's index, with a level of `right_of_way`.
+
+The level matters because a turn may go with the oncoming traffic while it yields, but conflicts
+with that traffic while it has priority.
+"""
 Conflicts = Mapping[LinkRight, Mapping[LinkRight, float]]
-"""For a right that ends, the red from the end of its yellow until each conflicting one starts."""
+"""For a right that ends, the red time from the end of its yellow until each foe may start."""
 Transition = tuple[Phase, ...]
 TravelTimes = Mapping[tuple[int, int], float]
-"""Seconds, by a link and the link of the same light that it leads to."""
+"""Seconds, keyed by a link and the link of the same light that it leads to."""
 
 
 def rights_gained(before: str, after: str) -> list[LinkRight]:
-    """With the states swapped, the rights that are lost."""
+    """Return the rights that `after` has and `before` lacks.
+
+    Swap the states for the rights lost.
+    """
     return [
         (link, level)
         for link, (old, new) in enumerate(zip(before, after, strict=True))
@@ -26,16 +32,17 @@ def rights_gained(before: str, after: str) -> list[LinkRight]:
 
 
 def phases_before(right: LinkRight, phases: Iterable[Phase]) -> Iterator[Phase]:
-    """The phases up to the first that gives this right."""
+    """Return the phases up to, but not including, the first that gives this right."""
     link, level = right
     return itertools.takewhile(lambda phase: right_of_way(phase.state[link]) < level, phases)
 
 
 def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
-    """A pair that the program parts within one change keeps that time.
+    """Return the red time that must separate each pair of conflicting rights.
 
-    Where a green lies between them, the program only shows what is enough. Such a pair gets the
-    longest red that any change has after the one or before the other, and walkers the time to
+    A pair that the program separates within one transition keeps that time. If a green lies between
+    the two, the program's time is only an upper bound. Such a pair gets the longest red that any
+    transition has after the first right or before the second, and pedestrians get the time to
     cross.
     """
     all_red = "r" * len(cycle.phases[0].state)
@@ -72,7 +79,10 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
 def read_transitions(
     cycle: Cycle, greens: Sequence[str], crossings: Container[int]
 ) -> dict[tuple[int, int], Transition]:
-    """Those of the program's changes in which every vehicle link shows yellow before red."""
+    """Return the program's own transitions, by source green and target green.
+
+    A transition is left out if a vehicle link turns red in it without a yellow.
+    """
     transitions: dict[tuple[int, int], Transition] = {}
     for variant, index in itertools.product(cycle.branch_variants(), cycle.greens):
         between = list(variant.until_green(variant.next(index)))
@@ -92,9 +102,9 @@ def read_transitions(
 def read_start_delays(
     greens: Sequence[str], transitions: Mapping[tuple[int, int], Transition], conflicts: Conflicts
 ) -> list[dict[LinkRight, float]]:
-    """A program may start a green while links that do not conflict with it are still clearing.
+    """Return, for each green, how long after its start each foe of a clearing link must wait.
 
-    For each green, how long after its start each foe of those links has to wait.
+    A program may start a green while links that do not conflict with it are still clearing.
     """
     waits_s: list[dict[LinkRight, float]] = [{} for _ in greens]
     for (source, green), transition in transitions.items():
@@ -109,10 +119,11 @@ def read_start_delays(
 
 
 def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int], float]:
-    """At a joined light, how long an inner link stays green after the outer one that feeds it.
+    """Return how long an inner link of a joined light stays green after the link that feeds it.
 
-    It is the drive between them, or what the program gives if that is less. Without it, vehicles
-    would be stopped between the junctions, and a tram's tail would stand across the first.
+    The lag is the travel time between the two links, or the program's own lag if that is shorter.
+    Without it, vehicles would be stopped between the junctions, and a tram's tail would stand
+    across the first.
     """
     green_lags_s = dict(travel_s)
     for index, rights in enumerate(cycle.rights):
@@ -130,7 +141,7 @@ def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int]
 
 
 def _gaps(cycle: Cycle) -> Iterator[tuple[LinkRight, LinkRight, float, bool]]:
-    """From each end of a right to each later start, and whether no green lies between."""
+    """Yield (ended right, right started later, gap, whether no green lies between them)."""
     states = [
         (phase.state, cycle.phases[cycle.next(i)].state) for i, phase in enumerate(cycle.phases)
     ]

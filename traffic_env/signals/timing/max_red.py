@@ -1,16 +1,17 @@
-"""Which choices are left to a light, if no one is to wait at red past a limit.
+"""This module works out which greens a light may choose, so that no wait exceeds `max_red_s`.
 
-Sets of phases are the bits of an integer, and `waits_ms` is by link.
+Sets of phases are bitmasks, and `waits_ms` is keyed by link. A position is an index into the
+program's order of greens.
 """
 
 from collections.abc import Mapping, Sequence
 
 DurationMatrix = Sequence[Sequence[int]]
-"""Milliseconds, by the phase that is left and the one that is switched to."""
+"""Milliseconds, indexed by the phase that is left and then by the phase that is switched to."""
 
 
 class InOrderRedLimit:
-    """A choice is allowed if, after it, short greens in the program's order serve all in time.
+    """An InOrderRedLimit allows a green if minimum greens in order can then serve all in time.
 
     So the program's own plan is never interrupted, as long as its reds are within the limit.
     """
@@ -30,13 +31,14 @@ class InOrderRedLimit:
             [self._until_green_ms(position, phases) for phases in green_in]
             for position in range(len(order))
         ]
-        """By place in the order and link, from the end of that green until the link goes."""
+        """By position and link, the time from the end of that green until the link may go."""
         cycle_ms = max(map(max, service_ms)) + max(map(max, self.until_green_ms))
         self.max_red_ms = max(max_red_ms, cycle_ms + decision_ms)
         self.safe_wait_ms = self.max_red_ms - cycle_ms
-        """No shorter wait rules out any choice."""
+        """Waits up to this long rule out no green."""
 
     def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
+        """Return the bitmask of the greens that may follow the one at `position`."""
         order = self._order
         current = order[position]
         allowed = 1 << order[(position + 1) % len(order)]
@@ -64,7 +66,10 @@ class InOrderRedLimit:
 
 
 class LongestWaitRedLimit:
-    """Once one more free turn could break the limit, the longest wait must be served next."""
+    """A LongestWaitRedLimit forces the longest wait to be served once the limit is at risk.
+
+    The limit is at risk if one more free choice could break it.
+    """
 
     def __init__(
         self,
@@ -81,6 +86,7 @@ class LongestWaitRedLimit:
         self.safe_wait_ms = self.max_red_ms - cycle_ms
 
     def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
+        """Return the bitmask of the greens that may follow. `position` makes no difference here."""
         waits: dict[int, int] = {}
         for link, wait_ms in waits_ms.items():
             waits[self._green_in[link]] = max(waits.get(self._green_in[link], 0), wait_ms)
@@ -94,6 +100,6 @@ class LongestWaitRedLimit:
 
 
 def next_position(phase: int, order: Sequence[int], start: int) -> int:
-    """The phase's next turn in the order, from `start` on."""
+    """Return the first position of `phase` in `order` from `start` on, wrapping around."""
     positions = ((start + ahead) % len(order) for ahead in range(len(order)))
     return next(position for position in positions if order[position] == phase)

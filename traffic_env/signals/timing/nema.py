@@ -1,4 +1,4 @@
-"""A NEMA controller as an ordinary program, whose greens are the compatible pairs of its rings."""
+"""This module converts a NEMA dual-ring controller into an ordinary list of phases."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,9 +12,10 @@ _Movement = ElementTree.Element
 
 
 def as_phases(logic: ElementTree.Element) -> tuple[Phase, ...]:
-    """The cycle runs through the pairs in which both rings move on together.
+    """Return a program whose greens are the compatible pairs of the two rings' movements.
 
-    The pairs in which one ring is ahead stand between them, with a duration of 0.
+    The cycle runs through the pairs in which both rings move on together. The pairs in which one
+    ring is ahead are listed between them, with a duration of 0.
     """
     pairs = [each for side in _sides(logic) for each in _pairs(*side)]
     in_step = [index for index, (_, is_in_step) in enumerate(pairs) if is_in_step]
@@ -39,7 +40,7 @@ def as_phases(logic: ElementTree.Element) -> tuple[Phase, ...]:
 
 
 def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_Movement]]]:
-    """Each ring's movements on each side of the barrier."""
+    """Yield the two rings' movements, for each side of the barrier."""
     values = {each.get("key"): each.get("value", "") for each in logic.iter("param")}
     movements = {each.get("name"): each for each in logic.iter("phase")}
 
@@ -50,7 +51,7 @@ def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_
     side_of |= dict.fromkeys(names("barrierPhases"), 1)
     sides: list[tuple[list[_Movement], list[_Movement]]] = [([], []), ([], [])]
     for number, ring in enumerate((names("ring1"), names("ring2"))):
-        # A ring may be written from the middle of a side on.
+        # A ring's list may start in the middle of one side of the barrier.
         start = max((index + 1 for index, name in enumerate(ring) if name in side_of), default=0)
         pending = []
         for name in ring[start:] + ring[:start]:
@@ -64,7 +65,10 @@ def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_
 
 
 def _pairs(first: list[_Movement], second: list[_Movement]) -> list[tuple[list[_Movement], bool]]:
-    """Each with whether it is in step. A ring that has run out of movements waits in its last."""
+    """Return each pair of movements, and whether the rings are in step in that pair.
+
+    A ring that has run out of movements waits in its last one.
+    """
     steps = range(max(len(first), len(second)))
     in_step = {(min(step, len(first) - 1), min(step, len(second) - 1)) for step in steps}
     return [

@@ -1,4 +1,4 @@
-"""What a signal program says: its green phases, and the times that keep a switch safe."""
+"""This module derives a light's greens, and the times that keep a switch safe, from its program."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -23,30 +23,30 @@ DEFAULT_MIN_GREEN_S = 5.0
 
 @dataclass(frozen=True)
 class SignalTimings:
-    """A light's green phases, and for each link the times that its program gives it."""
+    """SignalTimings holds a light's greens, and each link's yellow, clearance and red-amber."""
 
     greens: tuple[str, ...]
     min_green_s: tuple[float, ...]
     yellow_s: tuple[float, ...]
     clearance_s: tuple[float, ...]
-    """The longest red from the end of the link's green or yellow until anything else starts."""
+    """For each link, the longest red from the end of its green or yellow until another starts."""
     red_amber_s: tuple[float, ...]
     yields_at_once: tuple[bool, ...]
-    """The program takes the link's priority away without a yellow."""
+    """For each link, whether the program takes its priority away without a yellow."""
     order: tuple[int, ...] = ()
-    """The greens as the program shows them. One may have several turns."""
+    """The greens' indices in the program's order. A green may occur more than once."""
     planned_s: tuple[float, ...] = ()
-    """The program's duration for each turn of `order`. One of 0 is only an alternative."""
+    """The program's duration for each entry of `order`. An entry of 0 s is only an alternative."""
     transitions: Mapping[tuple[int, int], Transition] = field(default_factory=dict)
-    """The program's own ways from one green to another."""
+    """The program's own transitions, by source green and target green."""
     conflicts: Conflicts | None = None
-    """Without these, every link keeps its longest clearance at every switch."""
+    """The intergreens. If None, every link keeps its longest clearance at every switch."""
     start_delays_s: tuple[Mapping[LinkRight, float], ...] = ()
-    """For each green, the rights that may not start until so long after its own start."""
+    """For each green, the rights that must wait after its start, and for how long."""
     green_lags_s: TravelTimes = field(default_factory=dict)
 
     def shortfall_s(self, source: int, target: int, transition: Sequence[Phase]) -> float:
-        """The time beyond its minimum that a green must last, before this change may follow."""
+        """Return how long past its minimum `source` must last before `transition` may follow."""
         states = [*transition, Phase(self.greens[target], self.min_green_s[target])]
         shortfall_s = 0.0
         for right, start_delays_s in (
@@ -65,9 +65,10 @@ def uniform_timings(
     yellow_s: float | None = None,
     min_green_s: float | None = None,
 ) -> SignalTimings:
-    """With the light's longest all-red for every link.
+    """Return the timings for `switching=uniform`: every link gets the light's longest all-red.
 
-    `crossings_m` holds the length of each link that is a pedestrian crossing.
+    `crossings_m` holds the length of each link that is a pedestrian crossing. `yellow_s` and
+    `min_green_s` replace the program's own times.
     """
     return _timings(Cycle(phases, crossings_m), crossings_m, yellow_s, min_green_s)
 
@@ -79,7 +80,11 @@ def program_timings(
     min_green_s: float | None = None,
     travel_s: TravelTimes | None = None,
 ) -> SignalTimings:
-    """With the program's own changes, and the times that it keeps between conflicting links."""
+    """Return the timings for `switching=program`, with the program's transitions and intergreens.
+
+    The arguments are those of `uniform_timings`. `travel_s` holds the travel times between the
+    links of a joined light.
+    """
     cycle = Cycle(phases, crossings_m)
     cycle.drop_brief_greens()
     timings = _timings(cycle, crossings_m, yellow_s, min_green_s)

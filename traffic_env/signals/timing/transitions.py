@@ -1,4 +1,4 @@
-"""The safe way from one green phase to another."""
+"""This module builds the safe transition from one green to another."""
 
 import itertools
 from typing import NamedTuple
@@ -9,22 +9,25 @@ from traffic_env.signals.timing.timings import SignalTimings
 
 
 class SignalInterval(NamedTuple):
+    """A SignalInterval is a state that a light shows for a fixed time."""
+
     state: str
     duration_ms: int
 
 
 def whole_steps_ms(duration_s: float, step_ms: int) -> int:
-    """A duration rounded up to simulation steps, so that no safety time is cut short."""
+    """Round a duration up to whole simulation steps, so that no safety time is cut short."""
     return -(-round(duration_s * 1000) // step_ms) * step_ms
 
 
 def build_transition(
     timings: SignalTimings, source: int, target: int, step_ms: int
 ) -> list[SignalInterval]:
-    """The states to show between two greens: the program's own, where it makes this change.
+    """Return the intervals to show between the greens `source` and `target`.
 
-    Otherwise each link that loses its right of way stays green for as long as it can, then shows
-    its yellow and its clearance. Nothing starts until all have cleared.
+    If the program has this transition, it is used. Otherwise each link that loses its right of way
+    stays green for as long as it can, then shows its yellow and its clearance. No link starts until
+    all have cleared.
     """
     if (from_program := timings.transitions.get((source, target))) is not None:
         return [
@@ -81,7 +84,7 @@ def _clearance_s(timings: SignalTimings, link: int, source: int, target: int) ->
 
 
 def takeover_transition(timings: SignalTimings, shown: str, step_ms: int) -> list[SignalInterval]:
-    """The states that bring all links to a stop, from any state that a program has left."""
+    """Return the intervals that stop all links safely, from any state that a program left."""
     ending = "".join(
         "y" if yellow_s and (right_of_way(signal) or signal in "yY") else "r"
         for signal, yellow_s in zip(shown, timings.yellow_s, strict=True)

@@ -1,4 +1,4 @@
-"""Generated networks with their demand. A town's number decides everything about it."""
+"""This package generates small networks with their demand. A town's number is its only seed."""
 
 import functools
 import random
@@ -16,12 +16,33 @@ __all__ = ["town_scenario", "write_town"]
 def town_scenario(
     number: int, begin: str | float | None = None, end: str | float | None = None
 ) -> Scenario:
+    """Build a generated town in memory.
+
+    Args:
+        number: The town's number. The same number always gives the same town.
+        begin: Replaces the begin of 0 s. It is in seconds, or a clock time like `0:10:00`.
+        end: Replaces the end of 1,200 s, in the same form.
+
+    Returns:
+        The scenario.
+
+    Raises:
+        ScenarioError: A time cannot be read, or the end is not after the begin.
+    """
     write = functools.partial(write_town, number=number)
     return generated_scenario(f"the generated town {number}", write, begin, end)
 
 
 def write_town(folder: Path, number: int) -> Path:
-    """Write the scenario as ordinary SUMO files, and return its `.sumocfg`."""
+    """Write a generated town as ordinary SUMO files.
+
+    Args:
+        folder: An existing folder.
+        number: The town's number. The same number always gives the same files.
+
+    Returns:
+        The path of the `.sumocfg`.
+    """
     name, rng = f"town{number}", random.Random(number)
     streets = Streets(rng)
     streets.write(folder / f"{name}.net.xml")

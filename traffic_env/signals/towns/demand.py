@@ -1,4 +1,4 @@
-"""A town's traffic. At a scale of 1 it is moderate, and at about 2 it saturates the town."""
+"""This module draws a town's traffic: moderate at a scale of 1, and saturating at about 2."""
 
 import random
 from collections import defaultdict
@@ -12,15 +12,16 @@ DURATION_S = 1200
 _PERIODS = 3
 _ROUTES_PER_ENTRY = 10
 _LOAD = 0.36
-"""The busiest junction's flow, as a share of what it could carry if it never switched."""
+"""The busiest junction's flow, as a fraction of what it could carry if it never switched."""
 _SATURATION_PER_S = 0.5
 _YIELDING_PER_S = 0.25
-"""For a junction without a light."""
+"""The saturation flow at a junction without a light."""
 
 Route = tuple[Road, ...]
 
 
 def flows(streets: Streets, rng: random.Random) -> Iterator[Element]:
+    """Yield the elements of the town's route file: vehicle types, pedestrians and vehicle flows."""
     rates = _rates(streets, rng)
     factor = _LOAD / _highest_load(streets, rates)
     yield _vehicle_types(rng)
@@ -44,7 +45,7 @@ def flows(streets: Streets, rng: random.Random) -> Iterator[Element]:
 
 
 def _rates(streets: Streets, rng: random.Random) -> dict[Route, float]:
-    """In proportion to one another."""
+    """Draw the routes, each with a rate that is only relative to the others."""
     rates: dict[Route, float] = defaultdict(float)
     ahead = rng.uniform(3, 10)
     for entry in streets.entries:

@@ -1,4 +1,4 @@
-"""A town's streets: from one junction to a grid of nine, with netconvert's signal programs."""
+"""This module draws a town's streets: one to nine junctions, with netconvert's signal programs."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 from traffic_env.scenario.writing import element, write_network
 
 GridPoint = tuple[int, int]
-"""A column and a row. Those around the grid are where traffic comes from and goes to."""
+"""A column and a row. Traffic enters and leaves at the points around the grid of junctions."""
 
 _SHAPES = ((1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (2, 2), (3, 2), (3, 3))
 _BLOCKS_M = (50, 80, 120, 180, 250, 350)
@@ -20,31 +20,35 @@ _LANES = (1, 1, 2, 2, 3)
 _SPEEDS_MPS = (8.33, 13.89, 13.89, 16.67)
 _POCKET_M = 40
 _POCKETS, _T_JUNCTIONS, _UNSIGNALLED, _PEDESTRIANS = 0.4, 0.3, 0.15, 0.25
-"""The share of streets, outer junctions, junctions and towns that have this."""
+"""The fractions of streets, outer junctions, junctions and towns that have these, in order."""
 
 
 @dataclass(frozen=True)
 class Road:
-    """One direction of a street, from one place to the next."""
+    """A Road is one direction of a street, from one grid point to the next."""
 
     source: GridPoint
     target: GridPoint
     lanes: int
     speed_mps: float
     has_pocket: bool
-    """A further lane just before the junction. Without one, left turns share a lane."""
+    """Whether a turning lane is added just before the junction. If not, left turns share a lane."""
 
     @property
     def edges(self) -> list[str]:
+        """Return the ids of the road's SUMO edges. A turning pocket is an edge of its own."""
         name = f"{_name(self.source)}-{_name(self.target)}"
         return [name, f"{name}p"] if self.has_pocket else [name]
 
     @property
     def heading(self) -> GridPoint:
+        """Return the road's direction, as a step in columns and rows."""
         return self.target[0] - self.source[0], self.target[1] - self.source[1]
 
 
 class Streets:
+    """Streets draws a town's junctions, roads and lights from a random generator."""
+
     def __init__(self, rng: random.Random) -> None:
         columns, rows = rng.choice(_SHAPES)
         self.junctions = list(itertools.product(range(1, columns + 1), range(1, rows + 1)))
@@ -78,13 +82,15 @@ class Streets:
 
     @property
     def entries(self) -> list[Road]:
+        """Return the roads on which traffic enters the town."""
         return [road for road in self.roads if road.source not in self.junctions]
 
     def onward(self, road: Road) -> list[Road]:
-        """Nothing, for a road that leaves the town."""
+        """Return the roads that can follow `road` without a U-turn. None follow an exit."""
         return [r for r in self.roads if r.source == road.target and r.target != road.source]
 
     def write(self, path: Path) -> None:
+        """Write the streets as a SUMO network file."""
         options = [f"--{key}={value}".lower() for key, value in self._options.items()]
         write_network(path, options, node=self._nodes(), edge=self._edges())
 
