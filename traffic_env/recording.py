@@ -39,10 +39,10 @@ class EpisodeRecorder:
     """An EpisodeRecorder records the time lost on each edge, and the state of each light.
 
     Set it as a simulator's `on_second`. It also keeps a `Frame` for each second within
-    `frame_period_s`.
+    `frames_s`.
     """
 
-    def __init__(self, frame_period_s: tuple[float, float] = (0, 0)) -> None:
+    def __init__(self, frames_s: tuple[float, float] = (0, 0)) -> None:
         self.roads: dict[str, list[Point]] = {}
         self.stop_lines: list[Point] = []
         self.lost_s: dict[str, float] = defaultdict(float)
@@ -53,7 +53,7 @@ class EpisodeRecorder:
         """Filled in afterwards by a caller that knows the lights' green phases."""
         self.time_space: TimeSpace | None = None
         """Filled in by a subclass that knows which lane to follow."""
-        self._frame_period_s = frame_period_s
+        self._frames_s = frames_s
         self._vehicles: dict[str, tuple[str, float]] = {}
         self._stop_line_links: list[tuple[str, int]] = []
 
@@ -70,11 +70,7 @@ class EpisodeRecorder:
             self.lost_s[road] += total_s - earlier_s
         for light, states in self.states.items():
             states.append(sys.intern(sumo.trafficlight.getRedYellowGreenState(light)))
-        if (
-            self._frame_period_s[0]
-            <= (now_s := sumo.simulation.getTime())
-            < self._frame_period_s[1]
-        ):
+        if self._frames_s[0] <= (now_s := sumo.simulation.getTime()) < self._frames_s[1]:
             self.frames.append(self._frame(sumo, now_s))
 
     def _read_geometry(self, sumo: Any) -> None:
@@ -87,9 +83,7 @@ class EpisodeRecorder:
             self.states[light] = []
             # Several links may share a signal, so a lane's index is not its signal's index.
             signals = enumerate(sumo.trafficlight.getControlledLinks(light))
-            for lane, index in {
-                link[0]: index for index, links in signals for link in links
-            }.items():
+            for lane, index in {each[0]: i for i, links in signals for each in links}.items():
                 if lane and not lane.startswith(":"):
                     self._stop_line_links.append((light, index))
                     self.stop_lines.append(sumo.lane.getShape(lane)[-1])

@@ -95,13 +95,12 @@ class HighwayEnv:
         sumo = self.simulator.sumo
         self._cars: dict[str, int] = {}
         """The agent id of each automated car on the road, in the order of their rows."""
-        self._last_observations = np.empty(0, np.float32)
+        self._last_rows = np.empty(0, np.float32)
         self._set_speed = unwrapped(sumo, sumo.vehicle.setSpeed)
         with self.simulator.translate_errors():
             self._sensors = CarSensors(sumo, settings)
-            self._reward = (SharedReward if settings.shared_reward else IndividualReward)(
-                sumo, settings
-            )
+            reward = SharedReward if settings.shared_reward else IndividualReward
+            self._reward = reward(sumo, settings)
             on_road = self._take_control(sumo.vehicle.getIDList())
             return self._observe(on_road, (), 0.0)
 
@@ -195,10 +194,8 @@ class HighwayEnv:
         readings = self._sensors.read(cars, self._speeds_mps)
         observations = np.array(readings, np.float32).reshape(-1, *self.spaces.observation.shape)
         if gone:
-            observations = np.concatenate(
-                [observations, self._last_observations[list(gone.values())]]
-            )
-        self._last_observations = observations
+            observations = np.concatenate([observations, self._last_rows[list(gone.values())]])
+        self._last_rows = observations
 
         rewards = self._reward.compute(observations[:, 0], elapsed_s)
         rewards[len(before) - len(gone) : len(cars)] = 0

@@ -126,12 +126,10 @@ def metering(
     """
     tuning = tuning or MeteringTuning()
     with HighwayEnv(replace(settings, sees_merge=True), scenario=scenario) as env:
-        return env.run(lambda cars: metering_actions(cars, settings, tuning), seed)
+        return env.run(lambda cars: metering_rule(cars, settings, tuning), seed)
 
 
-def metering_actions(
-    observations: Array, settings: HighwaySettings, tuning: MeteringTuning
-) -> Array:
+def metering_rule(observations: Array, settings: HighwaySettings, tuning: MeteringTuning) -> Array:
     """Apply the `metering` rule to one step's observations.
 
     Args:

@@ -10,7 +10,7 @@ from traffic_env.highway.settings import HighwaySettings
 from traffic_env.scenario import Scenario
 from traffic_env.scenario.writing import (
     element,
-    generated_scenario,
+    load_generated,
     write_config,
     write_network,
     write_xml,
@@ -34,7 +34,7 @@ _RAMP_ANGLE = math.radians(20)
 def highway_scenario(settings: HighwaySettings) -> Scenario:
     """Build the highway that `settings` describes, and return it as a scenario."""
     source = f"the built-in {_name(settings)}"
-    return generated_scenario(source, lambda folder: write_highway(folder, settings))
+    return load_generated(source, lambda folder: write_highway(folder, settings))
 
 
 def write_highway(folder: Path, settings: HighwaySettings) -> Path:

@@ -78,9 +78,8 @@ class CarSensors:
         if id_ not in lane_order:
             return NO_MERGE_AHEAD, 0.0
         distance_m = self._length_m[MERGING_LANE] - self._position_of(id_)
-        return min(distance_m / RANGE_M, MAX_FEATURE), min(
-            lane_order.index(id_) / JAM_VEHICLES, MAX_FEATURE
-        )
+        ahead = lane_order.index(id_)
+        return min(distance_m / RANGE_M, MAX_FEATURE), min(ahead / JAM_VEHICLES, MAX_FEATURE)
 
     def _ramp_features(self) -> tuple[float, float, float]:
         """Return the ramp's distance, speed and vehicle count.

@@ -17,10 +17,8 @@ class TimeSpaceRecorder(EpisodeRecorder):
 
     time_space: TimeSpace
 
-    def __init__(
-        self, settings: HighwaySettings, frame_period_s: tuple[float, float] = (0, 0)
-    ) -> None:
-        super().__init__(frame_period_s)
+    def __init__(self, settings: HighwaySettings, frames_s: tuple[float, float] = (0, 0)) -> None:
+        super().__init__(frames_s)
         self._lanes = [f"{edge}_0" for edge in main_edges(settings)]
         self._every_s = math.ceil(settings.duration_s / _MAX_SAMPLES)
         self.time_space = TimeSpace(

@@ -53,9 +53,9 @@ class FileContents:
     def visit(self, file: str, tag: str, attributes: dict[str, str]) -> None:
         """Record an XML element of `file` that has just opened."""
         if tag in TRAVELLER_TAGS:
-            self._record_departure(file, attributes, attributes.get("depart", ""))
+            self._add_departure(file, attributes, attributes.get("depart", ""))
         elif tag in FLOW_TAGS:
-            self._record_flow(file, tag, self._interval | attributes)
+            self._add_flow(file, tag, self._interval | attributes)
         elif tag == "interval":
             self._interval = attributes
         elif tag == "calibrator":
@@ -94,7 +94,7 @@ class FileContents:
         yield
         self._calibrator, self._is_in_calibrator_file = None, False
 
-    def _record_flow(self, file: str, tag: str, flow: dict[str, str]) -> None:
+    def _add_flow(self, file: str, tag: str, flow: dict[str, str]) -> None:
         if self._calibrator is not None:
             if self._is_in_calibrator_file:
                 _add(self.calibrator_files, file)
@@ -102,15 +102,13 @@ class FileContents:
             if flow.keys() & {"vehsPerHour", "perHour", "period"}:
                 self.calibrators[self._calibrator] = self.depends_on_the_past = True
             return
-        begin_s = (
-            self._record_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
-        )
+        begin_s = self._add_departure(file, flow, flow["begin"]) if "begin" in flow else -math.inf
         if "begin" not in flow and self._last_departures_s.get(file, 0) > 0:
             self.depends_on_the_past = True  # SUMO may treat this flow as out of order.
         if fault := late_start_fault(tag, flow):
             self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
 
-    def _record_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
+    def _add_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
         """Record a departure and return its time, which is infinite for a word like `triggered`."""
         try:
             time_s = parse_time(written)

@@ -72,9 +72,7 @@ def load_scenario(
         begin_s = _time(file_begin if begin is None else begin)
         if (saved_s := copier.departures.saved_s) is not None:
             begin_s = _begin_of_state(saved_s, options, begin_s)
-        begin_s, end_s = copier.departures.fill_period(
-            begin_s, _time(file_end if end is None else end)
-        )
+        begin_s, end_s = copier.departures.period(begin_s, _time(file_end if end is None else end))
         step_s = parse_time(options.pop("step-length", 1))
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None

@@ -67,7 +67,7 @@ class DepartureSpan:
         if tag == "interval":
             self._interval = {}
 
-    def fill_period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
+    def period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
         """Return the begin and the end, deriving a missing one from the departures."""
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.

@@ -12,7 +12,7 @@ from traffic_env.scenario.scenario import Scenario
 from traffic_env.scratch import Scratch
 
 
-def generated_scenario(
+def load_generated(
     source: str,
     write: Callable[[Path], Path],
     begin: str | float | None = None,

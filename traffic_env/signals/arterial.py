@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 from traffic_env.scenario import Scenario
 from traffic_env.scenario.writing import (
     element,
-    generated_scenario,
+    load_generated,
     write_config,
     write_network,
     write_xml,
@@ -68,7 +68,7 @@ def arterial_scenario(begin: str | float | None = None, end: str | float | None 
     Raises:
         ScenarioError: A time cannot be read, or the end is not after the begin.
     """
-    return generated_scenario("the built-in arterial", write_arterial, begin, end)
+    return load_generated("the built-in arterial", write_arterial, begin, end)
 
 
 def write_arterial(folder: Path, cycle_s: int = CYCLE_S) -> Path:

@@ -89,6 +89,7 @@ def _record(
     """
     scenario, lights = network.scenario, network.controlled(settings)
     begin_ms, step_ms = round(scenario.begin_s * 1000), round(scenario.step_s * 1000)
+    decision_ms = signal_state.decision_ms
     readings: dict[int, Readings] = {}
     switches = [deque[_Switch]() for _ in lights]
     left_at_ms = [begin_ms - step_ms] * len(lights)
@@ -97,10 +98,8 @@ def _record(
         select_programs(simulator, programs)
         signals = simulator.sumo.trafficlight
         for now_ms in range(begin_ms, round(scenario.end_s * 1000), step_ms):
-            if (now_ms - begin_ms) % signal_state.decision_ms == 0:
-                readings[now_ms] = observer.sensors.read(
-                    simulator.sumo, signal_state.decision_ms / 1000
-                )
+            if (now_ms - begin_ms) % decision_ms == 0:
+                readings[now_ms] = observer.sensors.read(simulator.sumo, decision_ms / 1000)
             simulator.advance((now_ms + step_ms) / 1000)
             for index, light in enumerate(lights):
                 greens = signal_state.lights[index].timings.greens

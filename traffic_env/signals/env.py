@@ -90,11 +90,9 @@ class SignalsEnv:
         Raises:
             ScenarioError: SUMO cannot run the scenario.
         """
-        scenario = self._scenario
-        decisions = int(
-            start * (scenario.end_s - scenario.begin_s) * 1000 / self.signal_state.decision_ms
-        )
-        start_s = scenario.begin_s + decisions * self.signal_state.decision_ms / 1000
+        scenario, decision_ms = self._scenario, self.signal_state.decision_ms
+        decisions = int(start * (scenario.end_s - scenario.begin_s) * 1000 / decision_ms)
+        start_s = scenario.begin_s + decisions * decision_ms / 1000
         is_occupied = "load-state" in scenario.inputs or (
             decisions and not scenario.starts_anywhere
         )
@@ -170,15 +168,12 @@ class SignalsEnv:
             self._now_ms = to_ms
 
     def _observe(self) -> Step:
-        signal_state, now_ms = self.signal_state, self._now_ms
-        self.readings = readings = self._sensors.read(
-            self.simulator.sumo, signal_state.decision_ms / 1000
-        )
-        signal_state.update(now_ms, readings.waiting, readings.present)
-        observations = self._observer.observe(readings, signal_state, now_ms)
-        rewards = np.array(
-            list(map(self._reward, readings.delay_rate, readings.standing)), np.float32
-        )
+        state, now_ms = self.signal_state, self._now_ms
+        self.readings = readings = self._sensors.read(self.simulator.sumo, state.decision_ms / 1000)
+        state.update(now_ms, readings.waiting, readings.present)
+        observations = self._observer.observe(readings, state, now_ms)
+        by_light = map(self._reward, readings.delay_rate, readings.standing)
+        rewards = np.array(list(by_light), np.float32)
         if self._rewards_changes:
             rewards, self._last_costs = rewards - self._last_costs, rewards
         terminated = np.zeros(len(rewards), bool)

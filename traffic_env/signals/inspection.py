@@ -165,8 +165,8 @@ def _warnings(
         warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
     if scenario.contents.waut_files:
         warnings.append(
-            "The scenario switches programs by the clock (WAUT). Only the existing plan does so. "
-            "To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
+            "The scenario switches programs by the clock (WAUT), which only the existing plan "
+            "keeps. To run retimed.add.xml in plain sumo, remove its lights' wautJunction elements."
         )
     if duration_s > _LONG_EPISODE_S:
         warnings.append(
@@ -181,8 +181,8 @@ def _warnings(
         )
     if long_all_red := [light["id"] for light in lights if light["all_red_s"] > _LONG_ALL_RED_S]:
         warnings.append(
-            f"{len(long_all_red)} of the lights, such as {long_all_red[0]}, have an all-red of over "
-            f"{_LONG_ALL_RED_S} s. Controllers must keep that time between conflicting links, "
+            f"{len(long_all_red)} of the lights, such as {long_all_red[0]}, have an all-red of "
+            f"over {_LONG_ALL_RED_S} s. Controllers must keep it between conflicting links, "
             "which may favour the existing plan."
         )
     if raised := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:

@@ -14,17 +14,12 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.timing.cycle import right_of_way
-from traffic_env.signals.timing.max_red import (
-    DurationMatrix,
-    InOrderRedLimit,
-    LongestWaitRedLimit,
-    next_position,
-)
+from traffic_env.signals.timing.max_red import Durations, InOrderLimit, LongestWaitLimit, next_slot
 from traffic_env.signals.timing.timings import SignalTimings
 from traffic_env.signals.timing.transitions import (
     SignalInterval,
+    build_takeover,
     build_transition,
-    takeover_transition,
     whole_steps_ms,
 )
 
@@ -64,7 +59,7 @@ class LightState:
             to_bitmask(r == 1 for r in by_phase) for by_phase in zip(*rights, strict=True)
         ]
         """For each link, the bitmask of the phases in which it may go but must yield."""
-        self._red_links = [to_bitmask(self.green_in) & ~to_bitmask(by_link) for by_link in rights]
+        self._red = [to_bitmask(self.green_in) & ~to_bitmask(by_link) for by_link in rights]
         self._min_green_ms = [whole_steps_ms(seconds, step_ms) for seconds in timings.min_green_s]
         self.planned_s = list(timings.min_green_s)
         """For each phase, the longest duration that the program gives it."""
@@ -74,20 +69,15 @@ class LightState:
             [build_transition(timings, source, target, step_ms) for target in range(phases)]
             for source in range(phases)
         ]
-        self.switch_ms = [
-            [sum(ms for _, ms in transition) for transition in transitions]
-            for transitions in self.transitions
-        ]
-        self._gains = [
-            [to_bitmask(map(operator.lt, now, then)) for then in rights] for now in rights
-        ]
+        self.switch_ms = [[sum(ms for _, ms in each) for each in row] for row in self.transitions]
+        self._gains = [[to_bitmask(map(operator.lt, old, new)) for new in rights] for old in rights]
         """By current phase and target phase, the links that gain right of way in the target."""
         self._asked_max_red_ms = round(max_red_s * 1000)
-        self.red_limit: InOrderRedLimit | LongestWaitRedLimit
+        self.red_limit: InOrderLimit | LongestWaitLimit
         if timings.conflicts is None:
-            self.red_limit = LongestWaitRedLimit(self.green_in, *self.red_limit_inputs(decision_ms))
+            self.red_limit = LongestWaitLimit(self.green_in, *self.red_limit_inputs(decision_ms))
         else:
-            self.red_limit = InOrderRedLimit(
+            self.red_limit = InOrderLimit(
                 self.order, self.green_in, *self.red_limit_inputs(decision_ms)
             )
         self.max_red_ms = self.red_limit.max_red_ms
@@ -98,18 +88,19 @@ class LightState:
         """Return to the first green, with no one waiting."""
         self.current = 0
         """The green that the light shows, or is switching to."""
-        self._position = next_position(0, self.order, 0)
+        self._slot = next_slot(0, self.order, 0)
         self.green_from_ms = 0
         self.allowed = 1
         """The bitmask of the greens that the next action may choose."""
         self.red_wait_ms: dict[int, int] = {}
         """For each red link at which someone may be waiting, how long the wait has lasted."""
-        self._waiting_links = 0
+        self._timed = 0
+        """The bitmask of the links in `red_wait_ms`."""
 
     @property
     def next_in_order(self) -> int:
         """Return the green that follows the current one in the program."""
-        return self.order[(self._position + 1) % len(self.order)]
+        return self.order[(self._slot + 1) % len(self.order)]
 
     def update(self, now_ms: int, waiting: int, present: int) -> None:
         """Update the waits at red and `allowed`.
@@ -117,14 +108,11 @@ class LightState:
         Call this once for each decision. `waiting` is the bitmask of the links at which someone
         stands, and `present` of those at which anyone is detected.
         """
-        self._waiting_links = (waiting | present & self._waiting_links) & self._red_links[
-            self.current
-        ]
+        self._timed = (waiting | present & self._timed) & self._red[self.current]
         waits = self.red_wait_ms
-        if waits or self._waiting_links:
+        if waits or self._timed:
             waits = {
-                link: waits.get(link, 0) + self._decision_ms
-                for link in bit_indices(self._waiting_links)
+                link: waits.get(link, 0) + self._decision_ms for link in bit_indices(self._timed)
             }
             self.red_wait_ms = waits
         if now_ms < self.green_from_ms + self._min_green_ms[self.current]:
@@ -132,9 +120,9 @@ class LightState:
             return
         allowed = (1 << self.num_phases) - 1
         if waits and max(waits.values()) > self.red_limit.safe_wait_ms:
-            allowed = self.red_limit.allowed(self._position, waits)
+            allowed = self.red_limit.allowed(self._slot, waits)
         if self._is_cyclic:
-            allowed &= self._allowed_in_order(waiting | self._waiting_links)
+            allowed &= self._allowed_in_order(waiting | self._timed)
         if waits and now_ms + self._decision_ms > self.green_from_ms + self._max_green_ms:
             allowed &= ~(1 << self.current)
         self.allowed = allowed
@@ -142,7 +130,7 @@ class LightState:
     def switch_to(self, phase: int, green_from_ms: int) -> None:
         """Make `phase` the current green, which shows from `green_from_ms` on."""
         self.current, self.green_from_ms = phase, green_from_ms
-        self._position = next_position(phase, self.order, self._position)
+        self._slot = next_slot(phase, self.order, self._slot)
 
     def clamp_action(self, action: int) -> int:
         """Return `action` if it is allowed, else the current green, else the first allowed one."""
@@ -150,7 +138,7 @@ class LightState:
             return action
         return self.current if self.allowed >> self.current & 1 else bit_indices(self.allowed)[0]
 
-    def red_limit_inputs(self, decision_ms: int) -> tuple[DurationMatrix, DurationMatrix, int, int]:
+    def red_limit_inputs(self, decision_ms: int) -> tuple[Durations, Durations, int, int]:
         """Return the switch times, service times, decision interval and limit for a red limit.
 
         A service time runs from one free choice to the next: the transition and the minimum green,
@@ -163,10 +151,10 @@ class LightState:
         """Return the current green, and those after it up to the first that someone waits for."""
         allowed = 1 << self.current
         for ahead in range(1, len(self.order)):
-            position = (self._position + ahead) % len(self.order)
-            phase = self.order[position]
+            slot = (self._slot + ahead) % len(self.order)
+            phase = self.order[slot]
             allowed |= 1 << phase
-            if self.timings.planned_s[position] and waiting & self._gains[self.current][phase]:
+            if self.timings.planned_s[slot] and waiting & self._gains[self.current][phase]:
                 break
         return allowed
 
@@ -220,11 +208,9 @@ class SignalState:
         self._scheduled: list[tuple[int, int, str]] = []
         for index, light in enumerate(self.lights):
             light.reset()
-            needs_takeover = shown and shown[index] != light.timings.greens[0]
+            differs = shown and shown[index] != light.timings.greens[0]
             transition = (
-                takeover_transition(light.timings, shown[index], self._step_ms)
-                if needs_takeover
-                else []
+                build_takeover(light.timings, shown[index], self._step_ms) if differs else []
             )
             self._switch(now_ms, index, transition, 0)
 

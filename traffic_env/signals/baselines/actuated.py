@@ -8,7 +8,7 @@ called.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from traffic_env.scenario.writing import element
 from traffic_env.signals.baselines.detectors import NEVER, LaneDetectors, any_of, both
@@ -18,14 +18,14 @@ from traffic_env.signals.network import Light, Network
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState, bit_indices
 from traffic_env.signals.timing.intergreens import rights_gained
-from traffic_env.signals.timing.max_red import InOrderRedLimit
+from traffic_env.signals.timing.max_red import InOrderLimit
 from traffic_env.trips import Measures
 
 PROGRAM = "traffic-sweeps-actuated"
 _STUCK_S = 5.0
 """A lane counts as not flowing if its first vehicle takes longer than this to cross the line."""
-_CHECK_INTERVAL_MS = 1000
-_DETECTION_LAG_MS = 3000
+_CHECK_MS = 1000
+_LAG_MS = 3000
 """This allows for a detector noticing a halt late, and for the next check coming later still."""
 _SHOWN_WARNINGS = 3
 
@@ -74,7 +74,7 @@ def actuated_programs(
 ) -> Programs:
     """Return the actuated programs and their detectors, as an additional file for SUMO."""
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
-    tuning, elements = tuning or ActuatedTuning(), list[ElementTree.Element]()
+    tuning, elements = tuning or ActuatedTuning(), list[Element]()
     name = network.unused_program(PROGRAM)
     for number, (light, state) in enumerate(zip(lights, signal_state.lights, strict=True)):
         builder = _ProgramBuilder(f"{name}-{number}", light, state, settings, tuning)
@@ -106,7 +106,7 @@ def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
 class _ProgramBuilder:
     """A _ProgramBuilder writes one light's actuated program.
 
-    A position is an index into the order of greens, and also that green's phase index in the new
+    A slot is an index into the order of greens, and also that green's phase index in the new
     program. Conditions are strings in SUMO's expression language.
     """
 
@@ -130,38 +130,38 @@ class _ProgramBuilder:
             if self._switched.intersection(approach.links)
         ]
         self._crossings = [link for link in light.crossings_m if link in self._switched]
-        self._limit = InOrderRedLimit(
-            self._order, self._called_greens(), *state.red_limit_inputs(_CHECK_INTERVAL_MS)
+        self._limit = InOrderLimit(
+            self._order, self._called_greens(), *state.red_limit_inputs(_CHECK_MS)
         )
         self.areas = [area for lane in self._lanes for area in lane.areas]
         self.has_detection = bool(self.areas or self._crossings)
 
-    def build(self, name: str, step_s: float) -> ElementTree.Element:
+    def build(self, name: str, step_s: float) -> Element:
         """Return the `tlLogic`: first the greens, then the transitions between them."""
-        positions = range(len(self._order))
-        phases = [self._green(position) for position in positions]
-        for position in positions:
+        slots = range(len(self._order))
+        phases = [self._green(slot) for slot in slots]
+        for slot in slots:
             # SUMO takes the first successor whose condition holds, and otherwise the last one.
-            successors = [position]
-            for target in (*positions[position + 1 :], *positions[:position]):
-                if (call := self._call(position, target)) != NEVER:
+            successors = [slot]
+            for target in (*slots[slot + 1 :], *slots[:slot]):
+                if (call := self._call(slot, target)) != NEVER:
                     successors.append(len(phases))
-                    phases += self._transition(position, target, call, step_s)
-            phases[position].set("next", " ".join(map(str, [*successors, position])))
+                    phases += self._transition(slot, target, call, step_s)
+            phases[slot].set("next", " ".join(map(str, [*successors, slot])))
         logic = element("tlLogic", id=self._light.id, type="actuated", programID=name)
         for approach in self._light.approaches:
             logic.append(element("param", key=approach.segments[0].lane, value="NO_DETECTOR"))
         logic.extend(phases)
         return logic
 
-    def _green(self, position: int) -> ElementTree.Element:
-        tuning, green = self._tuning, self._order[position]
-        planned_s, min_s = self._planned_s[position], self._timings.min_green_s[green]
+    def _green(self, slot: int) -> Element:
+        tuning, green = self._tuning, self._order[slot]
+        planned_s, min_s = self._planned_s[slot], self._timings.min_green_s[green]
         max_s = max(tuning.least_max_s, tuning.stretch * planned_s)
         max_s = max(min_s + 1, min(max_s, self._settings.max_green_s or max_s))
         served = [lane for lane in self._lanes if self._extends(lane, green)]
         extends = any_of(lane.is_flowing(self._tolerance_s(lane, green)) for lane in served)
-        must_end = any_of(self._max_red_conditions(position))
+        must_end = any_of(self._max_red_conditions(slot))
         return element(
             "phase",
             state=self._timings.greens[green],
@@ -178,11 +178,9 @@ class _ProgramBuilder:
         """
         main = self._main_green(lane)
         if green != main:
-            return bool(self._gaining_links(main, green).intersection(lane.links))
+            return bool(self._gaining(main, green).intersection(lane.links))
         others = {self._main_green(each) for each in self._lanes} - {main}
-        return not others or any(
-            self._gaining_links(o, main).intersection(lane.links) for o in others
-        )
+        return not others or any(self._gaining(o, main).intersection(lane.links) for o in others)
 
     def _tolerance_s(self, lane: LaneDetectors, green: int) -> float:
         """Return how long the lane's first vehicle may stand while the lane counts as flowing.
@@ -194,11 +192,9 @@ class _ProgramBuilder:
         yields = any(state.yields_in[link] >> green & 1 for link in unprotected)
         return self._tuning.yielding_s if yields else _STUCK_S
 
-    def _transition(
-        self, position: int, target: int, call: str, step_s: float
-    ) -> list[ElementTree.Element]:
+    def _transition(self, slot: int, target: int, call: str, step_s: float) -> list[Element]:
         green = self._order[target]
-        intervals = self._state.transitions[self._order[position]][green]
+        intervals = self._state.transitions[self._order[slot]][green]
         shown = [(state, ms / 1000) for state, ms in intervals if ms]
         transition = [
             element("phase", state=state, duration=f"{duration_s:g}")
@@ -208,34 +204,28 @@ class _ProgramBuilder:
         transition[-1].set("next", str(target))
         return transition
 
-    def _call(self, position: int, target: int) -> str:
+    def _call(self, slot: int, target: int) -> str:
         """Return the condition that someone needs the target green, and is served worse now."""
-        gaining = self._gaining_links(self._order[position], green := self._order[target])
+        gaining = self._gaining(self._order[slot], green := self._order[target])
         calls = [f"p:{link}" for link in self._crossings if link in gaining]
         for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
             main = self._main_green(lane)
             if green == main or self._settings.phase_order == "cyclic":
                 calls.append(lane.is_occupied)
-            elif self._gaining_links(main, green).intersection(lane.links):
+            elif self._gaining(main, green).intersection(lane.links):
                 # A detector cannot tell where a vehicle turns, but shows one that was left behind.
-                calls.append(
-                    lane.is_stuck(f"r:{min(self._green_links(lane, main))} + {_STUCK_S:g}")
-                )
-                calls.append(lane.has_waited((self._limit.safe_wait_ms - _DETECTION_LAG_MS) / 1000))
+                calls.append(lane.is_stuck(f"r:{min(self._served(lane, main))} + {_STUCK_S:g}"))
+                calls.append(lane.has_waited((self._limit.safe_wait_ms - _LAG_MS) / 1000))
         return any_of(calls)
 
-    def _max_red_conditions(self, position: int) -> Iterator[str]:
+    def _max_red_conditions(self, slot: int) -> Iterator[str]:
         """Yield conditions under which the green must end now, to keep the limit on red."""
         limit, green_in = self._limit, self._state.green_in
 
         def left_s(link: int) -> float:
-            return (
-                limit.max_red_ms - limit.until_green_ms[position][link] - _DETECTION_LAG_MS
-            ) / 1000
+            return (limit.max_red_ms - limit.until_green_ms[slot][link] - _LAG_MS) / 1000
 
-        at_red = {
-            link for link in self._switched if not green_in[link] >> self._order[position] & 1
-        }
+        at_red = {link for link in self._switched if not green_in[link] >> self._order[slot] & 1}
         for lane in self._lanes:
             for link in {green_in[k]: k for k in lane.links if k in at_red}.values():
                 red_s = left_s(link) - self._timings.yellow_s[link]
@@ -243,18 +233,18 @@ class _ProgramBuilder:
         for link in at_red.intersection(self._crossings):
             yield both(f"p:{link}", f"r:{link} > {left_s(link):g}")
 
-    def _green_links(self, lane: LaneDetectors, green: int) -> set[int]:
+    def _served(self, lane: LaneDetectors, green: int) -> set[int]:
         return {link for link in lane.links if green in bit_indices(self._state.green_in[link])}
 
-    def _gaining_links(self, source: int, target: int) -> set[int]:
+    def _gaining(self, source: int, target: int) -> set[int]:
         greens = self._timings.greens
         return {link for link, _ in rights_gained(greens[source], greens[target])}
 
     def _main_green(self, lane: LaneDetectors) -> int:
         """Return the green that serves most of the lane's links. The longest green wins a tie."""
 
-        def score(slot: tuple[int, float]) -> tuple[int, float]:
-            return len(self._switched & self._green_links(lane, slot[0])), slot[1]
+        def score(entry: tuple[int, float]) -> tuple[int, float]:
+            return len(self._switched & self._served(lane, entry[0])), entry[1]
 
         return max(zip(self._order, self._planned_s, strict=True), key=score)[0]
 
@@ -262,6 +252,6 @@ class _ProgramBuilder:
         """Return, for each link, the bitmask of the greens that a traveller waiting there calls."""
         called = list(self._state.green_in)
         for lane in self._lanes:
-            for link in self._green_links(lane, main := self._main_green(lane)):
+            for link in self._served(lane, main := self._main_green(lane)):
                 called[link] = 1 << main
         return called

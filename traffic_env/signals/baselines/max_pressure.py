@@ -102,12 +102,11 @@ class MaxPressure:
         A blockage may clear undetected during red. So a lane is tried again after a pause, which
         grows with the green that the lane has wasted.
         """
-        signal_state, now_ms = self._env.signal_state, self._env.now_ms
-        light, earlier, stalls = signal_state.lights[number], self._stalls[number], {}
-        green_ms = min(signal_state.decision_ms, now_ms - light.green_from_ms)
-        leaders = {
-            each[2]: each for each in sorted(self._env.readings.detections[number], reverse=True)
-        }
+        signals, now_ms = self._env.signal_state, self._env.now_ms
+        light, earlier, stalls = signals.lights[number], self._stalls[number], {}
+        green_ms = min(signals.decision_ms, now_ms - light.green_from_ms)
+        farthest_first = sorted(self._env.readings.detections[number], reverse=True)
+        leaders = {each[2]: each for each in farthest_first}
         for lane, (distance_m, link, _, speed, held, _) in leaders.items():
             if speed >= STANDING_MPS or held:
                 continue
@@ -127,7 +126,7 @@ class MaxPressure:
 
 def choose_phases(
     readings: Readings,
-    signal_state: SignalState,
+    signals: SignalState,
     tuning: PressureTuning | None = None,
     blocked: Sequence[Mapping[int, int]] = (),
 ) -> Array:
@@ -138,16 +137,15 @@ def choose_phases(
     fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
         tuning or PressureTuning()
     ).values()
-    pressures = [[0.0] * light.num_phases for light in signal_state.lights]
+    pressures = [[0.0] * light.num_phases for light in signals.lights]
     for (number, link), count in readings.pedestrians.items():
-        for phase in bit_indices(signal_state.lights[number].green_in[link]):
+        for phase in bit_indices(signals.lights[number].green_in[link]):
             pressures[number][phase] += count
     chosen = []
-    for number, (light, pressure) in enumerate(zip(signal_state.lights, pressures, strict=True)):
+    for number, (light, pressure) in enumerate(zip(signals.lights, pressures, strict=True)):
         blocked_phases = blocked[number] if blocked else {}
-        for (distance_m, link, lane, speed, held, _), serving in serving_phases(
-            readings.detections[number], light
-        ):
+        vehicles = serving_phases(readings.detections[number], light)
+        for (distance_m, link, lane, speed, held, _), serving in vehicles:
             weight = math.exp(-distance_m / fade_m) * (held_weight if held else 1.0)
             weight *= (1 + speed / double_at_mps) * (1 - readings.exit_full.get((number, link), 0))
             for phase in bit_indices(serving & ~blocked_phases.get(lane, 0)):

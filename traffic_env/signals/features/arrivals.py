@@ -24,13 +24,11 @@ _LAYOUT = (_WIDTH, _FIRST_GROUP, len(VEHICLE_COUNTS))
 _CRAWL_MPS = 3.0
 
 
-def serving_phases(
-    detections: list[Detection], light: LightState
-) -> Iterator[tuple[Detection, int]]:
+def serving_phases(seen: list[Detection], light: LightState) -> Iterator[tuple[Detection, int]]:
     """Yield each detection with the phases that let it go and everyone ahead of it in its lane."""
     green_in = light.green_in
     lanes: dict[int, tuple[float, int, int]] = {}
-    for detection in sorted(detections):
+    for detection in sorted(seen):
         distance_m, link, lane = detection[:3]
         last_m, ahead, up_to_last = lanes.get(lane) or (distance_m, -1, -1)
         if distance_m > last_m:
@@ -39,82 +37,76 @@ def serving_phases(
         yield detection, ahead & green_in[link]
 
 
-def arrival_features(readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
+def arrival_features(readings: Readings, signals: SignalState, now_ms: int) -> Array:
     """Return the values of `FEATURES`, by light, phase and feature.
 
     Most counts are 0, so adding up the others one by one is quicker than NumPy on whole arrays.
     """
-    size = signal_state.max_phases * _WIDTH
-    counts = np.zeros(len(signal_state.lights) * size, np.float32)
+    size = signals.max_phases * _WIDTH
+    counts = np.zeros(len(signals.lights) * size, np.float32)
     cells: Any = counts.data
     fixed = []
-    for number, light in enumerate(signal_state.lights):
-        block = cells[number * size : (number + 1) * size]
-        detections, stuck = readings.detections[number], readings.stuck[number]
-        queued, moving = (
-            _count_vehicles(block, detections, light, number, readings.exit_full)
-            if detections
-            else (0, 0)
-        )
+    for number, light in enumerate(signals.lights):
+        rows = cells[number * size : (number + 1) * size]
+        seen, stuck = readings.detections[number], readings.stuck[number]
+        queued, moving = _count(rows, seen, light, number, readings.exit_full) if seen else (0, 0)
         age = (now_ms - light.green_from_ms) / 10_000 if now_ms > light.green_from_ms else 0.0
         for row in range(0, light.num_phases * _WIDTH, _WIDTH):
-            block[row + _AGE] = age
-            if detections or stuck:
-                block[row + _ALL_QUEUED], block[row + _ALL_MOVING] = queued, moving
-                block[row + _STUCK] = stuck
+            rows[row + _AGE] = age
+            if seen or stuck:
+                rows[row + _ALL_QUEUED], rows[row + _ALL_MOVING] = queued, moving
+                rows[row + _STUCK] = stuck
         for link, wait_ms in light.red_wait_ms.items():
             for cell in _cells(light.green_in[link], _RED_WAIT):
-                block[cell] = max(block[cell], wait_ms / 30_000)
+                rows[cell] = max(rows[cell], wait_ms / 30_000)
         switch_ms = light.switch_ms[light.current]
-        fixed.append(
-            _signal_columns(signal_state.max_phases, light.current, light.allowed, *switch_ms)
-        )
+        fixed.append(_signal_columns(signals.max_phases, light.current, light.allowed, *switch_ms))
     for by_link, column, weight in (
         (readings.pedestrians, _PEDESTRIANS, 1),
         (readings.exit_queue, _EXIT_QUEUE, 0.25),
     ):
         for (number, link), count in by_link.items():
-            for cell in _cells(signal_state.lights[number].green_in[link], column):
+            for cell in _cells(signals.lights[number].green_in[link], column):
                 cells[number * size + cell] += weight * count
     counts += 1  # log1p is several times slower.
     np.log(counts, out=counts)
     np.minimum(counts, MAX_FEATURE, out=counts)
     counts += np.frombuffer(b"".join(fixed), np.float32)
-    return counts.reshape(-1, signal_state.max_phases, _WIDTH)
+    return counts.reshape(-1, signals.max_phases, _WIDTH)
 
 
-def _count_vehicles(
-    block: Any,
-    detections: list[Detection],
+def _count(
+    rows: Any,
+    seen: list[Detection],
     light: LightState,
     number: int,
     exit_full: dict[tuple[int, int], float],
 ) -> tuple[float, float]:
-    """Add each vehicle to its groups in `block`, and return the numbers queued and moving."""
+    """Add each vehicle to its groups in `rows`, and return the numbers queued and moving."""
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.num_phases
-    for (distance_m, link, _, speed, held, outside), serving in serving_phases(detections, light):
+    for (distance_m, link, _, speed, held, outside), serving in serving_phases(seen, light):
         groups = group_offsets(serving, yields_in[link], current, phases, _LAYOUT)
         if held or outside:
             for group in groups:
-                block[group + _HELD] += held
-                block[group + _OUTSIDE] += outside
+                rows[group + _HELD] += held
+                rows[group + _OUTSIDE] += outside
             continue
         if speed < STANDING_MPS:
             queued += 1
             for group in groups:
-                block[group + _QUEUED] += 1.0
+                rows[group + _QUEUED] += 1.0
         else:
             moving += 1
             due_s = distance_m / (speed if speed > _CRAWL_MPS else _CRAWL_MPS)
             kinds = range(_DUE_4S + (due_s > 4) + (due_s > 8) + (due_s > 16), _MOVING + 1)
             for group in groups:
-                block[group + _SPEED] += speed / 10
+                rows[group + _SPEED] += speed / 10
                 for kind in kinds:
-                    block[group + kind] += 1.0
+                    rows[group + kind] += 1.0
         if exit_full and (full := exit_full.get((number, link))):
             for group in groups:
-                block[group + _EXIT_FULL] += full**2
+                rows[group + _EXIT_FULL] += full**2
     return queued, moving
 
 
@@ -149,9 +141,9 @@ def group_offsets(
 
 
 @functools.lru_cache(maxsize=2**14)
-def _signal_columns(rows: int, current: int, allowed: int, *switch_ms: int) -> bytes:
+def _signal_columns(num_rows: int, current: int, allowed: int, *switch_ms: int) -> bytes:
     """Return the bytes of a light's rows, with only the columns that ignore traffic filled in."""
-    fixed = np.zeros((rows, _WIDTH), np.float32)
+    fixed = np.zeros((num_rows, _WIDTH), np.float32)
     for phase, ms in enumerate(switch_ms):
         fixed[phase, [EXISTS, ALLOWED, _CURRENT]] = (1, allowed >> phase & 1, phase == current)
         fixed[phase, _SWITCH] = math.log1p(ms / 3000)

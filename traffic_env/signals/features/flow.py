@@ -23,31 +23,31 @@ _START_UP_MS = 3000
 """A queue's first vehicle counts as stalled if it still stands this long into its green."""
 
 
-def flow_features(readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
+def flow_features(readings: Readings, signals: SignalState, now_ms: int) -> Array:
     """Return the values of `FLOW_FEATURES`, by light, phase and feature."""
-    size = signal_state.max_phases * _WIDTH
-    counts = np.zeros(len(signal_state.lights) * size, np.float32)
+    size = signals.max_phases * _WIDTH
+    counts = np.zeros(len(signals.lights) * size, np.float32)
     cells: Any = counts.data
-    for number, light in enumerate(signal_state.lights):
-        block = cells[number * size : (number + 1) * size]
+    for number, light in enumerate(signals.lights):
+        rows = cells[number * size : (number + 1) * size]
         planned_s, green_ms = light.planned_s, max(0, now_ms - light.green_from_ms)
         overdue = green_ms / 1000 / planned_s[light.current]
         for phase in range(light.num_phases):
             row = phase * _WIDTH
-            block[row + _PLANNED], block[row + _OVERDUE] = planned_s[phase] / 20, overdue
-            block[row + _LOSING] = readings.delay_rate[number] / 5
-        block[light.next_in_order * _WIDTH + _NEXT_IN_ORDER] = 1.0
+            rows[row + _PLANNED], rows[row + _OVERDUE] = planned_s[phase] / 20, overdue
+            rows[row + _LOSING] = readings.delay_rate[number] / 5
+        rows[light.next_in_order * _WIDTH + _NEXT_IN_ORDER] = 1.0
         if readings.detections[number]:
-            _count_lanes(block, readings, light, number, green_ms > _START_UP_MS)
+            _count_lanes(rows, readings, light, number, green_ms > _START_UP_MS)
     counts += 1
     np.log(counts, out=counts)
-    return np.minimum(counts, MAX_FEATURE, out=counts).reshape(-1, signal_state.max_phases, _WIDTH)
+    return np.minimum(counts, MAX_FEATURE, out=counts).reshape(-1, signals.max_phases, _WIDTH)
 
 
 def _count_lanes(
-    block: Any, readings: Readings, light: LightState, number: int, is_past_start_up: bool
+    rows: Any, readings: Readings, light: LightState, number: int, is_past_start_up: bool
 ) -> None:
-    """Count the vehicles near the stop line in `block`, and each lane by its first vehicle."""
+    """Count the vehicles near the stop line in `rows`, and each lane by its first vehicle."""
     near = [detection for detection in readings.detections[number] if detection[0] < NEAR_M]
     current, lanes = light.current, set()
     for (distance_m, link, lane, speed, held, _), serving in serving_phases(near, light):
@@ -55,7 +55,7 @@ def _count_lanes(
             continue
         groups = group_offsets(serving, light.yields_in[link], current, light.num_phases, _LAYOUT)
         for group in groups:
-            block[group + _NEAR] += 1 - distance_m / NEAR_M
+            rows[group + _NEAR] += 1 - distance_m / NEAR_M
         if lane in lanes:
             continue
         lanes.add(lane)
@@ -64,9 +64,9 @@ def _count_lanes(
         exit_full = readings.exit_full.get((number, link), 0.0)
         next_full, next_green = readings.downstream.get((number, link), (0.0, 0.0))
         for group in groups:
-            block[group + _LANES] += 1.0
-            block[group + _FLOWING] += math.sqrt(speed / 10) if moves else 0.0
-            block[group + _STALLED] += is_stalled
-            block[group + _EXIT_FULL] += exit_full
-            block[group + _ONWARD_FULL] += next_full
-            block[group + _ONWARD_GREEN] += next_green
+            rows[group + _LANES] += 1.0
+            rows[group + _FLOWING] += math.sqrt(speed / 10) if moves else 0.0
+            rows[group + _STALLED] += is_stalled
+            rows[group + _EXIT_FULL] += exit_full
+            rows[group + _ONWARD_FULL] += next_full
+            rows[group + _ONWARD_GREEN] += next_green

@@ -21,13 +21,13 @@ class Observer:
         self.names = OBSERVATIONS[settings.observation]
         self._columns = [FEATURES.index(name) for name in self.names if name in FEATURES]
         self._has_flow = FLOW_FEATURES[0] in self.names
-        self.sensors = LightSensors(lights, settings.reach_m, sense_downstream=self._has_flow)
+        self.sensors = LightSensors(lights, settings.reach_m, look_ahead=self._has_flow)
 
-    def observe(self, readings: Readings, signal_state: SignalState, now_ms: int) -> Array:
+    def observe(self, readings: Readings, signals: SignalState, now_ms: int) -> Array:
         """Return the observation, by light, phase and feature."""
-        rows = arrival_features(readings, signal_state, now_ms)
+        rows = arrival_features(readings, signals, now_ms)
         if len(self._columns) < len(FEATURES):
             rows = rows.take(self._columns, 2)
         if self._has_flow:
-            rows = np.concatenate([rows, flow_features(readings, signal_state, now_ms)], 2)
+            rows = np.concatenate([rows, flow_features(readings, signals, now_ms)], 2)
         return rows

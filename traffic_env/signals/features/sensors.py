@@ -23,7 +23,7 @@ Detection = tuple[float, int, int, float, bool, bool]
 The entries are its distance, link, lane and speed, whether another light's red holds it on the way,
 and whether it is waiting to enter the network.
 """
-NextLights = Sequence[tuple[str, int, float, str]]
+NextTLS = Sequence[tuple[str, int, float, str]]
 """The lights on a vehicle's route, as SUMO's `getNextTLS` gives them: id, link, distance, signal.
 """
 
@@ -60,11 +60,9 @@ class LightSensors:
     It follows each vehicle's route, so short edges and junctions without lights hide no one.
     """
 
-    def __init__(
-        self, lights: Sequence[Light], reach_m: float, sense_downstream: bool = False
-    ) -> None:
-        """Index the lights' links. `Readings.downstream` is filled only with `sense_downstream`."""
-        self._reach_m, self._sense_downstream = reach_m, sense_downstream
+    def __init__(self, lights: Sequence[Light], reach_m: float, look_ahead: bool = False) -> None:
+        """Index the lights' links. `Readings.downstream` is filled only with `look_ahead`."""
+        self._reach_m, self._look_ahead = reach_m, look_ahead
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
         self._exit_capacity: dict[tuple[int, int], float] = {}
@@ -82,7 +80,7 @@ class LightSensors:
                     self._crossings[area, crossing] = (number, index)
                     self._crossings.setdefault(crossing, (number, index))
                 self._turns |= dict.fromkeys(link.turns, (light.id, index, reach_m, "r"))
-        self._routed: dict[tuple[str, ...], NextLights] = {}
+        self._routed: dict[tuple[str, ...], NextTLS] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -95,12 +93,8 @@ class LightSensors:
 
         After SUMO itself, this loop is where training spends the most time.
         """
-        numbers, lanes, reach_m, lights = (
-            self._numbers,
-            self._lanes,
-            self._reach_m,
-            len(self._lanes),
-        )
+        numbers, lanes, reach_m = self._numbers, self._lanes, self._reach_m
+        lights = len(lanes)
         ids, speeds, next_lights, totals_s, inside = self._vehicles(sumo)
         detections: list[list[Detection]] = [[] for _ in range(lights)]
         waiting, present = [0] * lights, [0] * lights
@@ -152,7 +146,8 @@ class LightSensors:
             for key in self._feeding.get(lane, ()):
                 queue[key] = queue.get(key, 0) + 1
         full = {key: min(1.0, count / self._exit_capacity[key]) for key, count in queue.items()}
-        downstream = self._downstream(next_lights, detections) if self._sense_downstream else {}
+        onward = self._downstream(next_lights, detections) if self._look_ahead else {}
+        stuck, standing = stuck[:-1], standing[:-1]
         return Readings(
             detections,
             pedestrians,
@@ -160,14 +155,14 @@ class LightSensors:
             full,
             waiting,
             present,
-            stuck[:-1],
+            stuck,
             delay_rate,
-            standing[:-1],
-            downstream,
+            standing,
+            onward,
         )
 
     def _downstream(
-        self, next_lights: list[NextLights], detections: list[list[Detection]]
+        self, next_lights: list[NextTLS], detections: list[list[Detection]]
     ) -> dict[tuple[int, int], tuple[float, float]]:
         numbers = self._numbers
         near = [ahead for ahead in next_lights if len(ahead) > 1 and ahead[0][2] < NEAR_M]
@@ -190,7 +185,7 @@ class LightSensors:
 
     def _vehicles(
         self, sumo: Any
-    ) -> tuple[list[str], list[float], list[NextLights], list[float], int]:
+    ) -> tuple[list[str], list[float], list[NextTLS], list[float], int]:
         """Return all vehicles' ids, speeds, next lights and time losses, and the number on the
         road.
 
@@ -208,7 +203,7 @@ class LightSensors:
             next_lights.append(lights_ahead(id_) or self._first_light_of_trip(sumo, id_))
         return ids, speeds, next_lights, totals_s, inside
 
-    def _first_light_of_trip(self, sumo: Any, id_: str) -> NextLights:
+    def _first_light_of_trip(self, sumo: Any, id_: str) -> NextTLS:
         """Find the first light of a waiting trip, which SUMO routes only once it can enter."""
         stops = sumo.vehicle.getRoute(id_)
         if stops not in self._routed:

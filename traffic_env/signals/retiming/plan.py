@@ -11,7 +11,7 @@ from traffic_env.signals.network import Light, Network
 from traffic_env.signals.retiming.lane_flows import LaneFlows, assign_flows
 from traffic_env.signals.retiming.offsets import choose_offsets
 from traffic_env.signals.retiming.route_counts import count_routes
-from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, SplitOptimizer
+from traffic_env.signals.retiming.splits import LONGEST_CYCLE_S, SplitSearch
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.timing.transitions import SignalInterval
 
@@ -83,7 +83,7 @@ def retime(
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
     flows = assign_flows(lights, count_routes(network.scenario))
     splits = [
-        SplitOptimizer(
+        SplitSearch(
             light, state, settings, by_lane, tuning.saturation_per_hour / 3600, tuning.yielding
         )
         for light, state, by_lane in zip(lights, signal_state.lights, flows.by_lane, strict=True)
@@ -129,7 +129,7 @@ def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
     return logics
 
 
-def _existing_timing(light: Light, split: SplitOptimizer) -> FixedTiming:
+def _existing_timing(light: Light, split: SplitSearch) -> FixedTiming:
     """Return the timing of the network's own plan, with the offset of its first green."""
     states = [phase.state for phase in light.phases]
     first = split.intervals(split.planned_s)[0].state
@@ -144,9 +144,7 @@ def _existing_timing(light: Light, split: SplitOptimizer) -> FixedTiming:
     return FixedTiming(cycle_s, offset_s, tuple(split.planned_s.tolist()))
 
 
-def _cycles_s(
-    splits: Sequence[SplitOptimizer], flows: LaneFlows, tuning: RetimedTuning
-) -> list[int]:
+def _cycles_s(splits: Sequence[SplitSearch], flows: LaneFlows, tuning: RetimedTuning) -> list[int]:
     cycles_s = [0] * len(splits)
     groups = _coordinated_groups(len(splits), flows if tuning.cycles == "common" else None)
     for group in groups:

@@ -21,8 +21,8 @@ _START_LOSS_S = 1.0
 """The start-up lost time of each green, minus the part of the yellow that drivers still use."""
 
 
-class SplitOptimizer:
-    """A SplitOptimizer finds one light's best splits for each feasible cycle time.
+class SplitSearch:
+    """A SplitSearch finds one light's best splits for each feasible cycle time.
 
     Green times have an entry for each green of `order`, and are searched in whole seconds.
     """
@@ -45,9 +45,7 @@ class SplitOptimizer:
             [interval for interval in state.transitions[source][target] if interval.duration_ms]
             for source, target in zip(self.order, np.roll(self.order, -1), strict=True)
         ]
-        self.transitions_s = (
-            sum(ms for transition in self._transitions for _, ms in transition) / 1000
-        )
+        self.transitions_s = sum(ms for between in self._transitions for _, ms in between) / 1000
         self.min_greens_s = np.array([_min_green_s(light, state, *slot) for slot in sequence])
         self._max_greens_s = np.maximum(self.min_greens_s, settings.max_green_s or math.inf)
         self._max_red_s = state.max_red_ms / 1000
@@ -70,10 +68,10 @@ class SplitOptimizer:
         """Return the whole cycle with these green times, from the start of the first green."""
         return [
             interval
-            for shown, green_s, transition in zip(
+            for shown, green_s, between in zip(
                 self._states, greens_s, self._transitions, strict=True
             )
-            for interval in (SignalInterval(shown, round(1000 * green_s)), *transition)
+            for interval in (SignalInterval(shown, round(1000 * green_s)), *between)
         ]
 
     @property

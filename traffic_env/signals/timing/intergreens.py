@@ -130,12 +130,9 @@ def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int]
         after = cycle.next(index)
         for outer, inner in travel_s:
             if rights[outer] and rights[inner] and not cycle.rights[after][outer]:
-                going = [cycle.rights[later][inner] > 0 for later in cycle.indices_from(after)] + [
-                    False
-                ]
-                own_s = cycle.total_s(
-                    itertools.islice(cycle.indices_from(after), going.index(False))
-                )
+                later = list(cycle.indices_from(after))
+                going = [cycle.rights[each][inner] > 0 for each in later] + [False]
+                own_s = cycle.total_s(iter(later[: going.index(False)]))
                 green_lags_s[outer, inner] = min(green_lags_s[outer, inner], own_s)
     return {pair: seconds for pair, seconds in green_lags_s.items() if seconds}
 

@@ -1,17 +1,17 @@
 """This module works out which greens a light may choose, so that no wait exceeds `max_red_s`.
 
-Sets of phases are bitmasks, and `waits_ms` is keyed by link. A position is an index into the
+Sets of phases are bitmasks, and `waits_ms` is keyed by link. A slot is an index into the
 program's order of greens.
 """
 
 from collections.abc import Mapping, Sequence
 
-DurationMatrix = Sequence[Sequence[int]]
+Durations = Sequence[Sequence[int]]
 """Milliseconds, indexed by the phase that is left and then by the phase that is switched to."""
 
 
-class InOrderRedLimit:
-    """An InOrderRedLimit allows a green if minimum greens in order can then serve all in time.
+class InOrderLimit:
+    """An InOrderLimit allows a green if minimum greens in order can then serve all in time.
 
     So the program's own plan is never interrupted, as long as its reds are within the limit.
     """
@@ -20,30 +20,30 @@ class InOrderRedLimit:
         self,
         order: Sequence[int],
         green_in: Sequence[int],
-        switch_ms: DurationMatrix,
-        service_ms: DurationMatrix,
+        switch_ms: Durations,
+        service_ms: Durations,
         decision_ms: int,
         max_red_ms: int,
     ) -> None:
         self._order, self._green_in, self._decision_ms = order, green_in, decision_ms
         self._switch_ms, self._service_ms = switch_ms, service_ms
         self.until_green_ms = [
-            [self._until_green_ms(position, phases) for phases in green_in]
-            for position in range(len(order))
+            [self._until_green_ms(slot, phases) for phases in green_in]
+            for slot in range(len(order))
         ]
-        """By position and link, the time from the end of that green until the link may go."""
+        """By slot and link, the time from the end of that green until the link may go."""
         cycle_ms = max(map(max, service_ms)) + max(map(max, self.until_green_ms))
         self.max_red_ms = max(max_red_ms, cycle_ms + decision_ms)
         self.safe_wait_ms = self.max_red_ms - cycle_ms
         """Waits up to this long rule out no green."""
 
-    def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
-        """Return the bitmask of the greens that may follow the one at `position`."""
+    def allowed(self, slot: int, waits_ms: Mapping[int, int]) -> int:
+        """Return the bitmask of the greens that may follow the one at `slot`."""
         order = self._order
-        current = order[position]
-        allowed = 1 << order[(position + 1) % len(order)]
+        current = order[slot]
+        allowed = 1 << order[(slot + 1) % len(order)]
         for phase in set(order):
-            until_green_ms = self.until_green_ms[next_position(phase, order, position)]
+            until_green_ms = self.until_green_ms[next_slot(phase, order, slot)]
             service_ms = self._decision_ms if phase == current else self._service_ms[current][phase]
             latest_ms = max(
                 wait_ms + self._switch_ms[current][phase]
@@ -55,9 +55,9 @@ class InOrderRedLimit:
                 allowed |= 1 << phase
         return allowed
 
-    def _until_green_ms(self, position: int, phases: int) -> int:
+    def _until_green_ms(self, slot: int, phases: int) -> int:
         order, total_ms = self._order, 0
-        for ahead in range(position, position + len(order)):
+        for ahead in range(slot, slot + len(order)):
             source, target = order[ahead % len(order)], order[(ahead + 1) % len(order)]
             if phases >> target & 1:
                 return total_ms + self._switch_ms[source][target]
@@ -65,8 +65,8 @@ class InOrderRedLimit:
         return 0
 
 
-class LongestWaitRedLimit:
-    """A LongestWaitRedLimit forces the longest wait to be served once the limit is at risk.
+class LongestWaitLimit:
+    """A LongestWaitLimit forces the longest wait to be served once the limit is at risk.
 
     The limit is at risk if one more free choice could break it.
     """
@@ -74,8 +74,8 @@ class LongestWaitRedLimit:
     def __init__(
         self,
         green_in: Sequence[int],
-        switch_ms: DurationMatrix,
-        service_ms: DurationMatrix,
+        switch_ms: Durations,
+        service_ms: Durations,
         decision_ms: int,
         max_red_ms: int,
     ) -> None:
@@ -85,8 +85,8 @@ class LongestWaitRedLimit:
         self.max_red_ms = max(max_red_ms, cycle_ms + decision_ms)
         self.safe_wait_ms = self.max_red_ms - cycle_ms
 
-    def allowed(self, position: int, waits_ms: Mapping[int, int]) -> int:
-        """Return the bitmask of the greens that may follow. `position` makes no difference here."""
+    def allowed(self, slot: int, waits_ms: Mapping[int, int]) -> int:
+        """Return the bitmask of the greens that may follow. `slot` makes no difference here."""
         waits: dict[int, int] = {}
         for link, wait_ms in waits_ms.items():
             waits[self._green_in[link]] = max(waits.get(self._green_in[link], 0), wait_ms)
@@ -99,7 +99,7 @@ class LongestWaitRedLimit:
         return (1 << self._phases) - 1
 
 
-def next_position(phase: int, order: Sequence[int], start: int) -> int:
-    """Return the first position of `phase` in `order` from `start` on, wrapping around."""
-    positions = ((start + ahead) % len(order) for ahead in range(len(order)))
-    return next(position for position in positions if order[position] == phase)
+def next_slot(phase: int, order: Sequence[int], start: int) -> int:
+    """Return the first slot of `phase` in `order` from `start` on, wrapping around."""
+    slots = ((start + ahead) % len(order) for ahead in range(len(order)))
+    return next(slot for slot in slots if order[slot] == phase)

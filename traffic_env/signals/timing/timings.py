@@ -49,13 +49,9 @@ class SignalTimings:
         """Return how long past its minimum `source` must last before `transition` may follow."""
         states = [*transition, Phase(self.greens[target], self.min_green_s[target])]
         shortfall_s = 0.0
-        for right, start_delays_s in (
-            self.start_delays_s[source].items() if self.start_delays_s else ()
-        ):
-            lead_s = self.min_green_s[source] + sum(
-                p.duration_s for p in phases_before(right, states)
-            )
-            shortfall_s = max(shortfall_s, start_delays_s - lead_s)
+        for right, delay_s in self.start_delays_s[source].items() if self.start_delays_s else ():
+            before_s = sum(phase.duration_s for phase in phases_before(right, states))
+            shortfall_s = max(shortfall_s, delay_s - (self.min_green_s[source] + before_s))
         return shortfall_s
 
 

@@ -29,10 +29,8 @@ def build_transition(
     stays green for as long as it can, then shows its yellow and its clearance. No link starts until
     all have cleared.
     """
-    if (from_program := timings.transitions.get((source, target))) is not None:
-        return [
-            SignalInterval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in from_program
-        ]
+    if (own := timings.transitions.get((source, target))) is not None:
+        return [SignalInterval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in own]
     before, after = timings.greens[source], timings.greens[target]
     rights = [(right_of_way(a), right_of_way(b)) for a, b in zip(before, after, strict=True)]
     gaining = any(old < new for old, new in rights)
@@ -83,7 +81,7 @@ def _clearance_s(timings: SignalTimings, link: int, source: int, target: int) ->
     return max([0.0, *reds_s])
 
 
-def takeover_transition(timings: SignalTimings, shown: str, step_ms: int) -> list[SignalInterval]:
+def build_takeover(timings: SignalTimings, shown: str, step_ms: int) -> list[SignalInterval]:
     """Return the intervals that stop all links safely, from any state that a program left."""
     ending = "".join(
         "y" if yellow_s and (right_of_way(signal) or signal in "yY") else "r"

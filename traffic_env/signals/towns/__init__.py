@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 from traffic_env.scenario import Scenario
-from traffic_env.scenario.writing import generated_scenario, write_config, write_xml
+from traffic_env.scenario.writing import load_generated, write_config, write_xml
 from traffic_env.signals.towns.demand import DURATION_S, flows
 from traffic_env.signals.towns.streets import Streets
 
@@ -30,7 +30,7 @@ def town_scenario(
         ScenarioError: A time cannot be read, or the end is not after the begin.
     """
     write = functools.partial(write_town, number=number)
-    return generated_scenario(f"the generated town {number}", write, begin, end)
+    return load_generated(f"the generated town {number}", write, begin, end)
 
 
 def write_town(folder: Path, number: int) -> Path:

@@ -52,11 +52,11 @@ def _rates(streets: Streets, rng: random.Random) -> dict[Route, float]:
         rate = entry.lanes * rng.uniform(0.3, 1.0)
         for _ in range(_ROUTES_PER_ENTRY):
             route = [entry]
-            while options := [r for r in streets.onward(route[-1]) if r not in route]:
+            while exits := [r for r in streets.onward(route[-1]) if r not in route]:
                 weights = [
-                    r.lanes * (ahead if r.heading == route[-1].heading else 1) for r in options
+                    r.lanes * (ahead if r.heading == route[-1].heading else 1) for r in exits
                 ]
-                route += rng.choices(options, weights)
+                route += rng.choices(exits, weights)
             rates[tuple(route)] += rate
     return rates
 
