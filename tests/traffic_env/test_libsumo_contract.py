@@ -24,7 +24,9 @@ def test_libsumos_wrapper_only_forwards_to_the_native_function(name):
     native = getattr(getattr(libsumo, "_libsumo", None), native_name, None)
     assert native, f"libsumo has no _libsumo.{native_name} any more. Update `unwrapped`."
     assert wrapper.__qualname__ == name, "`unwrapped` finds the native function by this name."
-    assert wrapper.__code__.co_names == ("_libsumo", native_name), (
+    # getLeader's wrapper also turns "no leader" into None. The sensors accept both forms.
+    extra = ("vehicle", "_legacyGetLeader") if name == "vehicle.getLeader" else ()
+    assert wrapper.__code__.co_names == ("_libsumo", native_name, *extra), (
         f"libsumo.{name} now does more than call the native function, and `unwrapped` skips that."
     )
     assert unwrapped(libsumo, wrapper) is native

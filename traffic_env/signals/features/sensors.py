@@ -24,8 +24,7 @@ The entries are its distance, link, lane and speed, whether another light's red 
 and whether it is waiting to enter the network.
 """
 NextTLS = Sequence[tuple[str, int, float, str]]
-"""The lights on a vehicle's route, as SUMO's `getNextTLS` gives them: id, link, distance, signal.
-"""
+"""The lights on a vehicle's route, as `getNextTLS` gives them: id, link, distance, signal."""
 
 
 class Readings(NamedTuple):
@@ -186,8 +185,7 @@ class LightSensors:
     def _vehicles(
         self, sumo: Any
     ) -> tuple[list[str], list[float], list[NextTLS], list[float], int]:
-        """Return all vehicles' ids, speeds, next lights and time losses, and the number on the
-        road.
+        """Return all vehicles' ids, speeds, next lights and time losses, and the count on the road.
 
         The vehicles that wait to enter come last.
         """
