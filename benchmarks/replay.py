@@ -3,14 +3,14 @@
 import contextlib
 import time
 
-from traffic_env.simulator import _import_libsumo
+from traffic_env.simulator import import_libsumo
 
 
 class Tape:
     """Record between the marks of some work, and then time SUMO's own share of each part."""
 
     def __init__(self):
-        self._sumo = _import_libsumo()
+        self._sumo = import_libsumo()
         self._parts = [[]]
 
     @contextlib.contextmanager

@@ -59,7 +59,7 @@ class SumoRl(MultiAgentEnv):
 
     def __init__(self, context):
         super().__init__()
-        binaries.offer_to_others()
+        binaries.export_to_environment()
         from sumo_rl import SumoEnvironment
 
         self._env = env = SumoEnvironment(**context)

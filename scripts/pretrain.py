@@ -34,7 +34,7 @@ from sweeps.problems.multi_scenario import SeveralDays
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import SHIPPED, Origin, SavedPolicy, save_policy
 from traffic_env.arrays import Array
-from traffic_env.signals.columns import OBSERVATIONS
+from traffic_env.signals.observations import OBSERVATIONS
 
 EVOLVED = (
     *("current", "switch_time", "red_wait", "next_in_order", "exit_queue"),

@@ -33,7 +33,7 @@ from sweeps.storage.records import FINALS, SEARCH
 from sweeps.storage.run_folder import RunFolder, find_sweep
 from sweeps.storage.scores import RivalFile
 from sweeps.training.evaluator import Episode
-from traffic_env.errors import nearest
+from traffic_env.errors import did_you_mean
 
 _CHANGES = ("scenario.", "model.module=", "model.args.")
 _BASELINES = ("existing", "random", *typing.get_args(Rival))
@@ -274,7 +274,7 @@ def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller
             return _from_file(path, problem, config)
         if not path.is_dir() and path.name != "policy":  # Reading that one tells why it is missing.
             raise BadInput(
-                f"There is no controller '{name}'.{nearest(name, problem.controllers)} Use "
+                f"There is no controller '{name}'.{did_you_mean(name, problem.controllers)} Use "
                 f"{', '.join(problem.controllers)}, the folder of a policy, a trial or a final, "
                 "or a baseline's file."
             )

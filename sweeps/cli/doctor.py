@@ -155,7 +155,7 @@ def _step_sumo() -> str:
 
     with SignalsEnv(load_network(arterial_scenario()), measure=False) as env:
         env.reset(seed=0)
-        env.step(env.board.current)
+        env.step(env.signal_state.current)
     return "works"
 
 

@@ -17,7 +17,7 @@ from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 from sweeps.config.schema import KINDS, Config, Role, Trait
 from sweeps.config.secrets import Secrets, conceal
 from sweeps.errors import BadInput
-from traffic_env.errors import ScenarioError, nearest
+from traffic_env.errors import ScenarioError, did_you_mean
 
 _WANTED: dict[Any, str] = {
     dict: "a mapping of keys to values",
@@ -210,7 +210,7 @@ def require_key(key: str) -> Key:
         example = next(known for known in KEYS if known.startswith(f"{key}."))
         raise BadInput(f"{key} is a section of keys such as {example}, not a value.")
     elsewhere = [known for known in KEYS if known.endswith(f".{last}")]
-    hint = f" Did you mean {elsewhere[0]}?" if elsewhere else nearest(key, [*KEYS, "sweep"])
+    hint = f" Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, [*KEYS, "sweep"])
     raise BadInput(f"There is no key {key}.{hint} `sweeps run --cfg job` lists them all.")
 
 

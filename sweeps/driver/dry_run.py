@@ -24,7 +24,7 @@ from sweeps.problems.user_code.working_dir import UsersFault
 from sweeps.storage.files import Damaged, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.trainer import Trainer
-from traffic_env.simulator import Follow
+from traffic_env.simulator import ProgressCallback
 
 PATIENCE_S = 20.0
 """A cluster waits for the check, so the rest of a long episode is left to the baselines."""
@@ -93,7 +93,9 @@ def recall(folder: RunFolder, definition: Definition, digest: str) -> Check | No
     return None
 
 
-def _try(problem: Problem, trainer: Trainer, config: Config, follow: Follow) -> Inspection:
+def _try(
+    problem: Problem, trainer: Trainer, config: Config, follow: ProgressCallback
+) -> Inspection:
     module = config.model.module
     if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
         raise BadInput(
@@ -107,7 +109,7 @@ def _try(problem: Problem, trainer: Trainer, config: Config, follow: Follow) -> 
 
 
 @contextlib.contextmanager
-def _followed(patience_s: float, is_quiet: bool) -> Iterator[Follow]:
+def _followed(patience_s: float, is_quiet: bool) -> Iterator[ProgressCallback]:
     """A thread tells of the progress, since loading a large network gives no sign of life."""
     started, is_over, done = time.monotonic(), threading.Event(), 0.0
 

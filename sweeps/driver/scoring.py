@@ -32,7 +32,7 @@ from sweeps.training.evaluator import (
     watch_episode,
 )
 from sweeps.training.messages import Fault
-from traffic_env.watching import Watcher
+from traffic_env.recording import EpisodeRecorder
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Scoring:
         trained = contest.definition.trial_config(policy.origin.params)
         episodes = [Episode(today.name, seed, today.config)]
         episodes.append(Episode("policy", seed, trained, policy.weights))
-        watched: dict[str, Watcher] = {}
+        watched: dict[str, EpisodeRecorder] = {}
 
         def done(name: str, outcome: Outcome) -> None:
             watched[name] = outcome.value
@@ -133,7 +133,7 @@ class Scoring:
             self.order_missing(self._books.account(), only_baselines=True)
 
 
-def _drawings(watched: dict[str, Watcher]) -> dict[str, Any]:
+def _drawings(watched: dict[str, EpisodeRecorder]) -> dict[str, Any]:
     return {
         "shapes": next(iter(watched.values())).roads,
         "lost_s": {name: each.lost_s for name, each in watched.items()},

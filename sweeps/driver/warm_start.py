@@ -31,8 +31,8 @@ from sweeps.storage.policy import (
 )
 from sweeps.training.evaluator import Episode, Order, demonstrate_episode, indispensable
 from sweeps.training.seeds import training_seeds
-from traffic_env.signals.columns import CURRENT
-from traffic_env.signals.onlooker import Demonstration
+from traffic_env.signals.demonstrations import Demonstration
+from traffic_env.signals.observations import CURRENT
 
 Starts = Mapping[str, SavedPolicy]
 """By the value of `model.init`."""

@@ -9,8 +9,8 @@ from sweeps.config.schema import Config, SignalsConfig
 from sweeps.models.builtin import PhaseScorer
 from sweeps.models.factory import load_weights, weights_of
 from sweeps.storage.checkpoints import Weights
-from traffic_env.signals.columns import OBSERVATIONS
-from traffic_env.signals.onlooker import Demonstration
+from traffic_env.signals.demonstrations import Demonstration
+from traffic_env.signals.observations import OBSERVATIONS
 
 _MINIBATCH = 256
 _UPDATES = 1500

@@ -21,7 +21,7 @@ from sweeps.config.schema import ModelConfig
 from sweeps.models.distributions import MASKED, actions_of
 from sweeps.models.numpy_models import LEAST_VARIANCE, MOST_DEVIATIONS
 from traffic_env.arrays import Spaces
-from traffic_env.signals.columns import ALLOWED, CURRENT, EXISTS
+from traffic_env.signals.observations import ALLOWED, CURRENT, EXISTS
 
 AddUp = Callable[[Sequence[float]], list[float]]
 """Sums each value over all learners."""

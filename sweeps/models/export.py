@@ -24,7 +24,7 @@ from sweeps.models.distributions import TIE, Amounts, Choices, SeveralChoices, a
 from sweeps.models.factory import Find, trained_model
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Spaces
-from traffic_env.signals.columns import OBSERVATIONS
+from traffic_env.signals.observations import OBSERVATIONS
 
 
 class Exported(NamedTuple):

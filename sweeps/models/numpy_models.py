@@ -11,7 +11,7 @@ import numpy as np
 from sweeps.config.schema import ModelConfig
 from sweeps.models.distributions import MASKED, spaces_in
 from traffic_env.arrays import Array
-from traffic_env.signals.columns import ALLOWED
+from traffic_env.signals.observations import ALLOWED
 
 OBSERVED = "observed."
 """The start of the names of the observations' statistics."""

@@ -18,9 +18,9 @@ from sweeps.problems.measures import Scores, Told
 from sweeps.problems.objective import Objective
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
-from traffic_env.signals.onlooker import Demonstration
-from traffic_env.simulator import Follow
-from traffic_env.watching import Watcher
+from traffic_env.recording import EpisodeRecorder
+from traffic_env.signals.demonstrations import Demonstration
+from traffic_env.simulator import ProgressCallback
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Problem(Protocol):
     def unlike_existing(self, config: Any) -> list[str]:
         """A phrase for each rule of a trial's scenario config that `existing` does not follow."""
 
-    def inspect(self, follow: Follow | None = None) -> Inspection:
+    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
         """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
 
     def confirms_seed_is_ignored(self) -> bool:
@@ -185,7 +185,7 @@ class Watchable(Protocol):
 
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
-    ) -> Watcher:
+    ) -> EpisodeRecorder:
         """Follow an episode of a policy or the first baseline, filming `film_s` seconds of it."""
 
     def show(self, policy: Act, seed: int) -> None:

@@ -24,8 +24,8 @@ from sweeps.problems.user_code.env_adapters import EnvConfig
 from sweeps.problems.user_code.isolation import isolated
 from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
 from traffic_env.arrays import Array, Spaces, Step
-from traffic_env.errors import nearest
-from traffic_env.simulator import Follow
+from traffic_env.errors import did_you_mean
+from traffic_env.simulator import ProgressCallback
 
 
 class Staggered:
@@ -134,7 +134,7 @@ class GymProblem:
     def configured(self, config: GymConfig) -> "GymProblem":
         return dataclasses.replace(self, config=config)
 
-    def inspect(self, follow: Follow | None = None) -> Inspection:
+    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
         return isolated(self._rehearse)
 
     def confirms_seed_is_ignored(self) -> bool:
@@ -248,7 +248,8 @@ class GymProblem:
             known = sorted({str(name) for info in each_agents(env.infos) for name in info})
             raise UsersFault(
                 f"scenario.objective is {key}, but no step of an episode had that in its info."
-                f"{nearest(key, known)} The last one had: {', '.join(known[:20]) or 'nothing'}."
+                f"{did_you_mean(key, known)} "
+                f"The last one had: {', '.join(known[:20]) or 'nothing'}."
             )
 
 

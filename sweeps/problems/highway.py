@@ -10,12 +10,19 @@ from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
-from traffic_env.highway.env import HighwayEnv, HighwayMeasures, existing, rehearsed
-from traffic_env.highway.rivals import MeteringTuning, drivers, full_throttle, metering
+from traffic_env.highway.env import HighwayEnv, HighwayMeasures
+from traffic_env.highway.rivals import (
+    MeteringTuning,
+    drivers,
+    existing,
+    full_throttle,
+    metering,
+    run_existing,
+)
 from traffic_env.highway.road import automated_ids, highway_scenario
 from traffic_env.highway.settings import DRIVERS_ACCELERATION_MPS2
-from traffic_env.highway.time_space import LaneWatcher
-from traffic_env.simulator import Backend, Follow
+from traffic_env.highway.time_space import TimeSpaceRecorder
+from traffic_env.simulator import Backend, ProgressCallback
 
 KNOBS = {
     "metering": Knobs(
@@ -59,8 +66,8 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
             phrases.append("no check on a safe speed")
         return phrases
 
-    def inspect(self, follow: Follow | None = None) -> Inspection:
-        config, (today, end_s) = self.config, rehearsed(self.scenario, follow)
+    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
+        config, (today, end_s) = self.config, run_existing(self.scenario, follow)
         automated, warnings = len(automated_ids(config)), []
         is_whole = end_s == self.scenario.end_s
         which = f"of which {automated:,} automated" if is_whole else f"by {end_s:.10g} s"
@@ -105,8 +112,8 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
                 measures = env.run(choose, seed)
         return measures.as_dict()
 
-    def _watcher(self, filming: tuple[float, float]) -> LaneWatcher:
-        return LaneWatcher(self.config, filming)
+    def _watcher(self, filming: tuple[float, float]) -> TimeSpaceRecorder:
+        return TimeSpaceRecorder(self.config, filming)
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> HighwayEnv:
         return HighwayEnv(

@@ -23,12 +23,12 @@ from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import Array, ArrayEnv, Step
 from traffic_env.scenario import load_scenario
+from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.signals.env import signal_spaces
 from traffic_env.signals.inspection import warnings_from_files
 from traffic_env.signals.network import Network, load_network
-from traffic_env.signals.onlooker import Demonstration
 from traffic_env.signals.towns import town_scenario
-from traffic_env.simulator import Follow
+from traffic_env.simulator import ProgressCallback
 
 _ENTRY = re.compile(r"(?:(?P<source>.+)\*)?(?P<scale>\d+\.?\d*|\.\d+)")
 _TOWN = re.compile(r"town:(\d+)")
@@ -95,7 +95,7 @@ class SeveralDays(SignalsProblem):
             entries.append(f"{source}*{day.scale:f}" if source else f"{day.scale:f}")
         return packed | {"scenario.also": entries}
 
-    def inspect(self, follow: Follow | None = None) -> Inspection:
+    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
         found, count = super().inspect(follow), len(self.further)
         summary = f"{found.summary}, and {count} further day{'' if count == 1 else 's'}"
         warnings = (

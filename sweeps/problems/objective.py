@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from sweeps.config.schema import HighwayConfig, SignalsConfig
 from sweeps.errors import BadInput
-from traffic_env.errors import nearest
+from traffic_env.errors import did_you_mean
 from traffic_env.trips import Measures
 
 EXISTING = "existing"
@@ -120,7 +120,7 @@ def _known(key: str, measure: str, known: list[str]) -> str:
     if measure not in known:
         raise BadInput(
             f"{key} names {measure}, which is no measure of this scenario."
-            f"{nearest(measure, known)} Choose from {', '.join(known)}."
+            f"{did_you_mean(measure, known)} Choose from {', '.join(known)}."
         )
     return measure
 

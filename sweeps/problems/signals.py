@@ -16,6 +16,7 @@ from sweeps.problems.objective import Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv
+from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.baselines import CONTROLLERS
@@ -26,17 +27,16 @@ from traffic_env.signals.baselines.actuated import (
 )
 from traffic_env.signals.baselines.max_pressure import MaxPressure, PressureTuning, max_pressure
 from traffic_env.signals.baselines.programs import Programs
-from traffic_env.signals.env import SignalsEnv, episode_steps, make_board
+from traffic_env.signals.demonstrations import Demonstration, record_controller, record_programs
+from traffic_env.signals.env import SignalsEnv, episode_steps, make_signal_state
 from traffic_env.signals.inspection import inspect
 from traffic_env.signals.network import Network, load_network
-from traffic_env.signals.onlooker import Demonstration, watch_controller, watch_programs
+from traffic_env.signals.phase_use import phase_use
 from traffic_env.signals.retiming import LightPlan, RetimedTuning, as_programs, retime
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.towns import town_scenario
-from traffic_env.signals.usage import phase_use
-from traffic_env.simulator import Backend, Follow
+from traffic_env.simulator import Backend, ProgressCallback
 from traffic_env.trips import Measures
-from traffic_env.watching import Watcher
 
 KNOBS = {
     "actuated": Knobs(
@@ -117,7 +117,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     @property
     def phases(self) -> int:
         """Of the light that has the most."""
-        return make_board(self.network, self.config).phases
+        return make_signal_state(self.network, self.config).max_phases
 
     @property
     def steps_per_episode(self) -> int:
@@ -139,7 +139,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
             return Delivery(programs.xml if programs else None)
         plans = problem._retimed()
         lights = [{"id": p.id, "before": asdict(p.before), "after": asdict(p.after)} for p in plans]
-        return Delivery(Programs.of(as_programs(plans)).xml, {"lights": lights})
+        return Delivery(Programs.from_elements(as_programs(plans)).xml, {"lights": lights})
 
     def warnings_of(self, baseline: str) -> list[str]:
         return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
@@ -174,7 +174,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         self.loaded.scenario.write(root / folder).rename(root / path)
         return {"scenario.sumocfg": str(path)}
 
-    def inspect(self, follow: Follow | None = None) -> Inspection:
+    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
         found = inspect(self.network, self.config, follow)
         source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
         starts_anywhere = self.scenario.starts_anywhere
@@ -204,15 +204,15 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         if controller == "max_pressure":
             tuning = PressureTuning(**self.tuning)
             with SignalsEnv(self.network, self.config, measure=False) as env:
-                return watch_controller(env, MaxPressure(env, tuning), seed)
+                return record_controller(env, MaxPressure(env, tuning), seed)
         if programs := self._programs_of(controller):
             network = replace(self.loaded, scenario=programs.added_to(self.scenario))
-            return watch_programs(network, self.config, seed, programs.by_light)
-        return watch_programs(self.network, self.config, seed, {})
+            return record_programs(network, self.config, seed, programs.by_light)
+        return record_programs(self.network, self.config, seed, {})
 
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
-    ) -> Watcher:
+    ) -> EpisodeRecorder:
         watcher = super().watch(controller, seed, film_s, skip_s)
         watcher.phase_use = [
             asdict(phase_use(light.id, light.timings(self.config), watcher.states[light.id]))
@@ -225,7 +225,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         if controller == "actuated":
             return actuated_programs(self.network, self.config, ActuatedTuning(**self.tuning))
         if controller == "retimed":
-            return Programs.of(as_programs(self._retimed()))
+            return Programs.from_elements(as_programs(self._retimed()))
         return self.programs if controller == PROGRAMS else None
 
     def _retimed(self) -> list[LightPlan]:

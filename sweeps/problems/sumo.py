@@ -12,10 +12,10 @@ from sweeps.problems.measures import Told
 from sweeps.problems.user_code.working_dir import OwnFiles
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
+from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
 from traffic_env.simulator import Backend, Simulator, SimulatorDied
-from traffic_env.watching import Watcher
 
 Settings = TypeVar("Settings")
 
@@ -57,19 +57,19 @@ class SumoProblem(Generic[Settings]):
 
     def watch(
         self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
-    ) -> Watcher:
+    ) -> EpisodeRecorder:
         scenario = self.scenario
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
         start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
         watcher = self._watcher((start_s, start_s + film_s))
         if isinstance(controller, str):
             with Simulator(scenario) as simulator:
-                simulator.watcher = watcher
+                simulator.on_second = watcher
                 simulator.start(seed)
                 simulator.advance(scenario.end_s)
         else:
             with self._measured_env() as env:
-                env.simulator.watcher = watcher
+                env.simulator.on_second = watcher
                 env.run(controller, seed)
         return watcher
 
@@ -79,8 +79,8 @@ class SumoProblem(Generic[Settings]):
         with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
             env.run(policy, seed)
 
-    def _watcher(self, filming: tuple[float, float]) -> Watcher:
-        return Watcher(filming)
+    def _watcher(self, filming: tuple[float, float]) -> EpisodeRecorder:
+        return EpisodeRecorder(filming)
 
     def _measured_env(
         self, backend: Backend = "auto", options: Sequence[str] = ()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from traffic_env.watching import Frame, Point, Watcher
+from traffic_env.recording import EpisodeRecorder, Frame, Point
 
 _LONG_SIDE_PX = 1000
 _MARGIN_PX = 12
@@ -23,7 +23,7 @@ _COLOURS = {
 }
 
 
-def animate(watched: Mapping[str, Watcher]) -> bytes:
+def animate(watched: Mapping[str, EpisodeRecorder]) -> bytes:
     """A wide network is stacked, and a tall one is set side by side."""
     first = next(iter(watched.values()))
     points = np.array([point for road in first.roads.values() for point in road])

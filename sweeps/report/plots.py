@@ -19,7 +19,7 @@ from sweeps.search.next_trials import name_of
 from sweeps.search.ranking import can_win, rank_trials
 from sweeps.storage.records import Row
 from sweeps.storage.result import Result, Span
-from traffic_env.watching import TimeSpace
+from traffic_env.recording import TimeSpace
 
 INK, ACCENT, FAINT, LIGHT = "#1b2430", "#0b5cad", "#aab3bd", "#6fa8dc"
 DASHES = ("dot", "dash", "dashdot", "longdash")

@@ -200,7 +200,7 @@ def has_fix_beyond_existing(problem: Problem) -> bool:
         return False
     days = problem.days() if isinstance(problem, SeveralDays) else [problem]
     return any(
-        day.scenario.survey.calibrators
+        day.scenario.contents.calibrators
         or ignored_options(day.scenario)
         or day.network.scheduled_later
         for day in days

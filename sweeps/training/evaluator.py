@@ -23,8 +23,8 @@ from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines, Watchab
 from sweeps.storage.checkpoints import Weights
 from sweeps.training.messages import Fault
 from sweeps.training.trainer import Trainer
-from traffic_env.signals.onlooker import Demonstration
-from traffic_env.watching import Watcher
+from traffic_env.recording import EpisodeRecorder
+from traffic_env.signals.demonstrations import Demonstration
 
 R = TypeVar("R")
 
@@ -100,7 +100,7 @@ def score_episode(problem: Problem, controller: str | Act, seed: int) -> Scores:
     return problem.score(controller, seed)
 
 
-def watch_episode(problem: Problem, controller: str | Act, seed: int) -> Watcher:
+def watch_episode(problem: Problem, controller: str | Act, seed: int) -> EpisodeRecorder:
     """Run an episode, and return the recording that the report draws from."""
     assert isinstance(problem, Watchable)
     return problem.watch(controller, seed)

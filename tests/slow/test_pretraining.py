@@ -10,7 +10,7 @@ from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import SHIPPED, read_policy, save_policy
-from traffic_env.signals.columns import OBSERVATIONS
+from traffic_env.signals.observations import OBSERVATIONS
 
 pytestmark = pytest.mark.long
 

@@ -25,7 +25,7 @@ from sweeps.storage.definition import as_begun
 from sweeps.storage.policy import SHIPPED, read_policy, save_policy
 from tests.paper import Paper, now
 from tests.stored import restore
-from traffic_env.signals.columns import ALLOWED, CURRENT, OBSERVATIONS
+from traffic_env.signals.observations import ALLOWED, CURRENT, OBSERVATIONS
 
 
 def fit(*overrides):

@@ -27,7 +27,7 @@ from sweeps.config.hydra_internals import create_loader
 from sweeps.config.keys import DEFAULTS, nested
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, first_lines
-from traffic_env.errors import nearest
+from traffic_env.errors import did_you_mean
 
 if TYPE_CHECKING:
     from sweeps.config.sweep_config import Definition
@@ -126,7 +126,7 @@ class Library:
             if group == "scenario":
                 way_out = "For a network, write scenario.sumocfg=PATH."
             raise BadInput(
-                f"There is no {group} called '{option}'.{nearest(option, known)} "
+                f"There is no {group} called '{option}'.{did_you_mean(option, known)} "
                 f"Known: {', '.join(known)}. {way_out}"
             )
         if found[0].is_relative_to(BUILT_IN) and found[0].read_bytes() != found[-1].read_bytes():

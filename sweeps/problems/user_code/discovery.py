@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from sweeps.errors import BadInput
-from traffic_env.errors import ScenarioError, nearest
+from traffic_env.errors import ScenarioError, did_you_mean
 from traffic_env.scenario import xmlfiles
 from traffic_env.scenario.loading import INPUT_ATTRIBUTE, OUTPUT_ATTRIBUTES
 
@@ -140,7 +140,7 @@ def _listed(folder: Path, pattern: str) -> Iterator[str]:
     if not matches:
         raise BadInput(
             f"scenario.files has {pattern}, which matches nothing in {folder}."
-            f"{nearest(pattern, os.listdir(folder))}"
+            f"{did_you_mean(pattern, os.listdir(folder))}"
         )
     for match in matches:
         if not (folder / match).is_dir():
@@ -194,5 +194,5 @@ def named_in(path: Path) -> Named | None:
             (named.inputs if read else named.outputs).append(attributes[key])
 
     with contextlib.suppress(ScenarioError, _SeenEnough):
-        xmlfiles.scan(path, xmlfiles.Reader().read(path), visit)
+        xmlfiles.scan(path, xmlfiles.SizeLimitedReader().read(path), visit)
     return named if not roots or roots[0] in _CONFIGS | _OTHER_INPUTS else None

@@ -17,7 +17,7 @@ from sweeps.config.secrets import Secrets, use_secrets
 from sweeps.errors import DISK_ERRORS, BadInput
 from sweeps.problems.user_code.discovery import needed
 from traffic_env import binaries
-from traffic_env.errors import nearest
+from traffic_env.errors import did_you_mean
 from traffic_env.scratch import Scratch
 
 SIZE_LIMIT_BYTES = 2**30
@@ -122,7 +122,7 @@ class Place:
         self._root = self._scratch.path.resolve()
         self._write()
         sys.path.insert(0, self.folder)
-        binaries.offer_to_others()
+        binaries.export_to_environment()
 
     @contextlib.contextmanager
     def entered(self, all_theirs: bool = True) -> Iterator[None]:
@@ -167,7 +167,7 @@ class Place:
                     "Run sweeps from the folder that holds it."
                 ) from None
         if name and not hasattr(module, name):
-            known = nearest(name, dir(module))
+            known = did_you_mean(name, dir(module))
             raise UsersFault(f"{_shown(str(module.__file__))} has no {name}.{known}")
         return getattr(module, name) if name else module
 
