@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sweeps.cluster.nodes import assumed_nodes
-from tests.cluster import Cluster
-from tests.driving import result, sweeps
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import result, sweeps
 
 EPISODE_STEPS, BATCH, EPOCHS = 450, 240, 2
 

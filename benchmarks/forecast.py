@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.driving import Running, is_alive, result
+from tests.helpers.commands import Running, is_alive, result
 
 
 def main():

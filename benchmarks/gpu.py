@@ -6,7 +6,7 @@ import time
 import torch
 
 from benchmarks.figures import spread
-from tests.sweeps.test_devices import CPU, GPU, Game
+from tests.sweeps.ppo.test_devices import CPU, GPU, Game
 
 
 def minibatch_ms(learner, rollout):

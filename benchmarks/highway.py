@@ -15,7 +15,7 @@ from benchmarks.replay import Tape
 from benchmarks.training import composed
 from sweeps.cluster.connect import connected
 from sweeps.training.messages import ACTIVITIES
-from tests.driving import sweeps
+from tests.helpers.commands import sweeps
 from traffic_env.highway import HighwayEnv
 
 FLOW = ("scenario=highway", "ppo=flow_highway")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import spread
 from benchmarks.training import Trainer, composed
-from tests import scenarios
+from tests.helpers import scenarios
 
 GRIDS = ((3, 3), (9, 10))
 REPEATS = 5

@@ -10,8 +10,8 @@ import psutil
 
 from benchmarks.figures import spread
 from benchmarks.training import public_config
-from tests import scenarios
-from tests.driving import SWEEPS, Running, ended_at_least, quick, result
+from tests.helpers import scenarios
+from tests.helpers.commands import SWEEPS, Running, ended_at_least, quick, result
 from traffic_env.binaries import binary
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.training import delays, public_config
 from sweeps.policy import load_policy
-from tests.cluster import Cluster
-from tests.driving import sweeps
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import sweeps
 
 
 def main():

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from tests import scenarios
-from tests.driving import Running, assert_whole, ended_at_least, quick
+from tests.helpers import scenarios
+from tests.helpers.commands import Running, assert_whole, ended_at_least, quick
 
 WINDOW = 40
 

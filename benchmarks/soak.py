@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from tests import scenarios
-from tests.cluster import Cluster
-from tests.driving import Running, assert_whole, quick, result, working
+from tests.helpers import scenarios
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import Running, assert_whole, quick, result, working
 
 TRIALS = KILLS = 20
 STEPS = 3600

@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.cluster import Cluster
-from tests.driving import result, sweeps
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import result, sweeps
 
 # The environment sleeps, so that the workers do not compete for the CPUs of a small machine.
 TRIAL = [

@@ -12,9 +12,9 @@ from sweeps.cli import main
 from sweeps.cluster import connect
 from sweeps.logs import capture_messages
 from sweeps.tracking import mlflow_database
-from tests import scenarios
-from tests.cluster import Cluster
-from tests.driving import prepare_output
+from tests.helpers import scenarios
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import prepare_output
 
 # Before any test imports Ray or MLflow, and for every process that the tests start.
 os.environ.pop("RAY_ADDRESS", None)
@@ -96,23 +96,23 @@ def notes():
 def trial(tiny):
     """Begins a trial in this process, with these config values."""
     from sweeps.ppo.env_runner import Runner
-    from tests import trials
+    from tests.helpers import local_trial
 
     runner = Runner()
-    yield lambda **values: trials.begin(runner, tiny, values)
+    yield lambda **values: local_trial.begin(runner, tiny, values)
     runner.close()
 
 
 @pytest.fixture
 def own(tmp_path, output):
-    """The test's folder, with the environments and models of `tests/own` in it."""
-    return shutil.copytree(Path(__file__).parent / "own", tmp_path, dirs_exist_ok=True)
+    """The test's folder, with the environments and models of `tests/user_code` in it."""
+    return shutil.copytree(Path(__file__).parent / "user_code", tmp_path, dirs_exist_ok=True)
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """The current folder, with a copy of `tests/own` and nothing else."""
-    own = shutil.copytree(Path(__file__).parent / "own", tmp_path / "mes idées")
+    """The current folder, with a copy of `tests/user_code` and nothing else."""
+    own = shutil.copytree(Path(__file__).parent / "user_code", tmp_path / "mes idées")
     monkeypatch.chdir(own)
     return own
 

@@ -11,7 +11,7 @@ from benchmarks.training import Trainer
 from sweeps.config.hydra.multirun import define
 from sweeps.problems import load_problem
 from sweeps.search.samplers import decode, distribution_of
-from tests import scenarios
+from tests.helpers import scenarios
 
 TABLE = Path(__file__).with_name("junction.json")
 SETTINGS, TRAINING_SEEDS, TRAFFIC_SEEDS = 40, (1, 2), (1, 2, 3)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests import scenarios
-from tests.driving import (
+from tests.helpers import scenarios
+from tests.helpers.commands import (
     ALONE,
     PATIENCE_S,
     Running,

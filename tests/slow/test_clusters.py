@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cluster import Cluster
-from tests.driving import (
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import (
     SWEEPS,
     Running,
     assert_whole,

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import requests
 
-from tests.driving import (
+from tests.helpers.commands import (
     ALONE,
     SHORT_THEN_LONG,
     Running,
@@ -27,7 +27,7 @@ from tests.driving import (
     sweeps,
     wait_for,
 )
-from tests.stored import bring_up_to_date, command, restore
+from tests.helpers.stored_runs import bring_up_to_date, command, restore
 
 pytestmark = pytest.mark.long
 

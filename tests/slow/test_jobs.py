@@ -10,9 +10,18 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.cluster import Cluster
-from tests.driving import ALONE, Running, assert_whole, quick, result, sleeping, sweeps, wait_for
-from tests.stored import bring_up_to_date, command, restore
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import (
+    ALONE,
+    Running,
+    assert_whole,
+    quick,
+    result,
+    sleeping,
+    sweeps,
+    wait_for,
+)
+from tests.helpers.stored_runs import bring_up_to_date, command, restore
 
 KEEPING_NO_QUERIES = """
 import sys
@@ -38,7 +47,7 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
     tiny, tmp_path, output
 ):
     network = shutil.copytree(tiny.parent, tmp_path / "réseau")
-    code = shutil.copytree(Path(__file__).parents[1] / "own", tmp_path / "mon code")
+    code = shutil.copytree(Path(__file__).parents[1] / "user_code", tmp_path / "mon code")
     overrides = quick(network / tiny.name, 3)
     with Cluster(jobs=True).add(cpus=2) as cluster:
         address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.driving import ALONE, sweeps
+from tests.helpers.commands import ALONE, sweeps
 
 pytestmark = pytest.mark.long
 

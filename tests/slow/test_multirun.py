@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.driving import ALONE, assert_whole, mlflow_runs, quick, sweeps
-from tests.scenarios import CASES
+from tests.helpers.commands import ALONE, assert_whole, mlflow_runs, quick, sweeps
+from tests.helpers.scenarios import CASES
 
 
 @pytest.mark.long

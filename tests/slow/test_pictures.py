@@ -15,7 +15,7 @@ from sweeps.report.animation import animate
 from sweeps.storage.files import write_json
 from sweeps.storage.policy import SHIPPED, read_policy
 from sweeps.storage.run_folder import RunFolder
-from tests import scenarios
+from tests.helpers import scenarios
 from tests.slow.test_real_scenarios import REFUSED
 from traffic_env.scenario import load_scenario
 

@@ -12,8 +12,8 @@ from ray.rllib.core.rl_module import RLModule
 
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
-from tests.cluster import Cluster
-from tests.driving import (
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import (
     ALONE,
     EXAMPLE,
     Running,
@@ -22,7 +22,7 @@ from tests.driving import (
     result,
     sweeps,
 )
-from tests.users import NORMALIZED, QUICK
+from tests.helpers.user_training import NORMALIZED, QUICK
 
 MODEL = "model.module=model:TrafficLightModel"
 pytestmark = pytest.mark.long

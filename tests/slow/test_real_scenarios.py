@@ -9,8 +9,8 @@ from sweeps.config.schema import Config
 from sweeps.ppo.env_runner import Runner
 from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
-from tests import scenarios
-from tests.driving import ALONE, assert_whole, quick, sweeps
+from tests.helpers import scenarios
+from tests.helpers.commands import ALONE, assert_whole, quick, sweeps
 from traffic_env import ScenarioError
 
 REFUSED = {

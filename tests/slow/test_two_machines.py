@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.driving import assert_whole, sleeping
+from tests.helpers.commands import assert_whole, sleeping
 
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
 

@@ -8,7 +8,7 @@ import pytest
 
 import sweeps
 from sweeps.storage.run_folder import RunFolder
-from tests.stored import bring_up_to_date, command, restore
+from tests.helpers.stored_runs import bring_up_to_date, command, restore
 
 
 def test_importing_the_package_loads_nothing_else():

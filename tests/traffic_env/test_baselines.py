@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from tests import scenarios
-from tests.scenarios import LEFT, PROTECTED_LEFTS, THROUGH, crossroads, with_yellows
+from tests.helpers import scenarios
+from tests.helpers.scenarios import LEFT, PROTECTED_LEFTS, THROUGH, crossroads, with_yellows
 from tests.traffic_env.records import assert_safe, read_record, recording
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalSettings, load_network

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests import scenarios
+from tests.helpers import scenarios
 from traffic_env import ScenarioError
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network

@@ -9,8 +9,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
-from tests import scenarios
-from tests.driving import is_alive, wait_for
+from tests.helpers import scenarios
+from tests.helpers.commands import is_alive, wait_for
 from traffic_env import simulator
 from traffic_env.binaries import binary
 from traffic_env.parallel import SignalsParallelEnv

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test
 
-from tests import scenarios
+from tests.helpers import scenarios
 from traffic_env.errors import ScenarioError
 from traffic_env.highway import HighwayEnv, HighwaySettings
 from traffic_env.highway.rewards import COLLISION_COST

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from pettingzoo.test import parallel_api_test
 
-from tests import scenarios
+from tests.helpers import scenarios
 from traffic_env.highway import HighwayEnv, HighwaySettings
 from traffic_env.highway.rewards import COLLISION_COST
 from traffic_env.highway.rivals import MeteringTuning, drivers, existing, full_throttle, metering

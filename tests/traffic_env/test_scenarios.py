@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests import scenarios
+from tests.helpers import scenarios
 from traffic_env import ScenarioError
 from traffic_env.scenario import load_scenario, xmlfiles
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.fixed_plans import replayed
-from tests import scenarios
+from tests.helpers import scenarios
 from tests.traffic_env.records import assert_safe, read_record, recording
 from traffic_env.scenario import load_scenario
 from traffic_env.signals import SignalsEnv, SignalSettings, load_network

@@ -1,0 +1,1 @@
+"""These modules hold what several tests share."""

@@ -1,0 +1,108 @@
+"""A real Ray cluster of several nodes on this machine, run by a process of its own."""
+
+import contextlib
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from sweeps.cluster.connect import prepare_environment
+from tests.helpers.commands import free_port
+
+_NEW_MOUNT_NAMESPACE = 0x20000
+
+
+class Cluster:
+    """Where this user may mount, the nodes that are added to the head see `hidden` as empty."""
+
+    def __init__(self, hidden=(), jobs=False, head_cpus=0):
+        prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
+        # Ray's sockets lie in here too, and their paths hold only 107 bytes.
+        self._home = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+        self.home = Path(self._home.name)
+        Path(self._home.name, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            head = self._start_head(hidden, jobs, head_cpus)
+        except StopIteration:  # Ray gives a node a fixed 30 s, which a starved machine can miss.
+            self._process.wait()
+            head = self._start_head(hidden, jobs, head_cpus)
+        self.env, self.jobs = {"RAY_ADDRESS": head["address"]}, head["jobs"]
+        self.raylets = {}
+
+    def _start_head(self, hidden, jobs, cpus):
+        self._process = psutil.Popen(
+            [
+                sys.executable,
+                "-m",
+                "tests.cluster",
+                str(free_port() if jobs else 0),
+                str(cpus),
+                *map(str, hidden),
+            ],
+            cwd=Path(__file__).parents[2],
+            # A job joins the cluster that started last in its RAY_TMPDIR, so no two may share one.
+            env={**os.environ, "HOME": self._home.name, "RAY_TMPDIR": self._home.name},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        return self._answer()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        processes = [self._process, *self._process.children(recursive=True)]
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._home.cleanup()
+
+    def add(self, cpus, gpus=0, count=1):
+        for _ in range(count):
+            print(cpus, gpus, file=self._process.stdin, flush=True)
+            node = self._answer()
+            self.raylets[node["id"]] = psutil.Process(node["pid"])
+        return self
+
+    def kill(self, node):
+        raylet = self.raylets.pop(node)
+        for process in (*raylet.children(recursive=True), raylet):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def _answer(self):
+        return next(json.loads(line) for line in self._process.stdout if line.startswith("{"))
+
+
+def _serve(jobs_port, head_cpus, hidden):
+    from ray import cluster_utils
+
+    small = {"object_store_memory": 200 * 2**20}
+    agent = {"dashboard_agent_listen_port": free_port()}  # Another test's may hold the usual one.
+    dashboard = {"include_dashboard": bool(jobs_port), "dashboard_port": jobs_port or None}
+    cluster = cluster_utils.Cluster(
+        True, head_node_args={"num_cpus": head_cpus, **dashboard, **small} | agent
+    )
+    print(
+        json.dumps({"address": cluster.address, "jobs": f"http://127.0.0.1:{jobs_port}"}),
+        flush=True,
+    )
+    if hidden and sys.platform == "linux" and ctypes.CDLL(None).unshare(_NEW_MOUNT_NAMESPACE) == 0:
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        for folder in hidden:
+            subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
+    for line in sys.stdin:
+        cpus, gpus = map(int, line.split())
+        node = cluster.add_node(num_cpus=cpus, num_gpus=gpus, wait=False, **small)
+        pid = node.all_processes["raylet"][0].process.pid
+        print(json.dumps({"id": node.node_id, "pid": pid}), flush=True)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

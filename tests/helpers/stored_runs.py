@@ -1,0 +1,122 @@
+"""Run folders of formats 1 and 2, and the commands that made them."""
+
+import shutil
+from pathlib import Path
+
+from sweeps.driver.run_state import Books
+from sweeps.driver.scoring import Rescoring, Scoring
+from sweeps.evaluation.controllers import Contest
+from sweeps.ppo.trainer import PPOTrainer
+from sweeps.problems import load_problem
+from sweeps.search.trial_store import whole_ledger
+from sweeps.storage.definition import read_stored
+from sweeps.storage.run_folder import RunFolder
+from sweeps.training.evaluator import Evaluator
+from tests.helpers.scenarios import CASES
+
+_FIXTURES = Path(__file__).parents[1] / "fixtures"
+CONF = Path(__file__).parents[2] / "conf"
+_OF_ONE_INVOCATION = ("mlflow_run_id", "mlflow_experiment_id")
+_SMALL = "scenario.end=120 model.hidden=[8] finals.top=1 finals.seeds=2 finals.episodes=2"
+STOPPED = "lr_entropy-arterial-d27f8d"
+COMMANDS = {
+    "s": "run sweep=smoke name=s scenario.end=200 model.hidden=[8] budget.steps=4000 "
+    "evaluation.count=4",
+    "finished": f"run sweep=smoke name=finished {_SMALL} budget.trials=3 budget.steps=480 "
+    "finals.enabled=true",
+    "seeds": f"run -m seed=1,2 scenario.yellow_s=2,5 name=seeds {_SMALL} budget.steps=240 "
+    "evaluation.count=1 evaluation.episodes=1",
+    STOPPED: f"run sweep=lr_entropy {_SMALL} budget.steps=1440 budget.trials=4",
+    "highway": "run sweep=highway name=highway scenario.episode_steps=100 ppo.train_batch_size=100 "
+    "budget.steps=200 budget.trials=2 evaluation.count=1 evaluation.episodes=1 model.hidden=[8] "
+    "finals.top=1 finals.seeds=2 finals.episodes=2",
+}
+
+
+_ALONE = "cluster.concurrent_trials=1 cluster.runners=0"
+_QUEUES = "scenario=gym model.hidden=[8] ppo.train_batch_size=100 budget.steps=200"
+WITH_SECRET, OLD_SECRET = "smoke-Queues-78bd0b", "made-up-old-token"
+_SCALES = (
+    "run -m name=y scenario.scale=1,1.2 ppo.lr=0.001 scenario.end=120 model.hidden=[8] "
+    "budget.steps=240 evaluation.count=1 evaluation.episodes=1 finals.enabled=false "
+    "baselines.tuning_episodes=0"
+)
+FORMAT_2 = {
+    "tuned": f"run sweep=smoke name=tuned {_SMALL} budget.trials=3 budget.steps=480 "
+    "finals.enabled=true baselines.tuning_episodes=3",
+    "longer": "run extends=tuned name=longer budget.steps=720 finals.enabled=false",
+    "stopped": f"run sweep=smoke name=stopped {_SMALL} budget.steps=2400 evaluation.count=4 "
+    "baselines.tuning_episodes=0 search.pruner=none",
+    "merge": "run sweep=merge name=merge scenario.episode_steps=100 ppo.train_batch_size=100 "
+    "budget.steps=200 budget.trials=2 evaluation.count=1 evaluation.episodes=1 model.hidden=[8] "
+    "finals.enabled=false baselines.tuning_episodes=0",
+    WITH_SECRET: f"run sweep=smoke {_QUEUES} scenario.env=feed:Queues "
+    "scenario.env_config.api_key=${oc.env:FEED} ppo.normalize_observations=true",
+    "wrapped": f"run sweep=smoke name=wrapped {_QUEUES} scenario.env=feed:normalized "
+    "budget.trials=1",
+    "calibrated": "run sweep=smoke name=calibrated scenario.end=400 model.hidden=[8] "
+    "scenario.sumocfg=calibrator-clears-queue/a.sumocfg budget.steps=240 ppo.train_batch_size=60 "
+    "baselines.tuning_episodes=0 finals.enabled=true finals.top=1 finals.seeds=2 finals.episodes=2",
+    "y-1": _SCALES,
+    "y-1-2": _SCALES,
+}
+
+
+def restore(name, folder):
+    """Copy one into `folder`/runs, and the files that it ran on into `folder`."""
+    source = _FIXTURES / ("format-1" if name == "s" else f"format-1-runs/{name}")
+    if name in FORMAT_2:
+        source, case = _FIXTURES / "format-2" / name, "calibrator-clears-queue"
+        folder.mkdir(exist_ok=True)
+        shutil.copy(_FIXTURES / "format-2/feed.py", folder)
+        shutil.copytree(CASES / case, folder / case, dirs_exist_ok=True)
+    return shutil.copytree(source, folder / "runs" / name)
+
+
+def command(name):
+    return (f"{FORMAT_2[name]} {_ALONE}" if name in FORMAT_2 else COMMANDS[name]).split()
+
+
+def open_books(path):
+    folder = RunFolder(path)
+    stored = read_stored(folder)
+    config = stored.definition.config
+    problem = load_problem(config.scenario, secrets={"scenario.env_config.api_key": "any"})
+    contest = Contest(stored.definition, problem, stored.scenario_digest)
+    return Books(folder, whole_ledger(folder), contest, problem), problem
+
+
+def bring_up_to_date(path):
+    """Upgrade a folder and score what that leaves unscored, as its command would, with no Ray."""
+    books, problem = open_books(path)
+
+    def run(order):
+        order.done(Evaluator(PPOTrainer()).run(problem, order.run, order.episode))
+
+    for record in (*books.account().trials, *books.account().records):
+        if record.needs_rescoring:
+            Rescoring(books, record).order_episodes(run)
+    Scoring(books, run).order_missing(books.account())
+    return books.account()
+
+
+def lasting(fields):
+    return {key: value for key, value in fields.items() if key not in _OF_ONE_INVOCATION}
+
+
+def later_conf(folder):
+    """Shipped files as a later release might have them."""
+    conf = shutil.copytree(CONF, folder / "later" / "sweeps_conf")
+    sweep = (conf / "sweep/lr_entropy.yaml").read_text().replace("2e-4, 2e-2", "1e-3, 5e-2")
+    sweep = sweep.replace("  space:\n", "  space:\n    ppo.lambda_: interval(0.5, 0.9)\n")
+    (conf / "sweep/lr_entropy.yaml").write_text(f"{sweep}evaluation:\n  count: 4\n")
+    return conf.parent
+
+
+def holds(later, earlier):
+    """Whether later JSON has all that the earlier had."""
+    if isinstance(earlier, dict):
+        return all(key in later and holds(later[key], value) for key, value in earlier.items())
+    if isinstance(earlier, list):
+        return len(later) == len(earlier) and all(map(holds, later, earlier))
+    return later == earlier or (isinstance(earlier, float) and abs(later - earlier) < 1e-9)

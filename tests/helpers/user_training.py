@@ -1,0 +1,78 @@
+"""Training on the environments and models of `tests/user_code`, in this process."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+import torch
+
+from sweeps.config.hydra.multirun import define
+from sweeps.models.distributions import actions_of
+from sweeps.models.export import to_onnx
+from sweeps.policy import TrainedPolicy
+from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.health_check import HealthCheck
+from sweeps.ppo.learner import Learner
+from sweeps.problems import load_problem
+
+QUICK = "ppo.lr=0.01 ppo.gamma=0.3 ppo.train_batch_size=100 ppo.num_epochs=4 budget.steps=1500"
+COPY = "scenario.env=envs:Copy"
+NORMALIZED = "ppo.normalize_observations=true ppo.normalize_rewards=true"
+
+
+class Trained(NamedTuple):
+    config: object
+    problem: object
+    learner: Learner
+    rollout: object
+    findings: dict
+
+
+def load(line):
+    config = define(["scenario=gym", *line.split()])[0].config
+    return config, load_problem(config.scenario, [config])
+
+
+def iterate(line, updates=None):
+    """For the whole budget, or only its first `updates`."""
+    (config, problem), runner, findings = load(line), Runner(), {}
+    spaces, batch = runner.begin(problem, config), config.ppo.train_batch_size
+    rollout = None
+    health = HealthCheck(config, actions_of(spaces.action), expects_endings=True)
+    with problem.own.entered():
+        learner = Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
+        for done in range(0, config.budget.steps, batch)[:updates]:
+            rollout, progress = (
+                runner.sample(learner.weights(), batch).rollout,
+                done / config.budget.steps,
+            )
+            has_ending = (rollout.terminated | rollout.truncated).any()
+            findings |= health.after(
+                rollout, learner.update(rollout, progress), progress, has_ending
+            )
+    runner.close()
+    return Trained(config, problem, learner, rollout, findings)
+
+
+def train(line, is_healthy=True):
+    """The problem and the policy, whose ONNX model is seen to act alike."""
+    config, problem, learner, rollout, findings = iterate(line)
+    assert not (is_healthy and findings)
+    with problem.own.entered():
+        policy = TrainedPolicy(weights := learner.weights(), config.model, problem.own.find)
+        onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.own.find))
+    state = np.zeros((len(rollout.agents), policy.state_size), np.float32)
+    for observations in (rollout.observations, rollout.observations[::-1]):
+        inputs = {"observations": observations} | ({"state": state} if state.size else {})
+        actions, _, *later = onnx.run(None, inputs)
+        assert np.allclose(actions, policy(observations), atol=1e-4)
+        state = later[0] if later else state
+    return problem, policy
+
+
+def edit(path, old, new):
+    """Returns the number of the changed line."""
+    text = Path(path).read_text()
+    Path(path).write_text(text.replace(old, new, 1))
+    return text[: text.index(old)].count("\n") + 1

@@ -1,0 +1,397 @@
+"""Sweeps that build on others. Their scores are made up, and all else is real."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import json
+import logging
+import shlex
+import shutil
+import stat
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.multirun import define
+from sweeps.config.keys import marked as with_marks
+from sweeps.config.schema import Role
+from sweeps.config.search_space import Interval
+from sweeps.driver.extends import inherit
+from sweeps.driver.run_state import Books, Retractions, retract
+from sweeps.evaluation.controllers import Contest
+from sweeps.logs import capture_messages
+from sweeps.problems import load_problem
+from sweeps.report import advice
+from sweeps.report.html_report import write_report
+from sweeps.search.trial_store import open_storage
+from sweeps.storage.definition import adopt, earlier_definition
+from sweeps.storage.result import Diagnosis, Result
+from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.scores import write_scores
+from sweeps.training.evaluator import Outcome
+from sweeps.training.seeds import search_traffic
+from tests.helpers.fake_sweep import Paper, marked
+from tests.helpers.stored_runs import command, restore
+
+OLD = (
+    "ppo.lr=tag(log,interval(1e-4,1e-2)) budget.trials=8 budget.steps=600 search.pruner=none "
+    "evaluation.count=2 finals.seeds=3 baselines.tuning_episodes=4"
+)
+pytestmark = pytest.mark.xdist_group("extending")
+
+
+def delay(config):
+    return 20 + abs(np.log10(config.ppo.lr) + 2.2)
+
+
+def one(line):
+    (definition,) = define(line.split(), True, Sources(earlier=earlier_definition))
+    return definition
+
+
+class OnDisk(Paper):
+    def __init__(self, name, line, digest="digest"):
+        digest = digest.ljust(64, "0")
+        definition = one(f"name={name} {line}")
+        folder = RunFolder(Path("runs", name).absolute())
+        folder.path.mkdir(parents=True)
+        adopt(folder, definition, digest)
+        super().__init__(folder.path, open_storage(folder.ledger))
+        problem = load_problem(definition.config.scenario)
+        self.contest = Contest(definition, problem, digest)
+        self.notes = []
+        with capture_messages(logging.WARNING, self.notes.append):
+            books = Books(folder, self.storage, self.contest, problem)
+            if earlier := definition.config.extends:
+                inherit(books, RunFolder(folder.path.with_name(earlier)), problem, digest)
+        self.ledgers, self._reopened = books.ledgers, books.reopened
+        self.scores, self.trained = dict(books.account().scores), []
+
+    def train(self, stage, delay):
+        while stage.remaining:
+            record, job = stage.take()
+            steps, mark = job.config.budget.steps, hash(repr(job.config)) % 10**9
+            self.trained.append((record, steps - record.steps))
+            for reached in (each for each in (steps // 2, steps) if each > record.steps):
+                stage.on_report(record, marked(reached, mark))
+                while stage.orders:
+                    order = stage.orders.pop(0)
+                    order.done(
+                        Outcome(self.measures(job.config, reached, order.episode.seed), 1, 1)
+                    )
+
+    def measures(self, config, steps, seed):
+        return {"delay_s": delay(config)}
+
+    def episode(self, entrant, seed):
+        return delay(entrant.config) if entrant.record else 30 + seed % 3
+
+    def finish(self):
+        account = self.run(delay, self.episode)
+        write_scores(self.folder.scores, self.scores)
+        definition = self.contest.definition
+        result = Result(self.folder.path.name, "id", self.contest.objective, definition.budget)
+        self.result = dataclasses.replace(
+            result,
+            trials=tuple(account.trials),
+            finals=tuple(account.finals.trainings),
+            baselines=account.baselines,
+            best=account.best,
+            verdict=account.verdict,
+        )
+        self.result.save(self.folder.result)
+        return self
+
+    def new_trials(self):
+        return [record for record, _ in self.trained if record.stage == "trials"]
+
+    def baseline_episodes(self):
+        return [entrant for entrant, _ in self.episodes if entrant.record is None]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("original")):
+        return OnDisk("old", OLD).finish()
+
+
+@pytest.fixture
+def old(original, tmp_path, monkeypatch):
+    """To read from. A copy of its folder is runs/old."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(original.folder.path, "runs/old")
+    return original
+
+
+def contents(folder):
+    return {p: hashlib.sha256(p.read_bytes()).digest() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_a_wider_range_trains_only_the_new_trials_and_leaves_the_old_sweep_alone(old):
+    before = contents(Path("runs/old"))
+    new = OnDisk("new", "extends=old ppo.lr=tag(log,interval(1e-4,1e-1)) budget.trials=12").finish()
+    assert [record.number for record in new.new_trials()] == [8, 9, 10, 11]
+    assert not new.baseline_episodes() and old.baseline_episodes()
+    assert [t.value for t in new.study().trials[:8]] == [t.value for t in old.study().trials]
+    assert "8 of its 8 trials, 6 trainings of the finals" in new.notes[0]
+    defaults = new.contest.definition.defaults
+    assert not [r for r, _ in new.trained if r.params == defaults] and new.account.verdict
+    assert contents(Path("runs/old")) == before
+
+
+def test_a_narrower_range_leaves_out_what_lies_beyond_it(old):
+    new = OnDisk("new", "extends=old ppo.lr=tag(log,interval(2e-3,1e-2))")
+    rates = [trial.params["ppo.lr"] for trial in old.account.trials]
+    kept = [rates[0], *(rate for rate in rates if rate >= 2e-3)]
+    assert [trial.params["ppo.lr"] for trial in new.account.trials] == kept and len(kept) < 8
+    assert len(new.finish().new_trials()) == 8 - len(kept)
+
+
+def test_with_a_further_key_the_old_trials_count_at_its_old_value(old):
+    new = OnDisk("new", "extends=old ppo.gamma=interval(0.8,0.99) budget.trials=9")
+    assert {trial.params["ppo.gamma"] for trial in new.account.trials} == {0.9}
+    assert len(new.finish().new_trials()) == 1 and len(new.study().best_params) == 2
+
+
+def test_with_more_steps_the_promising_trials_go_on_from_their_last_state(old):
+    new = OnDisk("new", "extends=old budget.steps=1200").finish()
+    fresh = OnDisk("fresh", f"{OLD} budget.steps=1200").finish()
+    better = {setting.best_trial for setting in old.account.settings[:4]}
+    assert {record.number for record in new.new_trials()} == better | {0}
+    assert {record.steps for record, _ in new.trained} == {600}
+    assert sum(n for _, n in new.trained) <= 0.6 * sum(n for _, n in fresh.trained)
+    assert {(t.state, len(t.curve)) for t in new.account.trials} == {("complete", 2), ("pruned", 1)}
+    assert not write_report(new.folder, new.result)
+
+
+def test_trials_left_behind_before_the_first_new_evaluation_are_still_reported(old):
+    new = OnDisk("new", "extends=old budget.steps=6000").finish()
+    assert not write_report(new.folder, new.result)
+
+
+@pytest.mark.parametrize(
+    ("line", "digest", "has_baselines"),
+    [
+        ("", "another", False),
+        ("scenario.scale=2", "digest", False),
+        ("scenario.reward=queue", "digest", True),
+    ],
+)
+def test_where_no_trial_holds_the_best_settings_come_first(old, line, digest, has_baselines):
+    new = OnDisk("new", f"extends=old {line}", digest)
+    queued = [trial.params for trial in new.account.trials]
+    assert queued[:2] == [new.contest.definition.defaults, old.account.best.params]
+    assert all(trial.objective is None for trial in new.account.trials)
+    assert bool(new.scores) == has_baselines
+    assert len(new.finish().new_trials()) == 8 and bool(new.baseline_episodes()) != has_baselines
+
+
+def test_a_grid_gains_only_its_new_points_and_seeds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    OnDisk("old", "ppo.lr=0.001,0.01 budget.steps=600 evaluation.count=2").finish()
+    new = OnDisk("new", "extends=old ppo.lr=0.01,0.1 seed=0,1").finish()
+    assert sorted(tuple(record.params.values()) for record in new.new_trials()) == [
+        (0.01, 1),
+        (0.1, 0),
+        (0.1, 1),
+    ]
+
+
+def test_only_what_is_written_anew_changes_the_definition(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = "sweep=city ppo.num_epochs=3 model.lean=2 scenario.end=600 cluster.runners=3"
+    old = OnDisk("old", f"{first} ppo.minibatch_size=${{ppo.num_epochs}}")
+    Result("old", "id", old.contest.objective, old.contest.definition.budget).save(
+        old.folder.result
+    )
+    was = old.contest.definition
+    for line in ("extends=old", "extends=old sweep=city"):
+        same = one(line)
+        assert (same.space, same.config.ppo, same.label) == (was.space, was.config.ppo, "city")
+        assert (same.config.name, same.config.cluster.runners) == (None, None)
+    wider = one("extends=old ppo.lr=interval(1e-5,0.1) model.init=rival")
+    assert wider.space == {"ppo.lr": Interval(1e-5, 0.1)} and wider.defaults == {"ppo.lr": 5e-4}
+    assert one("extends=old scenario.town=3").config.scenario.end is None
+    assert one("extends=old budget.steps=50").config.budget.episodes is None
+    assert one("extends=old ppo=large_batch").config.ppo.num_epochs == 16
+
+
+def test_a_sweep_of_the_first_release_goes_on_from_its_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = contents(folder := restore("finished", tmp_path))
+    digest = json.loads((folder / "definition.json").read_text())["identity"]["scenario contents"]
+    new = OnDisk("new", "extends=finished budget.steps=960", digest)
+    record, job = new.search().take()
+    saved = RunFolder(folder).trial("trials", record.number).load_best()
+    assert job.checkpoint.weights.digest() == saved.weights.digest()
+    assert job.checkpoint.steps == saved.evaluated.steps > 0
+    assert job.config.scenario.switching == "uniform" and contents(folder) == before
+
+
+def test_a_refusal_to_resume_gives_the_command_that_extends(cli, tmp_path):
+    restore("finished", tmp_path)
+    printed = cli(*command("finished"), "budget.steps=960", status=2)
+    assert "budget.steps=960 extends=finished name=" in printed
+    without_one = [word for word in command("finished") if word != "model.hidden=[8]"]
+    words = shlex.split(cli(*without_one, status=2).splitlines()[-1])[2:]
+    config = one(" ".join(words)).config
+    assert (config.name, config.extends, config.model.hidden) == (
+        "finished-2",
+        "finished",
+        [64, 64],
+    )
+    assert "There is no sweep called gone" in cli("run", "extends=gone", status=2)
+
+
+def test_the_verdict_follows_a_dropped_winner_and_no_trial_takes_its_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sweep = OnDisk("s", OLD).finish()
+    winner = sweep.account.best.trial
+    for _ in range(2):
+        retract(sweep.ledgers["trials"], Retractions(drop=[winner]))
+    account = sweep.finish().account
+    assert len(account.trials) == 8 and account.trials[winner].dropped
+    assert account.verdict and winner not in [each.trial for each in account.verdict.settings]
+
+
+@pytest.mark.parametrize("line", [OLD, f"{OLD} seed=1,2"])
+def test_a_rerun_takes_the_place_of_its_trial_once(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    sweep = OnDisk("s", line).finish()
+    before, sweep.trained = sweep.account.settings, []
+    for _ in range(2):
+        retract(sweep.ledgers["trials"], Retractions(rerun=[before[0].best_trial]))
+    (again,) = sweep.finish().new_trials()
+    assert (again.number, again.params) == (8, sweep.account.trials[before[0].best_trial].params)
+    assert [(s.params, s.mean) for s in sweep.account.settings] == [
+        (s.params, s.mean) for s in before
+    ]
+
+
+def test_a_trial_that_does_not_exist_cannot_be_dropped(cli, tmp_path):
+    restore("finished", tmp_path)
+    assert "has no trial 7. It has 3" in cli(*command("finished"), "--drop", 7, status=2)
+
+
+def test_sweeps_are_paired_only_where_they_met_the_same_traffic(old, cli):
+    OnDisk("<b>slow", OLD.replace("1e-4,1e-2", "1e-5,1e-4")).finish()
+    OnDisk("other", OLD, "another").finish()
+    printed = cli("report", "old", "<b>slow", "other")
+    gap = delay(one("").config) - old.account.best.mean
+    assert f"worse than old: +{gap:.1f} s" in printed and printed.count(" old") == 2
+    page = Path(printed.split("Wrote ")[1].strip()).read_text()
+    assert "&lt;b&gt;slow" in page and "searched: 1e-05 to 0.0001" in page
+
+
+def test_advice_on_speed_comes_with_a_command_that_takes_it(old):
+    diagnosis = Diagnosis({}, "evaluation", "A GPU would not help. evaluation.count=1 would.")
+    result = dataclasses.replace(old.result, diagnosis=diagnosis)
+    command = advice.on_speed(result, old.contest.definition)
+    assert one(command.removeprefix("sweeps run ")).config.evaluation.count == 1
+
+
+class Sensitive(OnDisk):
+    """Has scores that depend on everything that a real one may depend on."""
+
+    def measures(self, config, steps, seed):
+        shaping = with_marks(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
+        digest = hashlib.sha256(repr([shaping | {"budget.steps": steps}, seed]).encode()).digest()
+        return {"delay_s": 10 + int.from_bytes(digest[:3]) / 2**20, "stops": 1, "waiting_s": 1}
+
+    def episode(self, entrant, seed):
+        if entrant.record:
+            return self.measures(entrant.config, entrant.config.budget.steps, seed)
+        scenario = entrant.config.scenario
+        delay_s = 30 + seed % 7 + scenario.scale + (scenario.yellow_s or 0)
+        return {"delay_s": delay_s, "stops": 1, "waiting_s": 1}
+
+
+SMALL = "budget.steps=600 evaluation.count=2 search.pruner=none baselines.tuning_episodes=0"
+EARLIER = [
+    "seed=1,2 ppo.lr=0.0001,0.01 finals.seeds=2",
+    "ppo.lr=tag(log,interval(1e-4,1e-2)) budget.trials=4 finals.seeds=2",
+    "ppo.lr=0.0001,0.01 scenario.yellow_s=3,4 scenario.limits.stops=2 finals.enabled=false",
+]
+CHANGES = [
+    ["seed=2", "seed=0,1", "seed=1,2,3"],
+    ["ppo.lr=0.0001,0.00010001", "ppo.lr=0.01"],
+    ["budget.steps=1200", "budget.steps=400"],
+    ["ppo.gamma=0.8,0.9", "scenario.yellow_s=3", "scenario.reward=queue"],
+    ["scenario.scale=2", "evaluation.episodes=1", "finals.episodes=3"],
+]
+
+
+@pytest.fixture(scope="module")
+def earlier_sweeps(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("earlier")):
+        for number, line in enumerate(EARLIER):
+            Sensitive(f"old{number}", f"{SMALL} {line}").finish()
+    return folder, itertools.count()
+
+
+@settings(max_examples=4)
+@example(0, ["seed=2", "ppo.lr=0.0001,0.00010001"])
+@example(0, ["seed=1,2,3", "budget.steps=1200"])
+@example(2, ["seed=0,1", "budget.steps=1200"])
+@given(
+    st.sampled_from(range(len(EARLIER))),
+    st.lists(st.sampled_from(CHANGES), min_size=1, max_size=3, unique_by=id).flatmap(
+        lambda kinds: st.tuples(*map(st.sampled_from, kinds))
+    ),
+)
+def test_what_is_taken_over_is_what_a_fresh_sweep_would_have_scored(earlier_sweeps, old, changes):
+    folder, numbers = earlier_sweeps
+    with contextlib.chdir(folder):
+        new = Sensitive(f"new{next(numbers)}", " ".join([f"extends=old{old}", *changes]))
+        definition, contest = new.contest.definition, new.contest
+        fresh = one(" ".join([SMALL, EARLIER[old], *changes]))
+    assert definition.space == fresh.space
+    assert definition.trial_config({}).scenario == fresh.trial_config({}).scenario
+    for record in (*new.account.trials, *new.account.records):
+        if record.objective is not None:
+            config = fresh.trial_config(record.params, record.seed)
+            steps, seeds = record.evaluated_steps, search_traffic(fresh.config)
+            expected = np.mean([new.measures(config, steps, seed)["delay_s"] for seed in seeds])
+            assert record.objective == pytest.approx(expected)
+    taken, new.scores = new.scores, {}
+    new.train(new.search(), None), new.score(new.episode)
+    assert all(taken[key] == scores for key, scores in new.scores.items() if key in taken)
+    for setting in new.account.settings:  # A mean is of trainings of one length.
+        assert len({new.account.trials[number].evaluated_steps for number in setting.trials}) == 1
+    assert not any("release" in each for each in (*new.notes, *new.account.warnings))
+    assert contest.search_seeds == search_traffic(fresh.config)
+
+
+def test_after_a_change_of_network_no_setting_is_trained_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = OnDisk("first", f"{OLD} search=qmc").finish()
+    new = OnDisk("second", "extends=first", "another").finish()
+    rates = [trial.params["ppo.lr"] for trial in new.account.trials]
+    assert len(set(rates)) == 8 and first.account.best.params["ppo.lr"] in rates[:2]
+
+
+def test_a_write_protected_sweep_gives_copies_that_can_be_written(old):
+    for path in Path("runs/old").rglob("*"):
+        path.chmod(path.stat().st_mode & ~0o222)
+    new = OnDisk("new", "extends=old budget.steps=1200")
+    assert all(path.stat().st_mode & stat.S_IWUSR for path in new.folder.path.rglob("*"))
+    assert new.finish().account.verdict
+
+
+def test_scores_that_a_fix_has_made_wrong_are_not_taken_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = contents(folder := restore("calibrated", tmp_path))
+    digest = json.loads((folder / "definition.json").read_text())["identity"]["scenario contents"]
+    new = OnDisk("new", "extends=calibrated budget.trials=3", digest)
+    assert [(trial.needs_rescoring, trial.objective) for trial in new.account.trials] == [
+        (True, None)
+    ] * 2
+    assert not new.scores and contents(folder) == before
+    longer = OnDisk("longer", "extends=calibrated budget.steps=480", digest)
+    longer.train(longer.search(), delay)
+    assert [(trial.steps, trial.curve) for trial in longer.account.trials] == [(480, [])] * 2

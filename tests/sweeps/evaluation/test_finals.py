@@ -1,0 +1,165 @@
+"""The run-off, finals that stop when they know, and a deadline, in sweeps on paper."""
+
+import dataclasses
+import time
+from datetime import datetime
+
+import pytest
+
+from sweeps.cluster.nodes import assumed_nodes
+from sweeps.cluster.planner import make_plan
+from sweeps.config.schema import ClusterConfig
+from sweeps.config.validation import due
+from sweeps.driver.deadline import Timekeeper
+from sweeps.driver.run_state import Books
+from sweeps.errors import BadInput
+from sweeps.evaluation.finals import Cuts
+from sweeps.problems import load_problem
+from sweeps.training.seeds import retraining_seeds
+from tests.helpers.fake_sweep import Paper, now, play
+
+SEEDS = retraining_seeds(0, 8)
+
+
+@pytest.fixture
+def paper(tmp_path):
+    return Paper(tmp_path)
+
+
+def by_rate(config):
+    return 10 + 1000 * config.ppo.lr
+
+
+def in_finals(delays):
+    """`delays` has a list for each learning rate, with an entry for each training seed."""
+
+    def measures(entrant, seed):
+        if entrant.record is None or entrant.record.stage == "trials":
+            return by_rate(entrant.config) + seed % 2
+        return delays[entrant.config.ppo.lr][SEEDS.index(entrant.config.seed)] + seed % 2 / 100
+
+    return measures
+
+
+def seeds_used(account):
+    return {p.params["ppo.lr"]: p.training_seeds for p in account.verdict.settings}
+
+
+@pytest.mark.parametrize(
+    ("defaults", "words", "seeds"),
+    [
+        ([20, 21, 19], "", 3),
+        ([10.02, 9.98, 10.01], "", 3),
+        ([8, 13, 10, 9, 12], "", 5),
+        ([8, 13, 10, 6, 14, 10, 9, 11], "finals.seeds=8", 8),
+        ([20, 21, 19, 20, 20], "finals.margin=null", 5),
+    ],
+)
+def test_the_finals_stop_when_they_know_or_when_it_does_not_matter(paper, defaults, words, seeds):
+    measures = in_finals({0.001: [10] * 8, 0.0015: defaults})
+    account = paper.open(f"ppo.lr=0.001,0.0015 {words}").run(by_rate, measures)
+    assert (
+        seeds_used(account) == {0.001: seeds, 0.0015: seeds} and len(account.records) == 2 * seeds
+    )
+
+
+def test_only_the_rivals_of_the_leader_go_on(paper):
+    delays = {0.001: [10] * 5, 0.002: [8, 13, 10, 9, 8], 0.003: [20, 21, 22], 0.0015: [21, 19, 23]}
+    account = paper.open("ppo.lr=0.001,0.002,0.003 finals.top=3").run(by_rate, in_finals(delays))
+    assert seeds_used(account) == {0.002: 5, 0.001: 5, 0.003: 3, 0.0015: 3}
+    assert account.best.params == {"ppo.lr": 0.002}
+    assert {record.of_trial for record in account.finals.trainings} == {0, 1, 2, None}
+
+
+@pytest.mark.parametrize(("words", "winner"), [("", 0.002), ("finals.top=1", 0.0015)])
+def test_the_next_in_line_enters_where_the_finalists_disappoint(paper, words, winner):
+    def delay(config):
+        retrained = {0.001: 90.0, 0.0015: 30.0} if config.seed in SEEDS else {}
+        return retrained.get(config.ppo.lr, by_rate(config))
+
+    line = f"ppo.lr=0.001,0.002,0.003 {words}"
+    account = paper.open(line).run(delay, lambda e, seed: delay(e.config) + seed % 2)
+    assert account.best.params == {"ppo.lr": winner} and 0.003 not in seeds_used(account)
+
+
+def test_trials_too_close_to_call_get_further_episodes_and_the_hopeless_none(paper):
+    searched = {0.001: 10.0, 0.002: 10.1, 0.003: 10.2, 0.004: 15.0}
+    stage = paper.open("ppo.lr=0.001,0.002,0.003,0.004 search.pruner=none").search()
+    while stage.remaining:
+        play(stage, lambda config: searched[config.ppo.lr])
+    assert not paper.account.finals.showings
+    paper.score(lambda entrant, _: 9.0 if entrant.config.ppo.lr == 0.002 else 11.0)
+    further = [entrant.name for entrant, _ in paper.episodes if entrant.record]
+    assert sorted(further) == sorted(["trial 0", "trial 1", "trial 2"] * 2)
+    assert [s.finalist.name for s in paper.account.finals.showings] == ["trial 1", "the defaults"]
+    means = paper.account.finals.run_off.means()
+    assert list(means) == [1, 0, 2] and means[1] == pytest.approx(9.55)
+
+
+def test_the_finals_score_the_last_weights_as_the_ranking_does(paper):
+    paper.train(paper.open("ppo.lr=0.001,0.0015").search(), by_rate)
+    stage = paper.finals()
+    record = play(stage, 5.0, until=300)
+    stage.evaluate(record, 600, 9.0)
+    record = now(stage, record)
+    (scored,) = {e.contender.weights for e in paper.account.unscored().values() if e.record}
+    assert (record.objective, record.best.objective) == (9, 5) and scored == record.last.digest
+    assert paper.folder.trial("finals", 0).load_last().weights.digest() == scored
+
+
+@pytest.mark.parametrize(
+    ("written", "moment"),
+    [
+        ("7:30", "2027-01-02T07:30"),
+        ("23:00", "2027-01-01T23:00"),
+        ("90min", "2027-01-01T23:30"),
+        ("1.5 h", "2027-01-01T23:30"),
+        ("2027-03-01 06:00", "2027-03-01T06:00"),
+    ],
+)
+def test_a_deadline_is_a_time_or_a_span(written, moment):
+    assert due(written, datetime(2027, 1, 1, 22)) == datetime.fromisoformat(moment)
+
+
+@pytest.mark.parametrize("written", ["0001-01-01", "9999-12-31T23:59-12:00", "9999999d", "25:00"])
+def test_a_deadline_that_no_clock_can_hold_is_refused(written):
+    with pytest.raises(BadInput, match="Write a time of day"):
+        due(written, datetime(2027, 1, 1, 22))
+
+
+class Timed:
+    """Two slots, and a first trial that took 100 s."""
+
+    PLAN = make_plan(assumed_nodes("1x2"), ClusterConfig(), 8).summary()
+
+    def __init__(self, paper, deadline):
+        paper.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
+        problem = load_problem(paper.contest.definition.config.scenario)
+        if not paper.account.trials:
+            Books(paper.folder, paper.storage, paper.contest, problem)  # Notes its format.
+            record = play(paper.search(), 10.0)
+            paper.ledgers["trials"].amend(dataclasses.replace(record, seconds={"learning": 100}))
+        self.books = Books(paper.folder, paper.storage, paper.contest, problem)
+        self.keeper = Timekeeper(self.books)
+
+    def ends_the_search(self):
+        return self.keeper.ends_the_search(self.books.account(), self.PLAN)
+
+
+def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(paper, notes):
+    assert not Timed(paper, "9min").ends_the_search()
+    notes.clear()
+    timed = Timed(paper, "7min")
+    assert timed.ends_the_search() and len(notes) == 1
+    timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
+    assert len(timed.books.account().finals.entries()) == 3
+    again = Timed(paper, "7min")
+    assert again.keeper.at == timed.keeper.at == pytest.approx(time.time() + 420, abs=60)
+    assert again.books.cuts == Cuts(search=True) and Timed(paper, "1h").books.cuts == Cuts()
+
+
+def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(paper, notes):
+    timed = Timed(paper, "1min")
+    assert timed.ends_the_search() and "cannot be met" in notes[-1]
+    timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
+    assert len(timed.books.account().finals.entries()) == 2

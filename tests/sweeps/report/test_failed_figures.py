@@ -1,0 +1,51 @@
+"""No picture or table can fail a sweep, and a fault of ours is not blamed on the user's files."""
+
+import json
+import logging
+
+import pytest
+
+from sweeps.driver.scoring import Scoring
+from sweeps.logs import capture_messages
+from sweeps.report import dataframes, plots, tables
+from sweeps.storage.policy import read_policy
+from sweeps.training.messages import Fault
+from tests.helpers.commands import result
+from tests.helpers.stored_runs import command, open_books, restore
+from traffic_env import ScenarioError
+from traffic_env.signals.arterial import arterial_scenario
+from traffic_env.signals.baselines.programs import Programs
+
+
+def broken(*_):
+    raise ZeroDivisionError("a slip")
+
+
+def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
+    cli, tmp_path, monkeypatch
+):
+    folder = restore("merge", tmp_path)
+    for module, name in ((plots, "comparison"), (tables, "ranking_table"), (dataframes, "curves")):
+        monkeypatch.setattr(module, name, broken)
+    roads = json.loads((folder / "roads.json").read_text())
+    (folder / "roads.json").write_text(json.dumps(roads | {"shapes": {}}))
+    printed, page = cli(*command("merge")), (folder / "report.html").read_text()
+    assert result(tmp_path, "merge")["state"] == "finished" and "Learning curves" in page
+    assert "The ranking is left out, by a fault of traffic-sweeps" in printed
+    for part in ("The figure of the comparison", "The figure of the roads", "curves.csv"):
+        assert f"{part} is left out" in printed and f"{part} is left out" in page
+
+
+def test_a_failed_episode_of_the_map_only_warns(tmp_path):
+    (folder := restore("merge", tmp_path)).joinpath("roads.json").unlink()
+    (books, _), warnings = open_books(folder), []
+    scoring = Scoring(books, lambda order: order.failed(Fault("It died.")))
+    with capture_messages(logging.WARNING, warnings.append):
+        scoring.order_map(read_policy(folder))
+    assert set(warnings) == {"The report's map is left out, and the results stand. It died."}
+
+
+def test_programs_that_sumo_refuses_are_named_in_place_of_the_scenario():
+    programs = Programs(b'<additional><tlLogic id="nowhere" programID="x"/></additional>')
+    with pytest.raises(ScenarioError, match="cannot run the signal programs that traffic-sweeps"):
+        programs.run(arterial_scenario(), 1)

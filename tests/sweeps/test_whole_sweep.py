@@ -1,0 +1,222 @@
+"""One real sweep with finals, and everything that a user does with it afterwards."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from sweeps.policy import load_policy
+from tests.helpers.commands import (
+    assert_whole,
+    mlflow_runs,
+    most_at_once,
+    prepare_output,
+    quick,
+    result,
+    sweeps,
+)
+
+FINALS = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "finals.episodes=3"]
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("swept")]
+
+
+@pytest.fixture(scope="module")
+def swept(tiny, tmp_path_factory, empty_mlflow):
+    folder = tmp_path_factory.mktemp("swept") / "é %20 ?"
+    folder.mkdir()
+    prepare_output(folder, empty_mlflow)
+    overrides = [
+        *quick(tiny, 4, 600, tuning=2),
+        *FINALS,
+        "tracking.tensorboard=true",
+        "tracking.wandb=true",
+    ]
+    return folder, overrides, sweeps(folder, "run", *overrides)
+
+
+@pytest.fixture
+def cli(cli, swept, monkeypatch):
+    monkeypatch.chdir(swept[0])
+    return cli
+
+
+def test_the_result_is_as_the_contract_says(swept):
+    outcome = assert_whole(swept[0], 4)
+    assert (outcome["format"], outcome["objective"]) == (
+        1,
+        {"metric": "delay_s", "direction": "min"},
+    )
+    assert outcome["trials"][0]["params"] == {"ppo.lr": 0.0015}
+    assert {"node", "gpus", "error", "started", "ended", "steps"} <= outcome["trials"][0].keys()
+    assert list(outcome["baselines"]) == ["existing", "actuated", "max_pressure", "retimed"]
+    best = outcome["best"]
+    assert (
+        best["ci95"][0]
+        < best["mean"]
+        < min(best["ci95"][1], outcome["baselines"]["existing"]["mean"])
+    )
+    assert best["params"] == outcome["trials"][best["trial"]]["params"]
+    assert [final["state"] for final in outcome["finals"]] == ["complete"] * 4
+
+
+def test_trials_run_together_and_reuse_their_processes(swept):
+    outcome = result(swept[0])
+    room = outcome["plan"]["concurrent_trials"]
+    searching, retraining = (
+        {record["learners"][0]["pid"] for record in outcome[stage]}
+        for stage in ("trials", "finals")
+    )
+    assert len(searching) == room and searching & retraining
+    assert most_at_once(outcome["trials"]) >= min(2, room)
+
+
+def test_the_terminal_tells_the_story_in_plain_lines(swept):
+    lines = swept[2].splitlines()
+    starts = [line.split()[0] for line in lines if line]
+    order = [starts.index(word) for word in ("Plan", "trial", "Verdict", "Results")]
+    assert order == sorted(order) and len(lines) < 60 and "\x1b" not in swept[2]
+
+
+def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
+    client, runs = mlflow_runs(swept[0])
+    by_label = {run.data.tags["label"]: run for run in runs}
+    assert len(runs) == len(by_label) == 4 + 4 + 4
+    first = by_label["trial 0"]
+    assert first.info.run_name.endswith("trial 0 lr=0.0015") and first.data.tags["version.ray"]
+    assert len(first.data.params) < 50 and len(first.data.metrics) < 40
+    assert first.data.metrics["eval/delay_s"] == result(swept[0])["trials"][0]["objective"]
+    assert "config.yaml" in {file.path for file in client.list_artifacts(first.info.run_id)}
+    (winner,) = (run for run in runs if "winner" in run.data.tags)
+    assert {"policy", "report.html"} <= {
+        file.path for file in client.list_artifacts(winner.info.run_id)
+    }
+
+
+def test_the_other_trackers_have_every_run(swept):
+    run = swept[0] / "runs" / "s"
+    events = list(run.glob("tensorboard/trial 0*/events.*"))
+    assert b"".join(path.read_bytes() for path in events).count(b"eval/delay_s") == 2
+    assert len(list(run.glob("tensorboard/*"))) == len(list(run.glob("wandb/offline-run-*"))) == 12
+
+
+def test_optuna_dashboard_opens_the_ledger(swept):
+    from wsgiref.util import setup_testing_defaults
+
+    import optuna_dashboard
+
+    from sweeps.search.trial_store import open_storage
+
+    setup_testing_defaults(request := {"PATH_INFO": "/api/studies/1"})
+    app = optuna_dashboard.wsgi(open_storage(swept[0] / "runs/s/ledger.db"))
+    assert len(json.loads(b"".join(app(request, lambda *_: None)))["trials"]) == 4
+
+
+def test_a_finished_sweep_trains_nothing_and_a_changed_one_is_refused(cli, swept):
+    folder, overrides, _ = swept
+    before = result(folder)
+    assert "Plan" not in (again := cli("run", *overrides)) and "Verdict" in again
+    assert result(folder) == before
+    assert "was 600, now 60" in cli("run", *overrides, "budget.steps=60", status=2)
+
+
+@pytest.mark.parametrize("folder", ["policy", "trials/2", "finals/1/"])
+def test_evaluate_gives_any_weights_the_score_that_chose_them(cli, tiny, folder):
+    outcome, policy = result(Path()), json.loads(Path("runs/s/policy/policy.json").read_text())
+    expected = {
+        "policy": policy["origin"]["delay_s"],
+        "trials/2": outcome["trials"][2]["best"]["objective"],
+        "finals/1/": outcome["finals"][1]["best"]["objective"],
+    }
+    evaluate = ["evaluate", "--controller", f"runs/s/{folder}", "--seeds", 1_000_000]
+    scored = json.loads(cli(*evaluate, "--json", f"scenario.sumocfg={tiny}"))
+    assert (scored["mean"], scored["warnings"]) == (pytest.approx(expected[folder]), [])
+    assert json.loads(cli(*evaluate, "--json")) == scored  # It takes the sweep's scenario.
+    assert cli(*evaluate, "scenario=arterial", "scenario.end=60").splitlines()[0] == (
+        "This policy was trained on tiny, and is now run on arterial. For its own network, add "
+        "scenario.sumocfg=PATH."
+    )
+    assert policy["model"] == "scorer"
+
+
+def test_evaluate_tells_other_rules_but_not_other_demand(cli, tiny):
+    evaluate = ["evaluate", "--controller", "runs/s", "--seeds", 1, f"scenario.sumocfg={tiny}"]
+    assert "trained" not in cli(*evaluate, "scenario.end=60")
+    assert "For those, add scenario.yellow_s=null" in cli(*evaluate, "scenario.yellow_s=1")
+
+
+def test_the_policy_runs_on_another_network(cli, wizard):
+    def delay(controller):
+        printed = cli(
+            "evaluate",
+            "--controller",
+            controller,
+            "--seeds",
+            1,
+            "--json",
+            f"scenario.sumocfg={wizard}",
+        )
+        return json.loads(printed)["episodes"][0]["delay_s"]
+
+    assert delay("runs/s/policy") < delay("random")
+    assert "Did you mean actuated?" in cli("evaluate", "--controller", "actuate", status=2)
+    assert "--seeds" in cli("evaluate", "--seeds", "1;2", status=2)
+
+
+def test_the_policy_drives_sumo_without_ray_or_torch(swept, tiny):
+    script = """
+import sys, gymnasium
+from sweeps.policy import load_policy
+policy = load_policy("runs/s/policy")
+env = gymnasium.make("traffic_env:TrafficLights-v0", sumocfg=sys.argv[1], **policy.scenario)
+observation, info = env.reset(seed=1)
+while "delay_s" not in info:
+    observation, *_, info = env.step(policy(observation))
+print(info["delay_s"] > 0, {"ray", "torch"} & set(sys.modules))
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, tiny], cwd=swept[0])
+        == b"True set()\n"
+    )
+
+
+def test_onnx_chooses_the_same_actions_through_a_whole_episode(cli):
+    cli("export")
+    session, policy = (
+        onnxruntime.InferenceSession("runs/s/export/policy.onnx"),
+        load_policy("runs/s"),
+    )
+    with gymnasium.make("traffic_env:TrafficLights-v0", **policy.scenario) as env:
+        observation, truncated, chosen = env.reset(seed=1)[0], False, set()
+        while not truncated:
+            (actions,) = session.run(["actions"], {"observations": observation})
+            assert np.array_equal(actions, policy(observation))
+            chosen.update(actions)
+            observation, _, _, truncated, _ = env.step(actions)
+    assert len(chosen) > 1
+    printed = cli(
+        "run", "--config-dir", "runs/s/export", "sweep=winner", "--cfg", "job", "-p", "ppo.lr"
+    )
+    assert float(printed) == result(Path())["best"]["params"]["ppo.lr"]
+
+
+def test_replay_without_a_screen_writes_an_animation(cli):
+    cli("replay", "s", "--seconds", 20)
+    assert Image.open("runs/s/replay.gif").n_frames == 20
+
+
+def test_report_status_and_stop_find_the_sweep(cli, swept):
+    Path("runs/s/report.html").unlink()
+    cli("report", *swept[1])
+    assert "The winner and the baselines" in Path("runs/s/report.html").read_text()
+    rows = list(csv.DictReader(Path("runs/s/trials.csv").read_text().splitlines()))
+    assert len(rows) == 4 and all(float(row["longest_wait_s"]) > 0 for row in rows)
+    assert json.loads(cli("status", "--json"))[0]["state"] == "finished"
+    assert "No such sweep is running" in cli("stop")
+    assert "It holds: s" in cli("report", "other", status=2)
