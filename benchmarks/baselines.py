@@ -14,11 +14,11 @@ from benchmarks.fixed_plans import by_sumos_tools, replayed
 from benchmarks.training import public_config
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
-from sweeps.config.sweep_config import Definition
-from sweeps.evaluation.baselines import RivalTuning
-from sweeps.evaluation.controllers import Contest
+from sweeps.config.sweep_config import SweepConfig
+from sweeps.evaluation.baselines import BaselineTuning
+from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.problems import load_problem
-from sweeps.search.statistics import over_seeds
+from sweeps.search.statistics import interval_over_seeds
 from traffic_env.signals.baselines.programs import run_programs
 
 PUBLIC = {"acosta": 1800, **dict.fromkeys(["ingolstadt7", "cologne8", "cologne1", "ingolstadt1"])}
@@ -49,12 +49,12 @@ def config_of(name):
 
 def tuned_values(config, problem, baseline):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    contest, scores = Contest(Definition(config), problem, ""), {}
-    while not (tuning := RivalTuning(contest, baseline, {}, dict(scores))).chosen:
-        for entrant, seed in tuning.episodes():
-            episode = problem.tuned(entrant.contender.tuned).score(baseline, seed)
-            scores[contest.key(entrant, seed)] = episode
-    return tuning.chosen.contender.tuned
+    protocol, scores = EvaluationProtocol(SweepConfig(config), problem, ""), {}
+    while not (tuning := BaselineTuning(protocol, baseline, {}, dict(scores))).chosen:
+        for spec, seed in tuning.episodes():
+            episode = problem.tuned(spec.controller_key.tuned).score(baseline, seed)
+            scores[protocol.key(spec, seed)] = episode
+    return tuning.chosen.controller_key.tuned
 
 
 def delays(name, column):
@@ -88,8 +88,11 @@ def main():
         print("| Scenario | Controller | Delay, s | Against existing, % |\n|---|---|---|---|")
         for (name, column), job in work.items():
             ours, today = np.array(job.result()), np.array(work[name, "existing"].result())
-            against = interval(over_seeds(100 * (ours - today) / today.mean()))
-            print(f"| {name} | {column} | {interval(over_seeds(ours))} | {against} |", flush=True)
+            against = interval(interval_over_seeds(100 * (ours - today) / today.mean()))
+            print(
+                f"| {name} | {column} | {interval(interval_over_seeds(ours))} | {against} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -16,9 +16,9 @@ from benchmarks.training import delays, train
 from sweeps.config.formatting import settings
 from sweeps.config.keys import with_values
 from sweeps.config.search_space import describe
-from sweeps.driver.warm_start import first_weights
+from sweeps.driver.warm_start import initial_weights
 from sweeps.models.inference import Policy
-from sweeps.search.statistics import over_training_and_traffic
+from sweeps.search.statistics import interval_over_training_and_traffic
 from sweeps.storage.definition import read_stored
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
@@ -42,14 +42,14 @@ def sweep(config, folder):
 
 def finals_table(folder, trainings, seeds):
     scored = {
-        (key.contender.weights, key.case.seed): scores["delay_s"]
+        (key.controller_key.weights, key.case.seed): scores["delay_s"]
         for key, scores in read_scores(folder.scores).items()
     }
     return np.array([[scored[each.scored.digest, seed] for seed in seeds] for each in trainings])
 
 
 def delays_at_start(config, folder, seeds):
-    return delays(config, Policy(first_weights(config, folder.path), config.model), seeds)
+    return delays(config, Policy(initial_weights(config, folder.path), config.model), seeds)
 
 
 def delays_from_scratch(config, seeds):
@@ -63,7 +63,7 @@ def percent(gain, ci95, of):
 
 
 def gain(ours, theirs):
-    return percent(*over_training_and_traffic(theirs - ours), theirs.mean())
+    return percent(*interval_over_training_and_traffic(theirs - ours), theirs.mean())
 
 
 def row(name, scale, output, pool):

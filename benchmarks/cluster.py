@@ -17,7 +17,7 @@ EPISODE_STEPS, BATCH, EPOCHS = 450, 240, 2
 
 
 @dataclass(frozen=True)
-class Case:
+class EpisodeKey:
     trials: int = 8
     steps: int = 3600
     step_s: float = 0.02
@@ -39,15 +39,15 @@ class Case:
         return episodes * self.episode_s / (1 - self.learning)
 
 
-LEARNING_15 = Case(learning=0.15)
+LEARNING_15 = EpisodeKey(learning=0.15)
 CASES = {
-    "evaluation": Case(),
-    "evaluation-4": Case(trials=4),
+    "evaluation": EpisodeKey(),
+    "evaluation-4": EpisodeKey(trials=4),
     "learning-15": LEARNING_15,
     "learning-15-4": replace(LEARNING_15, trials=4),
-    "learning-70": Case(steps=1200, step_s=0.004, evaluations=1, episodes=1, learning=0.7),
-    "uneven": Case(uneven=1.0, reset_s=1.5),
-    "finals": Case(trials=4, finals=True),
+    "learning-70": EpisodeKey(steps=1200, step_s=0.004, evaluations=1, episodes=1, learning=0.7),
+    "uneven": EpisodeKey(uneven=1.0, reset_s=1.5),
+    "finals": EpisodeKey(trials=4, finals=True),
 }
 
 

@@ -11,7 +11,7 @@ from benchmarks.baselines import tuned_values
 from benchmarks.figures import interval
 from benchmarks.training import UNSEEN_SEEDS, composed, scores, train
 from sweeps.problems import load_problem
-from sweeps.search.statistics import over_seeds, over_training_and_traffic
+from sweeps.search.statistics import interval_over_seeds, interval_over_training_and_traffic
 
 TUNING_EPISODES = {"merge": 100, "highway": 20}
 """As in a sweep of each road."""
@@ -40,7 +40,11 @@ def column(runs, key):
 
 
 def cell(table):
-    return interval(over_training_and_traffic(table) if len(table) > 1 else over_seeds(table[0]))
+    return interval(
+        interval_over_training_and_traffic(table)
+        if len(table) > 1
+        else interval_over_seeds(table[0])
+    )
 
 
 def compare(road):

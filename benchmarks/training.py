@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 from sweeps.models.inference import Policy
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.problems import load_problem
 
 UNSEEN_SEEDS = range(1, 11)
@@ -23,7 +23,7 @@ def public_config(name, values=None):
 
 
 def composed(*overrides):
-    return define(overrides)[0].config
+    return compose_sweeps(overrides)[0].config
 
 
 class Trainer:
@@ -34,8 +34,8 @@ class Trainer:
 
         logging.disable(logging.WARNING)
         torch.set_num_threads(1)
-        self._config, self.runner, self.steps = config, Runner(), 0
-        spaces = self.runner.begin(load_problem(config.scenario), config)
+        self._config, self.runner, self.steps = config, EnvRunner(), 0
+        spaces = self.runner.start_trial(load_problem(config.scenario), config)
         self._learner = Learner(spaces, config, torch.device("cpu"))
         if start:
             self._learner.start_from(start)

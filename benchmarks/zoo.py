@@ -7,7 +7,7 @@ import sweeps
 from benchmarks.figures import interval
 from benchmarks.training import composed, scores
 from sweeps.policy import load_policy
-from sweeps.search.statistics import over_seeds
+from sweeps.search.statistics import interval_over_seeds
 
 TASKS = {"Pendulum-v1": (100_000, -172), "Acrobot-v1": (250_000, -73.5)}
 """The steps of a trial here, and the return that the zoo publishes."""
@@ -28,7 +28,7 @@ def row(task, output):
     cells = (
         task,
         published,
-        interval(over_seeds(returns)),
+        interval(interval_over_seeds(returns)),
         f"{steps:,}",
         f"{sweep.trials.steps.sum():,}",
     )

@@ -27,10 +27,10 @@ from sweeps.config.schema import PRETRAINED, Config, SignalsConfig, Trait
 from sweeps.models.behavior_cloning import imitate
 from sweeps.models.factory import load_weights
 from sweeps.models.inference import Policy
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.learner import Learner
 from sweeps.problems import Problem, load_problem
-from sweeps.problems.multi_scenario import SeveralDays
+from sweeps.problems.multi_scenario import MultiScenarioProblem
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import SHIPPED, Origin, SavedPolicy, save_policy
 from traffic_env.arrays import Array
@@ -128,8 +128,8 @@ class Recipe:
 def pretrain(recipe: Recipe, map_: Map = map) -> SavedPolicy:
     """Imitate max-pressure, go on with PPO, and end with evolution strategies."""
     config, towns = _on_towns(recipe.towns)
-    with contextlib.closing(Runner()) as runner:
-        learner = Learner(runner.begin(towns, config), config, torch.device("cpu"))
+    with contextlib.closing(EnvRunner()) as runner:
+        learner = Learner(runner.start_trial(towns, config), config, torch.device("cpu"))
         _imitate_max_pressure(learner, recipe.towns[: recipe.imitated_towns])
         budget, batch = recipe.ppo_steps, config.ppo.train_batch_size
         for steps in range(0, budget, batch):
@@ -140,13 +140,13 @@ def pretrain(recipe: Recipe, map_: Map = map) -> SavedPolicy:
     return SavedPolicy(weights, marked(config, Trait.CARRIED), origin)
 
 
-def _on_towns(numbers: range) -> tuple[Config, SeveralDays]:
+def _on_towns(numbers: range) -> tuple[Config, MultiScenarioProblem]:
     dice = random.Random(0)
     days = [f"town:{number}*{dice.uniform(*_SCALES):.2f}" for number in numbers[1:]]
     values = {"scenario.town": numbers[0], "scenario.also": days, **_SETTINGS}
     config = with_values(Config(), values)
     towns = load_problem(config.scenario)
-    assert isinstance(towns, SeveralDays)
+    assert isinstance(towns, MultiScenarioProblem)
     return config, towns
 
 

@@ -106,5 +106,5 @@ def _relay(driver: subprocess.Popen[str]) -> None:
         print(line, end="", flush=True)
 
 
-def _frame(table: dataframes.Table) -> pd.DataFrame:
+def _frame(table: dataframes.TidyTable) -> pd.DataFrame:
     return pd.DataFrame(table.rows, columns=table.columns)

@@ -47,7 +47,7 @@ def capture_messages(level: int, receive: Callable[[str], None]) -> Iterator[Non
 
 
 @contextlib.contextmanager
-def left_out_on_failure(what: str, level: int = logging.WARNING) -> Iterator[None]:
+def omit_on_failure(what: str, level: int = logging.WARNING) -> Iterator[None]:
     """Log a fault in a picture or a table, and go on without it. A full disk still raises."""
     try:
         yield
@@ -62,7 +62,7 @@ def left_out_on_failure(what: str, level: int = logging.WARNING) -> Iterator[Non
 
 
 @contextlib.contextmanager
-def noise_to(log: Path) -> Iterator[TextIO]:
+def redirect_output(log: Path) -> Iterator[TextIO]:
     """Yields the real standard output. Descriptors move, since much of the noise is from C++."""
     _flush()
     originals = [os.dup(1), os.dup(2)]
@@ -71,10 +71,10 @@ def noise_to(log: Path) -> Iterator[TextIO]:
         os.dup2(file.fileno(), 2)
     streams = sys.stdout, sys.stderr
     sys.stdout = sys.stderr = _Redacting(
-        _Deaf(2, "wb", closefd=False), "utf-8", "replace", write_through=True
+        _IgnoreWriteErrors(2, "wb", closefd=False), "utf-8", "replace", write_through=True
     )
     try:
-        shown = io.BufferedWriter(_Deaf(os.dup(originals[0]), "wb"))
+        shown = io.BufferedWriter(_IgnoreWriteErrors(os.dup(originals[0]), "wb"))
         with io.TextIOWrapper(shown, errors="replace", line_buffering=True) as terminal:
             yield terminal
     finally:
@@ -85,7 +85,7 @@ def noise_to(log: Path) -> Iterator[TextIO]:
 
 
 @contextlib.contextmanager
-def output_to_errors() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """So that nothing that the user's code or its SUMO prints gets into a command's JSON."""
     _flush()
     original = os.dup(1)
@@ -98,7 +98,7 @@ def output_to_errors() -> Iterator[None]:
         os.close(original)
 
 
-class _Deaf(io.FileIO):
+class _IgnoreWriteErrors(io.FileIO):
     """A full disk, a closed terminal or a closed pipe must not turn a print into a crash."""
 
     def write(self, data: Any) -> int:

@@ -10,7 +10,7 @@ from sweeps.config.secrets import without_secret_keys
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
 from sweeps.problems.user_code import env_adapters
-from sweeps.problems.user_code.spaces import Layout
+from sweeps.problems.user_code.spaces import SpaceMapper
 from sweeps.storage.policy import read_policy
 
 
@@ -26,14 +26,14 @@ class TrainedPolicy(Policy):
 
         A recurrent policy also needs its `reset` called with the environment's.
         """
-        dialect = env_adapters.speaking(env)
-        layout = functools.cache(lambda: Layout(dialect.spaces()))  # Its reset may set them.
+        adapter = env_adapters.adapt(env)
+        layout = functools.cache(lambda: SpaceMapper(adapter.spaces()))  # Its reset may set them.
 
         def act(agent: Any, observation: Any) -> Any:
             row = layout().row(agent, observation)
             return layout().action(agent, self(row[None], [agent])[0])
 
-        if isinstance(dialect, env_adapters.Multi):
+        if isinstance(adapter, env_adapters.MultiAgentAdapter):
             return lambda observations: {a: act(a, seen) for a, seen in observations.items()}
         return functools.partial(act, env_adapters.ANY_AGENT)
 

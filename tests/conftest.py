@@ -95,10 +95,10 @@ def notes():
 @pytest.fixture
 def trial(tiny):
     """Begins a trial in this process, with these config values."""
-    from sweeps.ppo.env_runner import Runner
+    from sweeps.ppo.env_runner import EnvRunner
     from tests.helpers import local_trial
 
-    runner = Runner()
+    runner = EnvRunner()
     yield lambda **values: local_trial.begin(runner, tiny, values)
     runner.close()
 

@@ -10,7 +10,7 @@ import threadpoolctl
 from benchmarks.search.replaying import STRATEGIES, Replay, Strategy
 from benchmarks.search.tables import TABLES, Flat, Plateau
 from sweeps.report import advice
-from sweeps.report.importance import effects_of
+from sweeps.report.importance import compute_importances
 from sweeps.storage.result import Result
 
 AT_ONCE = (2, 8, 32)
@@ -25,28 +25,28 @@ def outcome(name, seed, way, trials, at_once):
     """The winner's delay over the table's best, as a logarithm, and the steps, in trainings."""
     table = TABLES[name](seed)
     replay = Replay(table, way, trials, at_once)
-    excess = np.log(table.truth(replay.account.best.params) / table.best)
+    excess = np.log(table.truth(replay.sweep_state.best.params) / table.best)
     return excess, replay.steps / table.steps
 
 
 def claims(kind, seed, way, trials):
     replay = Replay(table := kind(seed), way, trials, at_once=2)
-    account, definition, objective = (
-        replay.account,
-        replay.contest.definition,
-        replay.contest.objective,
+    sweep_state, definition, objective = (
+        replay.sweep_state,
+        replay.protocol.definition,
+        replay.protocol.objective,
     )
-    effects = effects_of(definition, account.trials, objective)
+    effects = compute_importances(definition, sweep_state.trials, objective)
     result = Result(
-        "", "", objective, definition.budget, best=account.best, verdict=account.verdict
+        "", "", objective, definition.budget, best=sweep_state.best, verdict=sweep_state.verdict
     )
-    named, (low, high) = [effect.key for effect in effects.that_matter], account.best.ci95
+    named, (low, high) = [effect.key for effect in effects.significant], sweep_state.best.ci95
     return [
-        bool(named or list(advice.on_ranges(effects, result))),
+        bool(named or list(advice.range_advice(effects, result, definition))),
         "ppo.lr" in named,
-        low <= table.truth(account.best.params) <= high,
-        any(c.outcome != "unclear" for c in account.verdict.comparisons if not c.baseline),
-        np.mean([trial.state == "pruned" for trial in account.trials]),
+        low <= table.truth(sweep_state.best.params) <= high,
+        any(c.outcome != "unclear" for c in sweep_state.verdict.comparisons if not c.baseline),
+        np.mean([trial.state == "pruned" for trial in sweep_state.trials]),
     ]
 
 

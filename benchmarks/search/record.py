@@ -8,7 +8,7 @@ from pathlib import Path
 import optuna
 
 from benchmarks.training import Trainer
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.problems import load_problem
 from sweeps.search.samplers import decode, distribution_of
 from tests.helpers import scenarios
@@ -66,7 +66,7 @@ def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         words = [f"scenario.sumocfg={junction(Path(folder))}", f"budget.steps={STEPS}"]
-        (definition,) = define(["sweep=ppo_full", *words])
+        (definition,) = compose_sweeps(["sweep=ppo_full", *words])
         problem, points = load_problem(definition.config.scenario), settings(definition)
         baselines = {
             name: [round(problem.score(name, seed)["delay_s"], 2) for seed in TRAFFIC_SEEDS]

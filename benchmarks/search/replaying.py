@@ -8,20 +8,28 @@ from typing import NamedTuple
 
 import optuna
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import with_values
-from sweeps.evaluation.controllers import Contest
-from sweeps.evaluation.sweep_state import Account
+from sweeps.evaluation.controllers import EvaluationProtocol
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import load_problem
 from sweeps.search import next_trials
 from sweeps.search.samplers import decode, distribution_of
-from sweeps.search.trial_store import Ledger
-from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, Evaluated
+from sweeps.search.trial_store import TrialStore
+from sweeps.storage.records import (
+    COMPLETE,
+    FAILED,
+    FINALS,
+    PRUNED,
+    SEARCH,
+    UNFINISHED,
+    WeightsEvaluation,
+)
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
-class PlainTpe(Ledger):
+class PlainTpe(TrialStore):
     """Optuna's TPE on the study itself, after four random trials."""
 
     def add(self, entry):
@@ -39,7 +47,7 @@ class PlainTpe(Ledger):
 
 class Strategy(NamedTuple):
     words: str
-    ledger: type = Ledger
+    store: type = TrialStore
     scores_the_best: bool = False
 
 
@@ -56,9 +64,9 @@ STRATEGIES = {
 @functools.cache
 def _composed(sweep, words):
     """Every table is evaluated as the default sweep is."""
-    usual = define(["sweep=lr_entropy"])[0].config.evaluation
+    usual = compose_sweeps(["sweep=lr_entropy"])[0].config.evaluation
     evaluation = [f"evaluation.{key}={value}" for key, value in vars(usual).items()]
-    (definition,) = define([f"sweep={sweep}", *evaluation, *words.split()])
+    (definition,) = compose_sweeps([f"sweep={sweep}", *evaluation, *words.split()])
     return definition, load_problem(definition.config.scenario)
 
 
@@ -70,41 +78,44 @@ class Replay:
         values = {"seed": table.seed, "budget.trials": trials, "budget.steps": table.steps}
         definition = dataclasses.replace(definition, config=with_values(definition.config, values))
         self.table, self.way, self.at_once = table, way, at_once
-        self.contest, storage = Contest(definition, problem, ""), optuna.storages.InMemoryStorage()
-        self.ledgers = {
+        self.protocol, storage = (
+            EvaluationProtocol(definition, problem, ""),
+            optuna.storages.InMemoryStorage(),
+        )
+        self.stores = {
             stage: way.ledger(storage, stage, definition, problem.objective)
             for stage in (SEARCH, FINALS)
         }
         self.scores, self.steps = {}, 0
-        self._train(self.ledgers[SEARCH], next_trials.search_entries(definition, []))
-        while entries := self._scored().finals.entries():
-            self._train(self.ledgers[FINALS], entries)
+        self._train(self.stores[SEARCH], next_trials.pending_search_settings(definition, []))
+        while entries := self._scored().finals.pending_settings():
+            self._train(self.stores[FINALS], entries)
 
     @property
-    def account(self):
-        trials, finals = (ledger.records for ledger in self.ledgers.values())
-        return Account(self.contest, trials, finals, self.scores)
+    def sweep_state(self):
+        trials, finals = (store.records for store in self.stores.values())
+        return SweepState(self.protocol, trials, finals, self.scores)
 
-    def _train(self, ledger, entries):
+    def _train(self, store, entries):
         running = []
         while entries or running:
             while entries and len(running) < self.at_once:
-                running += [record.number for record in ledger.add(entries.pop(0))]
+                running += [record.number for record in store.add(entries.pop(0))]
             for number in running:
-                if ledger[number].state == UNFINISHED:
-                    self._advance(ledger, ledger[number])
-            running = [number for number in running if ledger[number].state == UNFINISHED]
+                if store[number].state == UNFINISHED:
+                    self._advance(store, store[number])
+            running = [number for number in running if store[number].state == UNFINISHED]
 
-    def _advance(self, ledger, record):
-        count, mark = self.contest.definition.config.evaluation.count, len(record.curve) + 1
-        steps, seeds = mark * self.table.steps // count, self.contest.search_seeds
+    def _advance(self, store, record):
+        count, mark = self.protocol.definition.config.evaluation.count, len(record.curve) + 1
+        steps, seeds = mark * self.table.steps // count, self.protocol.search_seeds
         self.steps += steps - record.steps
         value = statistics.fmean(self._episode(record, steps, seed) for seed in seeds)
         if math.isnan(value):
-            ledger.update(record.number, state=FAILED, objective=None)
+            store.update(record.number, state=FAILED, objective=None)
         else:
-            latest = Evaluated(f"{record.label} {steps}", steps, value)
-            ledger.update(
+            latest = WeightsEvaluation(f"{record.label} {steps}", steps, value)
+            store.update(
                 record.number,
                 curve=[*record.curve, value],
                 objective=value,
@@ -113,18 +124,18 @@ class Replay:
                 last=latest if mark == count and not self.way.scores_the_best else None,
                 state=COMPLETE if mark == count else UNFINISHED,
             )
-            for loser in ledger.losers_after(record.number, mark - 1):
-                ledger.update(loser, state=PRUNED)
-        ledger.tell_finished()
+            for loser in store.report_and_prune(record.number, mark - 1):
+                store.update(loser, state=PRUNED)
+        store.tell_finished()
 
     def _scored(self):
         """The baselines cost every strategy the same, and are not counted."""
-        while unscored := (account := self.account).unscored():
-            for key, entrant in unscored.items():
-                record, seed = entrant.record, key.case.seed
+        while unscored := (sweep_state := self.sweep_state).unscored():
+            for key, spec in unscored.items():
+                record, seed = spec.record, key.case.seed
                 delay = self._episode(record, record.scored.steps, seed) if record else 100.0
                 self.scores[key] = {"delay_s": delay}
-        return account
+        return sweep_state
 
     def _episode(self, record, steps, seed):
         self.steps += self.table.episode_steps

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.report.importance import Axis
 
 RECORDED = Path(__file__).with_name("junction.json")
@@ -19,7 +19,7 @@ RECORDED = Path(__file__).with_name("junction.json")
 
 @functools.cache
 def space_of(sweep):
-    return define([f"sweep={sweep}"])[0].space
+    return compose_sweeps([f"sweep={sweep}"])[0].space
 
 
 def chance(*identity):

@@ -6,7 +6,7 @@ import os
 import shlex
 from typing import Any, NamedTuple
 
-from sweeps.config.hydra.loader import Sources
+from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
 
@@ -27,15 +27,15 @@ def add_overrides(parser: argparse.ArgumentParser, multirun: bool = False) -> No
         )
 
 
-def sources_of(args: argparse.Namespace) -> Sources:
-    from sweeps.storage.definition import earlier_definition
+def sources_of(args: argparse.Namespace) -> ConfigSources:
+    from sweeps.storage.definition import parent_definition
 
-    return Sources(args.config_dir, args.config_path, args.config_name, earlier_definition)
+    return ConfigSources(args.config_dir, args.config_path, args.config_name, parent_definition)
 
 
-def resuming_command(args: argparse.Namespace, whereabouts: dict[str, str]) -> str:
+def resuming_command(args: argparse.Namespace, pinned_location: dict[str, str]) -> str:
     """The command as typed, held to the folder that it has chosen this time."""
-    pins = (f"{key}={value}" for key, value in whereabouts.items())
+    pins = (f"{key}={value}" for key, value in pinned_location.items())
     return shlex.join(["sweeps", *map(without_secrets, args.argv), *pins])
 
 
@@ -90,12 +90,12 @@ def read_target(args: argparse.Namespace) -> Target:
     has_primary = args.config_name or args.config_path
     if given.keys() <= {"name", "output_dir", "tracking.uri"} and not has_primary:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
-    from sweeps.config.hydra.multirun import define
+    from sweeps.config.hydra.multirun import compose_sweeps
     from sweeps.problems import load_problem
     from sweeps.storage import old_formats
     from sweeps.storage.definition import folder_for
 
-    definition = define(overrides, args.multirun, sources_of(args))[0]
+    definition = compose_sweeps(overrides, args.multirun, sources_of(args))[0]
     config = definition.config
     is_named = config.name and old_formats.former_name(definition) in (None, config.name)
     if not (name := bare[0] if bare else config.name if is_named else None):

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from sweeps.cli.arguments import read_target, sources_of
 from sweeps.config.formatting import as_overrides
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
-from sweeps.config.keys import KEYS, as_flat, flatten, get, is_users, marked, with_values
-from sweeps.config.schema import UNNAMED, Config, Rival, Role, Trait
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.keys import KEYS, as_flat, flatten, get, is_user_key, marked, with_values
+from sweeps.config.schema import UNNAMED, BaselineName, Config, Role, Trait
 from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
@@ -31,22 +31,22 @@ from sweeps.storage.definition import stored_definition
 from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, uncarried_rules
 from sweeps.storage.records import FINALS, SEARCH
 from sweeps.storage.run_folder import RunFolder, find_sweep
-from sweeps.storage.scores import RivalFile
+from sweeps.storage.scores import BaselineFile
 from sweeps.training.evaluator import Episode
 from traffic_env.errors import did_you_mean
 
 _CHANGES = ("scenario.", "model.module=", "model.args.")
-_BASELINES = ("existing", "random", *typing.get_args(Rival))
+_BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
 
-class Trained(NamedTuple):
+class TrainedSweep(NamedTuple):
     folder: Path
     saved: SavedPolicy
     config: Config
     secrets: Secrets
 
 
-def read_trained(args: argparse.Namespace) -> Trained:
+def read_trained(args: argparse.Namespace) -> TrainedSweep:
     """From a sweep's name or folder, a `policy/` folder, or the overrides that ran the sweep.
 
     Beside a name or a folder, overrides of the scenario and of the user's model apply on top.
@@ -64,15 +64,15 @@ def read_trained(args: argparse.Namespace) -> Trained:
     base = saved.config
     if is_whole_command:
         typed, changes = [word for word in args.target if _key(word)], []
-        definition = define(typed, args.multirun, sources_of(args))[0]
+        definition = compose_sweeps(typed, args.multirun, sources_of(args))[0]
     else:
-        definition = define([f"scenario.kind={base.scenario.kind}", *changes])[0]
+        definition = compose_sweeps([f"scenario.kind={base.scenario.kind}", *changes])[0]
     # Given another network, the sweep's period and list of lights would not fit it.
     if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _keys(changes):
         base = stored_definition(run).trial_config(saved.origin.params)
     values = {key: get(definition.config, key) for key in (*_keys(changes), "model.module")}
     config = with_policy(with_values(base, values), saved, changes)
-    return Trained(
+    return TrainedSweep(
         run.path if run.definition.exists() else folder, saved, config, definition.secrets
     )
 
@@ -107,7 +107,7 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
             else:
                 continue  # A policy by itself knows its network only by a digest.
         elif run and path.is_file():
-            rules = RivalFile.load(path).rules if path.suffix == ".json" else {}
+            rules = BaselineFile.load(path).rules if path.suffix == ".json" else {}
             config = with_values(stored_definition(run).baseline_config, rules)
         else:
             continue
@@ -127,11 +127,11 @@ def require_trusted(env: str | None, stored: Params) -> None:
 
 def _read_training(run: RunFolder, stage: str, number: int) -> SavedPolicy:
     from sweeps.search.trial_store import (
+        open_verified_storage,
         read_records,  # Slow to import.
-        whole_ledger,
     )
 
-    definition, storage = stored_definition(run), whole_ledger(run)
+    definition, storage = stored_definition(run), open_verified_storage(run)
     files = run.trial(stage, number)
     if storage is None or (best := files.load_best()) is None:
         raise BadInput(
@@ -167,7 +167,7 @@ def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Con
         if key in typed and get(config, key) != value:
             raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")
     chosen = as_flat(config)
-    last_word = {key: get(config, key) for key in typed if key in chosen or is_users(key)}
+    last_word = {key: get(config, key) for key in typed if key in chosen or is_user_key(key)}
     last_word["model.module"] = trained.model.module and config.model.module
     return with_values(config, saved.settings | last_word)
 
@@ -176,8 +176,8 @@ def load_with_policy(
     config: Config, saved: SavedPolicy, secrets: Secrets
 ) -> tuple[Problem, Policy]:
     problem = load_problem(config.scenario, [config], secrets=secrets)
-    with problem.own.entered():
-        return problem, Policy(saved.weights, config.model, problem.own.find)
+    with problem.user_files.entered():
+        return problem, Policy(saved.weights, config.model, problem.user_files.find)
 
 
 def unlike_training(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
@@ -211,14 +211,14 @@ def _keys(overrides: list[str]) -> set[str]:
     return {override.partition("=")[0].lstrip("+") for override in overrides}
 
 
-class Controller(NamedTuple):
+class LoadedController(NamedTuple):
     problem: Problem
     episode: Episode
     """All but its seed."""
     warnings: list[str]
 
 
-class Setup(NamedTuple):
+class EvaluationSetup(NamedTuple):
     """Holds what one condition of `sweeps evaluate` is run with."""
 
     values: Params
@@ -233,10 +233,12 @@ def split_names(written: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.strip() for names in parts for name in names))
 
 
-def conditions_of(overrides: list[str], multirun: bool, sources: Sources) -> list[Setup]:
+def conditions_of(
+    overrides: list[str], multirun: bool, sources: ConfigSources
+) -> list[EvaluationSetup]:
     """Return each condition that the overrides ask for."""
     configs, secrets = [], []
-    for definition in define(overrides, multirun, sources):
+    for definition in compose_sweeps(overrides, multirun, sources):
         if "scenario.env" not in definition.given.keys and sources.scenario:
             require_trusted(definition.config.scenario.code, sources.scenario)
         listed = {
@@ -248,7 +250,7 @@ def conditions_of(overrides: list[str], multirun: bool, sources: Sources) -> lis
                     f"{key} cannot be swept here. List the values of keys of the scenario, as in "
                     "scenario.scale=1,1.5, and give seeds with --seeds."
                 )
-        kept = {k: v for k, v in definition.defaults.items() if is_users(k)}
+        kept = {k: v for k, v in definition.defaults.items() if is_user_key(k)}
         for point in grid(listed):
             configs.append(definition.trial_config(kept | point))
             secrets.append(definition.secrets)
@@ -257,19 +259,21 @@ def conditions_of(overrides: list[str], multirun: bool, sources: Sources) -> lis
         key for key in values[0] if any(each.get(key) != values[0][key] for each in values)
     ]
     return [
-        Setup({key: each.get(key) for key in differing}, config, own)
+        EvaluationSetup({key: each.get(key) for key in differing}, config, own)
         for each, config, own in zip(values, configs, secrets, strict=True)
     ]
 
 
-def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller:
+def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
     """A policy brings its settings, and overrides have the last word."""
     path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
     if not path.is_dir() or name.isidentifier():
         problem = load_problem(config.scenario, secrets=secrets)
         if name in problem.controllers:
-            warnings = problem.warnings_of(name) if isinstance(problem, HasSignalPrograms) else []
-            return Controller(problem, Episode(name, 0, config), warnings)
+            warnings = (
+                problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
+            )
+            return LoadedController(problem, Episode(name, 0, config), warnings)
         if path.is_file():
             return _from_file(path, problem, config)
         if not path.is_dir() and path.name != "policy":  # Reading that one tells why it is missing.
@@ -282,10 +286,10 @@ def load_controller(name: str, setup: Setup, overrides: list[str]) -> Controller
     config = with_policy(config, saved, overrides)
     problem, _ = load_with_policy(config, saved, secrets)
     episode = Episode(name, 0, config, saved.weights)
-    return Controller(problem, episode, unlike_training(saved, problem, config))
+    return LoadedController(problem, episode, unlike_training(saved, problem, config))
 
 
-def on_unequal_rules(controllers: Sequence[Controller]) -> list[str]:
+def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]:
     """A policy's own rules may differ from those of the baselines beside it."""
     bound = [each.episode for each in controllers if each.episode.name not in (EXISTING, PROGRAMS)]
     rules = [marked(episode.config, Role.RULES) for episode in bound]
@@ -298,18 +302,20 @@ def on_unequal_rules(controllers: Sequence[Controller]) -> list[str]:
     return []
 
 
-def _from_file(path: Path, problem: Problem, config: Config) -> Controller:
+def _from_file(path: Path, problem: Problem, config: Config) -> LoadedController:
     if path.suffix != ".json":
         if not isinstance(problem, HasSignalPrograms):
             raise BadInput(
                 f"{path} is no controller for this scenario, which has no signals to set."
             )
-        return Controller(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
-    rival = RivalFile.load(path)
-    knobs = (
-        problem.knobs.get(rival.controller) if isinstance(problem, HasTunableBaselines) else None
+        return LoadedController(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
+    rival = BaselineFile.load(path)
+    baseline_space = (
+        problem.baseline_spaces.get(rival.controller)
+        if isinstance(problem, HasTunableBaselines)
+        else None
     )
-    if knobs is None or not knobs.admits(rival.tuned):
+    if baseline_space is None or not baseline_space.admits(rival.tuned):
         raise BadInput(
             f"{path} holds no settings that {rival.controller} can run with in this scenario. "
             "Pass the file as the sweep wrote it, with the sweep's scenario."
@@ -318,4 +324,4 @@ def _from_file(path: Path, problem: Problem, config: Config) -> Controller:
     changed = {key: value for key, value in rival.rules.items() if own.get(key, value) != value}
     warning = f"{path} was tuned under other rules. For those, add {as_overrides(changed)}"
     episode = Episode(rival.controller, 0, config, tuned=rival.tuned)
-    return Controller(problem, episode, [warning] if changed else [])
+    return LoadedController(problem, episode, [warning] if changed else [])

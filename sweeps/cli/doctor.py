@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.schema import Config
 from sweeps.config.secrets import without_secrets
-from sweeps.logs import noise_to
+from sweeps.logs import redirect_output
 from sweeps.report import text
 from sweeps.storage.definition import installed_versions, release
 from sweeps.storage.run_folder import output_folder
@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    config = define(args.overrides, False, sources_of(args))[0].config
+    config = compose_sweeps(args.overrides, False, sources_of(args))[0].config
     mlflow_database.check_uri(config.tracking.uri)
-    with Scratch() as scratch, noise_to(scratch / "log"):
+    with Scratch() as scratch, redirect_output(scratch / "log"):
         with connected(cluster_address(config.cluster.address)):
             by_node = check_nodes(live_nodes(), installed_versions())
         findings = {f"node {node.name}": found for node, found in by_node.items()}

@@ -7,24 +7,24 @@ from typing import Any, NamedTuple
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cli.controllers import (
-    Controller,
+    LoadedController,
     conditions_of,
     load_controller,
-    on_unequal_rules,
     split_names,
     trained_scenario,
+    unequal_rules_warnings,
 )
 from sweeps.cluster import nodes
 from sweeps.config.search_space import describe
 from sweeps.errors import BadInput
 from sweeps.evaluation import verdict_text
-from sweeps.evaluation.verdict import locked, side_by_side
-from sweeps.logs import output_to_errors
+from sweeps.evaluation.verdict import compare_controllers, locked
+from sweeps.logs import stdout_to_stderr
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
-from sweeps.search.statistics import Estimate, over_seeds
-from sweeps.storage.result import Condition
+from sweeps.search.statistics import Estimate, interval_over_seeds
+from sweeps.storage.result import TrafficCondition
 from sweeps.training.evaluator import score_all
 from traffic_env.simulator import MAX_SEED
 
@@ -40,7 +40,7 @@ class _Estimator(NamedTuple):
 
     def estimate(self, episodes: list[Scores]) -> Estimate:
         values = [episode[self.objective.metric] for episode in episodes]
-        estimate = over_seeds(values).at_least(self.objective.floor)
+        estimate = interval_over_seeds(values).at_least(self.objective.floor)
         return estimate if self.seed_matters else estimate._replace(ci95=None)
 
     def in_words(self, episodes: list[Scores]) -> str:
@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> int:
     seeds, names = parse_seeds(args.seeds), split_names(args.controller or [EXISTING])
     sources = sources_of(args)._replace(scenario=trained_scenario(names))
     conditions = conditions_of(args.overrides, args.multirun, sources)
-    with output_to_errors():
+    with stdout_to_stderr():
         loaded = [
             [load_controller(name, each, args.overrides) for name in names] for each in conditions
         ]
@@ -74,17 +74,17 @@ def main(args: argparse.Namespace) -> int:
     problem = everyone[0].problem
     if any(each.problem.objective.metric != problem.objective.metric for each in everyone):
         raise BadInput("These conditions have different objectives. Evaluate each on its own.")
-    said = [*(w for each in everyone for w in each.warnings), *on_unequal_rules(loaded[0])]
+    said = [*(w for each in everyone for w in each.warnings), *unequal_rules_warnings(loaded[0])]
     warnings = list(dict.fromkeys(said))
     for warning in () if args.json else warnings:
         text.make_console().print(warning, style="yellow")
     jobs = [(each.problem, each.episode._replace(seed=seed)) for each in everyone for seed in seeds]
-    with output_to_errors():
+    with stdout_to_stderr():
         scores = iter(score_all(jobs, PPOTrainer(), nodes.cpus()))
         rows = [[next(scores) for _ in seeds] for _ in everyone]
         seed_matters = _seed_matters(everyone, rows)
     if not seed_matters:
-        warnings.append(problem.on_ignored_seed)
+        warnings.append(problem.ignored_seed_warning)
         if not args.json:
             text.make_console().print(warnings[-1], style="yellow")
     seeded = iter([{"seed": s, **each} for s, each in zip(seeds, row, strict=True)] for row in rows)
@@ -97,7 +97,7 @@ def main(args: argparse.Namespace) -> int:
             _print_one(names[0], scored[0][names[0]], problem.name, estimator)
         return 0
     compared = [
-        side_by_side(
+        compare_controllers(
             condition.values,
             {name: [row] for name, row in episodes.items()},
             problem.objective,
@@ -122,7 +122,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _seed_matters(controllers: list[Controller], rows: list[list[Scores]]) -> bool:
+def _seed_matters(controllers: list[LoadedController], rows: list[list[Scores]]) -> bool:
     """Return whether the seeds gave different traffic. Random actions differ in any case."""
     pairs = zip(controllers, rows, strict=True)
     steady = [row for controller, row in pairs if controller.episode.name != "random"]
@@ -145,13 +145,13 @@ def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Est
     if lockups := _locked_seeds(episodes):
         flowing = [episode for episode in episodes if episode["seed"] not in lockups]
         console.print(
-            f"The network locks up on seed {verdict_text.listed(list(map(str, lockups)))}. The "
+            f"The network locks up on seed {verdict_text.join_words(list(map(str, lockups)))}. The "
             f"other seeds give {estimator.in_words(flowing)}"
         )
 
 
 def _print_several(
-    conditions: list[Condition], scored: list[_Episodes], objective: Objective
+    conditions: list[TrafficCondition], scored: list[_Episodes], objective: Objective
 ) -> None:
     console = text.make_console()
     headers, *rows = tables.conditions_rows(conditions, objective)
@@ -163,7 +163,7 @@ def _print_several(
         where = f" with {describe(condition.values)}" if condition.values else ""
         for name, episodes in by_name.items():
             if lockups := _locked_seeds(episodes):
-                listed = verdict_text.listed(list(map(str, lockups)))
+                listed = verdict_text.join_words(list(map(str, lockups)))
                 console.print(f"The network locks up under {name}{where} on seed {listed}.")
             if collisions := round(sum(episode.get("collisions", 0) for episode in episodes)):
                 console.print(

@@ -9,7 +9,7 @@ from sweeps.cli.arguments import add_target
 from sweeps.cli.controllers import read_trained
 from sweeps.config.formatting import as_sweep_file
 from sweeps.errors import first_lines
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.storage.files import write_bytes, writing_to
 
 
@@ -29,9 +29,11 @@ def main(args: argparse.Namespace) -> int:
 
     output = args.output or trained.folder / "export"
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
-    config, own = trained.config, OwnFiles()
+    config, own = trained.config, UserFiles()
     if module := config.model.module:
-        own = OwnFiles.collect(Path.cwd(), [module], config.scenario.files or (), config.model.args)
+        own = UserFiles.collect(
+            Path.cwd(), [module], config.scenario.files or (), config.model.args
+        )
         own = dataclasses.replace(own, secrets=trained.secrets)
     with own.entered():
         written = to_onnx(trained.saved.weights, config, own.find)

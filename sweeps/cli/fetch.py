@@ -8,7 +8,7 @@ from pathlib import Path
 from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.driver import transfer
 from sweeps.errors import BadInput
-from sweeps.logs import capture_messages, noise_to
+from sweeps.logs import capture_messages, redirect_output
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder, find_sweep, output_folder
 from sweeps.tracking.mlflow_tracker import replay_to_mlflow
@@ -59,7 +59,7 @@ def _install(archive: bytes, folder: RunFolder) -> None:
         with folder.locked():
             transfer.replace_with(fetched, folder)
             with (
-                noise_to(fetched.log) as terminal,
+                redirect_output(fetched.log) as terminal,
                 capture_messages(logging.INFO, functools.partial(print, file=terminal)),
             ):
                 replay_to_mlflow(folder)

@@ -14,11 +14,11 @@ from omegaconf import OmegaConf
 
 from sweeps.cli.arguments import add_overrides, sources_of
 from sweeps.config.hydra.compose import Composer
-from sweeps.config.hydra.loader import Library, Sources
+from sweeps.config.hydra.loader import ConfigSources, HydraLoader
 from sweeps.config.hydra.overrides import parse
 from sweeps.config.hydra.sweeper_keys import SAMPLERS
 from sweeps.config.keys import KEYS
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage.definition import as_yaml
 
@@ -44,10 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def show(args: argparse.Namespace, definitions: list[Definition]) -> None:
+def show(args: argparse.Namespace, definitions: list[SweepConfig]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # YAML is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    library = Library(sources_of(args))
+    library = HydraLoader(sources_of(args))
     if args.help:
         print(args.parser.format_help())
         print("Config groups, chosen with GROUP=OPTION:")
@@ -63,7 +63,7 @@ def show(args: argparse.Namespace, definitions: list[Definition]) -> None:
         print("\n---\n".join(_config(args, definition) for definition in definitions))
 
 
-def _show_files(args: argparse.Namespace, library: Library) -> None:
+def _show_files(args: argparse.Namespace, library: HydraLoader) -> None:
     overrides = [parse(word, args.multirun, library) for word in args.overrides]
     plain = {o.key_or_group: o for o in overrides if not o.is_sweep_override()}
     print("# Files, each outranking those before it:")
@@ -73,7 +73,7 @@ def _show_files(args: argparse.Namespace, library: Library) -> None:
             print(f"#   {place}, into {used.package or '_global_'}")
 
 
-def _config(args: argparse.Namespace, definition: Definition) -> str:
+def _config(args: argparse.Namespace, definition: SweepConfig) -> str:
     config = OmegaConf.create("{}" if args.cfg == "hydra" else as_yaml(definition))
     if args.cfg in ("hydra", "all"):
         config.hydra = _hydra_config(definition)
@@ -83,7 +83,7 @@ def _config(args: argparse.Namespace, definition: Definition) -> str:
     return OmegaConf.to_yaml(shown).rstrip() if OmegaConf.is_config(shown) else str(shown)
 
 
-def _hydra_config(definition: Definition) -> dict[str, Any]:
+def _hydra_config(definition: SweepConfig) -> dict[str, Any]:
     """Those of Hydra's keys that have an effect, with the values that are in force."""
     config = definition.config
     return {
@@ -132,7 +132,7 @@ def _overrides(words: list[str], last: str) -> list[str]:
     parser = argparse.ArgumentParser(exit_on_error=False, add_help=False)
     add_overrides(parser)
     args = parser.parse_known_intermixed_args(words)[0]
-    library = Library(Sources(args.config_dir, args.config_path, args.config_name))
+    library = HydraLoader(ConfigSources(args.config_dir, args.config_path, args.config_name))
     key, equals, value = last.partition("=")
     name = key.lstrip("+~")
     if not equals:

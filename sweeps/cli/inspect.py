@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
-from sweeps.config.hydra.multirun import define
-from sweeps.driver.dry_run import rehearse
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.driver.dry_run import run_dry_run
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.report import text
@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = define(args.overrides, False, sources_of(args))[0]
+    definition = compose_sweeps(args.overrides, False, sources_of(args))[0]
     problem = load_problem(
         definition.config.scenario, definition.variants(), secrets=definition.secrets
     )
-    check = rehearse(definition, problem, PPOTrainer(), is_quiet=args.json)
+    check = run_dry_run(definition, problem, PPOTrainer(), is_quiet=args.json)
     inspection, warnings = check.inspection, check.warnings(definition)
     found = inspection.details
     if args.json:

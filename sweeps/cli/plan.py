@@ -8,17 +8,17 @@ from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.planner import check_request, make_plan
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked
 from sweeps.config.schema import ClusterConfig, Trait
-from sweeps.config.sweep_config import Definition
-from sweeps.driver.dry_run import rehearse
-from sweeps.driver.warm_start import find_starts, fitted
+from sweeps.config.sweep_config import SweepConfig
+from sweeps.driver.dry_run import run_dry_run
+from sweeps.driver.warm_start import find_initial_policies, fit_to_initial_policies
 from sweeps.errors import BAD_INPUT
-from sweeps.logs import noise_to
+from sweeps.logs import redirect_output
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
-from sweeps.problems.user_code.isolation import isolated
+from sweeps.problems.user_code.isolation import run_in_subprocess
 from sweeps.report import tables, text
 from sweeps.training.trainer import Costs, Trainer
 from traffic_env.scratch import Scratch
@@ -36,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = define(args.overrides, args.multirun, sources_of(args))[0]
+    definition = compose_sweeps(args.overrides, args.multirun, sources_of(args))[0]
     request = (trainer := PPOTrainer()).resources(definition.config)
     check_request(request)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
         definition = definition.sized(load_problem(definition.config.scenario).steps_per_episode)
-    definition = fitted(definition, find_starts(definition))
+    definition = fit_to_initial_policies(definition, find_initial_policies(definition))
     nodes = _live_nodes(request) if args.assume is None else assumed_nodes(args.assume)
     make_plan(nodes, request, definition.trials)  # What can never fit is refused at once.
     costs = _costs(definition, trainer, args.json)
@@ -69,19 +69,23 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _live_nodes(request: ClusterConfig) -> list[Node]:
-    with Scratch() as folder, noise_to(folder / "log"), connected(cluster_address(request.address)):
+    with (
+        Scratch() as folder,
+        redirect_output(folder / "log"),
+        connected(cluster_address(request.address)),
+    ):
         return live_nodes()
 
 
-def _costs(definition: Definition, trainer: Trainer, is_quiet: bool) -> Costs:
+def _costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) -> Costs:
     """A plan can be made on a laptop that cannot run the user's code, only less well."""
     try:
         problem = load_problem(
             definition.config.scenario, definition.variants(), secrets=definition.secrets
         )
-        check = rehearse(definition, problem, trainer, _CHECK_S, is_quiet)
+        check = run_dry_run(definition, problem, trainer, _CHECK_S, is_quiet)
         config = check.config(definition)
-        return isolated(trainer.measure_costs, problem, config, check.inspection, True)
+        return run_in_subprocess(trainer.measure_costs, problem, config, check.inspection, True)
     except BAD_INPUT as error:
         print(f"No trial could be measured, so none shares a GPU. {error}", file=sys.stderr)
         return Costs()

@@ -8,7 +8,7 @@ from pathlib import Path
 from sweeps.cli.arguments import add_target
 from sweeps.cli.controllers import load_with_policy, read_trained, unlike_training
 from sweeps.errors import BadInput
-from sweeps.problems import Act
+from sweeps.problems import Controller
 from sweeps.problems.base import Watchable
 from sweeps.report.animation import animate
 from sweeps.storage.files import write_bytes, writing_to
@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
     if has_screen and args.output is None:
         problem.show(policy, args.seed)
         return 0
-    controllers: dict[str, str | Act] = {
+    controllers: dict[str, str | Controller] = {
         problem.baselines[0]: problem.baselines[0],
         "policy": policy,
     }

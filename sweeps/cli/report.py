@@ -4,7 +4,7 @@ import argparse
 
 from sweeps.cli.arguments import add_target, named_sweeps, read_target
 from sweeps.report import text
-from sweeps.report.comparison import Compared, on_outdated, summary, write_comparison
+from sweeps.report.comparison import ComparedSweep, outdated_warning, summary, write_comparison
 from sweeps.report.html_report import write_report
 from sweeps.storage.files import writing_to
 from sweeps.storage.result import Result
@@ -32,10 +32,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def compare(folders: list[RunFolder]) -> None:
-    sweeps = [Compared(folder) for folder in folders]
+    sweeps = [ComparedSweep(folder) for folder in folders]
     headers, *rows = summary(sweeps)
     text.make_console().print(text.table(headers, rows))
-    if warning := on_outdated(sweeps):
+    if warning := outdated_warning(sweeps):
         print(f"Warning: {warning}")
     with writing_to(folders[0].path.parent):
         print(f"Wrote {write_comparison(sweeps)}")

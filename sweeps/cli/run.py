@@ -12,12 +12,12 @@ from pathlib import Path
 
 from sweeps.cli import hydra_flags
 from sweeps.cli.arguments import add_overrides, resuming_command, sources_of
-from sweeps.config.hydra.multirun import define
-from sweeps.config.sweep_config import Definition
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.stop_requests import TERMINATED, StopRequests, terminations
 from sweeps.errors import BadInput
-from sweeps.storage.definition import AnotherSweep
+from sweeps.storage.definition import DefinitionMismatch
 from sweeps.storage.run_folder import in_job_folder
 
 
@@ -35,13 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     stop = StopRequests()
-    wanted: list[tuple[Definition, Submitted | None]]
+    wanted: list[tuple[SweepConfig, Submitted | None]]
     if args.definitions:
         from sweeps.driver.transfer import read_definitions
 
         wanted = [*read_definitions(args.definitions)]
     else:
-        wanted = [(d, None) for d in define(args.overrides, args.multirun, sources_of(args))]
+        wanted = [
+            (d, None) for d in compose_sweeps(args.overrides, args.multirun, sources_of(args))
+        ]
     if args.help or args.cfg or args.info:
         hydra_flags.show(args, [definition for definition, *_ in wanted])
         return 0
@@ -49,10 +51,10 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput(f"These words give {len(wanted)} sweeps. Use sweeps.run_all for them.")
     for number in terminations():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
-    command = args.resume_with or resuming_command(args, wanted[0][0].whereabouts)
+    command = args.resume_with or resuming_command(args, wanted[0][0].pinned_location)
     try:
         checked = [preflight(*sweep) for sweep in wanted]
-    except AnotherSweep as error:
+    except DefinitionMismatch as error:
         words = shlex.join(error.overrides)
         raise BadInput(f"{error} To build on it instead:\n  {command} {words}") from None
     if (args.drop or args.rerun) and len(checked) > 1:
@@ -64,11 +66,11 @@ def main(args: argparse.Namespace) -> int:
     gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
     atexit.register(gc.freeze)  # Or Python spends a second on taking them apart as it exits.
     # These are slow to import, so not before the input is checked.
-    from sweeps.driver.run_state import Retractions
+    from sweeps.driver.run_state import TrialEdits
     from sweeps.driver.sweep import run_sweep
 
     for done, sweep in enumerate(checked, 1):
-        state, status = run_sweep(sweep, stop, command, Retractions(args.drop, args.rerun))
+        state, status = run_sweep(sweep, stop, command, TrialEdits(args.drop, args.rerun))
         if args.folders_to:
             args.folders_to.write_text(json.dumps([str(s.folder.path) for s in checked[:done]]))
         if state == "stopped":

@@ -7,12 +7,12 @@ import shlex
 from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_overrides, resuming_command, sources_of
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
 from sweeps.driver.transfer import write_definitions
-from sweeps.driver.warm_start import keep_copies
+from sweeps.driver.warm_start import copy_initial_policies
 from sweeps.errors import BadInput
 from sweeps.problems.base import HasScenarioFiles
 from traffic_env.scratch import Scratch
@@ -29,14 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definitions = define(args.overrides, args.multirun, sources_of(args))
+    definitions = compose_sweeps(args.overrides, args.multirun, sources_of(args))
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(args.address, args.python)
     checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
     output_dir = definitions[0].config.output_dir
-    command = resuming_command(args, definitions[0].whereabouts)
+    command = resuming_command(args, definitions[0].pinned_location)
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         variables = write_definitions(folder / "definitions.json", packed)
@@ -68,17 +68,17 @@ def _require_small(folder: Path) -> None:
         )
 
 
-def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[Definition, Submitted]:
+def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, Submitted]:
     """The sweep under the same name, and where the job finds the copy of its files."""
     problem, config = sweep.problem, copy.deepcopy(sweep.definition.config)
     config.cluster.address = None
-    keep_copies(sweep.starts, folder / f"starts-{index}")
+    copy_initial_policies(sweep.starts, folder / f"starts-{index}")
     return dataclasses.replace(sweep.definition, config=config), Submitted(
         name=sweep.folder.path.name,
         packed=problem.pack(folder, f"scenario-{index}")
         if isinstance(problem, HasScenarioFiles)
         else {},
-        own=str(problem.own.write(folder / f"own-{index}").relative_to(folder)),
+        own=str(problem.user_files.write(folder / f"own-{index}").relative_to(folder)),
         starts=f"starts-{index}",
         name_parts=sweep.definition.name_parts,
     )

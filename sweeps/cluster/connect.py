@@ -23,7 +23,7 @@ import psutil
 
 from sweeps.cluster import nodes
 from sweeps.cluster.nodes import Node
-from sweeps.cluster.slots import View
+from sweeps.cluster.slots import ClusterView
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
 
@@ -186,7 +186,7 @@ class _Marker:
     """A named actor that dies with its driver."""
 
 
-class Presence:
+class SweepRegistry:
     """Unless the cluster is `shared`, no other sweep can be on it."""
 
     def __init__(self, shared: bool) -> None:
@@ -200,12 +200,12 @@ class Presence:
             marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
             self._marker = marker.remote()
 
-    def look(self) -> View:
+    def look(self) -> ClusterView:
         import ray
 
         names = ray.util.list_named_actors() if self._marker else []
         sweeps = sorted({self._name, *(name for name in names if name.startswith(_PREFIX))})
-        return View(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
+        return ClusterView(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
 
     def unreserved_cpus(self) -> dict[str, float] | None:
         """On each node. None where the cluster is this sweep's alone."""

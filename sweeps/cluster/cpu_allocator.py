@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from sweeps.cluster.planner import Slot
 from sweeps.cluster.slots import Slots
-from sweeps.training.messages import Load, Report
-from sweeps.training.trainer import narrowest
+from sweeps.training.messages import LearnerLoad, TrialReport
+from sweeps.training.trainer import min_samplers
 
 _MOSTLY = 0.5
 """A CPU counts as idle once this much of it is."""
@@ -25,22 +25,22 @@ would gain little."""
 
 
 @dataclass
-class _Seat:
+class _Allocation:
     """One learner on its node. A resting one has a width of 0."""
 
     node: str
     reserved: int
-    narrowest: int
-    width: int = 1
+    min_samplers: int
+    num_samplers: int = 1
     busy: float = 0.0
 
 
-class Roster:
+class CpuAllocator:
     """`unreserved` gives the CPUs that no one on a shared cluster has reserved, by node."""
 
     def __init__(self, slots: Slots, unreserved: Callable[[], Mapping[str, float] | None]) -> None:
         self._slots, self._unreserved = slots, unreserved
-        self._seats: dict[str, list[_Seat]] = {}
+        self._allocations: dict[str, list[_Allocation]] = {}
         self.episodes: Counter[str] = Counter()
         """Those running on each node."""
         self.urgent = 0
@@ -49,29 +49,31 @@ class Roster:
         """Those of them that have waited for `patience_s`."""
         self.trials_wait = False
 
-    def allow(self, attempt: str, slot: Slot, report: Report, is_fixed: bool) -> list[int]:
+    def allocate(self, attempt: str, slot: Slot, report: TrialReport, is_fixed: bool) -> list[int]:
         """The width of each of the trial's learners, until its next report."""
-        seats = self._seats[attempt] = [
-            _Seat(load.node, share.cpus, share.cpus if is_fixed else narrowest(share.cpus))
+        allocations = self._allocations[attempt] = [
+            _Allocation(load.node, share.cpus, share.cpus if is_fixed else min_samplers(share.cpus))
             for share, load in zip(slot, report.loads, strict=True)
         ]
-        for seat, load in zip(seats, report.loads, strict=True):
-            seat.width = seat.reserved if is_fixed else self._width(seat, load, report)
-            seat.busy = _busy_with(seat.width, load)
-        return [seat.width for seat in seats]
+        for allocation, load in zip(allocations, report.loads, strict=True):
+            allocation.num_samplers = (
+                allocation.reserved if is_fixed else self._num_samplers(allocation, load, report)
+            )
+            allocation.busy = _busy_with(allocation.num_samplers, load)
+        return [allocation.num_samplers for allocation in allocations]
 
     @property
     def patience_s(self) -> float:
         """How long an evaluation waits for an idle CPU before training has to make room."""
         return self._slots.costs.episode_s
 
-    def rest(self, attempt: str) -> None:
+    def mark_idle(self, attempt: str) -> None:
         """It has stopped training, and keeps its processes for the next trial."""
-        for seat in self._seats.get(attempt, ()):
-            seat.width, seat.busy = 0, 0.0
+        for allocation in self._allocations.get(attempt, ()):
+            allocation.num_samplers, allocation.busy = 0, 0.0
 
-    def leave(self, attempt: str) -> None:
-        self._seats.pop(attempt, None)
+    def release(self, attempt: str) -> None:
+        self._allocations.pop(attempt, None)
 
     @property
     def is_behind(self) -> bool:
@@ -83,12 +85,14 @@ class Roster:
 
     def has_lost_a_node(self, attempt: str) -> bool:
         alive = {node.id for node in self._slots.nodes}
-        return any(seat.node not in alive for seat in self._seats.get(attempt, ()))
+        return any(
+            allocation.node not in alive for allocation in self._allocations.get(attempt, ())
+        )
 
-    def hand_over(self, attempt: str, heir: str) -> None:
-        self._seats[heir] = self._seats.pop(attempt, [])
-        for seat in self._seats[heir]:
-            seat.width = seat.busy = seat.narrowest
+    def transfer(self, attempt: str, reused: str) -> None:
+        self._allocations[reused] = self._allocations.pop(attempt, [])
+        for allocation in self._allocations[reused]:
+            allocation.num_samplers = allocation.busy = allocation.min_samplers
 
     def node_for_episode(self, is_urgent: bool) -> str | None:
         """The idlest node that may start one now."""
@@ -103,38 +107,51 @@ class Roster:
         return max(nodes, key=self.idle, default=None)
 
     def idle(self, node: str) -> float:
-        paused = sum(seat.width - seat.busy for seat in self._on(node) if seat.busy)
-        busy = sum(seat.busy for seat in self._on(node)) + self.episodes[node]
+        paused = sum(
+            allocation.num_samplers - allocation.busy
+            for allocation in self._on(node)
+            if allocation.busy
+        )
+        busy = sum(allocation.busy for allocation in self._on(node)) + self.episodes[node]
         return self._cpus(node) - busy + _OVERBOOKED * paused
 
-    def _on(self, node: str) -> list[_Seat]:
-        return [seat for seats in self._seats.values() for seat in seats if seat.node == node]
+    def _on(self, node: str) -> list[_Allocation]:
+        return [
+            allocation
+            for allocations in self._allocations.values()
+            for allocation in allocations
+            if allocation.node == node
+        ]
 
     def _cpus(self, node: str) -> float:
         """What this sweep has reserved there, and its part of what no one has."""
         cpus = next((each.cpus for each in self._slots.nodes if each.id == node), 0)
         if (unreserved := self._unreserved()) is None:
             return cpus
-        reserved = sum(seat.reserved for seat in self._on(node))
+        reserved = sum(allocation.reserved for allocation in self._on(node))
         return min(cpus, reserved + unreserved.get(node, 0) / self._slots.sweeps)
 
     def _evaluators(self, node: str) -> float:
         if node not in self._slots.every_node:  # It has joined since the last look.
             return 1
-        return self._slots.evaluators(node, beside_trials=bool(self._seats) or self.trials_wait)
+        return self._slots.evaluators(
+            node, beside_trials=bool(self._allocations) or self.trials_wait
+        )
 
-    def _width(self, seat: _Seat, load: Load, report: Report) -> int:
+    def _num_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
         """What it has reserved, unless evaluations are overdue, and what no one else wants."""
-        node, idle = seat.node, self.idle(seat.node)
+        node, idle = allocation.node, self.idle(allocation.node)
 
-        def fits(width: int) -> bool:
-            busy = _busy_with(width, load) - _MOSTLY
-            if width > seat.reserved:
+        def fits(num_samplers: int) -> bool:
+            busy = _busy_with(num_samplers, load) - _MOSTLY
+            if num_samplers > allocation.reserved:
                 return busy <= idle - self._part(self.urgent, node)
             return not self.overdue or busy <= idle - self._part(self.overdue, node)
 
-        widths = range(seat.narrowest + 1, self._widest(seat, load, report) + 1)
-        return max(filter(fits, widths), default=seat.narrowest)
+        sampler_counts = range(
+            allocation.min_samplers + 1, self._max_samplers(allocation, load, report) + 1
+        )
+        return max(filter(fits, sampler_counts), default=allocation.min_samplers)
 
     def _part(self, episodes: int, node: str) -> float:
         """The node's part of so many waiting episodes."""
@@ -147,32 +164,42 @@ class Roster:
 
         Otherwise no result would arrive before the training was over, too late for pruning.
         """
-        can_narrow = any(seat.narrowest < seat.reserved for seat in self._on(node))
+        can_narrow = any(
+            allocation.min_samplers < allocation.reserved for allocation in self._on(node)
+        )
         return not can_narrow and self.episodes[node] <= self._cpus(node) // 2
 
     def _fair_part(self, node: str) -> float:
         """Of the node's CPUs, for each learner that is training there."""
-        return self._cpus(node) / max(1, sum(bool(seat.width) for seat in self._on(node)))
+        return self._cpus(node) / max(
+            1, sum(bool(allocation.num_samplers) for allocation in self._on(node))
+        )
 
-    def _widest(self, seat: _Seat, load: Load, report: Report) -> int:
+    def _max_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
         """A further runner must have time to earn back its start."""
         costs = self._slots.costs
         if report.learners:
-            return seat.reserved
+            return allocation.reserved
         if report.checkpoint is None:  # Its runners are still on their way.
-            return load.width
+            return load.num_samplers
         most = load.begun
-        if load.width == 1 or (load.busy - 1) / (load.width - 1) >= _WORTH_WIDENING:
+        if load.num_samplers == 1 or (load.busy - 1) / (load.num_samplers - 1) >= _WORTH_WIDENING:
             if report.left_s > 2 * (costs.join_s + costs.process_s):
-                most = max(load.processes, 2 * load.width)
+                most = max(load.processes, 2 * load.num_samplers)
             elif report.left_s > 2 * costs.join_s:
                 most = load.processes
         if self.trials_wait:
-            return min(most, seat.reserved)
-        in_memory = seat.reserved + self._slots.further_runners(seat.node)
-        return int(min(most, max(seat.reserved, min(self._fair_part(seat.node), in_memory))))
+            return min(most, allocation.reserved)
+        in_memory = allocation.reserved + self._slots.further_runners(allocation.node)
+        return int(
+            min(most, max(allocation.reserved, min(self._fair_part(allocation.node), in_memory)))
+        )
 
 
-def _busy_with(width: int, load: Load) -> float:
+def _busy_with(num_samplers: int, load: LearnerLoad) -> float:
     """A further process is taken to be busy until it has been measured."""
-    return min(width, load.busy) if width <= load.width else load.busy + width - load.width
+    return (
+        min(num_samplers, load.busy)
+        if num_samplers <= load.num_samplers
+        else load.busy + num_samplers - load.num_samplers
+    )

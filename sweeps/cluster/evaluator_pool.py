@@ -11,14 +11,14 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.cluster.cpu_allocator import Roster
-from sweeps.cluster.profiling import Meter
+from sweeps.cluster.cpu_allocator import CpuAllocator
+from sweeps.cluster.profiling import UtilizationMeter
 from sweeps.cluster.scheduler import START_UP_S
 from sweeps.cluster.slots import LOOK_EVERY_S
 from sweeps.config.schema import Config
 from sweeps.training.actors import ActorHandle, Future, fault_of
-from sweeps.training.evaluator import Evaluator, Order
-from sweeps.training.messages import Fault, Work
+from sweeps.training.evaluator import EpisodeRequest, Evaluator
+from sweeps.training.messages import BusyInterval, Fault
 from sweeps.training.trainer import Trainer
 
 _RETRIES = 3
@@ -30,7 +30,7 @@ _NEW_PROCESS_S = 2.0
 
 @dataclass
 class _Attempt:
-    order: Order
+    request: EpisodeRequest
     losses: int = 0
     ordered: float = field(default_factory=time.monotonic)
     node: str = ""
@@ -39,13 +39,23 @@ class _Attempt:
     unwanted_since: float | None = None
 
 
-class Episodes:
+class EvaluatorPool:
     """Each order's `done` or `failed` is called within `poll`, unless it is no longer wanted."""
 
     def __init__(
-        self, problem: Any, trainer: Trainer, config: Config, roster: Roster, meter: Meter
+        self,
+        problem: Any,
+        trainer: Trainer,
+        config: Config,
+        allocator: CpuAllocator,
+        meter: UtilizationMeter,
     ) -> None:
-        self._problem, self._config, self._roster, self._meter = problem, config, roster, meter
+        self._problem, self._config, self._allocator, self._meter = (
+            problem,
+            config,
+            allocator,
+            meter,
+        )
         self._new_evaluator = functools.partial(Evaluator, trainer)
         self._queued: dict[bool, deque[_Attempt]] = {True: deque(), False: deque()}
         """By urgency."""
@@ -58,17 +68,17 @@ class Episodes:
     def are_done(self) -> bool:
         waiting = (*self._queued[True], *self._queued[False], *self._paused)
         attempts = (*waiting, *self._running.values())
-        return not any(attempt.order.is_wanted() for attempt in attempts)
+        return not any(attempt.request.is_wanted() for attempt in attempts)
 
     def prepare(self, evaluators: Mapping[str, int]) -> None:
         """Start so many on each node now, while the trials' own processes start."""
         for node, count in evaluators.items():
             for _ in range(count):
-                self._hire(node)
+                self._spawn(node)
 
-    def add(self, order: Order) -> None:
-        self._queued[order.is_urgent].append(_Attempt(order))
-        self._roster.urgent = len(self._queued[True])
+    def add(self, request: EpisodeRequest) -> None:
+        self._queued[request.is_urgent].append(_Attempt(request))
+        self._allocator.urgent = len(self._queued[True])
 
     def poll(self, timeout_s: float = 0.0) -> None:
         for call in _ended([*self._running, *self._warming], timeout_s):
@@ -79,16 +89,16 @@ class Episodes:
         self._end_the_useless()
         while self._paused and time.monotonic() > self._paused[0].ordered + _PAUSE_S:
             attempt = self._paused.popleft()
-            self._queued[attempt.order.is_urgent].appendleft(attempt)
-        self._queued[True] = deque(a for a in self._queued[True] if a.order.is_wanted())
+            self._queued[attempt.request.is_urgent].appendleft(attempt)
+        self._queued[True] = deque(a for a in self._queued[True] if a.request.is_wanted())
         for is_urgent, queued in self._queued.items():
-            while queued and (node := self._roster.node_for_episode(is_urgent)):
+            while queued and (node := self._allocator.node_for_episode(is_urgent)):
                 self._start(queued.popleft(), node)
-        waiting, due = self._queued[True], time.monotonic() - self._roster.patience_s
-        self._roster.urgent = len(waiting)
-        self._roster.overdue = sum(attempt.ordered <= due for attempt in waiting)
+        waiting, due = self._queued[True], time.monotonic() - self._allocator.patience_s
+        self._allocator.urgent = len(waiting)
+        self._allocator.overdue = sum(attempt.ordered <= due for attempt in waiting)
 
-    def _hire(self, node: str) -> None:
+    def _spawn(self, node: str) -> None:
         where = NodeAffinitySchedulingStrategy(node, soft=False)
         evaluator = ActorHandle(self._new_evaluator, where)
         self._warming[evaluator.call(Evaluator.warm_up, self._config)] = node, evaluator
@@ -100,14 +110,16 @@ class Episodes:
     def _start(self, attempt: _Attempt, node: str) -> None:
         if not self._idle[node]:
             if all(where != node for where, _ in self._warming.values()):
-                self._hire(node)
+                self._spawn(node)
             # Its episode then waits in the evaluator's own queue.
             self._note_warm(next(c for c, (where, _) in self._warming.items() if where == node))
         attempt.node, attempt.evaluator, attempt.started = node, self._idle[node].pop(), time.time()
-        order = attempt.order
-        call = attempt.evaluator.call_timed(Evaluator.run, self._problem, order.run, order.episode)
+        request = attempt.request
+        call = attempt.evaluator.call_timed(
+            Evaluator.run, self._problem, request.run, request.episode
+        )
         self._running[call] = attempt
-        self._roster.episodes[node] += 1
+        self._allocator.episodes[node] += 1
 
     def _collect(self, call: Future[Any]) -> None:
         attempt = self._take_off(call)
@@ -120,35 +132,35 @@ class Episodes:
             return
         self._idle[attempt.node].append(attempt.evaluator)
         self._meter.add([work])
-        if attempt.order.is_wanted():
-            attempt.order.done(outcome)
+        if attempt.request.is_wanted():
+            attempt.request.done(outcome)
 
     def _on_fault(self, attempt: _Attempt, fault: Fault) -> None:
-        order = attempt.order
+        request = attempt.request
         if fault.lost and attempt.losses < _RETRIES:
-            self._paused.append(_Attempt(order, attempt.losses + 1))
-        elif order.is_wanted():
-            order.failed(fault)
+            self._paused.append(_Attempt(request, attempt.losses + 1))
+        elif request.is_wanted():
+            request.failed(fault)
 
     def _end_the_useless(self) -> None:
         now, minutes = time.time(), max(self._config.cluster.stall_minutes, START_UP_S / 60)
         for call, attempt in list(self._running.items()):
-            if not attempt.order.is_wanted():
+            if not attempt.request.is_wanted():
                 attempt.unwanted_since = attempt.unwanted_since or now
                 if now - attempt.unwanted_since > _NEW_PROCESS_S:
                     self._take_off(call).evaluator.kill()
-                    self._meter.add([Work(attempt.node, attempt.started, now)])
+                    self._meter.add([BusyInterval(attempt.node, attempt.started, now)])
             elif now - attempt.started > 60 * minutes:
                 self._take_off(call).evaluator.kill()
                 hung = (
                     f"It hung: an episode did not end within {minutes:g} minutes. If it is only "
                     "slow, raise cluster.stall_minutes."
                 )
-                attempt.order.failed(Fault(hung, lost=True))
+                attempt.request.failed(Fault(hung, lost=True))
 
     def _take_off(self, call: Future[Any]) -> _Attempt:
         attempt = self._running.pop(call)
-        self._roster.episodes[attempt.node] -= 1
+        self._allocator.episodes[attempt.node] -= 1
         return attempt
 
 

@@ -17,17 +17,17 @@ from sweeps.cluster.nodes import Node
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
 from sweeps.storage.result import Expected, LearnerResources, PlanSummary, Resources, TrialResources
-from sweeps.training.trainer import Costs, Share, share_out
+from sweeps.training.trainer import Bundle, Costs, split_evenly
 
 
 @dataclass(frozen=True)
-class Room:
-    """`sharers` is how many learners may share a GPU, where the request leaves that open."""
+class NodeCapacity:
+    """`learners_per_gpu` is how many learners may share a GPU, where the request leaves that open."""
 
     nodes: Sequence[Node]
     request: ClusterConfig
     costs: Costs
-    sharers: int = 1
+    learners_per_gpu: int = 1
 
     @property
     def width(self) -> int:
@@ -47,7 +47,7 @@ class Room:
         asked = request.runners, request.concurrent_trials, request.gpus_per_trial
         if gpu_nodes and asked == (None, None, None):
             # As wide as the trials on GPUs, or these would be the last to finish by far.
-            width = min(each.cpus // (each.gpus * self.sharers) for each in gpu_nodes)
+            width = min(each.cpus // (each.gpus * self.learners_per_gpu) for each in gpu_nodes)
             return min(count, max(1, node.cpus // max(1, width)))
         return count
 
@@ -58,7 +58,7 @@ class Room:
             return in_rays_units(request.gpus_per_trial / request.learners)
         if request.learners > 1:  # They keep in step, so they all get a GPU or none does.
             return float(bool(self._gpu_nodes))
-        return in_rays_units(1 / self.sharers) if node.gpus else 0.0
+        return in_rays_units(1 / self.learners_per_gpu) if node.gpus else 0.0
 
     def gpus_of_each(self, node: Node, learners: int) -> float:
         """With so many on the node. Unless the request says otherwise, they share all of it."""
@@ -98,7 +98,7 @@ _AS_GOOD = 1.02
 """Within this factor of the soonest end, fewer trials at once are better: each then learns from
 more of the others."""
 
-Slot = tuple[Share, ...]
+Slot = tuple[Bundle, ...]
 """Room for one trial at a time: a share for each of its learners."""
 
 
@@ -120,7 +120,7 @@ class Plan:
         names, first = {node.id: node.name for node in self.nodes}, self.slots[0]
         runners = sum(share.runners for share in first)
 
-        def of_learner(share: Share) -> LearnerResources:
+        def of_learner(share: Bundle) -> LearnerResources:
             resources = vars(_sum([share]))
             return LearnerResources(**resources, node=names[share.node], runners=share.runners)
 
@@ -145,13 +145,15 @@ def make_plan(
     """Raises if the request cannot fit. Unless `strict`, fewer trials at once will do."""
     check_request(request)
     wanted = min(trials, request.concurrent_trials or trials)
-    rooms = list(_rooms(nodes, request, costs, wanted))
+    capacities = list(_capacities(nodes, request, costs, wanted))
     if request.concurrent_trials:
-        rooms = [next((room for room in rooms if room.trials >= wanted), rooms[-1])]
-    most = rooms[-1].trials
+        capacities = [
+            next((capacity for capacity in capacities if capacity.trials >= wanted), capacities[-1])
+        ]
+    most = capacities[-1].trials
     if most == 0 or (strict and request.concurrent_trials and most < wanted):
-        raise BadInput(why_not(rooms[-1], wanted if most else 1))
-    plans = [_fill(room, wanted, trials) for room in rooms]
+        raise BadInput(why_not(capacities[-1], wanted if most else 1))
+    plans = [_fill(capacity, wanted, trials) for capacity in capacities]
     times = list(map(_weighed_s, plans))
     return next(
         p for p, wall_s in zip(plans, times, strict=True) if wall_s <= _AS_GOOD * min(times)
@@ -161,7 +163,7 @@ def make_plan(
 def may_share_gpus(nodes: Sequence[Node], request: ClusterConfig, trials: int) -> bool:
     """Whether the plan depends on what an update costs."""
     wanted = min(trials, request.concurrent_trials or trials)
-    return len(list(_rooms(nodes, request, UNMEASURED, wanted))) > 1
+    return len(list(_capacities(nodes, request, UNMEASURED, wanted))) > 1
 
 
 def _weighed_s(plan: Plan) -> float:
@@ -171,53 +173,55 @@ def _weighed_s(plan: Plan) -> float:
     return plan.expected.wall_s * (_TOO_NARROW if is_narrow else 1.0)
 
 
-def _rooms(
+def _capacities(
     nodes: Sequence[Node], request: ClusterConfig, costs: Costs, wanted: int
-) -> Iterator[Room]:
+) -> Iterator[NodeCapacity]:
     """One learner on each GPU, then two, and so on while that lets more of the trials run."""
-    yield (room := Room(nodes, request, costs))
+    yield (capacity := NodeCapacity(nodes, request, costs))
     if request.gpus_per_trial is not None or request.learners > 1:
         return
     is_given = request.runners is not None or request.concurrent_trials
-    width = room.width if is_given else _SHARED_WIDTH
+    width = capacity.width if is_given else _SHARED_WIDTH
     most = min(
         (node.cpus // (node.gpus * width) for node in nodes if node.gpus and node.cpus), default=1
     )
-    for sharers in range(2, most + 1):
-        if room.trials >= wanted or sharers * costs.card_share > 1:
+    for learners_per_gpu in range(2, most + 1):
+        if capacity.trials >= wanted or learners_per_gpu * costs.gpu_memory_share > 1:
             return
-        yield (room := Room(nodes, request, costs, sharers))
+        yield (capacity := NodeCapacity(nodes, request, costs, learners_per_gpu))
 
 
-def _fill(room: Room, wanted: int, trials: int) -> Plan:
-    nodes, learners = room.nodes, room.request.learners
-    places = {node: room.learners(node) for node in nodes}
+def _fill(capacity: NodeCapacity, wanted: int, trials: int) -> Plan:
+    nodes, learners = capacity.nodes, capacity.request.learners
+    places = {node: capacity.learners(node) for node in nodes}
     counts: Counter[Node] = Counter()
 
     def merit(node: Node) -> tuple[bool, bool, float]:
         """A GPU of its own, then part of one, and then the most CPUs."""
-        has_gpu = room.gpus(node) > 0
+        has_gpu = capacity.gpus(node) > 0
         return has_gpu and counts[node] < node.gpus, has_gpu, node.cpus / (counts[node] + 1)
 
-    for _ in range(min(room.trials, wanted) * learners):
+    for _ in range(min(capacity.trials, wanted) * learners):
         counts[max((node for node in nodes if counts[node] < places[node]), key=merit)] += 1
     shares = [
-        Share(node.id, cpus, room.gpus_of_each(node, count))
+        Bundle(node.id, cpus, capacity.gpus_of_each(node, count))
         for node, count in counts.items()
-        for cpus in share_out(room.cpus(node, count), count)
+        for cpus in split_evenly(capacity.cpus(node, count), count)
     ]
     slots = [tuple(shares[start : start + learners]) for start in range(0, len(shares), learners)]
     slots.sort(key=lambda slot: (-slot[0].gpus, -sum(share.cpus for share in slot)))
     unlike = len({(share.cpus, share.gpus) for share in shares}) > 1
-    short = any(room.cpus_in_memory(node, max(1, counts[node])) < node.cpus for node in nodes)
+    short = any(capacity.cpus_in_memory(node, max(1, counts[node])) < node.cpus for node in nodes)
     return Plan(
         tuple(nodes),
         tuple(slots),
         pinned=unlike or short,
-        idle=idle_lines(room, counts, wanted, trials),
-        expected=expect(nodes, slots, trials, room.costs),
+        idle=idle_lines(capacity, counts, wanted, trials),
+        expected=expect(nodes, slots, trials, capacity.costs),
         learners={node.id: counts[node] for node in nodes},
-        spare={n.id: room.cpus_in_memory(n, counts[n]) - room.cpus(n, counts[n]) for n in nodes},
+        spare={
+            n.id: capacity.cpus_in_memory(n, counts[n]) - capacity.cpus(n, counts[n]) for n in nodes
+        },
     )
 
 
@@ -239,7 +243,7 @@ def check_request(request: ClusterConfig) -> None:
         )
 
 
-def _sum(holders: Sequence[Share] | Sequence[Node]) -> Resources:
+def _sum(holders: Sequence[Bundle] | Sequence[Node]) -> Resources:
     gpus = round(sum(holder.gpus for holder in holders), 3)
     return Resources(
         sum(holder.cpus for holder in holders), int(gpus) if gpus == int(gpus) else gpus
@@ -251,7 +255,7 @@ _EXCHANGE_S = 0.002
 
 
 def expect(
-    nodes: Sequence[Node], slots: Sequence[Sequence[Share]], trials: int, costs: Costs
+    nodes: Sequence[Node], slots: Sequence[Sequence[Bundle]], trials: int, costs: Costs
 ) -> Expected | None:
     """None unless an update has been measured.
 
@@ -274,7 +278,7 @@ def expect(
         on_gpus += slot[0].gpus > 0
     bounds = [(work_s + overhead_s) / sum(node.cpus for node in nodes), max(ends)[0]]
     if cards := sum(node.gpus for node in nodes if node.cpus):
-        bounds.append(on_gpus * costs.card_s / cards)
+        bounds.append(on_gpus * costs.gpu_s / cards)
     wall_s = max(bounds) + costs.episode_s  # The last weights are evaluated after all that.
     return Expected(wall_s, work_s / wall_s, min(cards, on_gpus * costs.learning_s / wall_s))
 
@@ -295,9 +299,9 @@ def _join_s(cpus: int, costs: Costs) -> float:
     return costs.join_s * (cpus - 1) / cpus
 
 
-def why_not(room: Room, wanted: int) -> str:
+def why_not(capacity: NodeCapacity, wanted: int) -> str:
     """`wanted` trials at once do not fit."""
-    nodes, width, learners = room.nodes, room.width, room.request.learners
+    nodes, width, learners = capacity.nodes, capacity.width, capacity.request.learners
     all_cpus, all_gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     largest = max((node.cpus for node in nodes), default=0)
     has = f"The cluster has {all_cpus} CPUs and {all_gpus} GPUs on {len(nodes)} node(s)."
@@ -308,14 +312,14 @@ def why_not(room: Room, wanted: int) -> str:
             f"A trial needs {width} CPUs on one node, and the largest has {largest}. "
             f"Set cluster.runners={(largest - 1) * learners} or less."
         )
-    cpus, gpus = wanted * width * learners, wanted * learners * max(map(room.gpus, nodes))
+    cpus, gpus = wanted * width * learners, wanted * learners * max(map(capacity.gpus, nodes))
     need = f"{wanted} trial(s) at once need {cpus} CPUs and {round(gpus, 2):g} GPUs"
-    ways = [f"cluster.concurrent_trials={room.trials}"] if room.trials else []
+    ways = [f"cluster.concurrent_trials={capacity.trials}"] if capacity.trials else []
     if gpus > all_gpus:
         per_gpu = math.ceil(wanted * learners / all_gpus) if all_gpus else math.inf
         ways.append(f"cluster.gpus_per_trial={math.floor(100 / per_gpu) * learners / 100:g}")
     elif cpus <= all_cpus:
-        memory_gb = room.memory_gb(1, width)
+        memory_gb = capacity.memory_gb(1, width)
         need += f", with {memory_gb:.1f} GB and {width} CPUs on one node for each learner"
     if width > 1:
         ways.append("fewer cluster.runners")
@@ -325,15 +329,17 @@ def why_not(room: Room, wanted: int) -> str:
     return f"{need}. {has} Set {way_out}."
 
 
-def idle_lines(room: Room, counts: Mapping[Node, int], wanted: int, trials: int) -> tuple[str, ...]:
+def idle_lines(
+    capacity: NodeCapacity, counts: Mapping[Node, int], wanted: int, trials: int
+) -> tuple[str, ...]:
     """`counts` has the learners on each node. Nodes that are idle alike share a line."""
     names: dict[str, list[str]] = defaultdict(list)
-    for node in room.nodes:
+    for node in capacity.nodes:
         learners = counts.get(node, 0)
-        cpus = node.cpus - room.cpus(node, learners)
-        gpus = round(node.gpus - learners * room.gpus_of_each(node, learners), 2)
+        cpus = node.cpus - capacity.cpus(node, learners)
+        gpus = round(node.gpus - learners * capacity.gpus_of_each(node, learners), 2)
         if cpus or gpus:
-            why = _why_idle(room, node, learners, wanted, trials)
+            why = _why_idle(capacity, node, learners, wanted, trials)
             names[f"{cpus} CPUs and {gpus:g} GPUs idle: {why}."].append(node.name)
     return tuple(
         f"{alike[0]}: {line}" if len(alike) == 1 else f"On each of {len(alike)} nodes, {line}"
@@ -341,27 +347,27 @@ def idle_lines(room: Room, counts: Mapping[Node, int], wanted: int, trials: int)
     )
 
 
-def _why_idle(room: Room, node: Node, learners: int, wanted: int, trials: int) -> str:
-    request = room.request
+def _why_idle(capacity: NodeCapacity, node: Node, learners: int, wanted: int, trials: int) -> str:
+    request = capacity.request
     if node.cpus <= learners:
         return "each learner needs a CPU. Start the node with more (`ray start --num-cpus`)"
-    if room.cpus_in_memory(node, max(1, learners)) < node.cpus:
+    if capacity.cpus_in_memory(node, max(1, learners)) < node.cpus:
         return (
             f"its {node.memory_gb:.1f} GB of memory hold no more runners of "
-            f"{room.costs.runner_gb:.1f} GB"
+            f"{capacity.costs.runner_gb:.1f} GB"
         )
     if request.gpus_per_trial == 0 and node.gpus:
         return "cluster.gpus_per_trial=0. Leave it unset to use the GPUs"
-    if room.gpus(node) and not node.gpus:
+    if capacity.gpus(node) and not node.gpus:
         return "it has no GPU. cluster.gpus_per_trial=0 would use every node"
-    if request.runners is not None and learners and room.cpus(node, learners) < node.cpus:
+    if request.runners is not None and learners and capacity.cpus(node, learners) < node.cpus:
         return f"cluster.runners={request.runners}. Leave it unset to use every CPU"
-    if learners == room.learners(node):
+    if learners == capacity.learners(node):
         return "no further learner fits. Leave cluster.gpus_per_trial and cluster.learners unset"
     if wanted < trials:
         return f"cluster.concurrent_trials={wanted}. Leave it unset to run more trials"
     why = f"{trials} trial(s) with {request.learners} learner(s) each leave it over"
-    usable = [each for each in room.nodes if each.cpus]
+    usable = [each for each in capacity.nodes if each.cpus]
     spread = (sum(each.gpus for each in usable) or len(usable)) // trials
     if spread > request.learners:
         return f"{why}. cluster.learners={spread} would spread each trial over more of the cluster"

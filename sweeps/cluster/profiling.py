@@ -14,7 +14,7 @@ from sweeps.cluster.nodes import Node
 from sweeps.config.schema import Config
 from sweeps.problems import Inspection
 from sweeps.storage.result import Usage
-from sweeps.training.messages import Work
+from sweeps.training.messages import BusyInterval
 from sweeps.training.trainer import Costs, Trainer
 
 _PART_OF_A_GPU = 0.01
@@ -73,7 +73,7 @@ class _Timeline:
         return sum(min(seconds, most * _BIN_S) for seconds in self._bins)
 
 
-class Meter:
+class UtilizationMeter:
     """It counts from `start` on, so that the time for starting processes is left out."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Meter:
         if self._origin is None:
             self._origin = time.time() if now is None else now
 
-    def add(self, work: Iterable[Work]) -> None:
+    def add(self, work: Iterable[BusyInterval]) -> None:
         if self._origin is None:
             return
         for node, start, end, gpu, on_gpu in work:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from sweeps.cluster.cpu_allocator import Roster
+from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.planner import Slot
 from sweeps.cluster.slots import Slots
 from sweeps.config.schema import ClusterConfig
 from sweeps.storage.records import TrialRecord
-from sweeps.training.messages import Job, Report
+from sweeps.training.messages import TrialReport, TrialSpec
 
 logger = logging.getLogger(__name__)
 
@@ -24,30 +24,30 @@ START_UP_S = 300.0
 """A new process has at least this long for its imports, however short the limit on silence."""
 
 
-class Queue(Protocol):
+class TrialSource(Protocol):
     @property
     def waiting(self) -> int: ...
     @property
-    def under_way(self) -> int: ...
+    def running(self) -> int: ...
     @property
     def remaining(self) -> int: ...
-    def take(self) -> tuple[TrialRecord, Job] | None: ...
-    def on_report(self, record: TrialRecord, report: Report) -> bool: ...
+    def take(self) -> tuple[TrialRecord, TrialSpec] | None: ...
+    def on_report(self, record: TrialRecord, report: TrialReport) -> bool: ...
     def on_lost(self, record: TrialRecord, cause: str) -> None: ...
     def on_stalled(self, record: TrialRecord, cause: str) -> None: ...
-    def put_back(self, record: TrialRecord) -> None: ...
+    def requeue(self, record: TrialRecord) -> None: ...
 
 
 class Placement(NamedTuple):
-    job: Job
+    spec: TrialSpec
     slot: Slot
     after: str | None
     """The resting attempt whose processes it takes over."""
 
 
 @dataclass
-class _Placed:
-    queue: Queue
+class _Attempt:
+    queue: TrialSource
     record: TrialRecord
     slot: Slot
     pinned: bool
@@ -57,7 +57,7 @@ class _Placed:
     told: bool = False
 
 
-class Dispatcher:
+class TrialScheduler:
     """An `attempt` is Tune's id for one try at a trial.
 
     One that has stopped training rests in its slot, so that the next can take over its processes.
@@ -66,23 +66,23 @@ class Dispatcher:
 
     def __init__(
         self,
-        queue: Queue,
-        later: Iterator[Queue],
+        queue: TrialSource,
+        later: Iterator[TrialSource],
         slots: Slots,
-        roster: Roster,
+        allocator: CpuAllocator,
         request: ClusterConfig,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._queue, self._later, self.slots, self._roster = queue, later, slots, roster
+        self._queue, self._later, self.slots, self._allocator = queue, later, slots, allocator
         self._request, self._clock = request, clock
         slots.replan(queue.remaining)
-        self._placed: dict[str, _Placed] = {}
-        self._resting: dict[str, _Placed] = {}
+        self._placed: dict[str, _Attempt] = {}
+        self._idle: dict[str, _Attempt] = {}
         self.is_done = False
 
     @property
     def is_idle(self) -> bool:
-        return not self._placed and not self._resting
+        return not self._placed and not self._idle
 
     @property
     def remaining(self) -> int:
@@ -92,53 +92,55 @@ class Dispatcher:
         """The next trial, if there is one and there is room for it."""
         if not self._queue.remaining:
             self._go_on_to_the_next_queue()
-        if not self._note_waiting() or self._roster.is_behind:
+        if not self._note_waiting() or self._allocator.is_behind:
             return None
-        offered = (each for each, placed in self._resting.items() if self._is_offered(placed))
+        offered = (each for each, placed in self._idle.items() if self._is_offered(placed))
         after = next(offered, None)
-        slot = self._resting[after].slot if after else self.slots.free(self._held())
+        slot = self._idle[after].slot if after else self.slots.free(self._held())
         if not (slot and (taken := self._queue.take())):
             return None
         if after:
-            del self._resting[after]
-            self._roster.hand_over(after, attempt)
-        record, job = taken
+            del self._idle[after]
+            self._allocator.transfer(after, attempt)
+        record, spec = taken
         now = self._clock()
-        self._placed[attempt] = _Placed(self._queue, record, slot, self.slots.pinned, now, now)
+        self._placed[attempt] = _Attempt(self._queue, record, slot, self.slots.pinned, now, now)
         self._note_waiting()
-        return Placement(job, slot, after)
+        return Placement(spec, slot, after)
 
-    def on_report(self, attempt: str, report: Report) -> list[int] | None:
+    def on_report(self, attempt: str, report: TrialReport) -> list[int] | None:
         """The widths with which it trains on, or None if it is to rest."""
         if (placed := self._placed.pop(attempt, None)) is None:
             return None
         if not placed.queue.on_report(placed.record, report):
-            self._resting[attempt] = placed
-            self._roster.rest(attempt)
+            self._idle[attempt] = placed
+            self._allocator.mark_idle(attempt)
             self._note_waiting()
             return None
         self._placed[attempt] = placed
         if report.checkpoint or report.learners:
             placed.heard, placed.has_trained = self._clock(), report.checkpoint is not None
-        return self._roster.allow(attempt, placed.slot, report, self._request.runners is not None)
+        return self._allocator.allocate(
+            attempt, placed.slot, report, self._request.runners is not None
+        )
 
     def on_death(self, attempt: str, cause: str) -> None:
         if placed := self._forget(attempt):
             placed.queue.on_lost(placed.record, cause)
 
-    def look_at_cluster(self) -> None:
+    def refresh_cluster(self) -> None:
         self.slots.refresh(self._queue.remaining)
 
-    def releases(self, attempt: str) -> bool:
+    def release_if_unused(self, attempt: str) -> bool:
         """Whether a resting one is given up, since no trial will come to its slot."""
-        if (placed := self._resting.get(attempt)) is None:
+        if (placed := self._idle.get(attempt)) is None:
             return False
-        is_gone = not self._is_offered(placed) or self._roster.has_lost_a_node(attempt)
+        is_gone = not self._is_offered(placed) or self._allocator.has_lost_a_node(attempt)
         if self.is_done or is_gone or len(self._held()) > len(self.slots):
             self._forget(attempt)
-        return attempt not in self._resting
+        return attempt not in self._idle
 
-    def withdraws(self, attempt: str, free: Callable[[], tuple[float, float]]) -> bool:
+    def cancel_if_unplaceable(self, attempt: str, free: Callable[[], tuple[float, float]]) -> bool:
         """Whether one that has not started is given up, since its slot is gone.
 
         `free` gives the cluster's free CPUs and GPUs.
@@ -148,7 +150,7 @@ class Dispatcher:
         placed.heard = self._clock()
         if self.is_done or not self._is_offered(placed):
             self._forget(attempt)
-            placed.queue.put_back(placed.record)
+            placed.queue.requeue(placed.record)
             return True
         if self._clock() - placed.asked > _PATIENCE_S and not placed.told:
             placed.told, (cpus, gpus) = True, free()
@@ -172,17 +174,17 @@ class Dispatcher:
                 "If it is only slow, raise cluster.stall_minutes.",
             )
 
-    def put_all_back(self) -> None:
+    def requeue_all(self) -> None:
         while self._placed:
             placed = self._placed.popitem()[1]
             with contextlib.suppress(Exception):  # The fault may be that nothing can be saved.
-                placed.queue.put_back(placed.record)
+                placed.queue.requeue(placed.record)
 
-    def _is_offered(self, placed: _Placed) -> bool:
+    def _is_offered(self, placed: _Attempt) -> bool:
         """Once the pinning changes, a slot no longer tells which node Ray holds or waits for."""
         return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
 
-    def _limit_s(self, placed: _Placed) -> float:
+    def _limit_s(self, placed: _Attempt) -> float:
         limit_s = 60 * self._request.stall_minutes
         return limit_s if placed.has_trained else max(limit_s, START_UP_S)
 
@@ -196,14 +198,14 @@ class Dispatcher:
     def _note_waiting(self) -> bool:
         """Whether a trial would begin if there were room."""
         limit = self._request.concurrent_trials
-        is_full = limit is not None and self._queue.under_way >= limit
-        self._roster.trials_wait = bool(self._queue.waiting) and not is_full
-        return self._roster.trials_wait
+        is_full = limit is not None and self._queue.running >= limit
+        self._allocator.trials_wait = bool(self._queue.waiting) and not is_full
+        return self._allocator.trials_wait
 
     def _held(self) -> list[Slot]:
-        return [placed.slot for placed in (*self._placed.values(), *self._resting.values())]
+        return [placed.slot for placed in (*self._placed.values(), *self._idle.values())]
 
-    def _forget(self, attempt: str) -> _Placed | None:
-        self._roster.leave(attempt)
-        self._resting.pop(attempt, None)
+    def _forget(self, attempt: str) -> _Attempt | None:
+        self._allocator.release(attempt)
+        self._idle.pop(attempt, None)
         return self._placed.pop(attempt, None)

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 LOOK_EVERY_S = 2.0
 
 
-class View(NamedTuple):
+class ClusterView(NamedTuple):
     """The cluster as one sweep sees it."""
 
     nodes: tuple[Node, ...]
@@ -32,7 +32,7 @@ class Slots:
         self,
         request: ClusterConfig,
         costs: Costs,
-        look: Callable[[], View],
+        look: Callable[[], ClusterView],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._request, self._look, self._clock = request, look, clock

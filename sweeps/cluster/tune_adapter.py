@@ -10,10 +10,10 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from sweeps.cluster.profiling import Meter
-from sweeps.cluster.scheduler import Dispatcher
-from sweeps.training.messages import Report
-from sweeps.training.trainable import Trial, ticket
+from sweeps.cluster.profiling import UtilizationMeter
+from sweeps.cluster.scheduler import TrialScheduler
+from sweeps.training.messages import TrialReport
+from sweeps.training.trainable import TuneTrainable, trial_config
 from sweeps.training.trainer import Trainer
 from traffic_env.scratch import Scratch
 
@@ -31,18 +31,18 @@ class _Leave(BaseException):
     """Gets out of `fit()` at once. Tune would catch an Exception and blame a trial."""
 
 
-class Tuning:
+class TuneAdapter:
     """`tick` is called several times a second, and ends the stage by raising."""
 
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        scheduler: TrialScheduler,
         problem: Any,
         trainer: Trainer,
-        meter: Meter,
+        meter: UtilizationMeter,
         tick: Callable[[], None],
     ) -> None:
-        self._dispatcher, self._problem, self._meter, self._tick = dispatcher, problem, meter, tick
+        self._scheduler, self._problem, self._meter, self._tick = scheduler, problem, meter, tick
         self._trainer, self._is_handing_over = trainer, False
         self._error: Exception | None = None
         self.controller: Any = None
@@ -51,7 +51,7 @@ class Tuning:
         os.environ.update(_TUNE_SETTINGS)
         with Scratch() as storage, contextlib.suppress(_Leave):
             tune.Tuner(
-                Trial,
+                TuneTrainable,
                 tune_config=tune.TuneConfig(
                     search_alg=_Searcher(self),
                     scheduler=_Scheduler(self),
@@ -67,38 +67,40 @@ class Tuning:
                 ),
             ).fit()
         if self._error is not None:
-            self._dispatcher.put_all_back()
+            self._scheduler.requeue_all()
             raise self._error
 
     def suggest(self, trial_id: str) -> Any:
-        dispatcher = self._dispatcher
+        scheduler = self._scheduler
         with self._guard():
-            if dispatcher.is_idle:
+            if scheduler.is_idle:
                 self._watch()  # Tune waits here, and calls nothing else, while no trial exists.
             if self._is_handing_over:  # Tune keeps only one actor that no trial has asked for.
                 return None
-            if (placement := dispatcher.place(trial_id)) is None:
-                return Searcher.FINISHED if dispatcher.is_done else None
-            job, slot, after = placement
+            if (placement := scheduler.place(trial_id)) is None:
+                return Searcher.FINISHED if scheduler.is_done else None
+            spec, slot, after = placement
             if after:
                 self._is_handing_over = True
                 self.controller.stop_trial(self.controller.get_trial(after))
-            return ticket(self._problem, self._trainer, job, list(slot), dispatcher.slots.pinned)
+            return trial_config(
+                self._problem, self._trainer, spec, list(slot), scheduler.slots.pinned
+            )
 
-    def on_report(self, trial: Any, report: Report) -> bool:
+    def on_report(self, trial: Any, report: TrialReport) -> bool:
         """Whether it trains on."""
         with self._guard():
             if report.learners:
                 self._meter.start()
             self._meter.add(report.work)
-            if widths := self._dispatcher.on_report(trial.trial_id, report):
-                trial.temporary_state.ray_actor.allow.remote(widths)
-            return widths is not None
+            if sampler_counts := self._scheduler.on_report(trial.trial_id, report):
+                trial.temporary_state.ray_actor.set_num_samplers.remote(sampler_counts)
+            return sampler_counts is not None
 
     def on_error(self, trial: Any) -> None:
         with self._guard():
             raised = getattr(trial.get_error(), "cause", None)
-            self._dispatcher.on_death(trial.trial_id, str(raised or "Its process or node died."))
+            self._scheduler.on_death(trial.trial_id, str(raised or "Its process or node died."))
 
     def on_step(self) -> None:
         self._is_handing_over = False
@@ -107,18 +109,18 @@ class Tuning:
 
     def _watch(self) -> None:
         self._tick()
-        self._dispatcher.look_at_cluster()
+        self._scheduler.refresh_cluster()
         for trial in list(self.controller.get_live_trials()) if self.controller else ():
             if trial.status == "PENDING":
-                if self._dispatcher.withdraws(trial.trial_id, _free):
+                if self._scheduler.cancel_if_unplaceable(trial.trial_id, _free):
                     self._withdraw(trial)
-            elif self._dispatcher.releases(trial.trial_id):
+            elif self._scheduler.release_if_unused(trial.trial_id):
                 self.controller.stop_trial(trial)
                 self.controller._cleanup_cached_actors(force_all=True)  # Or it would keep its CPUs.
-            elif self._dispatcher.is_hung(trial.trial_id):
+            elif self._scheduler.is_hung(trial.trial_id):
                 # Merely stopping it would hand the hung process to the next trial.
                 ray.kill(trial.temporary_state.ray_actor)
-                self._dispatcher.on_hung(trial.trial_id)
+                self._scheduler.on_hung(trial.trial_id)
 
     def _withdraw(self, trial: Any) -> None:
         # Tune would go on counting it as staged, and keep an idle actor for it for ever.
@@ -143,7 +145,7 @@ def _free() -> tuple[float, float]:
 class _Hook:
     """Tune saves its hooks from time to time. These have nothing of their own to save."""
 
-    def __init__(self, tuning: Tuning) -> None:
+    def __init__(self, tuning: TuneAdapter) -> None:
         super().__init__()
         self._tuning = tuning
 

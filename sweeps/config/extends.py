@@ -9,7 +9,7 @@ from sweeps.config.interpolation import references
 from sweeps.config.keys import KEYS, as_flat, is_variable
 from sweeps.config.schema import Role
 from sweeps.config.search_space import IN_THE_SPACE, Params, Space
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 
 _OF_ONE_INVOCATION = (
     *("name", "output_dir", "extends", "budget.minutes", "budget.deadline"),
@@ -23,7 +23,7 @@ _OF_ONE_NETWORK = (*NETWORKS, "scenario.begin", "scenario.end", "scenario.lights
 
 
 @dataclass(frozen=True)
-class Kept:
+class InheritedConfig:
     values: dict[str, Any] = field(default_factory=dict)
     """Some may be interpolations."""
     space: Space = field(default_factory=dict)
@@ -34,15 +34,15 @@ class Kept:
     was_a_grid: bool = False
     label: str | None = None
     changes: tuple[str, ...] | None = None
-    """See `Given.changes`."""
+    """See `ExplicitKeys.changes`."""
 
     def is_news(self, searched_key: str) -> bool:
         return self.searched_now is None or searched_key in self.searched_now
 
 
-def kept_of(
-    earlier: Definition, paths: Collection[str], groups: Collection[str], networks: Params
-) -> Kept:
+def inherited_config(
+    earlier: SweepConfig, paths: Collection[str], groups: Collection[str], networks: Params
+) -> InheritedConfig:
     """Return all but the `paths` that are written now, and the `groups` that have a new option.
 
     `networks` has the values of those of `NETWORKS` that are written now, and of
@@ -74,7 +74,9 @@ def kept_of(
     values = unwritten(values | earlier.links, left_out)
     while unused := _unused_variables(values):
         values = unwritten(values, unused)
-    return Kept(values, space, presets, tuple(given), searched, was_a_grid, earlier.label)
+    return InheritedConfig(
+        values, space, presets, tuple(given), searched, was_a_grid, earlier.label
+    )
 
 
 def unwritten(values: Mapping[str, Any], paths: Collection[str], prefix: str = "") -> Params:

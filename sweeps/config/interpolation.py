@@ -11,13 +11,13 @@ from sweeps.config.keys import as_flat, flatten, is_variable, nested
 from sweeps.config.schema import Config
 from sweeps.errors import BadInput, first_lines
 
-Links = dict[str, Any]
+Interpolations = dict[str, Any]
 """Unresolved values by dotted key. Those that are no config keys are the user's variables."""
 
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.-]+)\s*[\[,}$]")
 
 
-def links_in(unresolved: Mapping[str, Any]) -> Links:
+def interpolations_in(unresolved: Mapping[str, Any]) -> Interpolations:
     """All interpolations of a composed config, and the variables that they may need."""
     leaves = flatten(unresolved, whole=("search.space",))
     leaves.pop("search.space", None)
@@ -32,9 +32,9 @@ def references(key: str, value: Any) -> Iterator[str]:
         yield ".".join([*parents, name.rstrip(".")])
 
 
-def following(links: Links, swept: Collection[str]) -> Links:
+def following(links: Interpolations, swept: Collection[str]) -> Interpolations:
     """Those that depend on a swept key, however indirectly, with the variables if any does."""
-    found: Links = {}
+    found: Interpolations = {}
     while more := {
         key: value
         for key, value in links.items()
@@ -47,7 +47,7 @@ def following(links: Links, swept: Collection[str]) -> Links:
     return {key: value for key, value in links.items() if key in found or is_variable(key)}
 
 
-def resolved(links: Links, config: Config, values: Mapping[str, Any]) -> dict[str, Any]:
+def resolved(links: Interpolations, config: Config, values: Mapping[str, Any]) -> dict[str, Any]:
     """What the linked config keys come to, where these values replace the config's."""
     try:
         tree = OmegaConf.create(nested(as_flat(config)))

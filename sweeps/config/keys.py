@@ -173,7 +173,7 @@ def keys_of(kind: str) -> dict[str, Key]:
     return _KEYS_BY_KIND[kind]
 
 
-def is_users(key: str) -> bool:
+def is_user_key(key: str) -> bool:
     """Whether the key lies within one of `OPEN_KEYS`."""
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
 
@@ -182,7 +182,7 @@ def concealed(
     values: Mapping[str, Any], known: Secrets | None = None
 ) -> tuple[dict[str, Any], Secrets]:
     """Return flat values with placeholders for the secrets in the user's keys, and the secrets."""
-    free = {k: v for k, v in values.items() if k in OPEN_KEYS or is_users(k) or is_variable(k)}
+    free = {k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)}
     hidden, secrets = conceal(free, known)
     return {**values, **hidden}, secrets
 
@@ -193,14 +193,14 @@ def is_variable(key: str) -> bool:
 
 
 def counts_iterations(key: str) -> bool:
-    is_rllibs = key.rpartition(".")[2] == "training_iteration" and not is_users(key)
+    is_rllibs = key.rpartition(".")[2] == "training_iteration" and not is_user_key(key)
     return is_rllibs or key == "budget.iterations"
 
 
 def require_key(key: str) -> Key:
     if key in KEYS:
         return KEYS[key]
-    if is_users(key):
+    if is_user_key(key):
         mapping = next(KEYS[mapping] for mapping in OPEN_KEYS if key.startswith(f"{mapping}."))
         return dataclasses.replace(mapping, type=_STORABLE, default=None)
     last = key.rpartition(".")[2]

@@ -20,10 +20,10 @@ def evaluation_step(mark: int, config: Config) -> int:
     return min(budget, math.ceil(mark * budget / config.evaluation.count / batch) * batch)
 
 
-def marks_passed(steps: int, budget: int, count: int) -> int:
+def eval_points_passed(steps: int, budget: int, count: int) -> int:
     """How many of `count` evenly spaced marks lie at or before `steps`."""
     return steps * count // budget
 
 
-def passes_mark(since: int, steps: int, budget: int, count: int) -> bool:
-    return marks_passed(steps, budget, count) > marks_passed(since, budget, count)
+def passes_eval_point(since: int, steps: int, budget: int, count: int) -> bool:
+    return eval_points_passed(steps, budget, count) > eval_points_passed(since, budget, count)

@@ -53,7 +53,9 @@ Scale = Annotated[float, Interval(gt=0, le=LARGEST_SCALE)]
 AtLeast0 = Annotated[int, Interval(ge=0)]
 AtLeast1 = Annotated[int, Interval(ge=1)]
 AtLeast2 = Annotated[int, Interval(ge=2)]
-Rival = Literal["actuated", "max_pressure", "retimed", "drivers", "full_throttle", "metering"]
+BaselineName = Literal[
+    "actuated", "max_pressure", "retimed", "drivers", "full_throttle", "metering"
+]
 
 
 def _unless_return(objective: str | None) -> str | None:
@@ -204,7 +206,7 @@ class PPOConfig:
 
 UNNAMED = "unnamed"
 """What `model=custom` sets `model.module` to, until the user does."""
-PRETRAINED, RIVAL = "pretrained", "rival"
+PRETRAINED, INIT_FROM_BASELINE = "pretrained", "rival"
 """The values of `model.init` that name no folder."""
 
 
@@ -268,7 +270,7 @@ class FinalsConfig:
 class BaselinesConfig:
     tuning_episodes: AtLeast0 | None = None
     """For each. By default, as many as a trial trains for."""
-    skip: list[Rival] | None = None
+    skip: list[BaselineName] | None = None
 
 
 @dataclass

@@ -25,7 +25,7 @@ _FEWEST_STEPS = 4
 
 
 @dataclass(frozen=True)
-class Condition:
+class ParentCondition:
     """A key is searched only where the searched `key` has one of these values."""
 
     key: str
@@ -36,12 +36,12 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Interval:
+class Range:
     low: float
     high: float
     log: bool = False
     integer: bool = False
-    condition: Condition | None = None
+    condition: ParentCondition | None = None
 
     def __contains__(self, value: Any) -> bool:
         numeric = isinstance(value, int | float) and self.low <= value <= self.high
@@ -69,7 +69,7 @@ class Interval:
 @dataclass(frozen=True)
 class Choice:
     values: list[Any]
-    condition: Condition | None = None
+    condition: ParentCondition | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -101,7 +101,7 @@ class Choice:
         return self.values
 
 
-Dimension = Interval | Choice
+Dimension = Range | Choice
 Space = dict[str, Dimension]
 Params = dict[str, Any]
 
@@ -114,7 +114,7 @@ def read_dimension(key: str, written: Any) -> Dimension:
     if isinstance(written, str) and (parts := _CONDITIONAL.fullmatch(written.strip())):
         values = read_dimension(parts[2], f"choice({parts[3]})")
         assert isinstance(values, Choice)
-        condition = Condition(parts[2], values.values)
+        condition = ParentCondition(parts[2], values.values)
         return dataclasses.replace(read_dimension(key, parts[1]), condition=condition)
     if isinstance(written, str):
         try:
@@ -133,9 +133,9 @@ def as_json(dimension: Dimension) -> dict[str, Any]:
 
 
 def from_json(fields: dict[str, Any]) -> Dimension:
-    condition = Condition(**fields["condition"]) if "condition" in fields else None
+    condition = ParentCondition(**fields["condition"]) if "condition" in fields else None
     fields = fields | {"condition": condition}
-    return Choice(**fields) if "values" in fields else Interval(**fields)
+    return Choice(**fields) if "values" in fields else Range(**fields)
 
 
 def applies(dimension: Dimension, params: Params) -> bool:
@@ -171,7 +171,7 @@ def from_override(override: Override) -> Dimension:
             "Start above 0, or leave out the log tag."
         )
     integer = holds.kind is int or isinstance(low, int)
-    return Interval(checked(key, low), checked(key, high), "log" in sweep.tags, integer)
+    return Range(checked(key, low), checked(key, high), "log" in sweep.tags, integer)
 
 
 def sweep_values(override: Override) -> list[Any]:

@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.config.interpolation import Links, resolved
+from sweeps.config.interpolation import Interpolations, resolved
 from sweeps.config.keys import (
     DEFAULTS,
     KEYS,
     as_flat,
     concealed,
     get,
-    is_users,
+    is_user_key,
     is_variable,
     role_of,
     with_values,
 )
 from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import (
-    Interval,
     Params,
+    Range,
     Space,
     applicable,
     as_json,
@@ -53,7 +53,7 @@ _LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
 
 
 @dataclass(frozen=True)
-class Given:
+class ExplicitKeys:
     """What the user wrote, on the command line or in their own files. All else is a default."""
 
     options: dict[str, str] = field(default_factory=dict)
@@ -91,7 +91,7 @@ def setting_of(params: Params) -> Params:
 
 
 @dataclass(frozen=True)
-class Definition:
+class SweepConfig:
     config: Config
     space: Space = field(default_factory=dict)
     presets: dict[str, dict[str, Params]] = field(default_factory=dict)
@@ -99,32 +99,32 @@ class Definition:
     label: str = "run"
     detour: Params = field(default_factory=dict)
     """Searched values that the user's code runs with, where it fails with the first trial's."""
-    given: Given = field(default_factory=Given)
+    given: ExplicitKeys = field(default_factory=ExplicitKeys)
     shapes: dict[str, Params] = field(default_factory=dict)
     """For each value of `model.init`, the keys that its weights fix."""
-    links: Links = field(default_factory=dict)
+    links: Interpolations = field(default_factory=dict)
     """The interpolations that follow a searched key."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """On what the user wrote that has no effect."""
-    whereabouts: Params = field(default_factory=dict, compare=False)
+    pinned_location: Params = field(default_factory=dict, compare=False)
     """The `name` and `output_dir` that the same command may not give again, as with `${now:}`."""
     direction: str | None = field(default=None, compare=False)
     """The way in which the user's Hydra sweeper expects the objective to be better."""
-    is_lightened: bool = field(default=False, compare=False)
+    has_light_evaluation: bool = field(default=False, compare=False)
     """Its `evaluation.*` are the defaults of a sweep with finals."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
     """The values behind the config's placeholders. They are never stored."""
     name_parts: list[list[Any]] = field(default_factory=list, compare=False)
     """Where one command gives several named sweeps: the name and values of each, up to this one."""
 
-    def lightened(self) -> "Definition":
+    def with_light_evaluation(self) -> "SweepConfig":
         """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
         is_unset = all(get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
         is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
         if is_given or not (is_unset and self.has_finals):
             return self
         config = with_values(self.config, _LIGHT_EVALUATION)
-        return dataclasses.replace(self, config=config, is_lightened=True)
+        return dataclasses.replace(self, config=config, has_light_evaluation=True)
 
     @functools.cached_property
     def searched(self) -> Space:
@@ -150,7 +150,7 @@ class Definition:
         """
         if self._draws_seeds:
             seeds = self.space["seed"]
-            assert isinstance(seeds, Interval)
+            assert isinstance(seeds, Range)
             random = np.random.default_rng([self.config.seed, number])
             return [{"seed": int(random.integers(int(seeds.low), int(seeds.high) + 1))}]
         return grid({key: self.space[key] for key in self.space if key not in self.searched})
@@ -169,13 +169,17 @@ class Definition:
         return self.trials > 1 if enabled is None else enabled
 
     @property
-    def looks(self) -> list[int]:
+    def interim_seed_counts(self) -> list[int]:
         """The numbers of training seeds at which the finals may stop."""
         finals = self.config.finals
-        looks = [finals.seeds if finals.margin is None else min(FIRST_LOOK, finals.seeds)]
-        while looks[-1] < finals.seeds:
-            looks.append(min(finals.seeds, round(_LOOKS_GROW_BY * looks[-1])))
-        return looks
+        interim_seed_counts = [
+            finals.seeds if finals.margin is None else min(FIRST_LOOK, finals.seeds)
+        ]
+        while interim_seed_counts[-1] < finals.seeds:
+            interim_seed_counts.append(
+                min(finals.seeds, round(_LOOKS_GROW_BY * interim_seed_counts[-1]))
+            )
+        return interim_seed_counts
 
     @functools.cached_property
     def budget(self) -> Budget:
@@ -183,7 +187,11 @@ class Definition:
         others = self.trials // seeds
         if self.points is None or self.defaults in map(setting_of, self.points):
             others -= 1
-        trainings = (min(finals.top or 1, others) + 1) * self.looks[0] if self.has_finals else 0
+        trainings = (
+            (min(finals.top or 1, others) + 1) * self.interim_seed_counts[0]
+            if self.has_finals
+            else 0
+        )
         least, most = self._steps_range()
         return Budget(self.trials, most, trainings, seeds, least if least < most else None)
 
@@ -206,12 +214,12 @@ class Definition:
             return values
         if (known := repr(params)) not in self._followed:
             links = {key: link for key, link in self.links.items() if key not in params}
-            followers = resolved(links, self.config, values)
-            self._followed[known] = concealed(followers, self.secrets)[0]
+            dependent_keys = resolved(links, self.config, values)
+            self._followed[known] = concealed(dependent_keys, self.secrets)[0]
         return values | self._followed[known]
 
     @property
-    def followers(self) -> list[str]:
+    def dependent_keys(self) -> list[str]:
         return [key for key in self.links if not is_variable(key)]
 
     def trial_config(self, params: Params, seed: int | None = None) -> Config:
@@ -226,7 +234,7 @@ class Definition:
         inits = (config.model.init for config in self.variants())
         return list(dict.fromkeys(filter(None, inits)))
 
-    def sized(self, episode_steps: int | None) -> "Definition":
+    def sized(self, episode_steps: int | None) -> "SweepConfig":
         """With the `budget.steps` that `budget.episodes` comes to."""
         if (episodes := self.config.budget.episodes) is None:
             return self
@@ -246,7 +254,7 @@ class Definition:
     def baseline_config(self) -> Config:
         """The user's code may need a value for each of its keys that is searched."""
         values = self.defaults | self.detour
-        return self.trial_config({key: value for key, value in values.items() if is_users(key)})
+        return self.trial_config({key: value for key, value in values.items() if is_user_key(key)})
 
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """All that makes its trials comparable. The scenario counts by contents, not by path."""
@@ -270,7 +278,7 @@ class Definition:
         """
         if self.config.name:
             return self.config.name
-        defaults = DEFAULTS | _LIGHT_EVALUATION if self.is_lightened else DEFAULTS
+        defaults = DEFAULTS | _LIGHT_EVALUATION if self.has_light_evaluation else DEFAULTS
         chosen = {
             key: value
             for key, value in self.identity(scenario_digest).items()
@@ -291,7 +299,7 @@ class Definition:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Definition":
+    def from_json(cls, data: dict[str, Any]) -> "SweepConfig":
         space = {key: from_json(fields) for key, fields in data["space"].items()}
         given, changes = data["given"], data["given"]["changes"]
         return cls(
@@ -299,7 +307,7 @@ class Definition:
             space,
             data["presets"],
             data["label"],
-            given=Given(
+            given=ExplicitKeys(
                 given["options"], tuple(given["keys"]), None if changes is None else tuple(changes)
             ),
             shapes=data["shapes"],
@@ -313,7 +321,7 @@ class Definition:
 
     @property
     def _draws_seeds(self) -> bool:
-        is_range = isinstance(self.space.get("seed"), Interval)
+        is_range = isinstance(self.space.get("seed"), Range)
         return is_range and self.config.search.sampler != "grid"
 
     def _steps_range(self) -> tuple[int, int]:

@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 
 from sweeps.config.keys import concealed, get, role_of
 from sweeps.config.schema import Config, Role
-from sweeps.config.search_space import Choice, Condition, Space, extremes, grid
-from sweeps.config.sweep_config import Definition
+from sweeps.config.search_space import Choice, ParentCondition, Space, extremes, grid
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 
 _LONGEST_NAME_BYTES = 200
@@ -24,10 +24,10 @@ def splits(key: str) -> bool:
     return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
 
 
-def check(definition: Definition) -> None:
+def check(definition: SweepConfig) -> None:
     """Try every listed value and both ends of every range."""
     config = definition.config
-    if splitting := [key for key in definition.followers if splits(key)]:
+    if splitting := [key for key in definition.dependent_keys if splits(key)]:
         raise BadInput(
             f"{splitting[0]} is {definition.links[splitting[0]]}, which differs between trials, "
             "so their scores would not compare. Give it one value."
@@ -57,11 +57,11 @@ def check(definition: Definition) -> None:
         )
 
 
-def _check_secrets(definition: Definition) -> None:
+def _check_secrets(definition: SweepConfig) -> None:
     """Refuse a secret that would differ between trials, since a trial's values are recorded."""
     listed = (each for each in extremes(definition.space) if not each.keys() & definition.presets)
     varying = [key for values in listed for key in concealed(values)[1]]
-    varying += [key for key in definition.followers if key in definition.secrets]
+    varying += [key for key in definition.dependent_keys if key in definition.secrets]
     if varying:
         raise BadInput(
             f"{varying[0]} is a secret, and a sweep records the values that it searches. Give it "
@@ -85,7 +85,7 @@ def _check_memory(config: Config) -> None:
         )
 
 
-def _has_model_args(definition: Definition) -> bool:
+def _has_model_args(definition: SweepConfig) -> bool:
     searched = definition.space
     return "model.module" not in searched and any(key.startswith("model.args") for key in searched)
 
@@ -123,7 +123,7 @@ def settled(space: Space, config: Config) -> Space:
     return kept
 
 
-def _is_met(condition: Condition, config: Config) -> bool:
+def _is_met(condition: ParentCondition, config: Config) -> bool:
     try:
         return get(config, condition.key) in condition.values
     except KeyError:
@@ -133,7 +133,7 @@ def _is_met(condition: Condition, config: Config) -> bool:
         ) from None
 
 
-def _check(key: str, condition: Condition, space: Space) -> None:
+def _check(key: str, condition: ParentCondition, space: Space) -> None:
     needed = space[condition.key]
     if Role.REPLICATE in (role_of(key), role_of(condition.key)):
         raise BadInput("Every setting is trained on the same seeds, so seed takes no condition.")

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sweeps.cluster.autoscaling import Bundle, Demand
+from sweeps.cluster.autoscaling import AutoscalerRequest, ResourceRequest
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
-from sweeps.cluster.cpu_allocator import Roster
+from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.planner import Plan, make_plan, may_share_gpus
-from sweeps.cluster.profiling import Meter
-from sweeps.cluster.scheduler import Dispatcher
+from sweeps.cluster.profiling import UtilizationMeter
+from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.cluster.slots import Slots
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stop_requests import TERMINATED, Stopped, StopRequests
-from sweeps.driver.trial_queue import Stage
+from sweeps.driver.trial_queue import TrialQueue
 from sweeps.errors import BadInput
 from sweeps.storage.result import Usage
 
@@ -25,7 +25,7 @@ _POLL_S = 0.1
 _LOOK_FOR_NODES_S = 1.0
 
 
-class Machines(contextlib.ExitStack):
+class ClusterSession(contextlib.ExitStack):
     """Ray's modules are imported late throughout: the environment must be set up before them."""
 
     def __init__(
@@ -37,8 +37,8 @@ class Machines(contextlib.ExitStack):
         self._checked, self._tick = checked, tick
         self._request = checked.trainer.resources(checked.definition.config)
         self._address = cluster_address(self._request.address)
-        self._demand = Demand(self._request, self._ask_for)
-        self._meter = Meter()
+        self._demand = AutoscalerRequest(self._request, self._ask_for)
+        self._meter = UtilizationMeter()
         self.plan: Plan | None = None
 
     def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
@@ -50,8 +50,8 @@ class Machines(contextlib.ExitStack):
             stop.install()
         import ray
 
-        from sweeps.cluster.connect import Presence
-        from sweeps.cluster.evaluator_pool import Episodes
+        from sweeps.cluster.connect import SweepRegistry
+        from sweeps.cluster.evaluator_pool import EvaluatorPool
         from sweeps.cluster.profiling import probe
 
         self.callback(self._demand.withdraw)
@@ -63,25 +63,25 @@ class Machines(contextlib.ExitStack):
         config = check.config(self._checked.definition)
         on_gpu = may_share_gpus(nodes, self._request, trials)
         costs = probe(trainer, self._shipped, config, check.inspection, on_gpu, check_stop)
-        presence = Presence(shared=self._address is not None)
-        self._slots = Slots(self._request, costs, presence.look)
-        self._roster = Roster(self._slots, presence.unreserved_cpus)
-        self.episodes = Episodes(self._shipped, trainer, config, self._roster, self._meter)
+        registry = SweepRegistry(shared=self._address is not None)
+        self._slots = Slots(self._request, costs, registry.look)
+        self._allocator = CpuAllocator(self._slots, registry.unreserved_cpus)
+        self.episodes = EvaluatorPool(self._shipped, trainer, config, self._allocator, self._meter)
         self.plan = self._slots.plan(trials)
         return self.plan
 
-    def train(self, stage: Stage, later: Iterator[Stage]) -> None:
-        from sweeps.cluster.tune_adapter import Tuning
+    def train(self, queue: TrialQueue, later: Iterator[TrialQueue]) -> None:
+        from sweeps.cluster.tune_adapter import TuneAdapter
 
-        dispatcher = Dispatcher(stage, later, self._slots, self._roster, self._request)
+        scheduler = TrialScheduler(queue, later, self._slots, self._allocator, self._request)
         self.episodes.prepare(self._first_evaluators())
 
         def tick() -> None:
             self._tick()
             self.episodes.poll()
-            self._demand.follow(max(1, dispatcher.remaining), self._slots.nodes)
+            self._demand.update(max(1, scheduler.remaining), self._slots.nodes)
 
-        Tuning(dispatcher, self._shipped, self._checked.trainer, self._meter, tick).run()
+        TuneAdapter(scheduler, self._shipped, self._checked.trainer, self._meter, tick).run()
 
     def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
         while self.plan is not None and not (self.episodes.are_done or is_enough()):
@@ -97,7 +97,7 @@ class Machines(contextlib.ExitStack):
 
     def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
         """The head of an autoscaling cluster often has none, until nodes are asked for."""
-        self._demand.follow(trials, nodes := live_nodes())
+        self._demand.update(trials, nodes := live_nodes())
         if any(node.cpus for node in nodes):
             return
         logger.info(
@@ -108,11 +108,11 @@ class Machines(contextlib.ExitStack):
             with contextlib.suppress(BadInput):
                 make_plan(nodes := live_nodes(), self._request, trials)
                 return
-            self._demand.follow(trials, nodes)
+            self._demand.update(trials, nodes)
             check_stop()
             time.sleep(_LOOK_FOR_NODES_S)
 
-    def _ask_for(self, bundles: list[Bundle]) -> None:
+    def _ask_for(self, bundles: list[ResourceRequest]) -> None:
         from ray.autoscaler.sdk import request_resources
 
         if self._address is not None:

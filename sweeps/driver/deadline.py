@@ -14,11 +14,11 @@ from datetime import datetime
 import numpy as np
 
 from sweeps.config.schema import Config
-from sweeps.config.sweep_config import Budget, Definition
+from sweeps.config.sweep_config import Budget, SweepConfig
 from sweeps.config.validation import due
-from sweeps.driver.run_state import Books
-from sweeps.evaluation.finals import Cuts
-from sweeps.evaluation.sweep_state import Account
+from sweeps.driver.run_state import RunState
+from sweeps.evaluation.finals import DeadlineCuts
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.report.text import count, duration
 from sweeps.storage.records import SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import PlanSummary
@@ -56,7 +56,7 @@ class Pace:
 
 
 def pace_of(
-    records: Sequence[TrialRecord], definition: Definition, slots: int, cpus: int
+    records: Sequence[TrialRecord], definition: SweepConfig, slots: int, cpus: int
 ) -> Pace | None:
     """None until a trial has been evaluated."""
     evaluated = [record for record in records if record.curve and record.steps]
@@ -78,7 +78,7 @@ _NOTE = "deadline"
 _FEWEST_SEEDS = 2
 
 
-class Timekeeper:
+class DeadlineController:
     """The ledger keeps the moment and the cuts, so the same command goes on towards the same end.
 
     Another deadline, or none, starts afresh from what has been trained.
@@ -86,51 +86,61 @@ class Timekeeper:
 
     def __init__(
         self,
-        books: Books,
+        run_state: RunState,
     ) -> None:
-        self._books, self._ledger = books, books.ledgers[SEARCH]
-        self._definition = books.contest.definition
+        self._run_state, self._store = run_state, run_state.stores[SEARCH]
+        self._definition = run_state.protocol.definition
         self._written = self._definition.config.budget.deadline
         self.at: float | None = None
         self._has_warned = False
         if self._written is None:
             return
-        kept = self._ledger.note(_NOTE) or {}
+        kept = self._store.get_attr(_NOTE) or {}
         if kept.get("written") == self._written:
-            self.at, books.cuts = kept["at"], Cuts(**kept["cuts"])
+            self.at, run_state.cuts = kept["at"], DeadlineCuts(**kept["cuts"])
         else:
             self.at = due(self._written, datetime.now()).timestamp()
-            self._keep(Cuts())
+            self._keep(DeadlineCuts())
 
-    def ends_the_search(self, account: Account, plan: PlanSummary | None) -> bool:
+    def end_search_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> bool:
         """Whether a further trial would leave too little time for the finals."""
-        if not self._books.cuts.search and (pace := self._pace(account, plan)):
+        if not self._run_state.cuts.search and (pace := self._pace(sweep_state, plan)):
             definition = self._definition
-            unscored = account.episodes_to_come()
+            unscored = sweep_state.episodes_to_come()
             finals_s = pace.finals_s(definition.budget.finals, definition.config, unscored)
-            if pace.trial_s + finals_s > self._left_s and len(account.trials) < definition.trials:
-                self._keep(Cuts(search=True))
-                trials = count(len(account.trials), "trial")
+            if (
+                pace.trial_s + finals_s > self._left_s
+                and len(sweep_state.trials) < definition.trials
+            ):
+                self._keep(DeadlineCuts(search=True))
+                trials = count(len(sweep_state.trials), "trial")
                 logger.info(f"To meet the deadline, the search ends with {trials}.")
-            rest_s = pace.rest_of_s(account.trials, definition.budget)
-            self._warn_if_late(rest_s + finals_s * _FEWEST_SEEDS / definition.looks[0])
-        return self._books.cuts.search
+            rest_s = pace.rest_of_s(sweep_state.trials, definition.budget)
+            self._warn_if_late(
+                rest_s + finals_s * _FEWEST_SEEDS / definition.interim_seed_counts[0]
+            )
+        return self._run_state.cuts.search
 
-    def fit_the_finals(self, account: Account, plan: PlanSummary | None) -> None:
+    def shorten_finals_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> None:
         """Before each round of them."""
-        finals, pace = account.finals, self._pace(account, plan)
-        if pace is None or not (trainings := len(finals.entries())):
+        finals, pace = sweep_state.finals, self._pace(sweep_state, plan)
+        if pace is None or not (trainings := len(finals.pending_settings())):
             return
         if pace.finals_s(trainings, self._definition.config, 0) <= self._left_s:
             return
-        cuts, unbegun = self._books.cuts, [s.finalist for s in finals.showings if not s.trainings]
-        if finals.called_up and finals.called_up[-1] in unbegun:
-            self._keep(dataclasses.replace(cuts, reserves=len(finals.called_up) - 1))
+        cuts, unbegun = (
+            self._run_state.cuts,
+            [s.finalist for s in finals.progresses if not s.trainings],
+        )
+        if finals.promoted and finals.promoted[-1] in unbegun:
+            self._keep(dataclasses.replace(cuts, reserves=len(finals.promoted) - 1))
             logger.info("To meet the deadline, no further setting enters the finals.")
-            self.fit_the_finals(self._books.account(), plan)
+            self.shorten_finals_if_due(self._run_state.sweep_state(), plan)
             return
-        wanted = max(showing.seeds for showing in finals.showings)
-        seeds = max((look for look in finals.looks if look < wanted), default=_FEWEST_SEEDS)
+        wanted = max(progress.seeds for progress in finals.progresses)
+        seeds = max(
+            (look for look in finals.interim_seed_counts if look < wanted), default=_FEWEST_SEEDS
+        )
         if seeds < wanted:
             self._keep(dataclasses.replace(cuts, seeds=seeds))
             logger.info(f"To meet the deadline, the finals end with {seeds} training seeds.")
@@ -140,11 +150,11 @@ class Timekeeper:
         assert self.at is not None
         return self.at - time.time()
 
-    def _pace(self, account: Account, plan: PlanSummary | None) -> Pace | None:
+    def _pace(self, sweep_state: SweepState, plan: PlanSummary | None) -> Pace | None:
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
-        return pace_of([*account.trials, *account.records], self._definition, slots, cpus)
+        return pace_of([*sweep_state.trials, *sweep_state.records], self._definition, slots, cpus)
 
     def _warn_if_late(self, least_s: float) -> None:
         if least_s > self._left_s and not self._has_warned:
@@ -154,7 +164,7 @@ class Timekeeper:
                 "sweep goes on to one. Fewer budget.steps, or finals.enabled=false, end sooner."
             )
 
-    def _keep(self, cuts: Cuts) -> None:
-        self._books.cuts = cuts
+    def _keep(self, cuts: DeadlineCuts) -> None:
+        self._run_state.cuts = cuts
         kept = {"written": self._written, "at": self.at, "cuts": dataclasses.asdict(cuts)}
-        self._ledger.keep_note(_NOTE, kept)
+        self._store.set_attr(_NOTE, kept)

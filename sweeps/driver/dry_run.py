@@ -13,15 +13,15 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sweeps.config.keys import is_users, with_values
+from sweeps.config.keys import is_user_key, with_values
 from sweeps.config.schedule import evaluation_episodes
 from sweeps.config.schema import UNNAMED, Config
 from sweeps.config.search_space import Params, extremes
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.problems import Inspection, Problem
-from sweeps.problems.user_code.working_dir import UsersFault
-from sweeps.storage.files import Damaged, read_json, write_json
+from sweeps.problems.user_code.working_dir import UserCodeError
+from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.trainer import Trainer
 from traffic_env.simulator import ProgressCallback
@@ -36,31 +36,31 @@ _TOO_MUCH_EVALUATION = 3
 
 
 @dataclass(frozen=True)
-class Check:
+class DryRunResult:
     inspection: Inspection
     detour: Params
     """Searched values that the user's code ran with, where it failed with the first trial's."""
 
-    def config(self, definition: Definition) -> Config:
+    def config(self, definition: SweepConfig) -> Config:
         """The one that was tried, with a typical trial's steps, since the plan is made for it."""
         tried = definition.trial_config(definition.first_setting | self.detour)
         return with_values(tried, {"budget.steps": definition.budget.typical_steps})
 
-    def warnings(self, definition: Definition) -> list[str]:
+    def warnings(self, definition: SweepConfig) -> list[str]:
         config = self.config(definition)
         return [*self.inspection.warnings, *_on_evaluation(config, self.inspection.episode_steps)]
 
 
-def rehearse(
-    definition: Definition,
+def run_dry_run(
+    definition: SweepConfig,
     problem: Problem,
     trainer: Trainer,
     patience_s: float = math.inf,
     is_quiet: bool = False,
-) -> Check:
+) -> DryRunResult:
     """Try the first trial's values. A fault that other searched values avoid stays a trial's."""
     first = definition.first_setting
-    users = {k: d for k, d in definition.space.items() if is_users(k) or k.startswith("model")}
+    users = {k: d for k, d in definition.space.items() if is_user_key(k) or k.startswith("model")}
     changes = list(extremes(users))
     opposite = {key: value for change in changes for key, value in change.items()}
     tried: list[dict[str, Any]] = []
@@ -70,26 +70,26 @@ def rehearse(
             if (params := first | change) not in tried and len(tried) < _MOST_REHEARSALS:
                 tried.append(params)
                 try:
-                    return Check(
+                    return DryRunResult(
                         _try(problem, trainer, definition.trial_config(params), follow), change
                     )
-                except UsersFault as fault:
+                except UserCodeError as fault:
                     faults.append(fault)
     raise faults[0]
 
 
-def remember(folder: RunFolder, definition: Definition, digest: str, check: Check) -> None:
+def remember(folder: RunFolder, definition: SweepConfig, digest: str, check: DryRunResult) -> None:
     brief = dataclasses.replace(check, inspection=dataclasses.replace(check.inspection, details={}))
     of = definition.identity(digest)
     write_json(folder.checked, {"format": _FORMAT, "of": of, **dataclasses.asdict(brief)})
 
 
-def recall(folder: RunFolder, definition: Definition, digest: str) -> Check | None:
+def recall(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunResult | None:
     """The check of an earlier invocation, if that was of the same sweep and the same files."""
-    with contextlib.suppress(OSError, Damaged, ValidationError):
+    with contextlib.suppress(OSError, DamagedFile, ValidationError):
         stored = read_json(folder.checked, _FORMAT)
         if stored["format"] == _FORMAT and stored.get("of") == definition.identity(digest):
-            return TypeAdapter(Check).validate_python(stored)
+            return TypeAdapter(DryRunResult).validate_python(stored)
     return None
 
 

@@ -10,73 +10,75 @@ import shutil
 import time
 
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.run_state import Books
+from sweeps.driver.run_state import RunState
 from sweeps.driver.stop_requests import StopRequests
 from sweeps.errors import BadInput
-from sweeps.evaluation.sweep_state import Account
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
-from sweeps.problems.base import Delivery, HasSignalPrograms
+from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
 from sweeps.report.timing import Forecast, diagnose
 from sweeps.storage.checkpoints import ScoredWeights
-from sweeps.storage.files import Damaged, write_bytes
+from sweeps.storage.files import DamagedFile, write_bytes
 from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, save_policy
-from sweeps.storage.records import UNFINISHED, Evaluated, TrialRecord
+from sweeps.storage.records import UNFINISHED, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import MlflowIds, PlanSummary, Result, Usage
 from sweeps.storage.run_folder import RunFolder
-from sweeps.storage.scores import RivalFile
+from sweeps.storage.scores import BaselineFile
 from sweeps.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-class PolicyKeeper:
+class BestPolicyWriter:
     def __init__(
         self,
-        books: Books,
+        run_state: RunState,
         problem: Problem,
     ) -> None:
-        self._books, self._problem = books, problem
-        self._folder, self._contest = books.folder, books.contest
+        self._run_state, self._problem = run_state, problem
+        self._folder, self._protocol = run_state.folder, run_state.protocol
         self.policy: SavedPolicy | None = None
         with contextlib.suppress(BadInput):
             self.policy = read_policy(self._folder.policy)
 
-    def follow(self, account: Account, is_last: bool = False) -> None:
+    def update(self, sweep_state: SweepState, is_last: bool = False) -> None:
         """The winner of earlier finals stays until the next verdict, or until the sweep ends."""
-        if account.awaits_rescoring:
+        if sweep_state.awaits_rescoring:
             return
-        self.remove_if_ruled_out(account)
+        self.remove_if_ruled_out(sweep_state)
         has_won = self.policy is not None and self.policy.origin.finals
-        if has_won and not account.verdict and not is_last:
+        if has_won and not sweep_state.verdict and not is_last:
             return
-        candidates = account.policy_candidates()
+        candidates = sweep_state.policy_candidates()
         for record in candidates:
             if best := self._best_of(record):
-                self._write(record, best, finals=account.verdict is not None)
+                self._write(record, best, finals=sweep_state.verdict is not None)
                 if record is not candidates[0]:
                     self._tell_of_damage(candidates[0], "the next best of the same settings")
                 return
         if candidates:
             self._tell_of_damage(candidates[0], "which are not the best settings'")
         else:
-            self._write_unevaluated(account)
+            self._write_unevaluated(sweep_state)
 
-    def remove_if_ruled_out(self, account: Account) -> None:
-        if self.policy and account.is_ruled_out(self.policy.origin.run):
+    def remove_if_ruled_out(self, sweep_state: SweepState) -> None:
+        if self.policy and sweep_state.is_ruled_out(self.policy.origin.run):
             self._remove()
 
     def _best_of(self, record: TrialRecord) -> ScoredWeights | None:
         assert record.best is not None
         if record.state == UNFINISHED:  # After a crash, its file can be ahead of the ledger.
             return self._folder.trial(record.stage, record.number).load_best()
-        weights = self._books.weights(record, record.best)
+        weights = self._run_state.weights(record, record.best)
         return ScoredWeights(weights, record.best) if weights else None
 
-    def _write_unevaluated(self, account: Account) -> None:
+    def _write_unevaluated(self, sweep_state: SweepState) -> None:
         """Write a checkpoint's weights, for a sweep stopped before its first evaluation."""
-        for record in (each for each in account.trials if not account.is_ruled_out(each.label)):
+        for record in (
+            each for each in sweep_state.trials if not sweep_state.is_ruled_out(each.label)
+        ):
             if checkpoint := self._folder.trial(record.stage, record.number).load_checkpoint()[0]:
-                evaluated = Evaluated(checkpoint.weights.digest(), checkpoint.steps, None)
+                evaluated = WeightsEvaluation(checkpoint.weights.digest(), checkpoint.steps, None)
                 self._write(record, ScoredWeights(checkpoint.weights, evaluated), finals=False)
                 return
         self._remove()
@@ -91,11 +93,11 @@ class PolicyKeeper:
         policy = policy_of(
             record,
             best,
-            self._contest.definition.trial_config(record.params, record.seed),
+            self._protocol.definition.trial_config(record.params, record.seed),
             sweep=self._folder.path.name,
             scenario=self._problem.name,
             network=self._problem.network_digest(),
-            metric=self._contest.objective.metric,
+            metric=self._protocol.objective.metric,
             finals=finals,
         )
         if self.policy is None or not self.policy.is_like(policy):
@@ -113,29 +115,31 @@ class PolicyKeeper:
         )
 
 
-def write_rivals(account: Account, problem: Problem, folder: RunFolder) -> None:
-    for entrant in account.rivals.entrants:
-        if (knobs := account.contest.knobs.get(entrant.name)) is None:
+def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunFolder) -> None:
+    for spec in sweep_state.compared_baselines.specs:
+        if (baseline_space := sweep_state.protocol.baseline_spaces.get(spec.name)) is None:
             continue
         path, tuned, rules = (
-            folder.rival(entrant.name),
-            entrant.contender.tuned,
-            entrant.rules.values,
+            folder.baseline_file(spec.name),
+            spec.controller_key.tuned,
+            spec.rules.values,
         )
-        programs = folder.path / knobs.programs_file if knobs.programs_file else None
-        with contextlib.suppress(FileNotFoundError, Damaged):
-            held = RivalFile.load(path)
+        programs = (
+            folder.path / baseline_space.programs_file if baseline_space.programs_file else None
+        )
+        with contextlib.suppress(FileNotFoundError, DamagedFile):
+            held = BaselineFile.load(path)
             if (held.tuned, held.rules) == (tuned, rules) and (programs or path).exists():
                 continue
-        configured, delivery = problem.configured(entrant.config.scenario), Delivery()
+        configured, artifacts = problem.configured(spec.config.scenario), BaselineArtifacts()
         if isinstance(configured, HasSignalPrograms):
-            delivery = configured.deliver(entrant.name, tuned)
-        if programs and delivery.programs:
-            write_bytes(programs, delivery.programs)
-        RivalFile(entrant.name, tuned, rules, delivery.details).save(path)
+            artifacts = configured.export_baseline(spec.name, tuned)
+        if programs and artifacts.programs:
+            write_bytes(programs, artifacts.programs)
+        BaselineFile(spec.name, tuned, rules, artifacts.details).save(path)
 
 
-class Snapshots:
+class ResultBuilder:
     """`opening` is the result as the invocation begins, before anything is known of the trials."""
 
     def __init__(
@@ -151,17 +155,17 @@ class Snapshots:
     def warn(self, warning: str) -> None:
         self._warnings[warning] = None
 
-    def running(self, account: Account) -> Result:
-        result = self._of(account)
+    def running(self, sweep_state: SweepState) -> Result:
+        result = self._of(sweep_state)
         if (left_s := self._forecast.time_left_s(result, time.monotonic())) is None:
             return result
-        if self.deadline and not account.cuts.search:  # The search ends when it has to.
+        if self.deadline and not sweep_state.cuts.search:  # The search ends when it has to.
             left_s = min(left_s, max(0, round(self.deadline - time.time())))
         expected_s = round(self._stop.elapsed_s + left_s) if left_s else 0
         return dataclasses.replace(result, time_left_s=left_s, expected_s=expected_s)
 
-    def ended(self, account: Account, state: str, error: str | None) -> Result:
-        result = self._of(account)
+    def ended(self, sweep_state: SweepState, state: str, error: str | None) -> Result:
+        result = self._of(sweep_state)
         return dataclasses.replace(
             result,
             state=state,
@@ -170,29 +174,29 @@ class Snapshots:
             finals=tuple(dataclasses.replace(r, running=False) for r in result.finals),
         )
 
-    def _of(self, account: Account) -> Result:
-        definition, budget = account.contest.definition, self._opening.budget
-        budget = dataclasses.replace(budget, trials=max(budget.trials, len(account.trials)))
-        if account.cuts.search or account.finals.run_off:
-            budget = dataclasses.replace(budget, trials=len(account.trials))
-        if showings := account.finals.showings:
-            budget = dataclasses.replace(budget, finals=sum(each.seeds for each in showings))
+    def _of(self, sweep_state: SweepState) -> Result:
+        definition, budget = sweep_state.protocol.definition, self._opening.budget
+        budget = dataclasses.replace(budget, trials=max(budget.trials, len(sweep_state.trials)))
+        if sweep_state.cuts.search or sweep_state.finals.run_off:
+            budget = dataclasses.replace(budget, trials=len(sweep_state.trials))
+        if progresses := sweep_state.finals.progresses:
+            budget = dataclasses.replace(budget, finals=sum(each.seeds for each in progresses))
         result = dataclasses.replace(
             self._opening,
             budget=budget,
-            trials=tuple(account.trials),
-            finals=tuple(account.finals.trainings),
-            limits=account.search_objective.limits,
-            settings=tuple(account.settings) if definition.is_replicated else (),
-            run_off=account.finals.run_off.means() if account.finals.run_off else {},
-            baselines=account.baselines,
-            best=account.best,
-            verdict=account.verdict,
-            conditions=account.conditions,
-            seed_matters=account.seed_matters,
+            trials=tuple(sweep_state.trials),
+            finals=tuple(sweep_state.finals.trainings),
+            limits=sweep_state.search_objective.limits,
+            settings=tuple(sweep_state.settings) if definition.is_replicated else (),
+            run_off=sweep_state.finals.run_off.means() if sweep_state.finals.run_off else {},
+            baselines=sweep_state.baselines,
+            best=sweep_state.best,
+            verdict=sweep_state.verdict,
+            conditions=sweep_state.conditions,
+            seed_matters=sweep_state.seed_matters,
             plan=self.plan,
             usage=self.usage,
-            warnings=(*self._warnings, *account.warnings),
+            warnings=(*self._warnings, *sweep_state.warnings),
         )
         diagnosed = dataclasses.replace(
             result, diagnosis=diagnose(result, definition.config, self._trainer)

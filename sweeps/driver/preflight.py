@@ -8,14 +8,19 @@ from typing import Any, NamedTuple
 from sweeps.cluster.planner import check_request
 from sweeps.config.keys import as_flat, with_values
 from sweeps.config.secrets import require_secrets
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver import dry_run
-from sweeps.driver.warm_start import Starts, find_starts, fitted, on_changed_sources
+from sweeps.driver.warm_start import (
+    InitialPolicies,
+    changed_policy_warnings,
+    find_initial_policies,
+    fit_to_initial_policies,
+)
 from sweeps.errors import BadInput
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.base import UsesInspection
-from sweeps.storage.definition import earlier_folder, folder_for, kept_defaults, resumed
+from sweeps.storage.definition import folder_for, kept_defaults, parent_folder, resumed
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import check_tracking
 from sweeps.training.trainer import Trainer
@@ -23,14 +28,14 @@ from sweeps.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class CheckedSweep:
-    definition: Definition
+    definition: SweepConfig
     problem: Problem
     trainer: Trainer
-    check: dry_run.Check
+    check: dry_run.DryRunResult
     warnings: tuple[str, ...]
     digest: str
     folder: RunFolder
-    starts: Starts
+    starts: InitialPolicies
     earlier: RunFolder | None = None
     """The sweep that it extends, until it has begun."""
 
@@ -50,7 +55,7 @@ class Submitted(NamedTuple):
 
 
 def preflight(
-    definition: Definition,
+    definition: SweepConfig,
     submitted: Submitted | None = None,
     runs_here: bool = True,
     trainer: Trainer | None = None,
@@ -85,39 +90,39 @@ def preflight(
         continued.config.name = folder.path.name
     earlier = _earlier(continued, folder) if runs_here else None
     roots = [each.path for each in (folder, earlier) if each and runs_here]
-    starts = find_starts(continued, *roots, *([Path(brought)] if brought else []))
-    continued = fitted(continued, starts)
+    starts = find_initial_policies(continued, *roots, *([Path(brought)] if brought else []))
+    continued = fit_to_initial_policies(continued, starts)
     for variant in continued.variants():
         problem.configured(variant.scenario)
     check = dry_run.recall(folder, continued, digest) if runs_here else None
-    check = check or _first_check(continued, problem, trainer, starts)
+    check = check or _dry_run(continued, problem, trainer, starts)
     detoured = dataclasses.replace(continued, detour=check.detour)
     warnings = [
         *definition.notes,
         *check.warnings(continued),
         *kept_defaults(definition, continued),
     ]
-    warnings += on_changed_sources(starts)
+    warnings += changed_policy_warnings(starts)
     if config.ppo.decentralized and config.cluster.learners == 1:
         warnings.append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
         )
     if isinstance(problem, UsesInspection):
-        problem = problem.knowing(check.config(continued).scenario, check.inspection)
+        problem = problem.with_inspection(check.config(continued).scenario, check.inspection)
     return CheckedSweep(
         detoured, problem, trainer, check, tuple(warnings), digest, folder, starts, earlier
     )
 
 
-def _earlier(definition: Definition, folder: RunFolder) -> RunFolder | None:
+def _earlier(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
     """A sweep writes its result only after it has taken all over."""
     config = definition.config
     if config.extends is None or folder.result.exists():
         return None
-    return earlier_folder(config.extends, config.output_dir)
+    return parent_folder(config.extends, config.output_dir)
 
 
-def _require_same_direction(definition: Definition, problem: Problem) -> None:
+def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:
     objective = problem.objective
     if definition.direction not in (None, objective.direction):
         raise BadInput(
@@ -127,10 +132,10 @@ def _require_same_direction(definition: Definition, problem: Problem) -> None:
         )
 
 
-def _first_check(
-    definition: Definition, problem: Problem, trainer: Trainer, starts: Starts
-) -> dry_run.Check:
-    check = dry_run.rehearse(definition, problem, trainer, dry_run.PATIENCE_S)
+def _dry_run(
+    definition: SweepConfig, problem: Problem, trainer: Trainer, starts: InitialPolicies
+) -> dry_run.DryRunResult:
+    check = dry_run.run_dry_run(definition, problem, trainer, dry_run.PATIENCE_S)
     for init, start in starts.items():
         config = with_values(check.config(definition), definition.shapes[init])
         trainer.check_initial_weights(problem, config, init, start.weights)

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from sweeps.driver import upgrade
 from sweeps.errors import BadInput
-from sweeps.evaluation.controllers import Contest
+from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS
-from sweeps.evaluation.sweep_state import Account
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem, Scores
-from sweeps.search.next_trials import entry_of
-from sweeps.search.trial_store import Ledger, Storage
+from sweeps.search.next_trials import as_pending_setting
+from sweeps.search.trial_store import Storage, TrialStore
 from sweeps.storage.checkpoints import Weights
-from sweeps.storage.files import Damaged
+from sweeps.storage.files import DamagedFile
 from sweeps.storage.policy import read_policy
-from sweeps.storage.records import FAILED, FINALS, SEARCH, Evaluated, TrialRecord
+from sweeps.storage.records import FAILED, FINALS, SEARCH, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import ScoreKey, read_scores, write_scores
@@ -31,38 +31,38 @@ logger = logging.getLogger(__name__)
 _SCORED_AGAIN = "Its episodes are run again, so figures may move a little."
 
 
-class Books:
+class RunState:
     def __init__(
         self,
         folder: RunFolder,
         storage: Storage,
-        contest: Contest,
+        protocol: EvaluationProtocol,
         problem: Problem,
     ) -> None:
-        self.folder, self.contest = folder, contest
-        self.ledgers = {
-            stage: Ledger(storage, stage, contest.definition, contest.objective)
+        self.folder, self.protocol = folder, protocol
+        self.stores = {
+            stage: TrialStore(storage, stage, protocol.definition, protocol.objective)
             for stage in (SEARCH, FINALS)
         }
         self.cuts = NO_CUTS
         self._scores: dict[ScoreKey, Scores] = {}
-        for ledger in self.ledgers.values():
-            upgrade.complete_records(ledger, folder, contest)
-        upgrade.upgrade(folder, self.ledgers, contest, problem)
+        for store in self.stores.values():
+            upgrade.complete_records(store, folder, protocol)
+        upgrade.upgrade(folder, self.stores, protocol, problem)
         try:
             self._scores = read_scores(folder.scores)
         except FileNotFoundError:
-            if self.ledgers[FINALS].records:
+            if self.stores[FINALS].records:
                 logger.warning(f"{folder.scores} was gone. {_SCORED_AGAIN}")
-        except Damaged as error:
+        except DamagedFile as error:
             logger.warning(f"{error} {_SCORED_AGAIN}")
-        for warning in self.ledgers[SEARCH].warnings:
+        for warning in self.stores[SEARCH].warnings:
             logger.warning(warning)
-        self.reopened = {stage: ledger.reopen() for stage, ledger in self.ledgers.items()}
+        self.reopened = {stage: store.reopen_failed() for stage, store in self.stores.items()}
 
-    def account(self) -> Account:
-        trials, finals = (self.ledgers[stage].records for stage in (SEARCH, FINALS))
-        return Account(self.contest, trials, finals, dict(self._scores), self.cuts)
+    def sweep_state(self) -> SweepState:
+        trials, finals = (self.stores[stage].records for stage in (SEARCH, FINALS))
+        return SweepState(self.protocol, trials, finals, dict(self._scores), self.cuts)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
         self.add_scores({key: scores})
@@ -71,10 +71,10 @@ class Books:
         self._scores |= scores
         write_scores(self.folder.scores, self._scores)
 
-    def amend(self, record: TrialRecord) -> None:
-        self.ledgers[record.stage].amend(record)
+    def replace_record(self, record: TrialRecord) -> None:
+        self.stores[record.stage].replace_record(record)
 
-    def weights(self, record: TrialRecord, wanted: Evaluated | None) -> Weights | None:
+    def weights(self, record: TrialRecord, wanted: WeightsEvaluation | None) -> Weights | None:
         """These very weights of the record, from its own files or else from `policy/`."""
         files = self.folder.trial(record.stage, record.number)
         copies = [saved.weights for saved in (files.load_best(), files.load_last()) if saved]
@@ -83,7 +83,7 @@ class Books:
         return next((each for each in copies if wanted and each.digest() == wanted.digest), None)
 
 
-class Retractions(NamedTuple):
+class TrialEdits(NamedTuple):
     """Numbers of the search's trials."""
 
     drop: Sequence[int] = ()
@@ -107,22 +107,22 @@ class Retractions(NamedTuple):
             raise BadInput("That would leave no trial. Run the sweep under another name instead.")
 
 
-def retract(ledger: Ledger, retractions: Retractions) -> None:
+def apply_edits(store: TrialStore, edits: TrialEdits) -> None:
     """A rerun is a further trial, since neither Optuna nor MLflow lets an ended one change."""
-    for number in retractions.drop:
-        if not ledger[number].dropped:
-            _drop(ledger, number, None)
-    for number in retractions.rerun:
-        record = ledger[number]
+    for number in edits.drop:
+        if not store[number].dropped:
+            _drop(store, number, None)
+    for number in edits.rerun:
+        record = store[number]
         if (again := record.again_as) is None:
-            _drop(ledger, number, again := ledger.records[-1].number + 1)
-        if again > ledger.records[-1].number:
-            ledger.add(entry_of([dataclasses.replace(record, number=again)]))
-    ledger.tell_finished()
+            _drop(store, number, again := store.records[-1].number + 1)
+        if again > store.records[-1].number:
+            store.add(as_pending_setting([dataclasses.replace(record, number=again)]))
+    store.tell_finished()
 
 
-def _drop(ledger: Ledger, number: int, again_as: int | None) -> None:
-    ledger.update(
+def _drop(store: TrialStore, number: int, again_as: int | None) -> None:
+    store.update(
         number,
         state=FAILED,
         objective=None,
@@ -131,4 +131,4 @@ def _drop(ledger: Ledger, number: int, again_as: int | None) -> None:
         dropped=True,
         again_as=again_as,
     )
-    ledger.save(number)
+    store.save(number)

@@ -10,24 +10,24 @@ from collections.abc import Callable
 from typing import Any
 
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.run_state import Books
+from sweeps.driver.run_state import RunState
 from sweeps.driver.trial_progress import finite_scores
-from sweeps.driver.warm_start import first_weights
+from sweeps.driver.warm_start import initial_weights
 from sweeps.errors import SweepFailed
-from sweeps.evaluation.controllers import Entrant
-from sweeps.evaluation.sweep_state import Account
-from sweeps.logs import left_out_on_failure
+from sweeps.evaluation.controllers import ControllerSpec
+from sweeps.evaluation.sweep_state import SweepState
+from sweeps.logs import omit_on_failure
 from sweeps.problems import Scores, mean_of
 from sweeps.storage.checkpoints import ScoredWeights, Weights
-from sweeps.storage.files import Damaged, read_json, write_json
+from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
-from sweeps.storage.records import FAILED, FINALS, Evaluated, Row, TrialRecord
+from sweeps.storage.records import FAILED, FINALS, Row, TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import ScoreKey
 from sweeps.training.evaluator import (
     Episode,
-    Order,
-    Outcome,
-    indispensable,
+    EpisodeRequest,
+    EpisodeResult,
+    required_episode,
     score_episode,
     watch_episode,
 )
@@ -39,66 +39,66 @@ logger = logging.getLogger(__name__)
 _MAP = "The report's map"
 
 
-class Scoring:
-    """`order` has an episode run, now or later."""
+class EpisodeScorer:
+    """`request` has an episode run, now or later."""
 
     def __init__(
         self,
-        books: Books,
-        order: Callable[[Order], None],
+        run_state: RunState,
+        request: Callable[[EpisodeRequest], None],
     ) -> None:
-        self._books, self._order = books, order
+        self._run_state, self._request = run_state, request
         self._ordered: set[ScoreKey] = set()
 
-    def order_missing(self, account: Account, only_baselines: bool = False) -> None:
-        for key, entrant in account.unscored().items():
-            if key not in self._ordered and not (only_baselines and entrant.record):
+    def request_missing(self, sweep_state: SweepState, only_baselines: bool = False) -> None:
+        for key, spec in sweep_state.unscored().items():
+            if key not in self._ordered and not (only_baselines and spec.record):
                 self._ordered.add(key)
-                episode = self._episode(entrant, key.case.seed)
+                episode = self._episode(spec, key.case.seed)
                 done = functools.partial(self._file, key, episode)
-                self._order(indispensable(score_episode, episode, done))
+                self._request(required_episode(score_episode, episode, done))
 
-    def replace_the_lost(self) -> None:
+    def replace_lost_weights(self) -> None:
         """A training that is yet to be scored needs its weights.
 
         Without them a final is trained anew, and a trial does without the run-off.
         """
-        books = self._books
-        records = (entrant.record for entrant in books.account().unscored().values())
+        run_state = self._run_state
+        records = (spec.record for spec in run_state.sweep_state().unscored().values())
         for stage, number in sorted({(each.stage, each.number) for each in records if each}):
-            record = books.ledgers[stage][number]
-            if books.weights(record, record.scored) is not None:
+            record = run_state.stores[stage][number]
+            if run_state.weights(record, record.scored) is not None:
                 continue
             if stage == FINALS:
-                books.amend(dataclasses.replace(record, replaced=True))
+                run_state.replace_record(dataclasses.replace(record, replaced=True))
                 then = "another training takes its place"
             else:
-                books.amend(dataclasses.replace(record, last=None))
+                run_state.replace_record(dataclasses.replace(record, last=None))
                 then = "the finalists are chosen without a run-off"
             logger.warning(
                 f"The weights of {record.label} are missing or damaged, so {then}, and the verdict "
                 "may change."
             )
 
-    def order_map(self, policy: SavedPolicy) -> None:
+    def request_map(self, policy: SavedPolicy) -> None:
         """Order the episodes for the report's map. If one fails, the sweep goes on without it."""
-        contest, path = self._books.contest, self._books.folder.roads
+        protocol, path = self._run_state.protocol, self._run_state.folder.roads
         of = {"of": policy.origin.run, "weights": policy.weights.digest()}
-        with contextlib.suppress(FileNotFoundError, Damaged):
+        with contextlib.suppress(FileNotFoundError, DamagedFile):
             drawn = read_json(path)
             if all(drawn.get(key, value) == value for key, value in of.items()):
                 return
         path.unlink(missing_ok=True)
-        today, seed = contest.baseline(contest.baselines[0], {}), contest.finals_seeds[0]
-        trained = contest.definition.trial_config(policy.origin.params)
+        today, seed = protocol.baseline(protocol.baselines[0], {}), protocol.finals_seeds[0]
+        trained = protocol.definition.trial_config(policy.origin.params)
         episodes = [Episode(today.name, seed, today.config)]
         episodes.append(Episode("policy", seed, trained, policy.weights))
         watched: dict[str, EpisodeRecorder] = {}
 
-        def done(name: str, outcome: Outcome) -> None:
+        def done(name: str, outcome: EpisodeResult) -> None:
             watched[name] = outcome.value
             if len(watched) == len(episodes):
-                with left_out_on_failure(_MAP):
+                with omit_on_failure(_MAP):
                     in_order = {episode.name: watched[episode.name] for episode in episodes}
                     write_json(path, of | _drawings(in_order))
 
@@ -108,29 +108,33 @@ class Scoring:
             )
 
         for episode in episodes:
-            self._order(
-                Order(watch_episode, episode, functools.partial(done, episode.name), failed)
+            self._request(
+                EpisodeRequest(
+                    watch_episode, episode, functools.partial(done, episode.name), failed
+                )
             )
 
-    def _episode(self, entrant: Entrant, seed: int) -> Episode:
-        if entrant.record is None:
-            return Episode(entrant.name, seed, entrant.config, tuned=entrant.contender.tuned)
-        if (weights := self._books.weights(entrant.record, entrant.record.scored)) is None:
+    def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
+        if spec.record is None:
+            return Episode(spec.name, seed, spec.config, tuned=spec.controller_key.tuned)
+        if (weights := self._run_state.weights(spec.record, spec.record.scored)) is None:
             raise SweepFailed(
-                f"The weights of {entrant.name} are missing or damaged in "
-                f"{self._books.folder.path}. The same command trains it again."
+                f"The weights of {spec.name} are missing or damaged in "
+                f"{self._run_state.folder.path}. The same command trains it again."
             )
-        return Episode(entrant.name, seed, entrant.config, weights)
+        return Episode(spec.name, seed, spec.config, weights)
 
     def _file(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
-        metric = self._books.contest.objective.metric
+        metric = self._run_state.protocol.objective.metric
         if not math.isfinite(scores[metric]):
             raise SweepFailed(
                 f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
             )
-        self._books.add_score(key, scores)
-        if key.contender.baseline in self._books.contest.knobs:  # Its tuning may go on.
-            self.order_missing(self._books.account(), only_baselines=True)
+        self._run_state.add_score(key, scores)
+        if (
+            key.controller_key.baseline in self._run_state.protocol.baseline_spaces
+        ):  # Its tuning may go on.
+            self.request_missing(self._run_state.sweep_state(), only_baselines=True)
 
 
 def _drawings(watched: dict[str, EpisodeRecorder]) -> dict[str, Any]:
@@ -150,22 +154,22 @@ class Rescoring:
     A training keeps its best weights, its last if it is complete, and its start if it has one.
     """
 
-    def __init__(self, books: Books, record: TrialRecord) -> None:
-        self._books, self._record = books, record
-        self._config = books.contest.definition.trial_config(record.params, record.seed)
-        kept = ((each, books.weights(record, each)) for each in (record.best, record.last))
+    def __init__(self, run_state: RunState, record: TrialRecord) -> None:
+        self._run_state, self._record = run_state, record
+        self._config = run_state.protocol.definition.trial_config(record.params, record.seed)
+        kept = ((each, run_state.weights(record, each)) for each in (record.best, record.last))
         self._weights: dict[int, Weights] = {e.steps: found for e, found in kept if e and found}
         """By the step that they are of."""
-        if start := first_weights(self._config, books.folder.path):
+        if start := initial_weights(self._config, run_state.folder.path):
             self._weights[0] = start
         self._episodes: dict[tuple[int, int], Scores] = {}
 
-    def order_episodes(self, order: Callable[[Order], None]) -> None:
+    def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
         for steps, weights in self._weights.items():
-            for seed in self._books.contest.search_seeds:
+            for seed in self._run_state.protocol.search_seeds:
                 episode = Episode(self._record.label, seed, self._config, weights)
-                order(
-                    indispensable(
+                request(
+                    required_episode(
                         score_episode, episode, functools.partial(self._file, steps, seed)
                     )
                 )
@@ -177,19 +181,24 @@ class Rescoring:
 
     def _amend_if_scored(self) -> None:
         record = dataclasses.replace(self._record, needs_rescoring=False)
-        if len(self._episodes) == len(self._weights) * len(self._books.contest.search_seeds):
-            self._books.amend(self._with_scores(record) if self._weights else record)
+        if len(self._episodes) == len(self._weights) * len(self._run_state.protocol.search_seeds):
+            self._run_state.replace_record(self._with_scores(record) if self._weights else record)
 
     def _with_scores(self, record: TrialRecord) -> TrialRecord:
         """Write the weights' files again with their new scores, and return the record of them."""
-        books, files = self._books, self._books.folder.trial(record.stage, record.number)
-        objective, scores, scored = books.account().search_objective, {}, {}
+        run_state, files = (
+            self._run_state,
+            self._run_state.folder.trial(record.stage, record.number),
+        )
+        objective, scores, scored = run_state.sweep_state().search_objective, {}, {}
         for steps, weights in sorted(self._weights.items()):
-            means = mean_of([self._episodes[steps, seed] for seed in books.contest.search_seeds])
+            means = mean_of(
+                [self._episodes[steps, seed] for seed in run_state.protocol.search_seeds]
+            )
             scores[steps] = finite_scores(means)
             value, breach = means[objective.metric], objective.breach(means)
             scored[steps] = ScoredWeights(
-                weights, Evaluated(weights.digest(), steps, value, breach)
+                weights, WeightsEvaluation(weights.digest(), steps, value, breach)
             )
             metrics = {f"eval/{key}": value for key, value in scores[steps].items()}
             files.extend_history([Row(steps, time.time(), metrics)])

@@ -20,12 +20,12 @@ from cryptography.fernet import Fernet
 
 from sweeps.config.keys import with_values
 from sweeps.config.secrets import use_secrets
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import Submitted
 from sweeps.errors import BadInput
-from sweeps.search.trial_store import all_records, whole_ledger
+from sweeps.search.trial_store import all_records, open_verified_storage
 from sweeps.storage.definition import read_stored, redacted
-from sweeps.storage.files import Damaged, write_bytes
+from sweeps.storage.files import DamagedFile, write_bytes
 from sweeps.storage.records import COMPLETE, PRUNED, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
@@ -34,7 +34,9 @@ from sweeps.storage.scores import has_all_scores
 _KEY_VARIABLE = "TRAFFIC_SWEEPS_JOB_KEY"
 
 
-def write_definitions(path: Path, sweeps: Sequence[tuple[Definition, Submitted]]) -> dict[str, str]:
+def write_definitions(
+    path: Path, sweeps: Sequence[tuple[SweepConfig, Submitted]]
+) -> dict[str, str]:
     """Write the file, and return the environment variables with which the job can read it."""
     key, entries = Fernet.generate_key(), []
     for definition, submitted in sweeps:
@@ -48,11 +50,11 @@ def write_definitions(path: Path, sweeps: Sequence[tuple[Definition, Submitted]]
     return {_KEY_VARIABLE: key.decode()}
 
 
-def read_definitions(path: Path) -> list[tuple[Definition, Submitted]]:
+def read_definitions(path: Path) -> list[tuple[SweepConfig, Submitted]]:
     """Return the submitted sweeps with their secrets."""
     cipher, sweeps = Fernet(os.environ[_KEY_VARIABLE]), []
     for entry in json.loads(path.read_text()):
-        definition = Definition.from_json(entry.pop("definition"))
+        definition = SweepConfig.from_json(entry.pop("definition"))
         secrets, uri = json.loads(cipher.decrypt(entry.pop("secrets")))
         config = with_values(definition.config, {"tracking.uri": uri})
         use_secrets(secrets)
@@ -67,7 +69,7 @@ _TRIES = 3
 
 def pack(folder: RunFolder) -> bytes:
     """Also while a driver writes to it."""
-    whole_ledger(folder)
+    open_verified_storage(folder)
     for _ in range(_TRIES):
         before, files = _snapshot(folder.ledger), _read_files(folder)
         # Last, so that at worst the ledger is ahead of the files, and never behind them.
@@ -90,7 +92,7 @@ def unpack(packed: bytes, into: Path) -> RunFolder:
 
 
 def require_same_sweep(fetched: RunFolder, folder: RunFolder) -> None:
-    with contextlib.suppress(Damaged):
+    with contextlib.suppress(DamagedFile):
         if read_stored(folder).id != read_stored(fetched).id:
             raise BadInput(f"{folder.path} holds a different sweep of that name. Pass --to DIR.")
 
@@ -121,10 +123,10 @@ def _has_reached(theirs: TrialRecord | None, ours: TrialRecord) -> bool:
 
 def _records(folder: RunFolder) -> list[TrialRecord]:
     """Fetching is also how a damaged copy is mended, so what cannot be read does not count."""
-    with contextlib.suppress(Damaged):
-        storage = whole_ledger(folder)
+    with contextlib.suppress(DamagedFile):
+        storage = open_verified_storage(folder)
         return all_records(storage) if storage else []
-    with contextlib.suppress(FileNotFoundError, Damaged):
+    with contextlib.suppress(FileNotFoundError, DamagedFile):
         return list(Result.load(folder.result).records)
     return []
 
@@ -132,7 +134,7 @@ def _records(folder: RunFolder) -> list[TrialRecord]:
 def _lacks_scores(fetched: RunFolder, folder: RunFolder) -> bool:
     if not (folder.scores.exists() and fetched.scores.exists()):
         return folder.scores.exists()
-    with contextlib.suppress(Damaged):
+    with contextlib.suppress(DamagedFile):
         return not has_all_scores(fetched.scores, of=folder.scores)
     return False
 

@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sweeps.config.schedule import marks_passed, passes_mark
+from sweeps.config.schedule import eval_points_passed, passes_eval_point
 from sweeps.config.schema import Config
 from sweeps.problems import Objective, Scores, mean_of
-from sweeps.search.trial_store import Ledger
+from sweeps.search.trial_store import TrialStore
 from sweeps.storage import old_formats
 from sweeps.storage.checkpoints import Checkpoint, ScoredWeights, TrialFiles, Weights
-from sweeps.storage.records import FINALS, Evaluated, Row, TrialRecord
+from sweeps.storage.records import FINALS, Row, TrialRecord, WeightsEvaluation
 from sweeps.storage.run_folder import RunFolder
-from sweeps.training.evaluator import Episode, Order, Outcome, score_episode
-from sweeps.training.messages import Fault, Report
+from sweeps.training.evaluator import Episode, EpisodeRequest, EpisodeResult, score_episode
+from sweeps.training.messages import Fault, TrialReport
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +28,11 @@ logger = logging.getLogger(__name__)
 class Evaluation:
     steps: int
     weights: Weights
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    outcomes: dict[int, EpisodeResult] = field(default_factory=dict)
     """By traffic seed."""
 
 
-class Evaluations:
+class PendingEvaluations:
     """Episodes end in any order. `arrived` gets whole evaluations, in the order of their steps."""
 
     def __init__(
@@ -40,12 +40,12 @@ class Evaluations:
         config: Config,
         seeds: Sequence[int],
         evaluated_steps: int,
-        order: Callable[[Order], None],
+        request: Callable[[EpisodeRequest], None],
         arrived: Callable[[Evaluation], None],
         failed: Callable[[Fault], None],
     ) -> None:
-        self.config, self._seeds, self.marked_steps = config, seeds, evaluated_steps
-        self._order, self._arrived, self._failed = order, arrived, failed
+        self.config, self._seeds, self.eval_point_steps = config, seeds, evaluated_steps
+        self._request, self._arrived, self._failed = request, arrived, failed
         self._waiting: list[Evaluation] = []
 
     @property
@@ -55,13 +55,13 @@ class Evaluations:
     @property
     def has_the_last(self) -> bool:
         """The trial has trained for its whole budget."""
-        return self.marked_steps >= self.config.budget.steps
+        return self.eval_point_steps >= self.config.budget.steps
 
     def add_if_due(self, checkpoint: Checkpoint) -> None:
         budget, count = self.config.budget.steps, self.config.evaluation.count
-        if not passes_mark(self.marked_steps, checkpoint.steps, budget, count):
+        if not passes_eval_point(self.eval_point_steps, checkpoint.steps, budget, count):
             return
-        self.marked_steps = checkpoint.steps
+        self.eval_point_steps = checkpoint.steps
         self.add(checkpoint.steps, checkpoint.weights)
 
     def add(self, steps: int, weights: Weights) -> None:
@@ -69,7 +69,9 @@ class Evaluations:
         for seed in self._seeds:
             episode = Episode("policy", seed, self.config, evaluation.weights)
             done = functools.partial(self._file, evaluation, seed)
-            self._order(Order(score_episode, episode, done, self._failed, True, self._is_waiting))
+            self._request(
+                EpisodeRequest(score_episode, episode, done, self._failed, True, self._is_waiting)
+            )
 
     def drop(self) -> None:
         """The trial has ended, so its episodes need not be run."""
@@ -78,7 +80,7 @@ class Evaluations:
     def _is_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def _file(self, evaluation: Evaluation, seed: int, outcome: Outcome) -> None:
+    def _file(self, evaluation: Evaluation, seed: int, outcome: EpisodeResult) -> None:
         evaluation.outcomes[seed] = outcome
         while self._waiting and len(self._waiting[0].outcomes) == len(self._seeds):
             self._arrived(self._waiting.pop(0))
@@ -88,23 +90,23 @@ def scores_of(evaluation: Evaluation) -> Scores:
     return mean_of([outcome.value for _, outcome in sorted(evaluation.outcomes.items())])
 
 
-class Progress:
+class TrialProgress:
     """It decides nothing, and leaves saving the record to its caller."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        store: TrialStore,
         folder: RunFolder,
         objective: Objective,
     ) -> None:
-        self._ledger, self._folder, self._objective = ledger, folder, objective
+        self._store, self._folder, self._objective = store, folder, objective
 
     def files(self, number: int) -> TrialFiles:
-        return self._folder.trial(self._ledger.stage, number)
+        return self._folder.trial(self._store.stage, number)
 
-    def note_report(self, number: int, report: Report) -> None:
-        record = self._ledger[number]
-        self._ledger.update(
+    def note_report(self, number: int, report: TrialReport) -> None:
+        record = self._store[number]
+        self._store.update(
             number,
             steps=report.checkpoint.steps if report.checkpoint else record.steps,
             seconds=_added(record.seconds, report.seconds),
@@ -112,7 +114,7 @@ class Progress:
             health=report.health | record.health,
         )
         if report.learners:
-            self._ledger.update(
+            self._store.update(
                 number,
                 running=True,
                 started=record.started or time.time(),
@@ -126,20 +128,20 @@ class Progress:
     def note_start(self, number: int, evaluation: Evaluation) -> TrialRecord:
         """The starting weights are no score of the trial's settings, but may stay its best."""
         evaluated = self._file(number, evaluation)
-        return self._ledger.update(number, start=evaluated.objective)
+        return self._store.update(number, start=evaluated.objective)
 
     def note_evaluation(self, number: int, evaluation: Evaluation, config: Config) -> TrialRecord:
-        record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
+        record, objective, scores = self._store[number], self._objective, scores_of(evaluation)
         latest, weights = self._file(number, evaluation), evaluation.weights
-        marks = marks_passed(latest.steps, config.budget.steps, config.evaluation.count)
-        finals = self._ledger.records if self._ledger.stage == FINALS else ()
+        marks = eval_points_passed(latest.steps, config.budget.steps, config.evaluation.count)
+        finals = self._store.records if self._store.stage == FINALS else ()
         keeps_last = latest.steps >= config.budget.steps and not old_formats.finals_score_the_best(
             finals
         )
         curve = record.curve + [scores[objective.metric]] * (marks - len(record.curve))
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
-        return self._ledger.update(
+        return self._store.update(
             number,
             curve=[] if record.rescored else curve,  # Its earlier marks have no score.
             measures=finite_scores(scores),
@@ -150,13 +152,13 @@ class Progress:
             evaluated_steps=latest.steps,
         )
 
-    def _file(self, number: int, evaluation: Evaluation) -> Evaluated:
+    def _file(self, number: int, evaluation: Evaluation) -> WeightsEvaluation:
         """Its row of the history, its time, and its weights if they are the best so far."""
-        record, objective, scores = self._ledger[number], self._objective, scores_of(evaluation)
+        record, objective, scores = self._store[number], self._objective, scores_of(evaluation)
         metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
         self.files(number).extend_history([Row(evaluation.steps, time.time(), metrics)])
         weights, outcomes = evaluation.weights, evaluation.outcomes.values()
-        evaluated = Evaluated(
+        evaluated = WeightsEvaluation(
             weights.digest(), evaluation.steps, scores[objective.metric], objective.breach(scores)
         )
         # The other activities are means over the trial's CPUs, and so this must be.
@@ -165,10 +167,10 @@ class Progress:
             "cpu": sum(outcome.cpu_s for outcome in outcomes),
         }
         best = self._keep_best(record, ScoredWeights(weights, evaluated))
-        self._ledger.update(number, best=best, seconds=_added(record.seconds, spent))
+        self._store.update(number, best=best, seconds=_added(record.seconds, spent))
         return evaluated
 
-    def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> Evaluated:
+    def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> WeightsEvaluation:
         files, objective = self.files(record.number), self._objective
         saved = files.load_best()
         if saved and saved.evaluated.standing(objective) <= latest.evaluated.standing(objective):

@@ -14,41 +14,44 @@ import numpy as np
 
 from sweeps.config.formatting import as_written
 from sweeps.config.keys import get, marked, with_values
-from sweeps.config.schema import RIVAL, Config, Trait
-from sweeps.config.sweep_config import Definition
+from sweeps.config.schema import INIT_FROM_BASELINE, Config, Trait
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
-from sweeps.evaluation.controllers import Entrant
+from sweeps.evaluation.controllers import ControllerSpec
 from sweeps.problems import Problem
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import (
     Origin,
     SavedPolicy,
-    place_of,
-    read_copy,
+    initial_policy_folder,
+    read_initial_policy,
+    read_initial_policy_copy,
     read_policy,
-    read_source,
     save_policy,
 )
-from sweeps.training.evaluator import Episode, Order, demonstrate_episode, indispensable
+from sweeps.training.evaluator import Episode, EpisodeRequest, demonstrate_episode, required_episode
 from sweeps.training.seeds import training_seeds
 from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.signals.observations import CURRENT
 
-Starts = Mapping[str, SavedPolicy]
+InitialPolicies = Mapping[str, SavedPolicy]
 """By the value of `model.init`."""
 
 
-def find_starts(definition: Definition, *roots: Path) -> Starts:
+def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolicies:
     """A copy below one of the `roots` comes first, so that a sweep goes on as it began."""
     starts = {}
     for init in definition.inits:
         # Another sweep's imitation may be of another network's rival.
-        copies = (read_copy(init, root) for root in (roots[:1] if init == RIVAL else roots))
-        starts[init] = next(filter(None, copies), None) or read_source(init)
+        copies = (
+            read_initial_policy_copy(init, root)
+            for root in (roots[:1] if init == INIT_FROM_BASELINE else roots)
+        )
+        starts[init] = next(filter(None, copies), None) or read_initial_policy(init)
     return starts
 
 
-def fitted(definition: Definition, starts: Starts) -> Definition:
+def fit_to_initial_policies(definition: SweepConfig, starts: InitialPolicies) -> SweepConfig:
     """Each trial with the observation and the layers that its start's weights need."""
     shapes = {init: marked(start.config, Trait.FIXED) for init, start in starts.items()}
     for config in definition.variants():
@@ -66,17 +69,20 @@ def fitted(definition: Definition, starts: Starts) -> Definition:
     return dataclasses.replace(definition, shapes=shapes)
 
 
-def keep_copies(starts: Starts, root: Path) -> None:
+def copy_initial_policies(starts: InitialPolicies, root: Path) -> None:
     """But for the imitation of a rival, which is yet to be made."""
     for init, start in starts.items():
-        if init != RIVAL and read_copy(init, root) is None:
-            save_policy(place_of(init, root), start)
+        if init != INIT_FROM_BASELINE and read_initial_policy_copy(init, root) is None:
+            save_policy(initial_policy_folder(init, root), start)
 
 
-def on_changed_sources(starts: Starts) -> Iterator[str]:
+def changed_policy_warnings(starts: InitialPolicies) -> Iterator[str]:
     for init, start in starts.items():
         with contextlib.suppress(BadInput):  # It has gone, which does no harm.
-            if init != RIVAL and read_source(init).weights.digest() != start.weights.digest():
+            if (
+                init != INIT_FROM_BASELINE
+                and read_initial_policy(init).weights.digest() != start.weights.digest()
+            ):
                 yield (
                     f"model.init={init} has changed since this sweep was begun. It goes on from "
                     "its own copy. To start from the present one, give the sweep another name."
@@ -102,43 +108,45 @@ def _require_same_kind(config: Config, init: str, trained: Config) -> None:
 _EPISODES = 3
 
 
-class Apprenticeship:
-    def __init__(self, pupil: SavedPolicy, teacher: Entrant) -> None:
-        self._pupil, self._teacher = pupil, teacher
+class BehaviorCloning:
+    def __init__(self, student: SavedPolicy, expert: ControllerSpec) -> None:
+        self._student, self._expert = student, expert
         self._shown: dict[int, Demonstration] = {}
 
     @property
     def has_seen_enough(self) -> bool:
         return len(self._shown) == _EPISODES
 
-    def order_episodes(self, order: Callable[[Order], None]) -> None:
-        teacher = self._teacher
-        observation = {"scenario.observation": self._pupil.settings["scenario.observation"]}
-        config = with_values(teacher.config, observation)
+    def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
+        expert = self._expert
+        observation = {"scenario.observation": self._student.settings["scenario.observation"]}
+        config = with_values(expert.config, observation)
         for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
-            episode = Episode(teacher.name, seed, config, tuned=teacher.contender.tuned)
-            order(indispensable(demonstrate_episode, episode, functools.partial(self._file, seed)))
+            episode = Episode(expert.name, seed, config, tuned=expert.controller_key.tuned)
+            request(
+                required_episode(demonstrate_episode, episode, functools.partial(self._file, seed))
+            )
 
     def policy(self, sweep: str, problem: Problem) -> SavedPolicy:
         from sweeps.models.behavior_cloning import imitate  # Only now does the driver need torch.
 
-        pupil, teacher = self._pupil, self._teacher
+        student, expert = self._student, self._expert
         shown = [self._shown[seed] for seed in sorted(self._shown)]
-        weights = imitate(pupil.weights, pupil.config, shown)
-        rules = {k: v for k, v in teacher.rules.values.items() if k in pupil.settings}
-        label = f"imitation of {teacher.name}"
+        weights = imitate(student.weights, student.config, shown)
+        rules = {k: v for k, v in expert.rules.values.items() if k in student.settings}
+        label = f"imitation of {expert.name}"
         origin = Origin(sweep, problem.name, label, False, {}, 0, problem.network_digest())
-        return SavedPolicy(weights, pupil.settings | rules, origin)
+        return SavedPolicy(weights, student.settings | rules, origin)
 
     def _file(self, seed: int, shown: Demonstration) -> None:
         self._shown[seed] = shown
 
 
-def first_weights(config: Config, root: Path) -> Weights | None:
+def initial_weights(config: Config, root: Path) -> Weights | None:
     """What a trial starts from. None is from scratch."""
     if (init := config.model.init) is None:
         return None
-    weights = read_policy(place_of(init, root)).weights
+    weights = read_policy(initial_policy_folder(init, root)).weights
     if not config.model.lean:
         return weights
     direct = weights["direct"].copy()

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sweeps.config.sweep_config import setting_of
-from sweeps.evaluation.controllers import Contest, Entrant
-from sweeps.evaluation.verdict import Table, in_order, still_open
+from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
+from sweeps.evaluation.verdict import ScoreTable, rank_finalists, undecided_finalists
 from sweeps.problems import Scores, mean_of
 from sweeps.search import next_trials
-from sweeps.search.next_trials import THE_DEFAULTS, Entry, Finalist, name_of
-from sweeps.search.pruners import as_losses, as_table, is_relative, standard_at
+from sweeps.search.next_trials import THE_DEFAULTS, Finalist, PendingSetting, name_of
+from sweeps.search.pruners import as_losses, as_table, is_relative, leader_level_at
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Setting
@@ -23,7 +23,7 @@ from sweeps.storage.scores import ScoreKey
 
 
 @dataclass(frozen=True)
-class Cuts:
+class DeadlineCuts:
     """What a deadline has cut short."""
 
     search: bool = False
@@ -33,7 +33,7 @@ class Cuts:
     """The most that are called up into them."""
 
 
-NO_CUTS = Cuts()
+NO_CUTS = DeadlineCuts()
 
 
 _NOISES_BEHIND = 2.0
@@ -47,19 +47,19 @@ def as_finalist(setting: Setting) -> Finalist:
 
 @dataclass(frozen=True)
 class RunOff:
-    contest: Contest
+    protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
     scores: Mapping[ScoreKey, Scores]
 
-    def episodes(self) -> list[tuple[Entrant, int]]:
-        entrants = (self.contest.trained(trial) for trial in self._close)
-        return [(entrant, seed) for entrant in entrants for seed in self.contest.run_off_seeds]
+    def episodes(self) -> list[tuple[ControllerSpec, int]]:
+        specs = (self.protocol.trained(trial) for trial in self._close)
+        return [(spec, seed) for spec in specs for seed in self.protocol.run_off_seeds]
 
     def finalists(self) -> list[Finalist] | None:
         """The top settings other than the defaults, and then the defaults. None until known."""
         if self._in_line is None:
             return None
-        defaults = self.contest.definition.defaults
+        defaults = self.protocol.definition.defaults
         tried = [setting for setting in self._settings if setting.params == defaults]
         first = min(tried, key=lambda setting: setting.trials[0]).best_trial if tried else None
         top = map(as_finalist, self._in_line[: self._places])
@@ -68,11 +68,11 @@ class RunOff:
     def means(self) -> dict[int, float]:
         """By trial, best first, once all are known."""
         close = [setting.best_trial for setting in self._in_line or ()][: len(self._close)]
-        return {n: self.contest.objective.loss(self._losses[n] or 0.0) for n in close}
+        return {n: self.protocol.objective.loss(self._losses[n] or 0.0) for n in close}
 
     def reserves(self) -> list[Setting]:
         """The next in line, unless the user has fixed the number of finalists."""
-        finals = self.contest.definition.config.finals
+        finals = self.protocol.definition.config.finals
         if finals.top or finals.margin is None:
             return []
         later = (self._in_line or [])[self._places :]
@@ -80,7 +80,7 @@ class RunOff:
 
     @property
     def _places(self) -> int:
-        return self.contest.definition.config.finals.top or 1
+        return self.protocol.definition.config.finals.top or 1
 
     @cached_property
     def _losses(self) -> dict[int, float | None]:
@@ -103,21 +103,21 @@ class RunOff:
             dataclasses.replace(trial, disqualified=None) if trial.disqualified_in_finals else trial
             for trial in self.trials
         ]
-        return rank_settings(self.contest.definition, as_searched, self.contest.objective)
+        return rank_settings(self.protocol.definition, as_searched, self.protocol.objective)
 
     @cached_property
     def _tuned(self) -> list[Setting]:
         """Those that may enter, best first, and each only once."""
         distinct: dict[str, Setting] = {}
         for setting in filter(can_win, self._settings):
-            if setting.params != self.contest.definition.defaults:
+            if setting.params != self.protocol.definition.defaults:
                 distinct.setdefault(fingerprint(setting.params), setting)
         return list(distinct.values())
 
     @cached_property
     def _close(self) -> list[TrialRecord]:
         """Those within the noise of the last place, if they are more than the places."""
-        definition, objective = self.contest.definition, self.contest.objective
+        definition, objective = self.protocol.definition, self.protocol.objective
         finals, by_number = definition.config.finals, {t.number: t for t in self.trials}
         if finals.margin is None or definition.is_replicated:
             return []
@@ -127,18 +127,18 @@ class RunOff:
             return []
         table = as_table([trial.curve for trial in complete if trial.curve])
         losses, last = as_losses(table, objective), table.shape[1] - 1
-        if standard := standard_at(losses, max(0, last - 1), is_relative(table)):
+        if standard := leader_level_at(losses, max(0, last - 1), is_relative(table)):
             reach = losses[self._places - 1, last] + _NOISES_BEHIND * standard.noise
             leading = leading[: int((losses[:, last] <= reach).sum())]
         return leading if len(leading) > self._places else []
 
     def _loss(self, trial: TrialRecord) -> float | None:
         """Over the search's episodes and the further ones."""
-        contest, objective = self.contest, self.contest.objective
-        further = contest.episodes(self.scores, contest.trained(trial), contest.run_off_seeds)
+        protocol, objective = self.protocol, self.protocol.objective
+        further = protocol.episodes(self.scores, protocol.trained(trial), protocol.run_off_seeds)
         if further is None:
             return None
-        values = [trial.objective or 0.0] * len(contest.search_seeds)
+        values = [trial.objective or 0.0] * len(protocol.search_seeds)
         values += [episode[objective.metric] for episode in further]
         return objective.loss(sum(values) / len(values))
 
@@ -148,7 +148,7 @@ _CLEARLY = 0.15
 
 
 @dataclass(frozen=True)
-class Showing:
+class FinalistProgress:
     """How far a finalist has come."""
 
     finalist: Finalist
@@ -157,7 +157,7 @@ class Showing:
     trainings: list[TrialRecord]
     is_decided: bool
     """Every training has ended, and the complete ones have been scored."""
-    table: Table | None
+    table: ScoreTable | None
     """Its scores, if all its trainings are complete."""
     breach: str | None
 
@@ -166,94 +166,99 @@ class Showing:
 class Finals:
     """Every finalist is trained on the first look's seeds. Those still in doubt then go on."""
 
-    contest: Contest
+    protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
     records: Sequence[TrialRecord]
     scores: Mapping[ScoreKey, Scores]
-    cuts: Cuts
+    cuts: DeadlineCuts
 
     @cached_property
-    def looks(self) -> list[int]:
-        planned, most = self.contest.definition.looks, self.cuts.seeds
+    def interim_seed_counts(self) -> list[int]:
+        planned, most = self.protocol.definition.interim_seed_counts, self.cuts.seeds
         return planned if most is None else ([n for n in planned if n <= most] or [most])
 
     @cached_property
     def run_off(self) -> RunOff | None:
         """None until the search is over."""
-        definition = self.contest.definition
+        definition = self.protocol.definition
         if not definition.has_finals or any(trial.state == UNFINISHED for trial in self.trials):
             return None
-        if not self.cuts.search and next_trials.search_entries(definition, self.trials):
+        if not self.cuts.search and next_trials.pending_search_settings(definition, self.trials):
             return None
-        return RunOff(self.contest, self.trials, self.scores)
+        return RunOff(self.protocol, self.trials, self.scores)
 
     @cached_property
-    def called_up(self) -> list[Finalist]:
+    def promoted(self) -> list[Finalist]:
         """The reserves that enter, since no finalist before them has lived up to its trial."""
         if not (self.run_off and (finalists := self.run_off.finalists())):
             return []
         called: list[Finalist] = []
         for reserve in self.run_off.reserves()[: self.cuts.reserves]:
-            showings = [self._showing(each, self.looks[0]) for each in (*finalists, *called)]
-            if not all(s.is_decided and self._falls_short(s, reserve) for s in showings):
+            progresses = [
+                self._progress_of(each, self.interim_seed_counts[0])
+                for each in (*finalists, *called)
+            ]
+            if not all(s.is_decided and self._falls_short(s, reserve) for s in progresses):
                 break
             called.append(as_finalist(reserve))
         return called
 
     @cached_property
-    def showings(self) -> list[Showing]:
+    def progresses(self) -> list[FinalistProgress]:
         """Empty until the finalists are known."""
         finalists = (self.run_off.finalists() if self.run_off else None) or []
-        going_on = [*finalists[:-1], *self.called_up, *finalists[-1:]]
-        showings: dict[str, Showing] = {}
-        for seeds in self.looks:
-            showings |= {finalist.name: self._showing(finalist, seeds) for finalist in going_on}
-            latest = [showings[finalist.name] for finalist in going_on]
-            margin = self.contest.definition.config.finals.margin or 0.0
-            going_on = still_open(_qualified(latest), self.contest.objective, margin)
-        return list(showings.values())
+        going_on = [*finalists[:-1], *self.promoted, *finalists[-1:]]
+        progresses: dict[str, FinalistProgress] = {}
+        for seeds in self.interim_seed_counts:
+            progresses |= {
+                finalist.name: self._progress_of(finalist, seeds) for finalist in going_on
+            }
+            latest = [progresses[finalist.name] for finalist in going_on]
+            margin = self.protocol.definition.config.finals.margin or 0.0
+            going_on = undecided_finalists(_qualified(latest), self.protocol.objective, margin)
+        return list(progresses.values())
 
     @cached_property
-    def qualified(self) -> list[tuple[Finalist, Table]]:
+    def qualified(self) -> list[tuple[Finalist, ScoreTable]]:
         """The winner first. Empty until all is decided."""
-        return in_order(_qualified(self.showings), self.contest.objective)
+        return rank_finalists(_qualified(self.progresses), self.protocol.objective)
 
     @cached_property
-    def winner(self) -> Showing | None:
+    def winner(self) -> FinalistProgress | None:
         first = self.qualified[0][0] if self.qualified else None
-        return next((showing for showing in self.showings if showing.finalist is first), None)
+        return next((progress for progress in self.progresses if progress.finalist is first), None)
 
     @cached_property
     def trainings(self) -> list[TrialRecord]:
         """The finalists' trainings, each with its mean in the finals once it has one."""
-        records = (self._shown(r, s.finalist) for s in self.showings for r in s.trainings)
+        records = (self._shown(r, s.finalist) for s in self.progresses for r in s.trainings)
         return sorted(records, key=lambda record: record.number)
 
-    def entries(self) -> list[Entry]:
-        wanted = [(showing.finalist, showing.seeds) for showing in self.showings]
-        return next_trials.finals_entries(self.contest.definition, wanted, self.records)
+    def pending_settings(self) -> list[PendingSetting]:
+        wanted = [(progress.finalist, progress.seeds) for progress in self.progresses]
+        return next_trials.pending_finals_settings(self.protocol.definition, wanted, self.records)
 
-    def episodes(self) -> Iterator[tuple[Entrant, int]]:
+    def episodes(self) -> Iterator[tuple[ControllerSpec, int]]:
         """All that they rest on so far, scored or not."""
-        contest = self.contest
+        protocol = self.protocol
         yield from self.run_off.episodes() if self.run_off else ()
         for record in self.trainings:
             if record.state == COMPLETE:
-                yield from ((contest.trained(record), seed) for seed in contest.finals_seeds)
+                yield from ((protocol.trained(record), seed) for seed in protocol.finals_seeds)
 
-    def _showing(self, finalist: Finalist, seeds: int) -> Showing:
-        contest = self.contest
-        by_seed = next_trials.trainings_of(contest.definition, finalist, seeds, self.records)
+    def _progress_of(self, finalist: Finalist, seeds: int) -> FinalistProgress:
+        protocol = self.protocol
+        by_seed = next_trials.trainings_of(protocol.definition, finalist, seeds, self.records)
         trainings = [record for record in by_seed.values() if record]
         rows = [self._row(record) for record in trainings if record.state == COMPLETE]
         table = [row for row in rows if row]
         failed = sum(record.state == FAILED for record in trainings)
-        objective = contest.objective_on(self.scores, contest.finals_seeds)
+        objective = protocol.objective_on(self.scores, protocol.finals_seeds)
         is_whole = len(table) == seeds and not objective.needs_existing
         breaches = [r.disqualified for r in trainings if r.disqualified_in_finals]
         if is_whole:
             breaches.append(objective.breach(mean_of([each for row in table for each in row])))
-        return Showing(
+        return FinalistProgress(
             finalist,
             seeds,
             trainings,
@@ -262,17 +267,17 @@ class Finals:
             breach=next(filter(None, breaches), None),
         )
 
-    def _falls_short(self, showing: Showing, reserve: Setting) -> bool:
+    def _falls_short(self, progress: FinalistProgress, reserve: Setting) -> bool:
         """Its trainings are out, or clearly behind the reserve's trial on the search's seeds."""
-        if showing.breach or not showing.table:
+        if progress.breach or not progress.table:
             return True
-        loss, theirs = self.contest.objective.loss, reserve.mean or 0.0
-        mean = statistics.fmean(record.objective or 0.0 for record in showing.trainings)
+        loss, theirs = self.protocol.objective.loss, reserve.mean or 0.0
+        mean = statistics.fmean(record.objective or 0.0 for record in progress.trainings)
         return loss(mean) - loss(theirs) > _CLEARLY * abs(theirs)
 
     def _row(self, record: TrialRecord) -> list[Scores] | None:
-        contest = self.contest
-        return contest.episodes(self.scores, contest.trained(record), contest.finals_seeds)
+        protocol = self.protocol
+        return protocol.episodes(self.scores, protocol.trained(record), protocol.finals_seeds)
 
     def _shown(self, record: TrialRecord, finalist: Finalist) -> TrialRecord:
         row = self._row(record) if record.state == COMPLETE else None
@@ -280,12 +285,12 @@ class Finals:
             record,
             params=setting_of(record.params),
             of_trial=finalist.trial,
-            finals_objective=mean_of(row)[self.contest.objective.metric] if row else None,
+            finals_objective=mean_of(row)[self.protocol.objective.metric] if row else None,
         )
 
 
-def _qualified(showings: Sequence[Showing]) -> list[tuple[Finalist, Table]]:
+def _qualified(progresses: Sequence[FinalistProgress]) -> list[tuple[Finalist, ScoreTable]]:
     """Settings with a failed training are out: they are not dependable."""
-    if not all(showing.is_decided for showing in showings):
+    if not all(progress.is_decided for progress in progresses):
         return []
-    return [(s.finalist, s.table) for s in showings if s.table and not s.breach]
+    return [(s.finalist, s.table) for s in progresses if s.table and not s.breach]

@@ -11,21 +11,21 @@ from functools import cached_property
 import numpy as np
 
 from sweeps.config.keys import get, role_of
-from sweeps.config.schema import RIVAL, Role
+from sweeps.config.schema import INIT_FROM_BASELINE, Role
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of
 from sweeps.evaluation import verdict_text
-from sweeps.evaluation.baselines import Rivals
-from sweeps.evaluation.controllers import SCALE, Contest, Entrant
-from sweeps.evaluation.finals import NO_CUTS, Cuts, Finals, Showing
-from sweeps.evaluation.verdict import judge, locked, side_by_side
+from sweeps.evaluation.baselines import Baselines
+from sweeps.evaluation.controllers import SCALE, ControllerSpec, EvaluationProtocol
+from sweeps.evaluation.finals import NO_CUTS, DeadlineCuts, FinalistProgress, Finals
+from sweeps.evaluation.verdict import compare_controllers, locked, make_verdict
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
-from sweeps.search.next_trials import search_entries
+from sweeps.search.next_trials import pending_search_settings
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha
 from sweeps.storage import old_formats
 from sweeps.storage.records import COMPLETE, FAILED, SEARCH, UNFINISHED, TrialRecord
-from sweeps.storage.result import Baseline, Best, Condition, Lockup, Setting, Verdict
+from sweeps.storage.result import Baseline, Best, Lockup, Setting, TrafficCondition, Verdict
 from sweeps.storage.scores import ScoreKey
 
 WINNER = "winner"
@@ -34,95 +34,97 @@ _HARM = 0.05
 
 
 @dataclass(frozen=True)
-class Account:
-    contest: Contest
+class SweepState:
+    protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
     records: Sequence[TrialRecord]
     """All of the finals, also those of settings that are no longer finalists."""
     scores: Mapping[ScoreKey, Scores]
-    cuts: Cuts = NO_CUTS
+    cuts: DeadlineCuts = NO_CUTS
 
     @cached_property
     def settings(self) -> list[Setting]:
-        return rank_settings(self.contest.definition, self.trials, self.contest.objective)
+        return rank_settings(self.protocol.definition, self.trials, self.protocol.objective)
 
     @cached_property
     def finals(self) -> Finals:
-        return Finals(self.contest, self.trials, self.records, self.scores, self.cuts)
+        return Finals(self.protocol, self.trials, self.records, self.scores, self.cuts)
 
     @property
-    def winner(self) -> Showing | None:
+    def winner(self) -> FinalistProgress | None:
         """Known before the verdict, which also needs the baselines under its rules."""
         return self.finals.winner
 
     @cached_property
     def search_objective(self) -> Objective:
-        return self.contest.objective_on(self.scores, self.contest.search_seeds)
+        return self.protocol.objective_on(self.scores, self.protocol.search_seeds)
 
     @cached_property
     def seed_matters(self) -> bool:
         """Return whether traffic differs from seed to seed, as far as is known."""
-        contest = self.contest
-        today = contest.baseline(contest.baselines[0], {})
-        keys = (contest.key(today, seed) for seed in contest.search_seeds + contest.finals_seeds)
+        protocol = self.protocol
+        today = protocol.baseline(protocol.baselines[0], {})
+        keys = (protocol.key(today, seed) for seed in protocol.search_seeds + protocol.finals_seeds)
         # The first check tries the user's environment. In SUMO, the trips' measures tell.
         simulated = [e for key in keys if "never_let_in" in (e := self.scores.get(key, {}))]
-        return not (contest.ignores_seed or are_all_equal(simulated))
+        return not (protocol.ignores_seed or are_all_equal(simulated))
 
     @cached_property
-    def rivals(self) -> Rivals:
+    def compared_baselines(self) -> Baselines:
         """Untuned ones follow whoever leads. Tuning costs too much for that, and waits."""
-        contest, setting = self.contest, self._leader.params if self._leader else None
+        protocol, setting = self.protocol, self._leader.params if self._leader else None
         if not self._rules_are_searched:
             setting = {}
         elif self.winner:
             setting = self.winner.finalist.params
-        elif contest.tuning_episodes and contest.knobs and not self._is_decided:
+        elif protocol.tuning_episodes and protocol.baseline_spaces and not self._is_decided:
             setting = None
-        return Rivals(contest, self.scores, setting)
+        return Baselines(protocol, self.scores, setting)
 
     @cached_property
-    def teacher(self) -> Entrant | None:
+    def expert(self) -> ControllerSpec | None:
         """The baseline that `model.init=rival` imitates. None until all have been scored."""
-        objective, rivals = self.contest.objective, self._teachers
-        rows = rivals.rows(self.contest.search_seeds)
-        if len(rows) < len(self.contest.baselines):
+        objective, rivals = self.protocol.objective, self._expert_candidates
+        rows = rivals.rows(self.protocol.search_seeds)
+        if len(rows) < len(self.protocol.baselines):
             return None
         means = {name: mean_of(row)[objective.metric] for name, row in rows.items()}
-        return min(rivals.entrants, key=lambda entrant: objective.loss(means[entrant.name]))
+        return min(rivals.specs, key=lambda spec: objective.loss(means[spec.name]))
 
     @cached_property
     def verdict(self) -> Verdict | None:
-        contest = self.contest
-        rivals = self.rivals.rows(contest.finals_seeds)
-        if self.winner is None or len(rivals) < len(contest.baselines):
+        protocol = self.protocol
+        rivals = self.compared_baselines.rows(protocol.finals_seeds)
+        if self.winner is None or len(rivals) < len(protocol.baselines):
             return None
-        return judge(
+        return make_verdict(
             self.finals.qualified,
             rivals,
-            contest.finals_seeds,
-            contest.objective,
-            contest.unlike_existing(self.winner.finalist.params),
-            contest.definition.looks,
-            contest.definition.config.finals.margin,
+            protocol.finals_seeds,
+            protocol.objective,
+            protocol.unlike_existing(self.winner.finalist.params),
+            protocol.definition.interim_seed_counts,
+            protocol.definition.config.finals.margin,
             self._effort(),
             self.seed_matters,
         )
 
     @cached_property
-    def conditions(self) -> tuple[Condition, ...]:
+    def conditions(self) -> tuple[TrafficCondition, ...]:
         """As far as they have been scored."""
-        contest, conditions = self.contest, []
-        for values, entrants in self._by_condition():
+        protocol, conditions = self.protocol, []
+        for values, specs in self._by_condition():
             rows = {
-                name: [contest.episodes(self.scores, e, contest.finals_seeds) or [] for e in each]
-                for name, each in entrants.items()
+                name: [protocol.episodes(self.scores, e, protocol.finals_seeds) or [] for e in each]
+                for name, each in specs.items()
             }
             if all(row for table in rows.values() for row in table):
-                share = share_of_alpha(len(rows[WINNER]), contest.definition.looks)
+                share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seed_counts)
                 choices = len(self.finals.qualified) / share
                 conditions.append(
-                    side_by_side(values, rows, contest.objective, choices, self.seed_matters)
+                    compare_controllers(
+                        values, rows, protocol.objective, choices, self.seed_matters
+                    )
                 )
         return tuple(conditions)
 
@@ -142,9 +144,9 @@ class Account:
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
         """Those that have been scored under the rules of `best`."""
-        contest = self.contest
-        figures = self.rivals.figures(
-            contest.finals_seeds if self.verdict else contest.search_seeds
+        protocol = self.protocol
+        figures = self.compared_baselines.figures(
+            protocol.finals_seeds if self.verdict else protocol.search_seeds
         )
         if self.seed_matters:
             return figures
@@ -153,20 +155,20 @@ class Account:
     @property
     def warnings(self) -> Iterator[str]:
         """Why a contender had no fair chance, or is left out of the verdict."""
-        if not (self.seed_matters or self.contest.ignores_seed):  # The first check told of that.
-            yield self.contest.on_ignored_seed
-        yield from self.rivals.warnings
+        if not (self.seed_matters or self.protocol.ignores_seed):  # The first check told of that.
+            yield self.protocol.ignored_seed_warning
+        yield from self.compared_baselines.warnings
         yield from self._on_harm()
-        for leader in rank_trials(self.trials, self.contest.objective)[:1]:
-            yield from verdict_text.on_health(leader, self.contest.definition).values()
-        if old_formats.has_pruned_replicates(self.contest.definition, self.trials):
+        for leader in rank_trials(self.trials, self.protocol.objective)[:1]:
+            yield from verdict_text.health_warnings(leader, self.protocol.definition).values()
+        if old_formats.has_pruned_replicates(self.protocol.definition, self.trials):
             yield (
                 "The release that began this sweep pruned single replicates, so their settings "
                 "rank last, whatever their mean. For a fair ranking, run it under another name."
             )
-        for showing in self.finals.showings:
-            name = showing.finalist.name
-            failed = [record for record in showing.trainings if record.state == FAILED]
+        for progress in self.finals.progresses:
+            name = progress.finalist.name
+            failed = [record for record in progress.trainings if record.state == FAILED]
             if failed and all(record.machine_fault for record in failed):
                 yield (
                     f"A training of {name} hung or kept losing its machine in the finals, so the "
@@ -174,42 +176,44 @@ class Account:
                 )
             elif failed:
                 yield f"A training of {name} failed in the finals, so they are left out."
-            elif showing.breach:
-                yield f"In the finals {name} had {showing.breach}, and so cannot win."
+            elif progress.breach:
+                yield f"In the finals {name} had {progress.breach}, and so cannot win."
 
-    def unscored(self) -> dict[ScoreKey, Entrant]:
+    def unscored(self) -> dict[ScoreKey, ControllerSpec]:
         """The episodes that the conclusions need next."""
-        contest = self.contest
-        wanted = list(self.rivals.wanted(bool(self.winner) or not self._rules_are_searched))
-        if RIVAL in contest.definition.inits:
-            wanted += self._teachers.wanted(rules_are_final=False)
+        protocol = self.protocol
+        wanted = list(
+            self.compared_baselines.wanted(bool(self.winner) or not self._rules_are_searched)
+        )
+        if INIT_FROM_BASELINE in protocol.definition.inits:
+            wanted += self._expert_candidates.wanted(rules_are_final=False)
         wanted += self.finals.episodes()
-        for _, entrants in self._by_condition():
-            everyone = (entrant for each in entrants.values() for entrant in each)
-            wanted += [(entrant, seed) for entrant in everyone for seed in contest.finals_seeds]
-        keyed = ((contest.key(entrant, seed), entrant) for entrant, seed in wanted)
-        return {key: entrant for key, entrant in keyed if key not in self.scores}
+        for _, specs in self._by_condition():
+            everyone = (spec for each in specs.values() for spec in each)
+            wanted += [(spec, seed) for spec in everyone for seed in protocol.finals_seeds]
+        keyed = ((protocol.key(spec, seed), spec) for spec, seed in wanted)
+        return {key: spec for key, spec in keyed if key not in self.scores}
 
     def episodes_to_come(self) -> int:
         """About, and apart from those of trainings that have not ended."""
-        definition = self.contest.definition
-        finals, baselines = definition.config.finals, len(self.contest.baselines)
+        definition = self.protocol.definition
+        finals, baselines = definition.config.finals, len(self.protocol.baselines)
         episodes = len(self.unscored())
-        tunings = self.rivals.tunings.values()
+        tunings = self.compared_baselines.tunings.values()
         episodes += sum(each.left + finals.episodes for each in tunings if not each.chosen)
         if not self.verdict:
             further = len(finals.scales or ())
-            episodes += further * finals.episodes * (baselines + definition.looks[0])
+            episodes += further * finals.episodes * (baselines + definition.interim_seed_counts[0])
         return episodes
 
     def newly_disqualified(self) -> list[TrialRecord]:
         """The trials and finals of each finalist with a breach, as the ledger should have them."""
         return [
-            dataclasses.replace(record, disqualified=showing.breach, disqualified_in_finals=True)
-            for showing in self.finals.showings
-            if showing.breach
+            dataclasses.replace(record, disqualified=progress.breach, disqualified_in_finals=True)
+            for progress in self.finals.progresses
+            if progress.breach
             for record in (*self.trials, *self.records)
-            if setting_of(record.params) == showing.finalist.params and not record.disqualified
+            if setting_of(record.params) == progress.finalist.params and not record.disqualified
         ]
 
     def policy_candidates(self) -> list[TrialRecord]:
@@ -222,7 +226,7 @@ class Account:
             trial, trainings = self.winner.finalist.trial, self.winner.trainings
             setting = next((s for s in self.settings if s.best_trial == trial and can_win(s)), None)
         searched = [trial for trial in self.trials if setting and trial.number in setting.trials]
-        objective = self.contest.objective
+        objective = self.protocol.objective
         records = [*trainings, *(rank_trials(searched, objective) if trainings else searched)]
         standings = [(record.best.standing(objective), record) for record in records if record.best]
         return [record for _, record in sorted(standings, key=lambda entry: entry[0])]
@@ -245,9 +249,13 @@ class Account:
         return any(record.needs_rescoring for record in (*self.trials, *self.records))
 
     @cached_property
-    def _teachers(self) -> Rivals:
+    def _expert_candidates(self) -> Baselines:
         """Under the rules that the sweep has where it searches none."""
-        return Rivals(self.contest, self.scores, {}) if self._rules_are_searched else self.rivals
+        return (
+            Baselines(self.protocol, self.scores, {})
+            if self._rules_are_searched
+            else self.compared_baselines
+        )
 
     @cached_property
     def _leader(self) -> Setting | None:
@@ -255,36 +263,36 @@ class Account:
 
     @property
     def _rules_are_searched(self) -> bool:
-        definition = self.contest.definition
-        return Role.RULES in map(role_of, (*definition.searched, *definition.followers))
+        definition = self.protocol.definition
+        return Role.RULES in map(role_of, (*definition.searched, *definition.dependent_keys))
 
     @property
     def _is_decided(self) -> bool:
         """No further training or episode can change who leads."""
         if any(trial.state == UNFINISHED for trial in self.trials):
             return False
-        if not self.cuts.search and search_entries(self.contest.definition, self.trials):
+        if not self.cuts.search and pending_search_settings(self.protocol.definition, self.trials):
             return False
         if self.finals.run_off and self.finals.run_off.finalists() is None:
             return False
-        return all(showing.is_decided for showing in self.finals.showings)
+        return all(progress.is_decided for progress in self.finals.progresses)
 
-    def _by_condition(self) -> Iterator[tuple[Params, dict[str, list[Entrant]]]]:
+    def _by_condition(self) -> Iterator[tuple[Params, dict[str, list[ControllerSpec]]]]:
         """The winner's trainings and the baselines, at the sweep's own demand and at the others."""
         if not (self.verdict and self.winner):
             return
-        contest, config = self.contest, self.contest.definition.config
-        entrants = {WINNER: [contest.trained(record) for record in self.winner.trainings]}
-        entrants |= {rival.name: [rival] for rival in self.rivals.entrants}
+        protocol, config = self.protocol, self.protocol.definition.config
+        specs = {WINNER: [protocol.trained(record) for record in self.winner.trainings]}
+        specs |= {rival.name: [rival] for rival in self.compared_baselines.specs}
         own = {SCALE: get(config, SCALE)} if config.finals.scales else {}
-        yield own, entrants
+        yield own, specs
         for scale in dict.fromkeys(s for s in config.finals.scales or () if s != own[SCALE]):
-            scaled = {n: [contest.at_scale(e, scale) for e in each] for n, each in entrants.items()}
+            scaled = {n: [protocol.at_scale(e, scale) for e in each] for n, each in specs.items()}
             yield {SCALE: scale}, scaled
 
     def _on_harm(self) -> Iterator[str]:
         """By the best setting's trainings that have a start, on the search's seeds."""
-        objective = self.contest.objective
+        objective = self.protocol.objective
         pairs = [
             (record.start, record.objective)
             for record in self.policy_candidates()
@@ -302,25 +310,30 @@ class Account:
             )
 
     def _effort(self) -> verdict_text.Effort:
-        steps = self.contest.episode_steps
+        steps = self.protocol.episode_steps
         return verdict_text.Effort(
             len(self.trials),
             round(sum(trial.steps for trial in self.trials) / steps) if steps else None,
-            {name: self.rivals.tunings[name].budget for name in self.rivals.files},
-            self.rivals.files,
+            {
+                name: self.compared_baselines.tunings[name].budget
+                for name in self.compared_baselines.files
+            },
+            self.compared_baselines.files,
         )
 
     def _caveats(self, setting: Params) -> tuple[str, ...]:
         """What the verdict's sentence would say, for a sweep that has none."""
-        contest, objective = self.contest, self.contest.objective
+        protocol, objective = self.protocol, self.protocol.objective
         lockups = [
             Lockup(name, seed, episode[objective.metric])
-            for name, row in self.rivals.rows(contest.search_seeds).items()
-            for seed, episode, is_locked in zip(contest.search_seeds, row, locked(row), strict=True)
+            for name, row in self.compared_baselines.rows(protocol.search_seeds).items()
+            for seed, episode, is_locked in zip(
+                protocol.search_seeds, row, locked(row), strict=True
+            )
             if is_locked
         ]
-        unlike, has_others = contest.unlike_existing(setting), len(contest.baselines) > 1
+        unlike, has_others = protocol.unlike_existing(setting), len(protocol.baselines) > 1
         return (
-            *verdict_text.on_rules(unlike, has_others, objective),
-            *verdict_text.on_lockups(lockups, objective),
+            *verdict_text.rule_sentences(unlike, has_others, objective),
+            *verdict_text.lockup_sentences(lockups, objective),
         )

@@ -19,24 +19,24 @@ from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.next_trials import Finalist
 from sweeps.search.statistics import (
     Estimate,
+    interval_over_seeds,
+    interval_over_training_and_traffic,
     least_likely_mean,
-    over_seeds,
-    over_training_and_traffic,
     share_of_alpha,
 )
 from sweeps.storage.result import (
-    Cell,
     Comparison,
-    Condition,
+    ComparisonOutcome,
+    ControllerResult,
+    FinalistResult,
     Gain,
     Lockup,
-    Outcome,
-    Placing,
+    TrafficCondition,
     Verdict,
 )
 from traffic_env.arrays import Array
 
-Table = Sequence[Sequence[Scores]]
+ScoreTable = Sequence[Sequence[Scores]]
 """A row for each training seed and a column for each traffic seed. A baseline has one row."""
 _DOUBT = 0.15
 """The finals go on while a rival has this chance of being better by more than the margin."""
@@ -49,34 +49,34 @@ class _Side:
     locked: Array
 
     @classmethod
-    def of(cls, name: str, table: Table, metric: str) -> "_Side":
+    def of(cls, name: str, table: ScoreTable, metric: str) -> "_Side":
         return cls(name, _values(table, metric), np.array([locked(row) for row in table]))
 
 
-def _values(table: Table, metric: str) -> Array:
+def _values(table: ScoreTable, metric: str) -> Array:
     return np.array([[episode[metric] for episode in row] for row in table])
 
 
-def in_order(
-    finalists: Sequence[tuple[Finalist, Table]], objective: Objective
-) -> list[tuple[Finalist, Table]]:
+def rank_finalists(
+    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective
+) -> list[tuple[Finalist, ScoreTable]]:
     """The winner first. One that was trained on fewer seeds had already been found behind."""
 
-    def standing(entry: tuple[Finalist, Table]) -> tuple[int, float]:
+    def standing(entry: tuple[Finalist, ScoreTable]) -> tuple[int, float]:
         values = [episode[objective.metric] for row in entry[1] for episode in row]
         return -len(entry[1]), objective.loss(sum(values) / len(values))
 
     return sorted(finalists, key=standing)
 
 
-def still_open(
-    finalists: Sequence[tuple[Finalist, Table]], objective: Objective, margin: float
+def undecided_finalists(
+    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective, margin: float
 ) -> list[Finalist]:
     """The leader with those that may yet be better by more than the margin, if any may.
 
     The order of the others does not matter, so no training is spent on it.
     """
-    ranked = in_order(finalists, objective)
+    ranked = rank_finalists(finalists, objective)
     losses = [objective.loss(1.0) * _values(table, objective.metric) for _, table in ranked]
     rivals = [
         finalist
@@ -86,13 +86,13 @@ def still_open(
     return [ranked[0][0], *rivals] if rivals else []
 
 
-def judge(
-    finalists: Sequence[tuple[Finalist, Table]],
+def make_verdict(
+    finalists: Sequence[tuple[Finalist, ScoreTable]],
     baselines: Mapping[str, Sequence[Scores]],
     traffic_seeds: Sequence[int],
     objective: Objective,
     unlike_existing: tuple[str, ...] = (),
-    looks: Sequence[int] = (0,),
+    interim_seed_counts: Sequence[int] = (0,),
     margin: float | None = None,
     effort: verdict_text.Effort | None = None,
     seed_matters: bool = True,
@@ -102,20 +102,20 @@ def judge(
     All ran on the same traffic seeds, and the finalists share their training seeds too, so every
     difference is taken pair by pair.
     """
-    ranked, count = in_order(finalists, objective), len(finalists)
+    ranked, count = rank_finalists(finalists, objective), len(finalists)
     learned = [_Side.of(finalist.name, table, objective.metric) for finalist, table in ranked]
     rivals = [_Side.of(name, [row], objective.metric) for name, row in baselines.items()]
     winner = learned[0]
 
     def widening(choices: int, side: _Side) -> float:
-        return choices / share_of_alpha(len(side.values), looks)
+        return choices / share_of_alpha(len(side.values), interim_seed_counts)
 
     placings = tuple(
-        Placing(
+        FinalistResult(
             finalist.name,
             finalist.trial,
             finalist.params,
-            *over_training_and_traffic(side.values, widening(count, side)).at_least(
+            *interval_over_training_and_traffic(side.values, widening(count, side)).at_least(
                 objective.floor
             ),
             training_seeds=len(side.values),
@@ -167,7 +167,7 @@ def _close_to_the_best(baselines: Sequence[_Side], objective: Objective) -> list
     """Return the baselines that cannot be told apart from the one with the best mean."""
     ranked = sorted(baselines, key=lambda side: objective.loss(float(side.values.mean())))
     gaps = {side.name: (side.values - ranked[0].values)[0].tolist() for side in ranked[1:]}
-    return [name for name, gap in gaps.items() if not over_seeds(gap).excludes_zero]
+    return [name for name, gap in gaps.items() if not interval_over_seeds(gap).excludes_zero]
 
 
 def _compare(
@@ -196,20 +196,20 @@ def _compare(
 
 
 def _gain(winner: Array, other: Array, choices: float, objective: Objective) -> Gain:
-    gain = over_training_and_traffic(objective.loss(1.0) * (other - winner), choices)
-    outcome: Outcome = "unclear"
+    gain = interval_over_training_and_traffic(objective.loss(1.0) * (other - winner), choices)
+    outcome: ComparisonOutcome = "unclear"
     if gain.excludes_zero:
         outcome = "better" if gain.mean > 0 else "worse"
     return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)
 
 
-def side_by_side(
+def compare_controllers(
     values: Params,
-    tables: Mapping[str, Table],
+    tables: Mapping[str, ScoreTable],
     objective: Objective,
     choices: float = 1,
     seed_matters: bool = True,
-) -> Condition:
+) -> TrafficCondition:
     """Each is compared with the first, seed by seed, which was picked from so many `choices`."""
     figures = {
         name: np.array([[episode[objective.metric] for episode in row] for row in table])
@@ -219,16 +219,20 @@ def side_by_side(
 
     def estimate(table: Array) -> Estimate:
         if len(table) == 1:
-            return over_seeds(table[0]) if seed_matters else Estimate(float(table.mean()), None)
-        return over_training_and_traffic(table, choices)
+            return (
+                interval_over_seeds(table[0])
+                if seed_matters
+                else Estimate(float(table.mean()), None)
+            )
+        return interval_over_training_and_traffic(table, choices)
 
     cells = []
     for name, table in tables.items():
         mean, ci95 = estimate(figures[name]).at_least(objective.floor)
         gap, gap_ci95 = (None, None) if name == first else estimate(figures[name] - figures[first])
         by_class = _by_class(mean_of([episode for row in table for episode in row]))
-        cells.append(Cell(name, mean, ci95, gap, gap_ci95, by_class))
-    return Condition(values, tuple(cells))
+        cells.append(ControllerResult(name, mean, ci95, gap, gap_ci95, by_class))
+    return TrafficCondition(values, tuple(cells))
 
 
 def _by_class(measures: Scores) -> dict[str, float]:

@@ -18,7 +18,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
-from sweeps.models.distributions import MASKED, actions_of
+from sweeps.models.distributions import MASKED, distribution_for
 from sweeps.models.numpy_models import LEAST_VARIANCE, MOST_DEVIATIONS
 from traffic_env.arrays import Spaces
 from traffic_env.signals.observations import ALLOWED, CURRENT, EXISTS
@@ -27,7 +27,7 @@ AddUp = Callable[[Sequence[float]], list[float]]
 """Sums each value over all learners."""
 
 
-class Moments(nn.Module):
+class RunningMeanStd(nn.Module):
     """The mean and the variance of all that has been added. Calling it standardises."""
 
     def __init__(self, shape: Sequence[int]) -> None:
@@ -71,20 +71,20 @@ class Model(nn.Module):
     spaces: Spaces | None = None
     """The spaces that it was made for. None for a model that works with any number of phases."""
     state_size = 0
-    """Above 0 it is recurrent, and has only `advance` and `unroll`. A first state is zeros."""
+    """Above 0 it is recurrent, and has only `forward_step` and `unroll`. A first state is zeros."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.observed: Moments | None = None
+        self.observed: RunningMeanStd | None = None
 
     def inputs(self, observations: Tensor) -> Tensor:
         return observations if self.observed is None else self.observed(observations)
 
-    def measured(self, observations: Tensor) -> Tensor:
+    def rows_for_statistics(self, observations: Tensor) -> Tensor:
         """The rows that the running statistics are of."""
         return observations
 
-    def advance(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_step(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the states after this step."""
         return self(observations), states
 
@@ -105,13 +105,13 @@ class BoundModel(Model):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
-        self.width = actions_of(spaces.action).width
+        self.width = distribution_for(spaces.action).width
         self.means = self.width // 2 if isinstance(spaces.action, Box) else 0
         self.log_std: nn.Parameter | None = None
         self.mask: Tensor
         self.register_buffer("mask", torch.tensor(spaces.mask, dtype=torch.long), persistent=False)
 
-    def completed(self, outputs: Tensor, observations: Tensor) -> Tensor:
+    def complete_logits(self, outputs: Tensor, observations: Tensor) -> Tensor:
         """With the spread of continuous actions, and without the actions that are not allowed."""
         if self.log_std is not None:
             return torch.cat([outputs, self.log_std.expand_as(outputs)], dim=-1)
@@ -129,18 +129,18 @@ def layers(sizes: list[int], config: ModelConfig) -> list[nn.Module]:
     ]
 
 
-def perceptron(spaces: Spaces, outputs: int, config: ModelConfig) -> nn.Sequential:
+def mlp(spaces: Spaces, outputs: int, config: ModelConfig) -> nn.Sequential:
     sizes = [spaces.observation.low.size, *config.hidden]
     return nn.Sequential(*layers(sizes, config), nn.Linear(sizes[-1], outputs))
 
 
-class Perceptron(BoundModel):
+class MLP(BoundModel):
     kind = "perceptron"
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__(spaces)
-        self.actor = perceptron(spaces, self.width - self.means, config)
-        self.critic = perceptron(spaces, 1, config)
+        self.actor = mlp(spaces, self.width - self.means, config)
+        self.critic = mlp(spaces, 1, config)
         if self.means:
             self.log_std = nn.Parameter(torch.zeros(self.means))
         with torch.no_grad():  # A new policy prefers no action.
@@ -148,13 +148,13 @@ class Perceptron(BoundModel):
                 parameter.mul_(0.01)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.completed(self.actor(self.inputs(observations).flatten(1)), observations)
+        return self.complete_logits(self.actor(self.inputs(observations).flatten(1)), observations)
 
     def values(self, observations: Tensor) -> Tensor:
         return self.critic(self.inputs(observations).flatten(1)).squeeze(-1)
 
 
-class Recurrent(BoundModel):
+class RecurrentMLP(BoundModel):
     """The critic reads the memory but does not train it, so the scale of its loss is harmless."""
 
     kind = "recurrent"
@@ -178,15 +178,15 @@ class Recurrent(BoundModel):
             steps = torch.linspace(1, config.max_seq_len, config.memory)
             self.memory.get_parameter("bias_hh_l0").chunk(3)[1].copy_(steps.log())
 
-    def advance(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_step(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         outputs, remembered = self._act(self.inputs(observations).flatten(1)[:, None], states)
-        return self.completed(outputs[:, 0], observations), remembered[:, 0]
+        return self.complete_logits(outputs[:, 0], observations), remembered[:, 0]
 
     def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self.inputs(observations).flatten(2)
         outputs, remembered = self._act(inputs, states)
         values = self.critic(torch.cat([inputs, remembered.detach()], dim=-1))
-        return self.completed(outputs, observations), values.squeeze(-1)
+        return self.complete_logits(outputs, observations), values.squeeze(-1)
 
     def _act(self, inputs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """The head's outputs at each step, and the state after it."""
@@ -239,7 +239,7 @@ class PhaseScorer(Model):
         logits = ((1 - allowed) * MASKED).flatten().index_copy_(0, open_, scores)
         return logits.view_as(allowed), self.values(observations)
 
-    def measured(self, observations: Tensor) -> Tensor:
+    def rows_for_statistics(self, observations: Tensor) -> Tensor:
         return observations[observations[..., EXISTS] != 0]
 
     def _scores(self, rows: Tensor) -> Tensor:

@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from sweeps.config.schema import ModelConfig
 from sweeps.config.secrets import reveal
-from sweeps.models.builtin import BoundModel, perceptron
-from sweeps.models.distributions import MASKED, actions_of
-from sweeps.problems.user_code.working_dir import UsersFault, fault_in
+from sweeps.models.builtin import BoundModel, mlp
+from sweeps.models.distributions import MASKED, distribution_for
+from sweeps.problems.user_code.working_dir import UserCodeError, error_in
 from traffic_env.arrays import Spaces
 
 _TRIED_ROWS = 7
 
 
-class OwnModel(BoundModel):
+class CustomModel(BoundModel):
     """Adds what the user's model leaves out: a critic, or the spread of continuous actions."""
 
     kind = "users"
@@ -40,11 +40,11 @@ class OwnModel(BoundModel):
         if self.means and logits.shape[1] == self.means:
             self.log_std = nn.Parameter(torch.zeros(self.means))
         if values is None:
-            self.critic = perceptron(spaces, 1, config)
+            self.critic = mlp(spaces, 1, config)
 
     def forward(self, observations: Tensor) -> Tensor:
         logits = self._outputs(observations, values=False)[0]
-        return self.completed(logits.clamp(min=MASKED), observations)
+        return self.complete_logits(logits.clamp(min=MASKED), observations)
 
     def values(self, observations: Tensor) -> Tensor:
         return self.logits_and_values(observations)[1]
@@ -53,7 +53,7 @@ class OwnModel(BoundModel):
         logits, values = self._outputs(observations)
         if self.critic is not None:
             values = self.critic(self.inputs(observations).flatten(1))
-        return self.completed(logits.clamp(min=MASKED), observations), values.reshape(-1)
+        return self.complete_logits(logits.clamp(min=MASKED), observations), values.reshape(-1)
 
     def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
         inputs = self.inputs(observations)
@@ -81,13 +81,13 @@ class OwnModel(BoundModel):
         wanted = [(rows, width) for width in (self.width, self.means) if width]
         if shape_of(logits) not in wanted:
             name = "action_dist_inputs" if self._is_rllibs else "logits"
-            raise fault_in(
+            raise error_in(
                 forward,
                 f"gives {name} of {described(logits)} for {rows} observations. "
                 f"{self.spaces.action} needs the shape {' or '.join(map(str, wanted))}.",
             )
         if values is not None and shape_of(values) not in ((rows,), (rows, 1)):
-            raise fault_in(
+            raise error_in(
                 own.compute_values if self._is_rllibs else forward,
                 f"gives values of {described(values)} for {rows} observations. "
                 f"They need the shape ({rows},).",
@@ -97,7 +97,7 @@ class OwnModel(BoundModel):
 def build_module(spaces: Spaces, config: ModelConfig, kind: Any) -> Any:
     """An instance of the user's class."""
     if "ModelV2" in _bases(kind) or not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise UsersFault(
+        raise UserCodeError(
             f"model.module is {config.module}, but must be a torch.nn.Module or a "
             "TorchRLModule. docs/own-code.md shows how a ModelCatalog model carries over."
         )
@@ -109,13 +109,16 @@ def build_module(spaces: Spaces, config: ModelConfig, kind: Any) -> Any:
     maker: Any = kind
     if _is_rllibs(kind):
         return _checked_rl_module(maker(**offered, model_config=arguments), spaces)
-    offered |= {"obs_space": spaces.observation, "num_outputs": actions_of(spaces.action).width}
+    offered |= {
+        "obs_space": spaces.observation,
+        "num_outputs": distribution_for(spaces.action).width,
+    }
     signature = inspect.signature(kind)
     keywords = {name: offered[name] for name in offered if name in signature.parameters}
     try:
         signature.bind(**keywords | arguments)
     except TypeError as error:
-        raise fault_in(
+        raise error_in(
             maker.__init__,
             f"cannot be called: {error}. It is given model.args, and whichever of "
             "observation_space, action_space and num_outputs it names.",
@@ -143,7 +146,7 @@ def _checked_rl_module(module: Any, spaces: Spaces) -> Any:
     except ValueError:  # It names none, and RLlib has no default for its space.
         return module
     if f"Torch{usual or 'Categorical'}" not in {base.__name__ for base in own.__mro__[:2]}:
-        raise UsersFault(
+        raise UserCodeError(
             f"{kind.__name__} has the action distribution {own.__name__}. Only RLlib's default "
             f"for {spaces.action} is supported."
         )
@@ -166,7 +169,7 @@ def described(output: Any) -> str:
     )
 
 
-class StatefulModel(OwnModel):
+class StatefulCustomModel(CustomModel):
     """Our state is the module's nested one, flattened, less its initial value."""
 
     def __init__(self, spaces: Spaces, config: ModelConfig, module: Any) -> None:
@@ -179,17 +182,17 @@ class StatefulModel(OwnModel):
         self.initial: Tensor
         self.register_buffer("initial", torch.cat([p.flatten() for p in parts]).float())
 
-    def advance(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_step(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         batch = self._batch(observations[:, None], states + self.initial)
         outputs = self.own.forward_exploration(batch)
         logits = outputs["action_dist_inputs"][:, 0].clamp(min=MASKED)
-        return self.completed(logits, observations), self._flat(outputs["state_out"])
+        return self.complete_logits(logits, observations), self._flat(outputs["state_out"])
 
     def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         outputs, values = self._trained(self._batch(observations, states + self.initial))
         if self.critic is not None:
             values = self.critic(self.inputs(observations).flatten(2))
-        logits = self.completed(outputs["action_dist_inputs"].clamp(min=MASKED), observations)
+        logits = self.complete_logits(outputs["action_dist_inputs"].clamp(min=MASKED), observations)
         return logits, values.reshape(observations.shape[:2])
 
     def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
@@ -199,7 +202,7 @@ class StatefulModel(OwnModel):
         after = self.own.forward_exploration(batch).get("state_out")
         wanted = tree.map_structure(shape_of, batch["state_in"])
         if tree.flatten(tree.map_structure(shape_of, after)) != tree.flatten(wanted):
-            raise fault_in(
+            raise error_in(
                 type(self.own).get_initial_state,
                 f"makes the model stateful, so its forward methods must return a state_out with "
                 f"the shapes {wanted} for {rows} sequences.",
@@ -207,7 +210,7 @@ class StatefulModel(OwnModel):
         outputs, found = self._trained(batch)
         logits = outputs.get("action_dist_inputs")
         if (shape_of(logits) or ())[:2] != (rows, 1):
-            raise fault_in(
+            raise error_in(
                 type(self.own).get_initial_state,
                 f"makes the model stateful, so its action_dist_inputs need a time axis after the "
                 f"first. They are of {described(logits)}.",

@@ -16,46 +16,46 @@ SPACES = "spaces."
 """The start of the names under which weights carry the spaces that they were made for."""
 
 
-class Choices:
+class Categorical:
     """A logit for each action."""
 
     def __init__(self, width: int) -> None:
         self.width = width
         """Of the model's output."""
 
-    def best(self, logits: Array) -> Array:
+    def mode(self, logits: Array) -> Array:
         return (logits - TIE * np.arange(logits.shape[-1], dtype=np.float32)).argmax(-1)
 
-    def draw(self, logits: Array, random: np.random.Generator) -> Array:
+    def sample(self, logits: Array, random: np.random.Generator) -> Array:
         return (logits + random.gumbel(size=logits.shape)).argmax(-1)
 
     def for_env(self, actions: Array) -> Array:
         return actions
 
-    def doubt(self, logits: Array) -> float:
+    def spread(self, logits: Array) -> float:
         """How far draws lie from the best action, on average. 0 for a policy that is certain."""
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return float(np.mean(1 - 1 / odds.sum(-1)))
 
 
-class SeveralChoices(Choices):
+class MultiCategorical(Categorical):
     """The logits of one choice after another."""
 
     def __init__(self, counts: Array) -> None:
         super().__init__(int(counts.sum()))
         self.counts, self._starts = counts, np.cumsum(counts)[:-1]
 
-    def best(self, logits: Array) -> Array:
+    def mode(self, logits: Array) -> Array:
         return np.stack([part.argmax(-1) for part in np.split(logits, self._starts, -1)], -1)
 
-    def draw(self, logits: Array, random: np.random.Generator) -> Array:
-        return self.best(logits + random.gumbel(size=logits.shape))
+    def sample(self, logits: Array, random: np.random.Generator) -> Array:
+        return self.mode(logits + random.gumbel(size=logits.shape))
 
-    def doubt(self, logits: Array) -> float:
-        return sum(Choices.doubt(self, part) for part in np.split(logits, self._starts, -1))
+    def spread(self, logits: Array) -> float:
+        return sum(Categorical.spread(self, part) for part in np.split(logits, self._starts, -1))
 
 
-class Amounts(Choices):
+class DiagGaussian(Categorical):
     """Means, then log standard deviations. -1 and 1 stand for the ends of a bounded range."""
 
     def __init__(self, low: Array, high: Array) -> None:
@@ -64,28 +64,28 @@ class Amounts(Choices):
         lower, upper = np.where(bounded, low, -1) / 2, np.where(bounded, high, 1) / 2
         self.scale = (upper + lower, upper - lower, low, high)
 
-    def best(self, logits: Array) -> Array:
+    def mode(self, logits: Array) -> Array:
         return logits[..., : self.width // 2]
 
-    def draw(self, logits: Array, random: np.random.Generator) -> Array:
-        means, log_stds = self.best(logits), logits[..., self.width // 2 :]
+    def sample(self, logits: Array, random: np.random.Generator) -> Array:
+        means, log_stds = self.mode(logits), logits[..., self.width // 2 :]
         return means + np.exp(log_stds) * random.standard_normal(means.shape, np.float32)
 
     def for_env(self, actions: Array) -> Array:
         middle, reach, low, high = self.scale
         return np.minimum(np.maximum(middle + reach * actions, low), high)
 
-    def doubt(self, logits: Array) -> float:
+    def spread(self, logits: Array) -> float:
         return float(np.exp(logits[..., self.width // 2 :]).mean())
 
 
-def actions_of(space: Space[Any]) -> Choices:
+def distribution_for(space: Space[Any]) -> Categorical:
     if isinstance(space, Box):
-        return Amounts(space.low, space.high)
+        return DiagGaussian(space.low, space.high)
     if isinstance(space, MultiDiscrete):
-        return SeveralChoices(space.nvec)
+        return MultiCategorical(space.nvec)
     assert isinstance(space, Discrete)
-    return Choices(int(space.n))
+    return Categorical(int(space.n))
 
 
 def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
@@ -97,7 +97,7 @@ def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
     elif isinstance(action, MultiDiscrete):
         arrays["action_counts"] = action.nvec
     else:
-        arrays["action_count"] = np.array([actions_of(action).width])
+        arrays["action_count"] = np.array([distribution_for(action).width])
     return {SPACES + name: array for name, array in arrays.items()}
 
 

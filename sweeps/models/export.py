@@ -20,21 +20,28 @@ from sweeps.config.schema import Config
 from sweeps.errors import BadInput
 from sweeps.models import traced_module
 from sweeps.models.builtin import Model
-from sweeps.models.distributions import TIE, Amounts, Choices, SeveralChoices, actions_of, spaces_in
+from sweeps.models.distributions import (
+    TIE,
+    Categorical,
+    DiagGaussian,
+    MultiCategorical,
+    distribution_for,
+    spaces_in,
+)
 from sweeps.models.factory import Find, trained_model
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Spaces
 from traffic_env.signals.observations import OBSERVATIONS
 
 
-class Exported(NamedTuple):
+class ExportSource(NamedTuple):
     model: Model
-    actions: Choices
+    actions: Categorical
     example: tuple[Tensor, Tensor]
     """Observations and states."""
 
     @classmethod
-    def of(cls, weights: Weights, config: Config, find: Find | None) -> "Exported":
+    def of(cls, weights: Weights, config: Config, find: Find | None) -> "ExportSource":
         if weights.kind == "scorer":
             features = OBSERVATIONS[get(config, "scenario.observation")]
             spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)
@@ -42,16 +49,16 @@ class Exported(NamedTuple):
             spaces = spaces_in(weights)
         model = trained_model(weights, spaces, config.model, find)
         example = torch.ones(2, *spaces.observation.shape), torch.zeros(2, model.state_size)
-        return cls(model, actions_of(spaces.action), example)
+        return cls(model, distribution_for(spaces.action), example)
 
 
 def without_ties(logits: Tensor) -> Tensor:
-    """As `Choices.best` sees them."""
+    """As `Categorical.mode` sees them."""
     return logits - TIE * (torch.ones_like(logits).cumsum(-1) - 1)
 
 
 class _Greedy(torch.nn.Module):
-    def __init__(self, model: Model, actions: Choices) -> None:
+    def __init__(self, model: Model, actions: Categorical) -> None:
         super().__init__()
         self.model, self._actions = model, actions
 
@@ -59,16 +66,16 @@ class _Greedy(torch.nn.Module):
         if states is None:
             logits = self.model(observations)
             return self._best(logits), logits
-        logits, states = self.model.advance(observations, states)
+        logits, states = self.model.forward_step(observations, states)
         return self._best(logits), logits, states
 
     def _best(self, logits: Tensor) -> Tensor:
         actions = self._actions
-        if isinstance(actions, Amounts):
+        if isinstance(actions, DiagGaussian):
             middle, reach, low, high = map(torch.tensor, actions.scale)
             wishes = middle + reach * logits[:, : len(low)]
             return torch.minimum(torch.maximum(wishes, low), high)
-        if isinstance(actions, SeveralChoices):
+        if isinstance(actions, MultiCategorical):
             parts = logits.split(actions.counts.tolist(), dim=-1)
             return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1)
         return without_ties(logits).argmax(dim=-1)
@@ -79,7 +86,7 @@ def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes
 
     A recurrent policy also takes `state`, which begins as zeros, and gives `next_state`.
     """
-    model, actions, example = Exported.of(weights, config, find)
+    model, actions, example = ExportSource.of(weights, config, find)
     axes = {0: "agents"} if model.spaces else {0: "lights", 1: "phases"}
     inputs, outputs = {"observations": axes}, {"actions": {0: axes[0]}, "logits": axes}
     if model.state_size:
@@ -111,7 +118,7 @@ class _OneStep(torch.nn.Module):
 
     def forward(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.model.state_size:
-            states_after = self.model.advance(observations, states)[1]
+            states_after = self.model.forward_step(observations, states)[1]
             logits, values = self.model.unroll(observations[:, None], states)
             logits, values, states = logits[:, 0], values[:, 0], states_after
         else:
@@ -121,10 +128,10 @@ class _OneStep(torch.nn.Module):
 
 def to_checkpoint(weights: Weights, config: Config, find: Find | None = None) -> dict[str, bytes]:
     """The files of a folder for `RLModule.from_checkpoint`."""
-    model, actions, example = Exported.of(weights, config, find)
+    model, actions, example = ExportSource.of(weights, config, find)
     graph, spaces = io.BytesIO(), model.spaces
     with warnings.catch_warnings(action="ignore"):  # torch would rather have its slower exporter.
-        step = _OneStep(model, breaks_ties=type(actions) is Choices).eval()
+        step = _OneStep(model, breaks_ties=type(actions) is Categorical).eval()
         torch.jit.save(torch.jit.trace(step, example, check_trace=False), graph)
         module = traced_module.TracedModule(
             observation_space=spaces.observation if spaces else None,

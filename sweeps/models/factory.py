@@ -8,23 +8,12 @@ import torch
 
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
-from sweeps.models.builtin import Model, Moments, Perceptron, PhaseScorer, Recurrent
-from sweeps.models.custom import OwnModel, StatefulModel, build_module, is_stateful
-from sweeps.models.distributions import SPACES, actions_of, spaces_as_arrays, spaces_in
+from sweeps.models.builtin import MLP, Model, PhaseScorer, RecurrentMLP, RunningMeanStd
+from sweeps.models.custom import CustomModel, StatefulCustomModel, build_module, is_stateful
+from sweeps.models.distributions import SPACES, distribution_for, spaces_as_arrays, spaces_in
 from sweeps.models.numpy_models import RETURNS, is_normalized
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
-
-__all__ = [
-    "Find",
-    "Model",
-    "PhaseScorer",
-    "load_weights",
-    "make_model",
-    "torch_advance",
-    "trained_model",
-    "weights_of",
-]
 
 Find = Callable[[str], Any]
 
@@ -37,14 +26,16 @@ def make_model(
         if find is None:
             raise BadInput(f"This policy needs its model's code, {config.module}.")
         module = build_module(spaces, config, find(config.module))
-        model = (StatefulModel if is_stateful(module) else OwnModel)(spaces, config, module)
+        model = (StatefulCustomModel if is_stateful(module) else CustomModel)(
+            spaces, config, module
+        )
     elif spaces.features:
         model = PhaseScorer(spaces.features, config)
     else:
-        model = (Recurrent if config.memory else Perceptron)(spaces, config)
+        model = (RecurrentMLP if config.memory else MLP)(spaces, config)
     if normalizes:
         shape = spaces.observation.shape
-        model.observed = Moments(shape if model.spaces else shape[-1:])
+        model.observed = RunningMeanStd(shape if model.spaces else shape[-1:])
     return model
 
 
@@ -75,20 +66,20 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
     return model
 
 
-def torch_advance(
+def torch_forward_step(
     weights: Mapping[str, Array], config: ModelConfig, find: Find | None
 ) -> tuple[Callable[[Array, Array], tuple[Array, Array]], int]:
-    """`Model.advance` on arrays, and the size of a state."""
+    """`Model.forward_step` on arrays, and the size of a state."""
     spaces = spaces_in(weights)
     model = trained_model(weights, spaces, config, find)
 
-    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+    def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         if not len(observations):
-            return np.empty((0, actions_of(spaces.action).width), np.float32), states
+            return np.empty((0, distribution_for(spaces.action).width), np.float32), states
         with torch.no_grad():
-            logits, after = model.advance(
+            logits, after = model.forward_step(
                 torch.from_numpy(observations.copy()), torch.tensor(states)
             )
         return logits.numpy(), after.numpy()
 
-    return advance, model.state_size
+    return forward_step, model.state_size

@@ -11,28 +11,28 @@ import numpy as np
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
 from sweeps.models import numpy_models
-from sweeps.models.distributions import Choices, actions_of, spaces_in
+from sweeps.models.distributions import Categorical, distribution_for, spaces_in
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array
 
 
-class Memory:
+class RecurrentState:
     """An agent's state is zeros until it first acts. Without recurrence, it has the size 0."""
 
     def __init__(self) -> None:
         self._states: dict[Hashable, Array] = {}
 
-    def recall(self, agents: Collection[Hashable], size: int) -> Array:
+    def get(self, agents: Collection[Hashable], size: int) -> Array:
         states = np.zeros((len(agents), size), np.float32)
         for row, agent in enumerate(agents if size else ()):
             states[row] = self._states.get(agent, 0.0)
         return states
 
-    def keep(self, agents: Collection[Hashable], states: Array) -> None:
+    def set(self, agents: Collection[Hashable], states: Array) -> None:
         if states.size:
             self._states.update(zip(agents, states, strict=True))
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._states.clear()
 
 
@@ -46,15 +46,15 @@ class Policy:
         find: Callable[[str], Any] | None = None,
     ) -> None:
         self.spaces = None if weights.kind == "scorer" else spaces_in(weights)
-        self.actions = actions_of(self.spaces.action) if self.spaces else Choices(0)
-        self._memory = Memory()
-        self.advance: numpy_models.Advance
+        self.actions = distribution_for(self.spaces.action) if self.spaces else Categorical(0)
+        self._memory = RecurrentState()
+        self.forward_step: numpy_models.ForwardStep
         if weights.kind == "users":
-            from sweeps.models.factory import torch_advance
+            from sweeps.models.factory import torch_forward_step
 
-            self.advance, self.state_size = torch_advance(weights, config, find)
+            self.forward_step, self.state_size = torch_forward_step(weights, config, find)
         else:
-            self.advance = numpy_models.BY_KIND[weights.kind](weights, config)
+            self.forward_step = numpy_models.BY_KIND[weights.kind](weights, config)
             self.state_size = config.memory
 
     def __call__(self, observations: Array, agents: Collection[Hashable] | None = None) -> Array:
@@ -72,18 +72,18 @@ class Policy:
                 "for your own, through policy.acting_in(env)."
             )
         agents = range(len(observations)) if agents is None else agents
-        logits, states = self.advance(observations, self._memory.recall(agents, self.state_size))
-        self._memory.keep(agents, states)
-        return self.actions.for_env(self.actions.best(logits))
+        logits, states = self.forward_step(observations, self._memory.get(agents, self.state_size))
+        self._memory.set(agents, states)
+        return self.actions.for_env(self.actions.mode(logits))
 
     def reset(self) -> None:
         """At the start of each episode, so that a recurrent policy forgets the last one."""
-        self._memory.forget()
+        self._memory.clear()
 
     def logits(self, observations: Array) -> Array:
         """With nothing remembered."""
         states = np.zeros((len(observations), self.state_size), np.float32)
-        return self.advance(observations, states)[0]
+        return self.forward_step(observations, states)[0]
 
 
 def warm_up(config: ModelConfig) -> None:

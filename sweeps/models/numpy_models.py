@@ -36,7 +36,7 @@ def normalizer(weights: Mapping[str, Array]) -> Callable[[Array], Array]:
 
 
 Forward = Callable[[Array], Array]
-Advance = Callable[[Array, Array], tuple[Array, Array]]
+ForwardStep = Callable[[Array, Array], tuple[Array, Array]]
 """From observations and recurrent states to logits and the next states."""
 
 
@@ -54,40 +54,40 @@ _ACTIVATIONS: dict[str, Forward] = {
 }
 
 
-def scorer(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
     direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
 
-    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+    def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(-1, observations.shape[-1])
         scores = hidden(inputs(rows)).dot(head)
         scores += rows.dot(direct)
         scores = scores.reshape(observations.shape[:-1])
         return np.where(observations[..., ALLOWED], scores, masked), states
 
-    return advance
+    return forward_step
 
 
-def perceptron(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+def mlp(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = _linear(weights, f"actor.{2 * len(config.hidden)}.{{}}")
     width, completed = weights["spaces.observation_low"].size, _completion(weights)
 
-    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+    def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(len(observations), width)
         return completed(head(hidden(inputs(rows))), rows), states
 
-    return advance
+    return forward_step
 
 
-def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
+def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     of_features, of_states = (_linear(weights, f"memory.{{}}_{of}h_l0") for of in "ih")
     head, size = _linear(weights, "head.{}"), config.memory
     width, completed = weights["spaces.observation_low"].size, _completion(weights)
 
-    def advance(observations: Array, states: Array) -> tuple[Array, Array]:
+    def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(len(observations), width)
         features = hidden(inputs(rows))
         seen, held = of_features(features), of_states(states)
@@ -97,10 +97,10 @@ def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> Advance:
         states = new + keep * (states - new)
         return completed(head(np.concatenate([features, states], axis=1)), rows), states
 
-    return advance
+    return forward_step
 
 
-BY_KIND = {"scorer": scorer, "perceptron": perceptron, "recurrent": recurrent}
+BY_KIND = {"scorer": scorer, "perceptron": mlp, "recurrent": recurrent}
 
 
 def _linear(weights: Mapping[str, Array], name: str) -> Forward:
@@ -131,10 +131,10 @@ def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward
 
 
 def _completion(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]:
-    """As `BoundModel.completed`."""
+    """As `BoundModel.complete_logits`."""
     mask, log_std = np.array(spaces_in(weights).mask, np.int64), weights.get("log_std", np.empty(0))
 
-    def completed(outputs: Array, rows: Array) -> Array:
+    def complete_logits(outputs: Array, rows: Array) -> Array:
         count = outputs.shape[1]
         logits = np.empty((len(rows), count + len(log_std)), np.float32)
         logits[:, :count] = outputs
@@ -143,4 +143,4 @@ def _completion(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]
             logits[rows[:, mask] == 0] = MASKED
         return logits
 
-    return completed
+    return complete_logits

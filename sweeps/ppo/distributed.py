@@ -20,13 +20,13 @@ LEAST_SHARE = 0.25
 _TIMEOUT = datetime.timedelta(days=1)
 
 
-class Peers:
+class ProcessGroup:
     """Alone until it has joined others. Every learner must make the same calls in order."""
 
     def __init__(self, device: torch.device) -> None:
         self.count, self._device, self._rounds = 1, device, 0
 
-    def host(self, address: str, count: int) -> int:
+    def create_store(self, address: str, count: int) -> int:
         """Open the meeting point on this address alone, and return its port."""
         # Left to itself, TCPStore listens on every interface, whatever address it is given.
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -37,7 +37,9 @@ class Peers:
         )
         return port
 
-    def join(self, address: tuple[str, int], rank: int, count: int, backend: str) -> None:
+    def init_process_group(
+        self, address: tuple[str, int], rank: int, count: int, backend: str
+    ) -> None:
         if rank:
             self._store = torch.distributed.TCPStore(*address, count)
         torch.distributed.init_process_group(
@@ -45,28 +47,28 @@ class Peers:
         )
         self.count = count
 
-    def sum(self, values: Sequence[float]) -> list[float]:
+    def all_reduce(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64, device=self._device)
         torch.distributed.all_reduce(tensor)
         return tensor.tolist()
 
-    def average(self, tensors: Sequence[torch.Tensor], weight: float) -> None:
+    def all_reduce_mean(self, tensors: Sequence[torch.Tensor], weight: float) -> None:
         """In place, and in one exchange. The learners' weights must add up to 1."""
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.reshape(-1) for tensor in tensors]).mul_(weight)
             torch.distributed.all_reduce(flat)
             _copy_back(flat, tensors)
 
-    def follow_the_first(self, tensors: Sequence[torch.Tensor]) -> None:
+    def broadcast(self, tensors: Sequence[torch.Tensor]) -> None:
         """In place, give every learner the first one's values."""
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
             torch.distributed.broadcast(flat, 0)
             _copy_back(flat, tensors)
 
-    def most_are_done(self) -> bool:
+    def most_have_sampled(self) -> bool:
         """Whether enough learners have sampled their part of this batch. It waits for no one."""
         done = self._store.add("done", 0) - self._rounds * self.count
         return done >= math.ceil(DONE_SHARE * self.count)
@@ -76,7 +78,7 @@ class Peers:
         if self.count > 1:
             self._store.add("done", 1)
             self._rounds += 1
-        return round(self.sum([steps])[0])
+        return round(self.all_reduce([steps])[0])
 
 
 def use_interface_of(address: str) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import threadpoolctl
 
 from sweeps.config.schema import Config
-from sweeps.models.inference import Memory, Policy, warm_up
-from sweeps.ppo.rollout import Recording, Rollout
+from sweeps.models.inference import Policy, RecurrentState, warm_up
+from sweeps.ppo.rollout import Rollout, RolloutBuffer
 from sweeps.problems import Problem
 from sweeps.problems.measures import Means
 from sweeps.storage.checkpoints import Weights
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     """Of the episodes that ended in it, and of the numbers that the environment told."""
 
 
-class Runner:
+class EnvRunner:
     """Outlives its trials: `begin` forgets everything about the last one."""
 
     def __init__(self) -> None:
@@ -38,17 +38,23 @@ class Runner:
     def warm_up(self, config: Config) -> None:
         warm_up(config.model)
 
-    def begin(self, problem: Problem, config: Config, index: int = 0, steps: int = 0) -> Spaces:
+    def start_trial(
+        self, problem: Problem, config: Config, index: int = 0, steps: int = 0
+    ) -> Spaces:
         """Become runner `index` in a trial that has `steps` behind it."""
         self.close()
-        problem.own.refresh()
+        problem.user_files.refresh()
         self._env = problem.configured(config.scenario).make_env(index)
-        self._model, self._own, self._told = config.model, problem.own, problem.told
+        self._model, self._user_files, self._observations = (
+            config.model,
+            problem.user_files,
+            problem.step_info,
+        )
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # Staggered, the runners put every part of the episode into every batch.
         self._step = self._begin_episode(stagger(index))
-        self._recording = Recording(self._step)
+        self._recording = RolloutBuffer(self._step)
         self._start_afresh()
         return self._env.spaces
 
@@ -68,9 +74,9 @@ class Runner:
         assert self._env is not None
         env, recording, step, clock = self._env, self._recording, self._step, time.perf_counter
         started, cpu_s, simulated_s = clock(), time.process_time(), env.simulation_s
-        with self._own.entered():
+        with self._user_files.entered():
             if weights is not None:
-                self._policy = Policy(weights, self._model, self._own.find)
+                self._policy = Policy(weights, self._model, self._user_files.find)
             policy, actions = self._policy, self._policy.actions
             inference_s = clock() - started
             for _ in range(steps):
@@ -78,10 +84,10 @@ class Runner:
                     recording.begin_episode(step := self._begin_episode())
                 before, acting = clock(), step.acting
                 agents = step.agents[acting]
-                states = self._memory.recall(agents, policy.state_size)
-                logits, later_states = policy.advance(step.observations[acting], states)
-                self._memory.keep(agents, later_states)
-                drawn = actions.draw(logits, self._random)
+                states = self._memory.get(agents, policy.state_size)
+                logits, later_states = policy.forward_step(step.observations[acting], states)
+                self._memory.set(agents, later_states)
+                drawn = actions.sample(logits, self._random)
                 wishes = actions.for_env(drawn)
                 inference_s += clock() - before
                 recording.add(logits, drawn, states, step := env.step(wishes))
@@ -99,12 +105,12 @@ class Runner:
 
     def _begin_episode(self, start: float = 0.0) -> Step:
         assert self._env is not None
-        self._memory = Memory()
+        self._memory = RecurrentState()
         self._return, self._length, self._is_whole = 0.0, 0, not start
         return self._env.reset(next(self._seeds), start=start)
 
     def _count(self, step: Step) -> None:
-        reward, numbers = self._told(self._env, step)
+        reward, numbers = self._observations(self._env, step)
         self._metrics.add(numbers)
         self._return += reward
         self._length += 1

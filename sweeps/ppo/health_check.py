@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sweeps.config.schema import Config
-from sweeps.models.distributions import Choices
+from sweeps.models.distributions import Categorical
 from sweeps.ppo.rollout import Rollout
 
 _EARLY = 1 / 3
@@ -23,22 +23,22 @@ _COLLAPSED = 0.02
 _NO_MOVE_KL = 0.01
 
 
-class Sign(NamedTuple):
+class UpdateStats(NamedTuple):
     """What one update showed."""
 
     ppo: Mapping[str, float]
     reward: float
-    doubt: float
+    spread: float
     has_ending: bool
 
 
 class HealthCheck:
     """Each finding has a kind, is made once, and names the override that would help."""
 
-    def __init__(self, config: Config, actions: Choices, expects_endings: bool) -> None:
+    def __init__(self, config: Config, actions: Categorical, expects_endings: bool) -> None:
         self._config, self._actions, self._expects_endings = config, actions, expects_endings
         self._updates = math.ceil(config.budget.steps / config.ppo.train_batch_size)
-        self._signs: list[Sign] = []
+        self._signs: list[UpdateStats] = []
         self._reach = np.empty(0)
         """For each place in the first batch's observations, the value farthest from 0."""
         self._unfound: dict[str, Callable[[], str | None]] = {
@@ -63,8 +63,8 @@ class HealthCheck:
             self._spare_what_has_learned()
         if not self._signs and (rollout.observations.ndim == 2 or not self._config.model.module):
             self._reach = np.abs(rollout.observations).max(axis=0).ravel()
-        reward, doubt = rollout.rewards[acted].mean(), self._actions.doubt(rollout.logits[acted])
-        self._signs.append(Sign(ppo, float(reward), doubt, has_ending))
+        reward, spread = rollout.rewards[acted].mean(), self._actions.spread(rollout.logits[acted])
+        self._signs.append(UpdateStats(ppo, float(reward), spread, has_ending))
         found = {kind: text for kind, check in self._unfound.items() if (text := check())}
         self._unfound = {kind: check for kind, check in self._unfound.items() if kind not in found}
         return found
@@ -74,7 +74,7 @@ class HealthCheck:
         self._unfound.pop("entropy", None)
         self._unfound.pop("standstill", None)
 
-    def _latest(self, count: int) -> list[Sign]:
+    def _latest(self, count: int) -> list[UpdateStats]:
         """Empty until there are so many, or as many as a short training will have."""
         return self._signs[-count:] if len(self._signs) >= min(count, self._updates) else []
 
@@ -127,7 +127,7 @@ class HealthCheck:
         """A policy that has become certain and earns more has simply learned."""
         ppo, first, last = self._config.ppo, self._signs[0], self._signs[-1]
         has_gained = last.reward > first.reward + 0.25 * abs(first.reward)
-        if last.doubt >= _COLLAPSED * first.doubt or has_gained:
+        if last.spread >= _COLLAPSED * first.spread or has_gained:
             return None
         return (
             f"The entropy has collapsed after {len(self._signs)} updates, with no gain in reward: "
@@ -141,7 +141,7 @@ class HealthCheck:
         if len(signs) < 3 or not config.ppo.use_kl_loss:
             return None
         kl = max(sign.ppo["kl"] for sign in self._signs)
-        if kl * self._updates**2 >= _NO_MOVE_KL or not signs[-1].doubt:
+        if kl * self._updates**2 >= _NO_MOVE_KL or not signs[-1].spread:
             return None
         lr = max(3e-4, 10 * config.ppo.lr)
         way_out = f"Set ppo.lr={lr:.2g}, or raise" if lr <= 0.01 else "Raise"

@@ -13,12 +13,12 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from sweeps.config.schema import Config
-from sweeps.models.builtin import Model, Moments
+from sweeps.models.builtin import Model, RunningMeanStd
 from sweeps.models.factory import Find, load_weights, make_model, weights_of
 from sweeps.models.numpy_models import RETURNS
 from sweeps.ppo import rollout as rollouts
-from sweeps.ppo.distributed import Peers
-from sweeps.ppo.loss import ACTED, Loss
+from sweeps.ppo.distributed import ProcessGroup
+from sweeps.ppo.loss import ACTED, PPOLoss
 from sweeps.ppo.rollout import Rollout
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
@@ -26,7 +26,7 @@ from traffic_env.arrays import Array, Spaces
 _ROWS_AT_ONCE = 8192
 
 
-class Rows:
+class RowMinibatches:
     def __init__(self, rollout: Rollout, observations: Tensor) -> None:
         self._all = observations
         acted = torch.from_numpy(np.flatnonzero(rollout.acted)).to(observations.device)
@@ -49,7 +49,7 @@ class Rows:
         return {key: column.index_select(0, chosen) for key, column in columns.items()}
 
 
-class Sequences:
+class SequenceMinibatches:
     """Each begins with the state that the runner had there, and is padded with zeros."""
 
     def __init__(self, rollout: Rollout, observations: Tensor, length: int) -> None:
@@ -113,7 +113,7 @@ class Diverged(ArithmeticError):
 
 
 class Learner:
-    """With `peers`, one of several that train the same policy, each on rows of its own.
+    """With `group`, one of several that train the same policy, each on rows of its own.
 
     It runs the minibatches itself: RLlib's loop takes longer than a small model's arithmetic.
     """
@@ -123,24 +123,24 @@ class Learner:
         spaces: Spaces,
         config: Config,
         device: torch.device,
-        peers: Peers | None = None,
+        group: ProcessGroup | None = None,
         find: Find | None = None,
         cpus: int = 1,
     ) -> None:
-        self._ppo, self._peers, self._cpus = config.ppo, peers or Peers(device), cpus
+        self._ppo, self._group, self._cpus = config.ppo, group or ProcessGroup(device), cpus
         torch.manual_seed(config.seed)
         self._shuffler = torch.Generator().manual_seed(config.seed)
         normalizes = config.ppo.normalize_observations
         make = functools.partial(make_model, spaces, config.model, find, normalizes)
-        self.loss = Loss(spaces, config, make, device)
+        self.loss = PPOLoss(spaces, config, make, device)
         self.model = self.loss.model
-        self._returns = Moments((1,)) if config.ppo.normalize_rewards else None
+        self._returns = RunningMeanStd((1,)) if config.ppo.normalize_rewards else None
         # An RLModule's model_config is where RLlib looks for it.
         self._sequence_length = config.model.args.get("max_seq_len", config.model.max_seq_len)
         self._parameters = [p for p in self.model.parameters() if p.requires_grad]
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
         # A user's model may draw its first weights from a generator that is not torch's.
-        self._peers.average(self._shared_tensors(), 1 / self._peers.count)
+        self._group.all_reduce_mean(self._shared_tensors(), 1 / self._group.count)
         self.minibatches = 0
         """In the last update."""
 
@@ -151,17 +151,17 @@ class Learner:
 
     def update(self, rollout: rollouts.Rollout, progress: float) -> dict[str, float]:
         """Learn from a rollout, with the fraction `progress` of the budget used."""
-        ppo, peers = self._ppo, self._peers
+        ppo, group = self._ppo, self._group
         lr = self._optimizer.param_groups[0]["lr"] = ppo.lr * (
             1 - progress * (1 - ppo.lr_final_fraction)
         )
         rollout = self._normalized(rollout)
-        columns, pieces = self.batch(rollout)
+        columns, sampler = self.batch(rollout)
         is_clipped = columns[Columns.ADVANTAGES].square() > ppo.vf_clip_param
         rows, total = len(columns[Columns.ACTIONS]), self._standardise(columns[Columns.ADVANTAGES])
         # All learners take the same number of steps, however uneven their rows.
         count = round(total / ppo.minibatch_size) if ppo.minibatch_size else DEFAULT_MINIBATCHES
-        count = max(1, min(count, total // (2 * peers.count)))
+        count = max(1, min(count, total // (2 * group.count)))
         self.minibatches = ppo.num_epochs * count if total else 0
         if not total:
             return {"lr": lr}
@@ -170,35 +170,41 @@ class Learner:
         penalised, losses = self.loss.kl_coeff.item() > 0, []
         self.model.train()
         for epoch in range(1, ppo.num_epochs + 1):
-            order = torch.randperm(len(pieces), generator=self._shuffler).to(self.device)
+            order = torch.randperm(len(sampler), generator=self._shuffler).to(self.device)
             for number, chosen in enumerate(order.tensor_split(count)[::-1], start=1):
                 self._optimizer.zero_grad()
                 if len(chosen):
-                    minibatch = pieces.minibatch(columns, chosen)
-                    loss = self.loss.of(minibatch, penalised or epoch * number == self.minibatches)
+                    minibatch = sampler.minibatch(columns, chosen)
+                    loss = self.loss.compute(
+                        minibatch, penalised or epoch * number == self.minibatches
+                    )
                     loss.backward()
                     losses.append(loss.detach())
                 self._step(rows / total)
         torch.set_num_threads(1)
-        peers.average([b for b in self.model.buffers() if b.is_floating_point()], 1 / peers.count)
+        group.all_reduce_mean(
+            [b for b in self.model.buffers() if b.is_floating_point()], 1 / group.count
+        )
         # Adam rounds differently on other instruction sets, so unlike nodes would drift apart.
-        peers.follow_the_first(self._shared_tensors())
+        group.broadcast(self._shared_tensors())
         clipped = {"vf_clipped_share": is_clipped.float().mean().item()} if rows else {}
         return {**self._conclude(losses, rows / total), **clipped, "lr": lr}
 
-    def batch(self, rollout: rollouts.Rollout) -> tuple[dict[str, Tensor], Rows | Sequences]:
+    def batch(
+        self, rollout: rollouts.Rollout
+    ) -> tuple[dict[str, Tensor], RowMinibatches | SequenceMinibatches]:
         """What PPO's loss reads of each action, and the pieces that hold the observations.
 
         The advantages are not yet standardised.
         """
         observations = torch.tensor(rollout.observations, device=self.device)
-        pieces: Rows | Sequences
+        sampler: RowMinibatches | SequenceMinibatches
         if self.model.state_size:
-            pieces = Sequences(rollout, observations, self._sequence_length)
+            sampler = SequenceMinibatches(rollout, observations, self._sequence_length)
         else:
-            pieces = Rows(rollout, observations)
+            sampler = RowMinibatches(rollout, observations)
         with torch.no_grad():
-            values = pieces.values(self.model.eval())
+            values = sampler.values(self.model.eval())
         advantages = rollouts.advantages(rollout, values, self._ppo.gamma, self._ppo.lambda_)
         acted = np.flatnonzero(rollout.acted)
         arrays = {
@@ -212,7 +218,7 @@ class Learner:
             columns[Columns.ACTION_LOGP] = self.loss.logp(
                 columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
             )
-        return columns, pieces
+        return columns, sampler
 
     def weights(self) -> Weights:
         weights = weights_of(self.model)
@@ -254,30 +260,32 @@ class Learner:
         """The statistics take it in first, so weights are stored with those they learned on."""
         if self.model.observed is not None:
             observations = torch.tensor(rollout.observations, device=self.device)
-            self.model.observed.add(self.model.measured(observations), self._peers.sum)
+            self.model.observed.add(
+                self.model.rows_for_statistics(observations), self._group.all_reduce
+            )
         if self._returns is None:
             return rollout
         returns = rollouts.discounted_returns(rollout, self._ppo.gamma)
-        self._returns.add(torch.from_numpy(returns[:, None]), self._peers.sum)
+        self._returns.add(torch.from_numpy(returns[:, None]), self._group.all_reduce)
         return rollout._replace(rewards=rollout.rewards / self._returns.root_mean_square())
 
     def _step(self, share: float) -> None:
-        if self._peers.count > 1:
+        if self._group.count > 1:
             gradients = []
             for parameter in self._parameters:
                 if parameter.grad is None:
                     parameter.grad = torch.zeros_like(parameter)
                 gradients.append(parameter.grad)
-            self._peers.average(gradients, share)
+            self._group.all_reduce_mean(gradients, share)
         if self._ppo.grad_clip:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._ppo.grad_clip)
         self._optimizer.step()
 
     def _conclude(self, losses: list[Tensor], share: float) -> dict[str, float]:
-        health = self.loss.health() if losses else {}
+        health = self.loss.stats() if losses else {}
         own_loss = torch.stack(losses).sum().item() if losses else 0.0
         # Each learner measures its own KL divergence, and their coefficients would drift apart.
-        kl, loss = self._peers.sum([share * health.get("kl", 0.0), own_loss])
+        kl, loss = self._group.all_reduce([share * health.get("kl", 0.0), own_loss])
         if not math.isfinite(loss) or not all(p.isfinite().all() for p in self._parameters):
             what = "weights are no longer finite" if math.isfinite(loss) else f"loss became {loss}"
             raise Diverged(f"The {what}. A lower ppo.lr or a ppo.grad_clip may help.")
@@ -287,7 +295,7 @@ class Learner:
     def _standardise(self, advantages: Tensor) -> int:
         """In place, and over all learners. Returns the number of their rows."""
         wide = advantages.double()
-        count, total, squares = self._peers.sum(
+        count, total, squares = self._group.all_reduce(
             [len(wide), wide.sum().item(), wide.dot(wide).item()]
         )
         mean = total / max(1, count)

@@ -3,41 +3,49 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sweeps.ppo.env_runner_group import Turn
+from sweeps.ppo.env_runner_group import IterationSpec
 from sweeps.problems import Problem, mean_of
 from sweeps.storage.checkpoints import Checkpoint
 from sweeps.training.actors import ActorHandle, create, get_all, in_bundle
-from sweeps.training.messages import ACTIVITIES, IterationResult, Job, Load, Work
-from sweeps.training.trainer import Share, TrainingSession, share_out
+from sweeps.training.messages import (
+    ACTIVITIES,
+    BusyInterval,
+    IterationResult,
+    LearnerLoad,
+    TrialSpec,
+)
+from sweeps.training.trainer import Bundle, TrainingSession, split_evenly
 
 if TYPE_CHECKING:
-    from sweeps.ppo.learner_worker import Worker
+    from sweeps.ppo.learner_worker import LearnerWorker
 
 R = TypeVar("R")
 
 
-class Crew(TrainingSession):
+class LearnerGroup(TrainingSession):
     """A single worker lives in this process. Several each have their own."""
 
-    def __init__(self, shares: Sequence[Share]) -> None:
+    def __init__(self, shares: Sequence[Bundle]) -> None:
         self._size = count = len(shares)
         self._local = create(_new_worker) if count == 1 else None
         self._remote = [
             ActorHandle(_new_worker, in_bundle(rank), share.cpus, share.gpus)
             for rank, share in enumerate(shares if count > 1 else ())
         ]
-        self._foreach(lambda worker, rank: worker.hire(shares[rank], rank, count))
+        self._foreach(lambda worker, rank: worker.setup(shares[rank], rank, count))
         if count > 1:
             # NCCL refuses two learners on one card.
             have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
             backend = "nccl" if have_gpus and all(share.gpus == 1 for share in shares) else "gloo"
-            (address,) = self._foreach(lambda worker, _: worker.open_meeting(count), limit=1)
-            self._foreach(lambda worker, rank: worker.meet(address, rank, count, backend))
+            (address,) = self._foreach(lambda worker, _: worker.create_store(count), limit=1)
+            self._foreach(
+                lambda worker, rank: worker.init_process_group(address, rank, count, backend)
+            )
 
-    def start(self, problem: Problem, job: Job) -> list[dict[str, Any]]:
+    def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
         """Have every worker take up the trial, and return where each of them runs."""
-        self._config = job.config
-        return self._foreach(lambda worker, _: worker.begin(problem, job))
+        self._config = spec.config
+        return self._foreach(lambda worker, _: worker.start_trial(problem, spec))
 
     def train(self, steps_done: int) -> IterationResult:
         """Divide one batch among the workers, let them learn from it, and combine the results."""
@@ -46,10 +54,12 @@ class Crew(TrainingSession):
         then = min(ppo.train_batch_size, budget - steps_done - now)
         # Cutting the last batch short would only leave a smaller one to follow.
         may_cut = ppo.decentralized and learners > 1 and then > 0
-        parts = [max(1, part) for part in share_out(now, learners)]
-        next_parts = [max(1, part) if then else 0 for part in share_out(then, learners)]
+        parts = [max(1, part) for part in split_evenly(now, learners)]
+        next_parts = [max(1, part) if then else 0 for part in split_evenly(then, learners)]
         progress = steps_done / budget
-        turns = [Turn(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)]
+        turns = [
+            IterationSpec(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)
+        ]
         results = self._foreach(lambda worker, rank: worker.train(turns[rank]))
         seconds = {
             key: value * (1 if key in ACTIVITIES else learners)
@@ -65,15 +75,15 @@ class Crew(TrainingSession):
 
     def set_num_samplers(self, counts: Sequence[int]) -> None:
         """Let each worker sample with its number of processes."""
-        self._foreach(lambda worker, rank: worker.allow(counts[rank]), len(counts))
+        self._foreach(lambda worker, rank: worker.set_num_samplers(counts[rank]), len(counts))
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
         """Return whether all runners have reached their starting points within `timeout_s`."""
-        return all(self._foreach(lambda worker, _: worker.gather(timeout_s)))
+        return all(self._foreach(lambda worker, _: worker.wait_for_samplers(timeout_s)))
 
-    def take_usage(self) -> list[tuple[Load, list[Work]]]:
+    def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]]:
         """Return each worker's use of its CPUs since the last call."""
-        return self._foreach(lambda worker, _: worker.account())
+        return self._foreach(lambda worker, _: worker.take_usage())
 
     def close(self) -> None:
         if self._local:
@@ -81,7 +91,9 @@ class Crew(TrainingSession):
         for worker in self._remote:
             worker.kill()
 
-    def _foreach(self, call: Callable[["Worker", int], R], limit: int | None = None) -> list[R]:
+    def _foreach(
+        self, call: Callable[["LearnerWorker", int], R], limit: int | None = None
+    ) -> list[R]:
         """Call a function with each worker and its rank, or with only the first `limit` of them.
 
         The function is pickled, so it must not refer to the group itself.
@@ -92,7 +104,7 @@ class Crew(TrainingSession):
         return get_all([worker.call(call, rank) for rank, worker in workers], "worker")
 
 
-def _new_worker() -> "Worker":
-    from sweeps.ppo.learner_worker import Worker  # Only a process that learns imports torch.
+def _new_worker() -> "LearnerWorker":
+    from sweeps.ppo.learner_worker import LearnerWorker  # Only a process that learns imports torch.
 
-    return Worker()
+    return LearnerWorker()

@@ -106,7 +106,7 @@ class _Categorical:
         return (self.logps.exp() * (self.logps - other.logps)).sum(0)
 
 
-class _Logbook:
+class _NullMetrics:
     """In place of RLlib's metrics logger, which costs a quarter of a small minibatch's time."""
 
     def log_dict(self, values: dict[str, Tensor], **_: Any) -> None:
@@ -116,7 +116,7 @@ class _Logbook:
         pass
 
 
-class Loss(PPOTorchLearner):
+class PPOLoss(PPOTorchLearner):
     """RLlib's learner, asked for one minibatch's loss at a time."""
 
     def __init__(self, spaces: Spaces, config: Config, make: Any, device: torch.device) -> None:
@@ -126,7 +126,7 @@ class Loss(PPOTorchLearner):
         super().__init__(config=bare, module_spec=spec)
         self._chosen_device = device
         self.build()
-        self.metrics = _Logbook()
+        self.metrics = _NullMetrics()
         self._own = self.module[DEFAULT_MODULE_ID]
         self.model: Model = self._own.model
         self.kl_coeff: Tensor = self.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID]
@@ -134,7 +134,7 @@ class Loss(PPOTorchLearner):
         if isinstance(spaces.action, Discrete):
             self._own.action_dist_cls = _Categorical
 
-    def of(self, batch: dict[str, Tensor], with_kl: bool = True) -> Tensor:
+    def compute(self, batch: dict[str, Tensor], with_kl: bool = True) -> Tensor:
         """Leaving out the KL term saves time where its coefficient is 0."""
         return self.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID,
@@ -146,7 +146,7 @@ class Loss(PPOTorchLearner):
     def logp(self, logits: Tensor, actions: Tensor) -> Tensor:
         return self._own.get_exploration_action_dist_cls().from_logits(logits).logp(actions)
 
-    def health(self) -> dict[str, float]:
+    def stats(self) -> dict[str, float]:
         """Of the last minibatch."""
         return {name: self.metrics.last[key].item() for name, key in _HEALTH.items()}
 

@@ -12,10 +12,10 @@ import psutil
 from sweeps.config.schedule import evaluation_episodes
 from sweeps.config.schema import Config
 from sweeps.models.inference import warm_up
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.rollout import concatenate
 from sweeps.problems import Inspection, Problem
-from sweeps.problems.base import at_random
+from sweeps.problems.base import random_controller
 from sweeps.storage.result import Result
 from sweeps.training.trainer import Costs
 
@@ -47,8 +47,8 @@ class _Steps(NamedTuple):
 
 class _Update(NamedTuple):
     wall_s: float
-    card_s: float = 0.0
-    card_share: float = 0.0
+    gpu_s: float = 0.0
+    gpu_memory_share: float = 0.0
 
 
 def measure(problem: Problem, config: Config, inspection: Inspection, with_update: bool) -> Costs:
@@ -78,8 +78,8 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
     return dataclasses.replace(
         costs,
         learning_s=updates * update.wall_s,
-        card_s=updates * update.card_s,
-        card_share=update.card_share,
+        gpu_s=updates * update.gpu_s,
+        gpu_memory_share=update.gpu_memory_share,
     )
 
 
@@ -87,7 +87,7 @@ def _time_steps(problem: Problem, config: Config, most: int, patience_s: float) 
     with contextlib.closing(problem.configured(config.scenario).make_env()) as env:
         started = time.perf_counter()
         step = env.reset(0)
-        choose = at_random(env.spaces, 0)
+        choose = random_controller(env.spaces, 0)
         began = time.perf_counter()
         sizes: list[int] = []
         while not step.truncated and (
@@ -110,10 +110,10 @@ def _time_update(problem: Problem, config: Config, steps: int, copies: int) -> _
     device, _ = usable_gpu()
     epochs = min(_TIMED_EPOCHS, config.ppo.num_epochs)
     brief = dataclasses.replace(config, ppo=dataclasses.replace(config.ppo, num_epochs=epochs))
-    with contextlib.closing(Runner()) as runner:
-        spaces = runner.begin(problem, brief)
-        with problem.own.entered():
-            learner = Learner(spaces, brief, device, find=problem.own.find)
+    with contextlib.closing(EnvRunner()) as runner:
+        spaces = runner.start_trial(problem, brief)
+        with problem.user_files.entered():
+            learner = Learner(spaces, brief, device, find=problem.user_files.find)
             rollout = runner.sample(learner.weights(), steps).rollout
             learner.update(rollout, 0.0)  # The first one also loads what it needs.
             batch, started = concatenate([rollout] * max(1, copies)), time.perf_counter()
@@ -121,11 +121,11 @@ def _time_update(problem: Problem, config: Config, steps: int, copies: int) -> _
     wall_s, scale = time.perf_counter() - started, config.ppo.num_epochs / epochs
     if device.type != "cuda":
         return _Update(scale * wall_s)
-    card_s = max(0.0, wall_s - learner.minibatches * _LAUNCHES_S)
+    gpu_s = max(0.0, wall_s - learner.minibatches * _LAUNCHES_S)
     # Twice what it took, since other trials may have larger batches or models.
     needed = 2 * torch.cuda.max_memory_reserved(device) + _CUDA_CONTEXT_GB * 2**30
     share = needed / torch.cuda.get_device_properties(device).total_memory
-    return _Update(scale * wall_s, scale * card_s, share)
+    return _Update(scale * wall_s, scale * gpu_s, share)
 
 
 def _own_gb() -> float:

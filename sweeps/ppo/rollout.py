@@ -30,7 +30,7 @@ class Rollout(NamedTuple):
         return self.next_row >= 0
 
 
-class Recording:
+class RolloutBuffer:
     """Collects steps, and joins them into a rollout only at the end."""
 
     def __init__(self, first: Step) -> None:
@@ -52,7 +52,7 @@ class Recording:
         self._steps.append(outcome)
         self._episodes.append(self._episodes[-1])
 
-    def close(self) -> tuple[Rollout, "Recording"]:
+    def close(self) -> tuple[Rollout, "RolloutBuffer"]:
         """The rollout, and the recording that goes on from it.
 
         An action whose agent has not been seen since moves on to that one, to meet its reward.
@@ -92,10 +92,10 @@ class Recording:
         )
         waiting = chose & ~acted & (episode == self._episodes[-1])
         if steps[-1].truncated or not waiting.any():
-            return rollout, Recording(steps[-1])
+            return rollout, RolloutBuffer(steps[-1])
         columns = (agents, observations, np.zeros_like(rewards), terminated)
         ids, seen, earned, ended = (column[waiting] for column in columns)
-        following = Recording(Step(ids, seen, earned, ended, truncated=False))
+        following = RolloutBuffer(Step(ids, seen, earned, ended, truncated=False))
         logits, actions, states = rollout.logits, rollout.actions, rollout.states
         following.add(logits[waiting], actions[waiting], states[waiting], steps[-1])
         return rollout, following

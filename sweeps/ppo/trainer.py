@@ -10,13 +10,13 @@ from sweeps.errors import BadInput
 from sweeps.models.inference import Policy, warm_up
 from sweeps.models.numpy_models import RETURNS, is_normalized
 from sweeps.ppo import profiling
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.problems import Inspection, Problem
-from sweeps.problems.user_code.isolation import isolated
-from sweeps.problems.user_code.working_dir import UsersFault
+from sweeps.problems.user_code.isolation import run_in_subprocess
+from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.result import Result
-from sweeps.training.trainer import Costs, Share, Trainer, TrainingSession
+from sweeps.training.trainer import Bundle, Costs, Trainer, TrainingSession
 
 _STEPS = 8
 
@@ -28,15 +28,17 @@ class PPOTrainer(Trainer):
         """Return the user's request as it is, since PPO trains with any number of runners."""
         return config.cluster
 
-    def create_session(self, shares: Sequence[Share]) -> TrainingSession:
+    def create_session(self, shares: Sequence[Bundle]) -> TrainingSession:
         """Return a group with one learner for each bundle."""
-        from sweeps.ppo.learner_group import Crew  # It imports Ray, which must be set up first.
+        from sweeps.ppo.learner_group import (
+            LearnerGroup,  # It imports Ray, which must be set up first.
+        )
 
-        return Crew(shares)
+        return LearnerGroup(shares)
 
     def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Policy:
         """Return the policy that takes the most likely action under these weights."""
-        return Policy(weights, config.model, problem.own.find)
+        return Policy(weights, config.model, problem.user_files.find)
 
     def warm_up(self, config: Config) -> None:
         """Import torch if the model is the user's."""
@@ -44,14 +46,14 @@ class PPOTrainer(Trainer):
 
     def check_model(self, problem: Problem, config: Config) -> None:
         """Build the user's model, act with it and take a gradient, in a process of its own."""
-        isolated(rehearse_model, problem, config)
+        run_in_subprocess(try_model, problem, config)
 
     def check_initial_weights(
         self, problem: Problem, config: Config, init: str, weights: Weights
     ) -> None:
         """Compare the weights' shapes with those of a new model, in a process of its own."""
         if weights.kind != "scorer":  # A phase scorer fits every network.
-            isolated(rehearse_start, problem, config, init, weights)
+            run_in_subprocess(try_initial_weights, problem, config, init, weights)
 
     def measure_costs(
         self, problem: Problem, config: Config, inspection: Inspection, with_update: bool
@@ -66,19 +68,19 @@ class PPOTrainer(Trainer):
         return profiling.speed_advice(bottleneck, shares, result, config)
 
 
-def rehearse_model(problem: Problem, config: Config) -> None:
+def try_model(problem: Problem, config: Config) -> None:
     """Build it, act with it, and take a gradient."""
     import torch
 
     from sweeps.models.factory import make_model, weights_of
 
-    runner = Runner()
+    runner = EnvRunner()
     try:
-        spaces = runner.begin(problem, config)
-        with problem.own.entered():
-            model = make_model(spaces, config.model, problem.own.find)
+        spaces = runner.start_trial(problem, config)
+        with problem.user_files.entered():
+            model = make_model(spaces, config.model, problem.user_files.find)
             if model.state_size and config.scenario.kind != "gym":
-                raise UsersFault(
+                raise UserCodeError(
                     f"{config.model.module} is stateful, which only scenario=gym supports. Leave "
                     "out its get_initial_state."
                 )
@@ -91,7 +93,7 @@ def rehearse_model(problem: Problem, config: Config) -> None:
             else:
                 logits, values = model.logits_and_values(observations)
             if not logits.requires_grad or not np.isfinite(rollout.logits).all():
-                raise UsersFault(
+                raise UserCodeError(
                     f"The outputs of {config.model.module} must be finite, and computed with torch "
                     "from its parameters."
                 )
@@ -100,13 +102,15 @@ def rehearse_model(problem: Problem, config: Config) -> None:
         runner.close()
 
 
-def rehearse_start(problem: Problem, config: Config, init: str, weights: Weights) -> None:
+def try_initial_weights(problem: Problem, config: Config, init: str, weights: Weights) -> None:
     from sweeps.models.factory import make_model, weights_of
 
-    with contextlib.closing(Runner()) as runner:
-        spaces = runner.begin(problem, config)
-    with problem.own.entered():
-        own = weights_of(make_model(spaces, config.model, problem.own.find, is_normalized(weights)))
+    with contextlib.closing(EnvRunner()) as runner:
+        spaces = runner.start_trial(problem, config)
+    with problem.user_files.entered():
+        own = weights_of(
+            make_model(spaces, config.model, problem.user_files.find, is_normalized(weights))
+        )
     shapes = [
         {name: array.shape for name, array in each.items() if not name.startswith(RETURNS)}
         for each in (own, weights)

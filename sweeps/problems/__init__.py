@@ -7,20 +7,20 @@ from typing import Any
 
 from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
 from sweeps.config.secrets import Secrets
-from sweeps.problems.base import PROGRAMS, Act, Inspection, Knobs, Problem
+from sweeps.problems.base import PROGRAMS, BaselineSpace, Controller, Inspection, Problem
 from sweeps.problems.gym import GymProblem
 from sweeps.problems.highway import HighwayProblem
 from sweeps.problems.measures import Scores, are_all_equal, mean_of
 from sweeps.problems.multi_scenario import load_signals
 from sweeps.problems.objective import EXISTING, Limit, Objective
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 
 __all__ = [
     "EXISTING",
     "PROGRAMS",
-    "Act",
+    "BaselineSpace",
+    "Controller",
     "Inspection",
-    "Knobs",
     "Limit",
     "Objective",
     "Problem",
@@ -30,7 +30,7 @@ __all__ = [
     "mean_of",
 ]
 
-_LOADERS: dict[type, Callable[[Any, OwnFiles], Problem]] = {
+_LOADERS: dict[type, Callable[[Any, UserFiles], Problem]] = {
     SignalsConfig: load_signals,
     HighwayConfig: HighwayProblem.load,
     GymConfig: GymProblem.load,
@@ -50,10 +50,12 @@ def load_problem(
     targets = [scenario.code, *(trial.model.module for trial in trials)]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]
     values += [[trial.model.args] for trial in trials]
-    own = OwnFiles.collect(
+    user_files = UserFiles.collect(
         (folder or Path()).absolute(),
         [target for target in targets if target and ":" in target],
         scenario.files or (),
         values,
     )
-    return _LOADERS[type(scenario)](scenario, dataclasses.replace(own, secrets=secrets or {}))
+    return _LOADERS[type(scenario)](
+        scenario, dataclasses.replace(user_files, secrets=secrets or {})
+    )

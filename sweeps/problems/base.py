@@ -14,9 +14,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from sweeps.config.search_space import Params, Space
-from sweeps.problems.measures import Scores, Told
+from sweeps.problems.measures import Scores, StepInfo
 from sweeps.problems.objective import Objective
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
 from traffic_env.recording import EpisodeRecorder
 from traffic_env.signals.demonstrations import Demonstration
@@ -24,39 +24,39 @@ from traffic_env.simulator import ProgressCallback
 
 
 @dataclass(frozen=True, eq=False)
-class Knobs:
+class BaselineSpace:
     """What can be tuned about one baseline."""
 
     space: Space
     defaults: Params
-    leads: tuple[Params, ...] = ()
+    initial_points: tuple[Params, ...] = ()
     """Changes to the defaults that often help. They are tried before any suggestion."""
     programs_file: str | None = None
     """The name of the file with which the simulator runs it alone, if it can."""
-    as_today: Params | None = None
+    existing_params: Params | None = None
     """The values that make it `existing`. They are a lead where the rules allow for that."""
 
     def admits(self, values: Params) -> bool:
         is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
-        return is_inside or values in (*self.leads, self.as_today)
+        return is_inside or values in (*self.initial_points, self.existing_params)
 
 
 @dataclass(frozen=True)
-class Delivery:
+class BaselineArtifacts:
     programs: bytes | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """For the report."""
 
 
-Act = Callable[[Array], Array]
+Controller = Callable[[Array], Array]
 """Turns all agents' observations into their actions."""
 
 PROGRAMS = "programs"
 
 
 @runtime_checkable
-class Remembering(Protocol):
-    """An `Act` that may remember what each agent has seen, until it is reset."""
+class StatefulController(Protocol):
+    """An `Controller` that may remember what each agent has seen, until it is reset."""
 
     def __call__(
         self, observations: Array, agents: Collection[Hashable] | None = None
@@ -80,7 +80,7 @@ class Inspection:
     """The check found that episodes are the same on every seed."""
 
 
-def at_random(spaces: Spaces, seed: int) -> Act:
+def random_controller(spaces: Spaces, seed: int) -> Controller:
     """A controller that takes any allowed action."""
     space, random = copy.deepcopy(spaces.action), np.random.default_rng(seed)
     space.seed(seed)
@@ -112,11 +112,11 @@ class Problem(Protocol):
         """Every controller that `score` knows by name."""
 
     @property
-    def own(self) -> OwnFiles:
+    def user_files(self) -> UserFiles:
         """The user's code and files, for their environment or their model."""
 
     @property
-    def on_ignored_seed(self) -> str:
+    def ignored_seed_warning(self) -> str:
         """Return the warning, with its way out, for episodes that are the same on every seed."""
 
     @property
@@ -144,10 +144,10 @@ class Problem(Protocol):
     def make_env(self, index: int = 0) -> ArrayEnv:
         """For the runner with this index in its trial."""
 
-    def told(self, env: Any, step: Step) -> Told:
+    def step_info(self, env: Any, step: Step) -> StepInfo:
         """Of the step that an environment from `make_env` has just taken."""
 
-    def score(self, controller: str | Act, seed: int) -> Scores: ...
+    def score(self, controller: str | Controller, seed: int) -> Scores: ...
 
 
 @runtime_checkable
@@ -155,7 +155,7 @@ class HasTunableBaselines(Protocol):
     """A problem with these methods has baselines whose parameters a sweep tunes."""
 
     @property
-    def knobs(self) -> Mapping[str, Knobs]:
+    def baseline_spaces(self) -> Mapping[str, BaselineSpace]:
         """For each baseline that can be tuned."""
 
     def tuned(self, values: Params) -> "Problem":
@@ -169,10 +169,10 @@ class HasSignalPrograms(Protocol):
     def with_programs(self, path: Path) -> "Problem":
         """With the signal programs of this file as the controller `PROGRAMS`."""
 
-    def deliver(self, baseline: str, tuned: Params) -> Delivery:
+    def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
         """What a user can take away of it."""
 
-    def warnings_of(self, baseline: str) -> list[str]:
+    def baseline_warnings(self, baseline: str) -> list[str]:
         """Where it cannot do its work here."""
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
@@ -184,11 +184,15 @@ class Watchable(Protocol):
     """A problem with these methods can draw its episodes."""
 
     def watch(
-        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+        self,
+        controller: str | Controller,
+        seed: int,
+        film_s: float = 0.0,
+        skip_s: float | None = None,
     ) -> EpisodeRecorder:
         """Follow an episode of a policy or the first baseline, filming `film_s` seconds of it."""
 
-    def show(self, policy: Act, seed: int) -> None:
+    def show(self, policy: Controller, seed: int) -> None:
         """Run an episode on the screen."""
 
 
@@ -204,5 +208,5 @@ class HasScenarioFiles(Protocol):
 class UsesInspection(Protocol):
     """A problem with this method saves its runners work with what the dry run found."""
 
-    def knowing(self, config: Any, inspection: Inspection) -> "Problem":
+    def with_inspection(self, config: Any, inspection: Inspection) -> "Problem":
         """With what an inspection under this scenario config found, if that saves runners work."""

@@ -16,25 +16,25 @@ import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import Act, Inspection, Remembering, at_random
-from sweeps.problems.measures import Means, Scores, Told
+from sweeps.problems.base import Controller, Inspection, StatefulController, random_controller
+from sweeps.problems.measures import Means, Scores, StepInfo
 from sweeps.problems.objective import Objective
-from sweeps.problems.user_code.env import UsersEnv, as_metric, each_agents
+from sweeps.problems.user_code.env import UserEnv, as_metric, each_agents
 from sweeps.problems.user_code.env_adapters import EnvConfig
-from sweeps.problems.user_code.isolation import isolated
-from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
+from sweeps.problems.user_code.isolation import run_in_subprocess
+from sweeps.problems.user_code.working_dir import UserCodeError, UserFiles
 from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.errors import did_you_mean
 from traffic_env.simulator import ProgressCallback
 
 
-class Staggered:
+class StaggeredEnv:
     """It plays up to the start with random actions.
 
     `lengths` has the steps of an episode under `key`. If it lacks them, one is played to count.
     """
 
-    def __init__(self, env: UsersEnv, lengths: MutableMapping[str, int], key: str) -> None:
+    def __init__(self, env: UserEnv, lengths: MutableMapping[str, int], key: str) -> None:
         self._env, self._lengths, self._key = env, lengths, key
 
     @property
@@ -42,8 +42,8 @@ class Staggered:
         return self._env.spaces
 
     @property
-    def told(self) -> Told:
-        return self._env.told
+    def step_info(self) -> StepInfo:
+        return self._env.step_info
 
     @property
     def simulation_s(self) -> float:
@@ -64,7 +64,7 @@ class Staggered:
         self._env.close()
 
     def _play(self, seed: int, steps: int | None) -> Step:
-        step, choose = self._env.reset(seed), at_random(self.spaces, seed)
+        step, choose = self._env.reset(seed), random_controller(self.spaces, seed)
         while not step.truncated and self._env.steps != steps:
             step = self._env.step(choose(step.observations[step.acting]))
         return step
@@ -80,11 +80,11 @@ _EPISODE_STEPS: dict[str, int] = {}
 @dataclass(frozen=True)
 class GymProblem:
     config: GymConfig
-    own: OwnFiles
+    user_files: UserFiles
     episode_steps: dict[str, int] = field(default_factory=dict)
     """Under random actions, for the config that the first check tried."""
 
-    on_ignored_seed = (
+    ignored_seed_warning = (
         "The seed changes nothing in your environment, so training and scoring all meet the same "
         "traffic, and no figure tells how a controller does on any other. Use the seed of "
         "reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start SUMO "
@@ -93,14 +93,14 @@ class GymProblem:
     steps_per_episode = None
 
     @classmethod
-    def load(cls, config: GymConfig, own: OwnFiles) -> "GymProblem":
+    def load(cls, config: GymConfig, user_files: UserFiles) -> "GymProblem":
         env = config.env or ""
         if not re.fullmatch(r"(\w[\w.]*:)?\w[\w./-]*", env) or re.search(r"\.py(:|$)", env):
             raise BadInput(
                 f"scenario.env is {config.env or 'not set'}. Give a Gymnasium id, as in "
                 "scenario.env=CartPole-v1, or a class in my_file.py as scenario.env=my_file:MyEnv."
             )
-        return cls(config, own)
+        return cls(config, user_files)
 
     @property
     def name(self) -> str:
@@ -118,7 +118,7 @@ class GymProblem:
     controllers = baselines
 
     def digest(self) -> str:
-        return self.own.digest("")
+        return self.user_files.digest("")
 
     def network_digest(self) -> str:
         return str(self.config.env)
@@ -135,32 +135,32 @@ class GymProblem:
         return dataclasses.replace(self, config=config)
 
     def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
-        return isolated(self._rehearse)
+        return run_in_subprocess(self._dry_run)
 
     def confirms_seed_is_ignored(self) -> bool:
         return self.inspect().ignores_seed  # A good policy may earn the same on every seed.
 
-    def knowing(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
+    def with_inspection(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
         steps = inspection.episode_steps
         return dataclasses.replace(self, episode_steps={repr(config): steps} if steps else {})
 
-    def make_env(self, index: int = 0) -> Staggered:
+    def make_env(self, index: int = 0) -> StaggeredEnv:
         lengths = ChainMap(_EPISODE_STEPS, self.episode_steps)
-        return Staggered(self._make({}, index + 1), lengths, repr(self.config))
+        return StaggeredEnv(self._make({}, index + 1), lengths, repr(self.config))
 
-    def told(self, env: Staggered, step: Step) -> Told:
-        return env.told
+    def step_info(self, env: StaggeredEnv, step: Step) -> StepInfo:
+        return env.step_info
 
-    def score(self, controller: str | Act, seed: int) -> Scores:
+    def score(self, controller: str | Controller, seed: int) -> Scores:
         with self._make(self.config.existing if controller == "existing" else {}) as env:
             step, values, means = env.reset(seed), [], Means()
             choose = _for_an_episode(
-                at_random(env.spaces, seed) if isinstance(controller, str) else controller
+                random_controller(env.spaces, seed) if isinstance(controller, str) else controller
             )
             while not step.truncated:
                 step = env.step(choose(step))
                 values += self._named_value(env)
-                means.add(env.told.numbers)
+                means.add(env.step_info.numbers)
             scores = {"return": env.earned, "episode_steps": env.steps, **means.values()}
             if self.config.objective:
                 self._require_value(env, values)
@@ -168,20 +168,20 @@ class GymProblem:
                 scores[self.objective.metric] = ways[self.config.aggregate]
             return scores
 
-    def _make(self, changes: Mapping[str, Any], worker: int = 0, strict: bool = False) -> UsersEnv:
+    def _make(self, changes: Mapping[str, Any], worker: int = 0, strict: bool = False) -> UserEnv:
         values = EnvConfig({**self.config.env_config, **changes})
         values.worker_index = worker
-        return UsersEnv(
-            self.own, str(self.config.env), values, self.config.max_episode_steps, strict
+        return UserEnv(
+            self.user_files, str(self.config.env), values, self.config.max_episode_steps, strict
         )
 
-    def _rehearse(self) -> Inspection:
+    def _dry_run(self) -> Inspection:
         """A checked episode, if it is short, and a second one's start, where TraCI may fail."""
         if self.config.existing:
             with self._make(self.config.existing) as env:
                 env.reset(0)
         with self._make({}, strict=True) as env:
-            step, choose = env.reset(0), at_random(env.spaces, 0)
+            step, choose = env.reset(0), random_controller(env.spaces, 0)
             agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
             values = [] if self.config.objective else [0.0]
             shown = [_digest(step, {})]
@@ -190,7 +190,7 @@ class GymProblem:
             ):
                 step = env.step(choose(step.observations[step.acting]))
                 values += self._named_value(env)
-                shown.append(_digest(step, env.told.numbers))
+                shown.append(_digest(step, env.step_info.numbers))
             if step.truncated:
                 self._require_value(env, values)
             episode_steps = env.steps if step.truncated else None
@@ -198,13 +198,13 @@ class GymProblem:
             warnings = tuple(env.warnings())
         ignores_seed = self._repeats_on_other_seeds(shown)
         if ignores_seed:
-            warnings += (self.on_ignored_seed,)
+            warnings += (self.ignored_seed_warning,)
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
         summary = (
             f"{agents} agent{'' if agents == 1 else 's'} at the start, observations of shape "
             f"{shape}, actions {' '.join(action.split())}"
         )
-        files = list(self.own.contents)
+        files = list(self.user_files.contents)
         details = {"observation_shape": shape, "action_space": action, "files": files}
         source = str(self.config.env)
         return Inspection(source, summary, warnings, details, episode_steps, False, ignores_seed)
@@ -218,35 +218,35 @@ class GymProblem:
         deadline = time.monotonic() + _CHECK_S
         for seed in range(1, _MOST_CHECKED_SEEDS + 1):
             with self._make({}) as env:
-                step, choose = env.reset(seed), at_random(env.spaces, 0)
+                step, choose = env.reset(seed), random_controller(env.spaces, 0)
                 if _digest(step, {}) != shown[0]:
                     return False
                 for expected in shown[1:]:
                     step = env.step(choose(step.observations[step.acting]))
-                    if _digest(step, env.told.numbers) != expected:
+                    if _digest(step, env.step_info.numbers) != expected:
                         return False
             if time.monotonic() > deadline:
                 break
         return True
 
-    def _named_value(self, env: UsersEnv) -> list[float]:
+    def _named_value(self, env: UserEnv) -> list[float]:
         """The step's value of the objective, as the mean over the agents that report one."""
         key = self.config.objective
         if key is None:
             return []
         found = [info[key] for info in each_agents(env.infos) if key in info]
         if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
-            raise UsersFault(
+            raise UserCodeError(
                 f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
                 "Name a number."
             )
         return [float(np.mean(found))] if found else []
 
-    def _require_value(self, env: UsersEnv, values: list[float]) -> None:
+    def _require_value(self, env: UserEnv, values: list[float]) -> None:
         if not values:
             key = str(self.config.objective)
             known = sorted({str(name) for info in each_agents(env.infos) for name in info})
-            raise UsersFault(
+            raise UserCodeError(
                 f"scenario.objective is {key}, but no step of an episode had that in its info."
                 f"{did_you_mean(key, known)} "
                 f"The last one had: {', '.join(known[:20]) or 'nothing'}."
@@ -259,8 +259,8 @@ def _digest(step: Step, numbers: Mapping[str, float]) -> int:
     )
 
 
-def _for_an_episode(controller: Act) -> Callable[[Step], Array]:
-    if isinstance(controller, Remembering):
+def _for_an_episode(controller: Controller) -> Callable[[Step], Array]:
+    if isinstance(controller, StatefulController):
         controller.reset()
         return lambda step: controller(step.observations[step.acting], step.agents[step.acting])
     return lambda step: controller(step.observations[step.acting])

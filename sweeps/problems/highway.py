@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sweeps.config.schema import HighwayConfig
-from sweeps.config.search_space import Interval
-from sweeps.problems.base import Act, Inspection, Knobs, at_random
+from sweeps.config.search_space import Range
+from sweeps.problems.base import BaselineSpace, Controller, Inspection, random_controller
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures
 from traffic_env.highway.rivals import (
     MeteringTuning,
@@ -24,13 +24,13 @@ from traffic_env.highway.settings import DRIVERS_ACCELERATION_MPS2
 from traffic_env.highway.time_space import TimeSpaceRecorder
 from traffic_env.simulator import Backend, ProgressCallback
 
-KNOBS = {
-    "metering": Knobs(
+BASELINE_SPACES = {
+    "metering": BaselineSpace(
         {
-            "hold_m": Interval(20.0, 250.0, log=True),
-            "committed": Interval(0.1, 0.9),
-            "slow_mps": Interval(1.0, 20.0),
-            "queue": Interval(1.0, 8.0, log=True),
+            "hold_m": Range(20.0, 250.0, log=True),
+            "committed": Range(0.1, 0.9),
+            "slow_mps": Range(1.0, 20.0),
+            "queue": Range(1.0, 8.0, log=True),
         },
         asdict(MeteringTuning()),
         ({"slow_mps": 0.0}, {"hold_m": 50.0}, {"hold_m": 120.0}),  # The first is full throttle.
@@ -42,7 +42,7 @@ KNOBS = {
 class HighwayProblem(SumoProblem[HighwayConfig]):
     baselines = ("existing", "drivers", "full_throttle", "metering")
     controllers = (*baselines, "random")
-    knobs = KNOBS
+    baseline_spaces = BASELINE_SPACES
     steps_per_episode = None
 
     def __post_init__(self) -> None:
@@ -55,8 +55,8 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return replace(chosen, limits=(*safe, *chosen.limits), existing="SUMO's own drivers")
 
     @classmethod
-    def load(cls, config: HighwayConfig, own: OwnFiles) -> "HighwayProblem":
-        return cls(config, own, highway_scenario(config))
+    def load(cls, config: HighwayConfig, user_files: UserFiles) -> "HighwayProblem":
+        return cls(config, user_files, highway_scenario(config))
 
     def unlike_existing(self, config: HighwayConfig) -> list[str]:
         phrases = ["no lane changes"] if config.lanes > 1 else []
@@ -96,7 +96,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
     def make_env(self, index: int = 0) -> HighwayEnv:
         return HighwayEnv(self.config, scenario=self.scenario, measure=False)
 
-    def score(self, controller: str | Act, seed: int) -> Scores:
+    def score(self, controller: str | Controller, seed: int) -> Scores:
         scenario, config = self.scenario, self.config
         if controller == "existing":
             measures = existing(scenario, seed)
@@ -108,7 +108,11 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
             measures = metering(scenario, config, seed, MeteringTuning(**self.tuning))
         else:
             with self._measured_env() as env:
-                choose = at_random(env.spaces, seed) if isinstance(controller, str) else controller
+                choose = (
+                    random_controller(env.spaces, seed)
+                    if isinstance(controller, str)
+                    else controller
+                )
                 measures = env.run(choose, seed)
         return measures.as_dict()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Told(NamedTuple):
+class StepInfo(NamedTuple):
     reward: float
     """Of all agents together, in the environment's own units."""
     numbers: Mapping[str, float]

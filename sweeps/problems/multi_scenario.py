@@ -16,11 +16,11 @@ import numpy as np
 
 from sweeps.config.schema import LARGEST_SCALE, SignalsConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import Act, Inspection
+from sweeps.problems.base import Controller, Inspection
 from sweeps.problems.measures import Scores, mean_of
 from sweeps.problems.objective import EXISTING
 from sweeps.problems.signals import SignalsProblem
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, ArrayEnv, Step
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.demonstrations import Demonstration
@@ -38,26 +38,28 @@ _weighed: dict[tuple[str, str], float] = {}
 """The existing plan's value of a measure on a day, which each process finds once."""
 
 
-class Day(NamedTuple):
+class ScenarioVariant(NamedTuple):
     source: str | None
     """As the user wrote it. None for the scenario's own network and routes."""
     network: Network
     scale: float
 
 
-def load_signals(config: SignalsConfig, own: OwnFiles) -> SignalsProblem:
-    first = SignalsProblem.load(config, own)
+def load_signals(config: SignalsConfig, user_files: UserFiles) -> SignalsProblem:
+    first = SignalsProblem.load(config, user_files)
     if not config.also:
         return first
     fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
-    return SeveralDays(**fields, further=tuple(_read_day(entry, first) for entry in config.also))
+    return MultiScenarioProblem(
+        **fields, further=tuple(_read_day(entry, first) for entry in config.also)
+    )
 
 
 @dataclass(frozen=True)
-class SeveralDays(SignalsProblem):
+class MultiScenarioProblem(SignalsProblem):
     """What is inspected, watched and delivered is the first day, which is the scenario's own."""
 
-    further: Sequence[Day] = ()
+    further: Sequence[ScenarioVariant] = ()
 
     def days(self) -> list[SignalsProblem]:
         fields = {f.name: getattr(self, f.name) for f in dataclasses.fields(SignalsProblem)}
@@ -108,9 +110,9 @@ class SeveralDays(SignalsProblem):
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         days = self.days()
-        return DayByDay([day.make_env for day in days], max(day.phases for day in days), index)
+        return RoundRobinEnv([day.make_env for day in days], max(day.phases for day in days), index)
 
-    def score(self, controller: str | Act, seed: int) -> Scores:
+    def score(self, controller: str | Controller, seed: int) -> Scores:
         """A day's objective counts relative to the existing plan's, so all days weigh alike."""
         days, metric = self.days(), self.objective.metric
         episodes = [day.score(controller, seed) for day in days]
@@ -134,7 +136,7 @@ def _existing(day: SignalsProblem, metric: str) -> float:
     return _weighed[key]
 
 
-def _read_day(entry: str, first: SignalsProblem) -> Day:
+def _read_day(entry: str, first: SignalsProblem) -> ScenarioVariant:
     parts = None if os.path.isfile(entry) else _ENTRY.fullmatch(entry)
     source, scale = (parts["source"], float(parts["scale"])) if parts else (entry, 1.0)
     if not 0 < scale <= LARGEST_SCALE:
@@ -143,9 +145,9 @@ def _read_day(entry: str, first: SignalsProblem) -> Day:
             f"{LARGEST_SCALE}."
         )
     if source is None:
-        return Day(None, first.loaded, scale)
+        return ScenarioVariant(None, first.loaded, scale)
     if town := _TOWN.fullmatch(source):
-        return Day(source, load_network(town_scenario(int(town[1]))), scale)
+        return ScenarioVariant(source, load_network(town_scenario(int(town[1]))), scale)
     config, path = first.config, Path(os.path.expanduser(source)).absolute()
     if not path.is_file():
         raise BadInput(
@@ -153,13 +155,13 @@ def _read_day(entry: str, first: SignalsProblem) -> Day:
             "route file, a .sumocfg or town:NUMBER."
         )
     if source.removesuffix(".gz").endswith("cfg"):
-        return Day(source, load_network(load_scenario(path)), scale)
+        return ScenarioVariant(source, load_network(load_scenario(path)), scale)
     if config.sumocfg is None:
         raise BadInput(
             f"scenario.also has the route file {entry}, so name its network: scenario.sumocfg=PATH."
         )
     scenario = load_scenario(config.sumocfg, config.begin, config.end, routes=path)
-    return Day(source, load_network(scenario), scale)
+    return ScenarioVariant(source, load_network(scenario), scale)
 
 
 def padded(observations: Array, phases: int) -> Array:
@@ -172,7 +174,7 @@ def padded(observations: Array, phases: int) -> Array:
     return rows
 
 
-class DayByDay:
+class RoundRobinEnv:
     """Only one is open at a time, since libsumo holds one simulation.
 
     Runners begin on different days, by their `index`, so that a batch holds several.

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
-from sweeps.config.search_space import Choice, Interval, Params
-from sweeps.problems.base import PROGRAMS, Act, Delivery, Inspection, Knobs
+from sweeps.config.search_space import Choice, Params, Range
+from sweeps.problems.base import PROGRAMS, BaselineArtifacts, BaselineSpace, Controller, Inspection
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv
 from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import load_scenario
@@ -38,38 +38,38 @@ from traffic_env.signals.towns import town_scenario
 from traffic_env.simulator import Backend, ProgressCallback
 from traffic_env.trips import Measures
 
-KNOBS = {
-    "actuated": Knobs(
+BASELINE_SPACES = {
+    "actuated": BaselineSpace(
         {
-            "gap_s": Interval(1.0, 4.0, log=True),
-            "stretch": Interval(0.8, 3.0, log=True),
-            "least_max_s": Interval(8.0, 60.0, log=True),
-            "yielding_s": Interval(5.0, 60.0, log=True),
+            "gap_s": Range(1.0, 4.0, log=True),
+            "stretch": Range(0.8, 3.0, log=True),
+            "least_max_s": Range(8.0, 60.0, log=True),
+            "yielding_s": Range(5.0, 60.0, log=True),
         },
         asdict(ActuatedTuning()),
         ({"gap_s": 3.0}, {"gap_s": 1.4, "least_max_s": 40.0}),
         "actuated.add.xml",
-        as_today={"own_plan": True},
+        existing_params={"own_plan": True},
     ),
-    "max_pressure": Knobs(
+    "max_pressure": BaselineSpace(
         {
-            "fade_m": Interval(20.0, 200.0, log=True),
-            "double_at_mps": Interval(2.0, 30.0, log=True),
-            "yielding": Interval(0.2, 1.0),
-            "held": Interval(0.0, 1.0),
-            "switch_s": Interval(0.5, 15.0, log=True),
+            "fade_m": Range(20.0, 200.0, log=True),
+            "double_at_mps": Range(2.0, 30.0, log=True),
+            "yielding": Range(0.2, 1.0),
+            "held": Range(0.0, 1.0),
+            "switch_s": Range(0.5, 15.0, log=True),
         },
         asdict(PressureTuning()),
         ({"switch_s": 2.0}, {"switch_s": 1.0, "fade_m": 90.0}, {"double_at_mps": 3.0}),
     ),
-    "retimed": Knobs(
+    "retimed": BaselineSpace(
         {
             "cycles": Choice(["common", "own", "kept"]),
-            "cycle_factor": Interval(0.7, 1.4, log=True),
-            "saturation_per_hour": Interval(1200.0, 2000.0),
-            "yielding": Interval(0.25, 1.0),
-            "kept_splits": Interval(0.0, 0.6),
-            "pace": Interval(1.0, 1.6),
+            "cycle_factor": Range(0.7, 1.4, log=True),
+            "saturation_per_hour": Range(1200.0, 2000.0),
+            "yielding": Range(0.25, 1.0),
+            "kept_splits": Range(0.0, 0.6),
+            "pace": Range(1.0, 1.6),
         },
         asdict(RetimedTuning()),
         ({"cycles": "kept", "kept_splits": 1.0}, {"cycles": "own"}, {"cycle_factor": 0.85}),
@@ -90,7 +90,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     baselines = ("existing", "actuated", "max_pressure", "retimed")
     controllers = tuple(CONTROLLERS)
-    knobs = KNOBS
+    baseline_spaces = BASELINE_SPACES
 
     def __post_init__(self) -> None:
         self.network.select(self.config.lights)
@@ -101,14 +101,16 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return objective_of(self.config, Measures)
 
     @classmethod
-    def load(cls, config: SignalsConfig, own: OwnFiles) -> "SignalsProblem":
+    def load(cls, config: SignalsConfig, user_files: UserFiles) -> "SignalsProblem":
         if config.sumocfg is not None:
             scenario = load_scenario(config.sumocfg, config.begin, config.end)
         elif config.town is not None:
             scenario = town_scenario(config.town, config.begin, config.end)
         else:
             scenario = arterial_scenario(config.begin, config.end)
-        return cls(config, own, scenario.scaled(config.scale), load_network(scenario), config.scale)
+        return cls(
+            config, user_files, scenario.scaled(config.scale), load_network(scenario), config.scale
+        )
 
     @property
     def network(self) -> Network:
@@ -124,7 +126,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return episode_steps(self.network, self.config)
 
     def digest(self) -> str:
-        return self.own.digest(self.loaded.scenario.digest())
+        return self.user_files.digest(self.loaded.scenario.digest())
 
     def configured(self, config: SignalsConfig) -> Self:
         return replace(self, config=config, scenario=self.loaded.scenario.scaled(config.scale))
@@ -132,16 +134,16 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def with_programs(self, path: Path) -> Self:
         return replace(self, programs=Programs.read(path))
 
-    def deliver(self, baseline: str, tuned: Params) -> Delivery:
+    def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
         problem = self.tuned(tuned)
         if baseline != "retimed":
             programs = problem._programs_of(baseline)
-            return Delivery(programs.xml if programs else None)
+            return BaselineArtifacts(programs.xml if programs else None)
         plans = problem._retimed()
         lights = [{"id": p.id, "before": asdict(p.before), "after": asdict(p.after)} for p in plans]
-        return Delivery(Programs.from_elements(as_programs(plans)).xml, {"lights": lights})
+        return BaselineArtifacts(Programs.from_elements(as_programs(plans)).xml, {"lights": lights})
 
-    def warnings_of(self, baseline: str) -> list[str]:
+    def baseline_warnings(self, baseline: str) -> list[str]:
         return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
 
     def unlike_existing(self, config: SignalsConfig) -> list[str]:
@@ -185,7 +187,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def make_env(self, index: int = 0) -> ArrayEnv:
         return SignalsEnv(self.network, self.config, measure=False)
 
-    def score(self, controller: str | Act, seed: int) -> Scores:
+    def score(self, controller: str | Controller, seed: int) -> Scores:
         co2 = self._needs_emissions
         if not isinstance(controller, str):
             with self._measured_env() as env:
@@ -211,7 +213,11 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return record_programs(self.network, self.config, seed, {})
 
     def watch(
-        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+        self,
+        controller: str | Controller,
+        seed: int,
+        film_s: float = 0.0,
+        skip_s: float | None = None,
     ) -> EpisodeRecorder:
         watcher = super().watch(controller, seed, film_s, skip_s)
         watcher.phase_use = [

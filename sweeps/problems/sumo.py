@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.config.search_space import Params
-from sweeps.problems.base import Act
-from sweeps.problems.measures import Told
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.base import Controller
+from sweeps.problems.measures import StepInfo
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
 from traffic_env.recording import EpisodeRecorder
@@ -23,11 +23,11 @@ Settings = TypeVar("Settings")
 @dataclass(frozen=True)
 class SumoProblem(Generic[Settings]):
     config: Settings
-    own: OwnFiles
+    user_files: UserFiles
     scenario: Scenario
     tuning: Params = dataclasses.field(default_factory=dict, kw_only=True)
 
-    on_ignored_seed = (
+    ignored_seed_warning = (
         "The seed changes nothing in this scenario, so training and scoring all meet the same "
         "traffic, and no figure tells how a controller does on any other. Give the flows a "
         "probability, or the vehicle types a sigma or a speedDev above 0."
@@ -38,7 +38,7 @@ class SumoProblem(Generic[Settings]):
         return self.scenario.name
 
     def digest(self) -> str:
-        return self.own.digest(self.scenario.digest())
+        return self.user_files.digest(self.scenario.digest())
 
     def network_digest(self) -> str:
         return self.scenario.network_digest()
@@ -52,11 +52,15 @@ class SumoProblem(Generic[Settings]):
     def confirms_seed_is_ignored(self) -> bool:
         return True  # Other traffic would never give the very same measures.
 
-    def told(self, env: ArrayEnv, step: Step) -> Told:
-        return Told(float(step.rewards.sum()), {})
+    def step_info(self, env: ArrayEnv, step: Step) -> StepInfo:
+        return StepInfo(float(step.rewards.sum()), {})
 
     def watch(
-        self, controller: str | Act, seed: int, film_s: float = 0.0, skip_s: float | None = None
+        self,
+        controller: str | Controller,
+        seed: int,
+        film_s: float = 0.0,
+        skip_s: float | None = None,
     ) -> EpisodeRecorder:
         scenario = self.scenario
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
@@ -73,7 +77,7 @@ class SumoProblem(Generic[Settings]):
                 env.run(controller, seed)
         return watcher
 
-    def show(self, policy: Act, seed: int) -> None:
+    def show(self, policy: Controller, seed: int) -> None:
         options = ["--start", "--quit-on-end", "--delay", str(100 * self.scenario.step_s)]
         env = self._measured_env("gui", options)
         with env, contextlib.suppress(SimulatorDied):  # The user closed the window.

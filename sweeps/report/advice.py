@@ -13,11 +13,11 @@ from operator import attrgetter
 from sweeps.config.keys import DEFAULTS, checked
 from sweeps.config.schedule import evaluation_step
 from sweeps.config.search_space import Choice, Dimension, short
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
-from sweeps.evaluation.verdict_text import listed
+from sweeps.evaluation.verdict_text import join_words
 from sweeps.problems import Objective
-from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
+from sweeps.report.importance import FEWEST_TRIALS, Importance, Importances
 from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import FAILED
 from sweeps.storage.result import Result
@@ -28,82 +28,92 @@ _EDGE = 0.85
 _OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
 
-def common_step(effects: Effects, definition: Definition) -> str:
+def common_step(importances: Importances, definition: SweepConfig) -> str:
     config = definition.config
-    if effects.mark == config.evaluation.count:
+    if importances.mark == config.evaluation.count:
         return "at the end of training"
     steps = {
-        evaluation_step(effects.mark, definition.trial_config(point.record.params))
-        for point in effects.points
+        evaluation_step(importances.mark, definition.trial_config(point.record.params))
+        for point in importances.points
         if point.record.state != FAILED
     }
     if len(steps) > 1:
-        return f"after {effects.mark / config.evaluation.count:.0%} of training or a batch more"
+        return f"after {importances.mark / config.evaluation.count:.0%} of training or a batch more"
     return f"after {steps.pop():,} steps"
 
 
-def findings(effects: Effects, definition: Definition, objective: Objective) -> Iterator[str]:
-    trials, when = len(effects.points), common_step(effects, definition)
+def findings(
+    importances: Importances, definition: SweepConfig, objective: Objective
+) -> Iterator[str]:
+    trials, when = len(importances.points), common_step(importances, definition)
     if trials < FEWEST_TRIALS:
         yield f"It takes {FEWEST_TRIALS} trials or more to tell which key matters."
         return
-    for effect in effects.that_matter:
-        by_loss = sorted(effect.spots, key=lambda spot: objective.loss(spot.mean))
+    for importance in importances.significant:
+        by_loss = sorted(
+            importance.grid_points, key=lambda grid_point: objective.loss(grid_point.mean)
+        )
         best, worst = by_loss[0], by_loss[-1]
         yield (
-            f"{effect.key} matters: {when}, it explains {effect.share:.0%} of the differences "
+            f"{importance.key} matters: {when}, it explains {importance.share:.0%} of the differences "
             f"between the trials. The best {objective.noun} is about {objective.text(best.mean)}, "
             f"against {objective.text(worst.mean)} at {short(worst.value)}. "
-            + _good_values(effect, _on_hidden(effect, effects, objective))
+            + _good_values(importance, _on_hidden(importance, importances, objective))
         )
-    for effect in (effect for effect in effects.keys if not effect.share):
-        if effect.hidden is None:
-            yield f"Too few trials differ in {effect.key} to tell whether it matters."
+    for importance in (importance for importance in importances.keys if not importance.share):
+        if importance.hidden is None:
+            yield f"Too few trials differ in {importance.key} to tell whether it matters."
         else:
-            hidden = _on_hidden(effect, effects, objective)
-            yield f"In {trials} trials, the values of {effect.key} cannot be told apart{hidden}."
-    if effects.that_matter and any(point.record.disqualified for point in effects.points):
+            hidden = _on_hidden(importance, importances, objective)
+            yield f"In {trials} trials, the values of {importance.key} cannot be told apart{hidden}."
+    if importances.significant and any(point.record.disqualified for point in importances.points):
         yield "These findings are of the objective alone, and count trials that break a limit."
 
 
-def on_ranges(effects: Effects, result: Result, definition: Definition) -> Iterator[str]:
+def range_advice(
+    importances: Importances, result: Result, definition: SweepConfig
+) -> Iterator[str]:
     """Only for a key that still improves at an edge, where a winner over the defaults lies."""
     comparisons = result.verdict.comparisons if result.verdict else ()
     beats_defaults = any(c.against == THE_DEFAULTS and c.outcome == "better" for c in comparisons)
     if result.best is None or (result.verdict and not beats_defaults):
         return
-    for effect in effects.that_matter:
-        axis, value = effect.axis, result.best.params.get(effect.key)
-        low, high = effect.good[0].position, effect.good[-1].position
+    for importance in importances.significant:
+        axis, value = importance.axis, result.best.params.get(importance.key)
+        low, high = importance.good[0].position, importance.good[-1].position
         if value is None or not axis.is_ordered or high - low > _NARROW:
             continue
         place = axis.position(value)
-        is_lower = effect.spots[0].is_good and place <= 1 - _EDGE
-        is_at_an_edge = is_lower or (effect.spots[-1].is_good and place >= _EDGE)
-        edge, inner = effect.spots[:2] if is_lower else effect.spots[:-3:-1]
+        is_lower = importance.grid_points[0].is_good and place <= 1 - _EDGE
+        is_at_an_edge = is_lower or (importance.grid_points[-1].is_good and place >= _EDGE)
+        edge, inner = importance.grid_points[:2] if is_lower else importance.grid_points[:-3:-1]
         improves = result.objective.loss(edge.mean) < result.objective.loss(inner.mean)
-        if is_at_an_edge and improves and (wider := widened(effect.key, axis.dimension, is_lower)):
+        if (
+            is_at_an_edge
+            and improves
+            and (wider := widened(importance.key, axis.dimension, is_lower))
+        ):
             yield (
-                f"{effect.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
+                f"{importance.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
                 f"its range, where the best value, {short(value)}, lies. Widen the range: "
-                + _extending(result, definition, effect.key, wider)
+                + _extending(result, definition, importance.key, wider)
             )
 
 
-def on_speed(result: Result, definition: Definition) -> str | None:
+def speed_command(result: Result, definition: SweepConfig) -> str | None:
     """The command that takes the diagnosis's first piece of advice, if that names an override."""
     override = _OVERRIDE.search(result.diagnosis.advice if result.diagnosis else "")
     return shlex.join([*_building_on(result, definition), override[0]]) if override else None
 
 
-def _building_on(result: Result, definition: Definition) -> list[str]:
+def _building_on(result: Result, definition: SweepConfig) -> list[str]:
     words = ["sweeps", "run", f"extends={result.name}"]
     if (output_dir := definition.config.output_dir) != DEFAULTS["output_dir"]:
         words.append(f"output_dir={output_dir}")
     return words
 
 
-def _extending(result: Result, definition: Definition, key: str, wider: Dimension) -> str:
+def _extending(result: Result, definition: SweepConfig, key: str, wider: Dimension) -> str:
     """The command for a sweep with half as many trials again, of which it has the rest already."""
     words = _building_on(result, definition)
     written = dataclasses.replace(wider, condition=None).written()
@@ -116,28 +126,30 @@ def _extending(result: Result, definition: Definition, key: str, wider: Dimensio
     return shlex.join(words)
 
 
-def _on_hidden(effect: Effect, effects: Effects, objective: Objective) -> str:
-    if effect.hidden is None:
+def _on_hidden(importance: Importance, importances: Importances, objective: Objective) -> str:
+    if importance.hidden is None:
         return ", but too few trials had them to tell how much they may differ"
-    amount = f"{effect.hidden:.0%}" if effects.is_relative else objective.text(effect.hidden)
+    amount = (
+        f"{importance.hidden:.0%}" if importances.is_relative else objective.text(importance.hidden)
+    )
     return f", but they may differ by up to {amount}"
 
 
-def _good_values(effect: Effect, on_hidden: str) -> str:
-    values = list(dict.fromkeys(map(short, map(attrgetter("value"), effect.good))))
+def _good_values(importance: Importance, on_hidden: str) -> str:
+    values = list(dict.fromkeys(map(short, map(attrgetter("value"), importance.good))))
     if len(values) == 1:
         return f"The best value is {values[0]}."
-    if not effect.axis.is_ordered:
-        return f"The values {listed(values)} cannot be told apart{on_hidden}."
+    if not importance.axis.is_ordered:
+        return f"The values {join_words(values)} cannot be told apart{on_hidden}."
     stretches, was_good = [], False
-    for spot in effect.spots:
-        if spot.is_good and not was_good:
-            stretches.append([spot.value, spot.value])
-        elif spot.is_good:
-            stretches[-1][1] = spot.value
-        was_good = spot.is_good
+    for grid_point in importance.grid_points:
+        if grid_point.is_good and not was_good:
+            stretches.append([grid_point.value, grid_point.value])
+        elif grid_point.is_good:
+            stretches[-1][1] = grid_point.value
+        was_good = grid_point.is_good
     spans = [f"from {short(low)} to {short(high)}" for low, high in stretches]
-    return f"Values {listed(spans)} cannot be told apart{on_hidden}."
+    return f"Values {join_words(spans)} cannot be told apart{on_hidden}."
 
 
 _FURTHER = (0.5, 0.25, 0.1, 0.03)

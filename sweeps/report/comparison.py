@@ -15,13 +15,13 @@ from sweeps.config.keys import KEYS
 from sweeps.config.schema import Role
 from sweeps.config.search_space import describe
 from sweeps.config.sweep_config import CONTENTS, setting_of, slug
-from sweeps.evaluation.verdict_text import listed
+from sweeps.evaluation.verdict_text import join_words
 from sweeps.problems import EXISTING
 from sweeps.report import dataframes, text
 from sweeps.report.html_report import TEMPLATES
-from sweeps.search.statistics import over_training_and_traffic
+from sweeps.search.statistics import interval_over_training_and_traffic
 from sweeps.storage.definition import read_stored
-from sweeps.storage.files import Damaged, read_json, write_bytes
+from sweeps.storage.files import DamagedFile, read_json, write_bytes
 from sweeps.storage.records import FINALS
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
@@ -30,7 +30,7 @@ from sweeps.storage.scores import FORMAT as SCORES_FORMAT
 _SCALE = "scenario.scale"
 
 
-class Compared:
+class ComparedSweep:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.result, stored = folder, Result.load(folder.result), read_stored(folder)
         self.name, definition = folder.path.name, stored.definition
@@ -46,7 +46,7 @@ class Compared:
     @cached_property
     def is_outdated(self) -> bool:
         """Return whether its scores come from a release that some fix may have made wrong."""
-        with contextlib.suppress(FileNotFoundError, Damaged):
+        with contextlib.suppress(FileNotFoundError, DamagedFile):
             return read_json(self.folder.scores, SCORES_FORMAT)["format"] < SCORES_FORMAT
         return False
 
@@ -68,7 +68,7 @@ class Compared:
                 scores[row["trial"]][row["traffic_seed"]] = row[result.objective.metric]
         return list(scores.values())
 
-    def shared_seeds(self, other: "Compared") -> list[int]:
+    def shared_seeds(self, other: "ComparedSweep") -> list[int]:
         """Those on which both winners met the same traffic."""
         if self.is_outdated != other.is_outdated:
             return []
@@ -77,7 +77,7 @@ class Compared:
         return sorted(set.intersection(*map(set, (*self.finals, *other.finals))))
 
 
-def summary(sweeps: Sequence[Compared]) -> list[list[str]]:
+def summary(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
     """With the headings first. Each winner is set against the first that met the same traffic."""
     rows = [["Sweep", "Winner", "Score", "Existing", "Best other baseline", "Against"]]
     for place, sweep in enumerate(sweeps):
@@ -99,29 +99,29 @@ def summary(sweeps: Sequence[Compared]) -> list[list[str]]:
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
 
-def on_outdated(sweeps: Sequence[Compared]) -> str | None:
+def outdated_warning(sweeps: Sequence[ComparedSweep]) -> str | None:
     """Return a warning if only some of the sweeps have the scores of an earlier release."""
     names = [sweep.name for sweep in sweeps if sweep.is_outdated]
     if not 0 < len(names) < len(sweeps):
         return None
     return (
-        f"The figures of {listed(names)} come from an earlier release, and do not compare with "
+        f"The figures of {join_words(names)} come from an earlier release, and do not compare with "
         "the others. Run such a sweep's command again, which scores anew what has changed."
     )
 
 
-def differences(sweeps: Sequence[Compared]) -> list[list[str]]:
+def differences(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
     keys = dict.fromkeys(key for sweep in sweeps for key in sweep.values)
     rows = ([key, *(sweep.values.get(key, "") for sweep in sweeps)] for key in keys)
     return [["Key", *(s.name for s in sweeps)], *(row for row in rows if len(set(row[1:])) > 1)]
 
 
-def write_comparison(sweeps: Sequence[Compared]) -> Path:
+def write_comparison(sweeps: Sequence[ComparedSweep]) -> Path:
     """Beside the first sweep's folder."""
     stem = "-vs-".join(slug(sweep.name) for sweep in sweeps[:4])
     path = sweeps[0].folder.path.with_name(f"{stem}.html")
 
-    def section(sweep: Compared) -> dict[str, Any]:
+    def section(sweep: ComparedSweep) -> dict[str, Any]:
         report = sweep.folder.report
         link = quote(os.path.relpath(report, path.parent)) if report.exists() else None
         headline = text.headline(sweep.result) or "No trial has been evaluated yet."
@@ -129,7 +129,7 @@ def write_comparison(sweeps: Sequence[Compared]) -> Path:
 
     page = TEMPLATES.get_template("comparison.html").render(
         summary=summary(sweeps),
-        warning=on_outdated(sweeps),
+        warning=outdated_warning(sweeps),
         differences=differences(sweeps),
         sweeps=list(map(section, sweeps)),
     )
@@ -144,11 +144,11 @@ def _score(result: Result) -> str:
     return f"{result.objective.text(best.mean)} ({within})"
 
 
-def _paired(sweep: Compared, peer: Compared) -> str:
+def _paired(sweep: ComparedSweep, peer: ComparedSweep) -> str:
     seeds, objective = sweep.shared_seeds(peer), sweep.result.objective
     pairs = zip(sweep.finals, peer.finals, strict=False)
     table = np.array([[ours[seed] - theirs[seed] for seed in seeds] for ours, theirs in pairs])
-    difference = over_training_and_traffic(table)
+    difference = interval_over_training_and_traffic(table)
     outcome = "not told apart from"
     if difference.excludes_zero:
         outcome = "better than" if objective.loss(difference.mean) < 0 else "worse than"

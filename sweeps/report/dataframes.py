@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sweeps.config.search_space import describe
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Scores
 from sweeps.storage import old_formats
 from sweeps.storage import scores as score_file
@@ -24,42 +24,42 @@ _EPISODE = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
 _POLICY = "policy"
 
 
-class Table(NamedTuple):
+class TidyTable(NamedTuple):
     columns: list[str]
     rows: list[list[Any]]
 
     @classmethod
-    def of(cls, first: Iterable[str], rows: Iterable[Row]) -> "Table":
+    def of(cls, first: Iterable[str], rows: Iterable[Row]) -> "TidyTable":
         """The `first` columns are there even without rows."""
         rows = list(rows)
         columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
         return cls(columns, [[row.get(column) for column in columns] for row in rows])
 
 
-def trials(definition: Definition, result: Result) -> Table:
-    return Table.of([*_TRAINING, *definition.space], map(_training, result.trials))
+def trials(definition: SweepConfig, result: Result) -> TidyTable:
+    return TidyTable.of([*_TRAINING, *definition.space], map(_training, result.trials))
 
 
-def finals(definition: Definition, result: Result) -> Table:
+def finals(definition: SweepConfig, result: Result) -> TidyTable:
     rows = (
         _training(record)
         | dict(zip(_FINAL, (record.of_trial, record.seed, record.finals_objective), strict=True))
         for record in result.finals
     )
-    return Table.of([*_TRAINING, *_FINAL, *definition.searched], rows)
+    return TidyTable.of([*_TRAINING, *_FINAL, *definition.searched], rows)
 
 
-def curves(folder: RunFolder, result: Result) -> Table:
+def curves(folder: RunFolder, result: Result) -> TidyTable:
     rows = [
         [record.stage, record.number, row.steps, metric, value]
         for record in result.records
         for row in sorted(folder.history(record), key=lambda row: row.steps)
         for metric, value in row.metrics.items()
     ]
-    return Table(list(_POINT), rows)
+    return TidyTable(list(_POINT), rows)
 
 
-def episodes(folder: RunFolder, result: Result) -> Table:
+def episodes(folder: RunFolder, result: Result) -> TidyTable:
     """With a column for each key of the rules and the traffic in which they differ."""
     scored: list[tuple[Row, Row]] = []
     with contextlib.suppress(FileNotFoundError):
@@ -72,7 +72,7 @@ def episodes(folder: RunFolder, result: Result) -> Table:
     keys = dict.fromkeys(key for _, values in scored for key in values)
     differing = [key for key in keys if len({repr(each.get(key)) for _, each in scored}) > 1]
     rows = (row | {key: values.get(key) for key in differing} for row, values in scored)
-    return Table.of([*_EPISODE, *differing], rows)
+    return TidyTable.of([*_EPISODE, *differing], rows)
 
 
 def _training(record: TrialRecord) -> Row:
@@ -82,13 +82,13 @@ def _training(record: TrialRecord) -> Row:
 
 def _scored(folder: RunFolder, result: Result) -> Iterator[tuple[Row, Row]]:
     """Each episode, with its rules and traffic. Trainings with the same weights share theirs."""
-    for (contender, rules, case), measures in score_file.read_scores(folder.scores).items():
+    for (controller_key, rules, case), measures in score_file.read_scores(folder.scores).items():
         values = rules.values | case.traffic.values
-        if contender.baseline:
-            row = _episode(contender.baseline, case.seed, measures)
-            yield row | {"tuned": describe(contender.tuned) or None}, values
+        if controller_key.baseline:
+            row = _episode(controller_key.baseline, case.seed, measures)
+            yield row | {"tuned": describe(controller_key.tuned) or None}, values
         for record in result.records:
-            if record.scored and record.scored.digest == contender.weights:
+            if record.scored and record.scored.digest == controller_key.weights:
                 row = _episode(_POLICY, case.seed, measures)
                 yield row | {"stage": record.stage, "trial": record.number}, values
 

@@ -15,16 +15,16 @@ import plotly.offline
 
 from sweeps.config.formatting import as_command
 from sweeps.config.search_space import short
-from sweeps.config.sweep_config import Definition
-from sweeps.logs import capture_messages, left_out_on_failure
+from sweeps.config.sweep_config import SweepConfig
+from sweeps.logs import capture_messages, omit_on_failure
 from sweeps.report import advice, dataframes, plots, search_plots, tables, text, timing
-from sweeps.report.importance import Effects, effects_of
+from sweeps.report.importance import Importances, compute_importances
 from sweeps.report.plots import diagrams
 from sweeps.report.tables import as_csv, trial_table
 from sweeps.search.ranking import rank_trials
-from sweeps.search.trial_store import whole_ledger
+from sweeps.search.trial_store import open_verified_storage
 from sweeps.storage.definition import stored_definition
-from sweeps.storage.files import Damaged, read_json, write_bytes
+from sweeps.storage.files import DamagedFile, read_json, write_bytes
 from sweeps.storage.old_formats import complete_result
 from sweeps.storage.records import SEARCH
 from sweeps.storage.result import Result
@@ -44,17 +44,17 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
     definition, objective, gaps = stored_definition(folder), result.objective, list[str]()
 
     def part(what: str, make: Callable[[], _Part]) -> _Part | None:
-        with capture_messages(logging.WARNING, gaps.append), left_out_on_failure(what):
+        with capture_messages(logging.WARNING, gaps.append), omit_on_failure(what):
             return make()
         return None
 
     try:
-        whole_ledger(folder)
-    except Damaged as error:
+        open_verified_storage(folder)
+    except DamagedFile as error:
         gaps.append(f"This report stands, but the sweep cannot be resumed. {error}")
     result = complete_result(result, definition, folder.history)
-    effects = part(
-        "The effect of each key", lambda: effects_of(definition, result.trials, objective)
+    importances = part(
+        "The effect of each key", lambda: compute_importances(definition, result.trials, objective)
     )
     csv_files = {
         "trials.csv": lambda: as_csv(*trial_table(definition, result, with_measures=True)),
@@ -67,7 +67,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
             write_bytes(folder.path / name, data)
     figures = {
         section: part(f"The figure of {subject}", functools.partial(_as_json, draw))
-        for section, (subject, draw) in _figures(folder, definition, result, effects).items()
+        for section, (subject, draw) in _figures(folder, definition, result, importances).items()
     }
     headers, rows = part("The table of trials", lambda: trial_table(definition, result)) or ([], [])
     timings = phase_use = None
@@ -83,15 +83,15 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         progress=text.progress_line(result),
         plan=text.plan_line(result.plan) if result.plan else None,
         bottleneck=text.bottleneck_line(result),
-        quicker=advice.on_speed(result, definition),
+        quicker=advice.speed_command(result, definition),
         usage=text.usage_line(result),
         warnings=[
-            *(advice.on_ranges(effects, result, definition) if effects else ()),
+            *(advice.range_advice(importances, result, definition) if importances else ()),
             *result.warnings,
             *gaps,
         ],
-        findings=list(advice.findings(effects, definition, objective)) if effects else [],
-        common_step=effects and advice.common_step(effects, definition),
+        findings=list(advice.findings(importances, definition, objective)) if importances else [],
+        common_step=importances and advice.common_step(importances, definition),
         command=as_command(definition.trial_config(best.params)) if best else None,
         measures=_measures(result),
         conditions=conditions,
@@ -112,7 +112,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
 
 
 def _figures(
-    folder: RunFolder, definition: Definition, result: Result, effects: Effects | None
+    folder: RunFolder, definition: SweepConfig, result: Result, importances: Importances | None
 ) -> dict[str, tuple[str, Callable[[], _Figures]]]:
     """Return, for each section that has figures, what they show and a function that draws them."""
 
@@ -131,8 +131,8 @@ def _figures(
         figures["limits"] = "the limits", lambda: search_plots.trade_offs(result)
         figures["history"] = "the search's history", lambda: search_plots.history(result)
         figures["time"] = "the time", lambda: [("", plots.time_split(seconds))]
-        if effects:
-            figures["keys"] = "the keys", lambda: search_plots.of_keys(effects, result)
+        if importances:
+            figures["keys"] = "the keys", lambda: search_plots.key_figures(importances, result)
     if folder.roads.exists() and result.state == "finished":
         roads = functools.cache(lambda: read_json(folder.roads))
         figures["map"] = "the roads", lambda: plots.road_maps(roads())

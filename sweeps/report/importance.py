@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtrc, stdtrit
 
-from sweeps.config.search_space import Choice, Dimension, Interval
-from sweeps.config.sweep_config import Definition
+from sweeps.config.search_space import Choice, Dimension, Range
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Objective
 from sweeps.search.pruners import as_losses, is_relative
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, TrialRecord
@@ -36,7 +36,7 @@ class Axis:
 
     @classmethod
     def of(cls, dimension: Dimension, tried: Sequence[Any]) -> "Axis":
-        if isinstance(dimension, Interval):
+        if isinstance(dimension, Range):
             return cls(dimension, [])
         every = {repr(value): value for value in (*dimension.values, *tried)}
         levels = Choice(list(every.values()))
@@ -49,7 +49,7 @@ class Axis:
 
     def position(self, value: Any) -> float:
         """NaN for a default that has no place on the scale, such as 0 on a logarithmic one."""
-        if not isinstance(span := self.dimension, Interval):
+        if not isinstance(span := self.dimension, Range):
             return self.levels.index(value) / max(1, len(self.levels) - 1)
         if not isinstance(value, int | float) or (span.log and value <= 0):
             return math.nan
@@ -58,7 +58,7 @@ class Axis:
         return (value - span.low) / (span.high - span.low)
 
     def value(self, position: float) -> Any:
-        if not isinstance(span := self.dimension, Interval):
+        if not isinstance(span := self.dimension, Range):
             return self.levels[round(position * (len(self.levels) - 1))]
         if span.log:
             value = span.low * (span.high / span.low) ** position
@@ -66,7 +66,7 @@ class Axis:
             value = span.low + position * (span.high - span.low)
         return round(value) if span.integer else float(value)
 
-    def spots(self, positions: Array) -> Array:
+    def grid_points(self, positions: Array) -> Array:
         """Where a fit to trials at these positions has something to say."""
         if self.levels:
             return np.unique(positions)
@@ -195,7 +195,7 @@ class Point(NamedTuple):
     """A trial that failed has the worst of the others'."""
 
 
-class Spot(NamedTuple):
+class GridPoint(NamedTuple):
     """What is expected at one value of a key, and the scatter that noise and other keys add."""
 
     value: Any
@@ -206,39 +206,39 @@ class Spot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Effect:
+class Importance:
     key: str
     axis: Axis
     share: float
     """Of the differences between the trials. 0 unless it is shown to matter."""
-    spots: list[Spot]
+    grid_points: list[GridPoint]
     hidden: float | None
     """How large a difference the noise could hide among its good values, or among all if it is not
-    shown to matter. None where too few trials had them. See `Effects.is_relative` for its unit."""
+    shown to matter. None where too few trials had them. See `Importances.is_relative` for its unit."""
 
     @property
-    def good(self) -> list[Spot]:
-        return [spot for spot in self.spots if spot.is_good]
+    def good(self) -> list[GridPoint]:
+        return [grid_point for grid_point in self.grid_points if grid_point.is_good]
 
 
 @dataclass(frozen=True)
-class Effects:
+class Importances:
     mark: int
     """The number of the evaluation at which the trials are compared."""
     points: list[Point]
-    keys: list[Effect]
+    keys: list[Importance]
     """The strongest first."""
     is_relative: bool
     """Whether a hidden difference is a share of the better value, or in the objective's unit."""
 
     @property
-    def that_matter(self) -> list[Effect]:
-        return [effect for effect in self.keys if effect.share]
+    def significant(self) -> list[Importance]:
+        return [importance for importance in self.keys if importance.share]
 
 
-def effects_of(
-    definition: Definition, trials: Sequence[TrialRecord], objective: Objective
-) -> Effects | None:
+def compute_importances(
+    definition: SweepConfig, trials: Sequence[TrialRecord], objective: Objective
+) -> Importances | None:
     ended = [trial for trial in trials if trial.state in (COMPLETE, PRUNED) and trial.curve]
     if not ended or not definition.searched:
         return None
@@ -260,16 +260,16 @@ def effects_of(
     def as_value(loss: float) -> float:
         return math.exp(objective.loss(loss)) if relative else objective.loss(loss)
 
-    def effect(key: str) -> Effect:
+    def importance(key: str) -> Importance:
         shape, share = found.get(key, (None, 0.0))
         is_known = np.isfinite(positions[key])
         known = positions[key][is_known]
-        places = axes[key].spots(known) if known.size else known
+        places = axes[key].grid_points(known) if known.size else known
         means = losses.mean() + (shape.at(places) if shape else np.zeros(len(places)))
         left = losses[is_known] - losses.mean() - (shape.at(known) if shape else 0.0)
         reach = 2 * math.sqrt(float(left @ left) / max(1, len(left) - 1))
-        spots = [
-            Spot(
+        grid_points = [
+            GridPoint(
                 axes[key].value(place),
                 place,
                 as_value(mean),
@@ -279,19 +279,23 @@ def effects_of(
             for place, mean in zip(places.tolist(), means.tolist(), strict=True)
         ]
         own = rest[is_known] + (shape.at(known) if shape else 0.0)  # Without the other keys.
-        among = _are_good(known, spots) if shape else np.ones(len(known), bool)
+        among = _are_good(known, grid_points) if shape else np.ones(len(known), bool)
         hidden = largest_difference(known[among], own[among], axes[key].is_ordered)
         if hidden is not None and relative:
             hidden = math.expm1(min(hidden, _LARGEST_LOG))
-        return Effect(key, axes[key], share, spots, hidden)
+        return Importance(key, axes[key], share, grid_points, hidden)
 
-    return Effects(mark, points, sorted(map(effect, axes), key=lambda each: -each.share), relative)
+    return Importances(
+        mark, points, sorted(map(importance, axes), key=lambda each: -each.share), relative
+    )
 
 
-def _are_good(positions: Array, spots: Sequence[Spot]) -> Array:
+def _are_good(positions: Array, grid_points: Sequence[GridPoint]) -> Array:
     """Return for each position whether the nearest spot is a good one."""
-    nearest = np.abs(positions[:, None] - [spot.position for spot in spots]).argmin(axis=1)
-    return np.array([spot.is_good for spot in spots])[nearest]
+    nearest = np.abs(
+        positions[:, None] - [grid_point.position for grid_point in grid_points]
+    ).argmin(axis=1)
+    return np.array([grid_point.is_good for grid_point in grid_points])[nearest]
 
 
 def _points(trials: Sequence[TrialRecord], mark: int, objective: Objective) -> list[Point]:

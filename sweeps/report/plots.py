@@ -14,7 +14,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from sweeps.config.schedule import evaluation_step
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.search.next_trials import name_of
 from sweeps.search.ranking import can_win, rank_trials
 from sweeps.storage.records import Row
@@ -136,7 +136,7 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
     return _over_steps(figure, [value for trace in figure.data for value in trace.y], result)
 
 
-def finals_curves(result: Result, definition: Definition) -> go.Figure:
+def finals_curves(result: Result, definition: SweepConfig) -> go.Figure:
     """For each finalist, the mean over its training seeds, in a band from the least to the most."""
     assert result.verdict is not None
     figure, values, evaluations = go.Figure(), [], definition.config.evaluation.count

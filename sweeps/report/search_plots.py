@@ -8,8 +8,8 @@ from typing import Any
 import optuna
 import plotly.graph_objects as go
 
-from sweeps.config.search_space import Interval, short
-from sweeps.report.importance import FEWEST_TRIALS, Effect, Effects
+from sweeps.config.search_space import Range, short
+from sweeps.report.importance import FEWEST_TRIALS, Importance, Importances
 from sweeps.report.plots import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
 from sweeps.search.samplers import distribution_of, encode
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
@@ -27,17 +27,23 @@ _MARKERS = {
 }
 
 
-def of_keys(effects: Effects, result: Result) -> Iterator[tuple[str, go.Figure]]:
-    for effect in effects.keys:
-        if effect.spots:
-            title = f"{effect.key} matters" if effect.share else f"{effect.key}: {_NOT_TOLD_APART}"
-            if len(effects.points) < FEWEST_TRIALS or not (effect.share or effect.hidden):
-                title = f"{effect.key}: too few trials to tell"
-            yield title, _of_key(effect, effects, result)
-    if len(strong := effects.that_matter) > 1:
+def key_figures(importances: Importances, result: Result) -> Iterator[tuple[str, go.Figure]]:
+    for importance in importances.keys:
+        if importance.grid_points:
+            title = (
+                f"{importance.key} matters"
+                if importance.share
+                else f"{importance.key}: {_NOT_TOLD_APART}"
+            )
+            if len(importances.points) < FEWEST_TRIALS or not (
+                importance.share or importance.hidden
+            ):
+                title = f"{importance.key}: too few trials to tell"
+            yield title, _of_key(importance, importances, result)
+    if len(strong := importances.significant) > 1:
         yield "Importance", _importance(strong)
-        if len(effects.points) >= _TRIALS_FOR_A_CONTOUR:
-            yield f"{strong[0].key} and {strong[1].key}", _contour(strong[:2], effects, result)
+        if len(importances.points) >= _TRIALS_FOR_A_CONTOUR:
+            yield f"{strong[0].key} and {strong[1].key}", _contour(strong[:2], importances, result)
 
 
 def history(result: Result) -> Iterator[tuple[str, go.Figure]]:
@@ -81,22 +87,27 @@ def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:
         yield title, styled(figure, 340, xaxis_title=name, yaxis_title=metric)
 
 
-def _of_key(effect: Effect, effects: Effects, result: Result) -> go.Figure:
-    figure, key, axis, spots = go.Figure(), effect.key, effect.axis, effect.spots
-    span = axis.dimension if isinstance(axis.dimension, Interval) else None
+def _of_key(importance: Importance, importances: Importances, result: Result) -> go.Figure:
+    figure, key, axis, grid_points = (
+        go.Figure(),
+        importance.key,
+        importance.axis,
+        importance.grid_points,
+    )
+    span = axis.dimension if isinstance(axis.dimension, Range) else None
 
     def place(value: Any) -> Any:
         return value if span else axis.levels.index(value)
 
     # A choice gets a short level stretch at each of its values.
     sides = [0.0] if span else [-0.35, 0.35]
-    x = [place(spot.value) + side for spot in spots for side in sides]
-    doubled = [spot for spot in spots for _ in sides]
-    low, high = ([spot.band[end] for spot in doubled] for end in (0, 1))
+    x = [place(grid_point.value) + side for grid_point in grid_points for side in sides]
+    doubled = [grid_point for grid_point in grid_points for _ in sides]
+    low, high = ([grid_point.band[end] for grid_point in doubled] for end in (0, 1))
     add_band(figure, x, low, high, ACCENT, name="noise")
-    means = [spot.mean for spot in doubled]
+    means = [grid_point.mean for grid_point in doubled]
     figure.add_scatter(x=x, y=means, mode="lines", line_color=ACCENT, showlegend=False)
-    tried = [(point, point.record.params.get(key)) for point in effects.points]
+    tried = [(point, point.record.params.get(key)) for point in importances.points]
     shown = [(p.record, place(v), p.value) for p, v in tried if key in p.record.params]
     _add_trials(figure, shown, result)
     if span:
@@ -108,7 +119,7 @@ def _of_key(effect: Effect, effects: Effects, result: Result) -> go.Figure:
     else:
         ticks = list(range(0, len(axis.levels), len(axis.levels) // 8))
         figure.update_xaxes(tickvals=ticks, ticktext=[plain(short(axis.levels[n])) for n in ticks])
-    scale = scale_for([point.value for point in effects.points])
+    scale = scale_for([point.value for point in importances.points])
     metric = result.objective.metric
     return styled(figure, 320, xaxis_title=plain(key), yaxis_title=metric, yaxis_type=scale)
 
@@ -126,11 +137,14 @@ def _add_trials(
             figure.add_scatter(x=x, y=y, name=name, hovertext=labels, mode="markers", marker=marker)
 
 
-def _importance(strong: Sequence[Effect]) -> go.Figure:
+def _importance(strong: Sequence[Importance]) -> go.Figure:
     bar = go.Bar(
         orientation="h",
-        y=[f"{plain(effect.key)}  <b>{effect.share:.0%}</b> " for effect in reversed(strong)],
-        x=[100 * effect.share for effect in reversed(strong)],
+        y=[
+            f"{plain(importance.key)}  <b>{importance.share:.0%}</b> "
+            for importance in reversed(strong)
+        ],
+        x=[100 * importance.share for importance in reversed(strong)],
         marker_color=LIGHT,
         hoverinfo="x",
     )
@@ -138,13 +152,13 @@ def _importance(strong: Sequence[Effect]) -> go.Figure:
     return styled(go.Figure(bar), 110 + 34 * len(strong), xaxis_title=title)
 
 
-def _contour(pair: Sequence[Effect], effects: Effects, result: Result) -> go.Figure:
-    space = {effect.key: effect.axis.dimension for effect in pair}
+def _contour(pair: Sequence[Importance], importances: Importances, result: Result) -> go.Figure:
+    space = {importance.key: importance.axis.dimension for importance in pair}
     distributions = {key: distribution_of(dimension) for key, dimension in space.items()}
     with warnings.catch_warnings(action="ignore"):
         is_least = result.objective.direction == "min"
         study = optuna.create_study(direction="minimize" if is_least else "maximize")
-        for record, value in effects.points:
+        for record, value in importances.points:
             if all(key in record.params and record.params[key] in space[key] for key in space):
                 params = {key: encode(record.params[key]) for key in space}
                 trial = optuna.create_trial(params=params, distributions=distributions, value=value)

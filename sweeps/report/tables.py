@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 from rich.table import Table
 
 from sweeps.config.search_space import Params, describe, short
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Objective
 from sweeps.report import text
 from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
-from sweeps.storage.files import Damaged, read_json
+from sweeps.storage.files import DamagedFile, read_json
 from sweeps.storage.records import COMPLETE, PRUNED, UNFINISHED
-from sweeps.storage.result import Condition, LearnerResources, PlanSummary, Result, Span
+from sweeps.storage.result import LearnerResources, PlanSummary, Result, Span, TrafficCondition
 from sweeps.storage.run_folder import RunFolder
-from sweeps.storage.scores import RivalFile
+from sweeps.storage.scores import BaselineFile
 
 SHOWN_ROWS = 12
 
@@ -115,7 +115,9 @@ def _setting_rows(result: Result) -> list[_Row]:
     ]
 
 
-def conditions_rows(conditions: Sequence[Condition], objective: Objective) -> list[list[str]]:
+def conditions_rows(
+    conditions: Sequence[TrafficCondition], objective: Objective
+) -> list[list[str]]:
     """Controllers by conditions, under a row of headings."""
     first = conditions[0].controllers[0].controller
     rows = [[""]]
@@ -172,7 +174,7 @@ Rows = list[list[Any]]
 
 
 def trial_table(
-    definition: Definition, result: Result, with_measures: bool = False
+    definition: SweepConfig, result: Result, with_measures: bool = False
 ) -> tuple[list[str], Rows]:
     """The headers and the rows, best first. Measures with a limit are there in any case."""
     ranked, metric = rank_trials(result.trials, result.objective), result.objective.metric
@@ -209,8 +211,8 @@ def as_csv(headers: list[str], rows: Rows) -> bytes:
 def timings(folder: RunFolder) -> Rows:
     """Each light before and after its retiming, under a row of headings."""
     rows = [["Light", "Plan", "Cycle, s", "Offset, s", "Greens, s"]]
-    with contextlib.suppress(FileNotFoundError, Damaged):
-        for light in RivalFile.load(folder.rival("retimed")).details["lights"]:
+    with contextlib.suppress(FileNotFoundError, DamagedFile):
+        for light in BaselineFile.load(folder.baseline_file("retimed")).details["lights"]:
             for name, plan in ((light["id"], "before"), ("", "after")):
                 cycle_s, offset_s, greens_s = map(
                     light[plan].get, ("cycle_s", "offset_s", "greens_s")
@@ -225,7 +227,7 @@ def are_unchanged(timings: Rows) -> bool:
 
 def phase_use(folder: RunFolder) -> Rows:
     rows = [["Light", "Control", "Time in each green", "Turns of each", "Out of order", "Cycle, s"]]
-    with contextlib.suppress(FileNotFoundError, Damaged):
+    with contextlib.suppress(FileNotFoundError, DamagedFile):
         by_light: dict[str, Rows] = {}
         for control, lights in read_json(folder.roads).get("lights", {}).items():
             for use in lights:

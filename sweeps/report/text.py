@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sweeps.config.sweep_config import Budget
-from sweeps.evaluation.verdict_text import listed, on_a_rivals_win, spoken_name
+from sweeps.evaluation.verdict_text import best_baseline_sentence, display_name, join_words
 from sweeps.search.next_trials import name_of
 from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import PlanSummary, Result, Setting
@@ -125,9 +125,9 @@ def headline(result: Result) -> str | None:
     loss = objective.loss(best.mean)
     ahead = {n: b.mean for n, b in result.baselines.items() if objective.loss(b.mean) < loss}
     files = {name: baseline.file for name, baseline in result.baselines.items() if baseline.file}
-    sentences = [*on_a_rivals_win(ahead, files, objective), f"{lead} on the search's seeds."]
+    sentences = [*best_baseline_sentence(ahead, files, objective), f"{lead} on the search's seeds."]
     if ahead:
-        spoken = listed([spoken_name(name, objective) for name in ahead])
+        spoken = join_words([display_name(name, objective) for name in ahead])
         sentences.append(f"It loses to {spoken} there. Only finals tell whether that is noise.")
     return " ".join([*sentences, *best.caveats])
 
@@ -140,7 +140,7 @@ def _why_none_wins(result: Result) -> str | None:
     if list(breaches.values()) == [len(result.trials)]:
         return f"{lead}, since each has {next(iter(breaches))}."
     reasons = [f"{n} {'has' if n == 1 else 'have'} {breach}" for breach, n in breaches.items()]
-    return f"{lead}: of {len(result.trials)}, {listed(reasons)}."
+    return f"{lead}: of {len(result.trials)}, {join_words(reasons)}."
 
 
 def run_off_line(result: Result) -> str | None:

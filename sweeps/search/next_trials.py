@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweeps.config.search_space import Params, describe
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.search.ranking import fingerprint
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Setting
@@ -16,7 +16,7 @@ THE_DEFAULTS = "the defaults"
 
 
 @dataclass(frozen=True)
-class Entry:
+class PendingSetting:
     """A setting that is yet to be added to a ledger, with all its trainings."""
 
     setting: Params | None
@@ -36,7 +36,9 @@ class Finalist:
     """Its best trial. None for defaults that the search did not try."""
 
 
-def search_entries(definition: Definition, trials: Sequence[TrialRecord]) -> list[Entry]:
+def pending_search_settings(
+    definition: SweepConfig, trials: Sequence[TrialRecord]
+) -> list[PendingSetting]:
     """What a search still lacks. Unless it is a grid, the defaults come first."""
     taken = {trial.number for trial in trials}
     numbers = (number for number in itertools.count() if number not in taken)
@@ -46,14 +48,18 @@ def search_entries(definition: Definition, trials: Sequence[TrialRecord]) -> lis
         for point in definition.points:
             if fingerprint(point) not in tried:
                 lacking[fingerprint(setting_of(point))].append((next(numbers), point))
-        return [Entry(setting_of(points[0][1]), dict(points)) for points in lacking.values()]
-    entries: list[Entry] = []
+        return [
+            PendingSetting(setting_of(points[0][1]), dict(points)) for points in lacking.values()
+        ]
+    entries: list[PendingSetting] = []
     seeds = definition.budget.seeds
     begun = sum(trial.again_as is None for trial in trials)
     for _ in range((definition.trials - begun) // seeds):
         own_numbers = list(itertools.islice(numbers, seeds))
         replicates = dict(zip(own_numbers, definition.replicates(own_numbers[0]), strict=True))
-        entries.append(Entry(None if trials or entries else definition.defaults, replicates))
+        entries.append(
+            PendingSetting(None if trials or entries else definition.defaults, replicates)
+        )
     return entries
 
 
@@ -64,7 +70,7 @@ def name_of(setting: Setting) -> str:
 
 
 def trainings_of(
-    definition: Definition, finalist: Finalist, seeds: int, finals: Sequence[TrialRecord]
+    definition: SweepConfig, finalist: Finalist, seeds: int, finals: Sequence[TrialRecord]
 ) -> dict[int, TrialRecord | None]:
     """For the first so many training seeds, the finalist's training if it has one yet.
 
@@ -77,9 +83,9 @@ def trainings_of(
     }
 
 
-def finals_entries(
-    definition: Definition, wanted: Sequence[tuple[Finalist, int]], finals: Sequence[TrialRecord]
-) -> list[Entry]:
+def pending_finals_settings(
+    definition: SweepConfig, wanted: Sequence[tuple[Finalist, int]], finals: Sequence[TrialRecord]
+) -> list[PendingSetting]:
     """What the finalists lack of so many trainings each, one seed after another."""
     lacking = [
         (place, finalist, seed)
@@ -91,12 +97,12 @@ def finals_entries(
     ]
     lacking.sort(key=lambda each: each[0])
     return [
-        Entry(finalist.params, {number: {}}, seed, finalist.trial)
+        PendingSetting(finalist.params, {number: {}}, seed, finalist.trial)
         for number, (_, finalist, seed) in enumerate(lacking, len(finals))
     ]
 
 
-def entry_of(records: Sequence[TrialRecord]) -> Entry:
+def as_pending_setting(records: Sequence[TrialRecord]) -> PendingSetting:
     first = records[0]
     replicates = {r.number: {k: v for k, v in r.params.items() if k == "seed"} for r in records}
-    return Entry(setting_of(first.params), replicates, first.seed, first.of_trial)
+    return PendingSetting(setting_of(first.params), replicates, first.seed, first.of_trial)

@@ -11,7 +11,7 @@ from optuna import pruners
 from scipy.special import ndtri, stdtrit
 
 from sweeps.config.schema import Config
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
 from sweeps.storage.records import FAILED, SEARCH, UNFINISHED, TrialRecord
 from traffic_env.arrays import Array
@@ -25,7 +25,7 @@ _SPREAD_OF_A_HALF = 0.6
 """The standard deviation of the lower half of a normal distribution."""
 
 
-class Standard(NamedTuple):
+class LeaderLevel(NamedTuple):
     """What a contender looks like at one evaluation, as losses."""
 
     level: float
@@ -52,7 +52,7 @@ def as_table(curves: Sequence[Sequence[float]]) -> Array:
     return table
 
 
-def standard_at(losses: Array, mark: int, relative: bool) -> Standard | None:
+def leader_level_at(losses: Array, mark: int, relative: bool) -> LeaderLevel | None:
     """From the trials that lead at the furthest evaluation that enough of them have reached.
 
     Their level is where they stood at `mark`, and the noise is how their order has shifted since.
@@ -72,7 +72,7 @@ def standard_at(losses: Array, mark: int, relative: bool) -> Standard | None:
         noise = 2**0.5 * np.std(better_half[:, mark], ddof=1) / _SPREAD_OF_A_HALF
     noise *= stdtrit(len(better_half) - 1, _SURE) / ndtri(_SURE)  # Few trials show it poorly.
     least = _LEAST_NOISE * (1.0 if relative else abs(level))
-    return Standard(level, max(least, float(noise)))
+    return LeaderLevel(level, max(least, float(noise)))
 
 
 UNLIKELY = "unlikely"
@@ -87,7 +87,7 @@ _OF_OPTUNA: dict[str, Callable[[int, int], pruners.BasePruner]] = {
 """Each is made from the steps of the first evaluation and of the last."""
 
 
-def optunas_pruner(definition: Definition) -> pruners.BasePruner:
+def optunas_pruner(definition: SweepConfig) -> pruners.BasePruner:
     if make := _OF_OPTUNA.get(definition.config.search.pruner):
         return make(step_of(1, definition.config), step_of_the_last(definition.config))
     return pruners.NopPruner()
@@ -102,7 +102,7 @@ def step_of_the_last(config: Config) -> int:
     return step_of(config.evaluation.count, config)
 
 
-def may_be_pruned(definition: Definition, record: TrialRecord) -> bool:
+def may_be_pruned(definition: SweepConfig, record: TrialRecord) -> bool:
     """The defaults run to the end, since tuning is measured against them.
 
     So do replicates: their setting is judged by a mean over all its seeds.
@@ -115,7 +115,7 @@ def may_be_pruned(definition: Definition, record: TrialRecord) -> bool:
     )
 
 
-def unlikely(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
+def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
     """The unfinished trials that are too far behind to become contenders.
 
     Running trials count as peers, so it works when all have started together.
@@ -125,7 +125,7 @@ def unlikely(records: Sequence[TrialRecord], objective: Objective) -> list[Trial
     losses = as_losses(table, objective)
     peers = np.where([[not record.disqualified] for record in scored], losses, np.nan)
     marks = {len(record.curve) - 1 for record in scored if record.state == UNFINISHED}
-    standards = {mark: standard_at(peers, mark, is_relative(table)) for mark in marks}
+    standards = {mark: leader_level_at(peers, mark, is_relative(table)) for mark in marks}
     behind = []
     for record, row in zip(scored, losses, strict=True):
         mark = len(record.curve) - 1

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sweeps.config.search_space import Params
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
-from sweeps.search.statistics import over_seeds
+from sweeps.search.statistics import interval_over_seeds
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Setting
 
@@ -20,7 +20,7 @@ def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[Tri
 
 
 def rank_settings(
-    definition: Definition, trials: Sequence[TrialRecord], objective: Objective
+    definition: SweepConfig, trials: Sequence[TrialRecord], objective: Objective
 ) -> list[Setting]:
     """Every setting, best first. Without replicates, each trial is a setting of its own."""
     groups: dict[object, list[TrialRecord]] = defaultdict(list)
@@ -52,7 +52,7 @@ def _setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
         for trial in ranked:
             by_seed[trial.params.get("seed")].append(trial.objective or 0.0)
         values = [statistics.fmean(objectives) for objectives in by_seed.values()]
-        mean, ci95 = over_seeds(values).at_least(objective.floor)
+        mean, ci95 = interval_over_seeds(values).at_least(objective.floor)
     return Setting(
         params=setting_of(replicates[0].params),
         trials=tuple(trial.number for trial in replicates),

@@ -19,7 +19,7 @@ from optuna import distributions, samplers
 from optuna.trial import TrialState
 
 from sweeps.config.search_space import Choice, Dimension, Params, Space, applies
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
 from sweeps.search.pruners import as_losses
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
@@ -109,14 +109,14 @@ Replicates = Sequence[TrialRecord]
 
 
 @dataclass(frozen=True)
-class _Told:
+class _Observation:
     params: Params
     loss: float | None
     """None while it runs."""
     excess: dict[str, float]
 
 
-def suggest(definition: Definition, objective: Objective, tried: Sequence[Replicates]) -> Params:
+def suggest(definition: SweepConfig, objective: Objective, tried: Sequence[Replicates]) -> Params:
     """Return the next setting to train.
 
     A sweep that extends another draws the same sequence as that one did, and has taken some of it
@@ -131,11 +131,11 @@ def suggest(definition: Definition, objective: Objective, tried: Sequence[Replic
 
 
 def _draw(
-    definition: Definition, objective: Objective, tried: Sequence[Replicates], number: int
+    definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], number: int
 ) -> Params:
     config, space = definition.config, definition.searched
     sampler = SAMPLERS[config.search.sampler]
-    told = _told(tried, objective, sampler.takes_limits) if sampler.learns else []
+    told = _observations(tried, objective, sampler.takes_limits) if sampler.learns else []
     if sampler.learns and sum(each.loss is not None for each in told) < _results_needed(space):
         sampler, told = FIRST_SAMPLER, []
     distributions = {key: _distribution(dimension) for key, dimension in space.items()}
@@ -155,7 +155,7 @@ def _draw(
     return setting
 
 
-def on_blind_trials(definition: Definition, at_once: int) -> str | None:
+def startup_trials_note(definition: SweepConfig, at_once: int) -> str | None:
     """A note, if most settings must be chosen before the sampler has results to learn from."""
     name, budget = definition.config.search.sampler, definition.budget
     if definition.points is not None or not definition.searched:
@@ -192,7 +192,9 @@ def _results_needed(space: Space) -> int:
     return max(_FEWEST_RESULTS, _RESULTS_A_KEY * len(space))
 
 
-def _told(tried: Sequence[Replicates], objective: Objective, takes_limits: bool) -> list[_Told]:
+def _observations(
+    tried: Sequence[Replicates], objective: Objective, takes_limits: bool
+) -> list[_Observation]:
     """A pruned setting is no better than the usual complete one, and a failed one is the worst."""
     tried = [each for each in tried if not any(record.dropped for record in each)]
     ended = {
@@ -221,13 +223,19 @@ def _told(tried: Sequence[Replicates], objective: Objective, takes_limits: bool)
         return complete.get(index, max(usual, losses[index]))
 
     return [
-        _Told(setting_of(replicates[0].params), loss_of(index), excess_of(replicates, objective))
+        _Observation(
+            setting_of(replicates[0].params), loss_of(index), excess_of(replicates, objective)
+        )
         for index, replicates in enumerate(tried)
     ]
 
 
 def _add(
-    study: optuna.Study, sampler: Sampler, told: _Told, space: Space, distributions: Distributions
+    study: optuna.Study,
+    sampler: Sampler,
+    told: _Observation,
+    space: Space,
+    distributions: Distributions,
 ) -> None:
     params = {key: _encoded(space[key], value) for key, value in told.params.items()}
     own = {key: distributions[key] for key in params}

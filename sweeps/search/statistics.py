@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
         return self.ci95 is not None and (self.ci95[0] > 0 or self.ci95[1] < 0)
 
 
-def over_seeds(values: Sequence[float]) -> Estimate:
+def interval_over_seeds(values: Sequence[float]) -> Estimate:
     """Student's interval, over traffic seeds or over training seeds. One value gives none."""
     mean, count = float(np.mean(values)), len(values)
     if count < 2:
@@ -33,7 +33,7 @@ def over_seeds(values: Sequence[float]) -> Estimate:
     return _estimate(mean, [(float(np.var(values, ddof=1)) / count, count)], ALPHA)
 
 
-def over_training_and_traffic(table: Array, choices: float = 1) -> Estimate:
+def interval_over_training_and_traffic(table: Array, choices: float = 1) -> Estimate:
     """For a table with a row for each training seed and a column for each traffic seed.
 
     Rows and columns are crossed random effects. Where the table was picked as the best of several
@@ -52,14 +52,18 @@ def over_training_and_traffic(table: Array, choices: float = 1) -> Estimate:
     return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / choices)
 
 
-def share_of_alpha(seeds: int, looks: Sequence[int]) -> float:
+def share_of_alpha(seeds: int, interim_seed_counts: Sequence[int]) -> float:
     """Each look at which the finals may stop spends a part of the 5%, so that stopping is free.
 
     The first gets most: finals mostly end there, and its few seeds make a narrow part dear.
     """
-    if len(looks) == 1:
+    if len(interim_seed_counts) == 1:
         return 1.0
-    return _FIRST_LOOK if seeds <= looks[0] else (1 - _FIRST_LOOK) / (len(looks) - 1)
+    return (
+        _FIRST_LOOK
+        if seeds <= interim_seed_counts[0]
+        else (1 - _FIRST_LOOK) / (len(interim_seed_counts) - 1)
+    )
 
 
 def least_likely_mean(table: Array, chance: float) -> float:

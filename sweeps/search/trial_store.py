@@ -16,12 +16,12 @@ from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
 
 from sweeps.config.search_space import Params
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
 from sweeps.search import pruners
-from sweeps.search.next_trials import Entry
+from sweeps.search.next_trials import PendingSetting
 from sweeps.search.samplers import distribution_of, encode, excess_of, lies_within, suggest
-from sweeps.storage.files import Damaged, database_damage, sqlite_url
+from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
@@ -44,14 +44,14 @@ def read_records(storage: Storage, stage: str) -> list[TrialRecord]:
     return [record for t in study.get_trials(deepcopy=False) for record in _held_by(t, amended)]
 
 
-class Ledger:
+class TrialStore:
     """One stage's records. An Optuna trial is one setting, and holds the records of its trainings.
 
     Optuna lets no one change a trial that has ended, so later news goes into the study instead.
     """
 
     def __init__(
-        self, storage: Storage, stage: str, definition: Definition, objective: Objective
+        self, storage: Storage, stage: str, definition: SweepConfig, objective: Objective
     ) -> None:
         self.stage, self._definition, self._objective = stage, definition, objective
         self._study = optuna.create_study(
@@ -90,20 +90,20 @@ class Ledger:
     @property
     def warnings(self) -> list[str]:
         """Those that hold for the rest of the sweep's life."""
-        return self.note("warnings") or []
+        return self.get_attr("warnings") or []
 
-    def keep_warning(self, warning: str) -> None:
-        self.keep_note("warnings", list(dict.fromkeys([*self.warnings, warning])))
+    def add_warning(self, warning: str) -> None:
+        self.set_attr("warnings", list(dict.fromkeys([*self.warnings, warning])))
 
-    def note(self, name: str) -> Any:
+    def get_attr(self, name: str) -> Any:
         return self._study.user_attrs.get(name)
 
-    def keep_note(self, name: str, value: Any) -> None:
+    def set_attr(self, name: str, value: Any) -> None:
         self._study.set_user_attr(name, value)
 
-    def reopen(self) -> set[int]:
+    def reopen_failed(self) -> set[int]:
         """Make unfinished again the failures that were not their settings' fault."""
-        nothing_worked = self.note("reopen_failed")
+        nothing_worked = self.get_attr("reopen_failed")
         numbers = {
             record.number
             for record in self.records
@@ -115,15 +115,15 @@ class Ledger:
             self.update(number, state=UNFINISHED, error=None, ended=None, machine_fault=False)
             self.save(number)
         if nothing_worked:
-            self.keep_note("reopen_failed", False)
+            self.set_attr("reopen_failed", False)
         self.tell_finished()
         return numbers
 
     def reopen_failed_next_time(self) -> None:
         """For when no trial works: the fault is then not theirs, and they should run again."""
-        self.keep_note("reopen_failed", True)
+        self.set_attr("reopen_failed", True)
 
-    def add(self, entry: Entry) -> list[TrialRecord]:
+    def add(self, entry: PendingSetting) -> list[TrialRecord]:
         if (setting := entry.setting) is None:
             tried = [[self[number] for number in numbers] for numbers in self._settings]
             setting = suggest(self._definition, self._objective, tried)
@@ -156,11 +156,11 @@ class Ledger:
         else:
             trial.set_user_attr("replicates", [_as_json(self[each]) for each in numbers])
 
-    def amend(self, record: TrialRecord) -> None:
+    def replace_record(self, record: TrialRecord) -> None:
         self._records[record.number] = record
         self.save(record.number)
 
-    def losers_after(self, number: int, since_marks: int) -> list[int]:
+    def report_and_prune(self, number: int, since_evaluations: int) -> list[int]:
         """The trials to stop, now that this one's curve has grown beyond so many marks."""
         record, config = self[number], self._definition.config
         if not (record.curve and (trial := self._alone(number))):
@@ -168,14 +168,14 @@ class Ledger:
         # Optuna's pruners know no constraints. They stop NaN, and compare no one with it.
         told = math.nan if record.disqualified else record.curve[-1]
         with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat one.
-            for mark in range(since_marks + 1, len(record.curve) + 1):
+            for mark in range(since_evaluations + 1, len(record.curve) + 1):
                 trial.report(told, pruners.step_of(mark, config))
         if self.stage != SEARCH:
             return []
         # Optuna's pruners would compare with the wrong scores, which its study cannot forget.
         is_misled = any(each.rescored for each in self.records) and config.search.pruner != "none"
         if config.search.pruner == pruners.UNLIKELY or is_misled:
-            behind = pruners.unlikely(self.records, self._objective)
+            behind = pruners.unlikely_to_win(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []
         return [each.number for each in behind if pruners.may_be_pruned(self._definition, each)]
@@ -247,7 +247,7 @@ _WAY_OUT = (
 _SHOWN = 5
 
 
-def whole_ledger(folder: RunFolder) -> Storage | None:
+def open_verified_storage(folder: RunFolder) -> Storage | None:
     """None where no sweep has begun. Raises rather than let trials be numbered a second time."""
     on_disk = {
         (stage, int(path.name))
@@ -258,12 +258,12 @@ def whole_ledger(folder: RunFolder) -> Storage | None:
     published = _published(folder)
     if not folder.ledger.exists():
         if on_disk or published or folder.scores.exists():
-            raise Damaged(f"{folder.path} holds results, but ledger.db is gone. {_WAY_OUT}")
+            raise DamagedFile(f"{folder.path} holds results, but ledger.db is gone. {_WAY_OUT}")
         return None
     if damage := database_damage(folder.ledger):
-        raise Damaged(f"{folder.ledger} is damaged: {damage}. {_WAY_OUT}")
+        raise DamagedFile(f"{folder.ledger} is damaged: {damage}. {_WAY_OUT}")
     if (on_disk or published) and not folder.ledger.stat().st_size:
-        raise Damaged(f"{folder.path} holds results, but ledger.db is empty. {_WAY_OUT}")
+        raise DamagedFile(f"{folder.path} holds results, but ledger.db is empty. {_WAY_OUT}")
     storage = open_storage(folder.ledger)
     known = {(r.stage, r.number): r for r in all_records(storage)}
     lacking = on_disk - known.keys()
@@ -276,7 +276,7 @@ def whole_ledger(folder: RunFolder) -> Storage | None:
     if lacking:
         names = [f"{stage}/{number}" for stage, number in sorted(lacking)]
         shown = ", ".join(names[:_SHOWN]) + (", …" if names[_SHOWN:] else "")
-        raise Damaged(
+        raise DamagedFile(
             f"{folder.ledger} is older than the rest of its folder: it does not know how {shown} "
             f"went. {_WAY_OUT} To go on from this ledger, remove result.json and those "
             f"{len(names)} folder(s); they are then trained again."
@@ -289,6 +289,6 @@ def all_records(storage: Storage) -> list[TrialRecord]:
 
 
 def _published(folder: RunFolder) -> tuple[TrialRecord, ...]:
-    with contextlib.suppress(FileNotFoundError, Damaged):
+    with contextlib.suppress(FileNotFoundError, DamagedFile):
         return Result.load(folder.result).records
     return ()

@@ -15,14 +15,14 @@ import numpy as np
 
 from sweeps.storage import old_formats
 from sweeps.storage.files import (
-    Damaged,
+    DamagedFile,
     copy_folder,
     read_arrays,
     read_json,
     write_arrays,
     write_json,
 )
-from sweeps.storage.records import Evaluated, Row
+from sweeps.storage.records import Row, WeightsEvaluation
 from traffic_env.arrays import Array
 
 
@@ -66,7 +66,7 @@ class Checkpoint(NamedTuple):
 
 class ScoredWeights(NamedTuple):
     weights: Weights
-    evaluated: Evaluated
+    evaluated: WeightsEvaluation
 
 
 class TrialFiles:
@@ -92,7 +92,7 @@ class TrialFiles:
         for path in self._checkpoints():
             try:
                 return _read_checkpoint(path), faults
-            except Damaged as error:
+            except DamagedFile as error:
                 faults.append(str(error))
                 path.unlink()
         return None, faults
@@ -101,7 +101,7 @@ class TrialFiles:
         """The whole ones, oldest first."""
         for path in reversed(self._checkpoints()):
             if path > self._checkpoint_at(steps):
-                with contextlib.suppress(Damaged):
+                with contextlib.suppress(DamagedFile):
                     yield _read_checkpoint(path)
 
     def remove_checkpoints(self) -> None:
@@ -116,7 +116,7 @@ class TrialFiles:
     def load_last_state(self) -> Checkpoint | None:
         try:
             return _read_checkpoint(self._state_path)
-        except (FileNotFoundError, Damaged):
+        except (FileNotFoundError, DamagedFile):
             return None
 
     def copy_from(self, other: "TrialFiles") -> None:
@@ -149,7 +149,7 @@ class TrialFiles:
     def history(self) -> list[Row]:
         try:
             return [Row(*row) for row in read_json(self._history)["rows"]]
-        except (FileNotFoundError, Damaged):
+        except (FileNotFoundError, DamagedFile):
             return []
 
     def extend_history(self, rows: Sequence[Row]) -> None:
@@ -190,10 +190,10 @@ def _read_weights(path: Path) -> ScoredWeights | None:
     """None if the file is missing or damaged."""
     try:
         arrays, about = read_arrays(path)
-    except (FileNotFoundError, Damaged):
+    except (FileNotFoundError, DamagedFile):
         return None
     weights = Weights.stored(arrays, about)
-    evaluated = Evaluated(
+    evaluated = WeightsEvaluation(
         weights.digest(), about["steps"], about["objective"], about.get("disqualified")
     )
     return ScoredWeights(weights, evaluated)

@@ -24,14 +24,14 @@ from typing import Any
 import yaml
 
 from sweeps.config.formatting import as_written
-from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_users, nested, with_values
+from sweeps.config.keys import OPEN_KEYS, as_flat, flatten, is_user_key, nested, with_values
 from sweeps.config.schema import Config
 from sweeps.config.search_space import Params
 from sweeps.config.secrets import require_same_places, without_secrets
-from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, Definition
+from sweeps.config.sweep_config import CONTENTS, HASH_LENGTH, SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage import old_formats
-from sweeps.storage.files import Damaged, read_json, write_bytes, write_json
+from sweeps.storage.files import DamagedFile, read_json, write_bytes, write_json
 from sweeps.storage.records import SEARCH
 from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps, output_folder
 
@@ -73,7 +73,7 @@ FORMAT = 3
 _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another name."
 
 
-class AnotherSweep(BadInput):
+class DefinitionMismatch(BadInput):
     def __init__(
         self, folder: RunFolder, differences: list[str], unwritten: Params, removed: list[str]
     ) -> None:
@@ -89,43 +89,43 @@ class AnotherSweep(BadInput):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredDefinition:
     """What `definition.json` holds."""
 
     id: str
-    definition: Definition
+    definition: SweepConfig
     scenario_digest: str
     versions: tuple[Versions, ...]
     """Those that it was begun with, and then any others that it has run under."""
     format: int = FORMAT
 
 
-def read_stored(folder: RunFolder) -> Stored:
+def read_stored(folder: RunFolder) -> StoredDefinition:
     try:
         data = read_json(folder.definition, FORMAT)
-        return Stored(
+        return StoredDefinition(
             data["id"],
-            Definition.from_json(old_formats.complete_definition(data["definition"])),
+            SweepConfig.from_json(old_formats.complete_definition(data["definition"])),
             data["identity"][CONTENTS],
             (data["versions"], *data.get("later_versions", ())),
             data["format"],
         )
     except FileNotFoundError:
-        raise Damaged(
+        raise DamagedFile(
             f"{folder.path} holds results, but {folder.definition.name} is gone. {_WAY_OUT}"
         ) from None
-    except Damaged as error:
-        raise Damaged(f"{error} {_WAY_OUT}") from None
+    except DamagedFile as error:
+        raise DamagedFile(f"{error} {_WAY_OUT}") from None
     except KeyError as error:
-        raise Damaged(f"{folder.definition} is damaged: it lacks {error}. {_WAY_OUT}") from None
+        raise DamagedFile(f"{folder.definition} is damaged: it lacks {error}. {_WAY_OUT}") from None
 
 
-def stored_definition(folder: RunFolder) -> Definition:
+def stored_definition(folder: RunFolder) -> SweepConfig:
     return read_stored(folder).definition
 
 
 def folder_for(
-    definition: Definition, scenario_name: str, scenario_digest: str, name: str | None = None
+    definition: SweepConfig, scenario_name: str, scenario_digest: str, name: str | None = None
 ) -> RunFolder:
     """Where this command's results lie, even if defaults, and so its name, have changed since.
 
@@ -139,13 +139,15 @@ def folder_for(
     for folder in (usual, *_named_alike(usual.path)):
         if _holds(folder, definition, scenario_digest):
             return folder
-    with contextlib.suppress(BadInput):  # `adopt` tells of a definition that cannot be read.
+    with contextlib.suppress(
+        BadInput
+    ):  # `write_definition` tells of a definition that cannot be read.
         read_stored(usual)
         return RunFolder(output / definition.name(scenario_name, scenario_digest, True))
     return usual
 
 
-def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> Definition:
+def resumed(folder: RunFolder, definition: SweepConfig, scenario_digest: str) -> SweepConfig:
     """The definition under the defaults that its folder was begun with. Raises if it is another."""
     if not _is_begun(folder):
         return definition
@@ -158,8 +160,8 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
         shaping = continued.identity(scenario_digest)
         unwritten = {k: v for k, v in now.items() if k in shaping and k not in given}
         entries = flatten(as_flat(continued.config), whole=())
-        removed = [key for key in flatten(was, whole=()) if is_users(key) and key not in entries]
-        raise AnotherSweep(
+        removed = [key for key in flatten(was, whole=()) if is_user_key(key) and key not in entries]
+        raise DefinitionMismatch(
             folder,
             differences,
             {key: value for key, value in unwritten.items() if key not in OPEN_KEYS},
@@ -169,7 +171,9 @@ def resumed(folder: RunFolder, definition: Definition, scenario_digest: str) -> 
     return continued
 
 
-def adopt(folder: RunFolder, definition: Definition, scenario_digest: str) -> Stored:
+def write_definition(
+    folder: RunFolder, definition: SweepConfig, scenario_digest: str
+) -> StoredDefinition:
     """Record the definition, or refuse it if the folder holds another."""
     definition = resumed(folder, definition, scenario_digest)
     sweep_id, versions = uuid.uuid4().hex, [installed_versions()]
@@ -188,7 +192,7 @@ def adopt(folder: RunFolder, definition: Definition, scenario_digest: str) -> St
     }
     write_json(folder.definition, data, indent=2)
     write_bytes(folder.config, as_yaml(public).encode())
-    return Stored(sweep_id, definition, scenario_digest, tuple(versions))
+    return StoredDefinition(sweep_id, definition, scenario_digest, tuple(versions))
 
 
 def redacted(config: Config) -> Config:
@@ -196,7 +200,7 @@ def redacted(config: Config) -> Config:
     return dataclasses.replace(config, tracking=dataclasses.replace(config.tracking, uri=uri))
 
 
-def as_yaml(definition: Definition) -> str:
+def as_yaml(definition: SweepConfig) -> str:
     """In the form of a sweep file. It is resolved, but for what follows a searched key."""
     config = copy.deepcopy(nested(as_flat(redacted(definition.config))))
     config["search"]["space"] = {key: d.written() for key, d in definition.space.items()}
@@ -214,7 +218,7 @@ def _is_begun(folder: RunFolder) -> bool:
     return any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
 
 
-def _holds(folder: RunFolder, definition: Definition, scenario_digest: str) -> bool:
+def _holds(folder: RunFolder, definition: SweepConfig, scenario_digest: str) -> bool:
     with contextlib.suppress(BadInput):
         stored = read_stored(folder)
         return not _differences(stored, _continued(definition, stored), scenario_digest)
@@ -228,12 +232,14 @@ def _named_alike(path: Path) -> list[RunFolder]:
     return [RunFolder(other) for other in sorted(others) if other != path]
 
 
-def _continued(definition: Definition, stored: Stored) -> Definition:
+def _continued(definition: SweepConfig, stored: StoredDefinition) -> SweepConfig:
     begun = old_formats.with_given_keys(stored.definition, stored.format, definition.given.options)
-    return as_begun(definition, begun)
+    return with_stored_defaults(definition, begun)
 
 
-def _differences(stored: Stored, definition: Definition, scenario_digest: str) -> list[str]:
+def _differences(
+    stored: StoredDefinition, definition: SweepConfig, scenario_digest: str
+) -> list[str]:
     was = stored.definition.identity(stored.scenario_digest)
     now = definition.identity(scenario_digest)
     return [
@@ -247,7 +253,7 @@ def _shown(identity: dict[str, Any], key: str) -> str:
     return json.dumps(identity[key], ensure_ascii=False) if key in identity else "not set"
 
 
-def earlier_folder(name: str, output_dir: str) -> RunFolder:
+def parent_folder(name: str, output_dir: str) -> RunFolder:
     folder = find_sweep(name, output_dir)
     if folder.is_running():
         raise BadInput(
@@ -256,9 +262,9 @@ def earlier_folder(name: str, output_dir: str) -> RunFolder:
     return folder
 
 
-def earlier_definition(
+def parent_definition(
     name: str, output_dir: str, own_name: str | None, changes: tuple[str, ...]
-) -> Definition:
+) -> SweepConfig:
     """Return the definition of the sweep `name`, for the command that extends it.
 
     If that sweep has been deleted, the sweep that this same command began stands in, so that it
@@ -275,7 +281,7 @@ def earlier_definition(
         raise
 
 
-def _is_own(begun: Definition, own_name: str | None, changes: tuple[str, ...]) -> bool:
+def _is_own(begun: SweepConfig, own_name: str | None, changes: tuple[str, ...]) -> bool:
     name = begun.config.name
     if name and name == own_name:
         return True
@@ -288,7 +294,7 @@ def _is_own(begun: Definition, own_name: str | None, changes: tuple[str, ...]) -
 _WHOLE_SPACE = "search.space"
 
 
-def as_begun(wanted: Definition, begun: Definition) -> Definition:
+def with_stored_defaults(wanted: SweepConfig, begun: SweepConfig) -> SweepConfig:
     """`wanted`, with `begun`'s value wherever the user wrote none, neither then nor now.
 
     What then still differs between the two, the user has changed.
@@ -322,10 +328,10 @@ def as_begun(wanted: Definition, begun: Definition) -> Definition:
     return dataclasses.replace(wanted, config=config, space=space, presets=presets)
 
 
-def kept_defaults(wanted: Definition, continued: Definition) -> list[str]:
-    """A warning, if `as_begun` has kept any value that a new sweep would not have."""
+def kept_defaults(wanted: SweepConfig, continued: SweepConfig) -> list[str]:
+    """A warning, if `with_stored_defaults` has kept any value that a new sweep would not have."""
 
-    def values(definition: Definition) -> dict[str, Any]:
+    def values(definition: SweepConfig) -> dict[str, Any]:
         flat = {key: value for key, value in as_flat(definition.config).items() if key != "name"}
         ranges = {f"the range of {key}": str(each) for key, each in definition.space.items()}
         return flat | ranges | {f"{group}'s presets": p for group, p in definition.presets.items()}

@@ -21,7 +21,7 @@ FORMAT = 1
 """Of every stored file whose own module names no other."""
 
 
-class Damaged(BadInput):
+class DamagedFile(BadInput):
     """A stored file that cannot be read back as it was written."""
 
 
@@ -69,7 +69,7 @@ def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:
-        raise Damaged(f"{path} is damaged: {error}.") from None
+        raise DamagedFile(f"{path} is damaged: {error}.") from None
     return check_format(path, data, newest_format)
 
 
@@ -85,15 +85,15 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError) as error:
-        raise Damaged(f"{path} is damaged: {error}.") from None
+        raise DamagedFile(f"{path} is damaged: {error}.") from None
     if metadata.get("sha256") != _checksum(arrays, metadata.get("about", "")):
-        raise Damaged(f"{path} is damaged: its checksum does not match.")
+        raise DamagedFile(f"{path} is damaged: its checksum does not match.")
     return arrays, check_format(path, json.loads(metadata["about"]))
 
 
 def check_format(path: Path, data: Any, newest: int = FORMAT) -> dict[str, Any]:
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-        raise Damaged(f"{path} was not written by traffic-sweeps.")
+        raise DamagedFile(f"{path} was not written by traffic-sweeps.")
     if data["format"] > newest:
         raise BadInput(
             f"{path} has format {data['format']}, and this release reads up to {newest}. "

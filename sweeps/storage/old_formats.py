@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.config.keys import concealed, keys_of
-from sweeps.config.schedule import marks_passed
+from sweeps.config.schedule import eval_points_passed
 from sweeps.config.schema import Config
 from sweeps.config.search_space import IN_THE_SPACE
-from sweeps.config.sweep_config import Definition, Given, numbered, slug
+from sweeps.config.sweep_config import ExplicitKeys, SweepConfig, numbered, slug
 from sweeps.problems import Objective, Problem, Scores
-from sweeps.problems.multi_scenario import SeveralDays
+from sweeps.problems.multi_scenario import MultiScenarioProblem
 from sweeps.problems.signals import SignalsProblem
-from sweeps.storage.records import COMPLETE, PRUNED, Evaluated, Row, TrialRecord
+from sweeps.storage.records import COMPLETE, PRUNED, Row, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import Result
 from traffic_env.scenario.corrections import ignored_options
 
@@ -69,7 +69,7 @@ def complete_definition(data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_given_keys(begun: Definition, stored_format: int, options: dict[str, str]) -> Definition:
+def with_given_keys(begun: SweepConfig, stored_format: int, options: dict[str, str]) -> SweepConfig:
     """Return a stored definition that knows which keys its user wrote.
 
     Format 1 does not say, so every value that differs from that release's defaults counts as
@@ -86,10 +86,10 @@ def with_given_keys(begun: Definition, stored_format: int, options: dict[str, st
     stored, space = begun.to_json(), defaults.pop("search.space")
     keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
     keys |= {key for key in (*space, *begun.space) if space.get(key) != stored["space"].get(key)}
-    return dataclasses.replace(begun, given=Given(options, tuple(sorted(keys))))
+    return dataclasses.replace(begun, given=ExplicitKeys(options, tuple(sorted(keys))))
 
 
-def has_same_changes(given: Given, changes: tuple[str, ...]) -> bool:
+def has_same_changes(given: ExplicitKeys, changes: tuple[str, ...]) -> bool:
     """Return whether a sweep with `extends` was begun with these changes to its parent.
 
     Format 2 noted only all the keys that had ever been written.
@@ -100,7 +100,7 @@ def has_same_changes(given: Given, changes: tuple[str, ...]) -> bool:
     return keys != {"extends"} and keys <= set(given.keys)
 
 
-def former_name(definition: Definition) -> str | None:
+def former_name(definition: SweepConfig) -> str | None:
     """Return the folder name that formats 1 and 2 gave one of a command's several sweeps."""
     seen, name = Counter[str](), None
     for shared_name, *values in definition.name_parts:
@@ -130,7 +130,7 @@ def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | 
 
 
 def complete_result(
-    result: Result, definition: Definition, history: Callable[[TrialRecord], list[Row]]
+    result: Result, definition: SweepConfig, history: Callable[[TrialRecord], list[Row]]
 ) -> Result:
     """Return a result with the learning curves and the finals' trials that format 1 lacks."""
 
@@ -148,7 +148,7 @@ def complete_result(
 
 def with_curve(
     record: TrialRecord,
-    definition: Definition,
+    definition: SweepConfig,
     history: Callable[[TrialRecord], list[Row]],
     objective: Objective,
 ) -> TrialRecord:
@@ -160,20 +160,22 @@ def with_curve(
     measures = {}
     for steps, scores in _evaluations(history(record), objective):
         if steps <= record.evaluated_steps:
-            marks = marks_passed(steps, config.budget.steps, config.evaluation.count)
+            marks = eval_points_passed(steps, config.budget.steps, config.evaluation.count)
             curve += [scores[objective.metric]] * (marks - len(curve))
             measures = scores
     return dataclasses.replace(record, curve=curve, measures=measures)
 
 
-def best_evaluation(record: TrialRecord, rows: Sequence[Row], objective: Objective) -> Evaluated:
+def best_evaluation(
+    record: TrialRecord, rows: Sequence[Row], objective: Objective
+) -> WeightsEvaluation:
     """Return the best evaluation of a format 1 record whose best weights are lost."""
     digest = f"lost {record.label}"
     evaluations = (
-        Evaluated(digest, steps, scores[objective.metric], objective.breach(scores))
+        WeightsEvaluation(digest, steps, scores[objective.metric], objective.breach(scores))
         for steps, scores in _evaluations(rows, objective)
     )
-    last = Evaluated(digest, record.evaluated_steps, record.objective, record.disqualified)
+    last = WeightsEvaluation(digest, record.evaluated_steps, record.objective, record.disqualified)
     return min(evaluations, key=lambda each: each.standing(objective), default=last)
 
 
@@ -187,7 +189,7 @@ def finals_score_the_best(finals: Sequence[TrialRecord]) -> bool:
     return any(record.state == COMPLETE and record.last is None for record in finals)
 
 
-def has_pruned_replicates(definition: Definition, trials: Sequence[TrialRecord]) -> bool:
+def has_pruned_replicates(definition: SweepConfig, trials: Sequence[TrialRecord]) -> bool:
     """Return whether single replicates were pruned, which only format 1 did."""
     # Replicates that `extends` left at fewer steps count as pruned too, but all together.
     is_pruned = any(trial.state == PRUNED and not trial.taken_from for trial in trials)
@@ -198,7 +200,7 @@ def has_fix_beyond_existing(problem: Problem) -> bool:
     """Return whether a fix since format 2 applies that the existing plan may never meet."""
     if not isinstance(problem, SignalsProblem):
         return False
-    days = problem.days() if isinstance(problem, SeveralDays) else [problem]
+    days = problem.days() if isinstance(problem, MultiScenarioProblem) else [problem]
     return any(
         day.scenario.contents.calibrators
         or ignored_options(day.scenario)

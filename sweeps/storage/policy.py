@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.config.keys import concealed, marked, with_values
-from sweeps.config.schema import PRETRAINED, RIVAL, Config, Role, Trait
+from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of, slug
 from sweeps.errors import BadInput
 from sweeps.storage import old_formats
 from sweeps.storage.checkpoints import ScoredWeights, Weights
-from sweeps.storage.files import Damaged, read_arrays, write_arrays, write_json
+from sweeps.storage.files import DamagedFile, read_arrays, write_arrays, write_json
 from sweeps.storage.records import FINALS, TrialRecord
 
 FILE = "policy.safetensors"
@@ -131,31 +131,31 @@ def read_policy(folder: Path) -> SavedPolicy:
 SHIPPED = Path(__file__).with_name(PRETRAINED)
 
 
-def place_of(init: str, root: Path) -> Path:
+def initial_policy_folder(init: str, root: Path) -> Path:
     """The folder below `root` that holds the copy."""
-    if init in (PRETRAINED, RIVAL):
+    if init in (PRETRAINED, INIT_FROM_BASELINE):
         return root / "starts" / init
     return root / "starts" / f"{slug(init)}-{hashlib.sha256(os.fsencode(init)).hexdigest()[:6]}"
 
 
-def read_copy(init: str, root: Path) -> SavedPolicy | None:
-    if not (place_of(init, root) / FILE).exists():
+def read_initial_policy_copy(init: str, root: Path) -> SavedPolicy | None:
+    if not (initial_policy_folder(init, root) / FILE).exists():
         return None
     try:
-        return read_policy(place_of(init, root))
-    except Damaged as error:
-        raise Damaged(
+        return read_policy(initial_policy_folder(init, root))
+    except DamagedFile as error:
+        raise DamagedFile(
             f"{error} Restore it, or remove it to have model.init={init} taken afresh."
         ) from None
 
 
-def read_source(init: str) -> SavedPolicy:
+def read_initial_policy(init: str) -> SavedPolicy:
     """An imitation of a rival begins as the pretrained policy."""
-    if init in (PRETRAINED, RIVAL):
+    if init in (PRETRAINED, INIT_FROM_BASELINE):
         return read_policy(SHIPPED)
     if not (folder := Path(os.path.expanduser(init))).is_dir():
         raise BadInput(
             f"model.init is {init}, which is no folder. Give a sweep's policy/ folder, "
-            f"{PRETRAINED} or {RIVAL}."
+            f"{PRETRAINED} or {INIT_FROM_BASELINE}."
         )
     return read_policy(folder)

@@ -11,7 +11,7 @@ COMPLETE, PRUNED, FAILED, UNFINISHED = "complete", "pruned", "failed", "unfinish
 
 
 @dataclass(frozen=True)
-class Evaluated:
+class WeightsEvaluation:
     """One version of a training's weights, and how it did on the search's seeds."""
 
     digest: str
@@ -40,9 +40,9 @@ class TrialRecord:
     """All of its latest evaluation."""
     excess: dict[str, float] = field(default_factory=dict)
     """By how much those lie beyond each limit."""
-    last: Evaluated | None = None
+    last: WeightsEvaluation | None = None
     """The weights that it was complete with, which `last.safetensors` holds."""
-    best: Evaluated | None = None
+    best: WeightsEvaluation | None = None
     """Its best weights, which `best.safetensors` holds."""
     steps: int = 0
     evaluated_steps: int = 0
@@ -84,7 +84,7 @@ class TrialRecord:
     """Its scores are of the weights that it had kept. Its earlier curve no longer counts."""
 
     @property
-    def scored(self) -> Evaluated | None:
+    def scored(self) -> WeightsEvaluation | None:
         """Return the weights that it is scored by: its last, or in format 1 its best."""
         return self.last or self.best
 

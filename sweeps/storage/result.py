@@ -17,12 +17,12 @@ from pydantic import TypeAdapter, ValidationError
 from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import Budget
 from sweeps.problems import Limit, Objective, Scores
-from sweeps.storage.files import Damaged, read_json, write_json
+from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.records import TrialRecord
 
 Span = tuple[float, float]
 """A 95% interval."""
-Outcome = Literal["better", "worse", "unclear"]
+ComparisonOutcome = Literal["better", "worse", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Best:
 
 
 @dataclass(frozen=True)
-class Placing:
+class FinalistResult:
     """How a finalist did."""
 
     name: str
@@ -90,7 +90,7 @@ class Gain:
     mean: float
     gain: float
     gain_ci95: Span | None
-    outcome: Outcome
+    outcome: ComparisonOutcome
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Lockup:
 @dataclass(frozen=True)
 class Verdict:
     sentence: str
-    settings: tuple[Placing, ...]
+    settings: tuple[FinalistResult, ...]
     """The winner comes first."""
     comparisons: tuple[Comparison, ...]
     training_seeds: int
@@ -128,7 +128,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Cell:
+class ControllerResult:
     controller: str
     mean: float
     ci95: Span | None
@@ -139,12 +139,12 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Condition:
+class TrafficCondition:
     """Several controllers on the same traffic."""
 
     values: Params
     """The keys in which it differs from the other conditions."""
-    controllers: tuple[Cell, ...]
+    controllers: tuple[ControllerResult, ...]
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,7 @@ class Result:
     baselines: dict[str, Baseline] = field(default_factory=dict)
     best: Best | None = None
     verdict: Verdict | None = None
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[TrafficCondition, ...] = ()
     """The winner and the baselines at the sweep's own demand, and at each of `finals.scales`."""
     seed_matters: bool = True
     """False where every seed gives the same traffic, so that no interval is over traffic."""
@@ -286,7 +286,9 @@ class Result:
             return _adapter().validate_python(read_json(path))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
-            raise Damaged(f"{path} is not a sweep's result: its {place} does not fit.") from None
+            raise DamagedFile(
+                f"{path} is not a sweep's result: its {place} does not fit."
+            ) from None
 
 
 @functools.cache

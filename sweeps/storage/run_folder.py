@@ -45,8 +45,8 @@ class RunFolder:
         names = (f"{self.path.name}-{number}" for number in itertools.count(2))
         return next(name for name in names if not self.path.with_name(name).exists())
 
-    def rival(self, name: str) -> Path:
-        return self.path / rival_file(name)
+    def baseline_file(self, name: str) -> Path:
+        return self.path / baseline_file(name)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -80,7 +80,7 @@ class RunFolder:
             return False
 
 
-def rival_file(name: str) -> str:
+def baseline_file(name: str) -> str:
     return f"baselines/{name}.json"
 
 

@@ -16,13 +16,13 @@ from sweeps.config.search_space import Params
 from sweeps.config.secrets import without_secret_keys
 from sweeps.problems import Scores
 from sweeps.storage import old_formats
-from sweeps.storage.files import Damaged, read_json, write_json
+from sweeps.storage.files import DamagedFile, read_json, write_json
 
 FORMAT = 3
 TUNED = "tuned."
 
 
-class Values:
+class ConfigValues:
     """Config values as part of a key.
 
     One that is missing counts as its default, so a key that a later release adds loses no score.
@@ -35,7 +35,7 @@ class Values:
         self._identity = json.dumps(chosen, sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Values) and self._identity == other._identity
+        return isinstance(other, ConfigValues) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -45,12 +45,12 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Contender:
+class ControllerKey:
     """A baseline by its name, or trained weights by their digest, with its own settings."""
 
     baseline: str | None
     weights: str | None
-    settings: Values
+    settings: ConfigValues
 
     @property
     def tuned(self) -> dict[str, Any]:
@@ -60,26 +60,26 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Case:
+class EpisodeKey:
     """The traffic of one episode."""
 
     scenario: str
     """The digest of its files."""
-    traffic: Values
+    traffic: ConfigValues
     seed: int
 
 
 class ScoreKey(NamedTuple):
-    contender: Contender
-    rules: Values
-    case: Case
+    controller_key: ControllerKey
+    rules: ConfigValues
+    case: EpisodeKey
 
 
 def read_scores(path: Path) -> dict[ScoreKey, Scores]:
     try:
         return {_key(entry): entry["measures"] for entry in read_json(path, FORMAT)["episodes"]}
     except (KeyError, TypeError):
-        raise Damaged(f"{path} is damaged: it does not hold scores.") from None
+        raise DamagedFile(f"{path} is damaged: it does not hold scores.") from None
 
 
 def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
@@ -104,29 +104,29 @@ def has_all_scores(path: Path, of: Path) -> bool:
 
 
 def _entry(key: ScoreKey) -> dict[str, Any]:
-    contender, rules, case = key
+    controller_key, rules, case = key
     return {
-        "contender": {**vars(contender), "settings": contender.settings.values},
+        "contender": {**vars(controller_key), "settings": controller_key.settings.values},
         "rules": rules.values,
         "case": {**vars(case), "traffic": case.traffic.values},
     }
 
 
 def _key(entry: dict[str, Any]) -> ScoreKey:
-    contender, case = entry["contender"], entry["case"]
+    controller_key, case = entry["contender"], entry["case"]
     settings, rules, traffic = (
-        Values(concealed(each)[0])
-        for each in (contender["settings"], entry["rules"], case["traffic"])
+        ConfigValues(concealed(each)[0])
+        for each in (controller_key["settings"], entry["rules"], case["traffic"])
     )
     return ScoreKey(
-        Contender(contender["baseline"], contender["weights"], settings),
+        ControllerKey(controller_key["baseline"], controller_key["weights"], settings),
         rules,
-        Case(case["scenario"], traffic, case["seed"]),
+        EpisodeKey(case["scenario"], traffic, case["seed"]),
     )
 
 
 @dataclass(frozen=True)
-class RivalFile:
+class BaselineFile:
     controller: str
     tuned: Params
     rules: Params
@@ -137,10 +137,10 @@ class RivalFile:
         write_json(path, asdict(self), indent=2)
 
     @classmethod
-    def load(cls, path: Path) -> "RivalFile":
+    def load(cls, path: Path) -> "BaselineFile":
         try:
             return TypeAdapter(cls).validate_python(read_json(path))
         except ValidationError:
-            raise Damaged(
+            raise DamagedFile(
                 f"{path} is not a baseline's file. Pass one from a sweep's baselines/ folder."
             ) from None

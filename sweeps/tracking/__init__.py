@@ -4,31 +4,33 @@ import importlib.util
 from typing import TextIO
 
 from sweeps.config.schema import TrackingConfig
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage.run_folder import RunFolder
-from sweeps.tracking.background_sync import Mirror, Tracker
-from sweeps.tracking.callbacks import Recorders, ReportFile, ResultFile
-from sweeps.tracking.console import ConsoleRecorder
+from sweeps.tracking.background_sync import BackgroundSync, Tracker
+from sweeps.tracking.callbacks import CallbackList, ReportCallback, ResultFileCallback
+from sweeps.tracking.console import ConsoleCallback
 from sweeps.tracking.mlflow_database import check_uri
-from sweeps.tracking.mlflow_tracker import MlflowRuns, check_tags
-from sweeps.tracking.tensorboard import TensorBoardRuns
-from sweeps.tracking.wandb import WandbRuns
+from sweeps.tracking.mlflow_tracker import MlflowTracker, check_tags
+from sweeps.tracking.tensorboard import TensorBoardTracker
+from sweeps.tracking.wandb import WandbTracker
 
 
-def make_recorders(
-    definition: Definition, folder: RunFolder, terminal: TextIO, command: str
-) -> Recorders:
+def make_callbacks(
+    definition: SweepConfig, folder: RunFolder, terminal: TextIO, command: str
+) -> CallbackList:
     tracking = definition.config.tracking
-    mlflow = MlflowRuns(definition, folder)
+    mlflow = MlflowTracker(definition, folder)
     trackers: list[Tracker] = [mlflow]
-    trackers += [TensorBoardRuns(folder)] if tracking.tensorboard else []
-    trackers += [WandbRuns(definition, folder)] if tracking.wandb else []
-    console = ConsoleRecorder(definition, folder, terminal, command)
-    mirrors = [Mirror(tracker) for tracker in trackers]
-    result_file = ResultFile(folder)
+    trackers += [TensorBoardTracker(folder)] if tracking.tensorboard else []
+    trackers += [WandbTracker(definition, folder)] if tracking.wandb else []
+    console = ConsoleCallback(definition, folder, terminal, command)
+    mirrors = [BackgroundSync(tracker) for tracker in trackers]
+    result_file = ResultFileCallback(folder)
     # result.json closes twice: first in case closing is cut short, then with MLflow's run ids.
-    return Recorders([result_file, ReportFile(folder), *mirrors, result_file, console], mlflow.ids)
+    return CallbackList(
+        [result_file, ReportCallback(folder), *mirrors, result_file, console], mlflow.ids
+    )
 
 
 def check_tracking(tracking: TrackingConfig, runs_here: bool) -> None:

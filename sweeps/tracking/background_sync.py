@@ -12,10 +12,10 @@ from typing import Protocol
 
 from sweeps.config.search_space import describe
 from sweeps.config.secrets import without_secrets
-from sweeps.storage.files import Damaged
+from sweeps.storage.files import DamagedFile
 from sweeps.storage.records import Row, TrialRecord
 from sweeps.storage.result import Baseline, Result
-from sweeps.tracking.callbacks import Recorder
+from sweeps.tracking.callbacks import Callback
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
     return [Row(steps, time.time(), measures) for steps in (0, budget_steps)]
 
 
-class Mirror(Recorder):
+class BackgroundSync(Callback):
     def __init__(
         self,
         tracker: Tracker,
@@ -66,23 +66,23 @@ class Mirror(Recorder):
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
         self._fault: Exception | None = None
-        self._told = False
+        self._observations = False
         self._progressed = 0.0
 
-    def begin(self, result: Result) -> None:
+    def on_sweep_start(self, result: Result) -> None:
         self._queue_all(result)
         self._thread = threading.Thread(target=self._deliver, args=(result,), daemon=True)
         self._thread.start()
 
-    def changed(self, record: TrialRecord) -> None:
+    def on_trial_update(self, record: TrialRecord) -> None:
         with self._lock:
             self._pending[record.label] = record
 
-    def refresh(self, result: Result) -> None:
+    def on_progress(self, result: Result) -> None:
         if result.baselines != self._summarised:
             self._queue_summary(result)
-        if bool(self._fault) != self._told:
-            self._told = not self._told
+        if bool(self._fault) != self._observations:
+            self._observations = not self._observations
             name = self._tracker.name
             logger.info(
                 f"{name} is not recording: {_brief(self._fault)} Training goes on, and results "
@@ -91,19 +91,19 @@ class Mirror(Recorder):
                 else f"{name} is recording again, and has caught up."
             )
 
-    def close(self, result: Result) -> None:
+    def on_sweep_end(self, result: Result) -> None:
         self._queue_all(result)
         self._closing.set()
         started = self._progressed = time.monotonic()
         if self._thread is None:
-            self.begin(result)
+            self.on_sweep_start(result)
         assert self._thread is not None
         while self._thread.is_alive() and time.monotonic() - self._progressed < _SILENCE_S:
             if result.state == "stopped" and time.monotonic() - started > _STOPPING_S:
                 break
             self._thread.join(0.1)
         name, fault = self._tracker.name, self._fault or self._tracker.shortfall
-        if isinstance(fault, Damaged):  # Trying again would not mend it.
+        if isinstance(fault, DamagedFile):  # Trying again would not mend it.
             logger.info(f"{name} does not have everything: {fault}")
         elif fault or self._thread.is_alive():
             cause = _brief(fault) if fault else "It is slow."
@@ -113,7 +113,7 @@ class Mirror(Recorder):
 
     def _queue_all(self, result: Result) -> None:
         for record in result.records:
-            self.changed(record)
+            self.on_trial_update(record)
         self._queue_summary(result)
 
     def _queue_summary(self, result: Result) -> None:
@@ -160,6 +160,6 @@ class Mirror(Recorder):
 
 
 def _brief(error: Exception) -> str:
-    if isinstance(error, Damaged):
+    if isinstance(error, DamagedFile):
         return str(error)
     return without_secrets(str(error).split("\n")[0])[:160].rstrip(".") + "."

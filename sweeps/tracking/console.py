@@ -10,18 +10,18 @@ from rich.console import Group
 from rich.live import Live
 
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sweep_config import Definition
-from sweeps.evaluation.verdict_text import on_health
-from sweeps.logs import capture_messages, left_out_on_failure
+from sweeps.config.sweep_config import SweepConfig
+from sweeps.evaluation.verdict_text import health_warnings
+from sweeps.logs import capture_messages, omit_on_failure
 from sweeps.report import advice, tables, text
-from sweeps.report.importance import effects_of
+from sweeps.report.importance import compute_importances
 from sweeps.search.ranking import rank_trials
-from sweeps.search.samplers import on_blind_trials
+from sweeps.search.samplers import startup_trials_note
 from sweeps.storage.records import FAILED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import run_name
-from sweeps.tracking.callbacks import Recorder
+from sweeps.tracking.callbacks import Callback
 from sweeps.tracking.mlflow_database import is_server
 from sweeps.tracking.mlflow_view import runs_link
 
@@ -30,9 +30,9 @@ _FIRST_DIAGNOSIS_S = 45.0
 _SLOWEST_PROGRESS_S = 900.0
 
 
-class ConsoleRecorder(Recorder):
+class ConsoleCallback(Callback):
     def __init__(
-        self, definition: Definition, folder: RunFolder, terminal: TextIO, command: str
+        self, definition: SweepConfig, folder: RunFolder, terminal: TextIO, command: str
     ) -> None:
         self._definition, self._folder, self._command = definition, folder, command
         self._console = text.make_console(terminal)
@@ -45,7 +45,7 @@ class ConsoleRecorder(Recorder):
         self._pause_s = _FIRST_PROGRESS_S
         self._next_progress = time.monotonic() + self._pause_s
 
-    def begin(self, result: Result) -> None:
+    def on_sweep_start(self, result: Result) -> None:
         self._result, definition = result, self._definition
         assert result.plan is not None
         self._print(f"Sweep     {result.name}")
@@ -67,9 +67,9 @@ class ConsoleRecorder(Recorder):
             self._print(f"Resuming  {text.progress_line(result)}")
         self._warn(result)
         if not result.trials and (
-            blind := on_blind_trials(definition, result.plan.concurrent_trials)
+            blind := startup_trials_note(definition, result.plan.concurrent_trials)
         ):
-            self.note(blind)
+            self.on_note(blind)
         if self._console.is_terminal:
             self._live = Live(
                 console=self._console,
@@ -80,7 +80,7 @@ class ConsoleRecorder(Recorder):
             )
             self._live.start()
 
-    def changed(self, record: TrialRecord) -> None:
+    def on_trial_update(self, record: TrialRecord) -> None:
         assert self._result is not None
         for learner in record.learners if record.running else ():
             if learner["gpu_fault"]:
@@ -88,11 +88,11 @@ class ConsoleRecorder(Recorder):
                     f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
                     f"CPU. {learner['gpu_fault']}"
                 )
-        for kind, warning in on_health(record, self._definition).items():
+        for kind, warning in health_warnings(record, self._definition).items():
             if kind not in self._diagnosed:  # The other trials' findings are in result.json.
                 self._diagnosed.add(kind)
                 self._warned.add(warning)
-                self.note(warning)
+                self.on_note(warning)
         name = run_name(record)
         if record.state == FAILED:
             self._print(f"{name}: failed. {record.error}")
@@ -102,10 +102,10 @@ class ConsoleRecorder(Recorder):
                 f"{record.steps:,} steps, on {text.where(record)}"
             )
 
-    def note(self, text: str) -> None:
+    def on_note(self, text: str) -> None:
         self._print(f"Note      {without_secrets(text)}", style="yellow")
 
-    def refresh(self, result: Result) -> None:
+    def on_progress(self, result: Result) -> None:
         if result.baselines:
             scores = (
                 f"{b.label(n)} {result.objective.text(b.search_mean)}"
@@ -120,7 +120,7 @@ class ConsoleRecorder(Recorder):
         if self._live:
             with (
                 capture_messages(logging.WARNING, self._once),
-                left_out_on_failure("The table of running trials"),
+                omit_on_failure("The table of running trials"),
             ):
                 shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
                 self._live.update(shown, refresh=True)
@@ -129,26 +129,28 @@ class ConsoleRecorder(Recorder):
             self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)
             self._next_progress = time.monotonic() + self._pause_s
 
-    def close(self, result: Result) -> None:
+    def on_sweep_end(self, result: Result) -> None:
         definition = self._definition
         if self._live:
             self._live.stop()
         if self._result is None:
             self._print(f"Sweep     {result.name}: {text.progress_line(result)}")
-        with left_out_on_failure("The ranking", logging.INFO):
+        with omit_on_failure("The ranking", logging.INFO):
             self._print_tables(result)
         self._print("")
-        findings, on_ranges = [], []
-        with left_out_on_failure("The effect of each key", logging.INFO):
+        findings, range_advice = [], []
+        with omit_on_failure("The effect of each key", logging.INFO):
             is_over = result.state == "finished"
-            if is_over and (effects := effects_of(definition, result.trials, result.objective)):
-                findings = list(advice.findings(effects, definition, result.objective))
-                on_ranges = list(advice.on_ranges(effects, result, definition))
+            if is_over and (
+                importances := compute_importances(definition, result.trials, result.objective)
+            ):
+                findings = list(advice.findings(importances, definition, result.objective))
+                range_advice = list(advice.range_advice(importances, result, definition))
         for line in text.conclusions(result, findings):
             self._print(line)
         self._warn(result)
-        for warning in on_ranges:
-            self.note(warning)
+        for warning in range_advice:
+            self.on_note(warning)
         self._print(f"Results   {self._folder.path}")
         if result.state == "finished" and self._folder.report.exists():
             self._print(f"Report    {self._folder.report}")
@@ -182,7 +184,7 @@ class ConsoleRecorder(Recorder):
         for warning in result.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self.note(warning)
+                self.on_note(warning)
 
     def _once(self, line: str) -> None:
         if line not in self._said:

@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
-from sweeps.storage.files import Damaged, database_damage, sqlite_url
+from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
@@ -86,7 +86,7 @@ def locked(output: Path) -> FileLock:
 def _require_whole(database: Path) -> None:
     if damage := database_damage(database):
         command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
-        raise Damaged(
+        raise DamagedFile(
             f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
             f"move that file away, and `{command}` rebuilds it from them."
         )

@@ -14,7 +14,7 @@ from typing import Any
 from sweeps.config.keys import flatten, marked
 from sweeps.config.schema import Role
 from sweeps.config.search_space import Params, describe
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
 from sweeps.storage.old_formats import complete_result
@@ -23,16 +23,16 @@ from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, Row, TrialR
 from sweeps.storage.result import MlflowIds, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database, mlflow_view
-from sweeps.tracking.background_sync import Mirror, baseline_rows, run_name
+from sweeps.tracking.background_sync import BackgroundSync, baseline_rows, run_name
 from sweeps.tracking.mlflow_view import (
     ORDER,
     VIEW_TAG,
-    Head,
+    ParentRun,
     as_key,
     as_name,
-    head_above,
-    head_of,
     is_log,
+    parent_run_above,
+    parent_run_of,
     view_state,
 )
 
@@ -41,7 +41,7 @@ _LONGEST_TAG = 4000
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
 
 
-class Run:
+class MlflowRun:
     """`found` is the run as MLflow's client gives it."""
 
     def __init__(self, client: Any, found: Any) -> None:
@@ -129,13 +129,13 @@ def check_tags(tags: Params) -> None:
             raise BadInput(f"tracking.tags.{key} is a tag of the sweep's own. Choose another name.")
 
 
-class MlflowRuns:
+class MlflowTracker:
     name = "MLflow"
     shortfall: Exception | None = None
 
-    def __init__(self, definition: Definition, folder: RunFolder) -> None:
+    def __init__(self, definition: SweepConfig, folder: RunFolder) -> None:
         self._definition, self._folder = definition, folder
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, MlflowRun] = {}
         self._experiment: str | None = None
 
     def open(self, result: Result) -> None:
@@ -169,10 +169,10 @@ class MlflowRuns:
         for rank, learner in enumerate(record.learners):
             tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
         tags[NAME_TAG] = as_name(run_name(record))
-        if head := head_above(self._definition, record):
-            if not head.is_a_trial:
-                self._run(head.label, head.name, "setting", record.started)
-            tags |= {PARENT_TAG: self._runs[head.label].id} if head.label in self._runs else {}
+        if parent := parent_run_above(self._definition, record):
+            if not parent.is_a_trial:
+                self._run(parent.label, parent.name, "setting", record.started)
+            tags |= {PARENT_TAG: self._runs[parent.label].id} if parent.label in self._runs else {}
         kind = "trial" if record.stage == SEARCH else "final"
         run = self._run(record.label, run_name(record), kind, record.started)
         if run.status != status or status == "RUNNING":
@@ -218,17 +218,19 @@ class MlflowRuns:
         """The run that stands for a setting has its means, in the search and in the finals."""
         steps = result.budget.steps
         for setting in result.settings:
-            if run := self._of_setting(head_of(self._definition, setting.params, None)):
+            if run := self._of_setting(parent_run_of(self._definition, setting.params, None)):
                 run.set_figure(f"eval/{self._metric}", setting.mean, steps)
                 run.set_tags({"state": setting.state})
         for placing in result.verdict.settings if result.verdict else ():
-            if run := self._of_setting(head_of(self._definition, placing.params, placing.trial)):
+            if run := self._of_setting(
+                parent_run_of(self._definition, placing.params, placing.trial)
+            ):
                 run.set_figure(f"finals/{self._metric}", placing.mean, steps)
 
-    def _of_setting(self, head: Head) -> Run | None:
-        if (run := self._runs.get(head.label)) and not head.is_a_trial:
-            run.set_params(self._params(head.params))
-            run.set_tags({NAME_TAG: as_name(head.name)})
+    def _of_setting(self, parent: ParentRun) -> MlflowRun | None:
+        if (run := self._runs.get(parent.label)) and not parent.is_a_trial:
+            run.set_params(self._params(parent.params))
+            run.set_tags({NAME_TAG: as_name(parent.name)})
         return run
 
     def _send_order(self, result: Result) -> None:
@@ -264,25 +266,25 @@ class MlflowRuns:
             elif label != origin.run:
                 run.remove_tag("winner")
 
-    def _find_runs(self) -> dict[str, Run]:
-        runs: dict[str, Run] = {}
+    def _find_runs(self) -> dict[str, MlflowRun]:
+        runs: dict[str, MlflowRun] = {}
         token = None
         while True:
             page = self._client.search_runs(
                 [self._experiment], f"tags.sweep_id = '{self._sweep_id}'", page_token=token
             )
-            runs |= {run.data.tags["label"]: Run(self._client, run) for run in page}
+            runs |= {run.data.tags["label"]: MlflowRun(self._client, run) for run in page}
             if not (token := page.token):
                 return runs
 
-    def _run(self, label: str, name: str, kind: str, started: float) -> Run:
+    def _run(self, label: str, name: str, kind: str, started: float) -> MlflowRun:
         """The run with this label, which is made if there is none."""
         if label not in self._runs:
             tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
             made = self._client.create_run(
                 self._experiment, int(started * 1000), tags, as_name(name)
             )
-            self._runs[label] = Run(self._client, made)
+            self._runs[label] = MlflowRun(self._client, made)
         run = self._runs[label]
         run.set_params({"network": self._network})
         run.set_tags(self._users_tags)
@@ -299,14 +301,14 @@ class MlflowRuns:
                 shown[f"log10.{key}"] = round(math.log10(params[key]), 3)
         return shown
 
-    def _describe(self, run: Run, record: TrialRecord) -> None:
+    def _describe(self, run: MlflowRun, record: TrialRecord) -> None:
         seed = {} if record.seed is None else {"seed": record.seed}
         run.set_params(self._params(record.params | seed))
         if "recorded" not in run.tags:
             with self._storing_files():
                 with contextlib.suppress(BadInput):  # An invalid combination has no config.
                     config = self._definition.trial_config(record.params, record.seed)
-                    self._client.log_text(run.id, as_yaml(Definition(config)), "config.yaml")
+                    self._client.log_text(run.id, as_yaml(SweepConfig(config)), "config.yaml")
                 run.set_tags({"recorded": "config"})
 
     @contextlib.contextmanager
@@ -323,6 +325,6 @@ def replay_to_mlflow(folder: RunFolder) -> None:
     """The caller holds the folder's lock. A sweep that records elsewhere is left alone."""
     definition, result = stored_definition(folder), Result.load(folder.result)
     if definition.config.tracking.uri is None:
-        tracker = MlflowRuns(definition, folder)
-        Mirror(tracker).close(complete_result(result, definition, folder.history))
+        tracker = MlflowTracker(definition, folder)
+        BackgroundSync(tracker).on_sweep_end(complete_result(result, definition, folder.history))
         result.with_mlflow_ids(tracker.ids()).save(folder.result)

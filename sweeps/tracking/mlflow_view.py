@@ -10,15 +10,15 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from sweeps.config.search_space import Dimension, Interval, Params, Space, describe
-from sweeps.config.sweep_config import Definition, setting_of
+from sweeps.config.search_space import Dimension, Params, Range, Space, describe
+from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
 from sweeps.search.ranking import fingerprint, rank_settings
 from sweeps.storage.records import SEARCH, TrialRecord
 from sweeps.storage.result import Result
 
 
-class Head(NamedTuple):
+class ParentRun(NamedTuple):
     """The run that stands for a setting: its one trial's, or else one of its own."""
 
     label: str
@@ -27,24 +27,24 @@ class Head(NamedTuple):
     is_a_trial: bool
 
 
-def head_of(definition: Definition, params: Params, trial: int | None) -> Head:
+def parent_run_of(definition: SweepConfig, params: Params, trial: int | None) -> ParentRun:
     setting = setting_of(params)
     values = describe(setting)
     if trial is not None and not definition.is_replicated:
-        return Head(f"trial {trial}", f"trial {trial} {values}".strip(), setting, True)
+        return ParentRun(f"trial {trial}", f"trial {trial} {values}".strip(), setting, True)
     name = f"the defaults {values}".strip() if setting == definition.defaults else values
     digest = hashlib.sha256(fingerprint(setting).encode()).hexdigest()[:12]
-    return Head(f"setting {digest}", name, setting, False)
+    return ParentRun(f"setting {digest}", name, setting, False)
 
 
-def head_above(definition: Definition, record: TrialRecord) -> Head | None:
+def parent_run_above(definition: SweepConfig, record: TrialRecord) -> ParentRun | None:
     """For a final or a replicate."""
     if record.stage != SEARCH:
-        return head_of(definition, record.params, record.of_trial)
-    return head_of(definition, record.params, None) if definition.is_replicated else None
+        return parent_run_of(definition, record.params, record.of_trial)
+    return parent_run_of(definition, record.params, None) if definition.is_replicated else None
 
 
-def order(definition: Definition, result: Result) -> list[str]:
+def order(definition: SweepConfig, result: Result) -> list[str]:
     """The labels of the runs at the top level: the finalists, the baselines, and the rest."""
     placings = result.verdict.settings if result.verdict else ()
     first = [(placing.params, placing.trial) for placing in placings]
@@ -52,9 +52,9 @@ def order(definition: Definition, result: Result) -> list[str]:
         first = [(result.best.params, result.best.trial)]
     settings = rank_settings(definition, result.trials, result.objective)
     labels = [
-        *(head_of(definition, params, trial).label for params, trial in first),
+        *(parent_run_of(definition, params, trial).label for params, trial in first),
         *(baseline.label(name) for name, baseline in result.baselines.items()),
-        *(head_of(definition, each.params, each.best_trial).label for each in settings),
+        *(parent_run_of(definition, each.params, each.best_trial).label for each in settings),
     ]
     return list(dict.fromkeys(labels))
 
@@ -77,10 +77,10 @@ def shown_params(space: Space) -> list[str]:
 
 
 def is_log(dimension: Dimension) -> bool:
-    return isinstance(dimension, Interval) and dimension.log
+    return isinstance(dimension, Range) and dimension.log
 
 
-def view_state(definition: Definition, objective: Objective, is_ordered: bool) -> str:
+def view_state(definition: SweepConfig, objective: Objective, is_ordered: bool) -> str:
     """Until the sweep has put its runs in order, they go by their latest evaluation."""
     metric, searched = f"eval/{objective.metric}", list(map(as_key, definition.space))
     charts: list[dict[str, Any]] = [_line(metric), _line("train/reward")]

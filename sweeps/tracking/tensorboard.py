@@ -9,7 +9,7 @@ from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
 
 
-class TensorBoardRuns:
+class TensorBoardTracker:
     name = "TensorBoard"
     shortfall: Exception | None = None
 

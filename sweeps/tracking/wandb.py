@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.storage.files import read_json, write_json
 from sweeps.storage.records import FAILED, UNFINISHED, Row, TrialRecord
 from sweeps.storage.result import Result
@@ -13,11 +13,11 @@ from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
 
 
-class WandbRuns:
+class WandbTracker:
     name = "Weights & Biases"
     shortfall: Exception | None = None
 
-    def __init__(self, definition: Definition, folder: RunFolder) -> None:
+    def __init__(self, definition: SweepConfig, folder: RunFolder) -> None:
         self._project, self._folder = definition.config.tracking.wandb_project, folder
         self._runs: dict[str, Any] = {}
         # Offline, W&B cannot say what it has, so that is kept here.

@@ -15,8 +15,8 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sweeps.errors import DISK_ERRORS
-from sweeps.problems.user_code.working_dir import UsersFault
-from sweeps.training.messages import Fault, Work
+from sweeps.problems.user_code.working_dir import UserCodeError
+from sweeps.training.messages import BusyInterval, Fault
 from traffic_env.simulator import SimulatorDied
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class ActorHandle(Generic[T]):
 
     def call_timed(
         self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Future[tuple[R, Work]]:
+    ) -> Future[tuple[R, BusyInterval]]:
         """Start `method` as `call` does, and also return when it kept the actor's CPU busy."""
         return self._actor.call_timed.remote(method, *args, **kwargs)
 
@@ -66,7 +66,9 @@ class _Actor:
     def call(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> R:
         return method(self._object, *args, **kwargs)
 
-    def call_timed(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> tuple[R, Work]:
+    def call_timed(
+        self, method: Callable[..., R], *args: Any, **kwargs: Any
+    ) -> tuple[R, BusyInterval]:
         return timed(method, self._object, *args, **kwargs)
 
 
@@ -79,11 +81,11 @@ def create(factory: Callable[[], T]) -> T:
     return factory()
 
 
-def timed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Work]:
+def timed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, BusyInterval]:
     """Call a function here, and return its result with the interval during which it ran."""
     start = time.time()
     result = function(*args, **kwargs)
-    return result, Work(node_id(), start, time.time())
+    return result, BusyInterval(node_id(), start, time.time())
 
 
 def node_id() -> str:
@@ -133,10 +135,10 @@ def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
     except RayTaskError:
         raise
     except RayError as error:
-        raise Lost(f"The process of a {kind} died.") from error
+        raise ProcessLost(f"The process of a {kind} died.") from error
 
 
-class Lost(RuntimeError):
+class ProcessLost(RuntimeError):
     """A process or node of the trial died."""
 
 
@@ -148,7 +150,7 @@ def fault_of(error: BaseException, host: str) -> Fault:
         return Fault("Its process or node died.", lost=True)
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
         return Fault(f"On {host}: {error}", of_disk=True)
-    text = str(error) if isinstance(error, UsersFault) else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, UserCodeError) else f"{type(error).__name__}: {error}"
     # When one learner dies, the others fail in their next exchange of gradients.
     peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
-    return Fault(text, lost=peer_died or isinstance(error, Lost | SimulatorDied))
+    return Fault(text, lost=peer_died or isinstance(error, ProcessLost | SimulatorDied))

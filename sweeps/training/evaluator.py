@@ -18,7 +18,7 @@ import threadpoolctl
 
 from sweeps.config.schema import Config
 from sweeps.errors import SweepFailed
-from sweeps.problems import Act, Problem, Scores
+from sweeps.problems import Controller, Problem, Scores
 from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines, Watchable
 from sweeps.storage.checkpoints import Weights
 from sweeps.training.messages import Fault
@@ -28,7 +28,7 @@ from traffic_env.signals.demonstrations import Demonstration
 
 R = TypeVar("R")
 
-RunEpisode = Callable[[Problem, str | Act, int], R]
+RunEpisode = Callable[[Problem, str | Controller, int], R]
 """A function that runs one episode of a problem, with a controller and a traffic seed."""
 
 
@@ -41,7 +41,7 @@ class Episode(NamedTuple):
     tuned: dict[str, Any] | None = None
 
 
-class Outcome(NamedTuple):
+class EpisodeResult(NamedTuple):
     """What the problem's method made of an episode, and what that took."""
 
     value: Any
@@ -50,19 +50,21 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class EpisodeRequest:
     """An episode to run with the function `run`, such as `score_episode`."""
 
     run: RunEpisode[Any]
     episode: Episode
-    done: Callable[[Outcome], None]
+    done: Callable[[EpisodeResult], None]
     failed: Callable[[Fault], None]
     is_urgent: bool = False
     """A trial's fate depends on it, so training makes room for it."""
     is_wanted: Callable[[], bool] = lambda: True
 
 
-def indispensable(run: RunEpisode[R], episode: Episode, done: Callable[[R], None]) -> Order:
+def required_episode(
+    run: RunEpisode[R], episode: Episode, done: Callable[[R], None]
+) -> EpisodeRequest:
     """An order without which the sweep cannot go on. `done` gets the outcome's value."""
 
     def failed(fault: Fault) -> None:
@@ -70,7 +72,7 @@ def indispensable(run: RunEpisode[R], episode: Episode, done: Callable[[R], None
             f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
         )
 
-    return Order(run, episode, lambda outcome: done(outcome.value), failed)
+    return EpisodeRequest(run, episode, lambda outcome: done(outcome.value), failed)
 
 
 class Evaluator:
@@ -81,32 +83,32 @@ class Evaluator:
     def warm_up(self, config: Config) -> None:
         self._trainer.warm_up(config)
 
-    def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> Outcome:
+    def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> EpisodeResult:
         started, cpu_s = time.perf_counter(), _cpu_s()
-        config, own = episode.config, problem.own
-        own.refresh()
-        with own.entered():
+        config, user_files = episode.config, problem.user_files
+        user_files.refresh()
+        with user_files.entered():
             weights = episode.weights
             policy = self._trainer.load_controller(problem, config, weights) if weights else None
             problem = problem.configured(config.scenario)
             if episode.tuned and isinstance(problem, HasTunableBaselines):
                 problem = problem.tuned(episode.tuned)
             value = run(problem, policy or episode.name, episode.seed)
-        return Outcome(value, time.perf_counter() - started, _cpu_s() - cpu_s)
+        return EpisodeResult(value, time.perf_counter() - started, _cpu_s() - cpu_s)
 
 
-def score_episode(problem: Problem, controller: str | Act, seed: int) -> Scores:
+def score_episode(problem: Problem, controller: str | Controller, seed: int) -> Scores:
     """Run an episode, and return its measures."""
     return problem.score(controller, seed)
 
 
-def watch_episode(problem: Problem, controller: str | Act, seed: int) -> EpisodeRecorder:
+def watch_episode(problem: Problem, controller: str | Controller, seed: int) -> EpisodeRecorder:
     """Run an episode, and return the recording that the report draws from."""
     assert isinstance(problem, Watchable)
     return problem.watch(controller, seed)
 
 
-def demonstrate_episode(problem: Problem, baseline: str | Act, seed: int) -> Demonstration:
+def demonstrate_episode(problem: Problem, baseline: str | Controller, seed: int) -> Demonstration:
     """Run an episode of a baseline, and return its observations and actions."""
     assert isinstance(problem, HasSignalPrograms) and isinstance(baseline, str)
     return problem.demonstrate(baseline, seed)

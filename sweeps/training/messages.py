@@ -11,10 +11,10 @@ from sweeps.storage.records import Row
 
 
 @dataclass(frozen=True)
-class Job:
+class TrialSpec:
     config: Config
     checkpoint: Checkpoint | None
-    marked_steps: int
+    eval_point_steps: int
     """The step count of the last weights that have been handed in for evaluation."""
     start: Weights | None = None
     """What `model.init` names, for a trial with no checkpoint."""
@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     of_disk: bool = False
 
 
-class Work(NamedTuple):
+class BusyInterval(NamedTuple):
     """One CPU was at work from `start` to `end`, by its node's clock."""
 
     node: str
@@ -39,11 +39,11 @@ class Work(NamedTuple):
     """Whether torch could use that card."""
 
 
-class Load(NamedTuple):
+class LearnerLoad(NamedTuple):
     """What one learner and its runners make of their node. All counts include the learner."""
 
     node: str
-    width: int
+    num_samplers: int
     """The processes that it is allowed to sample with."""
     busy: float
     """How many of them work, on average."""
@@ -72,10 +72,10 @@ class IterationResult(NamedTuple):
 
 
 @dataclass
-class Report:
+class TrialReport:
     checkpoint: Checkpoint | None = None
     """None while the runners are still on the way to their starting points."""
-    is_mark: bool = False
+    is_eval_point: bool = False
     """The checkpoint's weights are due to be evaluated."""
     rows: list[Row] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -84,8 +84,8 @@ class Report:
     health: dict[str, str] = field(default_factory=dict)
     learners: list[dict[str, Any]] = field(default_factory=list)
     """Where each learner really runs. Sent once."""
-    loads: list[Load] = field(default_factory=list)
-    work: list[Work] = field(default_factory=list)
+    loads: list[LearnerLoad] = field(default_factory=list)
+    work: list[BusyInterval] = field(default_factory=list)
     left_s: float = math.inf
     """The rest of its training, at the present pace."""
     fault: Fault | None = None

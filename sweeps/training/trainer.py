@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sweeps.config.schema import ClusterConfig, Config
-from sweeps.problems import Act, Inspection, Problem
+from sweeps.problems import Controller, Inspection, Problem
 from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.storage.result import Result
-from sweeps.training.messages import IterationResult, Job, Load, Work
+from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad, TrialSpec
 
 
 @dataclass(frozen=True)
-class Share:
+class Bundle:
     """What one learner and its runners hold of a node."""
 
     node: str
@@ -28,11 +28,11 @@ class Share:
         return self.cpus - 1
 
 
-def share_out(total: int, parts: int) -> list[int]:
+def split_evenly(total: int, parts: int) -> list[int]:
     return [total // parts + (index < total % parts) for index in range(parts)]
 
 
-def narrowest(cpus: int) -> int:
+def min_samplers(cpus: int) -> int:
     """Of a share's CPUs, those that training keeps however many evaluations are waiting."""
     return (cpus + 1) // 2
 
@@ -43,7 +43,7 @@ class Costs:
 
     sampling_s: float = 0.0
     learning_s: float | None = None
-    card_s: float = 0.0
+    gpu_s: float = 0.0
     """The part of the learning during which a GPU can do nothing else."""
     updates: int = 1
     samples_ahead: bool = False
@@ -56,14 +56,14 @@ class Costs:
     runner_gb: float = 0.2
     learning_gb: float = 0.5
     """What a learner takes beyond its own runner."""
-    card_share: float = 0.0
+    gpu_memory_share: float = 0.0
     """Of a GPU's memory."""
 
 
 class TrainingSession(Protocol):
     """A session trains one trial after another, in the actor and the bundles that Tune reserved."""
 
-    def start(self, problem: Problem, job: Job) -> list[dict[str, Any]]:
+    def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
         """Take up a trial, restored from the job's checkpoint if it has one.
 
         Returns:
@@ -88,7 +88,7 @@ class TrainingSession(Protocol):
         """Wait up to `timeout_s`, and return whether all processes are ready to sample."""
         return True
 
-    def take_usage(self) -> list[tuple[Load, list[Work]]] | None:
+    def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]] | None:
         """Return each learner's use of its CPUs since the last call. None means all, always."""
         return None
 
@@ -105,10 +105,10 @@ class Trainer(Protocol):
         Unless its sessions implement `set_num_samplers`, a trainer must give a number of runners.
         """
 
-    def create_session(self, shares: Sequence[Share]) -> TrainingSession:
+    def create_session(self, shares: Sequence[Bundle]) -> TrainingSession:
         """Return a session that uses these bundles, one for each learner."""
 
-    def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Act:
+    def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Controller:
         """Return a controller that an evaluator can run, from a checkpoint's weights."""
 
     def warm_up(self, config: Config) -> None:

@@ -39,7 +39,7 @@ class Cluster:
             [
                 sys.executable,
                 "-m",
-                "tests.cluster",
+                "tests.helpers.cluster",
                 str(free_port() if jobs else 0),
                 str(cpus),
                 *map(str, hidden),

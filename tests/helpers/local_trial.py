@@ -23,5 +23,5 @@ def begin(runner, sumocfg, values):
     values = {"ppo.kl_coeff": 0.2, "ppo.train_batch_size": 60} | scenario | values
     config = with_values(Config(), values)
     problem = load_problem(config.scenario)
-    spaces = runner.begin(problem, config)
+    spaces = runner.start_trial(problem, config)
     return config, problem, runner, spaces, Learner(spaces, config, CPU)

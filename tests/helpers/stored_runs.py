@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from sweeps.driver.run_state import Books
-from sweeps.driver.scoring import Rescoring, Scoring
-from sweeps.evaluation.controllers import Contest
+from sweeps.driver.run_state import RunState
+from sweeps.driver.scoring import EpisodeScorer, Rescoring
+from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
-from sweeps.search.trial_store import whole_ledger
+from sweeps.search.trial_store import open_verified_storage
 from sweeps.storage.definition import read_stored
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Evaluator
@@ -77,27 +77,27 @@ def command(name):
     return (f"{FORMAT_2[name]} {_ALONE}" if name in FORMAT_2 else COMMANDS[name]).split()
 
 
-def open_books(path):
+def open_run_state(path):
     folder = RunFolder(path)
     stored = read_stored(folder)
     config = stored.definition.config
     problem = load_problem(config.scenario, secrets={"scenario.env_config.api_key": "any"})
-    contest = Contest(stored.definition, problem, stored.scenario_digest)
-    return Books(folder, whole_ledger(folder), contest, problem), problem
+    protocol = EvaluationProtocol(stored.definition, problem, stored.scenario_digest)
+    return RunState(folder, open_verified_storage(folder), protocol, problem), problem
 
 
 def bring_up_to_date(path):
     """Upgrade a folder and score what that leaves unscored, as its command would, with no Ray."""
-    books, problem = open_books(path)
+    run_state, problem = open_run_state(path)
 
-    def run(order):
-        order.done(Evaluator(PPOTrainer()).run(problem, order.run, order.episode))
+    def run(request):
+        request.done(Evaluator(PPOTrainer()).run(problem, request.run, request.episode))
 
-    for record in (*books.account().trials, *books.account().records):
+    for record in (*run_state.sweep_state().trials, *run_state.sweep_state().records):
         if record.needs_rescoring:
-            Rescoring(books, record).order_episodes(run)
-    Scoring(books, run).order_missing(books.account())
-    return books.account()
+            Rescoring(run_state, record).request_episodes(run)
+    EpisodeScorer(run_state, run).request_missing(run_state.sweep_state())
+    return run_state.sweep_state()
 
 
 def lasting(fields):

@@ -7,11 +7,11 @@ import numpy as np
 import onnxruntime
 import torch
 
-from sweeps.config.hydra.multirun import define
-from sweeps.models.distributions import actions_of
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.models.distributions import distribution_for
 from sweeps.models.export import to_onnx
 from sweeps.policy import TrainedPolicy
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.health_check import HealthCheck
 from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
@@ -30,18 +30,18 @@ class Trained(NamedTuple):
 
 
 def load(line):
-    config = define(["scenario=gym", *line.split()])[0].config
+    config = compose_sweeps(["scenario=gym", *line.split()])[0].config
     return config, load_problem(config.scenario, [config])
 
 
 def iterate(line, updates=None):
     """For the whole budget, or only its first `updates`."""
-    (config, problem), runner, findings = load(line), Runner(), {}
-    spaces, batch = runner.begin(problem, config), config.ppo.train_batch_size
+    (config, problem), runner, findings = load(line), EnvRunner(), {}
+    spaces, batch = runner.start_trial(problem, config), config.ppo.train_batch_size
     rollout = None
-    health = HealthCheck(config, actions_of(spaces.action), expects_endings=True)
-    with problem.own.entered():
-        learner = Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
+    health = HealthCheck(config, distribution_for(spaces.action), expects_endings=True)
+    with problem.user_files.entered():
+        learner = Learner(spaces, config, torch.device("cpu"), find=problem.user_files.find)
         for done in range(0, config.budget.steps, batch)[:updates]:
             rollout, progress = (
                 runner.sample(learner.weights(), batch).rollout,
@@ -59,9 +59,9 @@ def train(line, is_healthy=True):
     """The problem and the policy, whose ONNX model is seen to act alike."""
     config, problem, learner, rollout, findings = iterate(line)
     assert not (is_healthy and findings)
-    with problem.own.entered():
-        policy = TrainedPolicy(weights := learner.weights(), config.model, problem.own.find)
-        onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.own.find))
+    with problem.user_files.entered():
+        policy = TrainedPolicy(weights := learner.weights(), config.model, problem.user_files.find)
+        onnx = onnxruntime.InferenceSession(to_onnx(weights, config, problem.user_files.find))
     state = np.zeros((len(rollout.agents), policy.state_size), np.float32)
     for observations in (rollout.observations, rollout.observations[::-1]):
         inputs = {"observations": observations} | ({"state": state} if state.size else {})

@@ -3,30 +3,34 @@
 import time
 
 from sweeps.cluster.connect import connected, live_nodes
-from sweeps.cluster.cpu_allocator import Roster
+from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.nodes import Node
-from sweeps.cluster.profiling import Meter
-from sweeps.cluster.slots import Slots, View
-from sweeps.config.hydra.multirun import define
+from sweeps.cluster.profiling import UtilizationMeter
+from sweeps.cluster.slots import ClusterView, Slots
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
-from sweeps.training.evaluator import Episode, Order, score_episode
+from sweeps.training.evaluator import Episode, EpisodeRequest, score_episode
 from sweeps.training.trainer import Costs
 
 
 def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(shared, tiny):
     import ray
 
-    from sweeps.cluster.evaluator_pool import Episodes
+    from sweeps.cluster.evaluator_pool import EvaluatorPool
 
-    config, outcomes, faults = define([f"scenario.sumocfg={tiny}"])[0].config, [], []
+    config, outcomes, faults = compose_sweeps([f"scenario.sumocfg={tiny}"])[0].config, [], []
     problem = load_problem(config.scenario)
     with connected(shared["RAY_ADDRESS"]):
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
-        slots = Slots(config.cluster, Costs(), lambda: View(tuple(nodes)))
-        episodes = Episodes(problem, PPOTrainer(), config, Roster(slots, lambda: None), Meter())
+        slots = Slots(config.cluster, Costs(), lambda: ClusterView(tuple(nodes)))
+        episodes = EvaluatorPool(
+            problem, PPOTrainer(), config, CpuAllocator(slots, lambda: None), UtilizationMeter()
+        )
         episodes.add(
-            Order(score_episode, Episode("random", 1, config), outcomes.append, faults.append)
+            EpisodeRequest(
+                score_episode, Episode("random", 1, config), outcomes.append, faults.append
+            )
         )
         noticed = time.monotonic() + 2
         while not episodes.are_done:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from scripts.pretrain import Recipe, evolve, pretrain
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import with_values
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
@@ -21,7 +21,7 @@ def delay(problem, weights, config):
 
 
 def test_evolution_mends_a_policy_that_shuns_the_queues(tiny):
-    config = define([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])[0].config
+    config = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])[0].config
     problem = load_problem(config.scenario)
     blank = {name: np.zeros_like(array) for name, array in read_policy(SHIPPED).weights.items()}
     blank["direct"][OBSERVATIONS["flow"].index("served_queued")] = -1.0
@@ -36,6 +36,6 @@ def test_a_short_pretraining_gives_a_policy_that_beats_a_plan_it_never_saw(tiny,
     recipe = Recipe(range(1000, 1002), imitated_towns=2, ppo_steps=2400, rounds=0)
     save_policy(tmp_path / "policy", pretrain(recipe))
     saved = read_policy(tmp_path / "policy")
-    config = with_values(define([f"scenario.sumocfg={tiny}"])[0].config, saved.settings)
+    config = with_values(compose_sweeps([f"scenario.sumocfg={tiny}"])[0].config, saved.settings)
     problem = load_problem(config.scenario)
     assert delay(problem, saved.weights, config) < 0.5 * problem.score("existing", 1)["delay_s"]

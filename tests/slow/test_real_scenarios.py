@@ -6,7 +6,7 @@ import torch
 
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
 from tests.helpers import scenarios
@@ -35,8 +35,8 @@ def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
         with pytest.raises(ScenarioError, match=REFUSED[name]):
             load_problem(config.scenario)
     else:
-        problem, runner = load_problem(config.scenario), Runner()
-        learner = Learner(runner.begin(problem, config), config, torch.device("cpu"))
+        problem, runner = load_problem(config.scenario), EnvRunner()
+        learner = Learner(runner.start_trial(problem, config), config, torch.device("cpu"))
         untrained = learner.weights().digest()
         learner.update(runner.sample(learner.weights(), 60).rollout, 0.0)
         runner.close()

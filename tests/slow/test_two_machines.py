@@ -41,9 +41,17 @@ on head sweeps run {overrides}
 
 @pytest.mark.long
 def test_two_hosts_whose_names_resolve_to_loopback_train_one_policy(own, tmp_path_factory):
-    isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    run_in_subprocess = [
+        "unshare",
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+    ]
     wire = ["ip", "link", "add", "one", "type", "veth", "peer", "name", "two"]
-    if subprocess.run([*isolated, *wire], capture_output=True).returncode:
+    if subprocess.run([*run_in_subprocess, *wire], capture_output=True).returncode:
         pytest.skip("needs iproute2, and the right to make network namespaces")
     names = f"head other {socket.gethostname()}"
     (own / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {names}\n")
@@ -57,7 +65,7 @@ def test_two_hosts_whose_names_resolve_to_loopback_train_one_policy(own, tmp_pat
     overrides += ["ppo.gamma=0.3", "ppo.lr=0.01", "ppo.num_epochs=2"]
     script = SCRIPT.format(head=HEAD, other=OTHER, overrides=shlex.join(overrides))
     done = subprocess.run(
-        [*isolated, "bash", "-c", script],
+        [*run_in_subprocess, "bash", "-c", script],
         cwd=own,
         env=environment,
         capture_output=True,

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked
 from sweeps.config.schema import Trait
 from sweeps.driver.preflight import preflight
@@ -45,9 +45,9 @@ def test_a_sweep_imitates_its_best_rival_and_another_carries_its_winner_to_furth
 def test_a_policy_of_ones_own_environment_starts_only_where_it_fits(tmp_path):
     def checked(env):
         typed = ["scenario=gym", f"scenario.env={env}", f"output_dir={tmp_path}"]
-        return preflight(define([*typed, f"model.init={tmp_path}"])[0])
+        return preflight(compose_sweeps([*typed, f"model.init={tmp_path}"])[0])
 
-    config = define(["scenario=gym", "scenario.env=CartPole-v1"])[0].config
+    config = compose_sweeps(["scenario=gym", "scenario.env=CartPole-v1"])[0].config
     weights = weights_of(make_model(Spaces(Box(-1, 1, (4,)), Discrete(2)), config.model))
     origin = Origin("s", "CartPole-v1", "trial 0", False, {}, 100)
     save_policy(tmp_path, SavedPolicy(weights, marked(config, Trait.CARRIED), origin))

@@ -14,8 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sweeps.config.formatting import is_id_like_a_number, quoted
-from sweeps.config.hydra.loader import GROUPS, SHIPPED, Library, Used, is_shipped
-from sweeps.config.interpolation import Links, links_in, references, values_in
+from sweeps.config.hydra.loader import GROUPS, SHIPPED, ConfigFile, HydraLoader, is_shipped
+from sweeps.config.interpolation import Interpolations, interpolations_in, references, values_in
 from sweeps.config.keys import (
     KEYS,
     OPEN_KEYS,
@@ -24,7 +24,7 @@ from sweeps.config.keys import (
     concealed,
     counts_iterations,
     flatten,
-    is_users,
+    is_user_key,
     is_variable,
     require_key,
     with_values,
@@ -40,7 +40,7 @@ _PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
 
 
 @dataclass(frozen=True)
-class Written:
+class UserOverrides:
     """What overrides and the user's files name."""
 
     options: dict[str, str]
@@ -57,12 +57,12 @@ class Written:
 
 class Composed(NamedTuple):
     config: Config
-    links: Links
+    links: Interpolations
     secrets: Secrets
 
 
 class Composer:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: HydraLoader) -> None:
         self.library = library
 
     def compose(
@@ -80,11 +80,11 @@ class Composer:
         named = {name for key, value in leaves.items() for name in references(key, value)}
         del unresolved["hydra"]
         try:
-            _stand_in(composed, set(filter(is_users, named - leaves.keys())), searched)
+            _stand_in(composed, set(filter(is_user_key, named - leaves.keys())), searched)
             # A section that no interpolation uses is no variable, but a mistake.
             variables = {name.partition(".")[0] for name in named if is_variable(name)}
             wanted = [top for top in unresolved if top not in variables]
-            links = links_in(unresolved)
+            links = interpolations_in(unresolved)
             # A variable such as `feed_token` passes its secret on to the keys that use it.
             _, secrets = concealed(
                 _resolved(composed, sorted(filter(is_variable, named & {*links})))
@@ -97,7 +97,7 @@ class Composer:
             typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
             raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
 
-    def written(self, overrides: Sequence[Override]) -> Written:
+    def written(self, overrides: Sequence[Override]) -> UserOverrides:
         options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
         typed = [override for override in overrides if not self._is_choice(override)]
         keys = {override.key_or_group for override in typed}
@@ -111,7 +111,7 @@ class Composer:
                     options.setdefault(str(chosen.group).lstrip("/"), str(chosen.value))
                 elif not chosen.is_self():
                     options[f"file {chosen.get_name()}"] = "included"
-        return Written(options, keys, leaves)
+        return UserOverrides(options, keys, leaves)
 
     def leaves_of_options(
         self, overrides: Sequence[Override], options: Mapping[str, str]
@@ -139,7 +139,7 @@ class Composer:
         wanted = (*keys, *(f"hydra.{key}" for key in _PLUGIN_KEYS))
         return {k: v for k, v in values.items() if any(f"{k}.".startswith(f"{w}.") for w in wanted)}
 
-    def used(self, overrides: Sequence[Override]) -> list[Used]:
+    def used(self, overrides: Sequence[Override]) -> list[ConfigFile]:
         return self.library.used(self._lines(overrides), self._files(overrides))
 
     def option_name(self, override: Override) -> str:
@@ -151,7 +151,7 @@ class Composer:
     def _is_choice(self, override: Override) -> bool:
         return self.library.is_group(override.key_or_group)
 
-    def _users_files(self, overrides: Sequence[Override]) -> list[Used]:
+    def _users_files(self, overrides: Sequence[Override]) -> list[ConfigFile]:
         chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if self._is_choice(o))
         has_own = len(self.library.folders) > 1 or self.library.users_primary
         if not has_own and SHIPPED.issuperset(chosen):
@@ -197,7 +197,7 @@ class Composer:
                 choices = [each for each in lines if self.library.is_group(_key_of(each))]
                 if group not in self.library.chosen_groups(choices, self._files(overrides)):
                     line = f"+{line}"
-            elif override.is_delete() and is_users(group) and is_extending:
+            elif override.is_delete() and is_user_key(group) and is_extending:
                 lines.append(f"++{group}=0")  # Hydra deletes only a key that it has itself.
             lines.append(line)
         return lines
@@ -213,7 +213,7 @@ class Composer:
             raise BadInput("There is no key optimized_metric. Write scenario.objective.")
 
 
-def _values_of(used: Used) -> dict[str, Any]:
+def _values_of(used: ConfigFile) -> dict[str, Any]:
     """Return the file's values, by the keys where they land."""
     values = OmegaConf.to_container(used.file.config)
     if not isinstance(values, dict):
@@ -226,7 +226,7 @@ def _leaves_of(values: Mapping[str, Any]) -> set[str]:
     """Return the path of each value. An empty mapping such as `model.args={}` is a value too."""
     leaves = set()
     for key, value in values.items():
-        if isinstance(value, Mapping) and (value or not (key in OPEN_KEYS or is_users(key))):
+        if isinstance(value, Mapping) and (value or not (key in OPEN_KEYS or is_user_key(key))):
             leaves |= _leaves_of({f"{key}.{name}": inner for name, inner in value.items()})
         else:
             leaves.add(key)
@@ -243,7 +243,7 @@ def _refuse_iterations(values: Mapping[str, Any]) -> None:
         )
 
 
-def _refuse_misread_ids(used: Used) -> None:
+def _refuse_misread_ids(used: ConfigFile) -> None:
     assert used.users_path is not None
     for word in _bare_ids(yaml.compose(used.users_path.read_bytes(), yaml.SafeLoader)):
         if is_id_like_a_number(word):

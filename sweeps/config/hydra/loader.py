@@ -30,23 +30,23 @@ from sweeps.errors import BadInput, first_lines
 from traffic_env.errors import did_you_mean
 
 if TYPE_CHECKING:
-    from sweeps.config.sweep_config import Definition
+    from sweeps.config.sweep_config import SweepConfig
 
 
-class Sources(NamedTuple):
+class ConfigSources(NamedTuple):
     config_dir: str | None = None
     """Adds options and groups to the shipped ones. By default ./conf, if there is one."""
     config_path: str | None = None
     """The same, but its files come before the shipped ones, and its config.yaml is read."""
     config_name: str | None = None
     """A file in that folder that is read in place of config.yaml."""
-    earlier: "Callable[[str, str, str | None, tuple[str, ...]], Definition] | None" = None
-    """Reads the sweep that `extends` names. See `sweeps.store.ancestry.earlier_definition`."""
+    earlier: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
+    """Reads the sweep that `extends` names. See `sweeps.store.ancestry.parent_definition`."""
     scenario: dict[str, Any] | None = None
     """The values of the scenario's keys to start from, unless the command names a scenario."""
 
 
-USUAL_SOURCES = Sources()
+DEFAULT_SOURCES = ConfigSources()
 
 
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
@@ -65,7 +65,7 @@ _PRIMARY = "config"
 _AROUND_USERS_PRIMARY = "traffic_sweeps_primary"
 
 
-class Used(NamedTuple):
+class ConfigFile(NamedTuple):
     name: str
     package: str
     """Where its keys land."""
@@ -74,8 +74,8 @@ class Used(NamedTuple):
     """None if it is shipped, or Hydra's own."""
 
 
-class Library:
-    def __init__(self, sources: Sources) -> None:
+class HydraLoader:
+    def __init__(self, sources: ConfigSources) -> None:
         Plugins.instance()
         setup_globals()
         # Untyped here, so that one check, with one kind of message, covers files and overrides.
@@ -88,7 +88,7 @@ class Library:
             [("hydra", "pkg://hydra.conf"), *paths, ("schema", "structured://")]
         )
         self._by_path: dict[str, Path] = {}
-        self._used: dict[tuple[str, ...], list[Used]] = {}
+        self._used: dict[tuple[str, ...], list[ConfigFile]] = {}
         self.users_primary = self._find_primary(sources)
         self._primary = self._store_around(self.users_primary) if self.users_primary else _PRIMARY
 
@@ -147,20 +147,20 @@ class Library:
             used = self.loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
         return set(used.overrides.known_choices)
 
-    def used(self, lines: Sequence[str], files: str) -> list[Used]:
+    def used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
         """What a composition merges, in order. Hydra would read all files again each time."""
         if (key := tuple(lines)) not in self._used:
             self._used[key] = self._read_used(lines, files)
         return self._used[key]
 
-    def _read_used(self, lines: Sequence[str], files: str) -> list[Used]:
+    def _read_used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
         with _explained(files):
             used = self.loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
             load = self.loader.repository.load_config
             loaded = [(entry, load(str(entry.config_path))) for entry in used.defaults]
         named = [(str(entry.config_path).removesuffix(".yaml"), entry, f) for entry, f in loaded]
         return [
-            Used(name, entry.package or "", file, self._users_path(name, file.provider))
+            ConfigFile(name, entry.package or "", file, self._users_path(name, file.provider))
             for name, entry, file in named
             if file
         ]
@@ -176,7 +176,7 @@ class Library:
             return []
         return [path for folder in self.folders if (path := folder / group / name).is_file()]
 
-    def _find_primary(self, sources: Sources) -> Path | None:
+    def _find_primary(self, sources: ConfigSources) -> Path | None:
         if not (sources.config_name or sources.config_path):
             return None
         found = self._found("", sources.config_name or _PRIMARY)
@@ -208,7 +208,7 @@ def is_shipped(file: Path) -> bool:
     return file.is_relative_to(BUILT_IN) and f"{file.parent.name}/{file.stem}" in SHIPPED
 
 
-def _folders(sources: Sources) -> list[Path]:
+def _folders(sources: ConfigSources) -> list[Path]:
     flags = {"--config-path": sources.config_path, "--config-dir": sources.config_dir}
     given = {flag: Path(os.path.expanduser(path)) for flag, path in flags.items() if path}
     for flag, folder in given.items():

@@ -14,13 +14,20 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 
-from sweeps.config.extends import NETWORKS, Kept, changes_in, kept_of, names_a_scenario, unwritten
+from sweeps.config.extends import (
+    NETWORKS,
+    InheritedConfig,
+    changes_in,
+    inherited_config,
+    names_a_scenario,
+    unwritten,
+)
 from sweeps.config.formatting import as_written, quoted
 from sweeps.config.hydra import sweeper_keys
 from sweeps.config.hydra.compose import Composer
-from sweeps.config.hydra.loader import GROUPS, USUAL_SOURCES, Library, Sources
+from sweeps.config.hydra.loader import DEFAULT_SOURCES, GROUPS, ConfigSources, HydraLoader
 from sweeps.config.hydra.overrides import parse
-from sweeps.config.interpolation import Links, following, resolved
+from sweeps.config.interpolation import Interpolations, following, resolved
 from sweeps.config.keys import (
     KEYS,
     OPEN_KEYS,
@@ -42,24 +49,24 @@ from sweeps.config.search_space import (
     read_dimension,
     sweep_values,
 )
-from sweeps.config.sweep_config import Definition, Given, numbered, slug
+from sweeps.config.sweep_config import ExplicitKeys, SweepConfig, numbered, slug
 from sweeps.config.validation import check, settled, splits
 from sweeps.errors import BadInput
 
 PRESET_GROUPS = ("ppo", "model")
-_WHEREABOUTS = ("name", "output_dir")
+_LOCATION_KEYS = ("name", "output_dir")
 _UNSPLIT_GROUPS = (*PRESET_GROUPS, "cluster", "tracking")
 
 
-def define(
-    arguments: Sequence[str], multirun: bool = False, sources: Sources = USUAL_SOURCES
-) -> list[Definition]:
-    composer = Composer(Library(sources))
+def compose_sweeps(
+    arguments: Sequence[str], multirun: bool = False, sources: ConfigSources = DEFAULT_SOURCES
+) -> list[SweepConfig]:
+    composer = Composer(HydraLoader(sources))
     overrides = _last_words(parse(argument, multirun, composer.library) for argument in arguments)
     if swept := [o for o in overrides if o.is_sweep_override() and o.is_hydra_override()]:
         raise BadInput(f"{swept[0].key_or_group} cannot be swept. Give it one value.")
     if not multirun and _asks_for_multirun(composer, overrides):
-        return define(arguments, True, sources)
+        return compose_sweeps(arguments, True, sources)
     if not multirun and (swept := [o for o in overrides if o.is_sweep_override()]):
         raise BadInput(
             f"{swept[0].input_line} lists several values. Add -m to sweep over them, "
@@ -75,7 +82,9 @@ def define(
             definition = dataclasses.replace(
                 definition,
                 notes=tuple(said.notes),
-                whereabouts={k: get(definition.config, k) for k in _WHEREABOUTS if k in unsteady},
+                pinned_location={
+                    k: get(definition.config, k) for k in _LOCATION_KEYS if k in unsteady
+                },
                 direction=said.direction,
             )
             parts += [([*options, *further, *values], part) for values, part in _split(definition)]
@@ -115,7 +124,7 @@ def _one_option_each(
         yield [override.value() for override in chosen], [*others, *chosen]
 
 
-def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
+def _split(definition: SweepConfig) -> Iterator[tuple[list[Any], SweepConfig]]:
     apart = {key: d for key, d in definition.space.items() if splits(key)}
     space = {key: d for key, d in definition.space.items() if key not in apart}
     if conditional := [key for key, dimension in apart.items() if dimension.condition]:
@@ -124,8 +133,10 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
     links, notes = _without_the_invocations(definition.links, swept)
     links = {key: link for key, link in links.items() if key not in apart}
     for point in grid(apart):
-        followers = resolved(following(links, point), definition.config, point) if point else {}
-        values, secrets = concealed(followers | point, definition.secrets)
+        dependent_keys = (
+            resolved(following(links, point), definition.config, point) if point else {}
+        )
+        values, secrets = concealed(dependent_keys | point, definition.secrets)
         config = with_values(definition.config, values)
         searched = settled(space, config)
         part = dataclasses.replace(
@@ -137,13 +148,15 @@ def _split(definition: Definition) -> Iterator[tuple[list[Any], Definition]]:
             secrets=secrets,
         )
         check(part)
-        yield [values[key] for key in point], part.lightened()
+        yield [values[key] for key in point], part.with_light_evaluation()
 
 
-def _without_the_invocations(links: Links, swept: set[str]) -> tuple[Links, list[str]]:
+def _without_the_invocations(
+    links: Interpolations, swept: set[str]
+) -> tuple[Interpolations, list[str]]:
     """A key such as `name` has one value for all trials. Also gives a note on each that tries."""
-    followers = (key for key in following(links, swept) if not is_variable(key))
-    fixed = [key for key in followers if role_of(key) is Role.INVOCATION]
+    dependent_keys = (key for key in following(links, swept) if not is_variable(key))
+    fixed = [key for key in dependent_keys if role_of(key) is Role.INVOCATION]
     notes = [
         f"{key} is the same for all trials, so {links[key]} takes the value that is not swept."
         for key in fixed
@@ -151,7 +164,7 @@ def _without_the_invocations(links: Links, swept: set[str]) -> tuple[Links, list
     return {key: value for key, value in links.items() if key not in fixed}, notes
 
 
-def _named_apart(parts: list[tuple[list[Any], Definition]]) -> list[Definition]:
+def _named_apart(parts: list[tuple[list[Any], SweepConfig]]) -> list[SweepConfig]:
     """Add each sweep's own values to its name, where one `name` is given for several sweeps."""
     if len(parts) == 1:
         return [parts[0][1]]
@@ -179,7 +192,7 @@ def _label_of(value: Any, every_value: list[Any]) -> str:
     return slug("_".join([*own, path.stem]))
 
 
-def assemble(composer: Composer, overrides: list[Override], sources: Sources) -> Definition:
+def assemble(composer: Composer, overrides: list[Override], sources: ConfigSources) -> SweepConfig:
     plain, kept = unswept(overrides), _kept(composer, overrides, sources)
     searched = [override for override in overrides if override.is_sweep_override()]
     groups = {
@@ -229,8 +242,8 @@ def assemble(composer: Composer, overrides: list[Override], sources: Sources) ->
     if _counts_in_steps({*typed, *space}, given):
         config.budget.episodes = None
     elif "budget.episodes" in given.keys:  # The steps that they come to are the user's too.
-        given = Given(given.options, (*given.keys, "budget.steps"))
-    given = Given(given.options, tuple(sorted({*given.keys, *kept.given})), kept.changes)
+        given = ExplicitKeys(given.options, (*given.keys, "budget.steps"))
+    given = ExplicitKeys(given.options, tuple(sorted({*given.keys, *kept.given})), kept.changes)
     listed = {key: dimension for key, dimension in space.items() if not splits(key)}
     typed_lists = space if kept.was_a_grid else swept
     only_lists = all(isinstance(typed_lists.get(key), Choice) for key in listed)
@@ -240,7 +253,7 @@ def assemble(composer: Composer, overrides: list[Override], sources: Sources) ->
         config.search.sampler = "grid"
     label = _label(composer, plain) or kept.label or ("multirun" if searched else "run")
     presets = kept.presets | presets
-    return Definition(config, space, presets, label, given=given, links=links, secrets=secrets)
+    return SweepConfig(config, space, presets, label, given=given, links=links, secrets=secrets)
 
 
 def unswept(overrides: Sequence[Override]) -> list[Override]:
@@ -252,7 +265,7 @@ def options_of(composer: Composer, override: Override) -> list[Override]:
     return [parse(line, False, composer.library) for line in lines]
 
 
-def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Kept:
+def _kept(composer: Composer, overrides: list[Override], sources: ConfigSources) -> InheritedConfig:
     """Return what the sweep keeps of the one that it extends, or of a policy's scenario."""
     plain = unswept(overrides)
     written = composer.written(plain)
@@ -261,12 +274,12 @@ def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Ke
     searched = [override for override in overrides if override.is_sweep_override()]
     paths = written.leaves | {IN_THE_SPACE + override.key_or_group for override in searched}
     if sources.scenario and not names_a_scenario(paths, {*written.options, *_keys(searched)}):
-        return Kept(unwritten(sources.scenario, paths))
+        return InheritedConfig(unwritten(sources.scenario, paths))
     if "extends" not in written.keys or sources.earlier is None:
-        return Kept()
+        return InheritedConfig()
     where = composer.values_of(plain, ["extends", "output_dir", "name"])
     if where["extends"] is None:
-        return Kept()
+        return InheritedConfig()
     changes = changes_in(paths, written.options)
     earlier = sources.earlier(where["extends"], where["output_dir"], where["name"], changes)
     # A shipped option that the earlier sweep chose too says nothing new.
@@ -279,7 +292,7 @@ def _kept(composer: Composer, overrides: list[Override], sources: Sources) -> Ke
             )
     kind = ["scenario.kind"] if "scenario" in new or "scenario.kind" in paths else []
     networks = composer.values_of(plain, [*kind, *(key for key in NETWORKS if key in paths)])
-    return dataclasses.replace(kept_of(earlier, paths, new, networks), changes=changes)
+    return dataclasses.replace(inherited_config(earlier, paths, new, networks), changes=changes)
 
 
 def _keys(overrides: Sequence[Override]) -> set[str]:
@@ -296,7 +309,7 @@ def _label(composer: Composer, plain: list[Override]) -> str | None:
     return library.users_primary.stem if library.users_primary else None
 
 
-def _counts_in_steps(outright: set[str], given: Given) -> bool:
+def _counts_in_steps(outright: set[str], given: ExplicitKeys) -> bool:
     """A typed or searched key outranks the user's file, and that a shipped one."""
     if {"budget.steps", "budget.episodes"} <= outright:
         raise BadInput("budget.steps and budget.episodes say the same thing. Leave one out.")
@@ -309,13 +322,13 @@ def _given(
     plain: list[Override],
     searched: list[Override],
     groups: dict[str, list[Override]],
-) -> Given:
+) -> ExplicitKeys:
     written = composer.written(plain)
     keys = written.keys | {override.key_or_group for override in searched}
     for option in itertools.chain(*groups.values()):
         keys |= composer.written([option]).keys
     shaping = {g: o for g, o in written.options.items() if g not in ("cluster", "tracking")}
-    return Given(shaping, tuple(sorted(key for key in keys if not is_variable(key))))
+    return ExplicitKeys(shaping, tuple(sorted(key for key in keys if not is_variable(key))))
 
 
 def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:

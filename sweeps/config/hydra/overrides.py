@@ -8,9 +8,9 @@ from hydra.errors import HydraException
 
 from sweeps.config.formatting import is_id_like_a_number, quoted
 from sweeps.config.hydra import sweeper_keys
-from sweeps.config.hydra.loader import Library
+from sweeps.config.hydra.loader import HydraLoader
 from sweeps.config.hydra_internals import override_parser
-from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_users, is_variable, require_key
+from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_user_key, is_variable, require_key
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
 
@@ -27,7 +27,7 @@ _WORD = re.compile(r"(?:(?<![^,\[(]):)?[^,:\[\]{}()]+")
 _NOT_IN_HYDRA = re.compile(r"[#;&!<>~^`]")
 
 
-def parse(argument: str, multirun: bool, library: Library) -> Override:
+def parse(argument: str, multirun: bool, library: HydraLoader) -> Override:
     """With its key checked, unless that may be a variable of the user's files."""
     key, equals, value = argument.partition("=")
     if not equals and not key.startswith("~"):
@@ -45,10 +45,10 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
         raise sweeper_keys.refusal(name)
     if not (is_group or is_variable(name) or name.startswith("search.space")):
         require_key(name)
-    is_open = name in OPEN_KEYS or is_users(name) or (is_hydras and "/" not in name)
+    is_open = name in OPEN_KEYS or is_user_key(name) or (is_hydras and "/" not in name)
     if is_open and not key.startswith("~"):
         key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
-    is_free = is_users(name) or (is_variable(name) and not is_hydras)
+    is_free = is_user_key(name) or (is_variable(name) and not is_hydras)
     if equals and (is_group or name in _TEXT_KEYS or (is_free and _can_only_be_text(value))):
         value = _as_text(name, value, multirun or is_group)
     elif (is_free or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
@@ -56,7 +56,7 @@ def parse(argument: str, multirun: bool, library: Library) -> Override:
     return _parsed(f"{key}{equals}{value}", library)
 
 
-def _parsed(argument: str, library: Library) -> Override:
+def _parsed(argument: str, library: HydraLoader) -> Override:
     try:
         return override_parser(library.loader).parse_overrides([argument])[0]
     except HydraException as error:

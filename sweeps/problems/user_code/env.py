@@ -17,21 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.problems.measures import Means, Told
+from sweeps.problems.measures import Means, StepInfo
 from sweeps.problems.user_code import env_adapters
 from sweeps.problems.user_code.env_adapters import (
+    AgentResults,
     EnvConfig,
-    Outcome,
-    on_wrappers,
     refuse_running_statistics,
     tap_raw_reward,
+    wrapper_warnings,
 )
-from sweeps.problems.user_code.spaces import Layout, Unfit, why_outside
-from sweeps.problems.user_code.working_dir import OwnFiles
+from sweeps.problems.user_code.spaces import SpaceMapper, UnsupportedSpace, why_outside
+from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, Step
 
 
-class UsersEnv:
+class UserEnv:
     """With `strict`, every observation is checked against its space.
 
     It has `spaces` from its first reset on, since some environments only then know theirs.
@@ -39,7 +39,7 @@ class UsersEnv:
 
     def __init__(
         self,
-        files: OwnFiles,
+        files: UserFiles,
         target: str,
         config: EnvConfig,
         max_steps: int | None = None,
@@ -60,7 +60,7 @@ class UsersEnv:
     def warnings(self) -> list[str]:
         """On what it has shown so far."""
         assert self._env is not None
-        warnings = on_wrappers(self._env.env)
+        warnings = wrapper_warnings(self._env.env)
         if left_out := self._numbers.left_out:
             warnings.append(
                 f"Only the first {MOST_METRICS} numbers in info are recorded, so not {left_out}. "
@@ -68,7 +68,7 @@ class UsersEnv:
             )
         return warnings
 
-    def __enter__(self) -> "UsersEnv":
+    def __enter__(self) -> "UserEnv":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -107,7 +107,7 @@ class UsersEnv:
             step = self._as_step(outcome, "step")
         reward = self._raw_reward.take() if self._raw_reward else self._reward
         self.earned += reward
-        self.told = Told(reward, self._numbers.of(outcome.infos))
+        self.step_info = StepInfo(reward, self._numbers.of(outcome.infos))
         return step
 
     def close(self) -> None:
@@ -120,12 +120,12 @@ class UsersEnv:
     def _read_spaces(self) -> None:
         assert self._env is not None
         try:
-            self.layout = Layout(self._env.spaces())
-        except Unfit as error:
+            self.layout = SpaceMapper(self._env.spaces())
+        except UnsupportedSpace as error:
             raise self._env.fault("__init__", str(error)) from None
         self.spaces, self._has_begun = self.layout.spaces, True
 
-    def _as_step(self, outcome: Outcome, method: str) -> Step:
+    def _as_step(self, outcome: AgentResults, method: str) -> Step:
         """An agent gets a row when it sees something or ends, with all it has earned meanwhile."""
         assert self._env is not None
         self.infos, self._reward = outcome.infos, 0.0

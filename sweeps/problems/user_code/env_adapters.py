@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from sweeps.config.secrets import reveal
-from sweeps.problems.user_code.working_dir import Place, UsersFault, fault_in
+from sweeps.problems.user_code.working_dir import UserCodeError, WorkingDir, error_in
 
 ByAgent = Mapping[Any, Any]
 ANY_AGENT = "agent"
@@ -29,7 +29,7 @@ class EnvConfig(dict[str, Any]):
     remote = recreated_worker = False
 
 
-class Outcome(NamedTuple):
+class AgentResults(NamedTuple):
     observations: ByAgent
     rewards: ByAgent
     terminated: ByAgent
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     over: bool
 
 
-def make(place: Place, target: str, config: EnvConfig) -> "Single":
+def make(place: WorkingDir, target: str, config: EnvConfig) -> "GymnasiumAdapter":
     module, _, name = target.rpartition(":")
     config = copy.copy(config)
     config.update(reveal(config))
@@ -55,19 +55,25 @@ def make(place: Place, target: str, config: EnvConfig) -> "Single":
         from pettingzoo.utils import aec_to_parallel
 
         with place.entered():
-            return Parallel(aec_to_parallel(env))
+            return PettingZooAdapter(aec_to_parallel(env))
     if not all(hasattr(env, method) for method in ("reset", "step")):
-        raise UsersFault(
+        raise UserCodeError(
             f"{target} gives a {type(env).__name__}, which has no reset and step. Name a "
             "Gymnasium environment, an RLlib MultiAgentEnv or a PettingZoo parallel environment."
         )
-    return speaking(env)
+    return adapt(env)
 
 
-def speaking(env: Any) -> "Single":
+def adapt(env: Any) -> "GymnasiumAdapter":
     kinds = _kinds(env)
-    dialect = Multi if "MultiAgentEnv" in kinds else Parallel if "ParallelEnv" in kinds else Single
-    return dialect(env)
+    adapter = (
+        MultiAgentAdapter
+        if "MultiAgentEnv" in kinds
+        else PettingZooAdapter
+        if "ParallelEnv" in kinds
+        else GymnasiumAdapter
+    )
+    return adapter(env)
 
 
 def _kinds(env: Any) -> set[str]:
@@ -79,7 +85,7 @@ def _registered(target: str, name: str, config: EnvConfig) -> Any:
     try:
         return gymnasium.make(name, disable_env_checker=True, **config)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-        raise UsersFault(
+        raise UserCodeError(
             f"scenario.env is {target}: {error} For your own class, write module:Class."
         ) from None
 
@@ -118,38 +124,38 @@ def _call(maker: Any, config: EnvConfig) -> Any:
         signature.bind(*whole, **keywords)
     except TypeError as error:
         function = maker.__init__ if type in type(maker).__mro__ else maker
-        raise fault_in(
+        raise error_in(
             function,
             f"does not fit scenario.env_config: {error}. Set scenario.env_config.NAME=VALUE.",
         ) from None
     return maker(*whole, **keywords)
 
 
-class Single:
+class GymnasiumAdapter:
     """Gymnasium's API, as that of an environment with one agent."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
 
-    def fault(self, method: str, complaint: str) -> UsersFault:
+    def fault(self, method: str, complaint: str) -> UserCodeError:
         inner = getattr(self.env, "unwrapped", self.env)
-        return fault_in(getattr(inner, method, None) or method, complaint)
+        return error_in(getattr(inner, method, None) or method, complaint)
 
     def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
         """For each agent, its observation space and its action space."""
         both = [getattr(self.env, f"{kind}_space", None) for kind in ("observation", "action")]
         return {ANY_AGENT: (both[0], both[1])}
 
-    def reset(self, seed: int) -> Outcome:
+    def reset(self, seed: int) -> AgentResults:
         observation, info = self._reset(seed)
-        return Outcome({ANY_AGENT: observation}, {}, {}, {}, {ANY_AGENT: info}, False)
+        return AgentResults({ANY_AGENT: observation}, {}, {}, {}, {ANY_AGENT: info}, False)
 
-    def step(self, actions: ByAgent) -> Outcome:
+    def step(self, actions: ByAgent) -> AgentResults:
         observation, reward, terminated, truncated, info = (
             {ANY_AGENT: value} for value in self._step(actions[ANY_AGENT])
         )
         over = bool(terminated[ANY_AGENT] or truncated[ANY_AGENT])
-        return Outcome(observation, reward, terminated, truncated, info, over)
+        return AgentResults(observation, reward, terminated, truncated, info, over)
 
     def _reset(self, seed: int) -> tuple[Any, Any]:
         wanted = "Write reset(self, *, seed=None, options=None), and return (observation, info)."
@@ -174,7 +180,7 @@ class Single:
         return tuple(result)
 
 
-class Multi(Single):
+class MultiAgentAdapter(GymnasiumAdapter):
     """RLlib's `MultiAgentEnv`."""
 
     def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
@@ -193,16 +199,16 @@ class Multi(Single):
             for agent, action in actions.items()
         }
 
-    def reset(self, seed: int) -> Outcome:
+    def reset(self, seed: int) -> AgentResults:
         observations, infos = self._by_agent("reset", self._reset(seed))
-        return Outcome(observations, {}, {}, {}, infos, False)
+        return AgentResults(observations, {}, {}, {}, infos, False)
 
-    def step(self, actions: ByAgent) -> Outcome:
+    def step(self, actions: ByAgent) -> AgentResults:
         observations, rewards, terminated, truncated, infos = self._by_agent(
             "step", self._step(actions)
         )
         over = bool(terminated.get("__all__") or truncated.get("__all__"))
-        return Outcome(observations, rewards, terminated, truncated, infos, over)
+        return AgentResults(observations, rewards, terminated, truncated, infos, over)
 
     def _by_agent(self, method: str, result: tuple[Any, ...]) -> tuple[ByAgent, ...]:
         if not all(isinstance(part, Mapping) for part in result):
@@ -210,7 +216,7 @@ class Multi(Single):
         return result
 
 
-class Parallel(Multi):
+class PettingZooAdapter(MultiAgentAdapter):
     """PettingZoo's `ParallelEnv`."""
 
     def spaces(self) -> dict[Hashable, tuple[Any, Any]]:
@@ -219,7 +225,7 @@ class Parallel(Multi):
             raise self.fault("__init__", "sets no possible_agents, so its spaces are unknown.")
         return {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
 
-    def step(self, actions: ByAgent) -> Outcome:
+    def step(self, actions: ByAgent) -> AgentResults:
         return super().step(actions)._replace(over=not self.env.agents)
 
 
@@ -254,7 +260,7 @@ def tap_raw_reward(env: Any) -> RawReward | None:
     return tap
 
 
-def on_wrappers(env: Any) -> list[str]:
+def wrapper_warnings(env: Any) -> list[str]:
     is_normalized = any(isinstance(wrapper, NormalizeReward) for wrapper in _wrappers(env))
     return [_ON_NORMALIZED_REWARDS] if is_normalized else []
 
@@ -265,7 +271,7 @@ def refuse_running_statistics(env: Any) -> None:
     for each in found:
         is_normalizing = isinstance(each, NormalizeObservation | vector.NormalizeObservation)
         if is_normalizing and each.update_running_mean:
-            raise UsersFault(
+            raise UserCodeError(
                 "Your environment is wrapped in NormalizeObservation. Its statistics stay in that "
                 "one environment, so a policy would meet other ones in each evaluation and in "
                 "use. Remove it, and set ppo.normalize_observations=true, which stores them with "

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from sweeps.config.formatting import as_written
 from sweeps.errors import BAD_INPUT
-from sweeps.problems.user_code.working_dir import MAY_BE_MISSING, Place, UsersFault
+from sweeps.problems.user_code.working_dir import MAY_BE_MISSING, UserCodeError, WorkingDir
 from traffic_env.scratch import Scratch
 
 _OPENING = ("open", "shutil.copyfile", "os.listdir", "os.scandir")
@@ -24,7 +24,7 @@ _STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 _QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
 
 
-class Attempts:
+class FileAccessAudit:
     """An audit hook, which sees a path however the code computed it or passed the error on."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Attempts:
                 self._paths.update([text, *_words(text)])
 
     def _is_theirs(self) -> bool:
-        return Place.current is not None and Place.current.is_entered
+        return WorkingDir.current is not None and WorkingDir.current.is_entered
 
     def missing(self, origin: Path, copy: Path, said: str) -> list[str]:
         """libsumo opens its files unseen, but names them in what it `said`."""
@@ -49,7 +49,7 @@ class Attempts:
         return sorted(path for path in paths if _is_lacking(origin / path, copy / path))
 
 
-def on_missing(paths: list[str], listed: tuple[str, ...]) -> str:
+def missing_files_hint(paths: list[str], listed: tuple[str, ...]) -> str:
     return (
         f"Your code runs in a private copy of its files, which lacks {', '.join(paths)}. "
         f"Add 'scenario.files={as_written([*listed, *paths])}'"
@@ -90,7 +90,7 @@ _SHOWN_LINES = 6
 _CHILD = f"from {__name__} import _answer; _answer()"
 
 
-def isolated(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+def run_in_subprocess(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Call a function in a new process, and return its result. Pickle must be able to name it."""
     call = pickle.dumps(functools.partial(function, *args, **kwargs))
     with Scratch() as folder:
@@ -114,14 +114,14 @@ def isolated(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> 
             starts = [n for n, line in enumerate(lines) if line.startswith("Fatal Python error")]
             lines = lines[starts[0] :] if starts else lines[-_SHOWN_LINES:]
         said = "".join(f"\n  {line}" for line in list(dict.fromkeys(lines))[:_SHOWN_LINES])
-        raise UsersFault(fault + (f"\nIt printed:{said}" if said else ""))
+        raise UserCodeError(fault + (f"\nIt printed:{said}" if said else ""))
 
 
 def _answer() -> None:
     folder = Path(os.getcwd())
     call = pickle.loads(sys.stdin.buffer.read())
     answer: tuple[str | None, Any]
-    sys.addaudithook(attempts := Attempts())
+    sys.addaudithook(attempts := FileAccessAudit())
     try:
         answer = None, call()
     except BAD_INPUT as error:
@@ -131,17 +131,17 @@ def _answer() -> None:
     gc.freeze()  # Or the caller waits a second or two while Python takes torch apart.
 
 
-def _with_missing_files(error: BaseException, printed: str, attempts: Attempts) -> str:
+def _with_missing_files(error: BaseException, printed: str, attempts: FileAccessAudit) -> str:
     fault, said = str(error), printed
     cause: BaseException | None = error
     while cause:
         said, cause = f"{said}\n{cause}", cause.__context__
-    if (place := Place.current) is None:
+    if (place := WorkingDir.current) is None:
         return fault
     files = place.files
     paths = attempts.missing(files.origin, Path(place.folder), said)
     return (
-        f"{fault.removesuffix(MAY_BE_MISSING)}\n{on_missing(paths, files.listed)}"
+        f"{fault.removesuffix(MAY_BE_MISSING)}\n{missing_files_hint(paths, files.listed)}"
         if paths
         else fault
     )

@@ -12,11 +12,11 @@ MASK = "action_mask"
 """In a Dict observation, the entry that is 0 for each discrete action that is not allowed."""
 
 
-class Unfit(ValueError):
+class UnsupportedSpace(ValueError):
     """Spaces that no policy here can serve. The message continues the environment's name."""
 
 
-class Layout:
+class SpaceMapper:
     """A Box observation keeps its shape, and any other is flattened as Gymnasium does it.
 
     Where the agents' spaces differ, a row is the flat observation padded with zeros, then a 1 in
@@ -33,7 +33,7 @@ class Layout:
         actions = [pair[1] for pair in by_agent.values()]
         uneven = any(other != action for other in actions)
         if uneven and not all(isinstance(other, spaces.Discrete) for other in actions):
-            raise Unfit(
+            raise UnsupportedSpace(
                 "has agents with different action spaces that are not all Discrete. They share "
                 "one policy, so give them one action space."
             )
@@ -106,16 +106,16 @@ def why_outside(space: Any, value: Any, name: str = "the observation") -> str | 
 def _check(observation: Any, action: Any) -> None:
     for kind, space in (("observation", observation), ("action", action)):
         if type(space).__module__.startswith("gym."):
-            raise Unfit(f"has an {kind}_space from the old Gym. Use gymnasium.spaces.")
+            raise UnsupportedSpace(f"has an {kind}_space from the old Gym. Use gymnasium.spaces.")
         if not isinstance(space, spaces.Space):
-            raise Unfit(f"sets no {kind}_space. Give it one from gymnasium.spaces.")
+            raise UnsupportedSpace(f"sets no {kind}_space. Give it one from gymnasium.spaces.")
     if not observation.is_np_flattenable:
-        raise Unfit(f"has the observation_space {observation}. Use one of a fixed size.")
+        raise UnsupportedSpace(f"has the observation_space {observation}. Use one of a fixed size.")
     continuous = isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating)
     if not continuous and not isinstance(
         action, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
-        raise Unfit(
+        raise UnsupportedSpace(
             f"has the action_space {action}. Use Discrete, MultiDiscrete, MultiBinary or a Box "
             "of floats."
         )

@@ -26,12 +26,12 @@ MAY_BE_MISSING = (
 )
 
 
-class UsersFault(BadInput):
+class UserCodeError(BadInput):
     """The user's code raised, or broke its interface. The message points at their line."""
 
 
 @dataclass(frozen=True)
-class OwnFiles:
+class UserFiles:
     contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """By their paths from the folder where the sweep was started."""
     folders: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class OwnFiles:
     @classmethod
     def collect(
         cls, folder: Path, targets: Iterable[str], listed: Sequence[str] = (), values: Any = None
-    ) -> "OwnFiles":
+    ) -> "UserFiles":
         paths, folders = map(sorted, needed(folder, targets, listed, values))
         try:
             sizes = {path: (folder / path).stat().st_size for path in paths}
@@ -91,7 +91,7 @@ class OwnFiles:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Around work of ours that may call the user's model. See `Place.entered`."""
+        """Around work of ours that may call the user's model. See `WorkingDir.entered`."""
         with self.place.entered(all_theirs=False) if self.contents else contextlib.nullcontext():
             yield
 
@@ -99,25 +99,25 @@ class OwnFiles:
         return self.place.find(target)
 
     @property
-    def place(self) -> "Place":
+    def place(self) -> "WorkingDir":
         """This process's copy. A process holds one at a time."""
         use_secrets(self.secrets)
-        if Place.current is None or Place.current.of != (self._hash, self.folders):
-            Place.current = Place(self, (self._hash, self.folders))
-        return Place.current
+        if WorkingDir.current is None or WorkingDir.current.of != (self._hash, self.folders):
+            WorkingDir.current = WorkingDir(self, (self._hash, self.folders))
+        return WorkingDir.current
 
 
-class Place:
+class WorkingDir:
     """A copy of the user's files on disk, from which their modules are imported."""
 
-    current: "Place | None" = None
+    current: "WorkingDir | None" = None
     folder: str
     is_entered = False
 
-    def __init__(self, files: OwnFiles, of: object) -> None:
-        if Place.current:
-            Place.current._forget_modules()
-            sys.path.remove(Place.current.folder)
+    def __init__(self, files: UserFiles, of: object) -> None:
+        if WorkingDir.current:
+            WorkingDir.current._forget_modules()
+            sys.path.remove(WorkingDir.current.folder)
         self.of, self.files, self._scratch = of, files, Scratch()
         self._root = self._scratch.path.resolve()
         self._write()
@@ -135,7 +135,7 @@ class Place:
         was_entered, self.is_entered = self.is_entered, True
         try:
             yield
-        except UsersFault:
+        except UserCodeError:
             raise
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
@@ -146,7 +146,7 @@ class Place:
                 raise
             ours = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
             others = [frame for frame in frames if not frame.filename.startswith(ours)]
-            raise UsersFault(_explained(error, own or others)) from error
+            raise UserCodeError(_explained(error, own or others)) from error
         finally:
             self.is_entered = was_entered
             os.fchdir(outside)
@@ -161,14 +161,14 @@ class Place:
             except ModuleNotFoundError as error:
                 if not f"{module_name}.".startswith(f"{error.name}."):
                     raise
-                raise UsersFault(
+                raise UserCodeError(
                     f"{target} needs the module {module_name}, which is neither "
                     f"{module_name.replace('.', '/')}.py in the current folder nor installed. "
                     "Run sweeps from the folder that holds it."
                 ) from None
         if name and not hasattr(module, name):
             known = did_you_mean(name, dir(module))
-            raise UsersFault(f"{_shown(str(module.__file__))} has no {name}.{known}")
+            raise UserCodeError(f"{_shown(str(module.__file__))} has no {name}.{known}")
         return getattr(module, name) if name else module
 
     def refresh(self) -> None:
@@ -200,16 +200,16 @@ class Place:
                     del sys.modules[name]
 
 
-def fault_in(function: Any, complaint: str) -> UsersFault:
+def error_in(function: Any, complaint: str) -> UserCodeError:
     """For something wrong with one of the user's functions, or with what it returned."""
     code = getattr(function, "__code__", None)
     where = f"{_shown(code.co_filename)}, line {code.co_firstlineno}: " if code else ""
-    return UsersFault(f"{where}{getattr(function, '__qualname__', function)} {complaint}")
+    return UserCodeError(f"{where}{getattr(function, '__qualname__', function)} {complaint}")
 
 
 def _shown(text: str) -> str:
     """With the user's own paths in place of the copy's."""
-    return text.replace(Place.current.folder + os.sep, "") if Place.current else text
+    return text.replace(WorkingDir.current.folder + os.sep, "") if WorkingDir.current else text
 
 
 def _explained(error: BaseException, frames: list[traceback.FrameSummary]) -> str:

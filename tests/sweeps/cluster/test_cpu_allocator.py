@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from sweeps.cluster.cpu_allocator import Roster
+from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.nodes import Node, assumed_nodes
-from sweeps.cluster.profiling import Meter
-from sweeps.cluster.slots import Slots, View
+from sweeps.cluster.profiling import UtilizationMeter
+from sweeps.cluster.slots import ClusterView, Slots
 from sweeps.config.schema import ClusterConfig
-from sweeps.training.messages import Load, Work
+from sweeps.training.messages import BusyInterval, LearnerLoad
 from sweeps.training.trainer import Costs
 from tests.helpers.fake_sweep import marked
 
@@ -17,26 +17,29 @@ from tests.helpers.fake_sweep import marked
 class Desk:
     def __init__(self, nodes, trials, unreserved=None, memory_gb=math.inf):
         nodes = tuple(Node(n.id, n.name, n.cpus, 0, memory_gb) for n in assumed_nodes(nodes))
-        slots = Slots(ClusterConfig(), Costs(), lambda: View(nodes))
+        slots = Slots(ClusterConfig(), Costs(), lambda: ClusterView(nodes))
         self.slot = slots.plan(trials).slots[0]
-        self.roster = Roster(slots, lambda: unreserved)
+        self.allocator = CpuAllocator(slots, lambda: unreserved)
 
-    def report(self, attempt, width, busy=None, left_s=100.0, is_fixed=False):
+    def report(self, attempt, num_samplers, busy=None, left_s=100.0, is_fixed=False):
         """The width that it is then allowed."""
-        report, had = marked(100), max(width, self.slot[0].cpus)
-        report.loads, report.left_s = [Load("node-1", width, busy or width, had, had)], left_s
-        return self.roster.allow(attempt, self.slot, report, is_fixed)[0]
+        report, had = marked(100), max(num_samplers, self.slot[0].cpus)
+        report.loads, report.left_s = (
+            [LearnerLoad("node-1", num_samplers, busy or num_samplers, had, had)],
+            left_s,
+        )
+        return self.allocator.allocate(attempt, self.slot, report, is_fixed)[0]
 
     def start_episodes(self, is_urgent):
         """As many as may run."""
-        while node := self.roster.node_for_episode(is_urgent):
-            self.roster.episodes[node] += 1
-        return dict(+self.roster.episodes)
+        while node := self.allocator.node_for_episode(is_urgent):
+            self.allocator.episodes[node] += 1
+        return dict(+self.allocator.episodes)
 
 
 def test_episodes_take_what_training_leaves_idle_on_any_node():
     desk = Desk("2x8", 2)
-    desk.roster.overdue = 6
+    desk.allocator.overdue = 6
     assert desk.report("a", 8) == 5
     assert desk.start_episodes(is_urgent=False) == {"node-1": 3, "node-2": 8}
 
@@ -50,17 +53,17 @@ def test_the_pauses_of_runners_are_overbooked():
 def test_overdue_evaluations_narrow_training_to_half_but_never_stop_it():
     desk = Desk("1x8", 1)
     assert desk.report("a", 8) == 8 and desk.start_episodes(is_urgent=True) == {}
-    desk.roster.urgent = 50
+    desk.allocator.urgent = 50
     assert desk.report("a", 8) == 8
-    desk.roster.overdue = 2
+    desk.allocator.overdue = 2
     assert desk.report("a", 8) == 6
-    desk.roster.overdue = 50
+    desk.allocator.overdue = 50
     assert desk.report("a", 6) == 4 and desk.report("b", 8, is_fixed=True) == 8
 
 
 def test_trials_that_cannot_narrow_share_their_cpus_with_a_few_evaluations():
     desk = Desk("1x2", 2)
-    desk.roster.trials_wait = True
+    desk.allocator.trials_wait = True
     assert desk.report("a", 1) == desk.report("b", 1) == 1
     assert desk.start_episodes(is_urgent=False) == {"node-1": 1}
     assert desk.start_episodes(is_urgent=True) == {"node-1": 2}
@@ -68,19 +71,19 @@ def test_trials_that_cannot_narrow_share_their_cpus_with_a_few_evaluations():
 
 def test_the_last_trials_get_the_cpus_of_those_that_have_ended_where_that_pays():
     desk = Desk("1x12", 4)
-    desk.roster.trials_wait = True
-    desk.report("b", 3), desk.roster.rest("b")
+    desk.allocator.trials_wait = True
+    desk.report("b", 3), desk.allocator.mark_idle("b")
     assert desk.report("a", 3) == 3
-    desk.roster.trials_wait = False
+    desk.allocator.trials_wait = False
     assert desk.report("a", 3, left_s=2) == desk.report("a", 3, busy=1.4) == 3
-    assert [desk.report("a", width) for width in (3, 6, 12)] == [6, 12, 12]
+    assert [desk.report("a", num_samplers) for num_samplers in (3, 6, 12)] == [6, 12, 12]
     desk.report("b", 3)
     assert desk.report("a", 12) == 6
 
 
 def test_on_a_shared_cluster_a_sweep_has_what_its_trials_have_reserved():
     desk = Desk("1x8", 2, unreserved={"node-1": 0})
-    desk.roster.overdue = 1
+    desk.allocator.overdue = 1
     assert desk.report("a", 4) == 3
 
 
@@ -92,11 +95,11 @@ def test_others_reservations_and_the_memory_limit_the_episodes():
 
 
 def test_the_meter_counts_no_cpu_or_card_twice_and_nothing_before_the_first_trial():
-    meter = Meter()
+    meter = UtilizationMeter()
     meter.start(100.0)
-    meter.add([Work("node-1", 90.0, 105.0)] * 3 + [Work("node-2", 100.0, 102.5)])
-    meter.add([Work("node-2", 105.0, 110.0, "0", True)] * 2)
-    meter.add([Work("node-1", 108.0, 110.0, "0", False)])
+    meter.add([BusyInterval("node-1", 90.0, 105.0)] * 3 + [BusyInterval("node-2", 100.0, 102.5)])
+    meter.add([BusyInterval("node-2", 105.0, 110.0, "0", True)] * 2)
+    meter.add([BusyInterval("node-1", 108.0, 110.0, "0", False)])
     usage = meter.usage(assumed_nodes("2x2+1"), 110.0)
     assert usage.cpus_busy == pytest.approx((2 * 5 + 2.5 + 2 * 5 + 2) / 10)
     assert (usage.gpus_busy, usage.unusable_gpus_busy) == pytest.approx((0.5, 0.2))

@@ -10,7 +10,7 @@ import pytest
 
 from sweeps.cli import submit
 from sweeps.cluster import nodes
-from sweeps.cluster.autoscaling import Demand
+from sweeps.cluster.autoscaling import AutoscalerRequest
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
@@ -60,9 +60,11 @@ def test_the_limits_of_its_own_cgroup_hold(tmp_path, monkeypatch, membership, fi
 
 def test_the_autoscaler_is_asked_for_less_as_trials_end_or_if_it_cannot_give_so_much():
     asked, now_s = [], 0.0
-    demand = Demand(ClusterConfig(runners=6, gpus_per_trial=0.5), asked.append, lambda: now_s)
+    demand = AutoscalerRequest(
+        ClusterConfig(runners=6, gpus_per_trial=0.5), asked.append, lambda: now_s
+    )
     for now_s, trials in [(0, 8), (10, 8), (700, 8), (710, 8), (720, 1)]:  # noqa: B007
-        demand.follow(trials, assumed_nodes("1x0"))
+        demand.update(trials, assumed_nodes("1x0"))
     demand.withdraw()
     counts = [(bundles.count({"CPU": 7}), bundles.count({"GPU": 1})) for bundles in asked]
     assert counts == [(8, 4), (4, 2), (1, 1), (0, 0)]

@@ -17,7 +17,7 @@ from sweeps.training.trainer import Costs
 
 LIGHT = Costs(72.0, 1.0, updates=15, evaluation_s=108.0, episode_s=9.0, join_s=4.5)
 """An environment that must be played up to each runner's start, and a tiny model."""
-HEAVY = dataclasses.replace(LIGHT, learning_s=1000.0, card_s=999.0)
+HEAVY = dataclasses.replace(LIGHT, learning_s=1000.0, gpu_s=999.0)
 
 
 def planned(nodes, trials=8, costs=LIGHT, **request):
@@ -29,7 +29,7 @@ def planned(nodes, trials=8, costs=LIGHT, **request):
     [
         ("1x14+1", {}, 4, (4, 0.25, 3, 1)),
         ("1x14+1", {"costs": HEAVY}, 1, (14, 1, 13, 1)),
-        ("1x14+1", {"costs": dataclasses.replace(LIGHT, card_share=0.4)}, 2, (7, 0.5, 6, 1)),
+        ("1x14+1", {"costs": dataclasses.replace(LIGHT, gpu_memory_share=0.4)}, 2, (7, 0.5, 6, 1)),
         ("1x14+1", {"costs": Costs()}, 1, (14, 1, 13, 1)),
         ("4x14+1", {}, 8, (7, 0.5, 6, 1)),
         ("4x14+1", {"gpus_per_trial": 1}, 4, (14, 1, 13, 1)),

@@ -8,12 +8,12 @@ import yaml
 
 from sweeps.cli import main
 from sweeps.config.formatting import as_command, as_sweep_file
-from sweeps.config.hydra.loader import GROUPS, Library, Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import GROUPS, ConfigSources, HydraLoader
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import KEYS
-from sweeps.config.search_space import Choice, Interval
+from sweeps.config.search_space import Choice, Range
 from sweeps.config.secrets import without_secrets
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from tests.helpers.scenarios import CASES
 
@@ -21,7 +21,7 @@ OWN = "search:\n  space:\n    ppo.gamma: interval(0.8, 0.99)\nbudget:\n  trials:
 
 
 def one(line, **options):
-    (definition,) = define(
+    (definition,) = compose_sweeps(
         [word for word in line.split() if word != "-m"], "-m" in line.split(), **options
     )
     return definition
@@ -32,15 +32,16 @@ def own_sweep(folder, content, name="mine"):
     (folder / "sweep" / f"{name}.yaml").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return one(f"sweep={name}", sources=Sources(str(folder)))
+    return one(f"sweep={name}", sources=ConfigSources(str(folder)))
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{g}={option}" for g in GROUPS for option in Library(Sources()).options(g)]
+    "choice",
+    [f"{g}={option}" for g in GROUPS for option in HydraLoader(ConfigSources()).options(g)],
 )
 def test_every_shipped_file_composes(choice):
     definition = one(choice)
-    assert Definition.from_json(definition.to_json()) == definition
+    assert SweepConfig.from_json(definition.to_json()) == definition
     outside = [
         key for key, value in definition.defaults.items() if value not in definition.space[key]
     ]
@@ -69,8 +70,8 @@ def test_ranges_go_to_optuna():
     )
     assert definition.points is None
     assert list(definition.space.values()) == [
-        Interval(1e-5, 1e-2, log=True),
-        Interval(1, 8, integer=True),
+        Range(1e-5, 1e-2, log=True),
+        Range(1, 8, integer=True),
         Choice([[8], [8, 8]]),
     ]
 
@@ -89,13 +90,13 @@ def test_a_chosen_sampler_is_never_overruled(tmp_path):
     own_sweep(tmp_path, "search: {sampler: random}")
     for line, sampler in (("search=tpe", "tpe"), ("-m seed=1,2", "random")):
         assert (
-            one(f"sweep=mine {line}", sources=Sources(str(tmp_path))).config.search.sampler
+            one(f"sweep=mine {line}", sources=ConfigSources(str(tmp_path))).config.search.sampler
             == sampler
         )
 
 
 def test_glob_sweeps_over_a_group():
-    assert [d.label for d in define(["sweep=glob(*,exclude=ppo*)"], True)] == [
+    assert [d.label for d in compose_sweeps(["sweep=glob(*,exclude=ppo*)"], True)] == [
         "city",
         "highway",
         "lr_entropy",
@@ -114,7 +115,7 @@ def test_swept_presets_are_one_experiment():
 
 
 def test_each_scenario_gets_a_sweep_of_its_own():
-    definitions = define(
+    definitions = compose_sweeps(
         ["name=n", "scenario.sumocfg=a/é x.sumocfg,b/é x.sumocfg", "seed=1,2"], True
     )
     assert [d.config.name for d in definitions] == ["n-a_é_x", "n-b_é_x"]
@@ -122,7 +123,7 @@ def test_each_scenario_gets_a_sweep_of_its_own():
 
 
 def test_text_stays_text():
-    config = define(
+    config = compose_sweeps(
         ["scenario.sumocfg=/a b/(é),=.sumocfg", "scenario.lights=[1_2,007,a#1]", "name=2024"]
     )[0].config
     assert (config.scenario.sumocfg, config.name) == ("/a b/(é),=.sumocfg", "2024")
@@ -149,7 +150,7 @@ def test_the_default_name_ignores_what_may_change_between_invocations():
 )
 def test_own_sweep_files(tmp_path, content):
     definition = own_sweep(tmp_path / "mes réglages", content)
-    assert (definition.space, definition.trials) == ({"ppo.gamma": Interval(0.8, 0.99)}, 5)
+    assert (definition.space, definition.trials) == ({"ppo.gamma": Range(0.8, 0.99)}, 5)
 
 
 @pytest.mark.parametrize(
@@ -246,8 +247,8 @@ def test_a_winners_command_and_file_give_back_its_config(tmp_path):
         "ppo.lr=1.234e-05",
         "model.hidden=[8]",
     ]
-    config = define(line)[0].config
-    assert define(shlex.split(as_command(config))[2:])[0].config == config
+    config = compose_sweeps(line)[0].config
+    assert compose_sweeps(shlex.split(as_command(config))[2:])[0].config == config
     assert own_sweep(tmp_path, as_sweep_file(config)).config == config
 
 
@@ -272,7 +273,7 @@ def test_a_scenario_has_the_keys_of_its_own_kind_alone():
     ],
 )
 def test_only_values_whose_scores_do_not_compare_get_a_sweep_each(swept, sweeps):
-    assert len(define(swept.split(), multirun=True)) == sweeps
+    assert len(compose_sweeps(swept.split(), multirun=True)) == sweeps
 
 
 def test_secrets_are_hidden():
@@ -302,7 +303,7 @@ def test_a_swept_preset_keeps_its_own_model(options):
     ],
 )
 def test_the_names_of_several_sweeps_show_the_value_that_differs(override, names):
-    assert [each.config.name for each in define(["name=y", override], True)] == names
+    assert [each.config.name for each in compose_sweeps(["name=y", override], True)] == names
 
 
 @pytest.mark.parametrize(
@@ -316,7 +317,7 @@ def test_the_names_of_several_sweeps_show_the_value_that_differs(override, names
     ],
 )
 def test_null_is_a_choice_like_any_other(words):
-    assert define(words, True)[0].space["ppo.grad_clip"].values == [None, 0.5]
+    assert compose_sweeps(words, True)[0].space["ppo.grad_clip"].values == [None, 0.5]
 
 
 def test_null_may_stand_in_a_sweepers_file_and_in_a_condition(cli, tmp_path):
@@ -325,5 +326,5 @@ def test_null_may_stand_in_a_sweepers_file_and_in_a_condition(cli, tmp_path):
     assert shown["search"]["space"] == {"ppo.grad_clip": [None, 0.5]}
     space = "{ppo.grad_clip:[null,0.5],ppo.minibatch_size:'choice(null,8) if ppo.grad_clip=null'}"
     (tmp_path / "again.yaml").write_text(cli("run", f"+search.space={space}", "--cfg", "job"))
-    (again,) = define(["sweep=again.yaml", "search=grid"])
+    (again,) = compose_sweeps(["sweep=again.yaml", "search=grid"])
     assert [tuple(point.values()) for point in again.points] == [(None, None), (None, 8), (0.5,)]

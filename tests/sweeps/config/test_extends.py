@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sweeps.errors import BadInput
-from sweeps.storage.definition import AnotherSweep, adopt, resumed
+from sweeps.storage.definition import DefinitionMismatch, resumed, write_definition
 from sweeps.storage.run_folder import RunFolder
 from tests.sweeps.driver.test_extends import one
 
@@ -14,7 +14,7 @@ from tests.sweeps.driver.test_extends import one
 def stored(name, line):
     """Store only the definition of a sweep, which is all that composing another needs."""
     definition, folder = one(line), RunFolder(Path("runs", name))
-    adopt(folder, definition, "digest"), folder.result.touch()
+    write_definition(folder, definition, "digest"), folder.result.touch()
     return definition
 
 
@@ -88,6 +88,6 @@ def test_the_command_that_extends_leaves_out_an_entry_that_the_user_has_removed(
     monkeypatch.chdir(tmp_path)
     stored("r", "name=r scenario.limits={waiting_s:9,stops:5}")
     (folder := RunFolder(Path("runs/r"))).ledger.touch()
-    with pytest.raises(AnotherSweep) as raised:
+    with pytest.raises(DefinitionMismatch) as raised:
         resumed(folder, one(line := "name=r scenario.limits.stops=5"), "digest")
     assert one(" ".join([line, *raised.value.overrides])).config.scenario.limits == {"stops": 5}

@@ -9,13 +9,13 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 
 from sweeps.cli import main
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
-from sweeps.config.search_space import Choice, Interval
-from sweeps.config.sweep_config import Definition
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.search_space import Choice, Range
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
-from tests.helpers.fake_sweep import Paper
+from tests.helpers.fake_sweep import FakeSweep
 
 GLOBAL = "# @package _global_\n"
 OPTUNA = """\
@@ -77,12 +77,14 @@ def write(tmp_path, monkeypatch):
 
 
 def one(*words, **sources):
-    (definition,) = define([w for w in words if w != "-m"], "-m" in words, Sources(**sources))
+    (definition,) = compose_sweeps(
+        [w for w in words if w != "-m"], "-m" in words, ConfigSources(**sources)
+    )
     return definition
 
 
 def trials(definition):
-    stored = Definition.from_json(definition.to_json())
+    stored = SweepConfig.from_json(definition.to_json())
     return [stored.trial_config(point) for point in stored.points]
 
 
@@ -116,7 +118,7 @@ def test_an_interpolation_follows_within_a_list_and_the_users_own_keys():
 
 
 def test_an_interpolation_follows_a_key_whose_values_get_a_sweep_each():
-    parts = define(["scenario.scale=3,4", "scenario.decision_s=${scenario.scale}"], True)
+    parts = compose_sweeps(["scenario.scale=3,4", "scenario.decision_s=${scenario.scale}"], True)
     assert [(part.config.scenario.decision_s, part.links) for part in parts] == [(3, {}), (4, {})]
 
 
@@ -134,8 +136,10 @@ def test_the_printed_config_keeps_an_interpolation_of_a_searched_key(write, caps
 
 
 def test_the_baselines_run_under_a_rule_that_follows_a_searched_key(tmp_path):
-    paper = Paper(tmp_path).open("ppo.num_epochs=6,9 scenario.min_green_s=${ppo.num_epochs}")
-    rival = paper.contest.baseline("max_pressure", {"ppo.num_epochs": 9})
+    fake_sweep = FakeSweep(tmp_path).open(
+        "ppo.num_epochs=6,9 scenario.min_green_s=${ppo.num_epochs}"
+    )
+    rival = fake_sweep.protocol.baseline("max_pressure", {"ppo.num_epochs": 9})
     assert rival.config.scenario.min_green_s == 9
 
 
@@ -148,7 +152,7 @@ def test_a_file_for_the_optuna_sweeper_carries_over(write):
     write({"sweep/mine.yaml": OPTUNA})
     definition = one("sweep=mine")
     assert definition.space == {
-        "ppo.lr": Interval(1e-4, 0.1, log=True),
+        "ppo.lr": Range(1e-4, 0.1, log=True),
         "ppo.train_batch_size": Choice([120, 240]),
         "model.hidden": Choice([[128, 32], [64]]),
     }
@@ -181,7 +185,7 @@ def test_an_own_group_in_conf_is_found(write, word):
 
 def test_each_option_of_an_own_group_gets_a_sweep(write):
     write({"experiment/a.yaml": GLOBAL + "seed: 1", "experiment/b.yaml": GLOBAL + OPTUNA})
-    first, second = define(["+experiment=a,b"], True)
+    first, second = compose_sweeps(["+experiment=a,b"], True)
     assert (first.label, first.trials, second.label, second.trials) == ("a", 1, "b", 7)
 
 
@@ -218,8 +222,8 @@ def test_a_sweep_may_be_given_by_its_path(write, path):
 def test_a_folder_that_the_clock_names_is_noted_for_the_command_that_resumes():
     definition = one("hydra.run.dir=${now:%Y}/x", "name=${now:%S}")
     config = definition.config
-    assert definition.whereabouts == {"name": config.name, "output_dir": config.output_dir}
-    assert config.output_dir[:4].isdigit() and not one("name=a", "output_dir=b").whereabouts
+    assert definition.pinned_location == {"name": config.name, "output_dir": config.output_dir}
+    assert config.output_dir[:4].isdigit() and not one("name=a", "output_dir=b").pinned_location
 
 
 def test_hydras_folders_set_the_output():

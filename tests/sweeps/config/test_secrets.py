@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import as_flat
 from sweeps.config.secrets import reveal, use_secrets, without_secrets
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.transfer import read_definitions, write_definitions
 from sweeps.errors import BadInput
-from sweeps.storage.definition import adopt, as_yaml, resumed
+from sweeps.storage.definition import as_yaml, resumed, write_definition
 from sweeps.storage.run_folder import RunFolder
 
 TOKEN = "made-up-8c1f07"
@@ -26,7 +26,7 @@ def feed(monkeypatch, folder):
 
 
 def one(*words):
-    (definition,) = define([*GYM, *words], True)
+    (definition,) = compose_sweeps([*GYM, *words], True)
     return definition
 
 
@@ -81,7 +81,7 @@ def test_a_password_that_is_a_plain_word_is_not_looked_for_in_other_values():
 
 def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypatch):
     begun, folder = one(f"{KEY}={TOKEN}"), RunFolder(Path("runs/s"))
-    adopt(folder, begun, "digest"), folder.ledger.touch()
+    write_definition(folder, begun, "digest"), folder.ledger.touch()
     renewed = resumed(folder, one(f"{KEY}=renewed-token"), "digest")
     assert renewed.name("a", "digest") == begun.name("a", "digest") == one().name("a", "digest")
     assert renewed.secrets == {KEY: "renewed-token"}
@@ -96,7 +96,7 @@ def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypa
 def test_a_stored_config_that_is_run_again_asks_for_its_secret():
     Path("again.yaml").write_text(as_yaml(one(f"{KEY}={TOKEN}")))
     with pytest.raises(BadInput, match=f"add {KEY}=VALUE") as raised:
-        preflight(define(["sweep=again.yaml"])[0])
+        preflight(compose_sweeps(["sweep=again.yaml"])[0])
     assert without_secrets(str(raised.value)) == str(raised.value)
 
 

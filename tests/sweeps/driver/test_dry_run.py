@@ -6,10 +6,10 @@ import time
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver import dry_run
 from sweeps.driver.preflight import preflight
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.env_runner_group import divide
 from sweeps.ppo.profiling import measure
 from sweeps.ppo.trainer import PPOTrainer
@@ -17,14 +17,14 @@ from sweeps.problems import load_problem
 
 
 def defined(*overrides):
-    (definition,) = define([*overrides], multirun=True)
+    (definition,) = compose_sweeps([*overrides], multirun=True)
     return definition, load_problem(definition.config.scenario, definition.variants())
 
 
 def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, monkeypatch):
     monkeypatch.setattr(dry_run, "_PROGRESS_EVERY_S", 0.01)
     definition, problem = defined("scenario.end=86400")
-    check = dry_run.rehearse(definition, problem, PPOTrainer(), patience_s=0.0)
+    check = dry_run.run_dry_run(definition, problem, PPOTrainer(), patience_s=0.0)
     assert " by 60 s, 0 s to 86400 s, 21,600 steps" in check.inspection.summary
     assert "Checking" in capsys.readouterr().err
     warning = check.warnings(definition)[-1]
@@ -34,7 +34,7 @@ def test_a_long_episode_is_cut_short_and_its_evaluation_is_warned_of(capsys, mon
 @pytest.mark.parametrize("steps", ["2000", "1000,3000", "int(interval(1000,3000))"])
 def test_the_plan_is_made_for_a_trial_of_typical_length(steps):
     definition, problem = defined("scenario.end=120", f"budget.steps={steps}")
-    check = dry_run.rehearse(definition, problem, PPOTrainer())
+    check = dry_run.run_dry_run(definition, problem, PPOTrainer())
     assert check.config(definition).budget.steps == 2000
 
 
@@ -44,7 +44,7 @@ def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
     checked = preflight(defined(*line)[0])
     assert checked.check.inspection.episode_steps == 70
     dry_run.remember(checked.folder, checked.definition, checked.digest, checked.check)
-    monkeypatch.setattr(dry_run, "rehearse", lambda *_: pytest.fail("It was checked again."))
+    monkeypatch.setattr(dry_run, "run_dry_run", lambda *_: pytest.fail("It was checked again."))
     assert preflight(defined(*line)[0]).problem == checked.problem
     for other, digest in [(defined(*line, "seed=1")[0], checked.digest), (checked.definition, "")]:
         assert dry_run.recall(checked.folder, other, digest) is None
@@ -55,9 +55,9 @@ def test_fourteen_runners_train_evenly_on_a_users_whole_episode(own, monkeypatch
     line = ["scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=90"]
     definition, problem = defined(*line)
     times = []
-    with contextlib.closing(Runner()) as runner:
+    with contextlib.closing(EnvRunner()) as runner:
         for index in range(14):
-            spaces = runner.begin(problem, definition.config, index)
+            spaces = runner.start_trial(problem, definition.config, index)
             rollout = runner.sample(_untrained(spaces, definition.config), 51).rollout
             times += rollout.observations[rollout.acted, 0].tolist()
     visits = np.bincount(np.array(times, int), minlength=90)

@@ -16,26 +16,26 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked as with_marks
 from sweeps.config.schema import Role
-from sweeps.config.search_space import Interval
-from sweeps.driver.extends import inherit
-from sweeps.driver.run_state import Books, Retractions, retract
-from sweeps.evaluation.controllers import Contest
+from sweeps.config.search_space import Range
+from sweeps.driver.extends import extend_parent
+from sweeps.driver.run_state import RunState, TrialEdits, apply_edits
+from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.logs import capture_messages
 from sweeps.problems import load_problem
 from sweeps.report import advice
 from sweeps.report.html_report import write_report
 from sweeps.search.trial_store import open_storage
-from sweeps.storage.definition import adopt, earlier_definition
+from sweeps.storage.definition import parent_definition, write_definition
 from sweeps.storage.result import Diagnosis, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import write_scores
-from sweeps.training.evaluator import Outcome
+from sweeps.training.evaluator import EpisodeResult
 from sweeps.training.seeds import search_traffic
-from tests.helpers.fake_sweep import Paper, marked
+from tests.helpers.fake_sweep import FakeSweep, marked
 from tests.helpers.stored_runs import command, restore
 
 OLD = (
@@ -50,59 +50,61 @@ def delay(config):
 
 
 def one(line):
-    (definition,) = define(line.split(), True, Sources(earlier=earlier_definition))
+    (definition,) = compose_sweeps(line.split(), True, ConfigSources(earlier=parent_definition))
     return definition
 
 
-class OnDisk(Paper):
+class OnDisk(FakeSweep):
     def __init__(self, name, line, digest="digest"):
         digest = digest.ljust(64, "0")
         definition = one(f"name={name} {line}")
         folder = RunFolder(Path("runs", name).absolute())
         folder.path.mkdir(parents=True)
-        adopt(folder, definition, digest)
+        write_definition(folder, definition, digest)
         super().__init__(folder.path, open_storage(folder.ledger))
         problem = load_problem(definition.config.scenario)
-        self.contest = Contest(definition, problem, digest)
+        self.protocol = EvaluationProtocol(definition, problem, digest)
         self.notes = []
         with capture_messages(logging.WARNING, self.notes.append):
-            books = Books(folder, self.storage, self.contest, problem)
+            run_state = RunState(folder, self.storage, self.protocol, problem)
             if earlier := definition.config.extends:
-                inherit(books, RunFolder(folder.path.with_name(earlier)), problem, digest)
-        self.ledgers, self._reopened = books.ledgers, books.reopened
-        self.scores, self.trained = dict(books.account().scores), []
+                extend_parent(run_state, RunFolder(folder.path.with_name(earlier)), problem, digest)
+        self.stores, self._reopened = run_state.stores, run_state.reopened
+        self.scores, self.trained = dict(run_state.sweep_state().scores), []
 
     def train(self, stage, delay):
         while stage.remaining:
-            record, job = stage.take()
-            steps, mark = job.config.budget.steps, hash(repr(job.config)) % 10**9
+            record, spec = stage.take()
+            steps, mark = spec.config.budget.steps, hash(repr(spec.config)) % 10**9
             self.trained.append((record, steps - record.steps))
             for reached in (each for each in (steps // 2, steps) if each > record.steps):
                 stage.on_report(record, marked(reached, mark))
-                while stage.orders:
-                    order = stage.orders.pop(0)
-                    order.done(
-                        Outcome(self.measures(job.config, reached, order.episode.seed), 1, 1)
+                while stage.requests:
+                    request = stage.requests.pop(0)
+                    request.done(
+                        EpisodeResult(
+                            self.measures(spec.config, reached, request.episode.seed), 1, 1
+                        )
                     )
 
     def measures(self, config, steps, seed):
         return {"delay_s": delay(config)}
 
-    def episode(self, entrant, seed):
-        return delay(entrant.config) if entrant.record else 30 + seed % 3
+    def episode(self, spec, seed):
+        return delay(spec.config) if spec.record else 30 + seed % 3
 
     def finish(self):
-        account = self.run(delay, self.episode)
+        sweep_state = self.run(delay, self.episode)
         write_scores(self.folder.scores, self.scores)
-        definition = self.contest.definition
-        result = Result(self.folder.path.name, "id", self.contest.objective, definition.budget)
+        definition = self.protocol.definition
+        result = Result(self.folder.path.name, "id", self.protocol.objective, definition.budget)
         self.result = dataclasses.replace(
             result,
-            trials=tuple(account.trials),
-            finals=tuple(account.finals.trainings),
-            baselines=account.baselines,
-            best=account.best,
-            verdict=account.verdict,
+            trials=tuple(sweep_state.trials),
+            finals=tuple(sweep_state.finals.trainings),
+            baselines=sweep_state.baselines,
+            best=sweep_state.best,
+            verdict=sweep_state.verdict,
         )
         self.result.save(self.folder.result)
         return self
@@ -111,7 +113,7 @@ class OnDisk(Paper):
         return [record for record, _ in self.trained if record.stage == "trials"]
 
     def baseline_episodes(self):
-        return [entrant for entrant, _ in self.episodes if entrant.record is None]
+        return [spec for spec, _ in self.episodes if spec.record is None]
 
 
 @pytest.fixture(scope="module")
@@ -139,33 +141,36 @@ def test_a_wider_range_trains_only_the_new_trials_and_leaves_the_old_sweep_alone
     assert not new.baseline_episodes() and old.baseline_episodes()
     assert [t.value for t in new.study().trials[:8]] == [t.value for t in old.study().trials]
     assert "8 of its 8 trials, 6 trainings of the finals" in new.notes[0]
-    defaults = new.contest.definition.defaults
-    assert not [r for r, _ in new.trained if r.params == defaults] and new.account.verdict
+    defaults = new.protocol.definition.defaults
+    assert not [r for r, _ in new.trained if r.params == defaults] and new.sweep_state.verdict
     assert contents(Path("runs/old")) == before
 
 
 def test_a_narrower_range_leaves_out_what_lies_beyond_it(old):
     new = OnDisk("new", "extends=old ppo.lr=tag(log,interval(2e-3,1e-2))")
-    rates = [trial.params["ppo.lr"] for trial in old.account.trials]
+    rates = [trial.params["ppo.lr"] for trial in old.sweep_state.trials]
     kept = [rates[0], *(rate for rate in rates if rate >= 2e-3)]
-    assert [trial.params["ppo.lr"] for trial in new.account.trials] == kept and len(kept) < 8
+    assert [trial.params["ppo.lr"] for trial in new.sweep_state.trials] == kept and len(kept) < 8
     assert len(new.finish().new_trials()) == 8 - len(kept)
 
 
 def test_with_a_further_key_the_old_trials_count_at_its_old_value(old):
     new = OnDisk("new", "extends=old ppo.gamma=interval(0.8,0.99) budget.trials=9")
-    assert {trial.params["ppo.gamma"] for trial in new.account.trials} == {0.9}
+    assert {trial.params["ppo.gamma"] for trial in new.sweep_state.trials} == {0.9}
     assert len(new.finish().new_trials()) == 1 and len(new.study().best_params) == 2
 
 
 def test_with_more_steps_the_promising_trials_go_on_from_their_last_state(old):
     new = OnDisk("new", "extends=old budget.steps=1200").finish()
     fresh = OnDisk("fresh", f"{OLD} budget.steps=1200").finish()
-    better = {setting.best_trial for setting in old.account.settings[:4]}
+    better = {setting.best_trial for setting in old.sweep_state.settings[:4]}
     assert {record.number for record in new.new_trials()} == better | {0}
     assert {record.steps for record, _ in new.trained} == {600}
     assert sum(n for _, n in new.trained) <= 0.6 * sum(n for _, n in fresh.trained)
-    assert {(t.state, len(t.curve)) for t in new.account.trials} == {("complete", 2), ("pruned", 1)}
+    assert {(t.state, len(t.curve)) for t in new.sweep_state.trials} == {
+        ("complete", 2),
+        ("pruned", 1),
+    }
     assert not write_report(new.folder, new.result)
 
 
@@ -184,9 +189,9 @@ def test_trials_left_behind_before_the_first_new_evaluation_are_still_reported(o
 )
 def test_where_no_trial_holds_the_best_settings_come_first(old, line, digest, has_baselines):
     new = OnDisk("new", f"extends=old {line}", digest)
-    queued = [trial.params for trial in new.account.trials]
-    assert queued[:2] == [new.contest.definition.defaults, old.account.best.params]
-    assert all(trial.objective is None for trial in new.account.trials)
+    queued = [trial.params for trial in new.sweep_state.trials]
+    assert queued[:2] == [new.protocol.definition.defaults, old.sweep_state.best.params]
+    assert all(trial.objective is None for trial in new.sweep_state.trials)
     assert bool(new.scores) == has_baselines
     assert len(new.finish().new_trials()) == 8 and bool(new.baseline_episodes()) != has_baselines
 
@@ -206,16 +211,16 @@ def test_only_what_is_written_anew_changes_the_definition(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     first = "sweep=city ppo.num_epochs=3 model.lean=2 scenario.end=600 cluster.runners=3"
     old = OnDisk("old", f"{first} ppo.minibatch_size=${{ppo.num_epochs}}")
-    Result("old", "id", old.contest.objective, old.contest.definition.budget).save(
+    Result("old", "id", old.protocol.objective, old.protocol.definition.budget).save(
         old.folder.result
     )
-    was = old.contest.definition
+    was = old.protocol.definition
     for line in ("extends=old", "extends=old sweep=city"):
         same = one(line)
         assert (same.space, same.config.ppo, same.label) == (was.space, was.config.ppo, "city")
         assert (same.config.name, same.config.cluster.runners) == (None, None)
     wider = one("extends=old ppo.lr=interval(1e-5,0.1) model.init=rival")
-    assert wider.space == {"ppo.lr": Interval(1e-5, 0.1)} and wider.defaults == {"ppo.lr": 5e-4}
+    assert wider.space == {"ppo.lr": Range(1e-5, 0.1)} and wider.defaults == {"ppo.lr": 5e-4}
     assert one("extends=old scenario.town=3").config.scenario.end is None
     assert one("extends=old budget.steps=50").config.budget.episodes is None
     assert one("extends=old ppo=large_batch").config.ppo.num_epochs == 16
@@ -226,11 +231,11 @@ def test_a_sweep_of_the_first_release_goes_on_from_its_weights(tmp_path, monkeyp
     before = contents(folder := restore("finished", tmp_path))
     digest = json.loads((folder / "definition.json").read_text())["identity"]["scenario contents"]
     new = OnDisk("new", "extends=finished budget.steps=960", digest)
-    record, job = new.search().take()
+    record, spec = new.search().take()
     saved = RunFolder(folder).trial("trials", record.number).load_best()
-    assert job.checkpoint.weights.digest() == saved.weights.digest()
-    assert job.checkpoint.steps == saved.evaluated.steps > 0
-    assert job.config.scenario.switching == "uniform" and contents(folder) == before
+    assert spec.checkpoint.weights.digest() == saved.weights.digest()
+    assert spec.checkpoint.steps == saved.evaluated.steps > 0
+    assert spec.config.scenario.switching == "uniform" and contents(folder) == before
 
 
 def test_a_refusal_to_resume_gives_the_command_that_extends(cli, tmp_path):
@@ -251,24 +256,29 @@ def test_a_refusal_to_resume_gives_the_command_that_extends(cli, tmp_path):
 def test_the_verdict_follows_a_dropped_winner_and_no_trial_takes_its_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sweep = OnDisk("s", OLD).finish()
-    winner = sweep.account.best.trial
+    winner = sweep.sweep_state.best.trial
     for _ in range(2):
-        retract(sweep.ledgers["trials"], Retractions(drop=[winner]))
-    account = sweep.finish().account
-    assert len(account.trials) == 8 and account.trials[winner].dropped
-    assert account.verdict and winner not in [each.trial for each in account.verdict.settings]
+        apply_edits(sweep.stores["trials"], TrialEdits(drop=[winner]))
+    sweep_state = sweep.finish().sweep_state
+    assert len(sweep_state.trials) == 8 and sweep_state.trials[winner].dropped
+    assert sweep_state.verdict and winner not in [
+        each.trial for each in sweep_state.verdict.settings
+    ]
 
 
 @pytest.mark.parametrize("line", [OLD, f"{OLD} seed=1,2"])
 def test_a_rerun_takes_the_place_of_its_trial_once(tmp_path, monkeypatch, line):
     monkeypatch.chdir(tmp_path)
     sweep = OnDisk("s", line).finish()
-    before, sweep.trained = sweep.account.settings, []
+    before, sweep.trained = sweep.sweep_state.settings, []
     for _ in range(2):
-        retract(sweep.ledgers["trials"], Retractions(rerun=[before[0].best_trial]))
+        apply_edits(sweep.stores["trials"], TrialEdits(rerun=[before[0].best_trial]))
     (again,) = sweep.finish().new_trials()
-    assert (again.number, again.params) == (8, sweep.account.trials[before[0].best_trial].params)
-    assert [(s.params, s.mean) for s in sweep.account.settings] == [
+    assert (again.number, again.params) == (
+        8,
+        sweep.sweep_state.trials[before[0].best_trial].params,
+    )
+    assert [(s.params, s.mean) for s in sweep.sweep_state.settings] == [
         (s.params, s.mean) for s in before
     ]
 
@@ -282,7 +292,7 @@ def test_sweeps_are_paired_only_where_they_met_the_same_traffic(old, cli):
     OnDisk("<b>slow", OLD.replace("1e-4,1e-2", "1e-5,1e-4")).finish()
     OnDisk("other", OLD, "another").finish()
     printed = cli("report", "old", "<b>slow", "other")
-    gap = delay(one("").config) - old.account.best.mean
+    gap = delay(one("").config) - old.sweep_state.best.mean
     assert f"worse than old: +{gap:.1f} s" in printed and printed.count(" old") == 2
     page = Path(printed.split("Wrote ")[1].strip()).read_text()
     assert "&lt;b&gt;slow" in page and "searched: 1e-05 to 0.0001" in page
@@ -291,7 +301,7 @@ def test_sweeps_are_paired_only_where_they_met_the_same_traffic(old, cli):
 def test_advice_on_speed_comes_with_a_command_that_takes_it(old):
     diagnosis = Diagnosis({}, "evaluation", "A GPU would not help. evaluation.count=1 would.")
     result = dataclasses.replace(old.result, diagnosis=diagnosis)
-    command = advice.on_speed(result, old.contest.definition)
+    command = advice.speed_command(result, old.protocol.definition)
     assert one(command.removeprefix("sweeps run ")).config.evaluation.count == 1
 
 
@@ -303,10 +313,10 @@ class Sensitive(OnDisk):
         digest = hashlib.sha256(repr([shaping | {"budget.steps": steps}, seed]).encode()).digest()
         return {"delay_s": 10 + int.from_bytes(digest[:3]) / 2**20, "stops": 1, "waiting_s": 1}
 
-    def episode(self, entrant, seed):
-        if entrant.record:
-            return self.measures(entrant.config, entrant.config.budget.steps, seed)
-        scenario = entrant.config.scenario
+    def episode(self, spec, seed):
+        if spec.record:
+            return self.measures(spec.config, spec.config.budget.steps, seed)
+        scenario = spec.config.scenario
         delay_s = 30 + seed % 7 + scenario.scale + (scenario.yellow_s or 0)
         return {"delay_s": delay_s, "stops": 1, "waiting_s": 1}
 
@@ -348,11 +358,11 @@ def test_what_is_taken_over_is_what_a_fresh_sweep_would_have_scored(earlier_swee
     folder, numbers = earlier_sweeps
     with contextlib.chdir(folder):
         new = Sensitive(f"new{next(numbers)}", " ".join([f"extends=old{old}", *changes]))
-        definition, contest = new.contest.definition, new.contest
+        definition, protocol = new.protocol.definition, new.protocol
         fresh = one(" ".join([SMALL, EARLIER[old], *changes]))
     assert definition.space == fresh.space
     assert definition.trial_config({}).scenario == fresh.trial_config({}).scenario
-    for record in (*new.account.trials, *new.account.records):
+    for record in (*new.sweep_state.trials, *new.sweep_state.records):
         if record.objective is not None:
             config = fresh.trial_config(record.params, record.seed)
             steps, seeds = record.evaluated_steps, search_traffic(fresh.config)
@@ -361,18 +371,20 @@ def test_what_is_taken_over_is_what_a_fresh_sweep_would_have_scored(earlier_swee
     taken, new.scores = new.scores, {}
     new.train(new.search(), None), new.score(new.episode)
     assert all(taken[key] == scores for key, scores in new.scores.items() if key in taken)
-    for setting in new.account.settings:  # A mean is of trainings of one length.
-        assert len({new.account.trials[number].evaluated_steps for number in setting.trials}) == 1
-    assert not any("release" in each for each in (*new.notes, *new.account.warnings))
-    assert contest.search_seeds == search_traffic(fresh.config)
+    for setting in new.sweep_state.settings:  # A mean is of trainings of one length.
+        assert (
+            len({new.sweep_state.trials[number].evaluated_steps for number in setting.trials}) == 1
+        )
+    assert not any("release" in each for each in (*new.notes, *new.sweep_state.warnings))
+    assert protocol.search_seeds == search_traffic(fresh.config)
 
 
 def test_after_a_change_of_network_no_setting_is_trained_twice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = OnDisk("first", f"{OLD} search=qmc").finish()
     new = OnDisk("second", "extends=first", "another").finish()
-    rates = [trial.params["ppo.lr"] for trial in new.account.trials]
-    assert len(set(rates)) == 8 and first.account.best.params["ppo.lr"] in rates[:2]
+    rates = [trial.params["ppo.lr"] for trial in new.sweep_state.trials]
+    assert len(set(rates)) == 8 and first.sweep_state.best.params["ppo.lr"] in rates[:2]
 
 
 def test_a_write_protected_sweep_gives_copies_that_can_be_written(old):
@@ -380,7 +392,7 @@ def test_a_write_protected_sweep_gives_copies_that_can_be_written(old):
         path.chmod(path.stat().st_mode & ~0o222)
     new = OnDisk("new", "extends=old budget.steps=1200")
     assert all(path.stat().st_mode & stat.S_IWUSR for path in new.folder.path.rglob("*"))
-    assert new.finish().account.verdict
+    assert new.finish().sweep_state.verdict
 
 
 def test_scores_that_a_fix_has_made_wrong_are_not_taken_over(tmp_path, monkeypatch):
@@ -388,10 +400,10 @@ def test_scores_that_a_fix_has_made_wrong_are_not_taken_over(tmp_path, monkeypat
     before = contents(folder := restore("calibrated", tmp_path))
     digest = json.loads((folder / "definition.json").read_text())["identity"]["scenario contents"]
     new = OnDisk("new", "extends=calibrated budget.trials=3", digest)
-    assert [(trial.needs_rescoring, trial.objective) for trial in new.account.trials] == [
+    assert [(trial.needs_rescoring, trial.objective) for trial in new.sweep_state.trials] == [
         (True, None)
     ] * 2
     assert not new.scores and contents(folder) == before
     longer = OnDisk("longer", "extends=calibrated budget.steps=480", digest)
     longer.train(longer.search(), delay)
-    assert [(trial.steps, trial.curve) for trial in longer.account.trials] == [(480, [])] * 2
+    assert [(trial.steps, trial.curve) for trial in longer.sweep_state.trials] == [(480, [])] * 2

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver.preflight import preflight
 from sweeps.driver.warm_start import (
-    find_starts,
-    first_weights,
-    fitted,
-    keep_copies,
-    on_changed_sources,
+    changed_policy_warnings,
+    copy_initial_policies,
+    find_initial_policies,
+    fit_to_initial_policies,
+    initial_weights,
 )
 from sweeps.errors import BadInput
 from sweeps.models.behavior_cloning import imitate
@@ -21,16 +21,16 @@ from sweeps.models.builtin import PhaseScorer
 from sweeps.models.factory import weights_of
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.storage.definition import as_begun
+from sweeps.storage.definition import with_stored_defaults
 from sweeps.storage.policy import SHIPPED, read_policy, save_policy
-from tests.helpers.fake_sweep import Paper, now
+from tests.helpers.fake_sweep import FakeSweep, now
 from tests.helpers.stored_runs import restore
 from traffic_env.signals.observations import ALLOWED, CURRENT, OBSERVATIONS
 
 
 def fit(*overrides):
-    (definition,) = define(overrides, multirun=True)
-    return fitted(definition, find_starts(definition))
+    (definition,) = compose_sweeps(overrides, multirun=True)
+    return fit_to_initial_policies(definition, find_initial_policies(definition))
 
 
 @pytest.fixture
@@ -65,21 +65,21 @@ def test_a_start_that_cannot_work_is_refused(overrides, message):
 
 
 def test_a_sweep_goes_on_from_its_own_copy_whatever_becomes_of_the_folder(released, tmp_path):
-    (definition,) = define([f"model.init={released}"])
-    keep_copies(first := find_starts(definition), tmp_path / "run")
+    (definition,) = compose_sweeps([f"model.init={released}"])
+    copy_initial_policies(first := find_initial_policies(definition), tmp_path / "run")
     save_policy(released, read_policy(SHIPPED))
-    again = find_starts(definition, tmp_path / "run")
-    assert "has changed since" in next(on_changed_sources(again))
+    again = find_initial_policies(definition, tmp_path / "run")
+    assert "has changed since" in next(changed_policy_warnings(again))
     shutil.rmtree(released)
-    (start,) = find_starts(definition, tmp_path / "run").values()
-    assert start.is_like(first[str(released)]) and not list(on_changed_sources(again))
+    (start,) = find_initial_policies(definition, tmp_path / "run").values()
+    assert start.is_like(first[str(released)]) and not list(changed_policy_warnings(again))
 
 
 @pytest.mark.parametrize(("end", "did_harm"), [(30.0, True), (20.5, False), (15.0, False)])
 def test_the_start_is_scored_and_stays_the_best_if_training_does_harm(tmp_path, end, did_harm):
-    paper = Paper(tmp_path).open("model.init=pretrained")
-    keep_copies(starts := find_starts(paper.contest.definition), tmp_path)
-    stage = paper.search()
+    fake_sweep = FakeSweep(tmp_path).open("model.init=pretrained")
+    copy_initial_policies(starts := find_initial_policies(fake_sweep.protocol.definition), tmp_path)
+    stage = fake_sweep.search()
     record, job = stage.take()
     assert job.start.digest() == starts["pretrained"].weights.digest()
     stage.answer(20.0)
@@ -87,13 +87,13 @@ def test_the_start_is_scored_and_stays_the_best_if_training_does_harm(tmp_path, 
     record = now(stage, record)
     assert (record.start, record.objective, record.curve) == (20.0, end, [end] * 6)
     assert record.best.steps == (0 if end > 20 else 600)
-    assert any("Training did harm" in each for each in paper.account.warnings) == did_harm
+    assert any("Training did harm" in each for each in fake_sweep.sweep_state.warnings) == did_harm
 
 
 @pytest.mark.parametrize("init", ["pretrained", "null"])
 def test_a_lean_adds_to_the_score_of_the_green_phase_and_of_no_other(tiny, tmp_path, init):
     definition = fit(f"scenario.sumocfg={tiny}", f"model.init={init}", "model.lean=0,3")
-    keep_copies(find_starts(definition), tmp_path)
+    copy_initial_policies(find_initial_policies(definition), tmp_path)
     plain, leaning = map(definition.trial_config, definition.points)
     problem = load_problem(plain.scenario)
     observations = problem.demonstrate("max_pressure", 0).observations
@@ -101,7 +101,7 @@ def test_a_lean_adds_to_the_score_of_the_green_phase_and_of_no_other(tiny, tmp_p
     def scores(config):
         torch.manual_seed(0)
         scratch = PhaseScorer(OBSERVATIONS[config.scenario.observation], config.model)
-        weights = first_weights(config, tmp_path) or weights_of(scratch)
+        weights = initial_weights(config, tmp_path) or weights_of(scratch)
         return Policy(weights, config.model).logits(observations)
 
     allowed, green = observations[..., ALLOWED] > 0, observations[..., CURRENT]
@@ -110,30 +110,30 @@ def test_a_lean_adds_to_the_score_of_the_green_phase_and_of_no_other(tiny, tmp_p
 
 
 def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path):
-    paper = Paper(tmp_path).open(
+    fake_sweep = FakeSweep(tmp_path).open(
         "model.init=rival scenario.yellow_s=3,4 baselines.tuning_episodes=4"
     )
-    assert paper.account.teacher is None
-    paper.score(lambda entrant, _: 10.0 if entrant.name == "retimed" else 20.0)
-    assert paper.account.teacher.name == "retimed"
+    assert fake_sweep.sweep_state.expert is None
+    fake_sweep.score(lambda spec, _: 10.0 if spec.name == "retimed" else 20.0)
+    assert fake_sweep.sweep_state.expert.name == "retimed"
 
 
 @pytest.mark.parametrize("teacher", ["existing", "actuated", "max_pressure"])
-def test_an_imitation_chooses_as_its_teacher_does_on_other_traffic(tiny, teacher, monkeypatch):
+def test_an_imitation_chooses_as_its_teacher_does_on_other_traffic(tiny, expert, monkeypatch):
     monkeypatch.setattr("sweeps.models.behavior_cloning._UPDATES", 300)
-    pupil = read_policy(SHIPPED)
-    (definition,) = define([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
+    student = read_policy(SHIPPED)
+    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
     problem = load_problem(definition.config.scenario)
-    unseen, *shown = (problem.demonstrate(teacher, seed) for seed in range(6))
-    policy = Policy(imitate(pupil.weights, pupil.config, shown), pupil.config.model)
+    unseen, *shown = (problem.demonstrate(expert, seed) for seed in range(6))
+    policy = Policy(imitate(student.weights, student.config, shown), student.config.model)
     assert np.mean(policy(unseen.observations) == unseen.actions) > 0.85
-    ours, theirs = (problem.score(each, 0)["delay_s"] for each in (policy, teacher))
+    ours, theirs = (problem.score(each, 0)["delay_s"] for each in (policy, expert))
     assert 0.5 < ours / theirs < 2
 
 
 def test_the_pretrained_policy_needs_no_training_to_beat_a_fixed_plan(tiny):
     pretrained = read_policy(SHIPPED)
-    (definition,) = define([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
+    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
     problem = load_problem(definition.config.scenario)
     policy = Policy(pretrained.weights, pretrained.config.model)
     assert problem.score(policy, 1)["delay_s"] < 0.4 * problem.score("existing", 1)["delay_s"]
@@ -141,14 +141,16 @@ def test_the_pretrained_policy_needs_no_training_to_beat_a_fixed_plan(tiny):
 
 def test_the_city_sweep_counts_episodes_and_begins_with_the_pretrained_policy(tiny, tmp_path):
     typed = ["sweep=city", f"scenario.sumocfg={tiny}", f"output_dir={tmp_path}"]
-    definition = preflight(define(typed)[0]).definition
+    definition = preflight(compose_sweeps(typed)[0]).definition
     assert definition.budget.steps == 60 * definition.config.budget.episodes
     assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 5e-4}
-    assert define([*typed, "budget.steps=100"])[0].sized(60).budget.steps == 100
+    assert compose_sweeps([*typed, "budget.steps=100"])[0].sized(60).budget.steps == 100
     with pytest.raises(BadInput, match=r"Set budget\.steps"):
-        define(["scenario=highway", "budget.episodes=3"])[0].sized(None)
+        compose_sweeps(["scenario=highway", "budget.episodes=3"])[0].sized(None)
 
 
 def test_other_episodes_are_a_change_and_never_resume_in_silence():
-    begun, wanted = (define(["sweep=city", *more])[0] for more in ([], ["budget.episodes=3"]))
-    assert as_begun(wanted.sized(100), begun.sized(100)).budget.steps == 300
+    begun, wanted = (
+        compose_sweeps(["sweep=city", *more])[0] for more in ([], ["budget.episodes=3"])
+    )
+    assert with_stored_defaults(wanted.sized(100), begun.sized(100)).budget.steps == 300

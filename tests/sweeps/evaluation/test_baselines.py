@@ -5,41 +5,43 @@ from collections import Counter
 
 import pytest
 
-from sweeps.config.hydra.multirun import define
-from sweeps.evaluation.controllers import Contest
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.problems import load_problem
 from tests.helpers import scenarios
-from tests.helpers.fake_sweep import Paper, contest_of
+from tests.helpers.fake_sweep import FakeSweep, protocol_of
 from traffic_env.signals.baselines.retimed import retimed_programs
 
 SWEEP = "ppo.lr=1e-3,1e-2 baselines.tuning_episodes=16"
 UNTUNED = {"existing": 40.0, "actuated": 30.0, "max_pressure": 25.0, "retimed": 35.0}
 
 
-def made_up(entrant, seed):
+def made_up(spec, seed):
     """Actuated control gains by a longer gap, and tuning harms max-pressure."""
-    noise, tuned = seed % 7 / 10, entrant.contender.tuned
-    if entrant.record:
-        return (20 + noise + entrant.record.number / 100) * entrant.config.scenario.scale**2
-    gain = {"actuated": 4 * tuned.get("gap_s", 0), "max_pressure": -len(tuned)}.get(entrant.name, 0)
-    return (UNTUNED[entrant.name] - gain + noise) * entrant.config.scenario.scale
+    noise, tuned = seed % 7 / 10, spec.controller_key.tuned
+    if spec.record:
+        return (20 + noise + spec.record.number / 100) * spec.config.scenario.scale**2
+    gain = {"actuated": 4 * tuned.get("gap_s", 0), "max_pressure": -len(tuned)}.get(spec.name, 0)
+    return (UNTUNED[spec.name] - gain + noise) * spec.config.scenario.scale
 
 
 def swept(tmp_path, line=SWEEP, measures=made_up):
-    paper = Paper(tmp_path).open(line)
-    return paper, paper.run(20.0, measures)
+    fake_sweep = FakeSweep(tmp_path).open(line)
+    return fake_sweep, fake_sweep.run(20.0, measures)
 
 
 def test_each_baseline_gets_its_episodes_on_the_searchs_seeds_with_the_untuned_among_them(tmp_path):
-    paper, account = swept(tmp_path)
-    tuning = [(e, seed) for e, seed in paper.episodes if not e.record and seed < 2_000_000]
-    spent = Counter(entrant.name for entrant, _ in tuning)
+    fake_sweep, sweep_state = swept(tmp_path)
+    tuning = [(e, seed) for e, seed in fake_sweep.episodes if not e.record and seed < 2_000_000]
+    spent = Counter(spec.name for spec, _ in tuning)
     # The chosen one is also scored on the search's second seed.
     assert spent == {"existing": 2, "actuated": 17, "max_pressure": 17, "retimed": 17}
-    assert {e.name for e, _ in tuning if not e.contender.tuned} == set(UNTUNED)
-    assert account.baselines["actuated"].tuned["gap_s"] >= 3
-    assert account.baselines["max_pressure"].tuned == {}
-    in_finals = {e.contender for e, seed in paper.episodes if not e.record and seed >= 2_000_000}
+    assert {e.name for e, _ in tuning if not e.controller_key.tuned} == set(UNTUNED)
+    assert sweep_state.baselines["actuated"].tuned["gap_s"] >= 3
+    assert sweep_state.baselines["max_pressure"].tuned == {}
+    in_finals = {
+        e.controller_key for e, seed in fake_sweep.episodes if not e.record and seed >= 2_000_000
+    }
     assert len(in_finals) == 4
 
 
@@ -47,9 +49,9 @@ def test_each_baseline_gets_its_episodes_on_the_searchs_seeds_with_the_untuned_a
     ("line", "episodes"), [("ppo.lr=1e-3,1e-2", 12), ("budget.steps=100,2000", 40)]
 )
 def test_by_default_a_baseline_is_tuned_for_as_long_as_the_longest_trial_trains(line, episodes):
-    definition = contest_of(line).definition
+    definition = protocol_of(line).definition
     problem = load_problem(definition.config.scenario)
-    assert Contest(definition, problem, "", episode_steps=50).tuning_episodes == episodes
+    assert EvaluationProtocol(definition, problem, "", episode_steps=50).tuning_episodes == episodes
 
 
 def test_a_baseline_that_wins_is_named_first_with_its_file_and_each_sides_effort(tmp_path):
@@ -63,51 +65,53 @@ def test_a_baseline_that_wins_is_named_first_with_its_file_and_each_sides_effort
 
 
 def test_tuning_resumes_from_any_moment_and_more_episodes_add_to_it(tmp_path):
-    whole, account = swept(tmp_path / "whole")
+    whole, sweep_state = swept(tmp_path / "whole")
     for kept in (3, 9, 30):
-        paper = Paper(tmp_path / str(kept)).open(SWEEP)
-        paper.scores = dict([e for e in whole.scores.items() if e[0].contender.baseline][:kept])
-        assert paper.run(20.0, made_up).baselines == account.baselines
-    assert not whole.open(SWEEP).account.unscored()
+        fake_sweep = FakeSweep(tmp_path / str(kept)).open(SWEEP)
+        fake_sweep.scores = dict(
+            [e for e in whole.scores.items() if e[0].controller_key.baseline][:kept]
+        )
+        assert fake_sweep.run(20.0, made_up).baselines == sweep_state.baselines
+    assert not whole.open(SWEEP).sweep_state.unscored()
     before = len(whole.episodes)
     whole.open(SWEEP.replace("16", "20")).score(made_up)
     assert 12 <= len(whole.episodes) - before < 12 + 3 * 10
 
 
 def test_where_rules_are_searched_only_the_winners_are_tuned_for(tmp_path):
-    def measures(entrant, seed):
-        return made_up(entrant, seed) + (entrant.config.scenario.yellow_s or 9)
+    def measures(spec, seed):
+        return made_up(spec, seed) + (spec.config.scenario.yellow_s or 9)
 
     line = "scenario.yellow_s=4,2 baselines.tuning_episodes=4"
-    paper, account = swept(tmp_path, line, measures)
-    rivals = [e for e, _ in paper.episodes if not e.record and e.name != "existing"]
-    assert {e.config.scenario.yellow_s for e in rivals} == {2} and account.verdict
-    assert not any("own_plan" in entrant.contender.tuned for entrant in rivals)
+    fake_sweep, sweep_state = swept(tmp_path, line, measures)
+    rivals = [e for e, _ in fake_sweep.episodes if not e.record and e.name != "existing"]
+    assert {e.config.scenario.yellow_s for e in rivals} == {2} and sweep_state.verdict
+    assert not any("own_plan" in spec.controller_key.tuned for spec in rivals)
 
 
 def test_a_skipped_baseline_is_never_run(tmp_path):
-    paper, account = swept(tmp_path, f"{SWEEP} baselines.skip=[actuated,retimed]")
-    assert list(account.baselines) == ["existing", "max_pressure"]
-    assert not {"actuated", "retimed"} & {entrant.name for entrant, _ in paper.episodes}
+    fake_sweep, sweep_state = swept(tmp_path, f"{SWEEP} baselines.skip=[actuated,retimed]")
+    assert list(sweep_state.baselines) == ["existing", "max_pressure"]
+    assert not {"actuated", "retimed"} & {spec.name for spec, _ in fake_sweep.episodes}
 
 
 def test_further_scales_score_the_same_contenders_with_paired_intervals(tmp_path):
-    paper, account = swept(tmp_path, f"{SWEEP} finals.scales=[1,2]")
-    usual, doubled = account.conditions
+    fake_sweep, sweep_state = swept(tmp_path, f"{SWEEP} finals.scales=[1,2]")
+    usual, doubled = sweep_state.conditions
     assert (usual.values, doubled.values) == ({"scenario.scale": 1}, {"scenario.scale": 2})
     winner, today = usual.controllers[:2]
-    assert (winner.mean, winner.ci95) == (account.best.mean, account.best.ci95)
-    gain = next(c for c in account.verdict.comparisons if c.against == "existing")
+    assert (winner.mean, winner.ci95) == (sweep_state.best.mean, sweep_state.best.ci95)
+    gain = next(c for c in sweep_state.verdict.comparisons if c.against == "existing")
     assert today.difference_ci95 == pytest.approx(gain.gain_ci95)
     assert doubled.controllers[0].mean == pytest.approx(4 * winner.mean)
     assert doubled.controllers[2].difference_ci95[1] < 0
-    scaled = {e.contender for e, _ in paper.episodes if e.config.scenario.scale == 2}
-    assert len(scaled) == 4 + len(account.winner.trainings)
+    scaled = {e.controller_key for e, _ in fake_sweep.episodes if e.config.scenario.scale == 2}
+    assert len(scaled) == 4 + len(sweep_state.winner.trainings)
 
 
 def test_collisions_are_in_the_verdict(tmp_path):
-    def measures(entrant, seed):
-        return {"delay_s": made_up(entrant, seed), "collisions": entrant.name == "max_pressure"}
+    def measures(spec, seed):
+        return {"delay_s": made_up(spec, seed), "collisions": spec.name == "max_pressure"}
 
     verdict = swept(tmp_path, "ppo.lr=1e-3,1e-2", measures)[1].verdict
     assert verdict.collisions == {"max_pressure": 5}
@@ -116,13 +120,13 @@ def test_collisions_are_in_the_verdict(tmp_path):
 
 def test_a_plan_that_is_scored_at_another_demand_is_not_timed_again(tiny):
     usual, doubled = (
-        define([f"scenario.sumocfg={tiny}", f"scenario.scale={scale}"])[0].config.scenario
+        compose_sweeps([f"scenario.sumocfg={tiny}", f"scenario.scale={scale}"])[0].config.scenario
         for scale in (1, 3)
     )
     problem = load_problem(usual)
-    plan = problem.deliver("retimed", {}).programs
-    assert problem.configured(doubled).deliver("retimed", {}).programs == plan
-    assert load_problem(doubled).deliver("retimed", {}).programs != plan
+    plan = problem.export_baseline("retimed", {}).programs
+    assert problem.configured(doubled).export_baseline("retimed", {}).programs == plan
+    assert load_problem(doubled).export_baseline("retimed", {}).programs != plan
 
 
 def test_the_scale_comes_on_top_of_the_scenarios_own(cli, tmp_path):
@@ -138,7 +142,7 @@ def test_the_scale_comes_on_top_of_the_scenarios_own(cli, tmp_path):
 def test_evaluate_sets_controllers_against_conditions(cli, tmp_path):
     bus = '<vType id="b" vClass="bus"/><flow id="f" type="b" from="Ein" to="Wout" period="60"/>'
     sumocfg = scenarios.crossroads(tmp_path, more=bus)
-    problem = load_problem(define([f"scenario.sumocfg={sumocfg}"])[0].config.scenario)
+    problem = load_problem(compose_sweeps([f"scenario.sumocfg={sumocfg}"])[0].config.scenario)
     (tmp_path / "plan é.xml").write_bytes(retimed_programs(problem.network, problem.config).xml)
     words = [
         "evaluate",

@@ -10,20 +10,20 @@ from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
 from sweeps.config.schema import ClusterConfig
 from sweeps.config.validation import due
-from sweeps.driver.deadline import Timekeeper
-from sweeps.driver.run_state import Books
+from sweeps.driver.deadline import DeadlineController
+from sweeps.driver.run_state import RunState
 from sweeps.errors import BadInput
-from sweeps.evaluation.finals import Cuts
+from sweeps.evaluation.finals import DeadlineCuts
 from sweeps.problems import load_problem
 from sweeps.training.seeds import retraining_seeds
-from tests.helpers.fake_sweep import Paper, now, play
+from tests.helpers.fake_sweep import FakeSweep, now, play
 
 SEEDS = retraining_seeds(0, 8)
 
 
 @pytest.fixture
-def paper(tmp_path):
-    return Paper(tmp_path)
+def fake_sweep(tmp_path):
+    return FakeSweep(tmp_path)
 
 
 def by_rate(config):
@@ -33,16 +33,16 @@ def by_rate(config):
 def in_finals(delays):
     """`delays` has a list for each learning rate, with an entry for each training seed."""
 
-    def measures(entrant, seed):
-        if entrant.record is None or entrant.record.stage == "trials":
-            return by_rate(entrant.config) + seed % 2
-        return delays[entrant.config.ppo.lr][SEEDS.index(entrant.config.seed)] + seed % 2 / 100
+    def measures(spec, seed):
+        if spec.record is None or spec.record.stage == "trials":
+            return by_rate(spec.config) + seed % 2
+        return delays[spec.config.ppo.lr][SEEDS.index(spec.config.seed)] + seed % 2 / 100
 
     return measures
 
 
-def seeds_used(account):
-    return {p.params["ppo.lr"]: p.training_seeds for p in account.verdict.settings}
+def seeds_used(sweep_state):
+    return {p.params["ppo.lr"]: p.training_seeds for p in sweep_state.verdict.settings}
 
 
 @pytest.mark.parametrize(
@@ -55,56 +55,66 @@ def seeds_used(account):
         ([20, 21, 19, 20, 20], "finals.margin=null", 5),
     ],
 )
-def test_the_finals_stop_when_they_know_or_when_it_does_not_matter(paper, defaults, words, seeds):
+def test_the_finals_stop_when_they_know_or_when_it_does_not_matter(
+    fake_sweep, defaults, words, seeds
+):
     measures = in_finals({0.001: [10] * 8, 0.0015: defaults})
-    account = paper.open(f"ppo.lr=0.001,0.0015 {words}").run(by_rate, measures)
+    sweep_state = fake_sweep.open(f"ppo.lr=0.001,0.0015 {words}").run(by_rate, measures)
     assert (
-        seeds_used(account) == {0.001: seeds, 0.0015: seeds} and len(account.records) == 2 * seeds
+        seeds_used(sweep_state) == {0.001: seeds, 0.0015: seeds}
+        and len(sweep_state.records) == 2 * seeds
     )
 
 
-def test_only_the_rivals_of_the_leader_go_on(paper):
+def test_only_the_rivals_of_the_leader_go_on(fake_sweep):
     delays = {0.001: [10] * 5, 0.002: [8, 13, 10, 9, 8], 0.003: [20, 21, 22], 0.0015: [21, 19, 23]}
-    account = paper.open("ppo.lr=0.001,0.002,0.003 finals.top=3").run(by_rate, in_finals(delays))
-    assert seeds_used(account) == {0.002: 5, 0.001: 5, 0.003: 3, 0.0015: 3}
-    assert account.best.params == {"ppo.lr": 0.002}
-    assert {record.of_trial for record in account.finals.trainings} == {0, 1, 2, None}
+    sweep_state = fake_sweep.open("ppo.lr=0.001,0.002,0.003 finals.top=3").run(
+        by_rate, in_finals(delays)
+    )
+    assert seeds_used(sweep_state) == {0.002: 5, 0.001: 5, 0.003: 3, 0.0015: 3}
+    assert sweep_state.best.params == {"ppo.lr": 0.002}
+    assert {record.of_trial for record in sweep_state.finals.trainings} == {0, 1, 2, None}
 
 
 @pytest.mark.parametrize(("words", "winner"), [("", 0.002), ("finals.top=1", 0.0015)])
-def test_the_next_in_line_enters_where_the_finalists_disappoint(paper, words, winner):
+def test_the_next_in_line_enters_where_the_finalists_disappoint(fake_sweep, words, winner):
     def delay(config):
         retrained = {0.001: 90.0, 0.0015: 30.0} if config.seed in SEEDS else {}
         return retrained.get(config.ppo.lr, by_rate(config))
 
     line = f"ppo.lr=0.001,0.002,0.003 {words}"
-    account = paper.open(line).run(delay, lambda e, seed: delay(e.config) + seed % 2)
-    assert account.best.params == {"ppo.lr": winner} and 0.003 not in seeds_used(account)
+    sweep_state = fake_sweep.open(line).run(delay, lambda e, seed: delay(e.config) + seed % 2)
+    assert sweep_state.best.params == {"ppo.lr": winner} and 0.003 not in seeds_used(sweep_state)
 
 
-def test_trials_too_close_to_call_get_further_episodes_and_the_hopeless_none(paper):
+def test_trials_too_close_to_call_get_further_episodes_and_the_hopeless_none(fake_sweep):
     searched = {0.001: 10.0, 0.002: 10.1, 0.003: 10.2, 0.004: 15.0}
-    stage = paper.open("ppo.lr=0.001,0.002,0.003,0.004 search.pruner=none").search()
+    stage = fake_sweep.open("ppo.lr=0.001,0.002,0.003,0.004 search.pruner=none").search()
     while stage.remaining:
         play(stage, lambda config: searched[config.ppo.lr])
-    assert not paper.account.finals.showings
-    paper.score(lambda entrant, _: 9.0 if entrant.config.ppo.lr == 0.002 else 11.0)
-    further = [entrant.name for entrant, _ in paper.episodes if entrant.record]
+    assert not fake_sweep.sweep_state.finals.progresses
+    fake_sweep.score(lambda spec, _: 9.0 if spec.config.ppo.lr == 0.002 else 11.0)
+    further = [spec.name for spec, _ in fake_sweep.episodes if spec.record]
     assert sorted(further) == sorted(["trial 0", "trial 1", "trial 2"] * 2)
-    assert [s.finalist.name for s in paper.account.finals.showings] == ["trial 1", "the defaults"]
-    means = paper.account.finals.run_off.means()
+    assert [s.finalist.name for s in fake_sweep.sweep_state.finals.progresses] == [
+        "trial 1",
+        "the defaults",
+    ]
+    means = fake_sweep.sweep_state.finals.run_off.means()
     assert list(means) == [1, 0, 2] and means[1] == pytest.approx(9.55)
 
 
-def test_the_finals_score_the_last_weights_as_the_ranking_does(paper):
-    paper.train(paper.open("ppo.lr=0.001,0.0015").search(), by_rate)
-    stage = paper.finals()
+def test_the_finals_score_the_last_weights_as_the_ranking_does(fake_sweep):
+    fake_sweep.train(fake_sweep.open("ppo.lr=0.001,0.0015").search(), by_rate)
+    stage = fake_sweep.finals()
     record = play(stage, 5.0, until=300)
     stage.evaluate(record, 600, 9.0)
     record = now(stage, record)
-    (scored,) = {e.contender.weights for e in paper.account.unscored().values() if e.record}
+    (scored,) = {
+        e.controller_key.weights for e in fake_sweep.sweep_state.unscored().values() if e.record
+    }
     assert (record.objective, record.best.objective) == (9, 5) and scored == record.last.digest
-    assert paper.folder.trial("finals", 0).load_last().weights.digest() == scored
+    assert fake_sweep.folder.trial("finals", 0).load_last().weights.digest() == scored
 
 
 @pytest.mark.parametrize(
@@ -132,34 +142,43 @@ class Timed:
 
     PLAN = make_plan(assumed_nodes("1x2"), ClusterConfig(), 8).summary()
 
-    def __init__(self, paper, deadline):
-        paper.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
-        problem = load_problem(paper.contest.definition.config.scenario)
-        if not paper.account.trials:
-            Books(paper.folder, paper.storage, paper.contest, problem)  # Notes its format.
-            record = play(paper.search(), 10.0)
-            paper.ledgers["trials"].amend(dataclasses.replace(record, seconds={"learning": 100}))
-        self.books = Books(paper.folder, paper.storage, paper.contest, problem)
-        self.keeper = Timekeeper(self.books)
+    def __init__(self, fake_sweep, deadline):
+        fake_sweep.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
+        problem = load_problem(fake_sweep.protocol.definition.config.scenario)
+        if not fake_sweep.sweep_state.trials:
+            RunState(
+                fake_sweep.folder, fake_sweep.storage, fake_sweep.protocol, problem
+            )  # Notes its format.
+            record = play(fake_sweep.search(), 10.0)
+            fake_sweep.stores["trials"].replace_record(
+                dataclasses.replace(record, seconds={"learning": 100})
+            )
+        self.run_state = RunState(
+            fake_sweep.folder, fake_sweep.storage, fake_sweep.protocol, problem
+        )
+        self.keeper = DeadlineController(self.run_state)
 
-    def ends_the_search(self):
-        return self.keeper.ends_the_search(self.books.account(), self.PLAN)
+    def end_search_if_due(self):
+        return self.keeper.end_search_if_due(self.run_state.sweep_state(), self.PLAN)
 
 
-def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(paper, notes):
-    assert not Timed(paper, "9min").ends_the_search()
+def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(fake_sweep, notes):
+    assert not Timed(fake_sweep, "9min").end_search_if_due()
     notes.clear()
-    timed = Timed(paper, "7min")
-    assert timed.ends_the_search() and len(notes) == 1
-    timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
-    assert len(timed.books.account().finals.entries()) == 3
-    again = Timed(paper, "7min")
+    timed = Timed(fake_sweep, "7min")
+    assert timed.end_search_if_due() and len(notes) == 1
+    timed.keeper.shorten_finals_if_due(timed.run_state.sweep_state(), Timed.PLAN)
+    assert len(timed.run_state.sweep_state().finals.pending_settings()) == 3
+    again = Timed(fake_sweep, "7min")
     assert again.keeper.at == timed.keeper.at == pytest.approx(time.time() + 420, abs=60)
-    assert again.books.cuts == Cuts(search=True) and Timed(paper, "1h").books.cuts == Cuts()
+    assert (
+        again.run_state.cuts == DeadlineCuts(search=True)
+        and Timed(fake_sweep, "1h").run_state.cuts == DeadlineCuts()
+    )
 
 
-def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(paper, notes):
-    timed = Timed(paper, "1min")
-    assert timed.ends_the_search() and "cannot be met" in notes[-1]
-    timed.keeper.fit_the_finals(timed.books.account(), Timed.PLAN)
-    assert len(timed.books.account().finals.entries()) == 2
+def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(fake_sweep, notes):
+    timed = Timed(fake_sweep, "1min")
+    assert timed.end_search_if_due() and "cannot be met" in notes[-1]
+    timed.keeper.shorten_finals_if_due(timed.run_state.sweep_state(), Timed.PLAN)
+    assert len(timed.run_state.sweep_state().finals.pending_settings()) == 2

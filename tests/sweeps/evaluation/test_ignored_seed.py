@@ -4,7 +4,7 @@ import json
 import shutil
 
 from tests.helpers import scenarios
-from tests.helpers.fake_sweep import Paper
+from tests.helpers.fake_sweep import FakeSweep
 from tests.helpers.user_training import load
 
 FIXED = ["scenario=gym", "scenario.env=fixed:Fixed", "scenario.existing.timed=true"]
@@ -39,9 +39,9 @@ def test_a_scenario_of_signals_with_nothing_random_gets_no_interval_either(cli, 
 
 def test_a_verdict_on_one_traffic_says_so(tmp_path):
     trips = {"never_let_in": 0, "unfinished": 0, "arrived": 9}
-    paper = Paper(tmp_path).open("ppo.lr=0.001,0.01 baselines.tuning_episodes=0")
-    account = paper.run(10.0, lambda e, _: {"delay_s": 10 + e.config.seed % 3, **trips})
-    assert "The seed changes nothing here" in account.verdict.sentence
-    assert [baseline.ci95 for baseline in account.baselines.values()] == [None] * 4
-    assert [cell.ci95 for cell in account.conditions[0].controllers[1:]] == [None] * 4
-    assert any("seed changes nothing" in warning for warning in account.warnings)
+    fake_sweep = FakeSweep(tmp_path).open("ppo.lr=0.001,0.01 baselines.tuning_episodes=0")
+    sweep_state = fake_sweep.run(10.0, lambda e, _: {"delay_s": 10 + e.config.seed % 3, **trips})
+    assert "The seed changes nothing here" in sweep_state.verdict.sentence
+    assert [baseline.ci95 for baseline in sweep_state.baselines.values()] == [None] * 4
+    assert [cell.ci95 for cell in sweep_state.conditions[0].controllers[1:]] == [None] * 4
+    assert any("seed changes nothing" in warning for warning in sweep_state.warnings)

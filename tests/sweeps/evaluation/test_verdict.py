@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sweeps.evaluation.verdict import judge, still_open
+from sweeps.evaluation.verdict import make_verdict, undecided_finalists
 from sweeps.problems import Objective
 from sweeps.search.next_trials import Finalist
 
@@ -21,10 +21,18 @@ def episodes(delays):
 
 
 def simulate(
-    random, truths, baseline, training=0.3, traffic=1.0, taste=0.1, noise=0.2, looks=(3,), days=5
+    random,
+    truths,
+    baseline,
+    training=0.3,
+    traffic=1.0,
+    taste=0.1,
+    noise=0.2,
+    interim_seed_counts=(3,),
+    days=5,
 ):
     """`taste` is how much each controller likes a traffic seed in a way of its own."""
-    shape = looks[-1], days
+    shape = interim_seed_counts[-1], days
     shared = random.normal(0, traffic, shape[1])
 
     def day():
@@ -37,11 +45,13 @@ def simulate(
     existing = baseline + day() + random.normal(0, noise, shape[1])
     whole = {f.name: list(map(episodes, t)) for f, t in zip(FINALISTS, tables, strict=False)}
     going_on, shown = FINALISTS[: len(truths)], {}
-    for look in looks:
+    for look in interim_seed_counts:
         shown |= {each.name: (each, whole[each.name][:look]) for each in going_on}
-        going_on = still_open([shown[each.name] for each in going_on], DELAY, MARGIN)
+        going_on = undecided_finalists([shown[each.name] for each in going_on], DELAY, MARGIN)
     rivals = {"existing": episodes(existing)}
-    return judge(list(shown.values()), rivals, range(days), DELAY, (), looks, MARGIN)
+    return make_verdict(
+        list(shown.values()), rivals, range(days), DELAY, (), interim_seed_counts, MARGIN
+    )
 
 
 @pytest.mark.parametrize("settings", [1, 2, 3])
@@ -76,7 +86,9 @@ def test_pairing_finds_a_gain_that_traffic_variation_would_hide():
 
 def test_the_sentence_names_the_winners_values_and_what_is_alike_within_the_margin():
     quiet = {"training": 0.01, "taste": 0.01, "noise": 0.01}
-    verdict = simulate(np.random.default_rng(1), [20, 20, 30], 40, **quiet, looks=(3, 5))
+    verdict = simulate(
+        np.random.default_rng(1), [20, 20, 30], 40, **quiet, interim_seed_counts=(3, 5)
+    )
     assert f"(a={verdict.settings[0].params['a']}) give" in verdict.sentence
     assert "they are within 3% of trial" in verdict.sentence and verdict.training_seeds == 3
     assert [c.alike_within for c in verdict.comparisons] == [0.03, None, None]
@@ -100,7 +112,7 @@ def traffic(*delays):
 def test_a_seed_that_locks_the_network_is_named_with_the_gain_with_and_without_it():
     winner = [traffic(20, 21, 20, 19), traffic(20, 21, 20.2, 18.8)]
     rivals = {"existing": traffic(84, 424, 85, 86), "actuated": traffic(26, 60, 27, 28)}
-    verdict = judge([(FINALISTS[0], winner)], rivals, [70, 71, 72, 73], DELAY)
+    verdict = make_verdict([(FINALISTS[0], winner)], rivals, [70, 71, 72, 73], DELAY)
     assert [vars(lockup) for lockup in verdict.lockups] == [
         {"controller": "existing", "seed": 71, "value": 424}
     ]
@@ -115,6 +127,8 @@ def test_a_seed_that_locks_the_network_is_named_with_the_gain_with_and_without_i
 
 def test_the_winners_own_lockup_is_named_too():
     winner = [traffic(20, 21, 20), traffic(20, 21, 500)]
-    verdict = judge([(FINALISTS[0], winner)], {"actuated": traffic(30, 31, 30)}, [1, 2, 3], DELAY)
+    verdict = make_verdict(
+        [(FINALISTS[0], winner)], {"actuated": traffic(30, 31, 30)}, [1, 2, 3], DELAY
+    )
     assert "locks up under trial 3 on traffic seed 3 (500.0 s)" in verdict.sentence
     assert verdict.comparisons[0].gain < 0 < verdict.comparisons[0].without_lockups.gain

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked
 from sweeps.config.schema import Trait
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
-from sweeps.models.builtin import Moments
+from sweeps.models.builtin import RunningMeanStd
 from sweeps.policy import load_policy
-from sweeps.ppo.env_runner import Runner
-from sweeps.problems.user_code.working_dir import UsersFault
+from sweeps.ppo.env_runner import EnvRunner
+from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.policy import Origin, SavedPolicy, save_policy
 from tests.helpers.user_training import NORMALIZED, QUICK, iterate, load, train
 
@@ -23,7 +23,7 @@ BEST = 10 * (3000 - 5000)
 
 def test_moments_are_those_of_all_rows_and_a_constant_stays_zero():
     rows = np.random.default_rng(0).normal(5000, [300, 0.01, 0], (100, 3)).astype(np.float32)
-    moments = Moments((3,))
+    moments = RunningMeanStd((3,))
     for part in torch.tensor(rows).split([0, 1, 60, 0, 39]):
         moments.add(part, list)
     assert moments.mean.numpy() == pytest.approx(rows.mean(0, float))
@@ -50,11 +50,13 @@ def test_a_stored_policy_keeps_its_statistics_and_brings_them_as_a_start(folder)
     save_policy(folder / "p", SavedPolicy(learner.weights(), marked(config, Trait.CARRIED), origin))
     assert (load_policy("p")(rollout.observations) == (rollout.observations[:, 0] > 5000)).all()
 
-    checked = preflight(define(["scenario=gym", RAW, "model.init=p"])[0])
+    checked = preflight(compose_sweeps(["scenario=gym", RAW, "model.init=p"])[0])
     assert checked.definition.trial_config({}).ppo.normalize_observations
     with pytest.raises(BadInput, match=r"trained with ppo.normalize_observations=True"):
         preflight(
-            define(["scenario=gym", RAW, "model.init=p", "ppo.normalize_observations=false"])[0]
+            compose_sweeps(
+                ["scenario=gym", RAW, "model.init=p", "ppo.normalize_observations=false"]
+            )[0]
         )
 
 
@@ -63,12 +65,12 @@ def test_a_wrapper_that_skips_frames_above_normalize_reward_loses_none_of_the_re
 
 
 def test_gymnasiums_wrappers_change_no_return_and_are_named():
-    (config, wrapped), runner = load("scenario.env=hard:wrapped"), Runner()
+    (config, wrapped), runner = load("scenario.env=hard:wrapped"), EnvRunner()
     warnings = " ".join(wrapped.inspect().warnings)
     assert "ppo.normalize_rewards=true" in warnings
     assert wrapped.score("random", 1) == load(RAW)[1].score("random", 1)
     weights = iterate(f"{QUICK} scenario.env=hard:wrapped", 1).learner.weights()
-    runner.begin(wrapped, config)
+    runner.start_trial(wrapped, config)
     sample = runner.sample(weights, 50)
     runner.close()
     assert np.abs(sample.rollout.rewards).max() <= 1
@@ -77,6 +79,8 @@ def test_gymnasiums_wrappers_change_no_return_and_are_named():
 
 @pytest.mark.parametrize("env", ["hard:normalized", "hard:Holder"])
 def test_observations_normalised_by_statistics_that_no_policy_keeps_are_refused(env):
-    with pytest.raises(UsersFault, match=r"NormalizeObservation.*ppo.normalize_observations=true"):
+    with pytest.raises(
+        UserCodeError, match=r"NormalizeObservation.*ppo.normalize_observations=true"
+    ):
         load(f"scenario.env={env}")[1].score("random", 1)
     assert load(f"scenario.env={env} scenario.env_config.frozen=true")[1].score("random", 1)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.learner import cut
 from sweeps.ppo.rollout import concatenate
-from sweeps.ppo.trainer import rehearse_model
+from sweeps.ppo.trainer import try_model
 from sweeps.problems import load_problem
 from tests.helpers.user_training import COPY, NORMALIZED, QUICK, edit, iterate, load, train
 
@@ -60,8 +60,8 @@ def test_a_policy_remembers_each_agent_until_it_is_reset():
 )
 def test_the_learner_sees_each_action_once_and_as_the_runner_did(line):
     line = f"{QUICK} {line} model.memory=8 model.max_seq_len=3"
-    (config, problem, learner, *_), runner = iterate(line, 2), Runner()
-    runner.begin(problem, config)
+    (config, problem, learner, *_), runner = iterate(line, 2), EnvRunner()
+    runner.start_trial(problem, config)
     rollout = concatenate([runner.sample(learner.weights(), n).rollout for n in (13, 1, 24)])
     runner.close()
     table = cut(rollout, 3)
@@ -76,12 +76,12 @@ def test_the_learner_sees_each_action_once_and_as_the_runner_did(line):
 
 def test_memory_is_refused_where_it_cannot_work():
     with pytest.raises(BadInput, match="scenario=gym alone"):
-        define(["model.memory=8"])
+        compose_sweeps(["model.memory=8"])
     Path("mine.py").write_text(Path("modules.py").read_text().replace("self.action_space.n", "2"))
-    config = define(["scenario=highway", "model.module=mine:Stateful"])[0].config
+    config = compose_sweeps(["scenario=highway", "model.module=mine:Stateful"])[0].config
     with pytest.raises(BadInput, match="only scenario=gym"):
-        rehearse_model(load_problem(config.scenario, [config]), config)
+        try_model(load_problem(config.scenario, [config]), config)
     edit("modules.py", '{"h": h[0], "c": c[0]}', '{"h": h, "c": c}')
     config, problem = load(f"{COPY} model.module=modules:Stateful")
     with pytest.raises(BadInput, match=r"modules.py, line \d+.*state_out with the shapes"):
-        rehearse_model(problem, config)
+        try_model(problem, config)

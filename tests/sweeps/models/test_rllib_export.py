@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.models.export import to_checkpoint
 from sweeps.models.inference import Policy
@@ -54,9 +54,11 @@ def test_stock_rllib_loads_the_module_without_our_code_and_chooses_the_same_acti
 
     def export(config, problem, learner, rollout):
         (folder := tmp_path / "exported" / str(len(expected))).mkdir(parents=True)
-        with problem.own.entered():
-            policy = Policy(learner.weights(), config.model, problem.own.find)
-            for name, data in to_checkpoint(learner.weights(), config, problem.own.find).items():
+        with problem.user_files.entered():
+            policy = Policy(learner.weights(), config.model, problem.user_files.find)
+            for name, data in to_checkpoint(
+                learner.weights(), config, problem.user_files.find
+            ).items():
                 (folder / name).write_bytes(data)
         steps = np.stack(np.split(rollout.observations[:60], 4))
         (folder / "seen").write_bytes(pickle.dumps(steps))
@@ -84,4 +86,4 @@ def test_stock_rllib_loads_the_module_without_our_code_and_chooses_the_same_acti
 def test_iterations_are_answered_with_the_steps_that_equal_them(words):
     Path("a.yaml").write_text("stop: {training_iteration: 25}")
     with pytest.raises(BadInput, match=r"write budget.steps=400000\."):
-        define([words, "ppo=large_batch"])
+        compose_sweeps([words, "ppo=large_batch"])

@@ -17,7 +17,7 @@ from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from sweeps.config.schema import PPOConfig
 from sweeps.models.factory import make_model
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.loss import ModelModule, module_spec
 from sweeps.ppo.rollout import concatenate
 from tests.helpers.local_trial import HIGHWAY
@@ -127,7 +127,7 @@ def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
     assert torch.allclose(columns["advantages"], theirs["advantages"][real], atol=1e-4)
     batch = {DEFAULT_MODULE_ID: theirs}
     loss = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)
-    loss, own_loss = loss[DEFAULT_MODULE_ID], ours.loss.of(columns)
+    loss, own_loss = loss[DEFAULT_MODULE_ID], ours.loss.compute(columns)
     assert own_loss.item() == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)
     expected = gradients(module.model, loss)
     assert expected.abs().max() > 0.01
@@ -137,8 +137,8 @@ def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
 def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder):
     settings = " ".join(f"{key}={value}" for key, value in OURS.items())
     line = f"{COPY} {settings} model.module=modules:Stateful model.args.max_seq_len=4"
-    (config, problem, ours, *_), runner = iterate(line, 0), Runner()
-    spaces, sampler = runner.begin(problem, config), copy.deepcopy(ours.model)
+    (config, problem, ours, *_), runner = iterate(line, 0), EnvRunner()
+    spaces, sampler = runner.start_trial(problem, config), copy.deepcopy(ours.model)
     # The last episode is cut short by the fragment's end.
     rollout = runner.sample(ours.weights(), 37).rollout
     runner.close()
@@ -146,7 +146,7 @@ def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder
 
     def state_out(row):
         seen, state = (torch.tensor(part[[row]]) for part in (rollout.observations, rollout.states))
-        c, h = (sampler.advance(seen, state)[1] + sampler.initial)[0].detach().chunk(2)
+        c, h = (sampler.forward_step(seen, state)[1] + sampler.initial)[0].detach().chunk(2)
         return {"state_out": {"h": h.numpy(), "c": c.numpy()}}
 
     box, discrete = spaces.observation, spaces.action
@@ -176,7 +176,7 @@ def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder
     columns["advantages"] = theirs["advantages"][real]
     batch = {DEFAULT_MODULE_ID: theirs}
     loss = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)
-    own_loss = ours.loss.of(pieces.minibatch(columns, torch.randperm(11)))
+    own_loss = ours.loss.compute(pieces.minibatch(columns, torch.randperm(11)))
     assert own_loss.item() == pytest.approx(loss[DEFAULT_MODULE_ID].item(), rel=1e-4, abs=1e-6)
     expected = gradients(module, loss[DEFAULT_MODULE_ID])
     assert expected.abs().max() > 0.01
@@ -185,7 +185,7 @@ def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder
 
 def update_and_record(learner, rollout):
     """The rollout's columns as RLlib would have them, and the rows of each minibatch taken."""
-    columns, taken, loss_of = all_rows(learner, rollout), [], learner.loss.of
+    columns, taken, loss_of = all_rows(learner, rollout), [], learner.loss.compute
     raw = columns["advantages"]
     columns["advantages"] = (raw - raw.mean()) / raw.std(correction=0)
     row_of = {action.item(): row for row, action in enumerate(columns["actions"])}
@@ -195,9 +195,9 @@ def update_and_record(learner, rollout):
         taken.append([row_of[action.item()] for action in minibatch["actions"]])
         return loss_of(minibatch, with_kl)
 
-    learner.loss.of = recorded
+    learner.loss.compute = recorded
     learner.update(rollout, 0.0)
-    del learner.loss.of
+    del learner.loss.compute
     return columns, taken
 
 

@@ -7,16 +7,16 @@ import psutil
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from tests.own.models import OnlyAnActor
-from tests.own.modules import Module
 
 from sweeps.config.schema import Config, ModelConfig, PPOConfig
 from sweeps.models.inference import Policy
-from sweeps.ppo.distributed import Peers
+from sweeps.ppo.distributed import ProcessGroup
 from sweeps.ppo.learner import Learner
-from sweeps.ppo.rollout import Recording, concatenate
+from sweeps.ppo.rollout import RolloutBuffer, concatenate
 from sweeps.training import devices
 from tests.helpers.commands import PATIENCE_S
+from tests.user_code.models import OnlyAnActor
+from tests.user_code.modules import Module
 from traffic_env.arrays import Spaces, Step
 from traffic_env.signals.observations import FEATURES
 
@@ -59,11 +59,11 @@ class Game:
                 seen[:, 0, -5:] += 1  # A scorer cannot tell the first phase by its place.
             return Step(agents, seen, rewards.astype(np.float32), agents < 0, False)
 
-        recording = Recording(step := after(agents * 0))
+        recording = RolloutBuffer(step := after(agents * 0))
         states = np.zeros((8, policy.state_size), np.float32)
         for _ in range(steps):
-            logits, states = policy.advance(step.observations, before := states)
-            actions = policy.actions.draw(logits, random)
+            logits, states = policy.forward_step(step.observations, before := states)
+            actions = policy.actions.sample(logits, random)
             step = after(actions.reshape(8, -1)[:, 0] > 0)
             recording.add(logits, actions, before, step)
         return recording.close()[0]
@@ -116,10 +116,10 @@ UNEVEN = (20, 3)
 
 
 def peer(rank, device, backend, ports, answers):
-    peers = Peers(device)
+    peers = ProcessGroup(device)
     if not rank:
-        ports.put(port := peers.host("127.0.0.1", 2))
-    peers.join(("127.0.0.1", ports.get() if rank else port), rank, 2, backend)
+        ports.put(port := peers.create_store("127.0.0.1", 2))
+    peers.init_process_group(("127.0.0.1", ports.get() if rank else port), rank, 2, backend)
     game = Game("continuous", **SHARED)
     learner = game.learner(device, peers)
     learner.update(game.play(learner, UNEVEN[rank], rank), 0.0)
@@ -190,7 +190,7 @@ def test_a_build_that_is_too_new_for_the_machine_names_the_one_that_works(
 
 
 def test_the_learners_meeting_point_listens_on_the_nodes_address_alone():
-    peers = Peers(torch.device("cpu"))
-    port = peers.host("127.0.0.1", 2)
+    peers = ProcessGroup(torch.device("cpu"))
+    port = peers.create_store("127.0.0.1", 2)
     listening = [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]
     assert [each.laddr.ip for each in listening if each.laddr.port == port] == ["127.0.0.1"]

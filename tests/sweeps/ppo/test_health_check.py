@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from sweeps.config.hydra.multirun import define
-from sweeps.evaluation.verdict_text import on_health
-from sweeps.models.distributions import Choices
-from sweeps.ppo.env_runner import Runner
+from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.evaluation.verdict_text import health_warnings
+from sweeps.models.distributions import Categorical
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.health_check import HealthCheck
 from sweeps.storage.records import TrialRecord
 from tests.helpers.user_training import COPY, QUICK, edit, iterate, load
@@ -41,7 +41,7 @@ def test_a_resumed_training_may_be_certain_and_stand_still():
     ppo = {"kl": 0.0, "vf_loss": 0.0, "vf_clipped_share": 0.0}
 
     def found(begun_at):
-        check = HealthCheck(config, Choices(2), expects_endings=True)
+        check = HealthCheck(config, Categorical(2), expects_endings=True)
         rollouts = enumerate([rollout, rollout, rollout, certain])
         return [k for n, each in rollouts for k in check.after(each, ppo, begun_at + n / 50, True)]
 
@@ -49,17 +49,17 @@ def test_a_resumed_training_may_be_certain_and_stand_still():
 
 
 def test_a_finding_says_when_its_key_is_searched():
-    (definition,) = define(["ppo.lr=1e-6,1e-3", "ppo.lr_final_fraction=0,1"], True)
+    (definition,) = compose_sweeps(["ppo.lr=1e-6,1e-3", "ppo.lr_final_fraction=0,1"], True)
     record = TrialRecord(3, {}, health={"a": "Set ppo.lr=0.1.", "b": "Set ppo.gamma=1."})
-    assert on_health(record, definition) == {
+    assert health_warnings(record, definition) == {
         "a": "Trial 3: Set ppo.lr=0.1. The sweep searches ppo.lr, so other trials may be well.",
         "b": "Trial 3: Set ppo.gamma=1.",
     }
 
 
 def sampled(line, steps, index=0):
-    (config, problem, learner, *_), runner = iterate(f"{QUICK} {line}", 0), Runner()
-    runner.begin(problem, config, index)
+    (config, problem, learner, *_), runner = iterate(f"{QUICK} {line}", 0), EnvRunner()
+    runner.start_trial(problem, config, index)
     samples = [runner.sample(learner.weights(), count) for count in steps]
     runner.close()
     return samples

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import with_values
 from sweeps.errors import BAD_INPUT
 from sweeps.problems import load_problem
@@ -14,7 +14,7 @@ from tests.helpers.scenarios import CASES
 
 
 def problem_of(sumocfg, *overrides):
-    (definition,) = define([f"scenario.sumocfg={sumocfg}", *overrides])
+    (definition,) = compose_sweeps([f"scenario.sumocfg={sumocfg}", *overrides])
     return load_problem(definition.config.scenario)
 
 
@@ -62,7 +62,7 @@ def test_days_count_by_their_contents_also_when_packed(tiny, sunday, tmp_path, m
     assert problem_of(tiny, f"scenario.also=[1.5,{moved}*3,town:104]").digest() != problem.digest()
     packed = problem.pack(tmp_path, "job")
     monkeypatch.chdir(tmp_path)
-    scenario = with_values(define([])[0].config, packed).scenario
+    scenario = with_values(compose_sweeps([])[0].config, packed).scenario
     assert load_problem(scenario).digest() == problem.digest()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from tests.helpers.user_training import COPY, QUICK, edit, load, train
@@ -34,16 +34,16 @@ def test_an_id_arrives_as_text(written, value):
 
 
 def test_ids_can_be_searched_and_yaml_misreads_none_in_silence():
-    (swept,) = define(["scenario=gym", COPY, "scenario.env_config.light=12_34,a#1"], True)
+    (swept,) = compose_sweeps(["scenario=gym", COPY, "scenario.env_config.light=12_34,a#1"], True)
     assert [point["scenario.env_config.light"] for point in swept.points] == ["12_34", "a#1"]
     Path("a.yaml").write_text("scenario: {env_config: {light: 12_34}}")
     with pytest.raises(BadInput, match='write "12_34"'):
-        define(["scenario=gym", COPY, "sweep=a.yaml"])
+        compose_sweeps(["scenario=gym", COPY, "sweep=a.yaml"])
 
 
 def test_a_number_stays_a_number_however_its_digits_are_grouped():
     Path("a.yaml").write_text("budget: {steps: 1_00_000}")
-    (definition,) = define(["sweep=a.yaml", "ppo.train_batch_size=1_0000"])
+    (definition,) = compose_sweeps(["sweep=a.yaml", "ppo.train_batch_size=1_0000"])
     assert definition.config.budget.steps == 10 * definition.config.ppo.train_batch_size == 100_000
 
 
@@ -94,5 +94,5 @@ def test_a_file_that_the_copy_lacks_is_named_with_the_override_that_brings_it(
     ) as fault:
         load("scenario.env=mine:make")[1].inspect()
     (override,) = shlex.split(str(fault.value).partition(". Add ")[2].splitlines()[0])
-    config = define(["scenario=gym", "scenario.env=mine:make", override])[0].config
+    config = compose_sweeps(["scenario=gym", "scenario.env=mine:make", override])[0].config
     assert load_problem(config.scenario).inspect().episode_steps == 3

@@ -13,13 +13,13 @@ import torch
 import traci.main
 
 from sweeps.cli import main
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver.preflight import preflight
-from sweeps.ppo.env_runner import Runner
+from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.learner import Learner
-from sweeps.ppo.trainer import PPOTrainer, rehearse_model
+from sweeps.ppo.trainer import PPOTrainer, try_model
 from sweeps.problems import load_problem
-from sweeps.problems.user_code.working_dir import OwnFiles, UsersFault
+from sweeps.problems.user_code.working_dir import UserCodeError, UserFiles
 from sweeps.training.evaluator import Episode, Evaluator, score_episode
 from tests.helpers import scenarios
 from tests.helpers.user_training import COPY, QUICK, edit, load, train
@@ -52,7 +52,7 @@ def test_every_kind_of_environment_action_and_model_learns_and_exports(line, lea
 
 
 def test_a_policy_acts_in_the_users_environment_as_it_is():
-    from tests.own.turns import Turns
+    from tests.user_code.turns import Turns
 
     act, env, earned = train(f"{QUICK} scenario.env=turns:Turns")[1].acting_in(Turns()), Turns(), 0
     observations, _ = env.reset()
@@ -93,7 +93,9 @@ def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
     named = f"{COPY} scenario.direction=min scenario.objective"
     scores = load(f"{named}=episodes")[1].score, load(f"{named}=episodes")[1].score
     assert [score("random", 1)["episodes"] for score in scores] == [1, 1]
-    config = define(["scenario=gym", COPY, *named.split()[1:2], "scenario.objective=miss rate"])
+    config = compose_sweeps(
+        ["scenario=gym", COPY, *named.split()[1:2], "scenario.objective=miss rate"]
+    )
     config = config[0].config
     for aggregate, steps in (("sum", 1), ("mean", 10)):
         config.scenario.aggregate = aggregate
@@ -104,10 +106,10 @@ def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
 def test_code_and_files_travel_and_a_change_to_them_is_another_sweep(folder, monkeypatch):
     Path("data").mkdir(), Path("data/steps é.txt").write_text("7")
     Path("helper.py").write_text("STEPS = int(open('data/steps é.txt').read())", "utf-8-sig")
-    with pytest.raises(UsersFault, match=r"(?s)helper.py, line 1.*list it in scenario.files"):
+    with pytest.raises(UserCodeError, match=r"(?s)helper.py, line 1.*list it in scenario.files"):
         load(COPY)[1].score("random", 1)
     problem = load(f"{COPY} scenario.files=[data]")[1]
-    assert set(problem.own.contents) == {"envs.py", "helper.py", "data/steps é.txt"}
+    assert set(problem.user_files.contents) == {"envs.py", "helper.py", "data/steps é.txt"}
     Path("data/steps é.txt").write_text("8")
     assert load(f"{COPY} scenario.files=[data]")[1].digest() != problem.digest()
     monkeypatch.chdir(folder.parent), shutil.rmtree(folder)
@@ -195,20 +197,20 @@ def test_wrong_settings_exit_with_2_and_the_way_out(line, message, capsys):
 def test_a_model_that_cannot_train_is_refused(source, message):
     Path("mine.py").write_text("from torch import nn\n" + textwrap.dedent(source))
     config, problem = load(f"{COPY} model.module=mine:M")
-    with pytest.raises(UsersFault, match=message):
-        rehearse_model(problem, config)
+    with pytest.raises(UserCodeError, match=message):
+        try_model(problem, config)
 
 
 def test_a_fault_that_only_some_searched_values_cause_does_not_stop_the_sweep():
-    (some,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
+    (some,) = compose_sweeps(["scenario=gym", COPY, "scenario.env_config.fragile=true,false"], True)
     checked = preflight(some)
     baseline = Episode("random", 1, checked.definition.baseline_config)
     assert (
         Evaluator(PPOTrainer()).run(checked.problem, score_episode, baseline).value["episode_steps"]
         == 10
     )
-    (every,) = define(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
-    with pytest.raises(UsersFault, match="it broke"):
+    (every,) = compose_sweeps(["scenario=gym", COPY, "scenario.env_config.fragile=1,2"], True)
+    with pytest.raises(UserCodeError, match="it broke"):
         preflight(every)
 
 
@@ -267,13 +269,15 @@ def test_a_models_files_travel_and_nothing_that_it_leaves_reaches_the_next_trial
                 built.append(os.mkdir("made")), open("given.txt", "w").write("taken!")
         """)
     )
-    config = define(["scenario=highway", "model.module=mine:M", "scenario.files=[given.txt]"])
-    config, runner = config[0].config, Runner()
+    config = compose_sweeps(
+        ["scenario=highway", "model.module=mine:M", "scenario.files=[given.txt]"]
+    )
+    config, runner = config[0].config, EnvRunner()
     problem = load_problem(config.scenario, [config])
     for _ in range(2):
-        spaces = runner.begin(problem, config)
-        with problem.own.entered():
-            Learner(spaces, config, torch.device("cpu"), find=problem.own.find)
+        spaces = runner.start_trial(problem, config)
+        with problem.user_files.entered():
+            Learner(spaces, config, torch.device("cpu"), find=problem.user_files.find)
     runner.close()
 
 
@@ -283,13 +287,13 @@ def test_sumo_runs_in_the_copy_with_the_wizards_files_and_its_outputs(wizard, tm
     (net / "output.add.xml").write_text('<add><edgeData id="all" file="edges/all.xml"/></add>')
     Path("out").mkdir(), Path("logs").mkdir(), Path("out/trips.xml").write_text("<tripinfos/>")
     Path("mine.py").write_text(f"NAMES = 'net/{wizard.name}', 'out/trips.xml', f'logs/{{1}}.csv'")
-    own = OwnFiles.collect(Path.cwd(), ["mine:Env"])
+    own = UserFiles.collect(Path.cwd(), ["mine:Env"])
     assert {"out", "logs"} <= set(own.folders) and "out/trips.xml" not in own.contents
     command = ["-c", str(net / wizard.name), "--tripinfo-output", "out/trips.xml", "--end", "5"]
     scenarios.tool("sumo", own.write(tmp_path / "copy"), command)
 
     Path(made_later := "net/osm.bus.trips.xml").unlink()
-    assert {*OwnFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*own.contents} - {made_later}
+    assert {*UserFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*own.contents} - {made_later}
 
 
 def test_a_first_parameter_called_cfg_keeps_its_default(folder):
@@ -298,7 +302,7 @@ def test_a_first_parameter_called_cfg_keeps_its_default(folder):
     problems = [load(f"scenario.env=crossing:Crossing {line}")[1] for line in lines]
     assert [problem.score("random", 1)["episode_steps"] for problem in problems] == [20, 3]
     Path("mine.py").write_text("def make(net_file=None): ...")
-    with pytest.raises(UsersFault, match=r"does not fit scenario\.env_config"):
+    with pytest.raises(UserCodeError, match=r"does not fit scenario\.env_config"):
         load("scenario.env=mine:make scenario.env_config.size=9")[1].score("random", 1)
 
 

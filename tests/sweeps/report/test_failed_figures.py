@@ -5,13 +5,13 @@ import logging
 
 import pytest
 
-from sweeps.driver.scoring import Scoring
+from sweeps.driver.scoring import EpisodeScorer
 from sweeps.logs import capture_messages
 from sweeps.report import dataframes, plots, tables
 from sweeps.storage.policy import read_policy
 from sweeps.training.messages import Fault
 from tests.helpers.commands import result
-from tests.helpers.stored_runs import command, open_books, restore
+from tests.helpers.stored_runs import command, open_run_state, restore
 from traffic_env import ScenarioError
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.baselines.programs import Programs
@@ -38,10 +38,10 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
 
 def test_a_failed_episode_of_the_map_only_warns(tmp_path):
     (folder := restore("merge", tmp_path)).joinpath("roads.json").unlink()
-    (books, _), warnings = open_books(folder), []
-    scoring = Scoring(books, lambda order: order.failed(Fault("It died.")))
+    (run_state, _), warnings = open_run_state(folder), []
+    scoring = EpisodeScorer(run_state, lambda request: request.failed(Fault("It died.")))
     with capture_messages(logging.WARNING, warnings.append):
-        scoring.order_map(read_policy(folder))
+        scoring.request_map(read_policy(folder))
     assert set(warnings) == {"The report's map is left out, and the results stand. It died."}
 
 

@@ -8,14 +8,14 @@ import shlex
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.problems import Limit
 from sweeps.report import advice, search_plots, tables, text
-from sweeps.report.importance import effects_of
+from sweeps.report.importance import compute_importances
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Baseline, Best, Comparison, Result, Verdict
-from tests.helpers.fake_sweep import contest_of
+from tests.helpers.fake_sweep import protocol_of
 
 LINE = "ppo.lr=tag(log,interval(1e-4,1e-2)) ppo.gamma=interval(0.5,1.0) model.activation=relu,tanh"
 
@@ -24,27 +24,27 @@ class Swept:
     """`shape` gives the logarithm of the delay, from the rate's place in its range and the rest."""
 
     def __init__(self, shape, trials=24, seed=0):
-        random, contest, records = np.random.default_rng(seed), contest_of(LINE), []
+        random, protocol, records = np.random.default_rng(seed), protocol_of(LINE), []
         for number, place in enumerate((np.arange(trials) + random.random(trials)) / trials):
             gamma, kind = random.uniform(0.5, 1), ("relu", "tanh")[random.integers(2)]
             params = {"ppo.lr": 1e-4 * 100**place, "ppo.gamma": gamma, "model.activation": kind}
             value = 15 * math.exp(shape(place, gamma, kind) + 0.03 * random.standard_t(5))
             state, curve = ("pruned", [value] * 2) if value > 20 else ("complete", [value] * 6)
             records.append(TrialRecord(number, params, state=state, objective=value, curve=curve))
-        self.definition, best = contest.definition, min(records, key=lambda r: r.objective)
+        self.definition, best = protocol.definition, min(records, key=lambda r: r.objective)
         self.result = Result(
-            *("s", "id", contest.objective, self.definition.budget),
+            *("s", "id", protocol.objective, self.definition.budget),
             trials=tuple(records),
             best=Best(best.number, best.params, best.objective),
         )
-        self.effects = effects_of(self.definition, records, contest.objective)
-        self.named = [effect.key for effect in self.effects.that_matter]
+        self.importances = compute_importances(self.definition, records, protocol.objective)
+        self.named = [importance.key for importance in self.importances.significant]
 
     def said(self):
-        return " ".join(advice.findings(self.effects, self.definition, self.result.objective))
+        return " ".join(advice.findings(self.importances, self.definition, self.result.objective))
 
     def titles(self):
-        return [title for title, _ in search_plots.of_keys(self.effects, self.result)]
+        return [title for title, _ in search_plots.key_figures(self.importances, self.result)]
 
 
 def slow_below_a_rate(place, *_):
@@ -59,9 +59,11 @@ def test_noise_is_seldom_taken_for_an_effect_and_a_real_one_is_found(trials):
 
 def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
     swept = Swept(slow_below_a_rate)
-    good = swept.effects.keys[0].good
+    good = swept.importances.keys[0].good
     assert (
-        6e-4 < good[0].value < 1.5e-3 and good[-1].value > 8e-3 and len(swept.effects.points) == 24
+        6e-4 < good[0].value < 1.5e-3
+        and good[-1].value > 8e-3
+        and len(swept.importances.points) == 24
     )
     assert re.search(
         r"ppo.lr matters: after 240 steps.*Values from \S+ to \S+ cannot be", swept.said()
@@ -69,7 +71,7 @@ def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
     assert "values of ppo.gamma cannot be told apart, but they may differ by up to" in swept.said()
     assert "ppo.gamma: its values cannot be told apart" in swept.titles()
     assert len(swept.titles()) == 3 and not list(
-        advice.on_ranges(swept.effects, swept.result, swept.definition)
+        advice.range_advice(swept.importances, swept.result, swept.definition)
     )
 
 
@@ -82,7 +84,7 @@ def test_importances_and_a_contour_need_two_keys_that_matter():
 
 def test_logarithmic_axes_are_labelled_in_full():
     swept = Swept(lambda place, *_: 3 * place)
-    _, figure = next(search_plots.of_keys(swept.effects, swept.result))
+    _, figure = next(search_plots.key_figures(swept.importances, swept.result))
     for axis in (figure.layout.xaxis, figure.layout.yaxis):
         assert (axis.type, axis.minorloglabels) == ("log", "complete")
 
@@ -101,12 +103,12 @@ def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
             "", (), (Comparison(20, 1, (0, 2), outcome, "the defaults", False),), 3, 5
         )
         result = dataclasses.replace(swept.result, verdict=verdict)
-        return " ".join(advice.on_ranges(swept.effects, result, swept.definition))
+        return " ".join(advice.range_advice(swept.importances, result, swept.definition))
 
     assert "ppo.lr still improves at the upper edge" in advised("better") and not advised("unclear")
     words = shlex.split(advised("better").partition("Widen the range: sweeps run ")[2])
     words.remove("-m")
-    (wider,) = define(words, True, Sources(earlier=lambda *_: swept.definition))
+    (wider,) = compose_sweeps(words, True, ConfigSources(earlier=lambda *_: swept.definition))
     was, now = (each.space["ppo.lr"] for each in (swept.definition, wider))
     assert now.low == was.low and now.high > was.high and wider.trials > len(swept.result.trials)
 
@@ -133,9 +135,9 @@ def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():
 @pytest.mark.parametrize("trials", [6, 12, 24])
 def test_the_difference_that_could_hide_covers_the_true_one(trials):
     def hidden(seed):
-        effects = Swept(lambda _, __, kind: 0.04 * (kind == "tanh"), trials, seed).effects
-        effect = next(each for each in effects.keys if each.key == "model.activation")
-        return math.inf if effect.share or effect.hidden is None else effect.hidden
+        importances = Swept(lambda _, __, kind: 0.04 * (kind == "tanh"), trials, seed).importances
+        importance = next(each for each in importances.keys if each.key == "model.activation")
+        return math.inf if importance.share or importance.hidden is None else importance.hidden
 
     bounds = list(map(hidden, range(20)))
     assert sum(bound >= math.expm1(0.04) for bound in bounds) >= 19 and min(bounds) < 0.15

@@ -4,7 +4,7 @@ import pytest
 
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.sweep_config import Budget
 from sweeps.driver.deadline import pace_of
 from sweeps.ppo.trainer import PPOTrainer
@@ -19,7 +19,7 @@ DELAY = Objective("delay_s", "min")
 
 
 def planned(nodes, overrides):
-    (definition,) = define(["sweep=lr_entropy", "budget.trials=64", *overrides])
+    (definition,) = compose_sweeps(["sweep=lr_entropy", "budget.trials=64", *overrides])
     return definition, make_plan(assumed_nodes(nodes), definition.config.cluster, 64).summary()
 
 
@@ -80,12 +80,14 @@ def test_a_long_trial_gets_its_forecast_and_diagnosis_before_its_first_evaluatio
     ],
 )
 def test_the_budget_tells_the_steps_that_are_searched(line, steps):
-    (definition,) = define(line.split(), multirun=True)
+    (definition,) = compose_sweeps(line.split(), multirun=True)
     assert f"trials of {steps} steps" in budget_line(definition.budget)
 
 
 def test_the_forecast_and_the_deadline_count_each_trials_own_steps():
-    (definition,) = define(["budget.steps=1000,90000", "finals.enabled=false"], multirun=True)
+    (definition,) = compose_sweeps(
+        ["budget.steps=1000,90000", "finals.enabled=false"], multirun=True
+    )
     trials = tuple(
         TrialRecord(number, {"budget.steps": steps}, steps=500, curve=[1], seconds={"learning": 5})
         for number, steps in enumerate([1000, 90_000])

@@ -6,32 +6,32 @@ import numpy as np
 import optuna
 import pytest
 
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.search_space import read_dimension
-from sweeps.config.sweep_config import Definition
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.problems import load_problem
-from sweeps.search.samplers import on_blind_trials
-from sweeps.training.messages import Fault, Report
-from tests.helpers.fake_sweep import Paper, now, play
+from sweeps.search.samplers import startup_trials_note
+from sweeps.training.messages import Fault, TrialReport
+from tests.helpers.fake_sweep import FakeSweep, now, play
 
 RATE = "ppo.lr=tag(log,interval(1e-4,1e-2))"
 TWO_KEYS = f"{RATE} ppo.gamma=interval(0.5,1.0) search.pruner=none"
 
 
 @pytest.fixture
-def paper(tmp_path):
-    return Paper(tmp_path)
+def fake_sweep(tmp_path):
+    return FakeSweep(tmp_path)
 
 
 def bowl(config):
     return 10 + (math.log10(config.ppo.lr) + 3.5) ** 2 + 20 * (config.ppo.gamma - 0.6) ** 2
 
 
-def searched(paper, line, delay):
-    paper.train(paper.open(line).search(), delay)
-    return paper.account.trials
+def searched(fake_sweep, line, delay):
+    fake_sweep.train(fake_sweep.open(line).search(), delay)
+    return fake_sweep.sweep_state.trials
 
 
 def together(stage, curves):
@@ -44,64 +44,64 @@ def together(stage, curves):
 
 
 @pytest.mark.parametrize(("sampler", "trials"), [("tpe", 24), ("gp", 10), ("cmaes", 40)])
-def test_samplers_that_learn_close_in_on_the_best_and_store_no_state(paper, sampler, trials):
-    tried = searched(paper, f"{TWO_KEYS} search={sampler} budget.trials={trials}", bowl)
+def test_samplers_that_learn_close_in_on_the_best_and_store_no_state(fake_sweep, sampler, trials):
+    tried = searched(fake_sweep, f"{TWO_KEYS} search={sampler} budget.trials={trials}", bowl)
     quarter = trials // 4 + 1
     first, last = (np.median([t.objective for t in part]) for part in (tried[:8], tried[-quarter:]))
     assert last - 10 < (first - 10) / 2
-    assert not any(trial.system_attrs for trial in paper.study().trials)
+    assert not any(trial.system_attrs for trial in fake_sweep.study().trials)
 
 
-def test_qmc_puts_one_of_eight_trials_in_each_eighth_though_none_has_ended(paper):
-    stage = paper.open(f"{TWO_KEYS} search=qmc budget.trials=9").search()
+def test_qmc_puts_one_of_eight_trials_in_each_eighth_though_none_has_ended(fake_sweep):
+    stage = fake_sweep.open(f"{TWO_KEYS} search=qmc budget.trials=9").search()
     gammas = [stage.take()[0].params["ppo.gamma"] for _ in range(9)][1:]
     assert sorted(int(16 * (gamma - 0.5)) for gamma in gammas) == list(range(8))
 
 
-def test_a_region_that_diverges_counts_as_bad(paper):
-    stage = paper.open(f"{RATE} search.pruner=none budget.trials=30").search()
+def test_a_region_that_diverges_counts_as_bad(fake_sweep):
+    stage = fake_sweep.open(f"{RATE} search.pruner=none budget.trials=30").search()
     while taken := stage.take():
         if (rate := taken[1].config.ppo.lr) > 2e-3:
-            stage.on_report(taken[0], Report(fault=Fault("Diverged")))
+            stage.on_report(taken[0], TrialReport(fault=Fault("Diverged")))
         else:
             stage.evaluate(taken[0], 600, 10 + abs(math.log10(rate) + 3.3))
-    assert sum(trial.state == "failed" for trial in paper.account.trials[10:]) <= 2
+    assert sum(trial.state == "failed" for trial in fake_sweep.sweep_state.trials[10:]) <= 2
 
 
-def test_a_default_outside_the_space_drops_no_key(paper):
+def test_a_default_outside_the_space_drops_no_key(fake_sweep):
     line = f"{RATE} ppo.gamma=interval(0.5,0.8) search.pruner=none budget.trials=6"
-    assert searched(paper, line, bowl)[0].state == "complete"
-    common = optuna.search_space.intersection_search_space(paper.study().trials)
+    assert searched(fake_sweep, line, bowl)[0].state == "complete"
+    common = optuna.search_space.intersection_search_space(fake_sweep.study().trials)
     assert common.keys() == {"ppo.lr", "ppo.gamma"}
 
 
 def test_the_sweep_says_when_its_sampler_cannot_learn():
-    (definition,) = define(["sweep=lr_entropy", "budget.trials=32"])
-    assert on_blind_trials(definition, 8) is None
-    assert "32 of the 32 settings are chosen before tpe" in on_blind_trials(definition, 32)
+    (definition,) = compose_sweeps(["sweep=lr_entropy", "budget.trials=32"])
+    assert startup_trials_note(definition, 8) is None
+    assert "32 of the 32 settings are chosen before tpe" in startup_trials_note(definition, 32)
 
 
-def test_trials_that_start_together_are_pruned_but_not_for_noise(paper):
+def test_trials_that_start_together_are_pruned_but_not_for_noise(fake_sweep):
     curves = 15 * np.exp(np.random.default_rng(0).normal(0, 0.03, (16, 6)))
     curves[[1, 7, 12]] *= 2
-    records = together(paper.open(f"{RATE} budget.trials=16").search(), curves)
+    records = together(fake_sweep.open(f"{RATE} budget.trials=16").search(), curves)
     pruned = {record.number: record.steps for record in records if record.state == "pruned"}
     assert [pruned.pop(number) for number in (1, 7, 12)] == [100] * 3 and len(pruned) <= 2
 
 
-def test_a_slow_start_is_allowed_for_once_a_slow_starter_has_won(paper, tmp_path):
-    def last_trial(paper, second):
-        stage = paper.open(f"{RATE} budget.trials=4").search()
+def test_a_slow_start_is_allowed_for_once_a_slow_starter_has_won(fake_sweep, tmp_path):
+    def last_trial(fake_sweep, second):
+        stage = fake_sweep.open(f"{RATE} budget.trials=4").search()
         together(stage, [[20] * 6]), together(stage, [second]), together(stage, [[21] * 6])
         return together(stage, [[30, 26, 22, 20, 18, 17]])[0].state
 
-    assert last_trial(paper, [30, 27, 24, 21, 19, 18]) == "complete"
-    assert last_trial(Paper(tmp_path / "other"), [20.5] * 6) == "pruned"
+    assert last_trial(fake_sweep, [30, 27, 24, 21, 19, 18]) == "complete"
+    assert last_trial(FakeSweep(tmp_path / "other"), [20.5] * 6) == "pruned"
 
 
 @pytest.mark.parametrize("pruner", ["median", "halving", "hyperband"])
-def test_optunas_pruners_stop_the_worse_trials(paper, pruner):
-    stage = paper.open(f"{RATE} search.pruner={pruner} budget.trials=12").search()
+def test_optunas_pruners_stop_the_worse_trials(fake_sweep, pruner):
+    stage = fake_sweep.open(f"{RATE} search.pruner={pruner} budget.trials=12").search()
     states = [play(stage, 10.0 + number).state for number in range(11)]
     assert states.count("pruned") >= 8 and play(stage, 1.0).state == "complete"
 
@@ -110,7 +110,7 @@ def in_a_file(tmp_path, space, *words):
     (tmp_path / "sweep").mkdir(exist_ok=True)
     entries = "".join(f"    {entry}\n" for entry in space)
     (tmp_path / "sweep/mine.yaml").write_text(f"search:\n  space:\n{entries}")
-    return define(["sweep=mine", *words], True, Sources(config_dir=str(tmp_path)))[0]
+    return compose_sweeps(["sweep=mine", *words], True, ConfigSources(config_dir=str(tmp_path)))[0]
 
 
 CONDITIONAL = [
@@ -119,14 +119,14 @@ CONDITIONAL = [
 ]
 
 
-def test_a_conditional_key_is_searched_only_where_it_applies(paper, tmp_path):
+def test_a_conditional_key_is_searched_only_where_it_applies(fake_sweep, tmp_path):
     space = '{ppo.kl_target:"interval(0.005,0.03)\tif\tppo.use_kl_loss=true"}'
     line = f"+search.space={space} ppo.use_kl_loss=true,false budget.trials=12"
-    tried = searched(paper, line, lambda config: 10 + config.ppo.kl_target)
+    tried = searched(fake_sweep, line, lambda config: 10 + config.ppo.kl_target)
     kinds = {(trial.params["ppo.use_kl_loss"], "ppo.kl_target" in trial.params) for trial in tried}
     assert kinds == {(True, True), (False, False)}
     definition = in_a_file(tmp_path, CONDITIONAL, "search=grid")
-    assert definition.trials == 3 and Definition.from_json(definition.to_json()) == definition
+    assert definition.trials == 3 and SweepConfig.from_json(definition.to_json()) == definition
     dimension = definition.space["ppo.kl_target"]
     assert read_dimension("ppo.kl_target", dimension.written()) == dimension
 
@@ -156,36 +156,39 @@ def test_a_condition_that_cannot_work_is_refused(tmp_path, space, message):
         in_a_file(tmp_path, space)
 
 
-def test_a_sampler_knows_the_order_of_a_stepped_range(paper):
+def test_a_sampler_knows_the_order_of_a_stepped_range(fake_sweep):
     line = "ppo.train_batch_size=range(20,2001,20) search=tpe search.pruner=none budget.trials=25"
-    tried = searched(paper, line, lambda config: 10.0 + abs(config.ppo.train_batch_size - 1500))
+    tried = searched(
+        fake_sweep, line, lambda config: 10.0 + abs(config.ppo.train_batch_size - 1500)
+    )
     sizes = [trial.params["ppo.train_batch_size"] for trial in tried]
-    assert str(*paper.contest.definition.space.values()) == "20 to 2000 in steps of 20"
+    assert str(*fake_sweep.protocol.definition.space.values()) == "20 to 2000 in steps of 20"
     assert not any(size % 20 for size in sizes) and abs(np.median(sizes[-10:]) - 1500) < 200
 
 
-def test_a_limit_is_a_constraint_and_may_come_from_what_runs_today(paper):
+def test_a_limit_is_a_constraint_and_may_come_from_what_runs_today(fake_sweep):
     def measures(config):
         return {"delay_p95_s": 100 - 1000 * config.ppo.lr, "co2_kg": 1000 * config.ppo.lr}
 
-    def scored(entrant, seed):
-        found = measures(entrant.config) if entrant.record else {"delay_p95_s": 200, "co2_kg": 5}
+    def scored(spec, seed):
+        found = measures(spec.config) if spec.record else {"delay_p95_s": 200, "co2_kg": 5}
         return {key: value + seed % 2 / 100 for key, value in found.items()}
 
     goal = "scenario.objective=delay_p95_s scenario.limits.co2_kg=existing"
-    paper.open(f"{goal} ppo.lr=0.002,0.004,0.008").score(scored)
-    account = paper.run(measures, scored)
-    assert [trial.disqualified for trial in account.trials] == [None, None, "too much co2_kg"]
-    excesses = [trial.constraints["co2_kg"] for trial in paper.study().trials]
+    fake_sweep.open(f"{goal} ppo.lr=0.002,0.004,0.008").score(scored)
+    sweep_state = fake_sweep.run(measures, scored)
+    assert [trial.disqualified for trial in sweep_state.trials] == [None, None, "too much co2_kg"]
+    excesses = [trial.constraints["co2_kg"] for trial in fake_sweep.study().trials]
     assert excesses == pytest.approx([-3, -1, 3], abs=0.01)
     assert (
-        account.best.params == {"ppo.lr": 0.004} and "delay_p95 of 96" in account.verdict.sentence
+        sweep_state.best.params == {"ppo.lr": 0.004}
+        and "delay_p95 of 96" in sweep_state.verdict.sentence
     )
 
 
 def test_a_limit_on_emissions_has_them_measured(tiny):
     words = [f"scenario.sumocfg={tiny}", "scenario.limits.co2_kg=3", "scenario.objective=arrived"]
-    problem = load_problem(define(words)[0].config.scenario)
+    problem = load_problem(compose_sweeps(words)[0].config.scenario)
     scores = problem.score("max_pressure", 1)
     assert problem.objective.direction == "max" and scores["co2_kg"] > 3
     assert scores["longest_wait_s"] > scores["waiting_s"] > 0

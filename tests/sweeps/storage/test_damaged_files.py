@@ -29,21 +29,21 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-def forget_the_last_final(ledger):
-    with contextlib.closing(sqlite3.connect(ledger)) as database, database:
+def forget_the_last_final(store):
+    with contextlib.closing(sqlite3.connect(store)) as database, database:
         database.execute("DELETE FROM trials WHERE trial_id = (SELECT max(trial_id) FROM trials)")
 
 
-def start_afresh(ledger):
-    ledger.unlink()
-    open_storage(ledger)
+def start_afresh(store):
+    store.unlink()
+    open_storage(store)
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda ledger: ledger.unlink(), "ledger.db is gone"),
-        (lambda ledger: ledger.write_bytes(b""), "ledger.db is empty"),
+        (lambda store: store.unlink(), "ledger.db is gone"),
+        (lambda store: store.write_bytes(b""), "ledger.db is empty"),
         (cut_short, "ledger.db is damaged"),
         (start_afresh, "does not know how finals/0, finals/1"),
         (forget_the_last_final, "does not know how finals/3 went"),

@@ -4,13 +4,13 @@ import pickle
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.storage import files
 from sweeps.storage.checkpoints import Checkpoint, ScoredWeights
-from sweeps.storage.definition import adopt
-from sweeps.storage.records import Evaluated
+from sweeps.storage.definition import write_definition
+from sweeps.storage.records import WeightsEvaluation
 from sweeps.storage.run_folder import RunFolder
 
 
@@ -31,7 +31,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 def test_damaged_arrays_are_noticed(tmp_path, damage):
     files.write_arrays(path := tmp_path / "a", {"w": np.arange(9.0)}, {})
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(files.Damaged):
+    with pytest.raises(files.DamagedFile):
         files.read_arrays(path)
 
 
@@ -70,12 +70,14 @@ def test_a_second_driver_is_refused_but_a_leftover_lock_file_is_no_obstacle(tmp_
 )
 def test_a_change_that_makes_trials_incomparable_is_refused(tmp_path, change, digest, shown):
     folder = RunFolder(tmp_path)
-    first = adopt(folder, define(["sweep=smoke"])[0], "a")
+    first = write_definition(folder, compose_sweeps(["sweep=smoke"])[0], "a")
     folder.ledger.touch()
-    again = adopt(folder, define(["sweep=smoke", "budget.trials=9", "cluster.runners=2"])[0], "a")
+    again = write_definition(
+        folder, compose_sweeps(["sweep=smoke", "budget.trials=9", "cluster.runners=2"])[0], "a"
+    )
     assert (again.id, again.definition.trials) == (first.id, 9)
     with pytest.raises(BadInput, match=shown):
-        adopt(folder, define(["sweep=smoke", change])[0], digest)
+        write_definition(folder, compose_sweeps(["sweep=smoke", change])[0], digest)
 
 
 @pytest.mark.parametrize("kind", ["scorer", "perceptron", "users"])
@@ -83,6 +85,6 @@ def test_weights_are_stored_with_their_kind_whatever_their_arrays_are_called(tmp
     stored = RunFolder(tmp_path).trial("trials", 0)
     checkpoint = Checkpoint(7, {"weights/direct": np.ones(2), "kl_coeff": np.ones(1)}, kind)
     stored.save_checkpoint(checkpoint)
-    stored.save_best(ScoredWeights(checkpoint.weights, Evaluated("", 7, 1.0)))
+    stored.save_best(ScoredWeights(checkpoint.weights, WeightsEvaluation("", 7, 1.0)))
     assert stored.load_checkpoint()[0].weights.kind == stored.load_best().weights.kind == kind
     assert stored.load_best().evaluated.digest == checkpoint.weights.digest()

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from sweeps.config.hydra import loader
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import DEFAULTS, as_flat, with_values
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
-from sweeps.storage.definition import adopt, folder_for, read_stored, resumed
+from sweeps.storage.definition import folder_for, read_stored, resumed, write_definition
 from sweeps.storage.old_formats import complete_values
 from sweeps.storage.run_folder import RunFolder
 from tests.helpers.commands import assert_whole, result
@@ -29,7 +29,7 @@ from tests.helpers.stored_runs import (
     holds,
     lasting,
     later_conf,
-    open_books,
+    open_run_state,
     restore,
 )
 from traffic_env.scenario import load_scenario
@@ -46,8 +46,8 @@ def change_defaults(tmp_path, monkeypatch):
 
 
 def found(*words, digest="a", config_dir=None):
-    (definition,) = define(
-        [w for w in words if w not in ("run", "-m")], "-m" in words, Sources(config_dir)
+    (definition,) = compose_sweeps(
+        [w for w in words if w not in ("run", "-m")], "-m" in words, ConfigSources(config_dir)
     )
     folder = folder_for(definition, "arterial", digest)
     return folder, resumed(folder, definition, digest)
@@ -55,14 +55,14 @@ def found(*words, digest="a", config_dir=None):
 
 def begin(*words, **options):
     folder, definition = found(*words, **options)
-    adopt(folder, definition, "a")
+    write_definition(folder, definition, "a")
     folder.ledger.touch()
     return folder, definition
 
 
 def account_of(name, tmp_path, warnings):
     with capture_messages(logging.WARNING, warnings.append):
-        return open_books(tmp_path / "runs" / name)[0].account()
+        return open_run_state(tmp_path / "runs" / name)[0].sweep_state()
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "highway"])
@@ -75,16 +75,21 @@ def test_every_stored_sweep_of_signals_opens(name, cli, tmp_path):
     observations = np.ones((1, 2, 47), np.float32)
     observations[0, 0, 1] = 0
     assert load_policy(folder)(observations).tolist() == [1]
-    account = account_of(name, tmp_path, warnings := [])
-    assert holds([vars(trial) for trial in account.trials], list(map(lasting, before["trials"])))
+    sweep_state = account_of(name, tmp_path, warnings := [])
+    assert holds(
+        [vars(trial) for trial in sweep_state.trials], list(map(lasting, before["trials"]))
+    )
     assert (
-        account.baselines["existing"].search_mean == before["baselines"]["existing"]["search_mean"]
+        sweep_state.baselines["existing"].search_mean
+        == before["baselines"]["existing"]["search_mean"]
     )
     assert ["actuated and max_pressure had faults" in warning for warning in warnings] == [True]
-    assert {key.contender.baseline for key in account.scores} <= {None, "existing"}
-    config = account.contest.definition.config
+    assert {key.controller_key.baseline for key in sweep_state.scores} <= {None, "existing"}
+    config = sweep_state.protocol.definition.config
     assert config.scenario.switching == load_policy(folder).scenario["switching"] == "uniform"
-    assert "retimed" not in account.contest.baselines and not account.contest.tuning_episodes
+    assert (
+        "retimed" not in sweep_state.protocol.baselines and not sweep_state.protocol.tuning_episodes
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,10 +131,10 @@ def test_a_finished_sweep_gives_the_same_answer_and_trains_nothing(cli, tmp_path
 
 def test_a_sweep_of_seeds_and_rules_keeps_its_work_and_loses_its_unfair_verdict(tmp_path):
     restore("seeds", tmp_path)
-    account = account_of("seeds", tmp_path, [])
-    assert [setting.trials for setting in account.settings] == [(0, 2), (1, 3)]
-    assert len(account.finals.trainings) == 4 and account.verdict is None
-    wanted = {(e.name, e.config.scenario.yellow_s) for e in account.unscored().values()}
+    sweep_state = account_of("seeds", tmp_path, [])
+    assert [setting.trials for setting in sweep_state.settings] == [(0, 2), (1, 3)]
+    assert len(sweep_state.finals.trainings) == 4 and sweep_state.verdict is None
+    wanted = {(e.name, e.config.scenario.yellow_s) for e in sweep_state.unscored().values()}
     assert wanted == {("actuated", 2), ("max_pressure", 2)}
 
 
@@ -139,8 +144,8 @@ def test_scores_that_counted_vehicles_which_were_never_due_are_not_kept(tmp_path
     scores["episodes"]["existing"]["1000000"] |= {"vehicles": 999, "never_let_in": 900}
     path.write_text(json.dumps(scores))
     for _ in range(2):
-        account = account_of("finished", tmp_path, warnings := [])
-        assert not account.scores and account.awaits_rescoring and account.best is None
+        sweep_state = account_of("finished", tmp_path, warnings := [])
+        assert not sweep_state.scores and sweep_state.awaits_rescoring and sweep_state.best is None
         assert "scored again" in warnings[0]
 
 
@@ -156,14 +161,14 @@ def test_scores_that_counted_vehicles_which_were_never_due_are_not_kept(tmp_path
     ],
 )
 def test_default_names_are_those_of_the_first_release(line, name):
-    (definition,) = define(line.split(), multirun=True)
+    (definition,) = compose_sweeps(line.split(), multirun=True)
     problem = load_problem(definition.config.scenario, definition.variants())
     assert definition.name(problem.name, problem.digest()) == name
 
 
 def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(cli, tmp_path):
     folder, before = restore("highway", tmp_path), result(tmp_path, "highway")
-    (today,) = define(["scenario=highway", "scenario.episode_steps=100"])
+    (today,) = compose_sweeps(["scenario=highway", "scenario.episode_steps=100"])
     assert read_stored(RunFolder(folder)).definition.config.scenario == today.config.scenario
     assert "Plan" not in cli(*command("highway"))
     after = assert_whole(tmp_path, 2, "highway")
@@ -174,7 +179,7 @@ def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(c
 
 def test_a_stored_highway_policy_keeps_its_sight_and_its_pace_on_the_merge():
     carried = complete_values({"scenario.kind": "highway"}, "scenario.")
-    on_the_merge = with_values(define(["scenario=merge"])[0].config, carried).scenario
+    on_the_merge = with_values(compose_sweeps(["scenario=merge"])[0].config, carried).scenario
     assert (on_the_merge.sees_merge, on_the_merge.decision_steps) == (False, 1)
 
 

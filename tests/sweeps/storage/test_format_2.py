@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.config.hydra.loader import Sources
-from sweeps.config.hydra.multirun import define
+from sweeps.config.hydra.loader import ConfigSources
+from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver.preflight import preflight
 from sweeps.policy import load_policy
-from sweeps.storage.definition import earlier_definition
+from sweeps.storage.definition import parent_definition
 from sweeps.storage.policy import read_policy
 from sweeps.storage.run_folder import RunFolder
 from tests.helpers.commands import result
@@ -20,7 +20,7 @@ from tests.helpers.stored_runs import (
     command,
     holds,
     lasting,
-    open_books,
+    open_run_state,
     restore,
 )
 
@@ -33,7 +33,7 @@ def in_the_tests_folder(tmp_path, monkeypatch):
 
 def checked(*words):
     overrides = [word for word in words if word not in ("run", "-m")]
-    definitions = define(overrides, "-m" in words, Sources(earlier=earlier_definition))
+    definitions = compose_sweeps(overrides, "-m" in words, ConfigSources(earlier=parent_definition))
     return [preflight(definition) for definition in definitions]
 
 
@@ -43,11 +43,11 @@ def test_its_command_finds_it_and_only_max_pressure_is_scored_again(name, cli, t
     assert "Warning" not in cli("report", name)
     (sweep,) = checked(*command(name))  # For `longer`, without the sweep that it extends.
     assert sweep.folder.path == folder and not any("defaults" in each for each in sweep.warnings)
-    account = open_books(folder)[0].account()
-    trials = json.loads(json.dumps(account.trials, default=vars))
+    sweep_state = open_run_state(folder)[0].sweep_state()
+    trials = json.loads(json.dumps(sweep_state.trials, default=vars))
     assert holds(trials, list(map(lasting, before["trials"])))
-    assert {entrant.name for entrant in account.unscored().values()} <= {"max_pressure"}
-    assert "max_pressure" not in {key.contender.baseline for key in account.scores}
+    assert {spec.name for spec in sweep_state.unscored().values()} <= {"max_pressure"}
+    assert "max_pressure" not in {key.controller_key.baseline for key in sweep_state.scores}
 
 
 @pytest.mark.parametrize("name", ["tuned", "merge", WITH_SECRET])
@@ -99,17 +99,17 @@ def test_where_a_calibrator_cleared_queues_every_score_is_run_again(cli, tmp_pat
     assert stopped["best"] is None and not any(trial["objective"] for trial in stopped["trials"])
     assert read_policy(folder).weights.digest() == policy
 
-    account = bring_up_to_date(folder)
+    sweep_state = bring_up_to_date(folder)
     evaluate = ["evaluate", "--json", "--seeds", 1_000_000, "--controller"]
-    for record in account.trials:
+    for record in sweep_state.trials:
         fresh = json.loads(cli(*evaluate, f"runs/calibrated/trials/{record.number}"))["mean"]
         assert record.best.objective == pytest.approx(fresh) and not record.curve
         assert record.objective > before["trials"][record.number]["objective"] + 1
         rows = RunFolder(folder).trial("trials", record.number).history()
         values = {row.metrics.get("eval/delay_s") for row in rows}
         assert values <= {None, record.best.objective, record.objective}
-    assert account.baselines["existing"].mean > before["baselines"]["existing"]["mean"] + 1
-    assert not open_books(folder)[0].account().awaits_rescoring
+    assert sweep_state.baselines["existing"].mean > before["baselines"]["existing"]["mean"] + 1
+    assert not open_run_state(folder)[0].sweep_state().awaits_rescoring
 
 
 def test_old_and_new_scores_are_not_paired(cli, tmp_path):

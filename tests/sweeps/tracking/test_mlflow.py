@@ -8,15 +8,15 @@ from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database
-from sweeps.tracking.background_sync import Mirror
-from sweeps.tracking.mlflow_tracker import MlflowRuns
+from sweeps.tracking.background_sync import BackgroundSync
+from sweeps.tracking.mlflow_tracker import MlflowTracker
 from tests.helpers.commands import mlflow_runs
 from tests.helpers.stored_runs import restore
 
 
 def deliver(folder, result, **tags):
     (definition := stored_definition(folder)).config.tracking.tags = tags
-    Mirror(MlflowRuns(definition, folder)).close(result)
+    BackgroundSync(MlflowTracker(definition, folder)).on_sweep_end(result)
     return mlflow_runs(folder.path.parents[1], result.name)
 
 
