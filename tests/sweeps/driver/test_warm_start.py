@@ -118,7 +118,7 @@ def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path
     assert fake_sweep.sweep_state.expert.name == "retimed"
 
 
-@pytest.mark.parametrize("teacher", ["existing", "actuated", "max_pressure"])
+@pytest.mark.parametrize("expert", ["existing", "actuated", "max_pressure"])
 def test_an_imitation_chooses_as_its_teacher_does_on_other_traffic(tiny, expert, monkeypatch):
     monkeypatch.setattr("sweeps.models.behavior_cloning._UPDATES", 300)
     student = read_policy(SHIPPED)

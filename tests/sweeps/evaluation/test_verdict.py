@@ -63,9 +63,9 @@ def simulate(
         {"training": 0.5, "traffic": 0.5, "taste": 0.5, "noise": 0.5},
         {"training": 1.0, "traffic": 1.0, "taste": 0.3},
         {"training": 0.1, "traffic": 0.1, "noise": 1.0},
-        {"training": 1.0, "traffic": 1.0, "looks": (5,), "days": 10},
-        {"training": 1.0, "traffic": 0.1, "looks": (3, 5)},
-        {"training": 2.0, "traffic": 0.5, "taste": 0.5, "looks": (3, 5, 8)},
+        {"training": 1.0, "traffic": 1.0, "interim_seed_counts": (5,), "days": 10},
+        {"training": 1.0, "traffic": 0.1, "interim_seed_counts": (3, 5)},
+        {"training": 2.0, "traffic": 0.5, "taste": 0.5, "interim_seed_counts": (3, 5, 8)},
     ],
 )
 def test_intervals_cover_the_truth_and_equal_settings_are_not_told_apart(settings, spread):
