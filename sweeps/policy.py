@@ -1,4 +1,7 @@
-"""Loading a trained policy in your own program. Needs no Ray, and torch only for your own model."""
+"""This module loads a trained policy for use in your own program.
+
+It does not need Ray, and it needs torch only for a policy that uses your own model.
+"""
 
 import functools
 import os
@@ -13,35 +16,64 @@ from sweeps.problems.user_code import env_adapters
 from sweeps.problems.user_code.spaces import SpaceMapper
 from sweeps.storage.policy import read_policy
 
+__all__ = ["TrainedPolicy", "load_policy"]
+
 
 class TrainedPolicy(Policy):
-    scenario: dict[str, Any]
-    """The keywords to make the environment with, so that it is what the policy was trained on.
+    """A TrainedPolicy chooses actions with the weights that a sweep has trained.
 
-    Secrets such as an `api_key` are not stored, so they are not among them.
+    Get one from `load_policy`. Call it on an array of observations to get each agent's most likely
+    action, or use `acting_in` for your own environment. Call `reset` at the start of each episode,
+    so that a recurrent policy forgets the last one.
+
+    Attributes:
+        scenario: The keyword arguments that create the environment as it was in training. Secrets
+            such as an `api_key` are not stored, so they are not among them.
     """
 
-    def acting_in(self, env: Any) -> Callable[[Any], Any]:
-        """For your own environment: a function from what it observes to what its `step` takes.
+    scenario: dict[str, Any]
 
-        A recurrent policy also needs its `reset` called with the environment's.
+    def acting_in(self, env: Any) -> Callable[[Any], Any]:
+        """Return a function that turns your own environment's observations into its actions.
+
+        If the policy is recurrent, call its `reset` whenever you reset the environment.
+
+        Args:
+            env: Your environment, with the same spaces as the one that the policy was trained in.
+
+        Returns:
+            A function from an observation of `env` to the action that its `step` takes. For a
+            multi-agent environment, both are dicts with an entry for each agent. The function
+            raises `BadInput` if an observation does not have the shape that the policy takes.
         """
         adapter = env_adapters.adapt(env)
-        layout = functools.cache(lambda: SpaceMapper(adapter.spaces()))  # Its reset may set them.
+        # The spaces are read on first use, because an environment may set them in its `reset`.
+        mapper = functools.cache(lambda: SpaceMapper(adapter.spaces()))
 
         def act(agent: Any, observation: Any) -> Any:
-            row = layout().row(agent, observation)
-            return layout().action(agent, self(row[None], [agent])[0])
+            row = mapper().row(agent, observation)
+            return mapper().action(agent, self(row[None], [agent])[0])
 
         if isinstance(adapter, env_adapters.MultiAgentAdapter):
-            return lambda observations: {a: act(a, seen) for a, seen in observations.items()}
+            return lambda observations: {a: act(a, obs) for a, obs in observations.items()}
         return functools.partial(act, env_adapters.ANY_AGENT)
 
 
 def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> TrainedPolicy:
-    """From a sweep's `policy/` folder. Call the result on observations to get actions.
+    """Load the trained policy from a sweep's `policy/` folder.
 
-    A policy of your own model needs its class as `model`: no code is run on a file's word.
+    Loading a policy never runs code from its folder. If the model is your own, pass its class.
+
+    Args:
+        folder: A sweep's `policy/` folder, or the run folder that holds it.
+        model: The class of your own model, if the policy was trained with `model.module`.
+
+    Returns:
+        The policy. Call it on observations to get actions.
+
+    Raises:
+        BadInput: The folder holds no readable policy, or the policy needs a `model` and none was
+            given.
     """
     saved = read_policy(Path(folder))
     saved = saved._replace(settings=without_secret_keys(saved.settings))

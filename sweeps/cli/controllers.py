@@ -1,6 +1,8 @@
-"""Finding the controllers that `sweeps evaluate` is asked for, and the conditions to score.
+"""This module loads the policies and baselines that a subcommand is asked for.
 
-Finding the policy that a command is about, with the config that it runs under.
+`sweeps replay` and `sweeps export` get one policy, with the config that it runs under, from
+`read_target_policy`. `sweeps evaluate` builds its conditions with `compose_conditions`, and loads
+each controller under each condition with `load_controller`.
 """
 
 import argparse
@@ -13,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sweeps.cli.arguments import read_target, sources_of
+from sweeps.cli.arguments import config_sources, read_target
 from sweeps.config.formatting import as_overrides
 from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
@@ -35,25 +37,52 @@ from sweeps.storage.scores import BaselineFile
 from sweeps.training.evaluator import Episode
 from traffic_env.errors import did_you_mean
 
-_CHANGES = ("scenario.", "model.module=", "model.args.")
+_OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.")
+"""The prefixes of the overrides that may be applied on top of a stored policy's config."""
 _BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
 
-class TrainedSweep(NamedTuple):
+class TargetPolicy(NamedTuple):
+    """A TargetPolicy holds the policy that a subcommand is about, and the config to run it with."""
+
     folder: Path
+    """The run folder, or the policy's folder if the policy is not in a run folder."""
     saved: SavedPolicy
     config: Config
     secrets: Secrets
 
 
-def read_trained(args: argparse.Namespace) -> TrainedSweep:
-    """From a sweep's name or folder, a `policy/` folder, or the overrides that ran the sweep.
+class EvaluationSetup(NamedTuple):
+    """An EvaluationSetup holds the config of one condition of `sweeps evaluate`.
 
-    Beside a name or a folder, overrides of the scenario and of the user's model apply on top.
+    A condition is one combination of scenario values, such as one demand level.
     """
-    changes = [word for word in args.target if word.startswith(_CHANGES)]
+
+    values: Params
+    """The values of the keys that differ between the conditions."""
+    config: Config
+    secrets: Secrets
+
+
+class LoadedController(NamedTuple):
+    """A LoadedController holds what an evaluator needs to score a controller in one condition."""
+
+    problem: Problem
+    episode: Episode
+    """The episode to run, in which only the seed is still to be set."""
+    warnings: list[str]
+
+
+def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
+    """Read the policy that the parsed arguments refer to, and build the config to run it with.
+
+    The arguments are a sweep's name or folder, a `policy/` folder, or the overrides that ran the
+    sweep. With a name or a folder, overrides of the scenario and of the user's model are applied on
+    top of the stored config, and are removed from `args.target`.
+    """
+    changes = [word for word in args.target if word.startswith(_OVERRIDABLE_PREFIXES)]
     rest = [word for word in args.target if word not in changes]
-    is_whole_command = any(_key(word) not in ("", "name", "output_dir") for word in rest)
+    is_whole_command = any(_override_key(word) not in ("", "name", "output_dir") for word in rest)
     if not is_whole_command:
         args.target = rest
     name, output_dir, _ = read_target(args)
@@ -63,49 +92,57 @@ def read_trained(args: argparse.Namespace) -> TrainedSweep:
     saved = read_policy(folder)
     base = saved.config
     if is_whole_command:
-        typed, changes = [word for word in args.target if _key(word)], []
-        definition = compose_sweeps(typed, args.multirun, sources_of(args))[0]
+        typed, changes = [word for word in args.target if _override_key(word)], []
+        definition = compose_sweeps(typed, args.multirun, config_sources(args))[0]
     else:
         definition = compose_sweeps([f"scenario.kind={base.scenario.kind}", *changes])[0]
-    # Given another network, the sweep's period and list of lights would not fit it.
-    if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _keys(changes):
+    # The sweep's config is not used for another network, which its period and lights would not fit.
+    if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _override_keys(
+        changes
+    ):
         base = stored_definition(run).trial_config(saved.origin.params)
-    values = {key: get(definition.config, key) for key in (*_keys(changes), "model.module")}
-    config = with_policy(with_values(base, values), saved, changes)
-    return TrainedSweep(
+    values = {
+        key: get(definition.config, key) for key in (*_override_keys(changes), "model.module")
+    }
+    config = with_policy_settings(with_values(base, values), saved, changes)
+    return TargetPolicy(
         run.path if run.definition.exists() else folder, saved, config, definition.secrets
     )
 
 
-def read_controller(folder: Path) -> SavedPolicy:
-    """From a `policy/` folder, a sweep's folder, or the folder of one of its trials or finals."""
-    folder = folder.resolve()
-    if folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal():
-        return _read_training(RunFolder(folder.parents[1]), folder.parent.name, int(folder.name))
-    saved = read_policy(folder)
-    run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
-    if saved.origin.network is None:  # Format 1 keeps the rules in the run folder.
-        with contextlib.suppress(BadInput):
-            rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
-            return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))
-    return saved
+def load_problem_and_policy(
+    config: Config, saved: SavedPolicy, secrets: Secrets
+) -> tuple[Problem, Policy]:
+    """Load the config's scenario, and build a runnable policy from the saved weights."""
+    problem = load_problem(config.scenario, [config], secrets=secrets)
+    with problem.user_files.entered():
+        return problem, Policy(saved.weights, config.model, problem.user_files.find)
+
+
+def split_names(values: Sequence[str]) -> list[str]:
+    """Split the values of `--controller` at commas, and return the names without duplicates.
+
+    A value that is the path of an existing file or folder is not split.
+    """
+    parts = ([each] if os.path.exists(each) else each.split(",") for each in values)
+    return list(dict.fromkeys(name.strip() for names in parts for name in names))
 
 
 def trained_scenario(controllers: Sequence[str]) -> Params | None:
-    """Return the scenario's keys of the first controller that comes from a sweep, if any does."""
+    """Return the `scenario.*` values of the first controller that comes from a sweep, or None."""
     for name in controllers:
         path = Path(os.path.expanduser(name)).resolve()
         runs = (RunFolder(folder) for folder in (path, *path.parents[:2]))
         run = next((each for each in runs if each.definition.is_file()), None)
         if path.is_dir() and name not in _BASELINES:
-            saved = read_controller(path)
+            saved = read_saved_policy(path)
             config = saved.config
             if run:
                 config = stored_definition(run).trial_config(saved.origin.params)
             elif config.scenario.kind == "gym":
                 config = with_values(config, {"scenario.env": saved.origin.network})
             else:
-                continue  # A policy by itself knows its network only by a digest.
+                continue  # Outside a run folder, a policy has only a digest of its network.
         elif run and path.is_file():
             rules = BaselineFile.load(path).rules if path.suffix == ".json" else {}
             config = with_values(stored_definition(run).baseline_config, rules)
@@ -115,8 +152,43 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
     return None
 
 
+def compose_conditions(
+    overrides: list[str], multirun: bool, sources: ConfigSources
+) -> list[EvaluationSetup]:
+    """Return one setup for each combination of the scenario values that the overrides list."""
+    configs, secrets = [], []
+    for definition in compose_sweeps(overrides, multirun, sources):
+        if "scenario.env" not in definition.given.keys and sources.scenario:
+            require_trusted(definition.config.scenario.code, sources.scenario)
+        listed = {
+            k: d for k, d in definition.space.items() if multirun and k in definition.given.keys
+        }
+        for key, dimension in listed.items():
+            if not key.startswith("scenario.") or not isinstance(dimension, Choice):
+                raise BadInput(
+                    f"{key} cannot be swept here. Only scenario keys can list values, as in "
+                    "scenario.scale=1,1.5. Give seeds with --seeds."
+                )
+        user_defaults = {k: v for k, v in definition.defaults.items() if is_user_key(k)}
+        for point in grid(listed):
+            configs.append(definition.trial_config(user_defaults | point))
+            secrets.append(definition.secrets)
+    values = [flatten(vars(config.scenario), "scenario.", whole=()) for config in configs]
+    differing = [
+        key for key in values[0] if any(each.get(key) != values[0][key] for each in values)
+    ]
+    return [
+        EvaluationSetup({key: each.get(key) for key in differing}, config, its_secrets)
+        for each, config, its_secrets in zip(values, configs, secrets, strict=True)
+    ]
+
+
 def require_trusted(env: str | None, stored: Params) -> None:
-    """Refuse to call an environment that only a stored file names, unless it is the user's own."""
+    """Refuse an environment that only a stored file names, unless the current folder defines it.
+
+    A policy may come from anyone, so its files must not choose the code that runs. `stored` holds
+    the `scenario.*` values that came with the policy.
+    """
     if env and env == stored.get("scenario.env") and ":" in env and not defines(Path(), env):
         raise BadInput(
             f"This policy was trained on {env}, which no file in this folder defines. Run this "
@@ -125,69 +197,91 @@ def require_trusted(env: str | None, stored: Params) -> None:
         )
 
 
-def _read_training(run: RunFolder, stage: str, number: int) -> SavedPolicy:
-    from sweeps.search.trial_store import (
-        open_verified_storage,
-        read_records,  # Slow to import.
-    )
+def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
+    """Load a controller from a baseline's name, a baseline's file or a policy's folder.
 
-    definition, storage = stored_definition(run), open_verified_storage(run)
-    files = run.trial(stage, number)
-    if storage is None or (best := files.load_best()) is None:
-        raise BadInput(
-            f"{files.best_path} is missing or damaged. A training writes it at its first "
-            "evaluation: pass one that got so far, or the sweep's policy/ folder."
+    A policy runs with the settings that it was trained with, unless `overrides` set them.
+    """
+    path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
+    if not path.is_dir() or name.isidentifier():
+        problem = load_problem(config.scenario, secrets=secrets)
+        if name in problem.controllers:
+            warnings = (
+                problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
+            )
+            return LoadedController(problem, Episode(name, 0, config), warnings)
+        if path.is_file():
+            return _load_baseline_file(path, problem, config)
+        # For a missing policy/ folder, `read_saved_policy` below explains why it is missing.
+        if not path.is_dir() and path.name != "policy":
+            raise BadInput(
+                f"There is no controller '{name}'.{did_you_mean(name, problem.controllers)} Use "
+                f"{', '.join(problem.controllers)}, the folder of a policy, a trial or a final, "
+                "or a baseline's file."
+            )
+    saved = read_saved_policy(path)
+    config = with_policy_settings(config, saved, overrides)
+    problem, _ = load_problem_and_policy(config, saved, secrets)
+    episode = Episode(name, 0, config, saved.weights)
+    return LoadedController(problem, episode, training_mismatch_warnings(saved, problem, config))
+
+
+def read_saved_policy(folder: Path) -> SavedPolicy:
+    """Read a policy from a `policy/` folder, a run folder, or the folder of a trial or a final."""
+    folder = folder.resolve()
+    if folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal():
+        return _read_training_run(
+            RunFolder(folder.parents[1]), folder.parent.name, int(folder.name)
         )
-    record = next(record for record in read_records(storage, stage) if record.number == number)
-    scenario, network = "a network that its folder no longer names", None
-    with contextlib.suppress(BadInput):
-        origin = read_policy(run.policy).origin
-        scenario, network = origin.scenario, origin.network
-    config = definition.trial_config(record.params, record.seed)
-    return policy_of(record, best, config, sweep=run.path.name, scenario=scenario, network=network)
+    saved = read_policy(folder)
+    run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
+    if saved.origin.network is None:  # A format 1 policy has its rules in the run folder.
+        with contextlib.suppress(BadInput):
+            rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
+            return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))
+    return saved
 
 
-def with_policy(config: Config, saved: SavedPolicy, overrides: list[str]) -> Config:
-    """A policy brings the settings that it was trained with. Overrides have the last word."""
-    typed, trained = _keys(overrides), saved.config
+def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str]) -> Config:
+    """Return the config with the policy's stored settings applied, unless an override sets them.
+
+    Raises:
+        BadInput: The policy is for another kind of scenario, the user has not named the code of its
+            model, or an override changes a key that its weights depend on.
+    """
+    typed_keys, trained = _override_keys(overrides), saved.config
     if config.scenario.kind != trained.scenario.kind:
-        if config.scenario != Config().scenario or "scenario" in typed:
+        if config.scenario != Config().scenario or "scenario" in typed_keys:
             raise BadInput(
                 f"This policy is for {trained.scenario.kind} scenarios, and cannot run in a "
                 f"{config.scenario.kind} one."
             )
         config = dataclasses.replace(config, scenario=trained.scenario)
-    # A policy may come from anyone, so the code that runs is only ever what the user names.
+    # A policy may come from anyone, so only code that the user names is ever run.
     if trained.model.module and config.model.module in (None, UNNAMED):
         raise BadInput(
             "This policy needs its model's code. If you trust that code, add "
             f"model.module={trained.model.module}"
         )
     for key, value in marked(trained, Trait.FIXED).items():
-        if key in typed and get(config, key) != value:
+        if key in typed_keys and get(config, key) != value:
             raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")
-    chosen = as_flat(config)
-    last_word = {key: get(config, key) for key in typed if key in chosen or is_user_key(key)}
-    last_word["model.module"] = trained.model.module and config.model.module
-    return with_values(config, saved.settings | last_word)
+    flat_config = as_flat(config)
+    overridden = {
+        key: get(config, key) for key in typed_keys if key in flat_config or is_user_key(key)
+    }
+    overridden["model.module"] = trained.model.module and config.model.module
+    return with_values(config, saved.settings | overridden)
 
 
-def load_with_policy(
-    config: Config, saved: SavedPolicy, secrets: Secrets
-) -> tuple[Problem, Policy]:
-    problem = load_problem(config.scenario, [config], secrets=secrets)
-    with problem.user_files.entered():
-        return problem, Policy(saved.weights, config.model, problem.user_files.find)
-
-
-def unlike_training(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
-    """Says so if a policy is about to run on another network, or under other rules."""
+def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
+    """Return a warning if a policy will run on another network or other rules than in training."""
     origin = saved.origin
     if origin.network is None:
-        is_elsewhere = origin.scenario != problem.name
+        is_other_network = origin.scenario != problem.name
     else:
-        is_elsewhere = origin.network != problem.network_digest()
-    if is_elsewhere:
+        is_other_network = origin.network != problem.network_digest()
+    if is_other_network:
         here = problem.name if problem.name != origin.scenario else "another network of that name"
         warning = f"This policy was trained on {origin.scenario}, and is now run on {here}."
         if marked(config, Trait.PATH).get("scenario.sumocfg", "") is None:
@@ -203,125 +297,78 @@ def unlike_training(saved: SavedPolicy, problem: Problem, config: Config) -> lis
     return []
 
 
-def _key(word: str) -> str:
-    return word.partition("=")[0].lstrip("+") if "=" in word and not Path(word).is_dir() else ""
-
-
-def _keys(overrides: list[str]) -> set[str]:
-    return {override.partition("=")[0].lstrip("+") for override in overrides}
-
-
-class LoadedController(NamedTuple):
-    problem: Problem
-    episode: Episode
-    """All but its seed."""
-    warnings: list[str]
-
-
-class EvaluationSetup(NamedTuple):
-    """Holds what one condition of `sweeps evaluate` is run with."""
-
-    values: Params
-    """The keys in which it differs from the other conditions."""
-    config: Config
-    secrets: Secrets
-
-
-def split_names(written: Sequence[str]) -> list[str]:
-    """Commas part controllers, unless they are in the name of a file or folder."""
-    parts = ([each] if os.path.exists(each) else each.split(",") for each in written)
-    return list(dict.fromkeys(name.strip() for names in parts for name in names))
-
-
-def conditions_of(
-    overrides: list[str], multirun: bool, sources: ConfigSources
-) -> list[EvaluationSetup]:
-    """Return each condition that the overrides ask for."""
-    configs, secrets = [], []
-    for definition in compose_sweeps(overrides, multirun, sources):
-        if "scenario.env" not in definition.given.keys and sources.scenario:
-            require_trusted(definition.config.scenario.code, sources.scenario)
-        listed = {
-            k: d for k, d in definition.space.items() if multirun and k in definition.given.keys
-        }
-        for key, dimension in listed.items():
-            if not key.startswith("scenario.") or not isinstance(dimension, Choice):
-                raise BadInput(
-                    f"{key} cannot be swept here. List the values of keys of the scenario, as in "
-                    "scenario.scale=1,1.5, and give seeds with --seeds."
-                )
-        kept = {k: v for k, v in definition.defaults.items() if is_user_key(k)}
-        for point in grid(listed):
-            configs.append(definition.trial_config(kept | point))
-            secrets.append(definition.secrets)
-    values = [flatten(vars(config.scenario), "scenario.", whole=()) for config in configs]
-    differing = [
-        key for key in values[0] if any(each.get(key) != values[0][key] for each in values)
-    ]
-    return [
-        EvaluationSetup({key: each.get(key) for key in differing}, config, own)
-        for each, config, own in zip(values, configs, secrets, strict=True)
-    ]
-
-
-def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
-    """A policy brings its settings, and overrides have the last word."""
-    path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
-    if not path.is_dir() or name.isidentifier():
-        problem = load_problem(config.scenario, secrets=secrets)
-        if name in problem.controllers:
-            warnings = (
-                problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
-            )
-            return LoadedController(problem, Episode(name, 0, config), warnings)
-        if path.is_file():
-            return _from_file(path, problem, config)
-        if not path.is_dir() and path.name != "policy":  # Reading that one tells why it is missing.
-            raise BadInput(
-                f"There is no controller '{name}'.{did_you_mean(name, problem.controllers)} Use "
-                f"{', '.join(problem.controllers)}, the folder of a policy, a trial or a final, "
-                "or a baseline's file."
-            )
-    saved = read_controller(path)
-    config = with_policy(config, saved, overrides)
-    problem, _ = load_with_policy(config, saved, secrets)
-    episode = Episode(name, 0, config, saved.weights)
-    return LoadedController(problem, episode, unlike_training(saved, problem, config))
-
-
 def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]:
-    """A policy's own rules may differ from those of the baselines beside it."""
-    bound = [each.episode for each in controllers if each.episode.name not in (EXISTING, PROGRAMS)]
-    rules = [marked(episode.config, Role.RULES) for episode in bound]
+    """Return a warning if the controllers would be compared under different rules.
+
+    This can happen because a policy brings the rules that it was trained with. The existing plan
+    and signal programs from a file are not checked.
+    """
+    episodes = [
+        each.episode for each in controllers if each.episode.name not in (EXISTING, PROGRAMS)
+    ]
+    rules = [marked(episode.config, Role.RULES) for episode in episodes]
     unequal = {key: None for each in rules for key in each if each[key] != rules[0].get(key)}
     if unequal:
         return [
-            f"These controllers run with different {', '.join(unequal)}, since a policy brings its "
-            "own. For one value for all, give it as an override."
+            f"These controllers run with different {', '.join(unequal)}, because a policy keeps "
+            "the rules that it was trained with. To give them all the same value, add an override."
         ]
     return []
 
 
-def _from_file(path: Path, problem: Problem, config: Config) -> LoadedController:
+def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
+    """Read the best weights of one trial or final, and return them as a policy."""
+    # This module is slow to import.
+    from sweeps.search.trial_store import open_verified_storage, read_records
+
+    definition, storage = stored_definition(run), open_verified_storage(run)
+    files = run.trial(stage, number)
+    if storage is None or (best := files.load_best()) is None:
+        raise BadInput(
+            f"{files.best_path} is missing or damaged. A training run writes it at its first "
+            "evaluation. Pass a run that got that far, or the sweep's policy/ folder."
+        )
+    record = next(record for record in read_records(storage, stage) if record.number == number)
+    scenario, network = "a network that its folder no longer names", None
+    with contextlib.suppress(BadInput):
+        origin = read_policy(run.policy).origin
+        scenario, network = origin.scenario, origin.network
+    config = definition.trial_config(record.params, record.seed)
+    return policy_of(record, best, config, sweep=run.path.name, scenario=scenario, network=network)
+
+
+def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedController:
+    """Load a tuned baseline from a JSON file, or SUMO signal programs from any other file."""
     if path.suffix != ".json":
         if not isinstance(problem, HasSignalPrograms):
             raise BadInput(
-                f"{path} is no controller for this scenario, which has no signals to set."
+                f"{path} cannot be used as a controller, because this scenario has no signals."
             )
         return LoadedController(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
-    rival = BaselineFile.load(path)
+    baseline = BaselineFile.load(path)
     baseline_space = (
-        problem.baseline_spaces.get(rival.controller)
+        problem.baseline_spaces.get(baseline.controller)
         if isinstance(problem, HasTunableBaselines)
         else None
     )
-    if baseline_space is None or not baseline_space.admits(rival.tuned):
+    if baseline_space is None or not baseline_space.admits(baseline.tuned):
         raise BadInput(
-            f"{path} holds no settings that {rival.controller} can run with in this scenario. "
+            f"{path} holds no settings that {baseline.controller} can run with in this scenario. "
             "Pass the file as the sweep wrote it, with the sweep's scenario."
         )
-    own = marked(config, Role.RULES)
-    changed = {key: value for key, value in rival.rules.items() if own.get(key, value) != value}
+    rules = marked(config, Role.RULES)
+    changed = {
+        key: value for key, value in baseline.rules.items() if rules.get(key, value) != value
+    }
     warning = f"{path} was tuned under other rules. For those, add {as_overrides(changed)}"
-    episode = Episode(rival.controller, 0, config, tuned=rival.tuned)
+    episode = Episode(baseline.controller, 0, config, tuned=baseline.tuned)
     return LoadedController(problem, episode, [warning] if changed else [])
+
+
+def _override_key(word: str) -> str:
+    """Return the key of a `key=value` argument, or an empty string for a name or a folder."""
+    return word.partition("=")[0].lstrip("+") if "=" in word and not Path(word).is_dir() else ""
+
+
+def _override_keys(overrides: list[str]) -> set[str]:
+    return {override.partition("=")[0].lstrip("+") for override in overrides}

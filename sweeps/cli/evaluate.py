@@ -1,14 +1,17 @@
-"""sweeps evaluate"""
+"""This module implements `sweeps evaluate`, which scores controllers on the same traffic seeds.
+
+The episodes run in processes on this machine, without Ray.
+"""
 
 import argparse
 import dataclasses
 import re
 from typing import Any, NamedTuple
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
+from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.cli.controllers import (
     LoadedController,
-    conditions_of,
+    compose_conditions,
     load_controller,
     split_names,
     trained_scenario,
@@ -28,61 +31,53 @@ from sweeps.storage.result import TrafficCondition
 from sweeps.training.evaluator import score_all
 from traffic_env.simulator import MAX_SEED
 
-_Episodes = dict[str, list[Scores]]
-"""Of each controller under one condition. Each episode holds its `seed`."""
-
-
-class _Estimator(NamedTuple):
-    """Gives the mean of the objective, with an interval where the seeds gave different traffic."""
-
-    objective: Objective
-    seed_matters: bool
-
-    def estimate(self, episodes: list[Scores]) -> Estimate:
-        values = [episode[self.objective.metric] for episode in episodes]
-        estimate = interval_over_seeds(values).at_least(self.objective.floor)
-        return estimate if self.seed_matters else estimate._replace(ci95=None)
-
-    def in_words(self, episodes: list[Scores]) -> str:
-        objective, (mean, ci95) = self.objective, self.estimate(episodes)
-        interval = f" (95% interval {objective.span(ci95)})" if ci95 else ""
-        return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
+_EpisodesByController = dict[str, list[Scores]]
+"""The scores of each controller's episodes under one condition. Each includes its `seed`."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps evaluate` to the parser."""
     add_overrides(parser, multirun=True)
     add_json(parser)
     parser.add_argument(
         "--controller",
         action="append",
-        help="one or several, parted by commas: existing, actuated, max_pressure, retimed, random, "
-        "the highway's drivers, full_throttle and metering, the folder of a policy, trial or "
-        "final, or a baseline's file",
+        help="one or more, separated by commas: a baseline (existing, actuated, max_pressure, "
+        "retimed, random, or on the highway drivers, full_throttle and metering), the folder of a "
+        "policy, trial or final, or a baseline's file",
     )
     parser.add_argument("--seeds", default="1,2,3", help="SUMO's seeds, such as 1,2,3 or 1-10")
 
 
 def main(args: argparse.Namespace) -> int:
+    """Score each controller under each condition on each seed, print the results, and return 0."""
     seeds, names = parse_seeds(args.seeds), split_names(args.controller or [EXISTING])
-    sources = sources_of(args)._replace(scenario=trained_scenario(names))
-    conditions = conditions_of(args.overrides, args.multirun, sources)
+    sources = config_sources(args)._replace(scenario=trained_scenario(names))
+    conditions = compose_conditions(args.overrides, args.multirun, sources)
     with stdout_to_stderr():
         loaded = [
             [load_controller(name, each, args.overrides) for name in names] for each in conditions
         ]
-    everyone = [controller for controllers in loaded for controller in controllers]
-    problem = everyone[0].problem
-    if any(each.problem.objective.metric != problem.objective.metric for each in everyone):
+    all_controllers = [controller for controllers in loaded for controller in controllers]
+    problem = all_controllers[0].problem
+    if any(each.problem.objective.metric != problem.objective.metric for each in all_controllers):
         raise BadInput("These conditions have different objectives. Evaluate each on its own.")
-    said = [*(w for each in everyone for w in each.warnings), *unequal_rules_warnings(loaded[0])]
-    warnings = list(dict.fromkeys(said))
+    all_warnings = [
+        *(w for each in all_controllers for w in each.warnings),
+        *unequal_rules_warnings(loaded[0]),
+    ]
+    warnings = list(dict.fromkeys(all_warnings))
     for warning in () if args.json else warnings:
         text.make_console().print(warning, style="yellow")
-    jobs = [(each.problem, each.episode._replace(seed=seed)) for each in everyone for seed in seeds]
+    to_score = [
+        (each.problem, each.episode._replace(seed=seed))
+        for each in all_controllers
+        for seed in seeds
+    ]
     with stdout_to_stderr():
-        scores = iter(score_all(jobs, PPOTrainer(), nodes.cpus()))
-        rows = [[next(scores) for _ in seeds] for _ in everyone]
-        seed_matters = _seed_matters(everyone, rows)
+        scores = iter(score_all(to_score, PPOTrainer(), nodes.cpus()))
+        rows = [[next(scores) for _ in seeds] for _ in all_controllers]
+        seed_matters = _seed_matters(all_controllers, rows)
     if not seed_matters:
         warnings.append(problem.ignored_seed_warning)
         if not args.json:
@@ -90,7 +85,7 @@ def main(args: argparse.Namespace) -> int:
     seeded = iter([{"seed": s, **each} for s, each in zip(seeds, row, strict=True)] for row in rows)
     scored = [{name: next(seeded) for name in names} for _ in conditions]
     estimator = _Estimator(problem.objective, seed_matters)
-    if len(everyone) == 1 and not args.multirun:
+    if len(all_controllers) == 1 and not args.multirun:
         if args.json:
             print_json({**_as_json(names[0], scored[0], estimator), "warnings": warnings})
         else:
@@ -106,7 +101,7 @@ def main(args: argparse.Namespace) -> int:
         for condition, episodes in zip(conditions, scored, strict=True)
     ]
     if args.json:
-        found = [
+        fields = [
             {
                 "values": condition.values,
                 "controllers": [
@@ -116,27 +111,69 @@ def main(args: argparse.Namespace) -> int:
             }
             for condition, episodes in zip(compared, scored, strict=True)
         ]
-        print_json({"conditions": found, "warnings": warnings})
+        print_json({"conditions": fields, "warnings": warnings})
     else:
-        _print_several(compared, scored, problem.objective)
+        _print_comparison(compared, scored, problem.objective)
     return 0
 
 
+def parse_seeds(argument: str) -> list[int]:
+    """Parse the value of `--seeds`, such as `1,2,3` or `1-10`, into seeds without duplicates."""
+    seeds: list[int] = []
+    for part in argument.split(","):
+        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or span[-1] > MAX_SEED or len(span) > 10_000:
+            raise BadInput(
+                f"Cannot read '{part}' in --seeds. Write whole numbers from 0 to {MAX_SEED}, "
+                "such as 1,2,3 or 1-10."
+            )
+        seeds += span
+    return list(dict.fromkeys(seeds))
+
+
+class _Estimator(NamedTuple):
+    """An _Estimator computes the mean of the objective over episodes, with its 95% interval.
+
+    It gives no interval if every seed gave the same traffic.
+    """
+
+    objective: Objective
+    seed_matters: bool
+
+    def estimate(self, episodes: list[Scores]) -> Estimate:
+        """Return the mean of the objective, with its interval if the seed matters."""
+        values = [episode[self.objective.metric] for episode in episodes]
+        estimate = interval_over_seeds(values).at_least(self.objective.floor)
+        return estimate if self.seed_matters else estimate._replace(ci95=None)
+
+    def in_words(self, episodes: list[Scores]) -> str:
+        """Return the estimate as a phrase, such as "a mean delay of 9.6 s"."""
+        objective, (mean, ci95) = self.objective, self.estimate(episodes)
+        interval = f" (95% interval {objective.span(ci95)})" if ci95 else ""
+        return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
+
+
 def _seed_matters(controllers: list[LoadedController], rows: list[list[Scores]]) -> bool:
-    """Return whether the seeds gave different traffic. Random actions differ in any case."""
+    """Return whether the seeds gave different traffic.
+
+    The `random` controller is ignored, because its scores differ even on the same traffic.
+    """
     pairs = zip(controllers, rows, strict=True)
-    steady = [row for controller, row in pairs if controller.episode.name != "random"]
-    is_repeated = bool(steady) and all(map(are_all_equal, steady))
+    deterministic = [row for controller, row in pairs if controller.episode.name != "random"]
+    is_repeated = bool(deterministic) and all(map(are_all_equal, deterministic))
     return not (is_repeated and controllers[0].problem.confirms_seed_is_ignored())
 
 
-def _as_json(name: str, scored: _Episodes, estimator: _Estimator) -> dict[str, Any]:
+def _as_json(name: str, scored: _EpisodesByController, estimator: _Estimator) -> dict[str, Any]:
+    """Return one controller's estimate, episodes and locked seeds as the fields of `--json`."""
     episodes = scored[name]
-    found = {"episodes": episodes, "locked_seeds": _locked_seeds(episodes)}
-    return {"controller": name, **estimator.estimate(episodes)._asdict(), **found}
+    fields = {"episodes": episodes, "locked_seeds": _locked_seeds(episodes)}
+    return {"controller": name, **estimator.estimate(episodes)._asdict(), **fields}
 
 
 def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Estimator) -> None:
+    """Print one controller's measures on each seed, its mean objective and any lock-ups."""
     console = text.make_console()
     keys = dict.fromkeys(key for episode in episodes for key in episode)
     rows = [[key, *(f"{round(e.get(key, 0), 2):.10g}" for e in episodes)] for key in keys]
@@ -150,9 +187,10 @@ def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Est
         )
 
 
-def _print_several(
-    conditions: list[TrafficCondition], scored: list[_Episodes], objective: Objective
+def _print_comparison(
+    conditions: list[TrafficCondition], scored: list[_EpisodesByController], objective: Objective
 ) -> None:
+    """Print a table of the controllers under each condition, then any lock-ups and collisions."""
     console = text.make_console()
     headers, *rows = tables.conditions_rows(conditions, objective)
     console.print(text.table(headers, rows))
@@ -172,19 +210,6 @@ def _print_several(
 
 
 def _locked_seeds(episodes: list[Scores]) -> list[int]:
+    """Return the seeds of the episodes in which the network locked up."""
     pairs = zip(episodes, locked(episodes), strict=True)
     return [int(episode["seed"]) for episode, is_locked in pairs if is_locked]
-
-
-def parse_seeds(written: str) -> list[int]:
-    seeds: list[int] = []
-    for part in written.split(","):
-        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span or span[-1] > MAX_SEED or len(span) > 10_000:
-            raise BadInput(
-                f"Cannot read '{part}' in --seeds. Write whole numbers from 0 to {MAX_SEED}, "
-                "such as 1,2,3 or 1-10."
-            )
-        seeds += span
-    return list(dict.fromkeys(seeds))

@@ -1,6 +1,7 @@
-"""What `sweeps run` shows in place of running: Hydra's --help, --cfg and --info.
+"""This module implements Hydra's flags `--help`, `--cfg`, `--info` and `--shell-completion`.
 
-Completion in bash, with Hydra's flag: eval "$(sweeps --shell-completion install=bash)".
+With one of the first three, `sweeps run` prints information instead of running a sweep. The last
+one sets up tab completion in bash: `eval "$(sweeps --shell-completion install=bash)"`.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from sweeps.cli.arguments import add_overrides, sources_of
+from sweeps.cli.arguments import add_overrides, config_sources
 from sweeps.config.hydra.compose import Composer
 from sweeps.config.hydra.loader import ConfigSources, HydraLoader
 from sweeps.config.hydra.overrides import parse
@@ -22,17 +23,25 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage.definition import as_yaml
 
+_BASH_COMMANDS = {
+    "install=bash": "complete -o nospace -o default -C 'sweeps -sc query=bash' sweeps",
+    "uninstall=bash": "complete -r sweeps",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `sweeps run` that show information, such as `--help` and `--cfg`."""
     parser.add_argument(
-        "--help", "-h", action="store_true", help="show this, the groups and the config"
+        "--help", "-h", action="store_true", help="show this help, the config groups and the config"
     )
     parser.add_argument(
         "--cfg", "-c", choices=["job", "hydra", "all"], help="show the config instead of running"
     )
     parser.add_argument("--package", "-p", help="with --cfg, show only this section")
     parser.add_argument(
-        "--resolve", action="store_true", help="with --cfg; the job's config is resolved anyway"
+        "--resolve",
+        action="store_true",
+        help="no effect: --cfg always resolves the config",
     )
     parser.add_argument(
         "--info",
@@ -45,35 +54,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def show(args: argparse.Namespace, definitions: list[SweepConfig]) -> None:
+    """Print what `--help`, `--cfg` or `--info` asks for about these sweeps."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # YAML is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    library = HydraLoader(sources_of(args))
+    loader = HydraLoader(config_sources(args))
     if args.help:
         print(args.parser.format_help())
         print("Config groups, chosen with GROUP=OPTION:")
-        for group in library.groups():
-            print(f"  {group}: {', '.join(library.options(group))}")
+        for group in loader.groups():
+            print(f"  {group}: {', '.join(loader.options(group))}")
         print("\nConfig, changed with KEY=VALUE:")
     if args.info in ("all", "searchpath"):
         print("# Folders, in the order in which they are searched:")
-        print("".join(f"#   {folder}\n" for folder in library.folders), end="")
+        print("".join(f"#   {folder}\n" for folder in loader.folders), end="")
     if args.info in ("all", "defaults", "defaults-tree"):
-        _show_files(args, library)
+        _show_files(args, loader)
     if args.info in (None, "all", "config"):
-        print("\n---\n".join(_config(args, definition) for definition in definitions))
+        print("\n---\n".join(_config_yaml(args, definition) for definition in definitions))
 
 
-def _show_files(args: argparse.Namespace, library: HydraLoader) -> None:
-    overrides = [parse(word, args.multirun, library) for word in args.overrides]
+def complete(request: str, commands: Collection[str]) -> int:
+    """Answer a `--shell-completion` request, and return the exit status.
+
+    `install=bash` and `uninstall=bash` print a command for bash to run. `query=bash`, which bash
+    sends when Tab is pressed, prints the possible completions.
+    """
+    if request == "query=bash":
+        print(*_completions(commands), sep="\n")
+    elif request in _BASH_COMMANDS:
+        print(_BASH_COMMANDS[request])
+    else:
+        print(f"Error: --shell-completion takes {' or '.join(_BASH_COMMANDS)}.", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _show_files(args: argparse.Namespace, loader: HydraLoader) -> None:
+    """Print the config files that the overrides select, from the lowest priority to the highest."""
+    overrides = [parse(word, args.multirun, loader) for word in args.overrides]
     plain = {o.key_or_group: o for o in overrides if not o.is_sweep_override()}
     print("# Files, each outranking those before it:")
-    for used in Composer(library).used(list(plain.values())):
+    for used in Composer(loader).used(list(plain.values())):
         if used.users_path or not used.name.startswith("hydra"):
             place = used.users_path or f"{used.name} (shipped)"
             print(f"#   {place}, into {used.package or '_global_'}")
 
 
-def _config(args: argparse.Namespace, definition: SweepConfig) -> str:
+def _config_yaml(args: argparse.Namespace, definition: SweepConfig) -> str:
+    """Return a sweep's config as YAML, or the part of it that `--cfg` and `--package` select."""
     config = OmegaConf.create("{}" if args.cfg == "hydra" else as_yaml(definition))
     if args.cfg in ("hydra", "all"):
         config.hydra = _hydra_config(definition)
@@ -84,7 +112,7 @@ def _config(args: argparse.Namespace, definition: SweepConfig) -> str:
 
 
 def _hydra_config(definition: SweepConfig) -> dict[str, Any]:
-    """Those of Hydra's keys that have an effect, with the values that are in force."""
+    """Return the `hydra.*` keys that have an effect here, with the values that the sweep uses."""
     config = definition.config
     return {
         "mode": "MULTIRUN" if definition.space else "RUN",
@@ -100,44 +128,29 @@ def _hydra_config(definition: SweepConfig) -> dict[str, Any]:
     }
 
 
-_SCRIPTS = {
-    "install=bash": "complete -o nospace -o default -C 'sweeps -sc query=bash' sweeps",
-    "uninstall=bash": "complete -r sweeps",
-}
-
-
-def complete(request: str, commands: Collection[str]) -> int:
-    if request == "query=bash":
-        print(*_candidates(commands), sep="\n")
-    elif request in _SCRIPTS:
-        print(_SCRIPTS[request])
-    else:
-        print(f"Error: --shell-completion takes {' or '.join(_SCRIPTS)}.", file=sys.stderr)
-        return 2
-    return 0
-
-
-def _candidates(commands: Collection[str]) -> list[str]:
+def _completions(commands: Collection[str]) -> list[str]:
+    """Return the completions of the word at the cursor, in the line that bash is completing."""
     line = os.environ.get("COMP_LINE", "")
     *words, last = line[: int(os.environ.get("COMP_POINT", len(line)))].split(" ")
     if len(words) < 2:
         return [f"{command} " for command in commands if command.startswith(last)]
     try:
-        return _overrides(words[2:], last)
+        return _override_completions(words[2:], last)
     except (BadInput, argparse.ArgumentError):  # The line is not finished yet.
         return []
 
 
-def _overrides(words: list[str], last: str) -> list[str]:
+def _override_completions(words: list[str], last: str) -> list[str]:
+    """Return the group names, keys or group options that complete the partial override `last`."""
     parser = argparse.ArgumentParser(exit_on_error=False, add_help=False)
     add_overrides(parser)
     args = parser.parse_known_intermixed_args(words)[0]
-    library = HydraLoader(ConfigSources(args.config_dir, args.config_path, args.config_name))
+    loader = HydraLoader(ConfigSources(args.config_dir, args.config_path, args.config_name))
     key, equals, value = last.partition("=")
     name = key.lstrip("+~")
     if not equals:
-        signs = key.removesuffix(name)
-        return [f"{signs}{each}=" for each in (*library.groups(), *KEYS) if each.startswith(name)]
-    # To bash, a word begins after the =.
-    options = library.options(name) if library.is_group(name) else []
+        prefix = key.removesuffix(name)
+        return [f"{prefix}{each}=" for each in (*loader.groups(), *KEYS) if each.startswith(name)]
+    # Bash starts a new word after the =, so the completion leaves out the key.
+    options = loader.options(name) if loader.is_group(name) else []
     return [f"{option} " for option in options if option.startswith(value)]

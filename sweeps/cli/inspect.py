@@ -1,45 +1,47 @@
-"""sweeps inspect"""
+"""This module implements `sweeps inspect`, which checks a scenario and shows how it was read."""
 
 import argparse
 from typing import Any
 
 from rich.console import Console
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
+from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver.dry_run import run_dry_run
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.report import text
 
-_TIMES = ("yellow_s", "all_red_s", "red_amber_s", "walker_clearance_s", "max_red_s")
+_TIMING_COLUMNS = ("yellow_s", "all_red_s", "red_amber_s", "walker_clearance_s", "max_red_s")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps inspect` to the parser."""
     add_overrides(parser)
     add_json(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = compose_sweeps(args.overrides, False, sources_of(args))[0]
+    """Do a dry run of the scenario, print what it found, and return 0."""
+    definition = compose_sweeps(args.overrides, False, config_sources(args))[0]
     problem = load_problem(
         definition.config.scenario, definition.variants(), secrets=definition.secrets
     )
-    check = run_dry_run(definition, problem, PPOTrainer(), is_quiet=args.json)
-    inspection, warnings = check.inspection, check.warnings(definition)
-    found = inspection.details
+    dry_run = run_dry_run(definition, problem, PPOTrainer(), is_quiet=args.json)
+    inspection, warnings = dry_run.inspection, dry_run.warnings(definition)
+    details = inspection.details
     if args.json:
-        told = {"summary": inspection.summary, "source": inspection.source}
-        print_json({**told, **found, "warnings": warnings})
+        overview = {"summary": inspection.summary, "source": inspection.source}
+        print_json({**overview, **details, "warnings": warnings})
         return 0
     console = text.make_console()
     console.print(f"Scenario  {inspection.source}")
     console.print(f"          {inspection.summary}")
-    if found.get("lights"):
-        _print_lights(console, found)
-    elif "existing" in found:
-        console.print(_existing_line(found["existing"]))
-    for index, path in enumerate(found.get("files", ())):
+    if details.get("lights"):
+        _print_lights(console, details)
+    elif "existing" in details:
+        console.print(_existing_line(details["existing"]))
+    for index, path in enumerate(details.get("files", ())):
         console.print(f"{'' if index else 'Files':10}{path}")
     for warning in warnings:
         console.print(f"Warning   {warning}", style="yellow")
@@ -47,26 +49,30 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _existing_line(existing: dict[str, float]) -> str:
+    """Return a line with the delay and the vehicle counts under the existing plan."""
     return (
         f"Existing  {existing['delay_s']:.1f} s of delay: {existing['arrived']:,} arrived, "
         f"{existing['unfinished']:,} unfinished, {existing['never_let_in']:,} never let in"
     )
 
 
-def _print_lights(console: Console, found: dict[str, Any]) -> None:
+def _print_lights(console: Console, details: dict[str, Any]) -> None:
+    """Print the step lengths, the existing plan's delay, and each traffic light's timings."""
     console.print(
-        f"          SUMO steps by {found['step_s']:g} s, and lights decide every "
-        f"{found['decision_s']:g} s\n"
-        f"{_existing_line(found['existing'])}\n"
+        f"          SUMO steps by {details['step_s']:g} s, and lights decide every "
+        f"{details['decision_s']:g} s\n"
+        f"{_existing_line(details['existing'])}\n"
     )
     rows = [
         [
             *(light[key] for key in ("id", "program", "actions")),
             "/".join(f"{seconds:g}" for seconds in light["min_green_s"]),
-            *(f"{light[key]:g}" for key in _TIMES),
+            *(f"{light[key]:g}" for key in _TIMING_COLUMNS),
         ]
-        for light in found["lights"]
+        for light in details["lights"]
     ]
-    console.print(text.table(["light", "program", "actions", "min_green_s", *_TIMES], rows))
-    for skipped in found["skipped"]:
+    console.print(
+        text.table(["light", "program", "actions", "min_green_s", *_TIMING_COLUMNS], rows)
+    )
+    for skipped in details["skipped"]:
         console.print(f"Skipped   {skipped['id']}: {skipped['reason']}")

@@ -1,10 +1,10 @@
-"""sweeps plan"""
+"""This module implements `sweeps plan`, which shows how a sweep would use the cluster."""
 
 import argparse
 import dataclasses
 import sys
 
-from sweeps.cli.arguments import add_json, add_overrides, print_json, sources_of
+from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
 from sweeps.cluster.planner import check_request, make_plan
@@ -23,11 +23,12 @@ from sweeps.report import tables, text
 from sweeps.training.trainer import Costs, Trainer
 from traffic_env.scratch import Scratch
 
-_CHECK_S = 0.0
-"""Of the first check, the plan needs only an episode's length."""
+_DRY_RUN_LIMIT_S = 0.0
+"""The time limit of the dry run's episode. The plan needs only the episode's length."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps plan` to the parser."""
     add_overrides(parser, multirun=True)
     add_json(parser)
     parser.add_argument(
@@ -36,16 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definition = compose_sweeps(args.overrides, args.multirun, sources_of(args))[0]
-    request = (trainer := PPOTrainer()).resources(definition.config)
-    check_request(request)
+    """Measure a trial's costs, print the plan for the real or assumed nodes, and return 0."""
+    definition = compose_sweeps(args.overrides, args.multirun, config_sources(args))[0]
+    resources = (trainer := PPOTrainer()).resources(definition.config)
+    check_request(resources)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
         definition = definition.sized(load_problem(definition.config.scenario).steps_per_episode)
     definition = fit_to_initial_policies(definition, find_initial_policies(definition))
-    nodes = _live_nodes(request) if args.assume is None else assumed_nodes(args.assume)
-    make_plan(nodes, request, definition.trials)  # What can never fit is refused at once.
-    costs = _costs(definition, trainer, args.json)
-    plan = make_plan(nodes, request, definition.trials, costs).summary()
+    nodes = _live_nodes(resources) if args.assume is None else assumed_nodes(args.assume)
+    make_plan(nodes, resources, definition.trials)  # Refuse an impossible plan before measuring.
+    costs = _measure_costs(definition, trainer, args.json)
+    plan = make_plan(nodes, resources, definition.trials, costs).summary()
     if args.json:
         print_json({**dataclasses.asdict(plan), "budget": vars(definition.budget)})
         return 0
@@ -68,24 +70,28 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _live_nodes(request: ClusterConfig) -> list[Node]:
+def _live_nodes(resources: ClusterConfig) -> list[Node]:
+    """Connect to Ray, with its output hidden, and return the cluster's live nodes."""
     with (
         Scratch() as folder,
         redirect_output(folder / "log"),
-        connected(cluster_address(request.address)),
+        connected(cluster_address(resources.address)),
     ):
         return live_nodes()
 
 
-def _costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) -> Costs:
-    """A plan can be made on a laptop that cannot run the user's code, only less well."""
+def _measure_costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) -> Costs:
+    """Measure what a trial costs on this machine, or return default costs if it cannot run here.
+
+    With the defaults, a rougher plan can still be made on a laptop that cannot run the user's code.
+    """
     try:
         problem = load_problem(
             definition.config.scenario, definition.variants(), secrets=definition.secrets
         )
-        check = run_dry_run(definition, problem, trainer, _CHECK_S, is_quiet)
-        config = check.config(definition)
-        return run_in_subprocess(trainer.measure_costs, problem, config, check.inspection, True)
+        dry_run = run_dry_run(definition, problem, trainer, _DRY_RUN_LIMIT_S, is_quiet)
+        config = dry_run.config(definition)
+        return run_in_subprocess(trainer.measure_costs, problem, config, dry_run.inspection, True)
     except BAD_INPUT as error:
-        print(f"No trial could be measured, so none shares a GPU. {error}", file=sys.stderr)
+        print(f"No trial could be measured, so the plan shares no GPUs. {error}", file=sys.stderr)
         return Costs()

@@ -1,4 +1,4 @@
-"""sweeps replay"""
+"""This module implements `sweeps replay`, which shows a trained policy at work."""
 
 import argparse
 import os
@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.controllers import load_with_policy, read_trained, unlike_training
+from sweeps.cli.controllers import (
+    load_problem_and_policy,
+    read_target_policy,
+    training_mismatch_warnings,
+)
 from sweeps.errors import BadInput
 from sweeps.problems import Controller
 from sweeps.problems.base import Watchable
@@ -16,6 +20,7 @@ from traffic_env.simulator import MAX_SEED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps replay` to the parser."""
     add_target(parser)
     parser.add_argument("--seed", type=int, default=1, help="SUMO's seed")
     parser.add_argument(
@@ -31,20 +36,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="start the animation this far into the episode",
     )
-    parser.add_argument("--seconds", type=float, default=240, help="how much traffic to animate")
+    parser.add_argument("--seconds", type=float, default=240, help="simulated seconds to animate")
 
 
 def main(args: argparse.Namespace) -> int:
+    """Show the policy in sumo-gui, or write a GIF of it beside the first baseline, and return 0.
+
+    The GIF is written if there is no screen, or if `--output` is given.
+    """
     if not 0 <= args.seed <= MAX_SEED or args.seconds < 1 or (args.skip or 0) < 0:
         raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
-    trained = read_trained(args)
-    problem, policy = load_with_policy(trained.config, trained.saved, trained.secrets)
-    for warning in unlike_training(trained.saved, problem, trained.config):
+    trained = read_target_policy(args)
+    problem, policy = load_problem_and_policy(trained.config, trained.saved, trained.secrets)
+    for warning in training_mismatch_warnings(trained.saved, problem, trained.config):
         print(warning)
     if not isinstance(problem, Watchable):
         raise BadInput(
-            "Only your own environment can draw itself. Run the policy in it with "
-            "sweeps.policy.load_policy."
+            "sweeps replay cannot draw your own environment. To watch the policy, load it with "
+            "sweeps.policy.load_policy and run it in that environment."
         )
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY")
     if has_screen and args.output is None:
@@ -54,14 +63,14 @@ def main(args: argparse.Namespace) -> int:
         problem.baselines[0]: problem.baselines[0],
         "policy": policy,
     }
-    watched = {
+    recordings = {
         name: problem.watch(controller, args.seed, args.seconds, args.skip)
         for name, controller in controllers.items()
     }
-    if not watched["policy"].frames:
+    if not recordings["policy"].frames:
         raise BadInput(f"--skip {args.skip:g} lies beyond the end of the episode.")
     output = args.output or trained.folder / "replay.gif"
     with writing_to(output):
-        write_bytes(output, animate(watched))
+        write_bytes(output, animate(recordings))
     print(f"Wrote {output}")
     return 0

@@ -1,4 +1,4 @@
-"""sweeps report"""
+"""This module implements `sweeps report`, which writes a sweep's report or compares sweeps."""
 
 import argparse
 
@@ -12,10 +12,12 @@ from sweeps.storage.run_folder import RunFolder, find_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps report` to the parser."""
     add_target(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    """Write one sweep's `report.html`, or a comparison if several are named, and return 0."""
     if len(names := named_sweeps(args.target)) > 1:
         args.target = [word for word in args.target if word not in names]
         output_dir = read_target(args).output_dir
@@ -24,14 +26,15 @@ def main(args: argparse.Namespace) -> int:
     name, output_dir, _ = read_target(args)
     folder = find_sweep(name, output_dir)
     with writing_to(folder.path):
-        gaps = write_report(folder, Result.load(folder.result))
-    for gap in gaps:
-        print(f"Warning: {gap}")
+        warnings = write_report(folder, Result.load(folder.result))
+    for warning in warnings:
+        print(f"Warning: {warning}")
     print(f"Wrote {folder.report}")
     return 0
 
 
 def compare(folders: list[RunFolder]) -> None:
+    """Print a table that compares the sweeps, and write the comparison page."""
     sweeps = [ComparedSweep(folder) for folder in folders]
     headers, *rows = summary(sweeps)
     text.make_console().print(text.table(headers, rows))

@@ -1,4 +1,4 @@
-"""sweeps run"""
+"""This module implements `sweeps run`, which runs or resumes sweeps."""
 
 import argparse
 import atexit
@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from sweeps.cli import hydra_flags
-from sweeps.cli.arguments import add_overrides, resuming_command, sources_of
+from sweeps.cli.arguments import add_overrides, config_sources, resume_command
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import Submitted, preflight
@@ -22,9 +22,10 @@ from sweeps.storage.run_folder import in_job_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps run` to the parser."""
     add_overrides(parser, multirun=True)
-    for flag, what in (("--drop", "leave it out"), ("--rerun", "train it again")):
-        text = f"with the command that ran the sweep: a trial's number, to {what}"
+    for flag, what in (("--drop", "leave out trial N"), ("--rerun", "train trial N again")):
+        text = f"{what}; add this to the command that ran the sweep"
         parser.add_argument(flag, type=int, action="append", default=[], metavar="N", help=text)
     hydra_flags.add_arguments(parser)
     parser.add_argument("--definitions", type=Path, help=argparse.SUPPRESS)  # From `sweeps submit`.
@@ -34,38 +35,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    """Check every sweep that the arguments produce, run each in turn, and return the exit status.
+
+    If a sweep is stopped, the later ones are not started. If several finish, they are compared.
+    """
     stop = StopRequests()
-    wanted: list[tuple[SweepConfig, Submitted | None]]
+    requested: list[tuple[SweepConfig, Submitted | None]]
     if args.definitions:
         from sweeps.driver.transfer import read_definitions
 
-        wanted = [*read_definitions(args.definitions)]
+        requested = [*read_definitions(args.definitions)]
     else:
-        wanted = [
-            (d, None) for d in compose_sweeps(args.overrides, args.multirun, sources_of(args))
+        requested = [
+            (d, None) for d in compose_sweeps(args.overrides, args.multirun, config_sources(args))
         ]
     if args.help or args.cfg or args.info:
-        hydra_flags.show(args, [definition for definition, *_ in wanted])
+        hydra_flags.show(args, [definition for definition, *_ in requested])
         return 0
-    if args.only_one and len(wanted) > 1:
-        raise BadInput(f"These words give {len(wanted)} sweeps. Use sweeps.run_all for them.")
+    if args.only_one and len(requested) > 1:
+        raise BadInput(f"These arguments give {len(requested)} sweeps. Use sweeps.run_all.")
     for number in terminations():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
-    command = args.resume_with or resuming_command(args, wanted[0][0].pinned_location)
+    command = args.resume_with or resume_command(args, requested[0][0].pinned_location)
     try:
-        checked = [preflight(*sweep) for sweep in wanted]
+        checked = [preflight(*sweep) for sweep in requested]
     except DefinitionMismatch as error:
-        words = shlex.join(error.overrides)
-        raise BadInput(f"{error} To build on it instead:\n  {command} {words}") from None
+        overrides = shlex.join(error.overrides)
+        raise BadInput(f"{error} To build on it instead:\n  {command} {overrides}") from None
     if (args.drop or args.rerun) and len(checked) > 1:
         raise BadInput("--drop and --rerun need a command that gives one sweep.")
     stop.install()
     if in_job_folder():
-        os.chdir(Path.home())  # All input has been read.
+        os.chdir(Path.home())  # Ray may delete the job's folder, and all input has been read.
 
-    gc.set_threshold(50_000)  # At the default, collecting takes a tenth of the imports that follow.
-    atexit.register(gc.freeze)  # Or Python spends a second on taking them apart as it exits.
-    # These are slow to import, so not before the input is checked.
+    # At the default threshold, garbage collection takes a tenth of the time of the imports below.
+    gc.set_threshold(50_000)
+    # Without this, Python spends a second on collecting the imported modules as it exits.
+    atexit.register(gc.freeze)
+    # These modules are slow to import, so the input is checked first.
     from sweeps.driver.run_state import TrialEdits
     from sweeps.driver.sweep import run_sweep
 

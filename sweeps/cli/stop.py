@@ -1,4 +1,4 @@
-"""sweeps stop"""
+"""This module implements `sweeps stop`, which stops a sweep so that it can be resumed."""
 
 import argparse
 import time
@@ -8,17 +8,20 @@ from sweeps.cli.arguments import add_address, add_target, read_target
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.storage.run_folder import find_sweep, running_sweeps
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
+"""How long to wait for a local sweep to stop."""
 
 T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps stop` to the parser."""
     add_target(parser)
     add_address(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    """Stop the named sweep, or the only running one, wait until it has ended, and return 0."""
     name, output_dir, _ = read_target(args)
     stopped = _stop_job(args.address, name) if args.address else _stop_local(name, output_dir)
     print(f"Stopped {stopped}. Its command resumes it." if stopped else "No such sweep is running.")
@@ -26,24 +29,26 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _stop_local(name: str | None, output_dir: str) -> str | None:
+    """Ask a local sweep to stop, and wait for it. Return its name, or None if none is running."""
     running = {folder.path.name: folder for folder in running_sweeps(output_dir)}
     if name:
         named = running.get(name) or find_sweep(name, output_dir)
         running = {name: named} if named.is_running() else {}
     if (folder := _only(running)) is None:
         return None
-    # A file, not a signal: the driver may be another user's, or on another machine of a
-    # shared disk.
+    # The request is a file and not a signal, because the driver may belong to another user, or
+    # run on another machine that shares the disk.
     folder.stop_request.touch()
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while folder.is_running():
         if time.monotonic() > deadline:
-            raise SweepFailed(f"{folder.path.name} does not answer. Killing its driver is safe.")
+            raise SweepFailed(f"{folder.path.name} has not stopped. It is safe to kill its driver.")
         time.sleep(0.2)
     return folder.path.name
 
 
 def _stop_job(address: str, name: str | None) -> str | None:
+    """Stop a sweep's Ray job, and wait for it. Return its name, or None if none is running."""
     from sweeps.cluster.jobs import Jobs, names
 
     jobs = Jobs(address)
@@ -59,6 +64,7 @@ def _stop_job(address: str, name: str | None) -> str | None:
 
 
 def _only(running: dict[str, T]) -> T | None:
+    """Return the only running sweep's entry, or None. Raise `BadInput` if several are running."""
     if len(running) > 1:
         raise BadInput(f"Several sweeps are running. Name one: {', '.join(running)}.")
     return next(iter(running.values()), None)

@@ -1,4 +1,4 @@
-"""sweeps submit"""
+"""This module implements `sweeps submit`, which sends sweeps to a cluster's Jobs API."""
 
 import argparse
 import copy
@@ -6,7 +6,7 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from sweeps.cli.arguments import add_address, add_overrides, resuming_command, sources_of
+from sweeps.cli.arguments import add_address, add_overrides, config_sources, resume_command
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.secrets import without_secrets
 from sweeps.config.sweep_config import SweepConfig
@@ -21,6 +21,7 @@ _LIMIT_MIB = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps submit` to the parser."""
     add_overrides(parser, multirun=True)
     add_address(parser, required=True)
     parser.add_argument(
@@ -29,14 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    definitions = compose_sweeps(args.overrides, args.multirun, sources_of(args))
+    """Check the sweeps, submit them with their files as one job, and return the exit status.
+
+    Unless `--no-wait` is given, this prints the job's output and returns the job's exit status.
+    """
+    definitions = compose_sweeps(args.overrides, args.multirun, config_sources(args))
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(args.address, args.python)
     checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
     output_dir = definitions[0].config.output_dir
-    command = resuming_command(args, definitions[0].pinned_location)
+    command = resume_command(args, definitions[0].pinned_location)
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         variables = write_definitions(folder / "definitions.json", packed)
@@ -48,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
             variables,
         )
     address = without_secrets(args.address)
-    print(f"Submitted as {job_id}. It goes on if you close this.")
+    print(f"Submitted as {job_id}. The job keeps running if you close this terminal.")
     for name in names:
         for verb in ("status", "stop", "fetch"):
             print("  " + shlex.join(["sweeps", verb, "--address", address, name]), flush=True)
@@ -56,20 +61,28 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _require_small(folder: Path) -> None:
-    """The Jobs API would refuse it only after the upload."""
+    """Raise `BadInput` if the folder's files are too large for the Jobs API.
+
+    The Jobs API itself would refuse them only after the upload.
+    """
     files = [path for path in folder.rglob("*") if path.is_file()]
     sizes = {path: path.stat().st_size / 2**20 for path in files}
     if (total := sum(sizes.values())) > _LIMIT_MIB:
         largest = max(files, key=sizes.__getitem__)
         raise BadInput(
             f"Ray's Jobs API takes at most {_LIMIT_MIB} MiB of files, and this sweep has "
-            f"{total:.0f}, of which {largest.name} has {sizes[largest]:.0f}. Gzip SUMO's large "
-            "files, or copy them to the head and use `sweeps run` there."
+            f"{total:.0f} MiB, of which {largest.name} has {sizes[largest]:.0f} MiB. Gzip SUMO's "
+            "large files, or copy them to the head and use `sweeps run` there."
         )
 
 
 def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, Submitted]:
-    """The sweep under the same name, and where the job finds the copy of its files."""
+    """Copy a sweep's scenario, user code and initial policies into the folder to be uploaded.
+
+    Returns:
+        The definition that the job is to run, and a `Submitted` that keeps the sweep's name and
+        says where the job finds the copies.
+    """
     problem, config = sweep.problem, copy.deepcopy(sweep.definition.config)
     config.cluster.address = None
     copy_initial_policies(sweep.starts, folder / f"starts-{index}")

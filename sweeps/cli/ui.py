@@ -1,4 +1,4 @@
-"""sweeps ui"""
+"""This module implements `sweeps ui`, which serves the MLflow UI for the sweeps in a folder."""
 
 import argparse
 import contextlib
@@ -22,22 +22,27 @@ from sweeps.tracking.mlflow_tracker import replay_to_mlflow
 from sweeps.tracking.mlflow_view import runs_link
 
 _HOST = "127.0.0.1"
-_USUAL_PORT = 5000
+_DEFAULT_PORT = 5000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `sweeps ui` to the parser."""
     add_target(parser)
-    parser.add_argument("--port", type=int, help=f"by default {_USUAL_PORT}, or any free one")
+    parser.add_argument("--port", type=int, help=f"by default {_DEFAULT_PORT}, or any free one")
 
 
 def main(args: argparse.Namespace) -> int:
+    """Print a link to the sweep in MLflow, serve the UI until Ctrl-C, and return the exit status.
+
+    If `tracking.uri` names an MLflow server, only the link is printed.
+    """
     target = read_target(args)
     mlflow_database.check_uri(target.tracking_uri)
     sweep = find_sweep(target.name, target.output_dir).path
     uri = mlflow_database.tracking_uri(target.tracking_uri, sweep.parent)
     try:
         if target.tracking_uri is None:
-            _send_missing(sweep.parent)
+            _record_missing_sweeps(sweep.parent)
         client = mlflow_database.open_client(target.tracking_uri, sweep.parent)
         experiment = client.get_experiment_by_name(sweep.name)
     except BadInput:
@@ -47,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
     if experiment is None:
         raise BadInput(
             f"MLflow has no record of {sweep.name}. If it was recorded elsewhere, pass the same "
-            "tracking.uri. Or run the sweep's command to send it."
+            "tracking.uri. Or run the sweep's command again to record it."
         )
     if mlflow_database.is_server(uri):
         print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")
@@ -55,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
     port = _free_port(args.port)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with _server(uri, port, sweep.parent) as server:
+    with _mlflow_server(uri, port, sweep.parent) as server:
         link = runs_link(f"http://{_HOST}:{port}", experiment.experiment_id)
         print(f"{sweep.name}: {link}\nCtrl-C ends the server.", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
@@ -63,8 +68,8 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _send_missing(output: Path) -> None:
-    """Fill the database beside the run folders with those of their sweeps that it lacks."""
+def _record_missing_sweeps(output: Path) -> None:
+    """Add the folder's sweeps to its MLflow database, unless they are there already or running."""
     client = mlflow_database.open_client(None, output)
     for folder in reversed(find_sweeps(str(output))):
         if client.get_experiment_by_name(folder.path.name) is None and not folder.is_running():
@@ -76,7 +81,8 @@ def _send_missing(output: Path) -> None:
 
 
 @contextlib.contextmanager
-def _server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _mlflow_server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Start an MLflow server, yield its process once it listens, and stop it on exit."""
     log = output / "mlflow-ui.log"
     # One worker and no job runner take about 400 MB, where the defaults take 2.5 GB.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -91,7 +97,7 @@ def _server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[byte
             start_new_session=True,
         )
     try:
-        while not _answers(port):
+        while not _is_listening(port):
             if server.poll() is not None:
                 raise SweepFailed(f"The MLflow server did not start. See {log}.")
             time.sleep(0.2)
@@ -102,16 +108,18 @@ def _server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[byte
         server.wait()
 
 
-def _free_port(wanted: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+def _free_port(requested: int | None) -> int:
+    """Return the requested port if it is free. With no request, prefer 5000 to any free port."""
+    for port in (_DEFAULT_PORT, 0) if requested is None else (requested,):
         with (
             contextlib.suppress(OSError, OverflowError),
             socket.create_server((_HOST, port)) as probe,
         ):
             return int(probe.getsockname()[1])
-    raise BadInput(f"Port {wanted} is not free. Choose another --port, or leave it out.")
+    raise BadInput(f"Port {requested} is not free. Choose another --port, or leave it out.")
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
+    """Return whether a server accepts connections on this local port."""
     with socket.socket() as probe:
         return probe.connect_ex((_HOST, port)) == 0
