@@ -1,9 +1,9 @@
-"""Trains the policy that ships as `model.init=pretrained`, on generated towns alone.
+"""This script trains the policy that ships as `model.init=pretrained`, on generated towns alone.
 
-Evolution strategies (Salimans et al., 2017) on a few of the phase scorer's direct weights.
-
-PPO rewards a light for its own approaches, so it learns little of what a green does for the next
-light. This judges a change by the delay of the whole network.
+The policy first imitates max-pressure, then trains with PPO, and is finally tuned with evolution
+strategies (Salimans et al., 2017) on a few of the phase scorer's linear weights. The last stage is
+needed because PPO rewards a light for its own approaches, and so learns little of what a green does
+for the next light. Evolution judges a change by the delay of the whole network.
 """
 
 import argparse
@@ -43,63 +43,21 @@ EVOLVED = (
     *("served_lanes_exit_full", "served_lanes_onward_full", "served_lanes_onward_green"),
     *("yielding_lanes", "started_lanes", "stopped_lanes_flowing"),
 )
-"""Few enough for some hundred episodes to tell their effects apart."""
+"""The features whose weights in `PhaseScorer.direct` are tuned by evolution.
+
+They are few enough that some hundred episodes can tell their effects apart.
+"""
 _FIRST_STEP, _LAST_STEP = 20.0, 4.0
+"""Evolution's step size falls linearly from the first value to the last."""
 _LARGEST_EFFECT = 0.15
-"""Of a nudge, on the delay's logarithm. One chance gridlock must not decide a round."""
+"""A perturbation's effect on the logarithm of the delay is clipped to this.
 
-Map = Callable[[Callable[[Any], float], Sequence[Any]], Iterable[float]]
+One chance gridlock must not decide a round.
+"""
 
-
-class Probe(NamedTuple):
-    """A nudge of 1 up or down to each evolved weight. It and its opposite meet the same traffic."""
-
-    day: Problem
-    seed: int
-    nudge: Array
-
-
-def evolve(
-    weights: Weights,
-    config: Config,
-    days: Sequence[Problem],
-    rounds: int,
-    probes: int,
-    map_: Map = map,
-) -> Weights:
-    """A round costs two episodes for each probe. A pool's `map_` changes only the speed."""
-    dice = np.random.default_rng(0)
-    for done, step in enumerate(np.linspace(_FIRST_STEP, _LAST_STEP, rounds), 1):
-        nudges = dice.choice([-1.0, 1.0], (probes, len(EVOLVED)))
-        drawn = [
-            Probe(days[int(dice.integers(len(days)))], int(dice.integers(1_000_000)), nudge)
-            for nudge in nudges
-        ]
-        effects = np.array(list(map_(functools.partial(_effect, weights, config), drawn)))
-        slope = effects.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT) @ nudges / probes
-        weights = _moved(weights, config, -step * slope)
-        print(f"Evolution: {done} of {rounds} rounds", flush=True)
-    return weights
-
-
-def _effect(weights: Weights, config: Config, probe: Probe) -> float:
-    def delay_s(change: Array) -> float:
-        policy = Policy(_moved(weights, config, change), config.model)
-        return probe.day.score(policy, probe.seed)["delay_s"]
-
-    return math.log(delay_s(probe.nudge) / delay_s(-probe.nudge)) / 2
-
-
-def _moved(weights: Weights, config: Config, change: Array) -> Weights:
-    assert isinstance(config.scenario, SignalsConfig)
-    features = OBSERVATIONS[config.scenario.observation]
-    direct = weights["direct"].copy()
-    direct[[features.index(name) for name in EVOLVED]] += change
-    return Weights(weights.kind, {**weights, "direct": direct})
-
-
-_SCALES = (1.0, 2.3)
-_SETTINGS = {
+_DEMAND_RANGE = (1.0, 2.3)
+"""Each town but the first gets a random demand level from this range."""
+_OVERRIDES = {
     "scenario.observation": "flow",
     "scenario.reward": "delay_change",
     "ppo.lr": 1e-3,
@@ -111,23 +69,51 @@ _SETTINGS = {
     "ppo.minibatch_size": 1024,
     "ppo.num_epochs": 4,
 }
-_SOFTENING = 0.25
-"""An imitation is too sure of itself to explore. Its logits shrink by this factor."""
+_LOGIT_SCALE = 0.25
+"""The logits are multiplied by this after imitation, which leaves a policy too sure to explore."""
+
+Map = Callable[[Callable[[Any], float], Sequence[Any]], Iterable[float]]
+"""A Map works like the built-in `map`, and may run the calls in parallel."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A Recipe says which towns pretraining uses, and how long each of its stages runs."""
+
     towns: range = range(1000, 1096)
-    """Benchmarks keep to towns below these."""
+    """The numbers of the generated towns. Benchmarks use only towns with lower numbers."""
     imitated_towns: int = 24
     ppo_steps: int = 60_000
     rounds: int = 32
     probes: int = 24
+    """The number of perturbations in each of evolution's `rounds`."""
+
+
+class Perturbation(NamedTuple):
+    """A Perturbation changes each evolved weight by 1 or -1, and names the traffic to try it on.
+
+    The change and its opposite are both scored on this day and seed.
+    """
+
+    day: Problem
+    seed: int
+    direction: Array
+
+
+def main() -> None:
+    """Pretrain a policy on all CPUs, and write it to the folder that `--output` names."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=SHIPPED, help="the policy folder to write")
+    output = parser.parse_args().output
+    logging.disable(logging.WARNING)  # Silence RLlib's warnings about its own API.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        save_policy(output, pretrain(Recipe(), pool.map))
+    print(f"Wrote {output}")
 
 
 def pretrain(recipe: Recipe, map_: Map = map) -> SavedPolicy:
-    """Imitate max-pressure, go on with PPO, and end with evolution strategies."""
-    config, towns = _on_towns(recipe.towns)
+    """Train a policy by imitating max-pressure, then with PPO, then with evolution strategies."""
+    config, towns = _load_towns(recipe.towns)
     with contextlib.closing(EnvRunner()) as runner:
         learner = Learner(runner.start_trial(towns, config), config, torch.device("cpu"))
         _imitate_max_pressure(learner, recipe.towns[: recipe.imitated_towns])
@@ -140,10 +126,40 @@ def pretrain(recipe: Recipe, map_: Map = map) -> SavedPolicy:
     return SavedPolicy(weights, marked(config, Trait.CARRIED), origin)
 
 
-def _on_towns(numbers: range) -> tuple[Config, MultiScenarioProblem]:
-    dice = random.Random(0)
-    days = [f"town:{number}*{dice.uniform(*_SCALES):.2f}" for number in numbers[1:]]
-    values = {"scenario.town": numbers[0], "scenario.also": days, **_SETTINGS}
+def evolve(
+    weights: Weights,
+    config: Config,
+    days: Sequence[Problem],
+    rounds: int,
+    probes: int,
+    map_: Map = map,
+) -> Weights:
+    """Tune a phase scorer's `EVOLVED` weights with evolution strategies, and return all weights.
+
+    Each round tries `probes` random perturbations, at two episodes each, and moves the weights
+    towards a lower delay. Passing a process pool's `map` as `map_` changes only the speed.
+    """
+    rng = np.random.default_rng(0)
+    for done, step in enumerate(np.linspace(_FIRST_STEP, _LAST_STEP, rounds), 1):
+        directions = rng.choice([-1.0, 1.0], (probes, len(EVOLVED)))
+        perturbations = [
+            Perturbation(
+                days[int(rng.integers(len(days)))], int(rng.integers(1_000_000)), direction
+            )
+            for direction in directions
+        ]
+        effects = np.array(list(map_(functools.partial(_effect, weights, config), perturbations)))
+        gradient = effects.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT) @ directions / probes
+        weights = _with_direct_change(weights, config, -step * gradient)
+        print(f"Evolution: {done} of {rounds} rounds", flush=True)
+    return weights
+
+
+def _load_towns(numbers: range) -> tuple[Config, MultiScenarioProblem]:
+    """Return the config and the problem for training on the generated towns with these numbers."""
+    rng = random.Random(0)
+    days = [f"town:{number}*{rng.uniform(*_DEMAND_RANGE):.2f}" for number in numbers[1:]]
+    values = {"scenario.town": numbers[0], "scenario.also": days, **_OVERRIDES}
     config = with_values(Config(), values)
     towns = load_problem(config.scenario)
     assert isinstance(towns, MultiScenarioProblem)
@@ -151,23 +167,33 @@ def _on_towns(numbers: range) -> tuple[Config, MultiScenarioProblem]:
 
 
 def _imitate_max_pressure(learner: Learner, numbers: range) -> None:
+    """Train the learner's model to imitate max-pressure on these towns, and shrink its logits."""
     print(f"Imitation: max-pressure on {len(numbers)} towns", flush=True)
-    config, towns = _on_towns(numbers)
+    config, towns = _load_towns(numbers)
     weights = imitate(learner.weights(), config, [towns.demonstrate("max_pressure", 0)])
     last_layer = [name for name in weights if name.startswith("actor.")][-1]
     for name in ("direct", last_layer):
-        weights[name] = weights[name] * _SOFTENING
+        weights[name] = weights[name] * _LOGIT_SCALE
     load_weights(learner.model, weights)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=SHIPPED)
-    output = parser.parse_args().output
-    logging.disable(logging.WARNING)  # RLlib's notes on its own API.
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        save_policy(output, pretrain(Recipe(), pool.map))
-    print(f"Wrote {output}")
+def _effect(weights: Weights, config: Config, perturbation: Perturbation) -> float:
+    """Return half the log of the ratio of the delays under a perturbation and its opposite."""
+
+    def delay_s(change: Array) -> float:
+        policy = Policy(_with_direct_change(weights, config, change), config.model)
+        return perturbation.day.score(policy, perturbation.seed)["delay_s"]
+
+    return math.log(delay_s(perturbation.direction) / delay_s(-perturbation.direction)) / 2
+
+
+def _with_direct_change(weights: Weights, config: Config, change: Array) -> Weights:
+    """Return a copy of the weights with `change` added to the `EVOLVED` entries of `direct`."""
+    assert isinstance(config.scenario, SignalsConfig)
+    features = OBSERVATIONS[config.scenario.observation]
+    direct = weights["direct"].copy()
+    direct[[features.index(name) for name in EVOLVED]] += change
+    return Weights(weights.kind, {**weights, "direct": direct})
 
 
 if __name__ == "__main__":

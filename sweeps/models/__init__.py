@@ -1,1 +1,4 @@
-"""This package holds the policy networks, and acts with their weights. It imports no torch."""
+"""This package holds the policy networks, and acts with their weights.
+
+Importing the package, `inference`, `numpy_models` or `distributions` does not import torch.
+"""

@@ -1,4 +1,4 @@
-"""Behaviour cloning: teaching the phase scorer to choose as another controller did."""
+"""This module trains the phase scorer to choose as another controller did (behaviour cloning)."""
 
 from collections.abc import Sequence
 
@@ -17,11 +17,14 @@ _UPDATES = 1500
 _LR = 3e-3
 
 
-def imitate(weights: Weights, config: Config, shown: Sequence[Demonstration]) -> Weights:
-    """The critic stays as it is. `config` is the one that the weights were trained with."""
+def imitate(weights: Weights, config: Config, demonstrations: Sequence[Demonstration]) -> Weights:
+    """Train a phase scorer to take the demonstrated actions, and return its new weights.
+
+    The critic stays as it is. `config` is the config that `weights` were trained with.
+    """
     assert isinstance(config.scenario, SignalsConfig)
-    observations = torch.tensor(np.concatenate([each.observations for each in shown]))
-    actions = torch.tensor(np.concatenate([each.actions for each in shown]))
+    observations = torch.tensor(np.concatenate([each.observations for each in demonstrations]))
+    actions = torch.tensor(np.concatenate([each.actions for each in demonstrations]))
     if not len(actions):
         return weights
     torch.set_num_threads(1)
@@ -29,9 +32,9 @@ def imitate(weights: Weights, config: Config, shown: Sequence[Demonstration]) ->
     load_weights(model, weights)
     optimizer = torch.optim.Adam(model.parameters(), _LR)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _UPDATES)
-    dice = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     for _ in range(_UPDATES):
-        rows = torch.randint(len(actions), (_MINIBATCH,), generator=dice)
+        rows = torch.randint(len(actions), (_MINIBATCH,), generator=generator)
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(observations[rows]), actions[rows]).backward()
         optimizer.step()

@@ -1,4 +1,7 @@
-"""From a model's outputs to actions, with RLlib's conventions and in plain NumPy."""
+"""This module turns a model's logits into actions, with RLlib's conventions and in plain NumPy.
+
+It also stores the spaces among a model's weights, so that the weights alone are enough to act.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,54 +12,70 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from traffic_env.arrays import Array, Spaces
 
 MASKED = -1e9
-"""The logit of an action that is not allowed. Finite, so that entropy and KL divergence are too."""
+"""The logit of a forbidden action. It is finite, so that entropy and KL divergence are too."""
 TIE = 1e-5
-"""An action's lead over the next one, so that rounding never chooses between two equal phases."""
+"""Each action gets this lead over the next, so that rounding never decides between equal ones."""
 SPACES = "spaces."
-"""The start of the names under which weights carry the spaces that they were made for."""
+"""The prefix of the names under which weights store the spaces that they were made for."""
 
 
 class Categorical:
-    """A logit for each action."""
+    """A Categorical chooses one of several discrete actions, from one logit for each.
+
+    It is also the base class of the other action distributions.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
-        """Of the model's output."""
+        """The number of logits that the model must output."""
 
     def mode(self, logits: Array) -> Array:
+        """Return the most likely action for each row of logits. The first action wins a tie."""
         return (logits - TIE * np.arange(logits.shape[-1], dtype=np.float32)).argmax(-1)
 
     def sample(self, logits: Array, random: np.random.Generator) -> Array:
+        """Draw a random action for each row of logits."""
         return (logits + random.gumbel(size=logits.shape)).argmax(-1)
 
     def for_env(self, actions: Array) -> Array:
+        """Return the actions in the form that the environment takes."""
         return actions
 
     def spread(self, logits: Array) -> float:
-        """How far draws lie from the best action, on average. 0 for a policy that is certain."""
+        """Return the mean probability of drawing an action other than the most likely one.
+
+        This measures exploration, and is 0 for a policy that is certain.
+        """
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return float(np.mean(1 - 1 / odds.sum(-1)))
 
 
 class MultiCategorical(Categorical):
-    """The logits of one choice after another."""
+    """A MultiCategorical makes several discrete choices, whose logits lie one after another."""
 
     def __init__(self, counts: Array) -> None:
         super().__init__(int(counts.sum()))
         self.counts, self._starts = counts, np.cumsum(counts)[:-1]
 
     def mode(self, logits: Array) -> Array:
+        """Return the most likely option of each choice."""
         return np.stack([part.argmax(-1) for part in np.split(logits, self._starts, -1)], -1)
 
     def sample(self, logits: Array, random: np.random.Generator) -> Array:
+        """Draw a random option for each choice."""
         return self.mode(logits + random.gumbel(size=logits.shape))
 
     def spread(self, logits: Array) -> float:
+        """Return the sum of the choices' spreads."""
         return sum(Categorical.spread(self, part) for part in np.split(logits, self._starts, -1))
 
 
 class DiagGaussian(Categorical):
-    """Means, then log standard deviations. -1 and 1 stand for the ends of a bounded range."""
+    """A DiagGaussian draws continuous actions from independent normal distributions.
+
+    The logits are the means, followed by the log standard deviations. The actions -1 and 1 stand
+    for the ends of a bounded range.
+    """
 
     def __init__(self, low: Array, high: Array) -> None:
         super().__init__(2 * len(low))
@@ -65,21 +84,26 @@ class DiagGaussian(Categorical):
         self.scale = (upper + lower, upper - lower, low, high)
 
     def mode(self, logits: Array) -> Array:
+        """Return the means, which are the most likely actions."""
         return logits[..., : self.width // 2]
 
     def sample(self, logits: Array, random: np.random.Generator) -> Array:
+        """Draw a random action for each row of logits."""
         means, log_stds = self.mode(logits), logits[..., self.width // 2 :]
         return means + np.exp(log_stds) * random.standard_normal(means.shape, np.float32)
 
     def for_env(self, actions: Array) -> Array:
-        middle, reach, low, high = self.scale
-        return np.minimum(np.maximum(middle + reach * actions, low), high)
+        """Scale the actions from [-1, 1] to the action space's bounds, and clip them to these."""
+        middle, half_range, low, high = self.scale
+        return np.minimum(np.maximum(middle + half_range * actions, low), high)
 
     def spread(self, logits: Array) -> float:
+        """Return the mean standard deviation of the actions."""
         return float(np.exp(logits[..., self.width // 2 :]).mean())
 
 
 def distribution_for(space: Space[Any]) -> Categorical:
+    """Return the action distribution for a Box, MultiDiscrete or Discrete action space."""
     if isinstance(space, Box):
         return DiagGaussian(space.low, space.high)
     if isinstance(space, MultiDiscrete):
@@ -89,6 +113,7 @@ def distribution_for(space: Space[Any]) -> Categorical:
 
 
 def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
+    """Return the spaces as named arrays, to be stored among a model's weights."""
     observation, action = spaces.observation, spaces.action
     arrays = {"observation_low": observation.low, "observation_high": observation.high}
     arrays["mask"] = np.array(spaces.mask, np.int64)
@@ -102,6 +127,7 @@ def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
 
 
 def spaces_in(weights: Mapping[str, Array]) -> Spaces:
+    """Return the spaces that `spaces_as_arrays` stored among these weights."""
     arrays = {
         name.removeprefix(SPACES): weights[name] for name in weights if name.startswith(SPACES)
     }

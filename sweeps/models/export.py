@@ -1,6 +1,6 @@
-"""A policy as ONNX.
+"""This module exports a trained policy as an ONNX model or as an RLlib checkpoint.
 
-A policy as a checkpoint of RLlib's, which needs neither our code nor the user's to load.
+Loading the checkpoint needs neither our code nor the user's.
 """
 
 import io
@@ -34,59 +34,16 @@ from traffic_env.arrays import Spaces
 from traffic_env.signals.observations import OBSERVATIONS
 
 
-class ExportSource(NamedTuple):
-    model: Model
-    actions: Categorical
-    example: tuple[Tensor, Tensor]
-    """Observations and states."""
-
-    @classmethod
-    def of(cls, weights: Weights, config: Config, find: Find | None) -> "ExportSource":
-        if weights.kind == "scorer":
-            features = OBSERVATIONS[get(config, "scenario.observation")]
-            spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)
-        else:
-            spaces = spaces_in(weights)
-        model = trained_model(weights, spaces, config.model, find)
-        example = torch.ones(2, *spaces.observation.shape), torch.zeros(2, model.state_size)
-        return cls(model, distribution_for(spaces.action), example)
-
-
-def without_ties(logits: Tensor) -> Tensor:
-    """As `Categorical.mode` sees them."""
-    return logits - TIE * (torch.ones_like(logits).cumsum(-1) - 1)
-
-
-class _Greedy(torch.nn.Module):
-    def __init__(self, model: Model, actions: Categorical) -> None:
-        super().__init__()
-        self.model, self._actions = model, actions
-
-    def forward(self, observations: Tensor, states: Tensor | None = None) -> tuple[Tensor, ...]:
-        if states is None:
-            logits = self.model(observations)
-            return self._best(logits), logits
-        logits, states = self.model.forward_step(observations, states)
-        return self._best(logits), logits, states
-
-    def _best(self, logits: Tensor) -> Tensor:
-        actions = self._actions
-        if isinstance(actions, DiagGaussian):
-            middle, reach, low, high = map(torch.tensor, actions.scale)
-            wishes = middle + reach * logits[:, : len(low)]
-            return torch.minimum(torch.maximum(wishes, low), high)
-        if isinstance(actions, MultiCategorical):
-            parts = logits.split(actions.counts.tolist(), dim=-1)
-            return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1)
-        return without_ties(logits).argmax(dim=-1)
-
-
 def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes:
-    """`observations` give `actions` and `logits`, for any number of agents.
+    """Return a policy as the contents of an ONNX file.
 
-    A recurrent policy also takes `state`, which begins as zeros, and gives `next_state`.
+    The graph takes `observations` and gives `actions` and `logits`, for any number of agents. A
+    recurrent policy also takes `state`, which begins as zeros, and gives `next_state`.
+
+    Raises:
+        BadInput: If torch cannot write the model as ONNX.
     """
-    model, actions, example = ExportSource.of(weights, config, find)
+    model, actions, example = _ExportSource.of(weights, config, find)
     axes = {0: "agents"} if model.spaces else {0: "lights", 1: "phases"}
     inputs, outputs = {"observations": axes}, {"actions": {0: axes[0]}, "logits": axes}
     if model.state_size:
@@ -111,26 +68,11 @@ def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes
     return output.getvalue()
 
 
-class _OneStep(torch.nn.Module):
-    def __init__(self, model: Model, breaks_ties: bool) -> None:
-        super().__init__()
-        self.model, self._breaks_ties = model, breaks_ties
-
-    def forward(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self.model.state_size:
-            states_after = self.model.forward_step(observations, states)[1]
-            logits, values = self.model.unroll(observations[:, None], states)
-            logits, values, states = logits[:, 0], values[:, 0], states_after
-        else:
-            logits, values = self.model(observations), self.model.values(observations)
-        return without_ties(logits) if self._breaks_ties else logits, values, states
-
-
 def to_checkpoint(weights: Weights, config: Config, find: Find | None = None) -> dict[str, bytes]:
-    """The files of a folder for `RLModule.from_checkpoint`."""
-    model, actions, example = ExportSource.of(weights, config, find)
+    """Return a policy as the files, by name, of a folder for `RLModule.from_checkpoint`."""
+    model, actions, example = _ExportSource.of(weights, config, find)
     graph, spaces = io.BytesIO(), model.spaces
-    with warnings.catch_warnings(action="ignore"):  # torch would rather have its slower exporter.
+    with warnings.catch_warnings(action="ignore"):  # torch recommends its slower exporter.
         step = _OneStep(model, breaks_ties=type(actions) is Categorical).eval()
         torch.jit.save(torch.jit.trace(step, example, check_trace=False), graph)
         module = traced_module.TracedModule(
@@ -146,3 +88,75 @@ def to_checkpoint(weights: Weights, config: Config, find: Find | None = None) ->
     with tempfile.TemporaryDirectory() as folder:
         module.save_to_path(folder)
         return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+class _ExportSource(NamedTuple):
+    """An _ExportSource holds a trained model with what is needed to trace it."""
+
+    model: Model
+    actions: Categorical
+    example: tuple[Tensor, Tensor]
+    """The observations and recurrent states on which the model is traced."""
+
+    @classmethod
+    def of(cls, weights: Weights, config: Config, find: Find | None) -> "_ExportSource":
+        """Build the trained model from its weights, with example inputs of the right shapes."""
+        if weights.kind == "scorer":
+            features = OBSERVATIONS[get(config, "scenario.observation")]
+            spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)
+        else:
+            spaces = spaces_in(weights)
+        model = trained_model(weights, spaces, config.model, find)
+        example = torch.ones(2, *spaces.observation.shape), torch.zeros(2, model.state_size)
+        return cls(model, distribution_for(spaces.action), example)
+
+
+class _Greedy(torch.nn.Module):
+    """This wrapper makes a model return its most likely actions, for the ONNX export."""
+
+    def __init__(self, model: Model, actions: Categorical) -> None:
+        super().__init__()
+        self.model, self._actions = model, actions
+
+    def forward(self, observations: Tensor, states: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Return the actions and the logits, and the next states if `states` are given."""
+        if states is None:
+            logits = self.model(observations)
+            return self._greedy_actions(logits), logits
+        logits, states = self.model.forward_step(observations, states)
+        return self._greedy_actions(logits), logits, states
+
+    def _greedy_actions(self, logits: Tensor) -> Tensor:
+        """Return the most likely actions in the form that the environment takes."""
+        actions = self._actions
+        if isinstance(actions, DiagGaussian):
+            middle, half_range, low, high = map(torch.tensor, actions.scale)
+            scaled = middle + half_range * logits[:, : len(low)]
+            return torch.minimum(torch.maximum(scaled, low), high)
+        if isinstance(actions, MultiCategorical):
+            parts = logits.split(actions.counts.tolist(), dim=-1)
+            return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1)
+        return _break_ties(logits).argmax(dim=-1)
+
+
+class _OneStep(torch.nn.Module):
+    """This wrapper gives every model the same signature for one step, for the RLlib export."""
+
+    def __init__(self, model: Model, breaks_ties: bool) -> None:
+        super().__init__()
+        self.model, self._breaks_ties = model, breaks_ties
+
+    def forward(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the logits, the values and the next recurrent states."""
+        if self.model.state_size:
+            next_states = self.model.forward_step(observations, states)[1]
+            logits, values = self.model.unroll(observations[:, None], states)
+            logits, values, states = logits[:, 0], values[:, 0], next_states
+        else:
+            logits, values = self.model(observations), self.model.values(observations)
+        return _break_ties(logits) if self._breaks_ties else logits, values, states
+
+
+def _break_ties(logits: Tensor) -> Tensor:
+    """Return the logits with each action's small lead over the next, as in `Categorical.mode`."""
+    return logits - TIE * (torch.ones_like(logits).cumsum(-1) - 1)

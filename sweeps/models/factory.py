@@ -1,4 +1,4 @@
-"""The torch models: the phase scorer, a perceptron with or without memory, and the user's own."""
+"""This module builds the torch model that a config asks for, and reads and loads its weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,11 +16,18 @@ from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
 
 Find = Callable[[str], Any]
+"""A Find returns the user's class for a name of the form `module:Name`."""
 
 
 def make_model(
     spaces: Spaces, config: ModelConfig, find: Find | None = None, normalizes: bool = False
 ) -> Model:
+    """Return a new model with random weights.
+
+    The model is the user's if `model.module` is set, and a phase scorer if the observations have
+    one row for each phase. Otherwise it is an MLP, which is recurrent if `model.memory` is set.
+    With `normalizes`, the model standardises its observations.
+    """
     model: Model
     if config.module:
         if find is None:
@@ -42,6 +49,7 @@ def make_model(
 def trained_model(
     weights: Mapping[str, Array], spaces: Spaces, config: ModelConfig, find: Find | None
 ) -> Model:
+    """Return a model with these weights in evaluation mode, leaving torch's generator as it was."""
     with torch.random.fork_rng(devices=[]):  # Building a model draws from the learner's generator.
         return load_weights(
             make_model(spaces, config, find, is_normalized(weights)), weights
@@ -49,19 +57,27 @@ def trained_model(
 
 
 def weights_of(model: Model) -> Weights:
-    """With the spaces that the model is bound to, so that the weights alone can act."""
+    """Return a copy of a model's weights as NumPy arrays.
+
+    The spaces that the model is bound to are included, so that the weights alone are enough to act.
+    """
     weights = {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
     return Weights(model.kind, weights | (spaces_as_arrays(model.spaces) if model.spaces else {}))
 
 
 def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
+    """Load the weights into a model, and return the model.
+
+    Raises:
+        BadInput: If the weights do not fit the model.
+    """
     names = (name for name in weights if not name.startswith((SPACES, RETURNS)))
     tensors = {name: torch.tensor(weights[name]) for name in names}
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise BadInput(
-            f"The weights do not fit the model as its code is now: {' '.join(str(error).split())}"
+            f"The weights do not fit the model's present code: {' '.join(str(error).split())}"
         ) from None
     return model
 
@@ -69,7 +85,7 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
 def torch_forward_step(
     weights: Mapping[str, Array], config: ModelConfig, find: Find | None
 ) -> tuple[Callable[[Array, Array], tuple[Array, Array]], int]:
-    """`Model.forward_step` on arrays, and the size of a state."""
+    """Return a trained model's `forward_step` as a function of arrays, and its state's size."""
     spaces = spaces_in(weights)
     model = trained_model(weights, spaces, config, find)
 
@@ -77,9 +93,9 @@ def torch_forward_step(
         if not len(observations):
             return np.empty((0, distribution_for(spaces.action).width), np.float32), states
         with torch.no_grad():
-            logits, after = model.forward_step(
+            logits, next_states = model.forward_step(
                 torch.from_numpy(observations.copy()), torch.tensor(states)
             )
-        return logits.numpy(), after.numpy()
+        return logits.numpy(), next_states.numpy()
 
     return forward_step, model.state_size

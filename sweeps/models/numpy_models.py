@@ -1,7 +1,7 @@
-"""The built-in models in NumPy. On a few rows that is several times quicker than torch, and a
-runner need not load torch at all.
+"""This module runs the actors of the built-in models in NumPy, from their stored weights.
 
-The running statistics that weights carry, and applying them in NumPy.
+On a few rows, NumPy is several times quicker than torch, and a runner need not import torch at all.
+If the weights carry running statistics, the observations are standardised with them first.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,47 +14,27 @@ from traffic_env.arrays import Array
 from traffic_env.signals.observations import ALLOWED
 
 OBSERVED = "observed."
-"""The start of the names of the observations' statistics."""
+"""The prefix of the names under which weights store the observations' statistics."""
 RETURNS = "returns."
-"""The same for the discounted returns. They fix the critic's unit, and acting needs none."""
-LEAST_VARIANCE = 1e-8
-MOST_DEVIATIONS = 10.0
-"""Also bounds the first batch's inputs, which is sampled before there are any statistics."""
+"""The prefix for the discounted returns' statistics, which set the unit of the critic's values.
 
+Acting does not need them.
+"""
+VARIANCE_EPSILON = 1e-8
+"""This is added to a variance, so that standardising never divides by zero."""
+MAX_DEVIATIONS = 10.0
+"""A standardised observation is clipped to this many standard deviations.
 
-def is_normalized(weights: Mapping[str, Array]) -> bool:
-    return f"{OBSERVED}mean" in weights
-
-
-def normalizer(weights: Mapping[str, Array]) -> Callable[[Array], Array]:
-    """For flat rows. It does nothing if the weights have no statistics."""
-    if not is_normalized(weights):
-        return lambda rows: rows
-    mean = weights[f"{OBSERVED}mean"].astype(np.float32).ravel()
-    deviation = np.sqrt(weights[f"{OBSERVED}variance"] + LEAST_VARIANCE).astype(np.float32).ravel()
-    return lambda rows: ((rows - mean) / deviation).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-
+That also bounds the inputs of the first batch, which is sampled before there are any statistics.
+"""
 
 Forward = Callable[[Array], Array]
 ForwardStep = Callable[[Array, Array], tuple[Array, Array]]
-"""From observations and recurrent states to logits and the next states."""
-
-
-def _silu_of_twice(halves: Array) -> Array:
-    gated = np.tanh(halves)
-    gated *= halves
-    gated += halves
-    return gated
-
-
-_ACTIVATIONS: dict[str, Forward] = {
-    "tanh": np.tanh,
-    "relu": lambda values: np.maximum(values, 0),
-    "silu": _silu_of_twice,
-}
+"""A ForwardStep maps observations and recurrent states to logits and the next states."""
 
 
 def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
+    """Return the forward step of a `PhaseScorer` with these weights."""
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
     direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
@@ -70,46 +50,87 @@ def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
 
 
 def mlp(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
+    """Return the forward step of an `MLP` with these weights."""
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = _linear(weights, f"actor.{2 * len(config.hidden)}.{{}}")
-    width, completed = weights["spaces.observation_low"].size, _completion(weights)
+    width, complete_logits = weights["spaces.observation_low"].size, _logits_completer(weights)
 
     def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(len(observations), width)
-        return completed(head(hidden(inputs(rows))), rows), states
+        return complete_logits(head(hidden(inputs(rows))), rows), states
 
     return forward_step
 
 
 def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
+    """Return the forward step of a `RecurrentMLP` with these weights."""
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
-    of_features, of_states = (_linear(weights, f"memory.{{}}_{of}h_l0") for of in "ih")
+    input_layer, state_layer = (_linear(weights, f"memory.{{}}_{of}h_l0") for of in "ih")
     head, size = _linear(weights, "head.{}"), config.memory
-    width, completed = weights["spaces.observation_low"].size, _completion(weights)
+    width, complete_logits = weights["spaces.observation_low"].size, _logits_completer(weights)
 
     def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(len(observations), width)
         features = hidden(inputs(rows))
-        seen, held = of_features(features), of_states(states)
-        gates = 0.5 + 0.5 * np.tanh(0.5 * (seen + held)[:, : 2 * size])  # The sigmoid.
+        from_input, from_state = input_layer(features), state_layer(states)
+        gates = 0.5 + 0.5 * np.tanh(0.5 * (from_input + from_state)[:, : 2 * size])  # The sigmoid.
         reset, keep = gates[:, :size], gates[:, size:]
-        new = np.tanh(seen[:, 2 * size :] + reset * held[:, 2 * size :])
+        new = np.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
         states = new + keep * (states - new)
-        return completed(head(np.concatenate([features, states], axis=1)), rows), states
+        return complete_logits(head(np.concatenate([features, states], axis=1)), rows), states
 
     return forward_step
 
 
 BY_KIND = {"scorer": scorer, "perceptron": mlp, "recurrent": recurrent}
+"""The function that builds the forward step, for each built-in `Model.kind`."""
+
+
+def is_normalized(weights: Mapping[str, Array]) -> bool:
+    """Return whether the weights carry statistics with which to standardise observations."""
+    return f"{OBSERVED}mean" in weights
+
+
+def normalizer(weights: Mapping[str, Array]) -> Callable[[Array], Array]:
+    """Return a function that standardises flat rows, if the weights carry statistics for that.
+
+    Without statistics, the function returns the rows unchanged.
+    """
+    if not is_normalized(weights):
+        return lambda rows: rows
+    mean = weights[f"{OBSERVED}mean"].astype(np.float32).ravel()
+    deviation = (
+        np.sqrt(weights[f"{OBSERVED}variance"] + VARIANCE_EPSILON).astype(np.float32).ravel()
+    )
+    return lambda rows: ((rows - mean) / deviation).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+def _silu_of_twice(halves: Array) -> Array:
+    """Return SiLU(2x) for the input x, computed as x * tanh(x) + x."""
+    gated = np.tanh(halves)
+    gated *= halves
+    gated += halves
+    return gated
+
+
+_ACTIVATIONS: dict[str, Forward] = {
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+    "silu": _silu_of_twice,
+}
 
 
 def _linear(weights: Mapping[str, Array], name: str) -> Forward:
-    """`name` has {} in place of the words weight and bias."""
+    """Return a linear layer. `name` is its weights' name, with {} for "weight" or "bias"."""
     matrix, bias = weights[name.format("weight")].T.copy(), weights[name.format("bias")]
     return lambda rows: rows.dot(matrix) + bias
 
 
 def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward:
+    """Return a function that applies the actor's hidden layers.
+
+    For SiLU, the weights are halved in advance, since `_silu_of_twice` takes half of the input.
+    """
     activation = _ACTIVATIONS[config.activation]
     scale = 0.5 if activation is _silu_of_twice else 1.0
     layers = [
@@ -130,8 +151,8 @@ def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward
     return forward
 
 
-def _completion(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]:
-    """As `BoundModel.complete_logits`."""
+def _logits_completer(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]:
+    """Return the NumPy equivalent of `BoundModel.complete_logits` for these weights."""
     mask, log_std = np.array(spaces_in(weights).mask, np.int64), weights.get("log_std", np.empty(0))
 
     def complete_logits(outputs: Array, rows: Array) -> Array:

@@ -1,6 +1,6 @@
-"""The RLModule that `sweeps export` writes.
+"""This module defines the RLModule that `sweeps export` writes into an RLlib checkpoint.
 
-Its checkpoint holds this file's code, so this file imports nothing of ours.
+The checkpoint holds this file's code, pickled by value, so this file must import nothing of ours.
 """
 
 import io
@@ -16,32 +16,43 @@ from torch import Tensor
 
 
 class TracedModule(TorchRLModule, ValueFunctionAPI):
-    """`model_config["graph"]` is TorchScript: observations and states in, one step out."""
+    """A TracedModule is an RLModule that runs a policy which was traced to TorchScript.
+
+    `model_config["graph"]` holds the TorchScript. It maps one step's observations and recurrent
+    states to logits, values and the next states.
+    """
 
     def setup(self) -> None:
+        """Load the graph, and choose the action distribution where RLlib has no default."""
         self.graph = torch.jit.load(io.BytesIO(self.model_config["graph"]))
         if self.action_space is None:  # A phase scorer takes any number of phases.
             self.action_dist_cls = distributions.TorchCategorical
         elif isinstance(self.action_space, MultiDiscrete):
-            several, counts = distributions.TorchMultiCategorical, self.action_space.nvec.tolist()
-            self.action_dist_cls = several.get_partial_dist_cls(input_lens=counts)
+            distribution, counts = (
+                distributions.TorchMultiCategorical,
+                self.action_space.nvec.tolist(),
+            )
+            self.action_dist_cls = distribution.get_partial_dist_cls(input_lens=counts)
 
     def get_initial_state(self) -> dict[str, Tensor]:
+        """Return a state of zeros, or an empty dict if the policy is not recurrent."""
         size = self.model_config["state_size"]
         return {"state": torch.zeros(size)} if size else {}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
+        """Return the critic's value of each observation in the batch."""
         return self._forward(batch)[Columns.VF_PREDS]
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
+        """Run the graph on a batch, step by step along the time axis if it is recurrent."""
         observations = batch[Columns.OBS].float()
         if not self.model_config["state_size"]:
             no_states = observations.new_zeros(len(observations), 0)
             logits, values, _states = self.graph(observations, no_states)
             return {Columns.ACTION_DIST_INPUTS: logits, Columns.VF_PREDS: values}
         states, steps = batch[Columns.STATE_IN]["state"], []
-        for seen in observations.unbind(1):
-            logits, values, states = self.graph(seen, states)
+        for step_observations in observations.unbind(1):
+            logits, values, states = self.graph(step_observations, states)
             steps.append((logits, values))
         return {
             Columns.ACTION_DIST_INPUTS: torch.stack([logits for logits, _values in steps], 1),

@@ -1,4 +1,4 @@
-"""The learners of one policy, as each of them sees the others."""
+"""This module lets the learners of one trial exchange values through `torch.distributed`."""
 
 import datetime
 import math
@@ -10,24 +10,31 @@ import psutil
 import torch
 import torch.distributed
 
-# From DD-PPO (Wijmans et al., 2020).
-DONE_SHARE = 0.6
-"""Once this share of the workers have their whole rollout, the others stop."""
-LEAST_SHARE = 0.25
-"""Of its rollout, what a worker samples in any case."""
+# Both values are from decentralised PPO, or DD-PPO (Wijmans et al., 2020).
+PREEMPTION_THRESHOLD = 0.6
+"""Once this fraction of the learners have their whole rollout, the others stop sampling."""
+MIN_ROLLOUT_FRACTION = 0.25
+"""A learner samples at least this fraction of its rollout before it can be preempted."""
 
-# The driver's stall limit ends a hung trial. This only has to be longer.
+# The driver's stall limit ends a hung trial. This timeout only has to be longer than that.
 _TIMEOUT = datetime.timedelta(days=1)
 
 
 class ProcessGroup:
-    """Alone until it has joined others. Every learner must make the same calls in order."""
+    """A ProcessGroup connects one learner to the other learners that train the same policy.
+
+    Until `init_process_group` is called, the group has one member and exchanges nothing. Every
+    learner must make the same calls in the same order.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.count, self._device, self._rounds = 1, device, 0
 
     def create_store(self, address: str, count: int) -> int:
-        """Open the meeting point on this address alone, and return its port."""
+        """Start the TCP store through which `count` learners find each other, and return its port.
+
+        Only the learner of rank 0 calls this. The store listens on `address` alone.
+        """
         # Left to itself, TCPStore listens on every interface, whatever address it is given.
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         listener = socket.create_server((address, 0), family=family)
@@ -40,6 +47,7 @@ class ProcessGroup:
     def init_process_group(
         self, address: tuple[str, int], rank: int, count: int, backend: str
     ) -> None:
+        """Join the group of `count` learners whose store is at `address`."""
         if rank:
             self._store = torch.distributed.TCPStore(*address, count)
         torch.distributed.init_process_group(
@@ -48,6 +56,7 @@ class ProcessGroup:
         self.count = count
 
     def all_reduce(self, values: Sequence[float]) -> list[float]:
+        """Return the sum of each value over all learners."""
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64, device=self._device)
@@ -55,26 +64,32 @@ class ProcessGroup:
         return tensor.tolist()
 
     def all_reduce_mean(self, tensors: Sequence[torch.Tensor], weight: float) -> None:
-        """In place, and in one exchange. The learners' weights must add up to 1."""
+        """Replace each tensor in place with its weighted mean over all learners, in one exchange.
+
+        `weight` is this learner's weight in the mean. The learners' values of it must add up to 1.
+        """
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.reshape(-1) for tensor in tensors]).mul_(weight)
             torch.distributed.all_reduce(flat)
             _copy_back(flat, tensors)
 
     def broadcast(self, tensors: Sequence[torch.Tensor]) -> None:
-        """In place, give every learner the first one's values."""
+        """Overwrite each tensor in place with the values of the learner of rank 0."""
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
             torch.distributed.broadcast(flat, 0)
             _copy_back(flat, tensors)
 
     def most_have_sampled(self) -> bool:
-        """Whether enough learners have sampled their part of this batch. It waits for no one."""
+        """Return whether so many learners have sampled their part that the rest should stop.
+
+        The call does not block.
+        """
         done = self._store.add("done", 0) - self._rounds * self.count
-        return done >= math.ceil(DONE_SHARE * self.count)
+        return done >= math.ceil(PREEMPTION_THRESHOLD * self.count)
 
     def end_round(self, steps: int) -> int:
-        """Wait until all have stopped sampling, and return their steps together."""
+        """Wait until all learners have stopped sampling, and return the sum of their `steps`."""
         if self.count > 1:
             self._store.add("done", 1)
             self._rounds += 1
@@ -82,7 +97,10 @@ class ProcessGroup:
 
 
 def use_interface_of(address: str) -> None:
-    """Gloo would bind to what the host's name resolves to, which on Debian is 127.0.1.1."""
+    """Make Gloo and NCCL use the network interface with this IP address, unless one is set.
+
+    Gloo would otherwise bind to the address of the host's name, which on Debian is 127.0.1.1.
+    """
     for interface, entries in psutil.net_if_addrs().items():
         if any(entry.address == address for entry in entries):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -90,5 +108,6 @@ def use_interface_of(address: str) -> None:
 
 
 def _copy_back(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
+    """Copy consecutive parts of `flat` into the tensors from which it was concatenated."""
     for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(part.view_as(tensor))

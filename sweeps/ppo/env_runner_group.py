@@ -1,4 +1,4 @@
-"""A learner's runners: one in its own process, and as many others as it is allowed at the time."""
+"""This module divides a learner's sampling among its runners, whose number may change."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,103 +15,126 @@ from sweeps.training.messages import BusyInterval
 from sweeps.training.trainer import split_evenly
 from traffic_env.arrays import Spaces
 
-
-class IterationSpec(NamedTuple):
-    """One learner's part in one iteration."""
-
-    steps: int
-    next_steps: int
-    """Its part in the iteration after this one, or 0."""
-    progress: float
-    may_be_preempted: bool
-
-
 R = TypeVar("R")
 
 
+class IterationSpec(NamedTuple):
+    """An IterationSpec tells one learner what to do in one training iteration."""
+
+    steps: int
+    """The learner's part of this iteration's batch."""
+    next_steps: int
+    """The learner's part of the next iteration's batch, or 0 if there is none."""
+    progress: float
+    """The fraction of the trial's budget of steps that has been used."""
+    may_be_preempted: bool
+    """Whether the learner stops sampling early once most other learners have finished."""
+
+
 class PendingBatch(NamedTuple):
-    """Steps that the other runners are already taking, and those left to the learner's own."""
+    """A PendingBatch is a batch that the remote runners have started to sample."""
 
     weights: Weights
     steps: int
-    own_steps: int
+    local_steps: int
+    """The part of `steps` that the local runner has yet to take."""
     calls: list[Future[tuple[Sample, BusyInterval]]]
 
 
 class EnvRunnerGroup:
-    """Their processes serve one trial after another. A `num_samplers` counts the learner's own too."""
+    """An EnvRunnerGroup manages the runners of one learner, which serve one trial after another.
 
-    def __init__(self, rank: int, learners: int, num_samplers: int) -> None:
-        self._rank, self._learners, self._own = rank, learners, create(EnvRunner)
+    The local runner lives in the learner's process, and each remote runner in a Ray actor. All
+    counts, `num_samplers` among them, include the local runner.
+    """
+
+    def __init__(self, rank: int, num_learners: int, num_samplers: int) -> None:
+        self._rank, self._num_learners, self._local = rank, num_learners, create(EnvRunner)
         # The learner holds the whole bundle's CPUs on behalf of its runners.
-        self._others = [ActorHandle(EnvRunner, in_bundle(rank)) for _ in range(num_samplers - 1)]
-        self._work: list[BusyInterval] = []
+        self._remote = [ActorHandle(EnvRunner, in_bundle(rank)) for _ in range(num_samplers - 1)]
+        self._busy_intervals: list[BusyInterval] = []
 
     @property
-    def processes(self) -> int:
-        return 1 + len(self._others)
+    def num_processes(self) -> int:
+        """Return the number of runners that exist, whether or not this trial uses them."""
+        return 1 + len(self._remote)
 
     @property
-    def begun(self) -> int:
+    def num_started(self) -> int:
+        """Return the number of runners that have been told to start this trial."""
         return 1 + len(self._ready) + len(self._joining)
 
     @property
-    def joining(self) -> int:
+    def num_joining(self) -> int:
+        """Return the number of runners that are still on the way to their starting points."""
         return len(self._joining)
 
     @property
-    def sampling(self) -> int:
+    def num_sampling(self) -> int:
+        """Return the number of runners that are both ready and allowed to sample."""
         return min(self.num_samplers, 1 + len(self._ready))
 
     def start_trial(
         self, problem: Problem, config: Config, steps: int, num_samplers: int
     ) -> Spaces:
-        """Take up a trial that has `steps` behind it. The others join in their own time."""
+        """Start a trial that has trained for `steps` on the runners, and return its spaces.
+
+        The call does not wait for the remote runners to reach their starting points. They join
+        later, through `add_ready_runners`.
+        """
         self._problem, self._config, self._steps = ray.put(problem), config, steps
         self._ready: list[ActorHandle[EnvRunner]] = []
         self._joining: dict[Future[tuple[Spaces, BusyInterval]], ActorHandle[EnvRunner]] = {}
-        get_all([other.call(EnvRunner.warm_up, config) for other in self._others], "runner")
+        get_all([runner.call(EnvRunner.warm_up, config) for runner in self._remote], "runner")
         self.set_num_samplers(num_samplers)
-        return self._here(lambda own: own.start_trial(problem, config, self._rank, steps))
+        return self._call_local(lambda local: local.start_trial(problem, config, self._rank, steps))
 
     def set_num_samplers(self, num_samplers: int) -> None:
-        """A runner beyond the width pauses in mid-episode. A further one joins when it is ready."""
+        """Set how many runners may sample, and start more runners if necessary.
+
+        A runner beyond this number pauses in mid-episode. A new runner joins when it is ready.
+        """
         self.num_samplers = num_samplers
-        while (place := self.begun) < num_samplers:
-            if place == self.processes:
-                self._others.append(ActorHandle(EnvRunner, in_bundle(self._rank)))
-                self._others[-1].call(EnvRunner.warm_up, self._config)
-            other, index = self._others[place - 1], place * self._learners + self._rank
-            call = other.call_timed(
+        while (position := self.num_started) < num_samplers:
+            if position == self.num_processes:
+                self._remote.append(ActorHandle(EnvRunner, in_bundle(self._rank)))
+                self._remote[-1].call(EnvRunner.warm_up, self._config)
+            runner, index = self._remote[position - 1], position * self._num_learners + self._rank
+            call = runner.call_timed(
                 EnvRunner.start_trial, self._problem, self._config, index, self._steps
             )
-            self._joining[call] = other
+            self._joining[call] = runner
 
     def add_ready_runners(self, timeout_s: float = 0.0) -> None:
-        """Take in those that have reached their starting points by then."""
+        """Mark as ready the runners that reach their starting points within `timeout_s`."""
         if calls := list(self._joining):
             ended, _ = ray.wait(calls, num_returns=len(calls), timeout=timeout_s)
             self._results(ended)
             self._ready += [self._joining.pop(call) for call in ended]
-            self._ready.sort(key=self._others.index)
+            self._ready.sort(key=self._remote.index)
 
     def start_batch(
         self, weights: Weights, steps: int, local_step_deficit: float = 0.0
     ) -> PendingBatch:
-        """The learner's own runner takes `local_step_deficit` steps fewer than each of the others."""
-        others = self._ready[: self.sampling - 1]
-        own_steps, *parts = divide(steps, self.sampling, local_step_deficit)
+        """Divide `steps` among the runners, and start the remote ones sampling.
+
+        The local runner gets `local_step_deficit` fewer steps than each remote runner, and takes
+        them in `finish_batch`.
+        """
+        remote = self._ready[: self.num_sampling - 1]
+        local_steps, *parts = divide(steps, self.num_sampling, local_step_deficit)
         calls = [
-            other.call_timed(EnvRunner.sample, weights, part)
-            for other, part in zip(others, parts, strict=True)
+            runner.call_timed(EnvRunner.sample, weights, part)
+            for runner, part in zip(remote, parts, strict=True)
             if part
         ]
-        return PendingBatch(weights, steps, own_steps, calls)
+        return PendingBatch(weights, steps, local_steps, calls)
 
     def finish_batch(self, batch: PendingBatch) -> list[Sample]:
-        weights, steps = batch.weights, batch.own_steps
-        own = [self._here(lambda own: own.sample(weights, steps))] if steps else []
-        return [*own, *self._results(batch.calls)]
+        """Sample the local runner's part of a batch, and return the samples of all runners."""
+        weights, steps = batch.weights, batch.local_steps
+        local = [self._call_local(lambda runner: runner.sample(weights, steps))] if steps else []
+        return [*local, *self._results(batch.calls)]
 
     def foreach_runner(
         self,
@@ -119,38 +142,49 @@ class EnvRunnerGroup:
         weights: Weights | None,
         parts: Sequence[int],
     ) -> list[R]:
-        """Call the first runners with a number of steps each, and wait for them all."""
-        others = zip(self._ready, parts[1:], strict=False)
-        calls = [other.call_timed(method, weights, part) for other, part in others]
-        return [self._here(lambda own: method(own, weights, parts[0])), *self._results(calls)]
+        """Call `method` on one runner for each number of steps in `parts`, and return the results.
+
+        The local runner takes the first part.
+        """
+        remote = zip(self._ready, parts[1:], strict=False)
+        calls = [runner.call_timed(method, weights, part) for runner, part in remote]
+        return [self._call_local(lambda r: method(r, weights, parts[0])), *self._results(calls)]
 
     def request_placements(self) -> list[Future[dict[str, Any]]]:
+        """Ask each remote runner for its node and process id, and return the futures."""
         return [
-            other.call(lambda _: {"node": node_id(), "pid": os.getpid()}) for other in self._others
+            each.call(lambda _: {"node": node_id(), "pid": os.getpid()}) for each in self._remote
         ]
 
-    def take_work(self) -> list[BusyInterval]:
-        work, self._work = self._work, []
-        return work
+    def take_busy_intervals(self) -> list[BusyInterval]:
+        """Return the intervals in which the runners have been busy since the last call."""
+        intervals, self._busy_intervals = self._busy_intervals, []
+        return intervals
 
     def close(self) -> None:
-        self._own.close()
-        for other in self._others:
-            other.kill()
+        """Close the local runner, and kill the actors of the remote ones."""
+        self._local.close()
+        for runner in self._remote:
+            runner.kill()
 
-    def _here(self, call: Callable[[EnvRunner], R]) -> R:
-        answer, work = timed(call, self._own)
-        self._work.append(work)
-        return answer
+    def _call_local(self, call: Callable[[EnvRunner], R]) -> R:
+        """Call a function on the local runner, and record how long it was busy."""
+        result, interval = timed(call, self._local)
+        self._busy_intervals.append(interval)
+        return result
 
     def _results(self, calls: Sequence[Future[tuple[R, BusyInterval]]]) -> list[R]:
+        """Wait for the results of timed remote calls, and record how long each runner was busy."""
         results = get_all(calls, "runner")
-        self._work += [work for _, work in results]
-        return [answer for answer, _ in results]
+        self._busy_intervals += [interval for _, interval in results]
+        return [result for result, _ in results]
 
 
 def divide(steps: int, num_samplers: int, local_step_deficit: float) -> list[int]:
-    """Each runner's steps. The first has about `local_step_deficit` fewer than the others."""
+    """Divide `steps` among `num_samplers` runners, and return the steps of each.
+
+    The first runner is the local one, and gets about `local_step_deficit` fewer than the others.
+    """
     if num_samplers == 1 or not local_step_deficit:
         return split_evenly(steps, num_samplers)
     first = max(0, round((steps - (num_samplers - 1) * local_step_deficit) / num_samplers))

@@ -1,4 +1,4 @@
-"""Signs, within a training's first updates, that its settings cannot learn."""
+"""This module detects, in a trial's first updates, signs that its setting cannot learn."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,103 +10,130 @@ from sweeps.config.schema import Config
 from sweeps.models.distributions import Categorical
 from sweeps.ppo.rollout import Rollout
 
-_EARLY = 1 / 3
-"""Of the budget. Later on, a policy may well be certain, and move no more."""
-_PATIENCE = 5
-"""The updates that are looked at in any case."""
-_FEWEST_UPDATES = 10
+_EARLY_FRACTION = 1 / 3
+"""The checks cover this fraction of the budget. Later, a policy may rightly stop changing."""
+_MIN_CHECKED_UPDATES = 5
+"""Once the checks have begun, they cover at least this many updates."""
+_MIN_UPDATES = 10
 _LARGE_BATCH = 1000
 _LARGE_INPUT = 100.0
-_UNLIKE_INPUTS = 1000.0
+_LARGE_INPUT_RATIO = 1000.0
 _LARGE_ERROR = 100.0
-_COLLAPSED = 0.02
-_NO_MOVE_KL = 0.01
+_COLLAPSED_FRACTION = 0.02
+_MIN_TOTAL_KL = 0.01
 
 
 class UpdateStats(NamedTuple):
-    """What one update showed."""
+    """An UpdateStats holds what the health check remembers of one update."""
 
     ppo: Mapping[str, float]
     reward: float
     spread: float
+    """How much the policy explored, as `Categorical.spread` measures it."""
     has_ending: bool
+    """Whether an agent's episode ended in the batch."""
 
 
 class HealthCheck:
-    """Each finding has a kind, is made once, and names the override that would help."""
+    """A HealthCheck watches a trial's first updates, and reports why the trial may not learn.
+
+    Each kind of finding is reported once, and names the override that would help. With
+    `expects_endings`, it is also a finding if no episode ends.
+    """
 
     def __init__(self, config: Config, actions: Categorical, expects_endings: bool) -> None:
         self._config, self._actions, self._expects_endings = config, actions, expects_endings
         self._updates = math.ceil(config.budget.steps / config.ppo.train_batch_size)
-        self._signs: list[UpdateStats] = []
-        self._reach = np.empty(0)
-        """For each place in the first batch's observations, the value farthest from 0."""
-        self._unfound: dict[str, Callable[[], str | None]] = {
+        """The number of updates in the whole training."""
+        self._history: list[UpdateStats] = []
+        self._peaks = np.empty(0)
+        """The largest absolute value of each observation entry in the first batch."""
+        self._pending_checks: dict[str, Callable[[], str | None]] = {
             "few updates": self._few_updates,
             "observations": self._unscaled_observations,
-            "critic": self._silenced_critic,
+            "critic": self._critic_cannot_learn,
             "entropy": self._collapsed_entropy,
             "standstill": self._standstill,
             "endings": self._no_endings,
         }
         if config.model.init:
-            self._spare_what_has_learned()
+            self._skip_checks_for_untrained_policy()
 
     def after(
         self, rollout: Rollout, ppo: Mapping[str, float], progress: float, has_ending: bool
     ) -> dict[str, str]:
-        """The new findings, by their kind."""
-        if "kl" not in ppo or (progress > _EARLY and not 0 < len(self._signs) < _PATIENCE):
+        """Record one update, run the checks, and return the text of each new finding by its kind.
+
+        `ppo` holds the update's metrics, and `progress` is the fraction of the budget used.
+        """
+        if "kl" not in ppo or (
+            progress > _EARLY_FRACTION and not 0 < len(self._history) < _MIN_CHECKED_UPDATES
+        ):
             return {}
         acted = rollout.acted
-        if not self._signs and progress:
-            self._spare_what_has_learned()
-        if not self._signs and (rollout.observations.ndim == 2 or not self._config.model.module):
-            self._reach = np.abs(rollout.observations).max(axis=0).ravel()
+        if not self._history and progress:
+            self._skip_checks_for_untrained_policy()
+        if not self._history and (rollout.observations.ndim == 2 or not self._config.model.module):
+            self._peaks = np.abs(rollout.observations).max(axis=0).ravel()
         reward, spread = rollout.rewards[acted].mean(), self._actions.spread(rollout.logits[acted])
-        self._signs.append(UpdateStats(ppo, float(reward), spread, has_ending))
-        found = {kind: text for kind, check in self._unfound.items() if (text := check())}
-        self._unfound = {kind: check for kind, check in self._unfound.items() if kind not in found}
+        self._history.append(UpdateStats(ppo, float(reward), spread, has_ending))
+        found = {kind: text for kind, check in self._pending_checks.items() if (text := check())}
+        self._pending_checks = {
+            kind: check for kind, check in self._pending_checks.items() if kind not in found
+        }
         return found
 
-    def _spare_what_has_learned(self) -> None:
-        """A start, or a training that is resumed, may rightly be certain and move little."""
-        self._unfound.pop("entropy", None)
-        self._unfound.pop("standstill", None)
+    def _skip_checks_for_untrained_policy(self) -> None:
+        """Drop the checks for collapsed entropy and for a policy that does not move.
+
+        An initial policy or a resumed trial has learned already, so it may rightly be certain of
+        its actions and change little.
+        """
+        self._pending_checks.pop("entropy", None)
+        self._pending_checks.pop("standstill", None)
 
     def _latest(self, count: int) -> list[UpdateStats]:
-        """Empty until there are so many, or as many as a short training will have."""
-        return self._signs[-count:] if len(self._signs) >= min(count, self._updates) else []
+        """Return the stats of the last `count` updates, or none while there are fewer.
+
+        A training with fewer than `count` updates in all gets its stats after the last one.
+        """
+        return self._history[-count:] if len(self._history) >= min(count, self._updates) else []
 
     def _few_updates(self) -> str | None:
+        """Return a finding if large batches leave the budget too few updates."""
         batch = self._config.ppo.train_batch_size
-        if batch <= _LARGE_BATCH or self._updates >= _FEWEST_UPDATES:
+        if batch <= _LARGE_BATCH or self._updates >= _MIN_UPDATES:
             return None
         updates = "one update" if self._updates == 1 else f"{self._updates} updates"
         return (
-            f"It makes only {updates}, with batches of {batch:,} steps. Set "
-            f"budget.steps={_FEWEST_UPDATES * batch} or more, or lower ppo.train_batch_size."
+            f"Training makes only {updates}, with batches of {batch:,} steps. Set "
+            f"budget.steps={_MIN_UPDATES * batch} or more, or lower ppo.train_batch_size."
         )
 
     def _unscaled_observations(self) -> str | None:
-        if self._config.ppo.normalize_observations or not self._reach.any():
+        """Return a finding if unnormalised observations are large, or differ widely in scale."""
+        if self._config.ppo.normalize_observations or not self._peaks.any():
             return None
-        largest, least = self._reach.max(), self._reach[self._reach > 0].min()
-        are_unlike = largest > _LARGE_INPUT / 10 and largest > _UNLIKE_INPUTS * least
-        if largest <= _LARGE_INPUT and not are_unlike:
+        largest, smallest = (
+            self._peaks.max(),
+            self._peaks[self._peaks > 0].min(),
+        )
+        scales_differ = largest > _LARGE_INPUT / 10 and largest > _LARGE_INPUT_RATIO * smallest
+        if largest <= _LARGE_INPUT and not scales_differ:
             return None
-        beside = f", while another stays within {least:.3g}" if least < largest / 100 else ""
+        beside = f", while another stays within {smallest:.3g}" if smallest < largest / 100 else ""
         return (
-            f"Observation {self._reach.argmax()} reaches {largest:,.0f}{beside}. A network learns "
+            f"Observation {self._peaks.argmax()} reaches {largest:,.0f}{beside}. A network learns "
             "from inputs near 1. Set ppo.normalize_observations=true."
         )
 
-    def _silenced_critic(self) -> str | None:
-        ppo, signs = self._config.ppo, self._latest(2)
-        if not signs:
+    def _critic_cannot_learn(self) -> str | None:
+        """Return a finding if the critic's error is mostly clipped, or too large to learn away."""
+        ppo, recent = self._config.ppo, self._latest(2)
+        if not recent:
             return None
-        last = signs[-1].ppo
-        if all(sign.ppo["vf_clipped_share"] > 0.5 for sign in signs):
+        last = recent[-1].ppo
+        if all(stats.ppo["vf_clipped_share"] > 0.5 for stats in recent):
             way_out = (
                 "ppo.vf_clip_param=10" if ppo.normalize_rewards else "ppo.normalize_rewards=true"
             )
@@ -116,7 +143,7 @@ class HealthCheck:
                 f"ppo.vf_clip_param={ppo.vf_clip_param:g} in {last['vf_clipped_share']:.0%} of the "
                 f"steps, which then give it no gradient. Set {way_out}."
             )
-        if all(sign.ppo["vf_loss"] > _LARGE_ERROR**2 for sign in signs):
+        if all(stats.ppo["vf_loss"] > _LARGE_ERROR**2 for stats in recent):
             return (
                 f"The critic is off by {_rounded(math.sqrt(last['vf_loss']))}, and at this scale "
                 "it cannot catch up. Set ppo.normalize_rewards=true."
@@ -124,24 +151,31 @@ class HealthCheck:
         return None
 
     def _collapsed_entropy(self) -> str | None:
-        """A policy that has become certain and earns more has simply learned."""
-        ppo, first, last = self._config.ppo, self._signs[0], self._signs[-1]
+        """Return a finding if the policy has stopped exploring without earning more reward.
+
+        A policy that has become certain and earns more has simply learned.
+        """
+        ppo, first, last = self._config.ppo, self._history[0], self._history[-1]
         has_gained = last.reward > first.reward + 0.25 * abs(first.reward)
-        if last.spread >= _COLLAPSED * first.spread or has_gained:
+        if last.spread >= _COLLAPSED_FRACTION * first.spread or has_gained:
             return None
         return (
-            f"The entropy has collapsed after {len(self._signs)} updates, with no gain in reward: "
-            f"the policy no longer explores. Set ppo.lr={ppo.lr / 10:.2g}, or "
+            f"The entropy has collapsed after {len(self._history)} updates, with no gain in "
+            f"reward: the policy no longer explores. Set ppo.lr={ppo.lr / 10:.2g}, or "
             f"ppo.entropy_coeff={max(0.01, 3 * ppo.entropy_coeff):.2g}."
         )
 
     def _standstill(self) -> str | None:
-        """The divergence grows with the square of a move."""
-        config, signs = self._config, self._signs[-3:]
-        if len(signs) < 3 or not config.ppo.use_kl_loss:
+        """Return a finding if all updates together would hardly change the policy.
+
+        The KL divergence grows with the square of a change, so n equal updates in one direction
+        give n squared times the divergence of one.
+        """
+        config, recent = self._config, self._history[-3:]
+        if len(recent) < 3 or not config.ppo.use_kl_loss:
             return None
-        kl = max(sign.ppo["kl"] for sign in self._signs)
-        if kl * self._updates**2 >= _NO_MOVE_KL or not signs[-1].spread:
+        kl = max(stats.ppo["kl"] for stats in self._history)
+        if kl * self._updates**2 >= _MIN_TOTAL_KL or not recent[-1].spread:
             return None
         lr = max(3e-4, 10 * config.ppo.lr)
         way_out = f"Set ppo.lr={lr:.2g}, or raise" if lr <= 0.01 else "Raise"
@@ -151,8 +185,13 @@ class HealthCheck:
         )
 
     def _no_endings(self) -> str | None:
-        count, batch = len(self._signs), self._config.ppo.train_batch_size
-        if not self._expects_endings or count < _PATIENCE or any(s.has_ending for s in self._signs):
+        """Return a finding if episodes are expected to end, and none has in several batches."""
+        count, batch = len(self._history), self._config.ppo.train_batch_size
+        if (
+            not self._expects_endings
+            or count < _MIN_CHECKED_UPDATES
+            or any(s.has_ending for s in self._history)
+        ):
             return None
         return (
             f"No episode has ended in {count} batches of {batch:,} steps, so a reward at the end "

@@ -1,4 +1,4 @@
-"""The workers of a trial. They serve one trial after another."""
+"""This module runs the learners of a PPO trial together, as one training session."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -23,44 +23,52 @@ R = TypeVar("R")
 
 
 class LearnerGroup(TrainingSession):
-    """A single worker lives in this process. Several each have their own."""
+    """A LearnerGroup trains one trial after another, with one `LearnerWorker` for each bundle.
 
-    def __init__(self, shares: Sequence[Bundle]) -> None:
-        self._size = count = len(shares)
+    A single worker lives in this process. If there are several, each gets its own Ray actor.
+    """
+
+    def __init__(self, bundles: Sequence[Bundle]) -> None:
+        self._size = count = len(bundles)
         self._local = create(_new_worker) if count == 1 else None
         self._remote = [
-            ActorHandle(_new_worker, in_bundle(rank), share.cpus, share.gpus)
-            for rank, share in enumerate(shares if count > 1 else ())
+            ActorHandle(_new_worker, in_bundle(rank), bundle.cpus, bundle.gpus)
+            for rank, bundle in enumerate(bundles if count > 1 else ())
         ]
-        self._foreach(lambda worker, rank: worker.setup(shares[rank], rank, count))
+        self._foreach(lambda worker, rank: worker.setup(bundles[rank], rank, count))
         if count > 1:
-            # NCCL refuses two learners on one card.
+            # NCCL refuses two learners on one GPU.
             have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
-            backend = "nccl" if have_gpus and all(share.gpus == 1 for share in shares) else "gloo"
+            backend = (
+                "nccl" if have_gpus and all(bundle.gpus == 1 for bundle in bundles) else "gloo"
+            )
             (address,) = self._foreach(lambda worker, _: worker.create_store(count), limit=1)
             self._foreach(
                 lambda worker, rank: worker.init_process_group(address, rank, count, backend)
             )
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
-        """Have every worker take up the trial, and return where each of them runs."""
+        """Start the trial on every worker, and return where each worker runs."""
         self._config = spec.config
         return self._foreach(lambda worker, _: worker.start_trial(problem, spec))
 
     def train(self, steps_done: int) -> IterationResult:
         """Divide one batch among the workers, let them learn from it, and combine the results."""
         ppo, learners, budget = self._config.ppo, self._size, self._config.budget.steps
-        now = min(ppo.train_batch_size, budget - steps_done)
-        then = min(ppo.train_batch_size, budget - steps_done - now)
+        steps = min(ppo.train_batch_size, budget - steps_done)
+        next_steps = min(ppo.train_batch_size, budget - steps_done - steps)
         # Cutting the last batch short would only leave a smaller one to follow.
-        may_cut = ppo.decentralized and learners > 1 and then > 0
-        parts = [max(1, part) for part in split_evenly(now, learners)]
-        next_parts = [max(1, part) if then else 0 for part in split_evenly(then, learners)]
-        progress = steps_done / budget
-        turns = [
-            IterationSpec(*pair, progress, may_cut) for pair in zip(parts, next_parts, strict=True)
+        may_preempt = ppo.decentralized and learners > 1 and next_steps > 0
+        parts = [max(1, part) for part in split_evenly(steps, learners)]
+        next_parts = [
+            max(1, part) if next_steps else 0 for part in split_evenly(next_steps, learners)
         ]
-        results = self._foreach(lambda worker, rank: worker.train(turns[rank]))
+        progress = steps_done / budget
+        iterations = [
+            IterationSpec(*pair, progress, may_preempt)
+            for pair in zip(parts, next_parts, strict=True)
+        ]
+        results = self._foreach(lambda worker, rank: worker.train(iterations[rank]))
         seconds = {
             key: value * (1 if key in ACTIVITIES else learners)
             for key, value in mean_of([result.seconds for result in results]).items()
@@ -86,6 +94,7 @@ class LearnerGroup(TrainingSession):
         return self._foreach(lambda worker, _: worker.take_usage())
 
     def close(self) -> None:
+        """End the workers and their runners."""
         if self._local:
             self._local.close()
         for worker in self._remote:

@@ -1,4 +1,4 @@
-"""A learner with the runners that feed it, all on one node. The learner samples too."""
+"""This module runs PPO's training iteration for one learner: it samples a batch, then learns."""
 
 import math
 import os
@@ -9,7 +9,7 @@ import ray
 import torch
 
 from sweeps.models.distributions import distribution_for
-from sweeps.ppo.distributed import LEAST_SHARE, ProcessGroup, use_interface_of
+from sweeps.ppo.distributed import MIN_ROLLOUT_FRACTION, ProcessGroup, use_interface_of
 from sweeps.ppo.env_runner import EnvRunner, Sample
 from sweeps.ppo.env_runner_group import EnvRunnerGroup, IterationSpec, PendingBatch
 from sweeps.ppo.health_check import HealthCheck
@@ -23,41 +23,49 @@ from sweeps.training.actors import get_all, learner_placement
 from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad, TrialSpec
 from sweeps.training.trainer import Bundle, min_samplers, split_evenly
 
-# How often in a rollout a worker that may be cut off looks whether the others are done.
-_LOOKS = 16
+_PREEMPTION_CHECKS = 16
+"""How often in a rollout a learner that may be preempted checks whether the others are done."""
 
 
 class LearnerWorker:
+    """A LearnerWorker holds one learner and the runners that sample for it, all on one node.
+
+    The worker's own process samples too, whenever it is not learning.
+    """
+
     def __init__(self) -> None:
         self._device, self._gpu_fault = devices.choose_device()
         self._group = ProcessGroup(self._device)
         torch.set_num_threads(1)
 
     def has_gpu(self) -> bool:
+        """Return whether this worker learns on a GPU."""
         return self._device.type == "cuda"
 
     def create_store(self, learners: int) -> tuple[str, int]:
-        """The address where the other learners find this one."""
+        """Start the store through which the learners find each other, and return its address."""
         host = ray.util.get_node_ip_address()
         return host, self._group.create_store(host, learners)
 
     def init_process_group(
         self, address: tuple[str, int], rank: int, learners: int, backend: str
     ) -> None:
+        """Join the process group of the trial's learners, whose store is at `address`."""
         use_interface_of(ray.util.get_node_ip_address())
         self._group.init_process_group(address, rank, learners, backend)
 
-    def setup(self, share: Bundle, rank: int, learners: int) -> None:
-        self._share, self._runners = share, EnvRunnerGroup(rank, learners, share.cpus)
-        self._runner_places = self._runners.request_placements()
+    def setup(self, bundle: Bundle, rank: int, learners: int) -> None:
+        """Create one runner for each CPU of this worker's bundle, the local runner included."""
+        self._bundle, self._runners = bundle, EnvRunnerGroup(rank, learners, bundle.cpus)
+        self._runner_placements = self._runners.request_placements()
 
     def start_trial(self, problem: Problem, spec: TrialSpec) -> dict[str, Any]:
-        """Take up a trial, and tell where it really runs."""
-        config, cpus, self._user_files = spec.config, self._share.cpus, problem.user_files
+        """Start or resume a trial, and return the node, device and processes that really run it."""
+        config, cpus, self._user_files = spec.config, self._bundle.cpus, problem.user_files
         self._samples_ahead = config.ppo.sample_ahead
-        self._is_fixed = config.cluster.runners is not None
+        self._has_fixed_runners = config.cluster.runners is not None
         steps = spec.checkpoint.steps if spec.checkpoint else 0
-        num_samplers = cpus if self._is_fixed else min_samplers(cpus)
+        num_samplers = cpus if self._has_fixed_runners else min_samplers(cpus)
         spaces = self._runners.start_trial(problem, config, steps, num_samplers)
         with self._user_files.entered():
             self._learner = Learner(
@@ -68,111 +76,140 @@ class LearnerWorker:
         elif spec.start:
             self._learner.start_from(spec.start)
         actions = distribution_for(spaces.action)
-        self._health = HealthCheck(config, actions, problem.steps_per_episode is None)
-        self._earlier = self._learner.weights()
-        self._ahead: PendingBatch | None = None
+        self._health_check = HealthCheck(config, actions, problem.steps_per_episode is None)
+        self._previous_weights = self._learner.weights()
+        self._next_batch: PendingBatch | None = None
         self._local_step_deficit = 0.0
-        self._updates: list[BusyInterval] = []
-        self._worked_s = self._wall_s = 0.0
-        device, runners = self._learner.device, get_all(self._runner_places, "runner")
+        self._update_intervals: list[BusyInterval] = []
+        self._busy_s = self._wall_s = 0.0
+        device, runners = self._learner.device, get_all(self._runner_placements, "runner")
         self._placement = learner_placement(
             str(device), devices.gpu_uuid(device), runners, self._gpu_fault
         )
         return self._placement
 
     def set_num_samplers(self, num_samplers: int) -> None:
+        """Set how many runners may sample, the local runner included."""
         self._runners.set_num_samplers(num_samplers)
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
-        """Whether all the runners are at their starting points."""
+        """Wait up to `timeout_s`, and return whether all runners are at their starting points."""
         self._runners.add_ready_runners(timeout_s)
-        return not self._runners.joining
+        return not self._runners.num_joining
 
-    def train(self, turn: IterationSpec) -> IterationResult:
-        """One iteration of PPO: sample a batch, and learn from it."""
+    def train(self, iteration: IterationSpec) -> IterationResult:
+        """Run one iteration of PPO: sample a batch, learn from it, and return the metrics."""
         started, cpu_s = time.time(), time.process_time()
-        samples, steps = self._sample(turn)
+        samples, steps = self._sample(iteration)
         rollout = concatenate([sample.rollout for sample in samples])
         all_steps = self._group.end_round(steps)
         sampled = time.time()
         with self._user_files.entered():
-            ppo = self._learner.update(rollout, turn.progress)
+            ppo = self._learner.update(rollout, iteration.progress)
         learned = time.time()
 
         seconds = mean_of([sample.seconds for sample in samples])
-        self._note_pace(sum(seconds.values()) * len(samples), steps, started, sampled, learned)
+        self._record_timing(sum(seconds.values()) * len(samples), steps, started, sampled, learned)
         seconds["waiting"] = max(0.0, sampled - started - sum(seconds.values()))
         seconds["learning"] = learned - sampled
         seconds["gpu"] = seconds["learning"] if self.has_gpu() else 0.0
-        elsewhere_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
-        seconds["cpu"] = time.process_time() - cpu_s + elsewhere_s
+        remote_cpu_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
+        seconds["cpu"] = time.process_time() - cpu_s + remote_cpu_s
         (endings,) = self._group.all_reduce([float((rollout.terminated | rollout.truncated).any())])
-        findings = self._health.after(rollout, ppo, turn.progress, bool(endings))
-        metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _seen(samples, rollout)
+        findings = self._health_check.after(rollout, ppo, iteration.progress, bool(endings))
+        metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _train_metrics(
+            samples, rollout
+        )
         minibatches = self._learner.minibatches
         return IterationResult(
             all_steps, metrics, seconds, learned - started, minibatches, findings
         )
 
     def take_usage(self) -> tuple[LearnerLoad, list[BusyInterval]]:
-        """Since the last call."""
+        """Return this worker's CPU load and its busy intervals since the last call."""
         runners = self._runners
         if self._wall_s:
-            busy = min(self._worked_s / self._wall_s, runners.sampling) + runners.joining
+            busy = min(self._busy_s / self._wall_s, runners.num_sampling) + runners.num_joining
         else:
-            busy = runners.joining or runners.num_samplers
+            busy = runners.num_joining or runners.num_samplers
         load = LearnerLoad(
-            self._placement["node"], runners.num_samplers, busy, runners.begun, runners.processes
+            self._placement["node"],
+            runners.num_samplers,
+            busy,
+            runners.num_started,
+            runners.num_processes,
         )
-        work = [*runners.take_work(), *self._updates]
-        self._updates, self._worked_s, self._wall_s = [], 0.0, 0.0
-        return load, work
+        intervals = [*runners.take_busy_intervals(), *self._update_intervals]
+        self._update_intervals, self._busy_s, self._wall_s = [], 0.0, 0.0
+        return load, intervals
 
     def checkpoint(self, steps: int) -> Checkpoint:
+        """Return a checkpoint of the learner, for a trial that has trained for `steps`."""
         return Checkpoint(steps, self._learner.state(), self._learner.model.kind)
 
     def close(self) -> None:
+        """End this worker's runners."""
         self._runners.close()
 
-    def _sample(self, turn: IterationSpec) -> tuple[list[Sample], int]:
-        """With `ppo.sample_ahead`, the lag is one update even where nothing can overlap."""
+    def _sample(self, iteration: IterationSpec) -> tuple[list[Sample], int]:
+        """Sample this learner's part of the batch, and return the samples and their steps.
+
+        With `ppo.sample_ahead`, the remote runners also start on the next batch. A batch is then
+        always sampled with weights that are one update old, even where sampling and learning cannot
+        overlap.
+        """
         runners, latest = self._runners, self._learner.weights()
-        acting = self._earlier if self._samples_ahead else latest
-        self._earlier = latest
+        acting_weights = self._previous_weights if self._samples_ahead else latest
+        self._previous_weights = latest
         runners.add_ready_runners()
-        if turn.may_be_preempted:
-            return self._sample_until_cut_off(acting, turn.steps)
-        batch, self._ahead = self._ahead or runners.start_batch(acting, turn.steps), None
-        if self._samples_ahead and turn.next_steps:
-            self._ahead = runners.start_batch(latest, turn.next_steps, self._local_step_deficit)
+        if iteration.may_be_preempted:
+            return self._sample_until_preempted(acting_weights, iteration.steps)
+        batch, self._next_batch = (
+            self._next_batch or runners.start_batch(acting_weights, iteration.steps),
+            None,
+        )
+        if self._samples_ahead and iteration.next_steps:
+            self._next_batch = runners.start_batch(
+                latest, iteration.next_steps, self._local_step_deficit
+            )
         return runners.finish_batch(batch), batch.steps
 
-    def _sample_until_cut_off(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:
-        """DD-PPO's rule for stragglers."""
+    def _sample_until_preempted(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:
+        """Sample up to `steps`, but stop early once most of the other learners have finished.
+
+        This is DD-PPO's rule for stragglers. Return the samples and the number of steps taken.
+        """
         runners = self._runners
-        count = min(runners.sampling, steps)
-        taken = max(count, math.ceil(LEAST_SHARE * steps))
+        count = min(runners.num_sampling, steps)
+        taken = max(count, math.ceil(MIN_ROLLOUT_FRACTION * steps))
         runners.foreach_runner(EnvRunner.collect, weights, split_evenly(taken, count))
         while taken < steps and not self._group.most_have_sampled():
-            more = min(steps - taken, count * math.ceil(steps / (count * _LOOKS)))
+            more = min(steps - taken, count * math.ceil(steps / (count * _PREEMPTION_CHECKS)))
             runners.foreach_runner(EnvRunner.collect, None, split_evenly(more, min(more, count)))
             taken += more
         return runners.foreach_runner(EnvRunner.sample, None, [0] * count), taken
 
-    def _note_pace(
+    def _record_timing(
         self, sampling_s: float, steps: int, started: float, sampled: float, learned: float
     ) -> None:
-        place, learning_s = self._placement, learned - sampled
-        self._updates.append(
-            BusyInterval(place["node"], sampled, learned, place["gpu"], self.has_gpu())
+        """Record an iteration's busy time, and how many sampling steps its learning was worth.
+
+        When sampling ahead, the local runner takes that many fewer steps, since its process also
+        has to learn.
+        """
+        placement, learning_s = self._placement, learned - sampled
+        self._update_intervals.append(
+            BusyInterval(placement["node"], sampled, learned, placement["gpu"], self.has_gpu())
         )
-        self._worked_s += sampling_s + learning_s
+        self._busy_s += sampling_s + learning_s
         self._wall_s += learned - started
-        if not self._is_fixed:  # Fixed runners take fixed shares, so that a trial can be repeated.
+        # A fixed number of runners divide a batch evenly, so that the trial can be repeated.
+        if not self._has_fixed_runners:
             self._local_step_deficit = learning_s / (sampling_s / steps)
 
 
-def _seen(samples: list[Sample], rollout: Rollout) -> dict[str, float]:
+def _train_metrics(samples: list[Sample], rollout: Rollout) -> dict[str, float]:
+    """Return the `train/` metrics of a batch: the runners' means, and the mean reward."""
     means = Means()
     for sample in samples:
         means.include(sample.metrics)

@@ -1,4 +1,4 @@
-"""Experience as flat rows, and its advantages."""
+"""This module stores sampled steps as flat rows, and computes their advantages."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,29 +9,36 @@ from traffic_env.arrays import Array, Step
 
 
 class Rollout(NamedTuple):
-    """One row for each agent at each step, and one for what it saw last, where it did not act."""
+    """A Rollout holds sampled experience as arrays, with one row for each agent at each step.
+
+    An agent's last row holds the last observation that it saw, and no action.
+    """
 
     observations: Array
     agents: Array
     next_row: Array
-    """The same agent's next row, or -1 where it did not act: such a row only bootstraps."""
+    """The index of the same agent's next row, or -1 in a row without an action.
+
+    A row without an action serves only to bootstrap the value of the row before it.
+    """
     logits: Array
     actions: Array
     states: Array
-    """What a recurrent policy remembered before it chose the action."""
+    """The recurrent state of the policy before it chose the action."""
     rewards: Array
     terminated: Array
-    """The action ended the agent's life, so nothing follows it."""
+    """True if the action led the agent to a terminal state, so that no value follows it."""
     truncated: Array
-    """The episode's time ran out after the action. The next row's value still counts."""
+    """True if the agent's episode was cut off after the action. The next row's value counts."""
 
     @property
     def acted(self) -> Array:
+        """Return a mask of the rows in which an agent acted."""
         return self.next_row >= 0
 
 
 class RolloutBuffer:
-    """Collects steps, and joins them into a rollout only at the end."""
+    """A RolloutBuffer collects a runner's steps, and joins them into a `Rollout` when closed."""
 
     def __init__(self, first: Step) -> None:
         self._steps = [first]
@@ -41,21 +48,23 @@ class RolloutBuffer:
         self._states: list[Array] = []
 
     def begin_episode(self, first: Step) -> None:
+        """Record the first step of a new episode."""
         self._steps.append(first)
         self._episodes.append(self._episodes[-1] + 1)
 
-    def add(self, logits: Array, actions: Array, states: Array, outcome: Step) -> None:
-        """What the agents did at the last step, and what came of it."""
+    def add(self, logits: Array, actions: Array, states: Array, next_step: Step) -> None:
+        """Record what the agents did at the latest step, and the step that resulted."""
         self._logits.append(logits)
         self._actions.append(actions)
         self._states.append(states)
-        self._steps.append(outcome)
+        self._steps.append(next_step)
         self._episodes.append(self._episodes[-1])
 
     def close(self) -> tuple[Rollout, "RolloutBuffer"]:
-        """The rollout, and the recording that goes on from it.
+        """Return the steps as a rollout, and a new buffer that continues from the latest step.
 
-        An action whose agent has not been seen since moves on to that one, to meet its reward.
+        If an agent has not been seen since its last action, that action's reward is still to come.
+        The action is then carried over into the new buffer.
         """
         steps = self._steps
         agents, observations, rewards, terminated = (
@@ -65,15 +74,17 @@ class RolloutBuffer:
         acting = np.concatenate([each.acting for each in steps])
         over = np.array([each.truncated for each in steps])[step]
         chose = acting & ~over & (step < len(steps) - 1)
-        # Sorted by life, each row is followed by the same agent's next one, if there is any.
+        # A trajectory is one agent's rows in one episode. Sorted by trajectory, each row is
+        # followed by the same agent's next row, if there is one.
         episode = np.array(self._episodes)[step]
-        life = episode * (agents.max(initial=0) + 1) + agents
-        order = np.argsort(life, kind="stable")
+        trajectory = episode * (agents.max(initial=0) + 1) + agents
+        order = np.argsort(trajectory, kind="stable")
         next_row = np.full(len(agents), -1)
-        next_row[order[:-1]] = np.where(np.diff(life[order]) == 0, order[1:], -1)
+        next_row[order[:-1]] = np.where(np.diff(trajectory[order]) == 0, order[1:], -1)
         acted = chose & (next_row >= 0)
 
-        def spread(parts: list[Array]) -> Array:
+        def scatter(parts: list[Array]) -> Array:
+            """Return the parts' values in the rows where an agent chose, and zeros elsewhere."""
             values = np.concatenate(parts)
             full = np.zeros((len(acted), *values.shape[1:]), values.dtype)
             full[chose] = values
@@ -83,9 +94,9 @@ class RolloutBuffer:
             observations=observations,
             agents=agents,
             next_row=np.where(acted, next_row, -1),
-            logits=spread(self._logits),
-            actions=spread(self._actions),
-            states=spread(self._states),
+            logits=scatter(self._logits),
+            actions=scatter(self._actions),
+            states=scatter(self._states),
             rewards=rewards[next_row] * acted,
             terminated=terminated[next_row] & acted,
             truncated=((over | ~acting) & ~terminated)[next_row] & acted,
@@ -94,14 +105,19 @@ class RolloutBuffer:
         if steps[-1].truncated or not waiting.any():
             return rollout, RolloutBuffer(steps[-1])
         columns = (agents, observations, np.zeros_like(rewards), terminated)
-        ids, seen, earned, ended = (column[waiting] for column in columns)
-        following = RolloutBuffer(Step(ids, seen, earned, ended, truncated=False))
+        ids, waiting_observations, zero_rewards, is_terminal = (
+            column[waiting] for column in columns
+        )
+        next_buffer = RolloutBuffer(
+            Step(ids, waiting_observations, zero_rewards, is_terminal, truncated=False)
+        )
         logits, actions, states = rollout.logits, rollout.actions, rollout.states
-        following.add(logits[waiting], actions[waiting], states[waiting], steps[-1])
-        return rollout, following
+        next_buffer.add(logits[waiting], actions[waiting], states[waiting], steps[-1])
+        return rollout, next_buffer
 
 
 def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
+    """Join several rollouts into one, shifting their `next_row` indices to match."""
     if len(rollouts) == 1:
         return rollouts[0]
     offsets = np.cumsum([0, *(len(rollout.agents) for rollout in rollouts)])
@@ -113,21 +129,21 @@ def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
 
 
 def discounted_returns(rollout: Rollout, gamma: float) -> Array:
-    """From each action to the end of its life or its fragment."""
+    """Return each action's discounted return, up to the end of its episode or of the rollout."""
     return advantages(rollout, np.zeros(len(rollout.agents)), gamma, 1.0)[rollout.acted]
 
 
 def advantages(rollout: Rollout, values: Array, gamma: float, lambda_: float) -> Array:
-    """Generalised advantage estimates, 0 in the rows without an action."""
-    ahead = rollout.next_row
-    goes_on = rollout.acted & ~rollout.terminated
+    """Return each row's generalised advantage estimate (GAE), or 0 if the row has no action."""
+    later_row = rollout.next_row
+    continues = rollout.acted & ~rollout.terminated
     total: Array = np.where(
-        rollout.acted, rollout.rewards + gamma * goes_on * values[ahead] - values, 0.0
+        rollout.acted, rollout.rewards + gamma * continues * values[later_row] - values, 0.0
     )
-    # Each pass doubles the number of steps that every row has summed, so there are log2(steps).
-    discount = gamma * lambda_ * goes_on
+    # Each pass doubles the number of steps that every row has summed, so log2(steps) passes do.
+    discount = gamma * lambda_ * continues
     while discount.any():
-        total = total + discount * total[ahead]
-        discount = discount * discount[ahead]
-        ahead = ahead[ahead]
+        total = total + discount * total[later_row]
+        discount = discount * discount[later_row]
+        later_row = later_row[later_row]
     return total.astype(np.float32)

@@ -1,4 +1,4 @@
-"""This module is the built-in PPO as a `Trainer`, with its checks before a sweep starts."""
+"""This module implements the `Trainer` protocol for PPO, and checks a model before a sweep."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ from sweeps.storage.checkpoints import Weights
 from sweeps.storage.result import Result
 from sweeps.training.trainer import Bundle, Costs, Trainer, TrainingSession
 
-_STEPS = 8
+_CHECK_STEPS = 8
 
 
 class PPOTrainer(Trainer):
@@ -28,13 +28,12 @@ class PPOTrainer(Trainer):
         """Return the user's request as it is, since PPO trains with any number of runners."""
         return config.cluster
 
-    def create_session(self, shares: Sequence[Bundle]) -> TrainingSession:
+    def create_session(self, bundles: Sequence[Bundle]) -> TrainingSession:
         """Return a group with one learner for each bundle."""
-        from sweeps.ppo.learner_group import (
-            LearnerGroup,  # It imports Ray, which must be set up first.
-        )
+        # This imports Ray, whose environment must be set up first.
+        from sweeps.ppo.learner_group import LearnerGroup
 
-        return LearnerGroup(shares)
+        return LearnerGroup(bundles)
 
     def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Policy:
         """Return the policy that takes the most likely action under these weights."""
@@ -69,7 +68,11 @@ class PPOTrainer(Trainer):
 
 
 def try_model(problem: Problem, config: Config) -> None:
-    """Build it, act with it, and take a gradient."""
+    """Check the user's model by building it, acting with it, and taking a gradient.
+
+    Raises:
+        UserCodeError: If the model cannot train on this problem.
+    """
     import torch
 
     from sweeps.models.factory import make_model, weights_of
@@ -84,7 +87,7 @@ def try_model(problem: Problem, config: Config) -> None:
                     f"{config.model.module} is stateful, which only scenario=gym supports. Leave "
                     "out its get_initial_state."
                 )
-            rollout = runner.sample(weights_of(model), _STEPS).rollout
+            rollout = runner.sample(weights_of(model), _CHECK_STEPS).rollout
             if len(rollout.observations) < 2:
                 return
             observations, states = map(torch.tensor, (rollout.observations, rollout.states))
@@ -103,17 +106,22 @@ def try_model(problem: Problem, config: Config) -> None:
 
 
 def try_initial_weights(problem: Problem, config: Config, init: str, weights: Weights) -> None:
+    """Check that the weights of `model.init` have the names and shapes of a new model's.
+
+    Raises:
+        BadInput: If the weights do not fit.
+    """
     from sweeps.models.factory import make_model, weights_of
 
     with contextlib.closing(EnvRunner()) as runner:
         spaces = runner.start_trial(problem, config)
     with problem.user_files.entered():
-        own = weights_of(
+        expected = weights_of(
             make_model(spaces, config.model, problem.user_files.find, is_normalized(weights))
         )
     shapes = [
         {name: array.shape for name, array in each.items() if not name.startswith(RETURNS)}
-        for each in (own, weights)
+        for each in (expected, weights)
     ]
     if shapes[0] != shapes[1]:
         raise BadInput(
