@@ -45,7 +45,10 @@ def main(args: argparse.Namespace) -> int:
     The GIF is written if there is no screen, or if `--output` is given.
     """
     if not 0 <= args.seed <= MAX_SEED or args.seconds < 1 or (args.skip or 0) < 0:
-        raise BadInput("--seed and --skip cannot be negative, and --seconds must be at least 1.")
+        raise BadInput(
+            f"--seed must be from 0 to {MAX_SEED}, --skip cannot be negative, and --seconds must "
+            "be at least 1."
+        )
     trained = read_target_policy(args)
     problem, policy = load_problem_and_policy(trained.config, trained.saved, trained.secrets)
     for warning in training_mismatch_warnings(trained.saved, problem, trained.config):
