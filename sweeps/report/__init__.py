@@ -1,1 +1,1 @@
-"""Telling a sweep's result: in words and tables, and as a page."""
+"""This package presents a sweep's results as text, tables, figures and an HTML report."""

@@ -1,6 +1,7 @@
-"""Which keys matter, and where the search should go further, in words.
+"""This module puts the keys' importances into words, and suggests commands for a next sweep.
 
-Carrying a searched range further at one of its ends.
+A suggested command extends the sweep, either with a wider search range or with an override that
+makes it faster.
 """
 
 import dataclasses
@@ -22,58 +23,52 @@ from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import FAILED
 from sweeps.storage.result import Result
 
-_NARROW = 0.3
-"""Where more of a range than this is good, its edge is nothing special."""
+_MAX_GOOD_FRACTION = 0.3
+"""If more than this fraction of a range is good, widening the range is not advised."""
 _EDGE = 0.85
+"""A value is at the upper edge of its range from this position on, and likewise at the lower."""
 _OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
-
-def common_step(importances: Importances, definition: SweepConfig) -> str:
-    config = definition.config
-    if importances.mark == config.evaluation.count:
-        return "at the end of training"
-    steps = {
-        evaluation_step(importances.mark, definition.trial_config(point.record.params))
-        for point in importances.points
-        if point.record.state != FAILED
-    }
-    if len(steps) > 1:
-        return f"after {importances.mark / config.evaluation.count:.0%} of training or a batch more"
-    return f"after {steps.pop():,} steps"
+_WIDENING_FRACTIONS = (0.5, 0.25, 0.1, 0.03)
+"""The fractions by which a range may be widened. The first that gives a valid value is used."""
 
 
 def findings(
     importances: Importances, definition: SweepConfig, objective: Objective
 ) -> Iterator[str]:
+    """Yield sentences that say which searched keys matter, and which of their values are good."""
     trials, when = len(importances.points), common_step(importances, definition)
     if trials < FEWEST_TRIALS:
         yield f"It takes {FEWEST_TRIALS} trials or more to tell which key matters."
         return
     for importance in importances.significant:
-        by_loss = sorted(
-            importance.grid_points, key=lambda grid_point: objective.loss(grid_point.mean)
-        )
+        by_loss = sorted(importance.grid_points, key=lambda point: objective.loss(point.mean))
         best, worst = by_loss[0], by_loss[-1]
         yield (
-            f"{importance.key} matters: {when}, it explains {importance.share:.0%} of the differences "
-            f"between the trials. The best {objective.noun} is about {objective.text(best.mean)}, "
-            f"against {objective.text(worst.mean)} at {short(worst.value)}. "
-            + _good_values(importance, _on_hidden(importance, importances, objective))
+            f"{importance.key} matters: {when}, it explains {importance.share:.0%} of the "
+            f"differences between the trials. The best {objective.noun} is about "
+            f"{objective.text(best.mean)}, against {objective.text(worst.mean)} at "
+            f"{short(worst.value)}. "
+            + _good_values(importance, _noise_caveat(importance, importances, objective))
         )
     for importance in (importance for importance in importances.keys if not importance.share):
         if importance.hidden is None:
             yield f"Too few trials differ in {importance.key} to tell whether it matters."
         else:
-            hidden = _on_hidden(importance, importances, objective)
-            yield f"In {trials} trials, the values of {importance.key} cannot be told apart{hidden}."
+            key, caveat = importance.key, _noise_caveat(importance, importances, objective)
+            yield f"In {trials} trials, the values of {key} cannot be told apart{caveat}."
     if importances.significant and any(point.record.disqualified for point in importances.points):
-        yield "These findings are of the objective alone, and count trials that break a limit."
+        yield "These findings look only at the objective, and include trials that break a limit."
 
 
 def range_advice(
     importances: Importances, result: Result, definition: SweepConfig
 ) -> Iterator[str]:
-    """Only for a key that still improves at an edge, where a winner over the defaults lies."""
+    """Yield advice to widen each search range whose best value lies at its edge, with a command.
+
+    The key must matter, and the score must still be improving at that edge. If the sweep has a
+    verdict, the winner must also have beaten the defaults.
+    """
     comparisons = result.verdict.comparisons if result.verdict else ()
     beats_defaults = any(c.against == THE_DEFAULTS and c.outcome == "better" for c in comparisons)
     if result.best is None or (result.verdict and not beats_defaults):
@@ -81,11 +76,11 @@ def range_advice(
     for importance in importances.significant:
         axis, value = importance.axis, result.best.params.get(importance.key)
         low, high = importance.good[0].position, importance.good[-1].position
-        if value is None or not axis.is_ordered or high - low > _NARROW:
+        if value is None or not axis.is_ordered or high - low > _MAX_GOOD_FRACTION:
             continue
-        place = axis.position(value)
-        is_lower = importance.grid_points[0].is_good and place <= 1 - _EDGE
-        is_at_an_edge = is_lower or (importance.grid_points[-1].is_good and place >= _EDGE)
+        position = axis.position(value)
+        is_lower = importance.grid_points[0].is_good and position <= 1 - _EDGE
+        is_at_an_edge = is_lower or (importance.grid_points[-1].is_good and position >= _EDGE)
         edge, inner = importance.grid_points[:2] if is_lower else importance.grid_points[:-3:-1]
         improves = result.objective.loss(edge.mean) < result.objective.loss(inner.mean)
         if (
@@ -94,77 +89,49 @@ def range_advice(
             and (wider := widened(importance.key, axis.dimension, is_lower))
         ):
             yield (
-                f"{importance.key} still improves at the {'lower' if is_lower else 'upper'} edge of "
-                f"its range, where the best value, {short(value)}, lies. Widen the range: "
-                + _extending(result, definition, importance.key, wider)
+                f"{importance.key} still improves at the {'lower' if is_lower else 'upper'} edge "
+                f"of its range, where the best value, {short(value)}, lies. Widen the range: "
+                + _widening_command(result, definition, importance.key, wider)
             )
 
 
 def speed_command(result: Result, definition: SweepConfig) -> str | None:
-    """The command that takes the diagnosis's first piece of advice, if that names an override."""
+    """Return a command that extends the sweep with the first override in its speed advice.
+
+    Return None if the advice in `result.diagnosis` names no override.
+    """
     override = _OVERRIDE.search(result.diagnosis.advice if result.diagnosis else "")
-    return shlex.join([*_building_on(result, definition), override[0]]) if override else None
+    return shlex.join([*_extends_command(result, definition), override[0]]) if override else None
 
 
-def _building_on(result: Result, definition: SweepConfig) -> list[str]:
-    words = ["sweeps", "run", f"extends={result.name}"]
-    if (output_dir := definition.config.output_dir) != DEFAULTS["output_dir"]:
-        words.append(f"output_dir={output_dir}")
-    return words
-
-
-def _extending(result: Result, definition: SweepConfig, key: str, wider: Dimension) -> str:
-    """The command for a sweep with half as many trials again, of which it has the rest already."""
-    words = _building_on(result, definition)
-    written = dataclasses.replace(wider, condition=None).written()
-    words += [
-        "-m",
-        f"{key}={','.join(map(str, written)) if isinstance(written, list) else written}",
-    ]
-    if definition.points is None:
-        words.append(f"budget.trials={math.ceil(1.5 * len(result.trials))}")
-    return shlex.join(words)
-
-
-def _on_hidden(importance: Importance, importances: Importances, objective: Objective) -> str:
-    if importance.hidden is None:
-        return ", but too few trials had them to tell how much they may differ"
-    amount = (
-        f"{importance.hidden:.0%}" if importances.is_relative else objective.text(importance.hidden)
-    )
-    return f", but they may differ by up to {amount}"
-
-
-def _good_values(importance: Importance, on_hidden: str) -> str:
-    values = list(dict.fromkeys(map(short, map(attrgetter("value"), importance.good))))
-    if len(values) == 1:
-        return f"The best value is {values[0]}."
-    if not importance.axis.is_ordered:
-        return f"The values {join_words(values)} cannot be told apart{on_hidden}."
-    stretches, was_good = [], False
-    for grid_point in importance.grid_points:
-        if grid_point.is_good and not was_good:
-            stretches.append([grid_point.value, grid_point.value])
-        elif grid_point.is_good:
-            stretches[-1][1] = grid_point.value
-        was_good = grid_point.is_good
-    spans = [f"from {short(low)} to {short(high)}" for low, high in stretches]
-    return f"Values {join_words(spans)} cannot be told apart{on_hidden}."
-
-
-_FURTHER = (0.5, 0.25, 0.1, 0.03)
-"""As shares of the range. The first that the key allows is taken."""
+def common_step(importances: Importances, definition: SweepConfig) -> str:
+    """Return a phrase that says when the trials were compared, such as "after 2,000 steps"."""
+    config = definition.config
+    if importances.eval_point == config.evaluation.count:
+        return "at the end of training"
+    steps = {
+        evaluation_step(importances.eval_point, definition.trial_config(point.record.params))
+        for point in importances.points
+        if point.record.state != FAILED
+    }
+    if len(steps) > 1:
+        fraction = importances.eval_point / config.evaluation.count
+        return f"after {fraction:.0%} of training or a batch more"
+    return f"after {steps.pop():,} steps"
 
 
 def widened(key: str, dimension: Dimension, is_lower: bool) -> Dimension | None:
-    """None if the key can go no further."""
+    """Return a key's range or numeric choices, extended at the lower or the upper end.
+
+    Return None if the key allows no value further out.
+    """
     if isinstance(dimension, Choice):
         low, high, log = min(dimension.values), max(dimension.values), False
     else:
         low, high, log = dimension.low, dimension.high, dimension.log
     edge, other = (low, high) if is_lower else (high, low)
-    for share in _FURTHER:
-        beyond = edge * (edge / other) ** share if log else edge + share * (edge - other)
+    for fraction in _WIDENING_FRACTIONS:
+        beyond = edge * (edge / other) ** fraction if log else edge + fraction * (edge - other)
         try:
             value = checked(key, round(beyond) if isinstance(edge, int) else float(f"{beyond:.3g}"))
         except BadInput:
@@ -175,3 +142,56 @@ def widened(key: str, dimension: Dimension, is_lower: bool) -> Dimension | None:
             return dataclasses.replace(dimension, values=sorted([*dimension.values, value]))
         return dataclasses.replace(dimension, **{"low" if is_lower else "high": value})
     return None
+
+
+def _extends_command(result: Result, definition: SweepConfig) -> list[str]:
+    """Return the words of a `sweeps run` command that extends this sweep."""
+    words = ["sweeps", "run", f"extends={result.name}"]
+    if (output_dir := definition.config.output_dir) != DEFAULTS["output_dir"]:
+        words.append(f"output_dir={output_dir}")
+    return words
+
+
+def _widening_command(result: Result, definition: SweepConfig, key: str, wider: Dimension) -> str:
+    """Return the command that extends this sweep with a wider range for one key.
+
+    Unless the sweep is a grid, the command asks for 1.5 times as many trials. The trials of this
+    sweep are reused, and count towards that number.
+    """
+    words = _extends_command(result, definition)
+    written = dataclasses.replace(wider, condition=None).written()
+    words += [
+        "-m",
+        f"{key}={','.join(map(str, written)) if isinstance(written, list) else written}",
+    ]
+    if definition.points is None:
+        words.append(f"budget.trials={math.ceil(1.5 * len(result.trials))}")
+    return shlex.join(words)
+
+
+def _noise_caveat(importance: Importance, importances: Importances, objective: Objective) -> str:
+    """Return the end of a sentence that says how large a difference the noise could hide."""
+    if importance.hidden is None:
+        return ", but too few trials had them to tell how much they may differ"
+    amount = (
+        f"{importance.hidden:.0%}" if importances.is_relative else objective.text(importance.hidden)
+    )
+    return f", but they may differ by up to {amount}"
+
+
+def _good_values(importance: Importance, caveat: str) -> str:
+    """Return a sentence that names a key's best value, or the values that tie for best."""
+    values = list(dict.fromkeys(map(short, map(attrgetter("value"), importance.good))))
+    if len(values) == 1:
+        return f"The best value is {values[0]}."
+    if not importance.axis.is_ordered:
+        return f"The values {join_words(values)} cannot be told apart{caveat}."
+    intervals, was_good = [], False
+    for grid_point in importance.grid_points:
+        if grid_point.is_good and not was_good:
+            intervals.append([grid_point.value, grid_point.value])
+        elif grid_point.is_good:
+            intervals[-1][1] = grid_point.value
+        was_good = grid_point.is_good
+    spans = [f"from {short(low)} to {short(high)}" for low, high in intervals]
+    return f"Values {join_words(spans)} cannot be told apart{caveat}."

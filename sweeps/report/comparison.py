@@ -1,4 +1,4 @@
-"""Several sweeps side by side, in the terminal and on one page."""
+"""This module compares several sweeps, in a table for the terminal and on an HTML page."""
 
 import contextlib
 import os
@@ -31,6 +31,12 @@ _SCALE = "scenario.scale"
 
 
 class ComparedSweep:
+    """A ComparedSweep holds what a comparison needs from one sweep's run folder.
+
+    `values` has the sweep's keys as text, for display. `traffic` has the keys that determine its
+    traffic, and the digest of its scenario's files.
+    """
+
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.result, stored = folder, Result.load(folder.result), read_stored(folder)
         self.name, definition = folder.path.name, stored.definition
@@ -45,14 +51,14 @@ class ComparedSweep:
 
     @cached_property
     def is_outdated(self) -> bool:
-        """Return whether its scores come from a release that some fix may have made wrong."""
+        """Return whether the scores are stored in an older format, and so may lack a later fix."""
         with contextlib.suppress(FileNotFoundError, DamagedFile):
             return read_json(self.folder.scores, SCORES_FORMAT)["format"] < SCORES_FORMAT
         return False
 
     @cached_property
     def finals(self) -> list[dict[int, float]]:
-        """For each of the winner's trainings, its score on each of the finals' traffic seeds."""
+        """Return the scores by traffic seed of each of the winner's training runs in the finals."""
         result, scale = self.result, self.traffic.get(_SCALE)
         if not (result.verdict and result.best):
             return []
@@ -69,7 +75,10 @@ class ComparedSweep:
         return list(scores.values())
 
     def shared_seeds(self, other: "ComparedSweep") -> list[int]:
-        """Those on which both winners met the same traffic."""
+        """Return the finals' traffic seeds on which both sweeps' winners met the same traffic.
+
+        There are none if only one of the two sweeps has outdated scores.
+        """
         if self.is_outdated != other.is_outdated:
             return []
         if self.traffic != other.traffic or not (self.finals and other.finals):
@@ -77,47 +86,11 @@ class ComparedSweep:
         return sorted(set.intersection(*map(set, (*self.finals, *other.finals))))
 
 
-def summary(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
-    """With the headings first. Each winner is set against the first that met the same traffic."""
-    rows = [["Sweep", "Winner", "Score", "Existing", "Best other baseline", "Against"]]
-    for place, sweep in enumerate(sweeps):
-        result, objective = sweep.result, sweep.result.objective
-        means = {name: baseline.mean for name, baseline in result.baselines.items()}
-        existing = means.pop(EXISTING, None)
-        rival = min(means, key=lambda name: objective.loss(means[name]), default=None)
-        peer = next((each for each in sweeps[:place] if each.shared_seeds(sweep)), None)
-        rows.append(
-            [
-                sweep.name,
-                (describe(result.best.params) or "the defaults") if result.best else "-",
-                _score(result),
-                objective.text(existing),
-                f"{objective.text(means[rival])} ({rival})" if rival else "-",
-                _paired(sweep, peer) if peer else "",
-            ]
-        )
-    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
-
-
-def outdated_warning(sweeps: Sequence[ComparedSweep]) -> str | None:
-    """Return a warning if only some of the sweeps have the scores of an earlier release."""
-    names = [sweep.name for sweep in sweeps if sweep.is_outdated]
-    if not 0 < len(names) < len(sweeps):
-        return None
-    return (
-        f"The figures of {join_words(names)} come from an earlier release, and do not compare with "
-        "the others. Run such a sweep's command again, which scores anew what has changed."
-    )
-
-
-def differences(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
-    keys = dict.fromkeys(key for sweep in sweeps for key in sweep.values)
-    rows = ([key, *(sweep.values.get(key, "") for sweep in sweeps)] for key in keys)
-    return [["Key", *(s.name for s in sweeps)], *(row for row in rows if len(set(row[1:])) > 1)]
-
-
 def write_comparison(sweeps: Sequence[ComparedSweep]) -> Path:
-    """Beside the first sweep's folder."""
+    """Write an HTML page that compares the sweeps, and return its path.
+
+    The page lies beside the first sweep's run folder, and is named after the first four sweeps.
+    """
     stem = "-vs-".join(slug(sweep.name) for sweep in sweeps[:4])
     path = sweeps[0].folder.path.with_name(f"{stem}.html")
 
@@ -137,16 +110,62 @@ def write_comparison(sweeps: Sequence[ComparedSweep]) -> Path:
     return path
 
 
+def summary(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
+    """Return a table with a row of headings, and then each sweep's winner and baselines.
+
+    Each winner is compared with that of the first earlier sweep in the list that met the same
+    traffic. If no two sweeps did, that column is left out.
+    """
+    rows = [["Sweep", "Winner", "Score", "Existing", "Best other baseline", "Against"]]
+    for index, sweep in enumerate(sweeps):
+        result, objective = sweep.result, sweep.result.objective
+        means = {name: baseline.mean for name, baseline in result.baselines.items()}
+        existing = means.pop(EXISTING, None)
+        best = min(means, key=lambda name: objective.loss(means[name]), default=None)
+        other = next((each for each in sweeps[:index] if each.shared_seeds(sweep)), None)
+        rows.append(
+            [
+                sweep.name,
+                (describe(result.best.params) or "the defaults") if result.best else "-",
+                _score(result),
+                objective.text(existing),
+                f"{objective.text(means[best])} ({best})" if best else "-",
+                _paired_comparison(sweep, other) if other else "",
+            ]
+        )
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def differences(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
+    """Return a table of the keys whose values differ between the sweeps, headings first."""
+    keys = dict.fromkeys(key for sweep in sweeps for key in sweep.values)
+    rows = ([key, *(sweep.values.get(key, "") for sweep in sweeps)] for key in keys)
+    return [["Key", *(s.name for s in sweeps)], *(row for row in rows if len(set(row[1:])) > 1)]
+
+
+def outdated_warning(sweeps: Sequence[ComparedSweep]) -> str | None:
+    """Return a warning if only some of the sweeps have the scores of an earlier release."""
+    names = [sweep.name for sweep in sweeps if sweep.is_outdated]
+    if not 0 < len(names) < len(sweeps):
+        return None
+    return (
+        f"The figures of {join_words(names)} come from an earlier release, and do not compare with "
+        "the others. To bring a sweep's scores up to date, run its command again."
+    )
+
+
 def _score(result: Result) -> str:
+    """Return the winner's mean as text, with its 95% interval if it has one."""
     if (best := result.best) is None:
         return "-"
     within = result.objective.span(best.ci95) if best.ci95 else "no finals"
     return f"{result.objective.text(best.mean)} ({within})"
 
 
-def _paired(sweep: ComparedSweep, peer: ComparedSweep) -> str:
-    seeds, objective = sweep.shared_seeds(peer), sweep.result.objective
-    pairs = zip(sweep.finals, peer.finals, strict=False)
+def _paired_comparison(sweep: ComparedSweep, other: ComparedSweep) -> str:
+    """Return a phrase that compares two sweeps' winners, seed by seed on their shared traffic."""
+    seeds, objective = sweep.shared_seeds(other), sweep.result.objective
+    pairs = zip(sweep.finals, other.finals, strict=False)
     table = np.array([[ours[seed] - theirs[seed] for seed in seeds] for ours, theirs in pairs])
     difference = interval_over_training_and_traffic(table)
     outcome = "not told apart from"
@@ -154,4 +173,4 @@ def _paired(sweep: ComparedSweep, peer: ComparedSweep) -> str:
         outcome = "better than" if objective.loss(difference.mean) < 0 else "worse than"
     within = f" ({objective.span(difference.ci95)})" if difference.ci95 else ""
     sign = "+" if difference.mean >= 0 else ""
-    return f"{outcome} {peer.name}: {sign}{objective.text(difference.mean)}{within}"
+    return f"{outcome} {other.name}: {sign}{objective.text(difference.mean)}{within}"

@@ -1,4 +1,7 @@
-"""A sweep's results with one observation in each row, for data frames and CSV files."""
+"""This module turns a sweep's results into tidy tables, for data frames and CSV files.
+
+A tidy table has one observation in each row.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -15,92 +18,107 @@ from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training import seeds
 
-Row = dict[str, Any]
+_Cells = dict[str, Any]
 
-_TRAINING = ("trial", "state", "objective", "start", "steps", "disqualified", "error")
-_FINAL = ("of_trial", "training_seed", "finals_objective")
-_POINT = ("stage", "trial", "steps", "metric", "value")
-_EPISODE = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
+_TRIAL_COLUMNS = ("trial", "state", "objective", "start", "steps", "disqualified", "error")
+_FINAL_COLUMNS = ("of_trial", "training_seed", "finals_objective")
+_CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
+_EPISODE_COLUMNS = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
 _POLICY = "policy"
 
 
 class TidyTable(NamedTuple):
+    """A TidyTable holds the names of its columns, and a list of values for each row."""
+
     columns: list[str]
     rows: list[list[Any]]
 
     @classmethod
-    def of(cls, first: Iterable[str], rows: Iterable[Row]) -> "TidyTable":
-        """The `first` columns are there even without rows."""
+    def of(cls, first: Iterable[str], rows: Iterable[_Cells]) -> "TidyTable":
+        """Build a table from rows that are dicts, with None for each missing value.
+
+        The columns named in `first` come first, and are present even if there are no rows.
+        """
         rows = list(rows)
         columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
         return cls(columns, [[row.get(column) for column in columns] for row in rows])
 
 
 def trials(definition: SweepConfig, result: Result) -> TidyTable:
-    return TidyTable.of([*_TRAINING, *definition.space], map(_training, result.trials))
+    """Return a table with a row for each trial: its state, score, searched values and measures."""
+    return TidyTable.of([*_TRIAL_COLUMNS, *definition.space], map(_trial_row, result.trials))
 
 
 def finals(definition: SweepConfig, result: Result) -> TidyTable:
+    """Return a table with a row for each training run of the finals."""
     rows = (
-        _training(record)
-        | dict(zip(_FINAL, (record.of_trial, record.seed, record.finals_objective), strict=True))
-        for record in result.finals
+        _trial_row(r)
+        | dict(zip(_FINAL_COLUMNS, (r.of_trial, r.seed, r.finals_objective), strict=True))
+        for r in result.finals
     )
-    return TidyTable.of([*_TRAINING, *_FINAL, *definition.searched], rows)
+    return TidyTable.of([*_TRIAL_COLUMNS, *_FINAL_COLUMNS, *definition.searched], rows)
 
 
 def curves(folder: RunFolder, result: Result) -> TidyTable:
+    """Return a table with a row for each value of a metric that a trial or a final has logged."""
     rows = [
         [record.stage, record.number, row.steps, metric, value]
         for record in result.records
         for row in sorted(folder.history(record), key=lambda row: row.steps)
         for metric, value in row.metrics.items()
     ]
-    return TidyTable(list(_POINT), rows)
+    return TidyTable(list(_CURVE_COLUMNS), rows)
 
 
 def episodes(folder: RunFolder, result: Result) -> TidyTable:
-    """With a column for each key of the rules and the traffic in which they differ."""
-    scored: list[tuple[Row, Row]] = []
+    """Return a table with a row for each scored episode of a policy or a baseline.
+
+    Each rule or traffic key whose value differs between the episodes gets a column too.
+    """
+    scored: list[tuple[_Cells, _Cells]] = []
     with contextlib.suppress(FileNotFoundError):
         labelled = old_formats.labelled_scores(read_json(folder.scores, score_file.FORMAT))
         scored = (
-            list(_scored(folder, result))
+            list(_scored_episodes(folder, result))
             if labelled is None
-            else [(_labelled(*each), {}) for each in labelled]
+            else [(_labelled_row(*each), {}) for each in labelled]
         )
     keys = dict.fromkeys(key for _, values in scored for key in values)
     differing = [key for key in keys if len({repr(each.get(key)) for _, each in scored}) > 1]
     rows = (row | {key: values.get(key) for key in differing} for row, values in scored)
-    return TidyTable.of([*_EPISODE, *differing], rows)
+    return TidyTable.of([*_EPISODE_COLUMNS, *differing], rows)
 
 
-def _training(record: TrialRecord) -> Row:
-    own = {column: getattr(record, column) for column in _TRAINING[1:]}
-    return {**record.measures, **record.params, "trial": record.number, **own}
+def _trial_row(record: TrialRecord) -> _Cells:
+    fields = {column: getattr(record, column) for column in _TRIAL_COLUMNS[1:]}
+    return {**record.measures, **record.params, "trial": record.number, **fields}
 
 
-def _scored(folder: RunFolder, result: Result) -> Iterator[tuple[Row, Row]]:
-    """Each episode, with its rules and traffic. Trainings with the same weights share theirs."""
-    for (controller_key, rules, case), measures in score_file.read_scores(folder.scores).items():
-        values = rules.values | case.traffic.values
-        if controller_key.baseline:
-            row = _episode(controller_key.baseline, case.seed, measures)
-            yield row | {"tuned": describe(controller_key.tuned) or None}, values
+def _scored_episodes(folder: RunFolder, result: Result) -> Iterator[tuple[_Cells, _Cells]]:
+    """Yield the row of each stored episode, with the values of its rule and traffic keys.
+
+    An episode is yielded once for each training run that has the weights that it scored.
+    """
+    for (controller, rules, episode_key), measures in score_file.read_scores(folder.scores).items():
+        values = rules.values | episode_key.traffic.values
+        if controller.baseline:
+            row = _episode_row(controller.baseline, episode_key.seed, measures)
+            yield row | {"tuned": describe(controller.tuned) or None}, values
         for record in result.records:
-            if record.scored and record.scored.digest == controller_key.weights:
-                row = _episode(_POLICY, case.seed, measures)
+            if record.scored and record.scored.digest == controller.weights:
+                row = _episode_row(_POLICY, episode_key.seed, measures)
                 yield row | {"stage": record.stage, "trial": record.number}, values
 
 
-def _labelled(label: str, seed: int, measures: Scores) -> Row:
+def _labelled_row(label: str, seed: int, measures: Scores) -> _Cells:
     """Return the row of an episode that is filed under a baseline's name or `finals/N`."""
     stage, _, number = label.partition("/")
-    whose = {"stage": stage, "trial": int(number)} if number else {}
-    return _episode(_POLICY if number else label, seed, measures) | whose
+    origin = {"stage": stage, "trial": int(number)} if number else {}
+    return _episode_row(_POLICY if number else label, seed, measures) | origin
 
 
-def _episode(controller: str, seed: int, measures: Scores) -> Row:
+def _episode_row(controller: str, seed: int, measures: Scores) -> _Cells:
+    """Return an episode's row, whose `traffic` column names the range that its seed is from."""
     ranges = {"search": seeds.SEARCH, "finals": seeds.FINALS}
-    traffic = next((name for name, among in ranges.items() if seed in among), "training")
+    traffic = next((name for name, span in ranges.items() if seed in span), "training")
     return {**measures, "controller": controller, "traffic": traffic, "traffic_seed": seed}

@@ -1,6 +1,6 @@
-"""`report.html`, one file that opens offline, and the CSV files. Made from the run folder alone.
+"""This module writes a sweep's `report.html` and its CSV files, from the run folder alone.
 
-The pages' templates. All that goes into one is escaped.
+The report is a single file that opens offline.
 """
 
 import base64
@@ -19,7 +19,6 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.logs import capture_messages, omit_on_failure
 from sweeps.report import advice, dataframes, plots, search_plots, tables, text, timing
 from sweeps.report.importance import Importances, compute_importances
-from sweeps.report.plots import diagrams
 from sweeps.report.tables import as_csv, trial_table
 from sweeps.search.ranking import rank_trials
 from sweeps.search.trial_store import open_verified_storage
@@ -31,27 +30,32 @@ from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("sweeps.report", "."), autoescape=True)
+"""The Jinja templates of the HTML pages. Every value that is put into one is escaped."""
 TEMPLATES.filters["short"] = short
 
 
 _Part = TypeVar("_Part")
 _Figures = Iterable[tuple[str, Any]]
-"""Plotly's figures, each with its caption."""
+"""Plotly figures, each with its caption."""
 
 
 def write_report(folder: RunFolder, result: Result) -> list[str]:
-    """Write the page and the CSV files. Return what had to be left out, and why."""
-    definition, objective, gaps = stored_definition(folder), result.objective, list[str]()
+    """Write `report.html` and the CSV files into the run folder, and return any warnings.
+
+    A part that cannot be made is left out, and a warning says why. A damaged ledger gives a warning
+    too.
+    """
+    definition, objective, warnings = stored_definition(folder), result.objective, list[str]()
 
     def part(what: str, make: Callable[[], _Part]) -> _Part | None:
-        with capture_messages(logging.WARNING, gaps.append), omit_on_failure(what):
+        with capture_messages(logging.WARNING, warnings.append), omit_on_failure(what):
             return make()
         return None
 
     try:
         open_verified_storage(folder)
     except DamagedFile as error:
-        gaps.append(f"This report stands, but the sweep cannot be resumed. {error}")
+        warnings.append(f"This report is valid, but the sweep cannot be resumed. {error}")
     result = complete_result(result, definition, folder.history)
     importances = part(
         "The effect of each key", lambda: compute_importances(definition, result.trials, objective)
@@ -83,12 +87,12 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         progress=text.progress_line(result),
         plan=text.plan_line(result.plan) if result.plan else None,
         bottleneck=text.bottleneck_line(result),
-        quicker=advice.speed_command(result, definition),
+        speed_command=advice.speed_command(result, definition),
         usage=text.usage_line(result),
         warnings=[
             *(advice.range_advice(importances, result, definition) if importances else ()),
             *result.warnings,
-            *gaps,
+            *warnings,
         ],
         findings=list(advice.findings(importances, definition, objective)) if importances else [],
         common_step=importances and advice.common_step(importances, definition),
@@ -108,7 +112,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         plotly=plotly.offline.get_plotlyjs(),
     )
     write_bytes(folder.report, page.encode())
-    return gaps
+    return warnings
 
 
 def _figures(
@@ -136,16 +140,17 @@ def _figures(
     if folder.roads.exists() and result.state == "finished":
         roads = functools.cache(lambda: read_json(folder.roads))
         figures["map"] = "the roads", lambda: plots.road_maps(roads())
-        figures["time_space"] = "time and space", lambda: diagrams(roads())
+        figures["time_space"] = "the time-space diagram", lambda: plots.time_space_diagrams(roads())
     return figures
 
 
 def _as_json(draw: Callable[[], _Figures]) -> list[tuple[str, Any]]:
+    """Call `draw`, and return its captions with the figures as JSON data for the page."""
     return [(title, json.loads(figure.to_json())) for title, figure in draw()]
 
 
 def _conditions(result: Result) -> list[list[str]]:
-    """Only where it says more than the verdict."""
+    """Return the table by demand and vehicle class, or no rows if the verdict says it all."""
     conditions = result.conditions
     if conditions[1:] or any(each.controllers[0].class_delay_s for each in conditions):
         return tables.conditions_rows(conditions, result.objective)
@@ -153,6 +158,7 @@ def _conditions(result: Result) -> list[list[str]]:
 
 
 def _measures(result: Result) -> dict[str, dict[str, float]]:
+    """Return all measures of the winner and of each baseline, or none if the winner has none."""
     if not result.best or not result.best.measures:
         return {}
     baselines = {name: baseline.measures for name, baseline in result.baselines.items()}

@@ -1,11 +1,12 @@
-"""Which searched keys matter, and where they are good. A pure function of the records.
+"""This module estimates which searched keys affect the score, and which of their values are good.
 
-All trials are compared at the last evaluation that every ended one reached, so pruning biases
-nothing. Keys are taken up one by one, each on what the earlier ones leave unexplained.
+All trials are compared at the last evaluation that every ended trial reached, so pruning causes no
+bias. The keys are selected one at a time, and each is fitted to the residuals that the earlier ones
+leave. A permutation test decides whether a key matters.
 
-A searched key's values as positions from 0 to 1, on the scale that it is searched on.
-
-Whether one key explains the trials' losses, and in what shape. Pure functions of arrays.
+The fits work on positions and losses. A position is a key's value mapped to the range 0 to 1, on
+the scale on which the key is searched. A loss is a score transformed so that less is better (see
+`as_losses`). Everything here is a pure function of the trials' records.
 """
 
 import itertools
@@ -24,18 +25,37 @@ from sweeps.search.pruners import as_losses, is_relative
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, TrialRecord
 from traffic_env.arrays import Array
 
-_FEWEST_FOR_AN_ORDER = 4
-_SPOTS = 101
+_FEWEST_ORDERED_LEVELS = 4
+"""A numeric choice with at least this many values is fitted like a range."""
+_GRID_SIZE = 101
+
+_PERMUTATIONS = 1999
+_KNOTS = 7
+_TRIALS_FOR_A_PARABOLA = 8
+
+Basis = Callable[[Array], Array]
+"""A function that turns a key's positions into the columns of a linear model."""
+
+FEWEST_TRIALS = 6
+"""With fewer trials than this, no key is said to matter."""
+_SIGNIFICANCE = 0.07
+"""The accepted fraction of sweeps in which some key is said to matter although none does."""
+_DEFAULT_MARGIN = 0.03
+"""Differences below this fraction count as a tie, unless `finals.margin` gives another."""
+_LARGEST_LOG = 20.0
 
 
 @dataclass(frozen=True)
 class Axis:
+    """An Axis maps a searched key's values to positions from 0 to 1, and back."""
+
     dimension: Dimension
     levels: list[Any]
-    """For a choice, its values and any other that was tried."""
+    """For a choice, its values and any others that were tried. For a range, it is empty."""
 
     @classmethod
     def of(cls, dimension: Dimension, tried: Sequence[Any]) -> "Axis":
+        """Return the axis of a range or a choice, given the values that trials have tried."""
         if isinstance(dimension, Range):
             return cls(dimension, [])
         every = {repr(value): value for value in (*dimension.values, *tried)}
@@ -44,11 +64,15 @@ class Axis:
 
     @property
     def is_ordered(self) -> bool:
-        has_many = len(self.levels) >= _FEWEST_FOR_AN_ORDER
+        """Return whether the key is a range, or a numeric choice with enough values for a curve."""
+        has_many = len(self.levels) >= _FEWEST_ORDERED_LEVELS
         return not self.levels or (has_many and Choice(self.levels).is_numeric)
 
     def position(self, value: Any) -> float:
-        """NaN for a default that has no place on the scale, such as 0 on a logarithmic one."""
+        """Return the position of a value, where 0 and 1 are the ends of the axis.
+
+        A default that has no place on the scale, such as 0 on a logarithmic one, gives NaN.
+        """
         if not isinstance(span := self.dimension, Range):
             return self.levels.index(value) / max(1, len(self.levels) - 1)
         if not isinstance(value, int | float) or (span.log and value <= 0):
@@ -58,6 +82,7 @@ class Axis:
         return (value - span.low) / (span.high - span.low)
 
     def value(self, position: float) -> Any:
+        """Return the key's value at a position."""
         if not isinstance(span := self.dimension, Range):
             return self.levels[round(position * (len(self.levels) - 1))]
         if span.log:
@@ -67,136 +92,30 @@ class Axis:
         return round(value) if span.integer else float(value)
 
     def grid_points(self, positions: Array) -> Array:
-        """Where a fit to trials at these positions has something to say."""
+        """Return the positions at which to evaluate a fit to trials at these `positions`.
+
+        They are the values that were tried for a choice, and an even grid between the outermost
+        trials for a range.
+        """
         if self.levels:
             return np.unique(positions)
-        return np.linspace(positions.min(), positions.max(), _SPOTS)
+        return np.linspace(positions.min(), positions.max(), _GRID_SIZE)
 
 
-_SHUFFLES = 1999
-_KNOTS = 7
-_TRIALS_FOR_A_PARABOLA = 8
+class TrialPoint(NamedTuple):
+    """A TrialPoint holds a trial and its score at the evaluation where trials are compared."""
 
-Basis = Callable[[Array], Array]
-"""Turns the key's positions into the columns of a linear model."""
-
-
-class Fit(NamedTuple):
-    chance: float
-    """Of so good a fit, if the key did nothing."""
-    at: Callable[[Array], Array]
-    """The loss that it expects at each position."""
-    terms: int
-
-
-def fit(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
-    """The best of a few shapes. Shuffling the losses tells how often chance does as well.
-
-    So it assumes nothing about the noise, and allows for the choice among the shapes.
-    """
-    centred = losses - losses.mean()
-    if len(set(positions.tolist())) < 2 or not centred.any():
-        return None
-    rows = np.tile(centred, (1 + _SHUFFLES, 1))
-    rows[1:] = np.random.default_rng(0).permuted(rows[1:], axis=1)
-    bases = list(_slopes_and_plateaus(positions) if is_ordered else [_levels(positions)])
-    tried = [(basis, _chances(basis(positions), rows)) for basis in bases]
-    if not (usable := [(basis, chances) for basis, chances in tried if chances is not None]):
-        return None
-    least = np.min([chances for _, chances in usable], axis=0)
-    best = min(usable, key=lambda each: each[1][0])[0]
-
-    def columns(places: Array) -> Array:
-        return np.column_stack([np.ones(len(places)), best(places)])
-
-    weights = np.linalg.lstsq(columns(positions), losses)[0]
-    chance = float(np.mean(least <= least[0] * (1 + 1e-9)))
-    return Fit(chance, lambda places: columns(places) @ weights, len(weights) - 1)
-
-
-def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> float | None:
-    """Return how far the true losses at any two of these positions may lie apart.
-
-    It is the far end of a 95% interval, for a parabola or for a mean at each value. None means
-    that there are too few trials to tell.
-    """
-    distinct = np.unique(positions)
-    if len(distinct) < 2:
-        return None
-    degree = 2 if len(distinct) > 2 and len(positions) >= _TRIALS_FOR_A_PARABOLA else 1
-
-    def columns(places: Array) -> Array:
-        if is_ordered:
-            return np.vander(places, degree + 1)
-        return (places[:, None] == distinct).astype(float)
-
-    design, ends = columns(positions), columns(distinct)
-    if (free := len(positions) - design.shape[1]) < 2:
-        return None
-    weights = np.linalg.lstsq(design, losses)[0]
-    rest = losses - design @ weights
-    covariance = np.linalg.pinv(design.T @ design) * (rest @ rest) / free
-    pairs = (ends[:, None] - ends[None]).reshape(-1, design.shape[1])
-    errors = np.sqrt(np.maximum(0, ((pairs @ covariance) * pairs).sum(axis=1)))
-    return float((np.abs(pairs @ weights) + stdtrit(free, 0.975) * errors).max())
-
-
-def _chances(columns: Array, rows: Array) -> Array | None:
-    """The F test's, for each row of losses. None where the shape would fit nearly anything."""
-    directions, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
-    directions = directions[:, sizes > 1e-9]
-    terms = directions.shape[1]
-    free = len(columns) - 1 - terms
-    if not terms or free < 2:
-        return None
-    explained = ((rows @ directions) ** 2).sum(axis=1)
-    rest = np.maximum((rows[0] ** 2).sum() - explained, 1e-12 * explained.max())
-    return fdtrc(terms, free, (explained / terms) / (rest / free))
-
-
-def _slopes_and_plateaus(positions: Array) -> Iterator[Basis]:
-    """A straight line, or a level stretch with a slope on one side of it or on both."""
-    distinct = np.unique(positions)
-    knots = np.unique(np.quantile(distinct, np.linspace(0, 1, _KNOTS + 2)[1:-1]))
-    inner = (
-        [knot for knot in knots if distinct[1] < knot < distinct[-2]] if distinct[3:].size else []
-    )
-    yield lambda places: places[:, None]
-    for low, high in itertools.combinations_with_replacement([-np.inf, *inner, np.inf], 2):
-        if np.isfinite([low, high]).any():
-            yield _plateau(low, high)
-
-
-def _plateau(low: float, high: float) -> Basis:
-    def columns(places: Array) -> Array:
-        sides = [np.maximum(0, low - places), np.maximum(0, places - high)]
-        ends = np.isfinite([low, high])
-        return np.column_stack(list(itertools.compress(sides, ends)))
-
-    return columns
-
-
-def _levels(positions: Array) -> Basis:
-    """One for each value."""
-    others = np.unique(positions)[1:]
-    return lambda places: (places[:, None] == others).astype(float)
-
-
-FEWEST_TRIALS = 6
-_FALSE_ALARMS = 0.07
-"""The share of sweeps in which some key is named although none matters."""
-_USUAL_MARGIN = 0.03
-_LARGEST_LOG = 20.0
-
-
-class Point(NamedTuple):
     record: TrialRecord
     value: float
-    """A trial that failed has the worst of the others'."""
+    """The score. A failed trial is given the worst score of the other trials."""
 
 
 class GridPoint(NamedTuple):
-    """What is expected at one value of a key, and the scatter that noise and other keys add."""
+    """A GridPoint holds the score that the fit predicts at one value of a key.
+
+    `band` is the scatter that noise and the other keys add, as two standard deviations on each
+    side. `is_good` says whether the prediction is within the noise or the margin of the best one.
+    """
 
     value: Any
     position: float
@@ -207,127 +126,264 @@ class GridPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Importance:
+    """An Importance says how much one searched key affects the score, and where the key is good."""
+
     key: str
     axis: Axis
     share: float
-    """Of the differences between the trials. 0 unless it is shown to matter."""
+    """The fraction of the scores' variance that the key explains, or 0 if not significant."""
     grid_points: list[GridPoint]
     hidden: float | None
-    """How large a difference the noise could hide among its good values, or among all if it is not
-    shown to matter. None where too few trials had them. See `Importances.is_relative` for its unit."""
+    """The largest difference in score that the noise could hide, or None with too few trials.
+
+    It covers the key's good values, or all its values if the key is not shown to matter.
+    `Importances.is_relative` gives its unit.
+    """
 
     @property
     def good(self) -> list[GridPoint]:
+        """Return the grid points whose predicted score ties with the best."""
         return [grid_point for grid_point in self.grid_points if grid_point.is_good]
 
 
 @dataclass(frozen=True)
 class Importances:
-    mark: int
+    """An Importances holds the `Importance` of each searched key, and the scores behind them."""
+
+    eval_point: int
     """The number of the evaluation at which the trials are compared."""
-    points: list[Point]
+    points: list[TrialPoint]
     keys: list[Importance]
-    """The strongest first."""
+    """The importance of each key, the largest first."""
     is_relative: bool
-    """Whether a hidden difference is a share of the better value, or in the objective's unit."""
+    """Whether `Importance.hidden` is a fraction of the better score, or in the objective's unit."""
 
     @property
     def significant(self) -> list[Importance]:
+        """Return the importances of the keys that are shown to matter."""
         return [importance for importance in self.keys if importance.share]
+
+
+class Fit(NamedTuple):
+    """A Fit is a curve of the loss against one key's position."""
+
+    p_value: float
+    """The probability of a fit at least this good if the key had no effect."""
+    predict: Callable[[Array], Array]
+    """A function that returns the expected loss at each of the given positions."""
+    terms: int
+    """The number of fitted coefficients, apart from the intercept."""
 
 
 def compute_importances(
     definition: SweepConfig, trials: Sequence[TrialRecord], objective: Objective
 ) -> Importances | None:
+    """Estimate from the trials' scores how much each searched key matters.
+
+    Return None if no key is searched, or if no evaluated trial has completed or been pruned.
+    """
     ended = [trial for trial in trials if trial.state in (COMPLETE, PRUNED) and trial.curve]
     if not ended or not definition.searched:
         return None
-    mark = min(len(trial.curve) for trial in ended)
-    points = _points(trials, mark, objective)
+    eval_point = min(len(trial.curve) for trial in ended)
+    points = _trial_points(trials, eval_point, objective)
     values = np.array([point.value for point in points])
     losses, relative = as_losses(values, objective), is_relative(values)
-    margin = definition.config.finals.margin or _USUAL_MARGIN
+    margin = definition.config.finals.margin or _DEFAULT_MARGIN
     margin *= 1.0 if relative else abs(float(losses.min()))
     axes, positions = {}, {}
     for key, dimension in definition.searched.items():
         tried = [p.record.params for p in points]
         axis = axes[key] = Axis.of(dimension, [params[key] for params in tried if key in params])
         positions[key] = np.array([axis.position(p[key]) if key in p else math.nan for p in tried])
-    found, rest = _explain(losses, positions, axes, margin)
-    free = max(1, len(rest) - 1 - sum(shape.terms for shape, _ in found.values()))
-    noise = math.sqrt(float(rest @ rest) / free)
+    found, residuals = _select_keys(losses, positions, axes, margin)
+    dof = max(1, len(residuals) - 1 - sum(fit.terms for fit, _ in found.values()))
+    noise = math.sqrt(float(residuals @ residuals) / dof)
 
     def as_value(loss: float) -> float:
         return math.exp(objective.loss(loss)) if relative else objective.loss(loss)
 
     def importance(key: str) -> Importance:
-        shape, share = found.get(key, (None, 0.0))
+        fit, share = found.get(key, (None, 0.0))
         is_known = np.isfinite(positions[key])
         known = positions[key][is_known]
-        places = axes[key].grid_points(known) if known.size else known
-        means = losses.mean() + (shape.at(places) if shape else np.zeros(len(places)))
-        left = losses[is_known] - losses.mean() - (shape.at(known) if shape else 0.0)
-        reach = 2 * math.sqrt(float(left @ left) / max(1, len(left) - 1))
+        grid = axes[key].grid_points(known) if known.size else known
+        means = losses.mean() + (fit.predict(grid) if fit else np.zeros(len(grid)))
+        errors = losses[is_known] - losses.mean() - (fit.predict(known) if fit else 0.0)
+        spread = 2 * math.sqrt(float(errors @ errors) / max(1, len(errors) - 1))
         grid_points = [
             GridPoint(
-                axes[key].value(place),
-                place,
+                axes[key].value(position),
+                position,
                 as_value(mean),
-                (as_value(mean - reach), as_value(mean + reach)),
+                (as_value(mean - spread), as_value(mean + spread)),
                 mean <= means.min() + max(noise, margin),
             )
-            for place, mean in zip(places.tolist(), means.tolist(), strict=True)
+            for position, mean in zip(grid.tolist(), means.tolist(), strict=True)
         ]
-        own = rest[is_known] + (shape.at(known) if shape else 0.0)  # Without the other keys.
-        among = _are_good(known, grid_points) if shape else np.ones(len(known), bool)
-        hidden = largest_difference(known[among], own[among], axes[key].is_ordered)
+        # These are the losses without the effects of the other keys.
+        partial = residuals[is_known] + (fit.predict(known) if fit else 0.0)
+        included = _are_good(known, grid_points) if fit else np.ones(len(known), bool)
+        hidden = largest_difference(known[included], partial[included], axes[key].is_ordered)
         if hidden is not None and relative:
             hidden = math.expm1(min(hidden, _LARGEST_LOG))
         return Importance(key, axes[key], share, grid_points, hidden)
 
     return Importances(
-        mark, points, sorted(map(importance, axes), key=lambda each: -each.share), relative
+        eval_point, points, sorted(map(importance, axes), key=lambda each: -each.share), relative
     )
 
 
-def _are_good(positions: Array, grid_points: Sequence[GridPoint]) -> Array:
-    """Return for each position whether the nearest spot is a good one."""
-    nearest = np.abs(
-        positions[:, None] - [grid_point.position for grid_point in grid_points]
-    ).argmin(axis=1)
-    return np.array([grid_point.is_good for grid_point in grid_points])[nearest]
+def fit_curve(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
+    """Fit a few shapes of curve to the losses, and return the best with its p-value.
+
+    The p-value comes from a permutation test, which repeats the fits on shuffled losses. So it
+    assumes nothing about the noise, and allows for the choice among the shapes. Return None if the
+    positions or the losses are all equal, or if there are too few trials.
+    """
+    centred = losses - losses.mean()
+    if len(set(positions.tolist())) < 2 or not centred.any():
+        return None
+    rows = np.tile(centred, (1 + _PERMUTATIONS, 1))
+    rows[1:] = np.random.default_rng(0).permuted(rows[1:], axis=1)
+    bases = list(_slopes_and_plateaus(positions) if is_ordered else [_one_hot(positions)])
+    tried = [(basis, _f_test(basis(positions), rows)) for basis in bases]
+    if not (usable := [(basis, p_values) for basis, p_values in tried if p_values is not None]):
+        return None
+    least = np.min([p_values for _, p_values in usable], axis=0)
+    best = min(usable, key=lambda each: each[1][0])[0]
+
+    def columns(x: Array) -> Array:
+        return np.column_stack([np.ones(len(x)), best(x)])
+
+    weights = np.linalg.lstsq(columns(positions), losses)[0]
+    p_value = float(np.mean(least <= least[0] * (1 + 1e-9)))
+    return Fit(p_value, lambda x: columns(x) @ weights, len(weights) - 1)
 
 
-def _points(trials: Sequence[TrialRecord], mark: int, objective: Objective) -> list[Point]:
+def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> float | None:
+    """Return an upper bound on how much the true loss differs between any two of these positions.
+
+    The bound is the far end of a 95% interval. It comes from a parabola or a line if the key is
+    ordered, and otherwise from the mean at each value. Return None if there are too few trials to
+    tell.
+    """
+    distinct = np.unique(positions)
+    if len(distinct) < 2:
+        return None
+    degree = 2 if len(distinct) > 2 and len(positions) >= _TRIALS_FOR_A_PARABOLA else 1
+
+    def columns(x: Array) -> Array:
+        if is_ordered:
+            return np.vander(x, degree + 1)
+        return (x[:, None] == distinct).astype(float)
+
+    design, ends = columns(positions), columns(distinct)
+    if (dof := len(positions) - design.shape[1]) < 2:
+        return None
+    weights = np.linalg.lstsq(design, losses)[0]
+    residuals = losses - design @ weights
+    covariance = np.linalg.pinv(design.T @ design) * (residuals @ residuals) / dof
+    pairs = (ends[:, None] - ends[None]).reshape(-1, design.shape[1])
+    errors = np.sqrt(np.maximum(0, ((pairs @ covariance) * pairs).sum(axis=1)))
+    return float((np.abs(pairs @ weights) + stdtrit(dof, 0.975) * errors).max())
+
+
+def _trial_points(
+    trials: Sequence[TrialRecord], eval_point: int, objective: Objective
+) -> list[TrialPoint]:
+    """Return each trial's score at this evaluation, with the worst score for a failed trial.
+
+    A trial is left out if it has not got that far, was dropped, or failed through a machine's
+    fault.
+    """
     reached = [
-        Point(t, t.curve[mark - 1]) for t in trials if t.state != FAILED and t.curve[mark - 1 :]
+        TrialPoint(t, t.curve[eval_point - 1])
+        for t in trials
+        if t.state != FAILED and t.curve[eval_point - 1 :]
     ]
     worst = max((point.value for point in reached), key=objective.loss)
     at_fault = (t for t in trials if t.state == FAILED and not (t.machine_fault or t.dropped))
-    return reached + [Point(trial, worst) for trial in at_fault]
+    return reached + [TrialPoint(trial, worst) for trial in at_fault]
 
 
-def _explain(
+def _select_keys(
     losses: Array, positions: dict[str, Array], axes: dict[str, Axis], margin: float
 ) -> tuple[dict[str, tuple[Fit, float]], Array]:
-    """The keys that matter, each with its shape and its share, and what they leave."""
+    """Select the keys that matter one by one, the strongest first.
+
+    Return the fit and the share of the variance for each selected key, and the residuals that
+    remain.
+    """
     found: dict[str, tuple[Fit, float]] = {}
-    rest = losses - losses.mean()
-    total = float(rest @ rest)
+    residuals = losses - losses.mean()
+    total = float(residuals @ residuals)
     while len(losses) >= FEWEST_TRIALS:
         fits = {}
         for key in [key for key in axes if key not in found]:
             known = np.isfinite(positions[key])
             if known.any() and (
-                shape := fit(positions[key][known], rest[known], axes[key].is_ordered)
+                fit := fit_curve(positions[key][known], residuals[known], axes[key].is_ordered)
             ):
-                explained = np.zeros(len(rest))
-                explained[known] = shape.at(positions[key][known])
-                if shape.chance <= _FALSE_ALARMS / len(axes) and np.ptp(explained[known]) > margin:
-                    fits[key] = shape, explained
+                explained = np.zeros(len(residuals))
+                explained[known] = fit.predict(positions[key][known])
+                if fit.p_value <= _SIGNIFICANCE / len(axes) and np.ptp(explained[known]) > margin:
+                    fits[key] = fit, explained
         if not fits:
             break
         key = max(fits, key=lambda key: fits[key][1] @ fits[key][1])
-        shape, explained = fits[key]
-        found[key], rest = (shape, float(explained @ explained) / total), rest - explained
-    return found, rest
+        fit, explained = fits[key]
+        found[key], residuals = (fit, float(explained @ explained) / total), residuals - explained
+    return found, residuals
+
+
+def _are_good(positions: Array, grid_points: Sequence[GridPoint]) -> Array:
+    """Return, for each position, whether the nearest grid point is a good one."""
+    nearest = np.abs(positions[:, None] - [point.position for point in grid_points]).argmin(axis=1)
+    return np.array([grid_point.is_good for grid_point in grid_points])[nearest]
+
+
+def _f_test(columns: Array, rows: Array) -> Array | None:
+    """Return the F-test's p-value of a linear model with these columns, for each row of losses.
+
+    Return None if the model has no terms, or so many that it would fit nearly anything.
+    """
+    directions, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+    directions = directions[:, sizes > 1e-9]
+    terms = directions.shape[1]
+    dof = len(columns) - 1 - terms
+    if not terms or dof < 2:
+        return None
+    explained = ((rows @ directions) ** 2).sum(axis=1)
+    residuals = np.maximum((rows[0] ** 2).sum() - explained, 1e-12 * explained.max())
+    return fdtrc(terms, dof, (explained / terms) / (residuals / dof))
+
+
+def _slopes_and_plateaus(positions: Array) -> Iterator[Basis]:
+    """Yield the shapes for an ordered key: a line, and plateaus that slope on one side or both."""
+    distinct = np.unique(positions)
+    knots = np.unique(np.quantile(distinct, np.linspace(0, 1, _KNOTS + 2)[1:-1]))
+    inner = (
+        [knot for knot in knots if distinct[1] < knot < distinct[-2]] if distinct[3:].size else []
+    )
+    yield lambda x: x[:, None]
+    for low, high in itertools.combinations_with_replacement([-np.inf, *inner, np.inf], 2):
+        if np.isfinite([low, high]).any():
+            yield _plateau(low, high)
+
+
+def _plateau(low: float, high: float) -> Basis:
+    """Return the basis of a curve that is flat from `low` to `high`, and linear on either side."""
+
+    def columns(x: Array) -> Array:
+        sides = [np.maximum(0, low - x), np.maximum(0, x - high)]
+        ends = np.isfinite([low, high])
+        return np.column_stack(list(itertools.compress(sides, ends)))
+
+    return columns
+
+
+def _one_hot(positions: Array) -> Basis:
+    """Return the basis that gives each distinct position a mean of its own."""
+    others = np.unique(positions)[1:]
+    return lambda x: (x[:, None] == others).astype(float)

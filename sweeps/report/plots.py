@@ -1,8 +1,7 @@
-"""The report's figures. Each reads without colour, by shape, dash, width or a label.
+"""This module draws the report's figures of scores, learning curves, time use and traffic.
 
-The look that all the report's figures share.
-
-The highway's time-space diagrams.
+It also holds the style that these share with the figures in `search_plots`. Every figure can be
+read without colour, by shape, dash, width or a label.
 """
 
 import bisect
@@ -24,47 +23,17 @@ from traffic_env.recording import TimeSpace
 INK, ACCENT, FAINT, LIGHT = "#1b2430", "#0b5cad", "#aab3bd", "#6fa8dc"
 DASHES = ("dot", "dash", "dashdot", "longdash")
 
-
-def plain(text: object) -> str:
-    """Plotly reads tags in its labels."""
-    return html.escape(str(text), quote=False)
-
-
-def scale_for(values: Sequence[float]) -> str:
-    is_wide = bool(values) and min(values) > 0 and max(values) > 5 * min(values)
-    return "log" if is_wide else "linear"
-
-
-def add_band(
-    figure: go.Figure, x: list[Any], low: list[float], high: list[float], color: str, **more: Any
-) -> None:
-    outline = {"x": x + x[::-1], "y": low + high[::-1], "mode": "lines", "line_width": 0}
-    figure.add_scatter(
-        **outline, fill="toself", fillcolor=color, opacity=0.2, hoverinfo="skip", **more
-    )
-
-
-def styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
-    figure.update_layout(
-        template="simple_white",
-        title=None,
-        height=height,
-        width=None,
-        dragmode=False,
-        margin={"l": 10, "r": 10, "t": 10, "b": 10},
-        font={"family": "system-ui, sans-serif", "color": INK},
-        legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-    )
-    # Or a logarithmic axis labels both 2 and 20 as "2".
-    figure.update_xaxes(minorloglabels="complete").update_yaxes(minorloglabels="complete")
-    return figure.update_layout(**layout)
-
-
-_BARS = 8
+_MOST_BARS = 8
 MOST_CURVES = 60
+"""The learning curves of this many of the best trials are drawn, and always the winner's."""
+
+_DARK_TO_LIGHT = "Viridis"
+"""A colour scale whose lightness only rises, so that it can be read in greyscale too."""
 
 
 class _Bar(NamedTuple):
+    """A _Bar holds the mean score of one setting or baseline in the comparison chart."""
+
     name: str
     mean: float
     ci95: Span | None
@@ -72,19 +41,20 @@ class _Bar(NamedTuple):
 
 
 def comparison(result: Result) -> go.Figure:
+    """Return a bar chart of the best settings' and the baselines' scores, with 95% intervals."""
     objective = result.objective
     bars = [_Bar(b.label(name), b.mean, b.ci95, False) for name, b in result.baselines.items()]
     if result.verdict:
         bars += [_Bar(each.name, each.mean, each.ci95, True) for each in result.verdict.settings]
     elif result.settings:
-        settings = list(filter(can_win, result.settings))[:_BARS]
+        settings = list(filter(can_win, result.settings))[:_MOST_BARS]
         bars += [_Bar(name_of(each), each.mean or 0.0, each.ci95, True) for each in settings]
     elif result.best:
         bars.append(_Bar(f"trial {result.best.trial}", result.best.mean, None, True))
     bars.sort(key=lambda bar: -objective.loss(bar.mean))
     trace = go.Bar(
         orientation="h",
-        y=[f"{plain(bar.name)}  <b>{objective.text(bar.mean)}</b> " for bar in bars],
+        y=[f"{escaped(bar.name)}  <b>{objective.text(bar.mean)}</b> " for bar in bars],
         x=[bar.mean for bar in bars],
         error_x={
             "array": [bar.ci95[1] - bar.mean if bar.ci95 else None for bar in bars],
@@ -99,6 +69,10 @@ def comparison(result: Result) -> go.Figure:
 
 
 def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
+    """Return the learning curves of the best trials, with each baseline as a horizontal line.
+
+    `history` returns the logged metrics of the trial with a given number.
+    """
     figure, metric = go.Figure(), f"eval/{result.objective.metric}"
     best = {result.best.trial} if result.best else set()
     best |= {
@@ -129,44 +103,60 @@ def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
         figure.add_scatter(
             x=[0, result.budget.steps],
             y=[baseline.search_mean] * 2,
-            name=plain(baseline.label(name)),
+            name=escaped(baseline.label(name)),
             mode="lines",
             line={"color": INK, "dash": dash, "width": 1.5},
         )
-    return _over_steps(figure, [value for trace in figure.data for value in trace.y], result)
+    return _styled_curves(figure, [value for trace in figure.data for value in trace.y], result)
 
 
 def finals_curves(result: Result, definition: SweepConfig) -> go.Figure:
-    """For each finalist, the mean over its training seeds, in a band from the least to the most."""
+    """Return each finalist's learning curve, as the mean over its training seeds.
+
+    A band around the curve reaches from the lowest seed's score to the highest.
+    """
     assert result.verdict is not None
     figure, values, evaluations = go.Figure(), [], definition.config.evaluation.count
-    for place, placing in enumerate(result.verdict.settings):
-        own = [r.curve for r in result.finals if r.params == placing.params]
-        if not (table := np.array([curve for curve in own if len(curve) == evaluations])).size:
+    for rank, finalist in enumerate(result.verdict.settings):
+        by_seed = [r.curve for r in result.finals if r.params == finalist.params]
+        if not (table := np.array([curve for curve in by_seed if len(curve) == evaluations])).size:
             continue
-        config = definition.trial_config(placing.params)
-        steps = [evaluation_step(mark, config) for mark in range(1, evaluations + 1)]
-        color, dash = (INK, DASHES[(place - 1) % len(DASHES)]) if place else (ACCENT, "solid")
+        config = definition.trial_config(finalist.params)
+        steps = [evaluation_step(point, config) for point in range(1, evaluations + 1)]
+        color, dash = (INK, DASHES[(rank - 1) % len(DASHES)]) if rank else (ACCENT, "solid")
         low, high = table.min(axis=0).tolist(), table.max(axis=0).tolist()
         add_band(figure, steps, low, high, color, showlegend=False)
         figure.add_scatter(
             x=steps,
             y=table.mean(axis=0).tolist(),
-            name=plain(placing.name) + ("" if place else " (winner)"),
+            name=escaped(finalist.name) + ("" if rank else " (winner)"),
             mode="lines+markers",
-            line={"color": color, "dash": dash, "width": 2 if place else 3},
+            line={"color": color, "dash": dash, "width": 2 if rank else 3},
         )
         values += low + high
-    return _over_steps(figure, values, result)
+    return _styled_curves(figure, values, result)
 
 
-def _over_steps(figure: go.Figure, values: list[float], result: Result) -> go.Figure:
-    titles = {"xaxis_title": "environment steps", "yaxis_title": result.objective.metric}
-    return styled(figure, 380, **titles, yaxis_type=scale_for(values), showlegend=True)
+def time_split(seconds: Mapping[str, float]) -> go.Figure:
+    """Return a bar chart of the time spent on each activity, given in seconds."""
+    total = sum(seconds.values()) or 1.0
+    ordered = sorted(seconds.items(), key=lambda entry: entry[1])
+    bar = go.Bar(
+        orientation="h",
+        y=[f"{activity}  <b>{value / total:.0%}</b> " for activity, value in ordered],
+        x=[value / 60 for _, value in ordered],
+        marker_color=LIGHT,
+        hoverinfo="x",
+    )
+    return styled(go.Figure(bar), 260, xaxis_title="minutes, summed over trials")
 
 
 def road_maps(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
-    """The same scale for both: wider and darker where more time is lost."""
+    """Yield a caption and a map of the time lost on each road, for each controller.
+
+    `roads` is the content of `roads.json`. A road is wider and darker where more time is lost, on
+    the same scale in all maps.
+    """
     shapes, losses = roads["shapes"], roads["lost_s"]
     most = max(max(lost.values(), default=0.0) for lost in losses.values()) / 60 or 1.0
     bounds = [float(f"{most * share:.1g}") for share in (0.03, 0.1, 0.25, 0.55)]
@@ -182,7 +172,7 @@ def road_maps(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
             figure.add_scatter(
                 x=[point[0] for _, point in line] or [None],
                 y=[point[1] for _, point in line] or [None],
-                hovertext=[f"{plain(id_)}: {lost.get(id_, 0) / 60:.0f} min" for id_, _ in line],
+                hovertext=[f"{escaped(id_)}: {lost.get(id_, 0) / 60:.0f} min" for id_, _ in line],
                 hoverinfo="text",
                 name=label,
                 mode="lines",
@@ -193,30 +183,61 @@ def road_maps(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
         yield f"{name}: {sum(lost.values()) / 3600:.1f} vehicle hours lost", styled(figure, height)
 
 
-def time_split(seconds: Mapping[str, float]) -> go.Figure:
-    total = sum(seconds.values()) or 1.0
-    ordered = sorted(seconds.items(), key=lambda entry: entry[1])
-    bar = go.Bar(
-        orientation="h",
-        y=[f"{activity}  <b>{value / total:.0%}</b> " for activity, value in ordered],
-        x=[value / 60 for _, value in ordered],
-        marker_color=LIGHT,
-        hoverinfo="x",
-    )
-    return styled(go.Figure(bar), 260, xaxis_title="minutes, summed over trials")
+def time_space_diagrams(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
+    """Yield each recorded controller's name and time-space diagram, if the scenario has one.
 
-
-_DARK_TO_LIGHT = "Viridis"
-"""Its lightness only rises, so it reads in grey too."""
-
-
-def diagrams(roads: Mapping[str, Any]) -> Iterator[tuple[str, go.Figure]]:
-    """One for each controller that was watched, if its road has such a diagram."""
+    `roads` is the content of `roads.json`.
+    """
     for name, stored in roads.get("time_space", {}).items():
-        yield name, _diagram(TimeSpace(**stored))
+        yield name, _time_space_diagram(TimeSpace(**stored))
 
 
-def _diagram(lane: TimeSpace) -> go.Figure:
+def styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
+    """Apply the report's common style, the height and any further layout, and return the figure."""
+    figure.update_layout(
+        template="simple_white",
+        title=None,
+        height=height,
+        width=None,
+        dragmode=False,
+        margin={"l": 10, "r": 10, "t": 10, "b": 10},
+        font={"family": "system-ui, sans-serif", "color": INK},
+        legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+    )
+    # Otherwise a logarithmic axis labels both 2 and 20 as "2".
+    figure.update_xaxes(minorloglabels="complete").update_yaxes(minorloglabels="complete")
+    return figure.update_layout(**layout)
+
+
+def add_band(
+    figure: go.Figure, x: list[Any], low: list[float], high: list[float], color: str, **more: Any
+) -> None:
+    """Add a translucent band between the curves `low` and `high` to a figure."""
+    outline = {"x": x + x[::-1], "y": low + high[::-1], "mode": "lines", "line_width": 0}
+    figure.add_scatter(
+        **outline, fill="toself", fillcolor=color, opacity=0.2, hoverinfo="skip", **more
+    )
+
+
+def scale_for(values: Sequence[float]) -> str:
+    """Return the axis type "log" if the values are positive and spread widely, else "linear"."""
+    is_wide = bool(values) and min(values) > 0 and max(values) > 5 * min(values)
+    return "log" if is_wide else "linear"
+
+
+def escaped(text: object) -> str:
+    """Return text with its HTML escaped, because Plotly interprets tags in its labels."""
+    return html.escape(str(text), quote=False)
+
+
+def _styled_curves(figure: go.Figure, values: list[float], result: Result) -> go.Figure:
+    """Style a figure of the objective against training steps, with an axis that suits `values`."""
+    titles = {"xaxis_title": "environment steps", "yaxis_title": result.objective.metric}
+    return styled(figure, 380, **titles, yaxis_type=scale_for(values), showlegend=True)
+
+
+def _time_space_diagram(lane: TimeSpace) -> go.Figure:
+    """Return a heat map of a lane's speeds by time and position, with the automated cars' paths."""
     figure = go.Figure()
     figure.add_heatmap(
         x=lane.times_s,
@@ -234,7 +255,7 @@ def _diagram(lane: TimeSpace) -> go.Figure:
     points = [point for path in lane.paths.values() for point in (*path, (None, None))]
     figure.add_scatter(
         x=[time_s for time_s, _ in points],
-        y=[place_m for _, place_m in points],
+        y=[position_m for _, position_m in points],
         mode="lines",
         line={"color": "#f0524d", "width": 0.8},
         hoverinfo="skip",

@@ -1,4 +1,7 @@
-"""The figures that tell which setting matters, and what a limit costs."""
+"""This module draws the report's figures of the search: its keys, its history and its limits.
+
+Each public function yields pairs of a caption and a Plotly figure.
+"""
 
 import itertools
 import warnings
@@ -10,7 +13,7 @@ import plotly.graph_objects as go
 
 from sweeps.config.search_space import Range, short
 from sweeps.report.importance import FEWEST_TRIALS, Importance, Importances
-from sweeps.report.plots import ACCENT, FAINT, INK, LIGHT, add_band, plain, scale_for, styled
+from sweeps.report.plots import ACCENT, FAINT, INK, LIGHT, add_band, escaped, scale_for, styled
 from sweeps.search.samplers import distribution_of, encode
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
@@ -28,6 +31,11 @@ _MARKERS = {
 
 
 def key_figures(importances: Importances, result: Result) -> Iterator[tuple[str, go.Figure]]:
+    """Yield a captioned figure of the score against each searched key.
+
+    If several keys matter, a bar chart of their importances follows. With enough trials, so does a
+    contour plot of the two most important keys.
+    """
     for importance in importances.keys:
         if importance.grid_points:
             title = (
@@ -39,15 +47,19 @@ def key_figures(importances: Importances, result: Result) -> Iterator[tuple[str,
                 importance.share or importance.hidden
             ):
                 title = f"{importance.key}: too few trials to tell"
-            yield title, _of_key(importance, importances, result)
-    if len(strong := importances.significant) > 1:
-        yield "Importance", _importance(strong)
+            yield title, _key_figure(importance, importances, result)
+    if len(significant := importances.significant) > 1:
+        yield "Importance", _importance_bars(significant)
         if len(importances.points) >= _TRIALS_FOR_A_CONTOUR:
-            yield f"{strong[0].key} and {strong[1].key}", _contour(strong[:2], importances, result)
+            pair = significant[:2]
+            yield f"{pair[0].key} and {pair[1].key}", _contour(pair, importances, result)
 
 
 def history(result: Result) -> Iterator[tuple[str, go.Figure]]:
-    """Draw the score of each complete trial that may win, and the best so far."""
+    """Yield a figure of each trial's score and the best score so far, with an empty caption.
+
+    It shows the complete trials that break no limit, and is left out unless there are two.
+    """
     trials = [t for t in result.trials if t.state == COMPLETE and not t.disqualified]
     scores = {trial.number: trial.objective for trial in trials if trial.objective is not None}
     if len(scores) > 1:
@@ -59,21 +71,25 @@ def history(result: Result) -> Iterator[tuple[str, go.Figure]]:
         )
         line = {"color": ACCENT, "shape": "hv"}
         figure.add_scatter(x=numbers, y=best, name="best so far", mode="lines", line=line)
-        figure.update_xaxes(tick0=0, dtick=1 + len(result.trials) // 10)  # Whole trials.
+        figure.update_xaxes(tick0=0, dtick=1 + len(result.trials) // 10)  # Only at whole numbers.
         yield "", styled(figure, 320, xaxis_title="trial", yaxis_title=result.objective.metric)
 
 
 def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:
-    """For each limit that leaves room for one: every trial's latest evaluation, and the rivals."""
+    """Yield, for each limit, a captioned figure of the objective against the limited measure.
+
+    It shows each trial's latest evaluation and the baselines. A limit of 0 leaves no room for a
+    trade-off, and gets no figure.
+    """
     metric = result.objective.metric
     for limit in (limit for limit in result.limits if limit.bound):
         figure, name = go.Figure(), limit.measure
         trials = [t for t in result.trials if name in t.measures and t.state != FAILED]
         _add_trials(figure, [(t, t.measures[name], t.measures[metric]) for t in trials], result)
-        rivals = [baseline.search_measures for baseline in result.baselines.values()]
+        baselines = [baseline.search_measures for baseline in result.baselines.values()]
         figure.add_scatter(
-            x=[measures[name] for measures in rivals],
-            y=[measures[metric] for measures in rivals],
+            x=[measures[name] for measures in baselines],
+            y=[measures[metric] for measures in baselines],
             text=list(result.baselines),
             name="baselines",
             mode="markers+text",
@@ -87,77 +103,77 @@ def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:
         yield title, styled(figure, 340, xaxis_title=name, yaxis_title=metric)
 
 
-def _of_key(importance: Importance, importances: Importances, result: Result) -> go.Figure:
-    figure, key, axis, grid_points = (
-        go.Figure(),
-        importance.key,
-        importance.axis,
-        importance.grid_points,
-    )
+def _key_figure(importance: Importance, importances: Importances, result: Result) -> go.Figure:
+    """Return a figure of the trials' scores against one key, with the fitted curve and its band."""
+    figure, key = go.Figure(), importance.key
+    axis, grid_points = importance.axis, importance.grid_points
     span = axis.dimension if isinstance(axis.dimension, Range) else None
 
-    def place(value: Any) -> Any:
+    def x_of(value: Any) -> Any:
         return value if span else axis.levels.index(value)
 
-    # A choice gets a short level stretch at each of its values.
+    # A choice gets a short horizontal line at each of its values.
     sides = [0.0] if span else [-0.35, 0.35]
-    x = [place(grid_point.value) + side for grid_point in grid_points for side in sides]
+    x = [x_of(grid_point.value) + side for grid_point in grid_points for side in sides]
     doubled = [grid_point for grid_point in grid_points for _ in sides]
     low, high = ([grid_point.band[end] for grid_point in doubled] for end in (0, 1))
     add_band(figure, x, low, high, ACCENT, name="noise")
     means = [grid_point.mean for grid_point in doubled]
     figure.add_scatter(x=x, y=means, mode="lines", line_color=ACCENT, showlegend=False)
     tried = [(point, point.record.params.get(key)) for point in importances.points]
-    shown = [(p.record, place(v), p.value) for p, v in tried if key in p.record.params]
+    shown = [(p.record, x_of(v), p.value) for p, v in tried if key in p.record.params]
     _add_trials(figure, shown, result)
     if span:
         figure.update_xaxes(type="log" if span.log else "linear", exponentformat="none")
         figure.update_xaxes(dtick="D2" if span.log and span.high < 1000 * span.low else None)
     elif len(axis.levels) <= 12:
-        labels = [plain(short(level)) for level in axis.levels]
+        labels = [escaped(short(level)) for level in axis.levels]
         figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels)
     else:
         ticks = list(range(0, len(axis.levels), len(axis.levels) // 8))
-        figure.update_xaxes(tickvals=ticks, ticktext=[plain(short(axis.levels[n])) for n in ticks])
+        figure.update_xaxes(
+            tickvals=ticks, ticktext=[escaped(short(axis.levels[n])) for n in ticks]
+        )
     scale = scale_for([point.value for point in importances.points])
     metric = result.objective.metric
-    return styled(figure, 320, xaxis_title=plain(key), yaxis_title=metric, yaxis_type=scale)
+    return styled(figure, 320, xaxis_title=escaped(key), yaxis_title=metric, yaxis_type=scale)
 
 
 def _add_trials(
     figure: go.Figure, points: Sequence[tuple[TrialRecord, Any, float]], result: Result
 ) -> None:
+    """Add a marker for each (trial, x, y), whose shape shows the trial's state or that it won."""
+
     def kind(record: TrialRecord) -> str:
         return _WINNER if result.best and record.number == result.best.trial else record.state
 
     for name, marker in _MARKERS.items():
-        if own := [point for point in points if kind(point[0]) == name]:
-            records, x, y = zip(*own, strict=True)
+        if of_kind := [point for point in points if kind(point[0]) == name]:
+            records, x, y = zip(*of_kind, strict=True)
             labels = [record.label for record in records]
             figure.add_scatter(x=x, y=y, name=name, hovertext=labels, mode="markers", marker=marker)
 
 
-def _importance(strong: Sequence[Importance]) -> go.Figure:
+def _importance_bars(significant: Sequence[Importance]) -> go.Figure:
+    """Return a bar chart of the share of the variance that each of these keys explains."""
     bar = go.Bar(
         orientation="h",
-        y=[
-            f"{plain(importance.key)}  <b>{importance.share:.0%}</b> "
-            for importance in reversed(strong)
-        ],
-        x=[100 * importance.share for importance in reversed(strong)],
+        y=[f"{escaped(each.key)}  <b>{each.share:.0%}</b> " for each in reversed(significant)],
+        x=[100 * each.share for each in reversed(significant)],
         marker_color=LIGHT,
         hoverinfo="x",
     )
     title = "% of the differences between trials"
-    return styled(go.Figure(bar), 110 + 34 * len(strong), xaxis_title=title)
+    return styled(go.Figure(bar), 110 + 34 * len(significant), xaxis_title=title)
 
 
 def _contour(pair: Sequence[Importance], importances: Importances, result: Result) -> go.Figure:
+    """Return Optuna's contour plot of the score over two keys."""
     space = {importance.key: importance.axis.dimension for importance in pair}
     distributions = {key: distribution_of(dimension) for key, dimension in space.items()}
     with warnings.catch_warnings(action="ignore"):
-        is_least = result.objective.direction == "min"
-        study = optuna.create_study(direction="minimize" if is_least else "maximize")
+        minimizes = result.objective.direction == "min"
+        study = optuna.create_study(direction="minimize" if minimizes else "maximize")
         for record, value in importances.points:
             if all(key in record.params and record.params[key] in space[key] for key in space):
                 params = {key: encode(record.params[key]) for key in space}

@@ -1,8 +1,7 @@
-"""The terminal's tables of trials and settings.
+"""This module builds the tables of a sweep's plan, trials, baselines and traffic lights.
 
-The table of trials, for the page and for `trials.csv`.
-
-The report's tables about the lights: the retimed plan, and the use of each light's phases.
+Tables for the terminal are Rich tables. Those for the HTML report and `trials.csv` are lists of
+rows.
 """
 
 import contextlib
@@ -29,9 +28,14 @@ from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import BaselineFile
 
 SHOWN_ROWS = 12
+"""The ranking shows this many of the best settings, besides the defaults and the baselines."""
+
+Rows = list[list[Any]]
 
 
 class _Row(NamedTuple):
+    """A _Row holds one trial, setting or baseline of the ranking table."""
+
     name: str
     value: float | None
     interval: str
@@ -40,11 +44,32 @@ class _Row(NamedTuple):
     params: Params | None = None
 
 
+def plan_table(plan: PlanSummary) -> Table:
+    """Return a table of the learners, CPUs, GPUs and runners that the plan puts on each node.
+
+    Nodes with the same numbers share a row.
+    """
+    by_node: dict[str, list[LearnerResources]] = defaultdict(list)
+    for learner in (learner for slot in plan.slots for learner in slot):
+        by_node[learner.node].append(learner)
+    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for node, learners in by_node.items():
+        cpus = _either(each.cpus for each in learners)
+        runners = _either(each.runners for each in learners)
+        alike[len(learners), cpus, f"{learners[0].gpus:.2g}", runners].append(node)
+    rows = [
+        [nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes, each", *cells]
+        for cells, nodes in alike.items()
+    ]
+    return table(["node", "learners", "CPUs each", "GPUs each", "runners each"], rows)
+
+
 def running_table(result: Result) -> Table:
+    """Return a table of up to 20 running trials, with their progress, score, values and node."""
     rows = [
         [
             record.label,
-            _bar(record.steps / result.budget.steps_of(record.params)),
+            _progress_bar(record.steps / result.budget.steps_of(record.params)),
             result.objective.text(record.objective),
             describe(record.params),
             where(record),
@@ -56,7 +81,10 @@ def running_table(result: Result) -> Table:
 
 
 def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Table:
-    """The best settings and the defaults, among the baselines, all on the search's seeds."""
+    """Return a table that ranks the best settings, the defaults and the baselines together.
+
+    All scores are from the search's traffic seeds. Each of `keys` gets a column.
+    """
     objective = result.objective
     ranked = _setting_rows(result) if result.settings else _trial_rows(result)
     rows = [row for rank, row in enumerate(ranked) if rank < SHOWN_ROWS or row.params == defaults]
@@ -64,16 +92,16 @@ def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Tabl
         _Row(name, baseline.search_mean, "", "baseline", "", baseline.rules)
         for name, baseline in result.baselines.items()
     ]
-    # A pruned trial stands where its score puts it, but never above the best complete one.
-    lead = min((objective.loss(r.value or 0.0) for r in rows if r.state == COMPLETE), default=-inf)
+    # A pruned trial is ranked by its score, but never above the best complete trial.
+    best = min((objective.loss(r.value or 0.0) for r in rows if r.state == COMPLETE), default=-inf)
 
-    def standing(row: _Row) -> tuple[bool, float]:
+    def sort_key(row: _Row) -> tuple[bool, float]:
         is_out = row.value is None or row.state not in (COMPLETE, PRUNED, UNFINISHED, "baseline")
         loss = objective.loss(row.value or 0.0)
-        return is_out, loss if row.state == "baseline" else max(lead, loss)
+        return is_out, loss if row.state == "baseline" else max(best, loss)
 
-    rows.sort(key=standing)
-    first, today = next(((n, b.search_mean) for n, b in result.baselines.items()), ("", 0.0))
+    rows.sort(key=sort_key)
+    first, reference = next(((n, b.search_mean) for n, b in result.baselines.items()), ("", 0.0))
 
     def cells(row: _Row) -> Sequence[str]:
         params = row.params or {}
@@ -82,7 +110,7 @@ def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Tabl
             f"{row.name} (defaults)" if is_default else row.name,
             objective.text(row.value),
             *([row.interval] if result.settings else []),
-            f"{row.value / today - 1:+.0%}" if row.value is not None and today > 0 else "",
+            f"{row.value / reference - 1:+.0%}" if row.value is not None and reference > 0 else "",
             row.state,
             row.steps,
             *(short(params[key]) if key in params else "" for key in keys),
@@ -93,32 +121,13 @@ def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Tabl
     return table(headers, [cells(row) for row in rows])
 
 
-def _trial_rows(result: Result) -> list[_Row]:
-    return [
-        _Row(trial.label, trial.objective, "", state(trial), f"{trial.steps:,}", trial.params)
-        for trial in rank_trials(result.trials, result.objective)
-    ]
-
-
-def _setting_rows(result: Result) -> list[_Row]:
-    steps = {trial.number: trial.steps for trial in result.trials}
-    return [
-        _Row(
-            f"{'trials' if setting.trials[1:] else 'trial'} {', '.join(map(str, setting.trials))}",
-            setting.mean,
-            result.objective.span(setting.ci95 or ()),
-            state(setting),
-            f"{min(steps[number] for number in setting.trials):,}",
-            setting.params,
-        )
-        for setting in result.settings
-    ]
-
-
 def conditions_rows(
     conditions: Sequence[TrafficCondition], objective: Objective
 ) -> list[list[str]]:
-    """Controllers by conditions, under a row of headings."""
+    """Return a table of each controller's score in each traffic condition, headings first.
+
+    It also gives the difference from the first controller, and any delays by vehicle class.
+    """
     first = conditions[0].controllers[0].controller
     rows = [[""]]
     for condition in conditions:
@@ -141,42 +150,13 @@ def conditions_rows(
     return [row[:1] + row[1::2] for row in rows] if is_alone else rows
 
 
-def _with_interval(figure: str, ci95: Span | None, objective: Objective) -> str:
-    return f"{figure} ({objective.span(ci95)})" if ci95 else figure
-
-
-def _bar(fraction: float) -> str:
-    filled = round(12 * min(1.0, fraction))
-    return f"{'█' * filled}{'·' * (12 - filled)} {fraction:4.0%}"
-
-
-def plan_table(plan: PlanSummary) -> Table:
-    """What each node holds. Nodes that hold the same share a line."""
-    held: dict[str, list[LearnerResources]] = defaultdict(list)
-    for learner in (learner for slot in plan.slots for learner in slot):
-        held[learner.node].append(learner)
-    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
-    for node, learners in held.items():
-        cpus, runners = _span(each.cpus for each in learners), _span(e.runners for e in learners)
-        alike[len(learners), cpus, f"{learners[0].gpus:.2g}", runners].append(node)
-    rows = [
-        [nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes, each", *cells]
-        for cells, nodes in alike.items()
-    ]
-    return table(["node", "learners", "CPUs each", "GPUs each", "runners each"], rows)
-
-
-def _span(counts: Iterable[int]) -> str:
-    return " or ".join(map(str, sorted(set(counts))))
-
-
-Rows = list[list[Any]]
-
-
 def trial_table(
     definition: SweepConfig, result: Result, with_measures: bool = False
 ) -> tuple[list[str], Rows]:
-    """The headers and the rows, best first. Measures with a limit are there in any case."""
+    """Return the headers and the rows of a table of all trials, the best first.
+
+    A measure with a limit always has a column. `with_measures` adds all the other measures.
+    """
     ranked, metric = rank_trials(result.trials, result.objective), result.objective.metric
     numbers = {trial.number for trial in ranked}
     names = [limit.measure for limit in result.limits]
@@ -198,6 +178,8 @@ def trial_table(
 
 
 def as_csv(headers: list[str], rows: Rows) -> bytes:
+    """Return a table as the bytes of a CSV file that is safe to open in a spreadsheet."""
+
     def cell(value: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
@@ -209,7 +191,10 @@ def as_csv(headers: list[str], rows: Rows) -> bytes:
 
 
 def timings(folder: RunFolder) -> Rows:
-    """Each light before and after its retiming, under a row of headings."""
+    """Return a table of each light's timings before and after retiming, headings first.
+
+    Return no rows if the retimed baseline's file is missing or damaged.
+    """
     rows = [["Light", "Plan", "Cycle, s", "Offset, s", "Greens, s"]]
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         for light in BaselineFile.load(folder.baseline_file("retimed")).details["lights"]:
@@ -222,22 +207,65 @@ def timings(folder: RunFolder) -> Rows:
 
 
 def are_unchanged(timings: Rows) -> bool:
+    """Return whether a table from `timings` shows the same timings before and after retiming."""
     return [row[2:] for row in timings[1::2]] == [row[2:] for row in timings[2::2]]
 
 
 def phase_use(folder: RunFolder) -> Rows:
-    rows = [["Light", "Control", "Time in each green", "Turns of each", "Out of order", "Cycle, s"]]
+    """Return a table of how each controller used each light's green phases, headings first.
+
+    Return no rows if `roads.json` is missing, is damaged or has no lights.
+    """
+    rows = [["Light", "Control", "Time in each green", "Times shown", "Out of order", "Cycle, s"]]
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         by_light: dict[str, Rows] = {}
         for control, lights in read_json(folder.roads).get("lights", {}).items():
             for use in lights:
-                by_light.setdefault(use["id"], []).append([control, *_cells(use)])
+                by_light.setdefault(use["id"], []).append([control, *_phase_use_cells(use)])
         for id_, controls in by_light.items():
             rows += [["" if index else id_, *cells] for index, cells in enumerate(controls)]
     return rows if rows[1:] else []
 
 
-def _cells(use: dict[str, Any]) -> list[str]:
+def _trial_rows(result: Result) -> list[_Row]:
+    """Return a row of the ranking for each ranked trial, the best first."""
+    return [
+        _Row(trial.label, trial.objective, "", state(trial), f"{trial.steps:,}", trial.params)
+        for trial in rank_trials(result.trials, result.objective)
+    ]
+
+
+def _setting_rows(result: Result) -> list[_Row]:
+    """Return a row of the ranking for each setting of a sweep with replicates, the best first."""
+    steps = {trial.number: trial.steps for trial in result.trials}
+    return [
+        _Row(
+            f"{'trials' if setting.trials[1:] else 'trial'} {', '.join(map(str, setting.trials))}",
+            setting.mean,
+            result.objective.span(setting.ci95 or ()),
+            state(setting),
+            f"{min(steps[number] for number in setting.trials):,}",
+            setting.params,
+        )
+        for setting in result.settings
+    ]
+
+
+def _with_interval(value: str, ci95: Span | None, objective: Objective) -> str:
+    return f"{value} ({objective.span(ci95)})" if ci95 else value
+
+
+def _progress_bar(fraction: float) -> str:
+    filled = round(12 * min(1.0, fraction))
+    return f"{'█' * filled}{'·' * (12 - filled)} {fraction:4.0%}"
+
+
+def _either(counts: Iterable[int]) -> str:
+    return " or ".join(map(str, sorted(set(counts))))
+
+
+def _phase_use_cells(use: dict[str, Any]) -> list[str]:
+    """Return the table cells for one light's stored `PhaseUse`."""
     cycle = "{1:g} ({0:g} to {2:g})".format(*use["cycle_s"]) if use["cycle_s"] else "-"
     return [
         _joined(use["shares"], ".0%"),

@@ -1,4 +1,7 @@
-"""A sweep's plan, progress and result as lines, for any terminal."""
+"""This module describes a sweep's plan, progress and result in lines of plain text.
+
+The terminal and the HTML report both use these lines.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +21,10 @@ _DROPPED = "dropped"
 
 
 def make_console(file: TextIO | None = None) -> Console:
-    """Names and ids are the user's text, never Rich's markup."""
+    """Return a Rich console that prints text literally, and is wide when its output is piped.
+
+    Markup is off, because names and ids come from the user and may look like Rich's markup.
+    """
     console = Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
@@ -26,15 +32,17 @@ def make_console(file: TextIO | None = None) -> Console:
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
-    made = Table(box=None, padding=(0, 0, 0, 2))
+    """Return a Rich table without borders, with these headers and rows."""
+    rich_table = Table(box=None, padding=(0, 0, 0, 2))
     for header in headers:
-        made.add_column(header, overflow="fold")
+        rich_table.add_column(header, overflow="fold")
     for row in rows:
-        made.add_row(*map(str, row))
-    return made
+        rich_table.add_row(*map(str, row))
+    return rich_table
 
 
 def duration(seconds: float | None) -> str:
+    """Return a duration as text in seconds, minutes or hours, or "unknown" for None."""
     if seconds is None:
         return "unknown"
     if seconds < 90:
@@ -43,10 +51,12 @@ def duration(seconds: float | None) -> str:
 
 
 def count(number: float, noun: str) -> str:
+    """Return a number followed by a noun in the singular or the plural, such as "3 trials"."""
     return f"1 {noun}" if number == 1 else f"{number:,g} {noun}s"
 
 
 def budget_line(budget: Budget) -> str:
+    """Return a line that gives the number of trials, their steps and the size of the finals."""
     least = f"{budget.least_steps:,} to " if budget.least_steps else ""
     line = f"{count(budget.trials, 'trial')} of {least}{budget.steps:,} steps"
     if budget.seeds > 1:
@@ -57,8 +67,9 @@ def budget_line(budget: Budget) -> str:
 
 
 def plan_line(plan: PlanSummary) -> str:
+    """Return a line that says how many trials run at once, and with how many CPUs and GPUs."""
     trial, used, total = plan.trial, plan.used, plan.total
-    are_alike = len({sum(share.cpus for share in slot) for slot in plan.slots}) == 1
+    are_alike = len({sum(learner.cpus for learner in slot) for slot in plan.slots}) == 1
     return (
         f"{count(plan.concurrent_trials, 'trial')} at once, each with "
         f"{'' if are_alike else 'up to '}{count(trial.cpus, 'CPU')} and {count(trial.gpus, 'GPU')} "
@@ -68,6 +79,7 @@ def plan_line(plan: PlanSummary) -> str:
 
 
 def expected_line(plan: PlanSummary) -> str | None:
+    """Return a line with the plan's expected use of CPUs, GPUs and time, or None if unknown."""
     if not (expected := plan.expected):
         return None
     gpus = f", and {expected.gpus_busy:.1f} of {plan.total.gpus} GPUs learning"
@@ -78,6 +90,7 @@ def expected_line(plan: PlanSummary) -> str | None:
 
 
 def progress_line(result: Result) -> str:
+    """Return a line that gives the number of ended trials, the best score and the time left."""
     states = Counter(_DROPPED if trial.dropped else trial.state for trial in result.trials)
     ended = len(result.trials) - states[UNFINISHED]
     parts = [f"{ended} of {result.budget.trials} trials done"]
@@ -88,17 +101,21 @@ def progress_line(result: Result) -> str:
     if result.best:
         parts.append(f"best {result.objective.text(result.best.mean)}")
     if result.time_left_s:
-        whole = f" of {duration(result.expected_s)}" if result.expected_s else ""
-        parts.append(f"about {duration(result.time_left_s)} left{whole}")
+        total = f" of {duration(result.expected_s)}" if result.expected_s else ""
+        parts.append(f"about {duration(result.time_left_s)} left{total}")
     return ", ".join(parts)
 
 
 def state(of: TrialRecord | Setting) -> str:
+    """Return the state of a trial or a setting as text, with the reason if it is disqualified."""
     return f"{of.state}, but has {of.disqualified}" if of.disqualified else of.state
 
 
 def where(record: TrialRecord) -> str:
-    """Each learner's node, its GPU there, and the device that its weights are really on."""
+    """Return text that says where each of a trial's learners runs.
+
+    It names the node, the GPU reserved there, and the device that really holds the weights.
+    """
     return "; ".join(
         f"{learner['host']}/{learner['node'][:6]} "
         + (f"GPU {learner['gpu']} ({learner['uuid'] or 'unusable'}) " if learner["gpu"] else "")
@@ -108,6 +125,11 @@ def where(record: TrialRecord) -> str:
 
 
 def headline(result: Result) -> str | None:
+    """Return the sweep's verdict or, without one, sentences on the leader and the baselines.
+
+    If there is no leader because trials are disqualified, the text says so. Return None if there is
+    nothing to report yet.
+    """
     objective, best = result.objective, result.best
     if result.verdict:
         return result.verdict.sentence
@@ -127,23 +149,13 @@ def headline(result: Result) -> str | None:
     files = {name: baseline.file for name, baseline in result.baselines.items() if baseline.file}
     sentences = [*best_baseline_sentence(ahead, files, objective), f"{lead} on the search's seeds."]
     if ahead:
-        spoken = join_words([display_name(name, objective) for name in ahead])
-        sentences.append(f"It loses to {spoken} there. Only finals tell whether that is noise.")
+        names = join_words([display_name(name, objective) for name in ahead])
+        sentences.append(f"It loses to {names} there. Only finals can tell whether that is noise.")
     return " ".join([*sentences, *best.caveats])
 
 
-def _why_none_wins(result: Result) -> str | None:
-    breaches = Counter(trial.disqualified for trial in result.trials if trial.disqualified)
-    if not breaches:
-        return None
-    lead = "No trial can win" if result.state == "finished" else "No trial can win so far"
-    if list(breaches.values()) == [len(result.trials)]:
-        return f"{lead}, since each has {next(iter(breaches))}."
-    reasons = [f"{n} {'has' if n == 1 else 'have'} {breach}" for breach, n in breaches.items()]
-    return f"{lead}: of {len(result.trials)}, {join_words(reasons)}."
-
-
 def run_off_line(result: Result) -> str | None:
+    """Return a line with each trial's mean in the run-off, or None if there was no run-off."""
     if not result.run_off:
         return None
     means = (f"trial {n} {result.objective.text(mean)}" for n, mean in result.run_off.items())
@@ -151,6 +163,7 @@ def run_off_line(result: Result) -> str | None:
 
 
 def usage_line(result: Result) -> str | None:
+    """Return a line that says how busy the CPUs and GPUs were, or None if it was not measured."""
     if not (usage := result.usage):
         return None
     gpus = f", and {usage.gpus_busy:.1f} of {usage.gpus} GPUs learning" if usage.gpus else ""
@@ -163,7 +176,8 @@ def usage_line(result: Result) -> str | None:
     return line
 
 
-def split_line(result: Result) -> str | None:
+def time_split_line(result: Result) -> str | None:
+    """Return a line with each activity's share of the time, or None if that is not known yet."""
     if not result.diagnosis:
         return None
     shares = sorted(result.diagnosis.shares.items(), key=lambda entry: -entry[1])
@@ -171,18 +185,25 @@ def split_line(result: Result) -> str | None:
 
 
 def bottleneck_line(result: Result) -> str | None:
-    if not (found := result.diagnosis):
+    """Return a line that names the bottleneck and gives advice, or None if it is not known yet."""
+    if not (diagnosis := result.diagnosis):
         return None
-    return f"The bottleneck is {found.bottleneck}. {found.advice}"
+    return f"The bottleneck is {diagnosis.bottleneck}. {diagnosis.advice}"
 
 
 def diagnosis_lines(result: Result) -> list[str]:
+    """Return the terminal's "Time" lines: the split of the time, and then the bottleneck."""
     if not result.diagnosis:
         return []
-    return [f"Time      {split_line(result)}", f"          {bottleneck_line(result)}"]
+    return [f"Time      {time_split_line(result)}", f"          {bottleneck_line(result)}"]
 
 
 def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
+    """Yield the labelled lines that sum up a sweep in the terminal.
+
+    They give the run-off, the verdict, the `findings` on the keys, any failures, and the use of
+    hardware and time.
+    """
     if line := run_off_line(result):
         yield f"Run-off   {line}"
     if line := headline(result):
@@ -195,8 +216,20 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
         noun = "trial" if all(record in result.trials for record in failed) else "training"
         first = f"The first, {failed[0].label}: {failed[0].error}"
         yield f"Failed    {count(len(failed), noun)}. {first}"
-    if unlucky := sum(record.machine_fault for record in failed):
-        yield f"          A machine may be at fault, so the same command tries {unlucky} again."
+    if retried := sum(record.machine_fault for record in failed):
+        yield f"          A machine may be at fault, so the same command tries {retried} again."
     if line := usage_line(result):
         yield f"Hardware  {line}"
     yield from diagnosis_lines(result)
+
+
+def _why_none_wins(result: Result) -> str | None:
+    """Return a sentence that says why trials are disqualified, or None if no trial is."""
+    breaches = Counter(trial.disqualified for trial in result.trials if trial.disqualified)
+    if not breaches:
+        return None
+    lead = "No trial can win" if result.state == "finished" else "No trial can win so far"
+    if list(breaches.values()) == [len(result.trials)]:
+        return f"{lead}, since each has {next(iter(breaches))}."
+    reasons = [f"{n} {'has' if n == 1 else 'have'} {breach}" for breach, n in breaches.items()]
+    return f"{lead}: of {len(result.trials)}, {join_words(reasons)}."

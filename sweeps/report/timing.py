@@ -1,6 +1,6 @@
-"""Where a sweep's time goes, and which override would shorten it. Pure functions.
+"""This module estimates a sweep's remaining time, and finds the bottleneck of its trials.
 
-The time that a sweep still needs.
+It only computes from a `Result`, and reads no clock or file.
 """
 
 from collections.abc import Iterator
@@ -12,18 +12,25 @@ from sweeps.training.messages import ACTIVITIES
 from sweeps.training.trainer import Trainer
 
 ENOUGH_TRAINING_S = 60.0
-"""After this much training the pace is known, even if no evaluation has happened yet."""
+"""After this much training the speed counts as known, even if no trial has been evaluated yet."""
+
+_NO_GPU = "A GPU would not help"
 
 
 class Forecast:
-    """Divides the steps still to come by the pace so far, evaluations and restarts included."""
+    """A Forecast estimates how long a running sweep still needs.
+
+    It divides the remaining steps by the steps per second so far, so the time for evaluations and
+    restarts is included.
+    """
 
     def __init__(self) -> None:
         self._start: tuple[float, int] | None = None
         self._latest = (0.0, 0)
-        """When the step count last changed, and to what. A large batch makes that rare."""
+        """The time and value of the step count's last change, which a large batch makes rare."""
 
     def time_left_s(self, result: Result, now_s: float) -> int | None:
+        """Record the progress at `now_s`, and return the seconds left, or None if unknown."""
         records = result.records
         done = sum(record.steps for record in records)
         if self._start is None:
@@ -41,28 +48,30 @@ class Forecast:
 
 
 def steps_left(result: Result) -> float:
+    """Return the expected number of steps that the trials and the finals have yet to train."""
     budget = result.budget
-    whole = budget.typical_steps
+    full_steps = budget.typical_steps
     ended = [trial.steps for trial in result.trials if trial.state != UNFINISHED]
-    # Pruning shortens the trials to come as it has those so far.
-    typical = (sum(ended) + whole) / (len(ended) + 1)
+    # Assume that pruning shortens future trials as much as it shortened the ended ones.
+    typical = (sum(ended) + full_steps) / (len(ended) + 1)
     left = max(0, budget.trials - len(result.trials)) * typical
-    left += max(0, budget.finals - len(result.finals)) * whole
-    begun = [record for record in result.records if record.state == UNFINISHED]
-    return left + sum(max(0, budget.steps_of(each.params) - each.steps) for each in begun)
-
-
-_NO_GPU = "A GPU would not help"
+    left += max(0, budget.finals - len(result.finals)) * full_steps
+    unfinished = [record for record in result.records if record.state == UNFINISHED]
+    return left + sum(max(0, budget.steps_of(each.params) - each.steps) for each in unfinished)
 
 
 def time_split(result: Result) -> dict[str, float]:
-    """Seconds by activity, over all trials and finals."""
+    """Return the seconds spent on each activity, summed over all trials and finals."""
     total = result.total_seconds
     return {activity: total[activity] for activity in ACTIVITIES}
 
 
 def diagnose(result: Result, config: Config, trainer: Trainer) -> Diagnosis | None:
-    """None until a trial has been evaluated, which is part of its time, or a minute has passed."""
+    """Return each activity's share of the time, the bottleneck, and advice on shortening it.
+
+    Return None until a trial has been evaluated, since evaluation is part of the time, or until the
+    trials have run for a minute in all.
+    """
     seconds = time_split(result)
     total_s = sum(seconds.values())
     evaluated = any(record.evaluated_steps for record in result.trials)
@@ -71,13 +80,14 @@ def diagnose(result: Result, config: Config, trainer: Trainer) -> Diagnosis | No
     shares = {activity: round(value / total_s, 3) for activity, value in seconds.items()}
     bottleneck = max(shares, key=shares.__getitem__)
     advice = [
-        *_remedies(bottleneck, result, config),
+        *_speed_advice(bottleneck, result, config),
         *trainer.speed_advice(bottleneck, shares, result, config),
     ]
     return Diagnosis(shares, bottleneck, " ".join(advice))
 
 
-def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
+def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
+    """Yield the sentences of advice on a bottleneck that hold for any trainer."""
     assert result.plan is not None
     used, total = result.plan.used, result.plan.total
     if bottleneck in ("simulation", "observation"):
@@ -86,17 +96,17 @@ def _remedies(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
             yield "More of them would, on this machine or on further nodes."
         else:
             fixed = "cluster.runners" if config.cluster.runners is not None else None
-            way = f"Set {fixed}=null" if fixed else "`sweeps plan` tells how"
-            yield f"{way} to use the {total.cpus - used.cpus} that are idle."
+            remedy = f"Set {fixed}=null" if fixed else "`sweeps plan` tells how"
+            yield f"{remedy} to use the {total.cpus - used.cpus} that are idle."
     elif bottleneck == "inference":
         smaller = "A smaller model" if config.model.module else "A narrower model.hidden"
         yield f"{_NO_GPU}: runners act on CPUs. {smaller} would."
     elif bottleneck == "evaluation":
         count, episodes = config.evaluation.count, config.evaluation.episodes
         fewer = f"count={(count + 1) // 2}" if count > 1 else f"episodes={(episodes + 1) // 2}"
-        way = (
+        remedy = (
             f"evaluation.{fewer} would shorten it"
             if count * episodes > 1
             else "Shorter episodes would"
         )
-        yield f"{_NO_GPU}. {way}."
+        yield f"{_NO_GPU}. {remedy}."

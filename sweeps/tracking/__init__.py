@@ -1,4 +1,4 @@
-"""Recorders: one for each destination of a sweep's events."""
+"""This package sends a sweep's events to the terminal, the run folder and trackers like MLflow."""
 
 import importlib.util
 from typing import TextIO
@@ -19,21 +19,30 @@ from sweeps.tracking.wandb import WandbTracker
 def make_callbacks(
     definition: SweepConfig, folder: RunFolder, terminal: TextIO, command: str
 ) -> CallbackList:
+    """Return the callbacks that record a sweep in its files, its trackers and the terminal.
+
+    `command` is the command line that the terminal shows for resuming a stopped sweep.
+    """
     tracking = definition.config.tracking
     mlflow = MlflowTracker(definition, folder)
     trackers: list[Tracker] = [mlflow]
     trackers += [TensorBoardTracker(folder)] if tracking.tensorboard else []
     trackers += [WandbTracker(definition, folder)] if tracking.wandb else []
     console = ConsoleCallback(definition, folder, terminal, command)
-    mirrors = [BackgroundSync(tracker) for tracker in trackers]
+    syncs = [BackgroundSync(tracker) for tracker in trackers]
     result_file = ResultFileCallback(folder)
-    # result.json closes twice: first in case closing is cut short, then with MLflow's run ids.
+    # At the end, result.json is saved twice: first in case the later callbacks are cut short, and
+    # then with MLflow's run ids.
     return CallbackList(
-        [result_file, ReportCallback(folder), *mirrors, result_file, console], mlflow.ids
+        [result_file, ReportCallback(folder), *syncs, result_file, console], mlflow.ids
     )
 
 
 def check_tracking(tracking: TrackingConfig, runs_here: bool) -> None:
+    """Raise `BadInput` if the `tracking.*` keys cannot work.
+
+    The database in `tracking.uri` is checked only if the sweep `runs_here`, on this machine.
+    """
     check_uri(tracking.uri, runs_here)
     check_tags(tracking.tags)
     if tracking.wandb and importlib.util.find_spec("wandb") is None:

@@ -1,7 +1,8 @@
-"""Copying a run folder to a tracker, on a thread of its own, so that training never waits.
+"""This module sends a run folder to a tracker from a thread, so that training never waits.
 
-The run folder is the queue. A tracker is told which trials changed, reads their history from disk
-and sends what it lacks. So whatever an outage or a crash leaves undelivered goes out later.
+The run folder serves as the queue. A tracker is told which trials have changed, reads their history
+from disk and sends what its service lacks. So whatever an outage or a crash leaves unsent is sent
+later.
 """
 
 import logging
@@ -19,94 +20,96 @@ from sweeps.tracking.callbacks import Callback
 
 logger = logging.getLogger(__name__)
 
-_EVERY_S = 2.0
+_SEND_EVERY_S = 2.0
 _RETRY_S = 5.0
-# At the end, how long one trial's delivery may take, and all of them after a stop.
-_SILENCE_S = 60.0
-_STOPPING_S = 15.0
-_LAST_TRIES = 3
+_STALL_TIMEOUT_S = 60.0
+"""At the end of a sweep, the longest wait for any one trial to be sent."""
+_STOP_TIMEOUT_S = 15.0
+"""If the sweep was stopped, the longest wait for everything to be sent."""
+_FINAL_ATTEMPTS = 3
+"""At the end of a sweep, how many times sending is tried before it is given up."""
 
 
 class Tracker(Protocol):
-    """Every call may be repeated, and may raise."""
+    """A Tracker sends a sweep's metrics to one service, such as MLflow or TensorBoard.
+
+    Any method may raise, and must be safe to call again with the same data.
+    """
 
     name: str
-    shortfall: Exception | None
-    """Why some part was left out of a delivery that otherwise worked."""
+    partial_error: Exception | None
+    """The error for which some part was left out, when everything else was sent."""
 
-    def open(self, result: Result) -> None: ...
+    def open(self, result: Result) -> None:
+        """Connect to the service. This is called first, and again after any error."""
 
-    def send_trial(self, record: TrialRecord, closing: bool) -> None: ...
+    def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        """Send what is new of one trial. `closing` says that the sweep is ending."""
 
     def send_summary(self, result: Result) -> None:
-        """The baselines, and at the end the verdict and the files."""
-
-
-def run_name(record: TrialRecord) -> str:
-    whose = "" if record.of_trial is None else f" of trial {record.of_trial}"
-    return f"{record.label}{whose} {describe(record.params)}".strip()
-
-
-def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
-    """At both ends of the budget, a baseline is a level line among the learning curves."""
-    measures = {f"eval/{key}": value for key, value in baseline.search_measures.items()}
-    return [Row(steps, time.time(), measures) for steps in (0, budget_steps)]
+        """Send the baselines and, once the sweep has ended, the verdict and the files."""
 
 
 class BackgroundSync(Callback):
-    def __init__(
-        self,
-        tracker: Tracker,
-    ) -> None:
+    """A BackgroundSync is a callback that feeds one tracker from a background thread.
+
+    The thread retries after an error, so a tracker's outage never fails the sweep.
+    """
+
+    def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._lock = threading.Lock()
         self._pending: dict[str, TrialRecord] = {}
         self._summary: Result | None = None
-        self._summarised: dict[str, Baseline] | None = None
+        self._queued_baselines: dict[str, Baseline] | None = None
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
-        self._fault: Exception | None = None
-        self._observations = False
-        self._progressed = 0.0
+        self._error: Exception | None = None
+        self._reported_error = False
+        self._last_sent = 0.0
 
     def on_sweep_start(self, result: Result) -> None:
+        """Queue all that the sweep has so far, and start the thread."""
         self._queue_all(result)
-        self._thread = threading.Thread(target=self._deliver, args=(result,), daemon=True)
+        self._thread = threading.Thread(target=self._send_loop, args=(result,), daemon=True)
         self._thread.start()
 
     def on_trial_update(self, record: TrialRecord) -> None:
+        """Queue the trial, in place of any earlier record of it that is still unsent."""
         with self._lock:
             self._pending[record.label] = record
 
     def on_progress(self, result: Result) -> None:
-        if result.baselines != self._summarised:
+        """Queue changed baselines, and tell the user when the tracker fails or recovers."""
+        if result.baselines != self._queued_baselines:
             self._queue_summary(result)
-        if bool(self._fault) != self._observations:
-            self._observations = not self._observations
+        if bool(self._error) != self._reported_error:
+            self._reported_error = not self._reported_error
             name = self._tracker.name
             logger.info(
-                f"{name} is not recording: {_brief(self._fault)} Training goes on, and results "
-                "wait on disk."
-                if self._fault
+                f"{name} is not recording: {_short_message(self._error)} Training goes on, and "
+                "results wait on disk."
+                if self._error
                 else f"{name} is recording again, and has caught up."
             )
 
     def on_sweep_end(self, result: Result) -> None:
+        """Queue everything, wait a limited time for it to be sent, and log a note if it is not."""
         self._queue_all(result)
         self._closing.set()
-        started = self._progressed = time.monotonic()
+        started = self._last_sent = time.monotonic()
         if self._thread is None:
             self.on_sweep_start(result)
         assert self._thread is not None
-        while self._thread.is_alive() and time.monotonic() - self._progressed < _SILENCE_S:
-            if result.state == "stopped" and time.monotonic() - started > _STOPPING_S:
+        while self._thread.is_alive() and time.monotonic() - self._last_sent < _STALL_TIMEOUT_S:
+            if result.state == "stopped" and time.monotonic() - started > _STOP_TIMEOUT_S:
                 break
             self._thread.join(0.1)
-        name, fault = self._tracker.name, self._fault or self._tracker.shortfall
-        if isinstance(fault, DamagedFile):  # Trying again would not mend it.
-            logger.info(f"{name} does not have everything: {fault}")
-        elif fault or self._thread.is_alive():
-            cause = _brief(fault) if fault else "It is slow."
+        name, error = self._tracker.name, self._error or self._tracker.partial_error
+        if isinstance(error, DamagedFile):  # Trying again would not help.
+            logger.info(f"{name} does not have everything: {error}")
+        elif error or self._thread.is_alive():
+            cause = _short_message(error) if error else "It is slow."
             logger.info(
                 f"{name} does not have everything: {cause} The same command delivers the rest."
             )
@@ -117,12 +120,13 @@ class BackgroundSync(Callback):
         self._queue_summary(result)
 
     def _queue_summary(self, result: Result) -> None:
-        self._summarised = result.baselines
+        self._queued_baselines = result.baselines
         with self._lock:
             self._summary = result
 
-    def _deliver(self, result: Result) -> None:
-        opened, last_tries = False, _LAST_TRIES
+    def _send_loop(self, result: Result) -> None:
+        """Keep sending what is queued until the sweep ends. This is the thread's main function."""
+        opened, attempts_left = False, _FINAL_ATTEMPTS
         while True:
             closing = self._closing.is_set()
             try:
@@ -130,26 +134,27 @@ class BackgroundSync(Callback):
                     self._tracker.open(result)
                     opened = True
                 self._send_pending()
-                self._fault = None
+                self._error = None
             except Exception as error:
-                if self._fault is None:
+                if self._error is None:
                     traceback.print_exc()
                 # A request can fail after the server has acted on it, so ask again what it has.
                 opened = False
-                self._fault = error
+                self._error = error
             if closing:
-                last_tries -= 1
-                if not (self._fault and last_tries):
+                attempts_left -= 1
+                if not (self._error and attempts_left):
                     return
                 time.sleep(1)
-            self._closing.wait(_RETRY_S if self._fault else _EVERY_S)
+            self._closing.wait(_RETRY_S if self._error else _SEND_EVERY_S)
 
     def _send_pending(self) -> None:
+        """Send the queued trials and summary, and dequeue each unless a newer one has arrived."""
         with self._lock:
             records, summary = list(self._pending.values()), self._summary
         for record in records:
             self._tracker.send_trial(record, self._closing.is_set())
-            self._progressed = time.monotonic()
+            self._last_sent = time.monotonic()
             with self._lock:
                 if self._pending[record.label] is record:
                     del self._pending[record.label]
@@ -159,7 +164,23 @@ class BackgroundSync(Callback):
                 self._summary = None if self._summary is summary else self._summary
 
 
-def _brief(error: Exception) -> str:
+def run_name(record: TrialRecord) -> str:
+    """Return the name of a trial's or a final's run in a tracker, such as "trial 3 lr=0.004"."""
+    origin = "" if record.of_trial is None else f" of trial {record.of_trial}"
+    return f"{record.label}{origin} {describe(record.params)}".strip()
+
+
+def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
+    """Return a baseline's measures as two rows of metrics, at step 0 and at the last step.
+
+    A tracker then draws the baseline as a horizontal line among the learning curves.
+    """
+    measures = {f"eval/{key}": value for key, value in baseline.search_measures.items()}
+    return [Row(steps, time.time(), measures) for steps in (0, budget_steps)]
+
+
+def _short_message(error: Exception) -> str:
+    """Return an error's message as one short sentence without secrets, or a DamagedFile's whole."""
     if isinstance(error, DamagedFile):
         return str(error)
     return without_secrets(str(error).split("\n")[0])[:160].rstrip(".") + "."

@@ -1,8 +1,6 @@
-"""What every destination of a sweep's events looks like.
+"""This module defines `Callback`, through which the driver announces a sweep's events.
 
-Keeps `result.json` up to date.
-
-Writes the report when a sweep has finished.
+It also holds the callbacks that write `result.json` and the report.
 """
 
 import contextlib
@@ -17,92 +15,107 @@ from sweeps.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
+_SAVE_EVERY_S = 2.0
+
 
 class Callback:
-    """Called on the driver's thread, so nothing here may wait for a network."""
+    """A Callback receives a sweep's events. Each method does nothing unless it is overridden.
+
+    The methods are called on the driver's thread, so they must not wait for a network.
+    """
 
     def on_sweep_start(self, result: Result) -> None:
-        """The plan is made, and work starts. Not called if there is nothing left to do."""
+        """Handle the start of work, once the plan is made. It is skipped if no work is left."""
 
     def on_trial_update(self, record: TrialRecord) -> None:
-        """A trial started, progressed or ended."""
+        """Handle a trial or a final that has started, made progress or ended."""
 
     def on_note(self, text: str) -> None:
-        """Something that the user should know."""
+        """Handle a message that the user should see."""
 
     def on_progress(self, result: Result) -> None:
-        """About once a second."""
+        """Handle a new snapshot of the sweep, which arrives about once a second."""
 
     def on_sweep_end(self, result: Result) -> None:
-        """The sweep has finished, stopped or failed."""
+        """Handle the end of the sweep, whether it has finished, stopped or failed."""
 
 
 class CallbackList(Callback):
-    """Each member gets the result with the ids that MLflow has given out by then."""
+    """A CallbackList passes each event on to several callbacks, in order.
 
-    def __init__(self, members: list[Callback], mlflow_ids: Callable[[], MlflowIds]) -> None:
-        self._members, self._mlflow_ids = members, mlflow_ids
+    In `on_progress` and `on_sweep_end`, it adds to the result the ids that MLflow has assigned by
+    then.
+    """
+
+    def __init__(self, callbacks: list[Callback], mlflow_ids: Callable[[], MlflowIds]) -> None:
+        self._callbacks, self._mlflow_ids = callbacks, mlflow_ids
 
     def on_sweep_start(self, result: Result) -> None:
-        for member in self._members:
-            member.on_sweep_start(result)
+        """Pass the start of the sweep to each callback."""
+        for callback in self._callbacks:
+            callback.on_sweep_start(result)
 
     def on_trial_update(self, record: TrialRecord) -> None:
-        for member in self._members:
-            member.on_trial_update(record)
+        """Pass the trial's record to each callback."""
+        for callback in self._callbacks:
+            callback.on_trial_update(record)
 
     def on_note(self, text: str) -> None:
-        for member in self._members:
-            member.on_note(text)
+        """Pass the note to each callback."""
+        for callback in self._callbacks:
+            callback.on_note(text)
 
     def on_progress(self, result: Result) -> None:
+        """Pass the snapshot, with MLflow's ids, to each callback."""
         linked = result.with_mlflow_ids(self._mlflow_ids())
-        for member in self._members:
-            member.on_progress(linked)
+        for callback in self._callbacks:
+            callback.on_progress(linked)
 
     def on_sweep_end(self, result: Result) -> None:
-        """In order, and all of them, even if one cannot write."""
+        """Pass the final result to every callback in order, even if an earlier one raises."""
 
-        def on_sweep_end(member: Callback) -> None:
-            member.on_sweep_end(result.with_mlflow_ids(self._mlflow_ids()))
+        def notify(callback: Callback) -> None:
+            callback.on_sweep_end(result.with_mlflow_ids(self._mlflow_ids()))
 
         with contextlib.ExitStack() as stack:
-            for member in reversed(self._members):
-                stack.callback(on_sweep_end, member)
-
-
-_EVERY_S = 2.0
+            for callback in reversed(self._callbacks):
+                stack.callback(notify, callback)
 
 
 class ResultFileCallback(Callback):
+    """A ResultFileCallback keeps the run folder's `result.json` up to date."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.result
-        self._due = 0.0
+        self._next_save = 0.0
 
     def on_sweep_start(self, result: Result) -> None:
+        """Save the first snapshot."""
         self.on_progress(result)
 
     def on_progress(self, result: Result) -> None:
-        if time.monotonic() >= self._due:
+        """Save the snapshot, unless the last one was saved too recently."""
+        if time.monotonic() >= self._next_save:
             self.on_sweep_end(result)
 
     def on_sweep_end(self, result: Result) -> None:
+        """Save the result at once."""
         result.save(self._path)
-        self._due = time.monotonic() + _EVERY_S
+        self._next_save = time.monotonic() + _SAVE_EVERY_S
 
 
 class ReportCallback(Callback):
-    def __init__(
-        self,
-        folder: RunFolder,
-    ) -> None:
+    """A ReportCallback writes `report.html` and the CSV files when a sweep has finished."""
+
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
 
     def on_sweep_end(self, result: Result) -> None:
+        """Write the report if the sweep has finished, and log any part that is left out."""
         if result.state != "finished":
             return
         from sweeps.report.html_report import write_report  # Slow to import.
 
         with omit_on_failure("The report", logging.INFO):
-            for gap in write_report(self._folder, result):
-                logger.info(gap)
+            for warning in write_report(self._folder, result):
+                logger.info(warning)

@@ -1,4 +1,4 @@
-"""The terminal: the plan, then progress, then the ranking. Plain lines when it is piped."""
+"""This module prints a running sweep in the terminal: its plan, its progress and its ranking."""
 
 import logging
 import math
@@ -31,6 +31,12 @@ _SLOWEST_PROGRESS_S = 900.0
 
 
 class ConsoleCallback(Callback):
+    """A ConsoleCallback prints a sweep's events for the user.
+
+    A terminal gets a live table of the running trials. Piped output gets plain lines of progress,
+    at growing intervals.
+    """
+
     def __init__(
         self, definition: SweepConfig, folder: RunFolder, terminal: TextIO, command: str
     ) -> None:
@@ -39,13 +45,14 @@ class ConsoleCallback(Callback):
         self._live: Live | None = None
         self._result: Result | None = None
         self._warned: set[str] = set()
-        self._diagnosed: set[str] = set()
-        self._said: set[str] = set()
+        self._health_kinds: set[str] = set()
+        self._printed: set[str] = set()
         self._next_diagnosis = time.monotonic() + _FIRST_DIAGNOSIS_S
         self._pause_s = _FIRST_PROGRESS_S
         self._next_progress = time.monotonic() + self._pause_s
 
     def on_sweep_start(self, result: Result) -> None:
+        """Print the scenario, search space, budget and plan, and start the live table."""
         self._result, definition = result, self._definition
         assert result.plan is not None
         self._print(f"Sweep     {result.name}")
@@ -65,11 +72,11 @@ class ConsoleCallback(Callback):
             self._print(f"Idle      {line}")
         if result.trials:
             self._print(f"Resuming  {text.progress_line(result)}")
-        self._warn(result)
+        self._print_new_warnings(result)
         if not result.trials and (
-            blind := startup_trials_note(definition, result.plan.concurrent_trials)
+            note := startup_trials_note(definition, result.plan.concurrent_trials)
         ):
-            self.on_note(blind)
+            self.on_note(note)
         if self._console.is_terminal:
             self._live = Live(
                 console=self._console,
@@ -81,16 +88,17 @@ class ConsoleCallback(Callback):
             self._live.start()
 
     def on_trial_update(self, record: TrialRecord) -> None:
+        """Print any new warning about the trial, and its outcome if it has ended."""
         assert self._result is not None
         for learner in record.learners if record.running else ():
             if learner["gpu_fault"]:
-                self._once(
+                self._print_once(
                     f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
                     f"CPU. {learner['gpu_fault']}"
                 )
         for kind, warning in health_warnings(record, self._definition).items():
-            if kind not in self._diagnosed:  # The other trials' findings are in result.json.
-                self._diagnosed.add(kind)
+            if kind not in self._health_kinds:  # Once for each kind. result.json has all.
+                self._health_kinds.add(kind)
                 self._warned.add(warning)
                 self.on_note(warning)
         name = run_name(record)
@@ -103,15 +111,17 @@ class ConsoleCallback(Callback):
             )
 
     def on_note(self, text: str) -> None:
+        """Print a note, with any secrets removed."""
         self._print(f"Note      {without_secrets(text)}", style="yellow")
 
     def on_progress(self, result: Result) -> None:
+        """Show the progress and, once they are known, the baselines and the expected time."""
         if result.baselines:
             scores = (
                 f"{b.label(n)} {result.objective.text(b.search_mean)}"
                 for n, b in result.baselines.items()
             )
-            self._once(f"Baselines {', '.join(scores)}")
+            self._print_once(f"Baselines {', '.join(scores)}")
         if result.expected_s and result.diagnosis and time.monotonic() >= self._next_diagnosis:
             self._next_diagnosis = math.inf
             self._print(f"Expected  about {text.duration(result.expected_s)} in all")
@@ -119,7 +129,7 @@ class ConsoleCallback(Callback):
                 self._print(line)
         if self._live:
             with (
-                capture_messages(logging.WARNING, self._once),
+                capture_messages(logging.WARNING, self._print_once),
                 omit_on_failure("The table of running trials"),
             ):
                 shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
@@ -130,6 +140,7 @@ class ConsoleCallback(Callback):
             self._next_progress = time.monotonic() + self._pause_s
 
     def on_sweep_end(self, result: Result) -> None:
+        """Print the ranking, the conclusions, and where to find the results."""
         definition = self._definition
         if self._live:
             self._live.stop()
@@ -140,15 +151,15 @@ class ConsoleCallback(Callback):
         self._print("")
         findings, range_advice = [], []
         with omit_on_failure("The effect of each key", logging.INFO):
-            is_over = result.state == "finished"
-            if is_over and (
+            is_finished = result.state == "finished"
+            if is_finished and (
                 importances := compute_importances(definition, result.trials, result.objective)
             ):
                 findings = list(advice.findings(importances, definition, result.objective))
                 range_advice = list(advice.range_advice(importances, result, definition))
         for line in text.conclusions(result, findings):
             self._print(line)
-        self._warn(result)
+        self._print_new_warnings(result)
         for warning in range_advice:
             self.on_note(warning)
         self._print(f"Results   {self._folder.path}")
@@ -159,6 +170,7 @@ class ConsoleCallback(Callback):
             self._print(f"{result.error}. To resume: {self._command}")
 
     def _print_tables(self, result: Result) -> None:
+        """Print the ranking and, if there are several demand levels, the scores at each."""
         if rank_trials(result.trials, result.objective):
             defaults, searched = self._definition.defaults, list(self._definition.searched)
             self._print("")
@@ -169,26 +181,29 @@ class ConsoleCallback(Callback):
             self._print(text.table(headers, rows))
 
     def _mlflow_hint(self, result: Result) -> str:
+        """Return the link or the command with which the user can open the sweep in MLflow."""
         config = self._definition.config
         uri = config.tracking.uri
         if uri and is_server(uri):
-            known = result.mlflow_experiment_id
-            return runs_link(without_secrets(uri), known) if known else without_secrets(uri)
+            id_ = result.mlflow_experiment_id
+            return runs_link(without_secrets(uri), id_) if id_ else without_secrets(uri)
         options = [] if config.output_dir == "runs" else [f"output_dir={self._folder.path.parent}"]
         options += [f"tracking.uri={without_secrets(uri)}"] if uri else []
         if not options:
             return "sweeps ui  (in a checkout: make ui)"
         return shlex.join(["sweeps", "ui", *options])
 
-    def _warn(self, result: Result) -> None:
+    def _print_new_warnings(self, result: Result) -> None:
+        """Print those of the result's warnings that have not been printed yet."""
         for warning in result.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 self.on_note(warning)
 
-    def _once(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
+    def _print_once(self, line: str) -> None:
+        """Print a line unless it has been printed before."""
+        if line not in self._printed:
+            self._printed.add(line)
             self._print(line, style="bold red" if line.startswith("WARNING") else None)
 
     def _print(self, shown: Any, style: str | None = None) -> None:

@@ -1,6 +1,8 @@
-"""Reaching an MLflow server or database, quietly and without long waits.
+"""This module checks `tracking.uri`, and opens the MLflow server or database that it names.
 
-An MLflow database that the user named, which may be someone else's too.
+MLflow is set up to print little and to give up quickly. Without `tracking.uri`, the database is a
+SQLite file in the output folder. A database that the user names may be shared with others, so it is
+never migrated.
 """
 
 import contextlib
@@ -22,43 +24,15 @@ DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
 
-
-def prepare_environment() -> None:
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-    # With the default retries, a dead server blocks each call for about four minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-
-
-def check_uri(uri: str | None, is_used_here: bool = True) -> None:
-    if not uri:
-        return
-    if uri.startswith("databricks"):
-        raise BadInput(
-            "tracking.uri cannot name Databricks: it needs a path for an experiment's name, and "
-            "here that is the sweep's name. Name an MLflow server or a database."
-        )
-    if uri.partition(":")[0].partition("+")[0] not in _SCHEMES:
-        raise BadInput(
-            "tracking.uri must name an MLflow server or a database, such as http://host:5000 or "
-            "sqlite:////data/mlflow.db. MLflow no longer records into a plain folder."
-        )
-    if is_used_here and not is_server(uri):
-        prepare_environment()
-
-        check_database(uri)
-
-
-def tracking_uri(uri: str | None, output: Path) -> str:
-    return uri or sqlite_url(output / DATABASE)
-
-
-def is_server(uri: str) -> bool:
-    return uri.startswith(("http://", "https://"))
+_CONNECT_TIMEOUT_S = 5
 
 
 def open_client(uri: str | None, output: Path) -> Any:
+    """Return an `MlflowClient` for `uri`, or for the database in `output` if `uri` is None.
+
+    Raise `BadInput` if a named database would have to be migrated, and `DamagedFile` if the default
+    database is damaged.
+    """
     prepare_environment()
     from mlflow import MlflowClient
 
@@ -66,11 +40,38 @@ def open_client(uri: str | None, output: Path) -> Any:
         if uri and not is_server(uri):
             require_no_migration(uri)
         if uri is None and (output / DATABASE).exists():
-            _require_whole(output / DATABASE)
-            _follow_move(output)
+            _require_undamaged(output / DATABASE)
+            _relocate_artifacts(output)
         client = MlflowClient(tracking_uri(uri, output))
         client.get_experiment_by_name("Default")  # The first call creates the tables.
     return client
+
+
+def prepare_environment() -> None:
+    """Set MLflow's environment variables: no telemetry, no retries and no printed links."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # With the default retries, a dead server blocks each call for about four minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+
+def tracking_uri(uri: str | None, output: Path) -> str:
+    """Return `uri`, or else the URI of the default SQLite database in the `output` folder."""
+    return uri or sqlite_url(output / DATABASE)
+
+
+def is_server(uri: str) -> bool:
+    """Return whether a tracking URI names an HTTP server, as opposed to a database."""
+    return uri.startswith(("http://", "https://"))
+
+
+def locked(output: Path) -> FileLock:
+    """Return the file lock that guards the opening of the database in the `output` folder.
+
+    Without it, two sweeps that start on a new database would race to create its tables.
+    """
+    return FileLock(output / f".{DATABASE}.lock")
 
 
 def latest_steps(run: Any) -> dict[str, int]:
@@ -78,44 +79,34 @@ def latest_steps(run: Any) -> dict[str, int]:
     return {metric.key: metric.step for metric in run.data._metric_objs}
 
 
-def locked(output: Path) -> FileLock:
-    """Two first starts on one database would race on creating its tables."""
-    return FileLock(output / f".{DATABASE}.lock")
+def check_uri(uri: str | None, runs_here: bool = True) -> None:
+    """Raise `BadInput` unless `uri` is unset, or names a server or a database for MLflow.
 
-
-def _require_whole(database: Path) -> None:
-    if damage := database_damage(database):
-        command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
-        raise DamagedFile(
-            f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
-            f"move that file away, and `{command}` rebuilds it from them."
+    A database is also examined with `check_database`, unless the sweep will run on another machine.
+    """
+    if not uri:
+        return
+    if uri.startswith("databricks"):
+        raise BadInput(
+            "tracking.uri cannot name Databricks, which needs an experiment's name to be a path. "
+            "Here an experiment is named after its sweep. Name an MLflow server or a database."
         )
-
-
-def _follow_move(output: Path) -> None:
-    """MLflow stores where artifacts lie as absolute addresses, which a moved folder outdates."""
-    here, marker = (output / ARTIFACTS).as_uri(), f"/{ARTIFACTS}/"
-    with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
-        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            rows = (
-                database.execute(f"SELECT rowid, {column} FROM {table}") if table in tables else ()
-            )
-            for rowid, address in list(rows):
-                if (
-                    address.startswith("file:")
-                    and marker in address
-                    and not address.startswith(here)
-                ):
-                    moved = f"{here}/{address.rpartition(marker)[2]}"
-                    database.execute(f"UPDATE {table} SET {column}=? WHERE rowid=?", (moved, rowid))
-
-
-_CONNECT_TIMEOUT_S = 5
+    if uri.partition(":")[0].partition("+")[0] not in _SCHEMES:
+        raise BadInput(
+            "tracking.uri must name an MLflow server or a database, such as http://host:5000 or "
+            "sqlite:////data/mlflow.db. MLflow cannot record into a plain folder."
+        )
+    if runs_here and not is_server(uri):
+        prepare_environment()
+        check_database(uri)
 
 
 def check_database(uri: str) -> None:
-    """One that does not answer passes: a sweep goes on through an outage, and delivers later."""
+    """Raise `BadInput` if a sweep cannot record into the database at `uri`.
+
+    A database that does not answer passes, because a sweep goes on through an outage and sends its
+    results later.
+    """
     try:
         url = make_url(uri)
         url.get_dialect().import_dbapi()
@@ -127,12 +118,12 @@ def check_database(uri: str) -> None:
     except ImportError as error:
         raise BadInput(
             f"tracking.uri needs the database driver {error.name}, which is not installed. "
-            "`pip install 'mlflow[db]'` brings those for postgresql+psycopg2://, mysql+pymysql:// "
-            "and mssql+pymssql://."
+            "`pip install 'mlflow[db]'` installs the drivers for postgresql+psycopg2://, "
+            "mysql+pymysql:// and mssql+pymssql://."
         ) from None
     if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
         raise BadInput(
-            "tracking.uri names a database in memory, which would be gone with the sweep. "
+            "tracking.uri names a database in memory, which would be lost when the sweep ends. "
             "Name a file, as in sqlite:////data/mlflow.db."
         )
     with contextlib.suppress(DBAPIError):
@@ -140,7 +131,10 @@ def check_database(uri: str) -> None:
 
 
 def require_no_migration(uri: str) -> None:
-    """MLflow migrates without asking, and the owner's older server then refuses to start."""
+    """Raise `BadInput` if the database at `uri` has the schema of another MLflow version.
+
+    MLflow would migrate it without asking, and its owner's older server would then refuse to start.
+    """
     url = make_url(uri)
     if url.get_backend_name() == "sqlite" and not os.path.exists(url.database or ""):
         return
@@ -161,3 +155,35 @@ def require_no_migration(uri: str) -> None:
             "then refuse to start. Set tracking.uri to that server's http:// address. If the "
             "database is yours and older, back it up and run `mlflow db upgrade` on it."
         )
+
+
+def _require_undamaged(database: Path) -> None:
+    """Raise `DamagedFile`, with the way to rebuild it, if the SQLite database is damaged."""
+    if damage := database_damage(database):
+        command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
+        raise DamagedFile(
+            f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
+            f"move that file away, and `{command}` rebuilds it from them."
+        )
+
+
+def _relocate_artifacts(output: Path) -> None:
+    """Point the artifact locations in the default database at the present `output` folder.
+
+    MLflow stores them as absolute URIs, which go out of date when the folder is moved.
+    """
+    here, marker = (output / ARTIFACTS).as_uri(), f"/{ARTIFACTS}/"
+    with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            rows = (
+                database.execute(f"SELECT rowid, {column} FROM {table}") if table in tables else ()
+            )
+            for rowid, address in list(rows):
+                if (
+                    address.startswith("file:")
+                    and marker in address
+                    and not address.startswith(here)
+                ):
+                    moved = f"{here}/{address.rpartition(marker)[2]}"
+                    database.execute(f"UPDATE {table} SET {column}=? WHERE rowid=?", (moved, rowid))

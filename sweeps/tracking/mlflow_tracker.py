@@ -1,8 +1,7 @@
-"""MLflow: an experiment for the sweep, and one run for each trial's whole life.
+"""This module records a sweep in MLflow, as an experiment with one run for each trial.
 
-One MLflow run, and what the server is known to have of it, so that nothing is sent twice.
-
-Sending a stored sweep to the MLflow database beside its folder.
+A trial keeps its run when it is resumed. Finals, baselines and replicated settings get runs too. A
+sweep can be sent while it runs, or afterwards from its run folder.
 """
 
 import contextlib
@@ -40,20 +39,40 @@ _METRICS_PER_BATCH = 900
 _LONGEST_TAG = 4000
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
 
+_STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
+_PLACEMENT = ("node", "host", "gpu", "uuid", "device")
+_WINNER_PREFIX = "★ winner: "
+_RESERVED_TAGS = (
+    "sweep_id",
+    "label",
+    "kind",
+    "state",
+    "error",
+    "node",
+    "disqualified",
+    "winner",
+    "recorded",
+)
+_RESERVED_PREFIXES = ("mlflow.", "version.", "learner")
+
 
 class MlflowRun:
-    """`found` is the run as MLflow's client gives it."""
+    """An MlflowRun writes to one MLflow run, and sends nothing that the server already has.
 
-    def __init__(self, client: Any, found: Any) -> None:
+    `run` is the run as MLflow's client returns it, and tells what the server has at the start.
+    """
+
+    def __init__(self, client: Any, run: Any) -> None:
         self._client = client
-        self.id: str = found.info.run_id
-        self.status: str = found.info.status
-        self.tags: dict[str, str] = dict(found.data.tags)
-        self._params: set[str] = set(found.data.params)
-        self._latest: dict[str, float] = dict(found.data.metrics)
-        self._last_steps = mlflow_database.latest_steps(found)
+        self.id: str = run.info.run_id
+        self.status: str = run.info.status
+        self.tags: dict[str, str] = dict(run.data.tags)
+        self._params: set[str] = set(run.data.params)
+        self._latest: dict[str, float] = dict(run.data.metrics)
+        self._last_steps = mlflow_database.latest_steps(run)
 
     def log(self, rows: Sequence[Row]) -> None:
+        """Log, in batches, the values in these rows that lie beyond each metric's last step."""
         from mlflow.entities import Metric
 
         metrics = [
@@ -68,14 +87,17 @@ class MlflowRun:
             self._last_steps |= {metric.key: metric.step for metric in batch}
             self._latest |= {metric.key: metric.value for metric in batch}
 
-    def set_figure(self, key: str, value: float | None, steps: int) -> None:
-        """One that may change later. Of several values at a step, MLflow shows the latest."""
+    def set_metric(self, key: str, value: float | None, steps: int) -> None:
+        """Log a single value that may be revised later, unless it is None or unchanged.
+
+        Of several values at the same step, MLflow shows the latest.
+        """
         if value is not None and value != self._latest.get(key):
             self._client.log_metric(self.id, key, value, step=steps)
             self._latest[key] = value
 
     def set_params(self, values: Mapping[str, Any]) -> None:
-        """MLflow lets none change, so those that it has stand."""
+        """Log the parameters that the run lacks. MLflow does not allow the others to change."""
         from mlflow.entities import Param
 
         texts = {as_key(key): str(value)[:_LONGEST_TAG] for key, value in values.items()}
@@ -84,6 +106,7 @@ class MlflowRun:
             self._params |= new.keys()
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
+        """Set the tags whose values have changed. A missing tag counts as empty."""
         from mlflow.entities import RunTag
 
         texts = {key: value[:_LONGEST_TAG] for key, value in tags.items()}
@@ -92,11 +115,13 @@ class MlflowRun:
             self.tags |= new
 
     def remove_tag(self, key: str) -> None:
+        """Delete a tag if the run has it."""
         if key in self.tags:
             self._client.delete_tag(self.id, key)
             del self.tags[key]
 
     def set_status(self, status: str, ended: float | None = None) -> None:
+        """Set the run's status. Any but RUNNING ends the run, at the time `ended` or at present."""
         if status == self.status:
             return
         if status == "RUNNING":
@@ -106,32 +131,11 @@ class MlflowRun:
         self.status = status
 
 
-_STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
-_PLACEMENT = ("node", "host", "gpu", "uuid", "device")
-_MARK = "★ winner: "
-_OUR_TAGS = (
-    "sweep_id",
-    "label",
-    "kind",
-    "state",
-    "error",
-    "node",
-    "disqualified",
-    "winner",
-    "recorded",
-)
-_OUR_PREFIXES = ("mlflow.", "version.", "learner")
-
-
-def check_tags(tags: Params) -> None:
-    for key in map(as_key, flatten(tags, whole=())):
-        if key in _OUR_TAGS or key.startswith(_OUR_PREFIXES):
-            raise BadInput(f"tracking.tags.{key} is a tag of the sweep's own. Choose another name.")
-
-
 class MlflowTracker:
+    """An MlflowTracker is the `Tracker` that sends a sweep to an MLflow server or database."""
+
     name = "MLflow"
-    shortfall: Exception | None = None
+    partial_error: Exception | None = None
 
     def __init__(self, definition: SweepConfig, folder: RunFolder) -> None:
         self._definition, self._folder = definition, folder
@@ -139,13 +143,14 @@ class MlflowTracker:
         self._experiment: str | None = None
 
     def open(self, result: Result) -> None:
+        """Connect, create or restore the sweep's experiment, and find its existing runs."""
         uri, output = self._definition.config.tracking.uri, self._folder.path.parent
         self._client = client = mlflow_database.open_client(uri, output)
         self._sweep_id, self._metric = result.id, result.objective.metric
         self._network = result.scenario.partition(": ")[0]
         self._versions = {f"version.{name}": each for name, each in installed_versions().items()}
         tags = flatten(self._definition.config.tracking.tags, whole=())
-        self._users_tags = {as_key(key): str(value) for key, value in tags.items()}
+        self._user_tags = {as_key(key): str(value) for key, value in tags.items()}
         experiment = client.get_experiment_by_name(result.name)
         if experiment is None:
             local = (output / mlflow_database.ARTIFACTS / result.id).as_uri()
@@ -161,6 +166,7 @@ class MlflowTracker:
         self._runs = self._find_runs()
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        """Bring the metrics, tags, status and parameters of a started trial's run up to date."""
         if record.started is None:
             return
         status = _STATUSES.get(record.state, "KILLED" if closing else "RUNNING")
@@ -171,28 +177,29 @@ class MlflowTracker:
         tags[NAME_TAG] = as_name(run_name(record))
         if parent := parent_run_above(self._definition, record):
             if not parent.is_a_trial:
-                self._run(parent.label, parent.name, "setting", record.started)
+                self._ensure_run(parent.label, parent.name, "setting", record.started)
             tags |= {PARENT_TAG: self._runs[parent.label].id} if parent.label in self._runs else {}
         kind = "trial" if record.stage == SEARCH else "final"
-        run = self._run(record.label, run_name(record), kind, record.started)
+        run = self._ensure_run(record.label, run_name(record), kind, record.started)
         if run.status != status or status == "RUNNING":
             run.log(self._folder.history(record))
         for key, value in record.measures.items() if record.rescored else ():
-            run.set_figure(f"eval/{key}", value, record.evaluated_steps)
+            run.set_metric(f"eval/{key}", value, record.evaluated_steps)
         run.set_tags(tags)
         run.set_status(status, record.ended)
-        run.set_figure(f"finals/{self._metric}", record.finals_objective, record.steps)
-        self._describe(run, record)
+        run.set_metric(f"finals/{self._metric}", record.finals_objective, record.steps)
+        self._send_config(run, record)
 
     def send_summary(self, result: Result) -> None:
+        """Send the baselines and, once the sweep has ended, the order of runs and the winner."""
         now, steps = time.time(), result.budget.steps
         for name, baseline in result.baselines.items():
-            run = self._run(baseline.label(name), baseline.label(name), "baseline", now)
+            run = self._ensure_run(baseline.label(name), baseline.label(name), "baseline", now)
             run.log(baseline_rows(baseline, steps))
             for key, value in baseline.search_measures.items():  # It may have been scored again.
-                run.set_figure(f"eval/{key}", value, steps)
+                run.set_metric(f"eval/{key}", value, steps)
             run.set_tags({"state": "baseline", "tuned": describe(baseline.tuned)})
-            run.set_figure(
+            run.set_metric(
                 f"finals/{self._metric}", baseline.mean if result.verdict else None, steps
             )
             run.set_status("FINISHED", now)
@@ -203,56 +210,67 @@ class MlflowTracker:
         if result.state == "finished" and result.best:
             with self._storing_files():
                 self._send_outcome(result)
-        for run in self._runs.values():  # Also finals that a top-up has made obsolete.
+        for run in self._runs.values():  # Including finals that further trials made obsolete.
             if not self._folder.policy.exists():
                 run.remove_tag("winner")
             if run.status == "RUNNING":
                 run.set_status("FINISHED" if run.tags["kind"] == "setting" else "KILLED", now)
 
     def ids(self) -> MlflowIds:
-        """Called on the driver's thread."""
+        """Return the ids of the experiment and its runs. The driver's thread calls this."""
         runs = list(self._runs.items())
         return MlflowIds(self._experiment, {label: run.id for label, run in runs})
 
     def _send_settings(self, result: Result) -> None:
-        """The run that stands for a setting has its means, in the search and in the finals."""
+        """Log each setting's mean in the search and in the finals to the setting's run."""
         steps = result.budget.steps
         for setting in result.settings:
-            if run := self._of_setting(parent_run_of(self._definition, setting.params, None)):
-                run.set_figure(f"eval/{self._metric}", setting.mean, steps)
-                run.set_tags({"state": setting.state})
-        for placing in result.verdict.settings if result.verdict else ():
-            if run := self._of_setting(
-                parent_run_of(self._definition, placing.params, placing.trial)
+            if run := self._update_setting_run(
+                parent_run_of(self._definition, setting.params, None)
             ):
-                run.set_figure(f"finals/{self._metric}", placing.mean, steps)
+                run.set_metric(f"eval/{self._metric}", setting.mean, steps)
+                run.set_tags({"state": setting.state})
+        for finalist in result.verdict.settings if result.verdict else ():
+            if run := self._update_setting_run(
+                parent_run_of(self._definition, finalist.params, finalist.trial)
+            ):
+                run.set_metric(f"finals/{self._metric}", finalist.mean, steps)
 
-    def _of_setting(self, parent: ParentRun) -> MlflowRun | None:
+    def _update_setting_run(self, parent: ParentRun) -> MlflowRun | None:
+        """Return a setting's run if it exists. Unless it is a trial's, name and describe it."""
         if (run := self._runs.get(parent.label)) and not parent.is_a_trial:
             run.set_params(self._params(parent.params))
             run.set_tags({NAME_TAG: as_name(parent.name)})
         return run
 
     def _send_order(self, result: Result) -> None:
-        """MLflow does not nest a sorted table, so children are put just after their parent."""
+        """Log each run's position in the table, and mark the winner's name.
+
+        MLflow does not nest the runs of a sorted table, so children are placed just after their
+        parent run.
+        """
         labels = [
             each for each in mlflow_view.order(self._definition, result) if each in self._runs
         ]
-        places = {self._runs[label].id: place for place, label in enumerate(labels, 1)}
+        positions = {self._runs[label].id: position for position, label in enumerate(labels, 1)}
         for run in self._runs.values():
-            place = places.get(run.tags.get(PARENT_TAG, run.id), len(places) + 1)
-            run.set_figure(ORDER, place + 0.5 if PARENT_TAG in run.tags else place, 0)
-            name = run.tags[NAME_TAG].removeprefix(_MARK)
-            wins = result.state == "finished" and result.best and places.get(run.id) == 1
-            run.set_tags({NAME_TAG: as_name(_MARK + name if wins else name)})
+            position = positions.get(run.tags.get(PARENT_TAG, run.id), len(positions) + 1)
+            run.set_metric(ORDER, position + 0.5 if PARENT_TAG in run.tags else position, 0)
+            name = run.tags[NAME_TAG].removeprefix(_WINNER_PREFIX)
+            wins = result.state == "finished" and result.best and positions.get(run.id) == 1
+            run.set_tags({NAME_TAG: as_name(_WINNER_PREFIX + name if wins else name)})
         self._set_view(result, is_ordered=True)
 
     def _set_view(self, result: Result, is_ordered: bool) -> None:
+        """Store the saved view that the sweep's link opens."""
         view = view_state(self._definition, result.objective, is_ordered)
         self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
 
     def _send_outcome(self, result: Result) -> None:
-        """The policy and the report go to the run that the policy comes from."""
+        """Attach the policy and the report to the run that trained the policy, and tag it.
+
+        The verdict becomes the experiment's description.
+        """
         origin = read_policy(self._folder.policy).origin
         sentence = result.verdict.sentence if result.verdict else ""
         outcome = f"{len(result.trials)} trials. {sentence}".strip()
@@ -267,6 +285,7 @@ class MlflowTracker:
                 run.remove_tag("winner")
 
     def _find_runs(self) -> dict[str, MlflowRun]:
+        """Return the runs that the server has of this sweep, by label."""
         runs: dict[str, MlflowRun] = {}
         token = None
         while True:
@@ -277,20 +296,21 @@ class MlflowTracker:
             if not (token := page.token):
                 return runs
 
-    def _run(self, label: str, name: str, kind: str, started: float) -> MlflowRun:
-        """The run with this label, which is made if there is none."""
+    def _ensure_run(self, label: str, name: str, kind: str, started: float) -> MlflowRun:
+        """Return the run with this label, which is created if there is none."""
         if label not in self._runs:
             tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
-            made = self._client.create_run(
+            created = self._client.create_run(
                 self._experiment, int(started * 1000), tags, as_name(name)
             )
-            self._runs[label] = MlflowRun(self._client, made)
+            self._runs[label] = MlflowRun(self._client, created)
         run = self._runs[label]
         run.set_params({"network": self._network})
-        run.set_tags(self._users_tags)
+        run.set_tags(self._user_tags)
         return run
 
     def _params(self, params: Params) -> Params:
+        """Return the MLflow parameters of a run with these searched values."""
         definition = self._definition
         config = marked(definition.config, Role.LEARNING, Role.RULES, Role.REPLICATE)
         if code := definition.config.scenario.code:
@@ -301,7 +321,8 @@ class MlflowTracker:
                 shown[f"log10.{key}"] = round(math.log10(params[key]), 3)
         return shown
 
-    def _describe(self, run: MlflowRun, record: TrialRecord) -> None:
+    def _send_config(self, run: MlflowRun, record: TrialRecord) -> None:
+        """Log a trial's parameters and, once, its `config.yaml`."""
         seed = {} if record.seed is None else {"seed": record.seed}
         run.set_params(self._params(record.params | seed))
         if "recorded" not in run.tags:
@@ -313,16 +334,30 @@ class MlflowTracker:
 
     @contextlib.contextmanager
     def _storing_files(self) -> Iterator[None]:
-        """A server's file store can be out of reach on its own. That must not hold up metrics."""
+        """Catch an error in uploading files, and keep it in `partial_error`.
+
+        A server's artifact store can be unreachable while the server works, and that must not hold
+        up the metrics.
+        """
         try:
             yield
-            self.shortfall = None
+            self.partial_error = None
         except Exception as error:
-            self.shortfall = error
+            self.partial_error = error
+
+
+def check_tags(tags: Params) -> None:
+    """Raise `BadInput` if one of the user's `tracking.tags` has a name that the sweep uses."""
+    for key in map(as_key, flatten(tags, whole=())):
+        if key in _RESERVED_TAGS or key.startswith(_RESERVED_PREFIXES):
+            raise BadInput(f"tracking.tags.{key} is a tag of the sweep's own. Choose another name.")
 
 
 def replay_to_mlflow(folder: RunFolder) -> None:
-    """The caller holds the folder's lock. A sweep that records elsewhere is left alone."""
+    """Send a stored sweep to the MLflow database beside its run folder, and save the runs' ids.
+
+    A sweep that sets `tracking.uri` is left alone. The caller must hold the run folder's lock.
+    """
     definition, result = stored_definition(folder), Result.load(folder.result)
     if definition.config.tracking.uri is None:
         tracker = MlflowTracker(definition, folder)

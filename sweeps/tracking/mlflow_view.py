@@ -1,8 +1,8 @@
-"""The view that the MLflow link opens: best first, with the searched values and the charts.
+"""This module decides how a sweep looks in MLflow's UI: how its runs are nested, sorted and shown.
 
-MLflow does not document this format. A browser test holds it.
-
-How a sweep's runs belong together in MLflow, and their order. Pure functions.
+The sweep's link opens a saved view with the best run first, the searched values and the charts.
+MLflow does not document the format of a saved view, so a browser test checks it. All functions here
+are pure.
 """
 
 import hashlib
@@ -17,9 +17,20 @@ from sweeps.search.ranking import fingerprint, rank_settings
 from sweeps.storage.records import SEARCH, TrialRecord
 from sweeps.storage.result import Result
 
+VIEW_TAG = "mlflow.sharedViewState.sweep"
+"""The tag of the experiment that holds the saved view."""
+ORDER = "order"
+"""The metric that holds a run's position in the table."""
+
+_LONGEST_NAME = 240
+
 
 class ParentRun(NamedTuple):
-    """The run that stands for a setting: its one trial's, or else one of its own."""
+    """A ParentRun identifies the top-level MLflow run that represents a setting.
+
+    Finals and replicates are nested under it. If the setting has a single trial, it is that trial's
+    run (`is_a_trial`). Otherwise it is an extra run.
+    """
 
     label: str
     name: str
@@ -28,6 +39,7 @@ class ParentRun(NamedTuple):
 
 
 def parent_run_of(definition: SweepConfig, params: Params, trial: int | None) -> ParentRun:
+    """Return the top-level run of the setting with these values, whose trial may be given."""
     setting = setting_of(params)
     values = describe(setting)
     if trial is not None and not definition.is_replicated:
@@ -38,16 +50,16 @@ def parent_run_of(definition: SweepConfig, params: Params, trial: int | None) ->
 
 
 def parent_run_above(definition: SweepConfig, record: TrialRecord) -> ParentRun | None:
-    """For a final or a replicate."""
+    """Return the run under which a final or a replicate is nested, or None for other trials."""
     if record.stage != SEARCH:
         return parent_run_of(definition, record.params, record.of_trial)
     return parent_run_of(definition, record.params, None) if definition.is_replicated else None
 
 
 def order(definition: SweepConfig, result: Result) -> list[str]:
-    """The labels of the runs at the top level: the finalists, the baselines, and the rest."""
-    placings = result.verdict.settings if result.verdict else ()
-    first = [(placing.params, placing.trial) for placing in placings]
+    """Return the top-level runs' labels in display order: finalists, baselines, other settings."""
+    finalists = result.verdict.settings if result.verdict else ()
+    first = [(finalist.params, finalist.trial) for finalist in finalists]
     if result.best and not first:
         first = [(result.best.params, result.best.trial)]
     settings = rank_settings(definition, result.trials, result.objective)
@@ -59,31 +71,22 @@ def order(definition: SweepConfig, result: Result) -> list[str]:
     return list(dict.fromkeys(labels))
 
 
-VIEW_TAG = "mlflow.sharedViewState.sweep"
-ORDER = "order"
-"""The metric that holds a run's place in the table."""
-
-
 def runs_link(server: str, experiment_id: str) -> str:
+    """Return the URL that opens an experiment's runs in the sweep's saved view."""
     return (
         f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs"
         "?workflowType=machine_learning&viewStateShareKey=sweep"
     )
 
 
-def shown_params(space: Space) -> list[str]:
-    """MLflow's parallel coordinates are linear, so a key on a log scale has a second parameter."""
-    return [f"log10.{key}" if is_log(each) else key for key, each in space.items()]
-
-
-def is_log(dimension: Dimension) -> bool:
-    return isinstance(dimension, Range) and dimension.log
-
-
 def view_state(definition: SweepConfig, objective: Objective, is_ordered: bool) -> str:
-    """Until the sweep has put its runs in order, they go by their latest evaluation."""
+    """Return the saved view as JSON: the table's sort order and columns, and the charts.
+
+    Runs are sorted by the `ORDER` metric if the sweep has set it (`is_ordered`), and until then by
+    their latest evaluation.
+    """
     metric, searched = f"eval/{objective.metric}", list(map(as_key, definition.space))
-    charts: list[dict[str, Any]] = [_line(metric), _line("train/reward")]
+    charts: list[dict[str, Any]] = [_line_chart(metric), _line_chart("train/reward")]
     if searched:
         axes = list(map(as_key, shown_params(definition.space)))
         charts.insert(1, {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [metric]})
@@ -100,7 +103,7 @@ def view_state(definition: SweepConfig, objective: Objective, is_ordered: bool) 
                 "tags.`state`",
             ],
             "runsHiddenMode": "FIRST_20_RUNS",
-            "isAccordionReordered": True,  # Or the sections are sorted by name.
+            "isAccordionReordered": True,  # Otherwise the sections are sorted by name.
             "compareRunCharts": [
                 {**chart, **shared, "uuid": f"sweep-{index}"} for index, chart in enumerate(charts)
             ],
@@ -119,7 +122,31 @@ def view_state(definition: SweepConfig, objective: Objective, is_ordered: bool) 
     )
 
 
-def _line(metric: str) -> dict[str, Any]:
+def shown_params(space: Space) -> list[str]:
+    """Return the names of the MLflow parameters that the parallel coordinates chart shows.
+
+    That chart's axes are linear, so a key on a log scale is shown by an extra `log10.` parameter.
+    """
+    return [f"log10.{key}" if is_log(each) else key for key, each in space.items()]
+
+
+def is_log(dimension: Dimension) -> bool:
+    """Return whether a searched dimension is a range on a logarithmic scale."""
+    return isinstance(dimension, Range) and dimension.log
+
+
+def as_key(key: str) -> str:
+    """Return a key as a valid name for an MLflow parameter or tag, in characters and length."""
+    return re.sub(r"[^\w.-]", "_", key)[:_LONGEST_NAME]
+
+
+def as_name(name: str) -> str:
+    """Return a run's name, cut to a length that MLflow accepts."""
+    return name[:_LONGEST_NAME]
+
+
+def _line_chart(metric: str) -> dict[str, Any]:
+    """Return the saved view's entry for a line chart of a metric against steps."""
     return {
         "type": "LINE",
         "metricKey": metric,
@@ -129,15 +156,3 @@ def _line(metric: str) -> dict[str, Any]:
         "xAxisScaleType": "linear",
         "lineSmoothness": 0,
     }
-
-
-_LONGEST_NAME = 240
-
-
-def as_key(key: str) -> str:
-    """The user's keys, in the characters that MLflow takes."""
-    return re.sub(r"[^\w.-]", "_", key)[:_LONGEST_NAME]
-
-
-def as_name(name: str) -> str:
-    return name[:_LONGEST_NAME]

@@ -1,4 +1,4 @@
-"""TensorBoard: a folder of events for each trial and baseline, in the run folder."""
+"""This module writes a sweep's metrics as TensorBoard event files in the run folder."""
 
 import shutil
 from collections.abc import Sequence
@@ -10,29 +10,34 @@ from sweeps.tracking.background_sync import baseline_rows, run_name
 
 
 class TensorBoardTracker:
+    """A TensorBoardTracker is a `Tracker` that writes a folder for each trial and baseline."""
+
     name = "TensorBoard"
-    shortfall: Exception | None = None
+    partial_error: Exception | None = None
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._written: dict[str, int] = {}
 
     def open(self, result: Result) -> None:
-        pass
+        """Do nothing, since there is no server to connect to."""
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        """Write the trial's new metrics."""
         self._write(run_name(record), self._folder.history(record))
 
     def send_summary(self, result: Result) -> None:
+        """Write each baseline's measures as a horizontal line."""
         for name, baseline in result.baselines.items():
             self._write(baseline.label(name), baseline_rows(baseline, result.budget.steps))
 
     def _write(self, name: str, rows: Sequence[Row]) -> None:
+        """Append the rows that are not written yet to the event folder of the named run."""
         from tensorboardX import SummaryWriter
 
         folder = self._folder.path / "tensorboard" / name.replace("/", "_")[:120]
         if name not in self._written:
-            shutil.rmtree(folder, ignore_errors=True)  # An earlier invocation's: written afresh.
+            shutil.rmtree(folder, ignore_errors=True)  # Replace an earlier invocation's events.
         start = self._written.setdefault(name, 0)
         if rows[start:]:
             # Files are named by the second, so two writes within one would overwrite each other.

@@ -1,4 +1,7 @@
-"""Weights & Biases: a run for each trial and baseline. Its key comes from its environment."""
+"""This module sends a sweep's metrics to Weights & Biases (W&B).
+
+W&B reads its API key from its own environment.
+"""
 
 import hashlib
 import os
@@ -14,22 +17,26 @@ from sweeps.tracking.background_sync import baseline_rows, run_name
 
 
 class WandbTracker:
+    """A WandbTracker is a `Tracker` that makes a W&B run for each trial and baseline."""
+
     name = "Weights & Biases"
-    shortfall: Exception | None = None
+    partial_error: Exception | None = None
 
     def __init__(self, definition: SweepConfig, folder: RunFolder) -> None:
         self._project, self._folder = definition.config.tracking.wandb_project, folder
         self._runs: dict[str, Any] = {}
-        # Offline, W&B cannot say what it has, so that is kept here.
-        self._receipts = folder.path / "wandb" / "sent.json"
+        # In offline mode W&B cannot say which rows it has, so this file counts them.
+        self._sent_file = folder.path / "wandb" / "sent.json"
 
     def open(self, result: Result) -> None:
+        """Read from the run folder how many rows of each run have been sent before."""
         self._sweep, self._sweep_id = result.name, result.id
         self._sent: dict[str, int] = (
-            read_json(self._receipts)["rows"] if self._receipts.exists() else {}
+            read_json(self._sent_file)["rows"] if self._sent_file.exists() else {}
         )
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
+        """Log the trial's new metrics, and finish its run if the trial or the sweep has ended."""
         rows = self._folder.history(record)
         self._log(record.label, run_name(record), record.params, rows)
         if record.label in self._runs and (closing or record.state != UNFINISHED):
@@ -38,6 +45,7 @@ class WandbTracker:
             run.finish(exit_code=int(record.state == FAILED))
 
     def send_summary(self, result: Result) -> None:
+        """Log each baseline's measures as a horizontal line, in a run of its own."""
         for name, baseline in result.baselines.items():
             label = baseline.label(name)
             self._log(label, label, baseline.rules, baseline_rows(baseline, result.budget.steps))
@@ -45,20 +53,22 @@ class WandbTracker:
                 self._runs.pop(label).finish()
 
     def _log(self, label: str, name: str, params: dict[str, Any], rows: Sequence[Row]) -> None:
+        """Log the rows that have not been sent yet, and record on disk that they have been."""
         if not (new := rows[self._sent.get(label, 0) :]):
             return
         if label not in self._runs:
-            self._runs[label] = self._start(label, name, params)
+            self._runs[label] = self._start_run(label, name, params)
         for row in new:
             self._runs[label].log({"steps": row.steps, **row.metrics})
         self._sent[label] = len(rows)
-        write_json(self._receipts, {"rows": self._sent})
+        write_json(self._sent_file, {"rows": self._sent})
 
-    def _start(self, label: str, name: str, params: dict[str, Any]) -> Any:
+    def _start_run(self, label: str, name: str, params: dict[str, Any]) -> Any:
+        """Start or resume the W&B run with this label, and return it."""
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        # The machine's record would hold the command line, and any password in it.
+        # W&B's metadata on the machine would include the command line, and any password in it.
         quiet = wandb.Settings(
             silent=True, console="off", x_disable_meta=True, x_disable_stats=True, disable_git=True
         )
@@ -69,7 +79,7 @@ class WandbTracker:
             id=hashlib.sha256(f"{self._sweep_id} {label}".encode()).hexdigest()[:16],
             config=params,
             dir=self._folder.path,
-            # With only the variable set, W&B would still call home.
+            # With only the environment variable set, W&B would still contact its server.
             mode=os.environ.get("WANDB_MODE"),  # type: ignore[arg-type]
             resume="allow",
             reinit="create_new",
