@@ -79,7 +79,7 @@ def check_nodes(nodes: list[Node], expected: dict[str, str]) -> dict[Node, list[
 
     def run(gpus: int, versions: dict[str, str]) -> list[tuple[str, str, str | None]]:
         # Nested, so that Ray sends it by value, even to a node that lacks this package.
-        from sweeps.cli.doctor import check_here  # noqa: F811
+        from sweeps.cli.doctor import check_here
 
         return [(f.check, f.found, f.remedy) for f in check_here(gpus, versions)]
 
