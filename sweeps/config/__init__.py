@@ -1,1 +1,1 @@
-"""From Hydra's files and overrides to typed, checked definitions."""
+"""This package turns Hydra's config files and overrides into typed, checked sweep definitions."""

@@ -1,4 +1,8 @@
-"""What a sweep with `extends` keeps of the earlier one's definition."""
+"""This module works out what a sweep inherits from its parent, the sweep that `extends` names.
+
+A *path* is a dotted key as the user wrote it. The path of a searched key begins with
+`search.space`.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,112 +15,129 @@ from sweeps.config.schema import Role
 from sweeps.config.search_space import IN_THE_SPACE, Params, Space
 from sweeps.config.sweep_config import SweepConfig
 
-_OF_ONE_INVOCATION = (
+NETWORK_KEYS = ("scenario.sumocfg", "scenario.town")
+
+_NEVER_INHERITED = (
     *("name", "output_dir", "extends", "budget.minutes", "budget.deadline"),
     *("cluster", "tracking", "search.space"),
 )
-NETWORKS = ("scenario.sumocfg", "scenario.town")
 _INVOCATION_KEYS = {key for key, spec in KEYS.items() if spec.role is Role.INVOCATION}
 _INVOCATION_SECTIONS = ("cluster", "tracking")
-_LENGTHS = ("budget.steps", "budget.episodes")
-_OF_ONE_NETWORK = (*NETWORKS, "scenario.begin", "scenario.end", "scenario.lights", "scenario.also")
+_LENGTH_KEYS = ("budget.steps", "budget.episodes")
+_PER_NETWORK = (*NETWORK_KEYS, "scenario.begin", "scenario.end", "scenario.lights", "scenario.also")
 
 
 @dataclass(frozen=True)
 class InheritedConfig:
+    """An InheritedConfig holds the part of a parent sweep's definition that a new sweep keeps.
+
+    The fields correspond to those of `SweepConfig`. With the defaults, nothing is inherited.
+    """
+
     values: dict[str, Any] = field(default_factory=dict)
-    """Some may be interpolations."""
+    """These are the inherited values by dotted key. Some may be interpolations."""
     space: Space = field(default_factory=dict)
     presets: dict[str, dict[str, Params]] = field(default_factory=dict)
     given: tuple[str, ...] = ()
-    searched_now: Collection[str] | None = None
-    """The keys of the composed space that are news. None stands for all."""
+    newly_searched: Collection[str] | None = None
+    """These are the keys that the new command itself searches. None stands for all keys."""
     was_a_grid: bool = False
     label: str | None = None
     changes: tuple[str, ...] | None = None
     """See `ExplicitKeys.changes`."""
 
-    def is_news(self, searched_key: str) -> bool:
-        return self.searched_now is None or searched_key in self.searched_now
+    def is_newly_searched(self, searched_key: str) -> bool:
+        """Return whether the command itself searches this key of the composed `search.space`."""
+        return self.newly_searched is None or searched_key in self.newly_searched
 
 
 def inherited_config(
-    earlier: SweepConfig, paths: Collection[str], groups: Collection[str], networks: Params
+    parent: SweepConfig, paths: Collection[str], groups: Collection[str], networks: Params
 ) -> InheritedConfig:
-    """Return all but the `paths` that are written now, and the `groups` that have a new option.
+    """Return what a sweep inherits from `parent`: all that its own command does not replace.
 
-    `networks` has the values of those of `NETWORKS` that are written now, and of
-    `scenario.kind` if a scenario is chosen now.
+    Args:
+        parent: The definition of the sweep that `extends` names.
+        paths: The paths that the command sets or searches.
+        groups: The config groups for which the command chooses a new option.
+        networks: The values that the command gives to `NETWORK_KEYS`, and the value of
+            `scenario.kind` if the command chooses a scenario.
     """
     searched = {path.removeprefix(IN_THE_SPACE) for path in paths if path.startswith(IN_THE_SPACE)}
-    written, left_out = {*paths, *searched}, [*paths, *_OF_ONE_INVOCATION]
-    values = as_flat(earlier.config)
+    written, left_out = {*paths, *searched}, [*paths, *_NEVER_INHERITED]
+    values = as_flat(parent.config)
     is_same = (_is_same_network(value, values.get(key)) for key, value in networks.items())
-    if searched.intersection(NETWORKS) or not all(is_same):
-        left_out += _OF_ONE_NETWORK
-    if networks.get("scenario.kind") not in (None, earlier.config.scenario.kind):
+    if searched.intersection(NETWORK_KEYS) or not all(is_same):
+        left_out += _PER_NETWORK
+    if networks.get("scenario.kind") not in (None, parent.config.scenario.kind):
         written.add("scenario")
         left_out.append("scenario")
-    if written.intersection(_LENGTHS):
-        left_out += _LENGTHS
-    was_a_grid = earlier.config.search.sampler == "grid"
-    if was_a_grid:  # It stays one only if the new space is lists too.
+    if written.intersection(_LENGTH_KEYS):
+        left_out += _LENGTH_KEYS
+    was_a_grid = parent.config.search.sampler == "grid"
+    if was_a_grid:  # The new sweep is a grid only if its space is all lists too.
         left_out.append("search.sampler")
-    space = {k: d for k, d in earlier.space.items() if not _is_within(k, [*written, *groups])}
+    space = {k: d for k, d in parent.space.items() if not _is_within(k, [*written, *groups])}
     presets = {
-        group: {option: unwritten(each, paths) for option, each in options.items()}
-        for group, options in earlier.presets.items()
+        group: {option: without_paths(each, paths) for option, each in options.items()}
+        for group, options in parent.presets.items()
         if group in space
     }
-    given = [key for key in earlier.given.keys if key in space or not _is_within(key, left_out)]
-    # The evaluation counts as given, or it might be lightened, and no score would compare.
+    given = [key for key in parent.given.keys if key in space or not _is_within(key, left_out)]
+    # Count the evaluation as set by the user. Otherwise `with_light_evaluation` might change it,
+    # and the scores would not be comparable with the parent's.
     given.append("evaluation.count")
-    values = unwritten(values | earlier.links, left_out)
+    values = without_paths(values | parent.links, left_out)
     while unused := _unused_variables(values):
-        values = unwritten(values, unused)
-    return InheritedConfig(
-        values, space, presets, tuple(given), searched, was_a_grid, earlier.label
-    )
+        values = without_paths(values, unused)
+    return InheritedConfig(values, space, presets, tuple(given), searched, was_a_grid, parent.label)
 
 
-def unwritten(values: Mapping[str, Any], paths: Collection[str], prefix: str = "") -> Params:
-    """Return the values without these paths. A mapping keeps its other entries."""
+def without_paths(values: Mapping[str, Any], paths: Collection[str], prefix: str = "") -> Params:
+    """Return `values` without the entries that `paths` set. A mapping keeps its other entries."""
 
     def is_replaced(key: str, value: Any) -> bool:
         becomes_a_mapping = not isinstance(value, dict) and any(_is_within(p, [key]) for p in paths)
         return becomes_a_mapping or _is_within(key, paths)
 
     return {
-        name: unwritten(value, paths, f"{prefix}{name}.") if isinstance(value, dict) else value
+        name: without_paths(value, paths, f"{prefix}{name}.") if isinstance(value, dict) else value
         for name, value in values.items()
         if not is_replaced(f"{prefix}{name}", value)
     }
 
 
-def changes_in(paths: Collection[str], options: Mapping[str, str]) -> tuple[str, ...]:
-    """Return what a command writes, without what may differ each time that it is run."""
+def lasting_changes(paths: Collection[str], options: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the paths and `group=option` choices that identify a command with `extends`.
+
+    Keys that may differ each time the command is run, such as those of `cluster`, are left out.
+    """
     chosen = (f"{group}={option}" for group, option in options.items())
     lasting = (each for each in (*paths, *chosen) if each.partition("=")[0] not in _INVOCATION_KEYS)
     return tuple(sorted(each for each in lasting if not each.startswith(_INVOCATION_SECTIONS)))
 
 
 def names_a_scenario(paths: Collection[str], groups: Collection[str]) -> bool:
-    """Return whether a command chooses a network or an environment of its own."""
+    """Return whether a command that sets these paths and config groups chooses its own scenario."""
     keys = {path.removeprefix(IN_THE_SPACE) for path in paths}
-    names = {*NETWORKS, "scenario.env", "scenario.kind", "extends"}
+    names = {*NETWORK_KEYS, "scenario.env", "scenario.kind", "extends"}
     return not (keys.isdisjoint(names) and {"scenario", "sweep"}.isdisjoint(groups))
 
 
 def _unused_variables(values: Params) -> list[str]:
-    """Return the variables that no interpolation needs, which composing would take for mistakes."""
+    """Return the user's variables that no interpolation uses.
+
+    They must not be inherited, because composing would refuse them as unknown keys.
+    """
     named = {name.partition(".")[0] for key in values for name in references(key, values[key])}
     return [key for key in values if is_variable(key) and key.partition(".")[0] not in named]
 
 
-def _is_same_network(now: Any, then: Any) -> bool:
-    if isinstance(now, str) and isinstance(then, str):
-        return Path(now).expanduser().resolve() == Path(then).expanduser().resolve()
-    return bool(now == then)
+def _is_same_network(value: Any, parent_value: Any) -> bool:
+    """Return whether two values of a network key are equal, or are paths of the same file."""
+    if isinstance(value, str) and isinstance(parent_value, str):
+        return Path(value).expanduser().resolve() == Path(parent_value).expanduser().resolve()
+    return bool(value == parent_value)
 
 
 def _is_within(key: str, sections: Collection[str]) -> bool:

@@ -1,7 +1,7 @@
 """This module holds every use of Hydra's private names.
 
-Hydra's public `compose` needs the process's one global Hydra, which a caller's own Hydra program
-may hold. So we use the loader beneath it.
+Hydra's public `compose` needs the process's one global Hydra instance, which a caller's own Hydra
+program may be using. So we call the config loader beneath it.
 """
 
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ def plain_value(value: Any) -> Any:
 
 
 def override_parser(loader: ConfigLoader | None = None) -> OverridesParser:
-    """Return Hydra's parser, changed so that `choice` takes null as `a=null,1` does."""
+    """Return Hydra's override parser, changed to accept null in `choice()` as `a=null,1` does."""
     parser = OverridesParser.create(loader)
     del parser.functions.definitions["choice"]
     parser.functions.register("choice", _choice)
@@ -37,4 +37,5 @@ def override_parser(loader: ConfigLoader | None = None) -> OverridesParser:
 
 
 def _choice(*args: Any) -> ChoiceSweep:
+    """Call Hydra's `choice`, without the type annotation by which its parser refuses null."""
     return grammar_functions.choice(*args)

@@ -1,6 +1,7 @@
-"""Reading, setting and checking a config by dotted keys.
+"""This module reads, sets and checks the values of a `Config` by dotted keys such as `ppo.lr`.
 
-Checking one value against its key's type. pydantic checks, and the message is ours.
+`KEYS` lists every key of the schema. pydantic checks each value against its key's type, and this
+module words the error message.
 """
 
 import copy
@@ -19,89 +20,14 @@ from sweeps.config.secrets import Secrets, conceal
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, did_you_mean
 
-_WANTED: dict[Any, str] = {
+_TYPE_NAMES: dict[Any, str] = {
     dict: "a mapping of keys to values",
     int: "a whole number",
     float: "a number",
     bool: "true or false",
     str: "text",
 }
-
-
-class ValueType:
-    """What a key may hold, from its annotation in the schema."""
-
-    def __init__(self, hint: Any) -> None:
-        self._hint, self._parts = hint, list(_parts(hint))
-        self.is_list = list in self._parts
-        self.kind: type = next(
-            (part for part in self._parts if part in (dict, int, float, bool, str)), object
-        )
-        """Of the value, or of each entry of a list. `object` stands for any JSON."""
-        self.takes_numbers = self.kind in (int, float, object) and not self.is_list
-
-    def checked(self, key: str, given: Any) -> Any:
-        """A copy of the value, in this type."""
-        value = given
-        if self.is_list and given is not None:
-            entries = given if isinstance(given, list) else [given]
-            if not entries:
-                raise BadInput(f"{key} is empty, but needs at least one entry.")
-            value = [self._prepared(key, entry) for entry in entries]
-        elif self.kind is not object:
-            value = self._prepared(key, given)
-        try:
-            return self._adapter.validate_python(value)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            shown = fault["input"] if self.is_list else given
-            raise BadInput(f"{key} is {shown!r}, but {self._demand(fault['type'])}.") from None
-
-    @functools.cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        settings = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=self.kind is str)
-        return TypeAdapter(self._hint, config=settings)
-
-    def _prepared(self, key: str, value: Any) -> Any:
-        """pydantic would take true for 1 and nothing for text, and would not read 1e4 as whole."""
-        if value == "" or (isinstance(value, bool) and self.kind is not bool):
-            raise BadInput(f"{key} is {value!r}, but {self._demand('type')}.")
-        if self.kind is int and isinstance(value, str):
-            try:
-                return float(value)
-            except ValueError:
-                return value
-        return value
-
-    def _demand(self, fault: str) -> str:
-        if choices := next((p for p in self._parts if typing.get_origin(p) is Literal), None):
-            return f"must be one of {', '.join(typing.get_args(choices))}"
-        if self.kind is object:
-            return (
-                "can hold only text, finite numbers, true, false, null, lists, and mappings "
-                "whose keys are text"
-            )
-        bounds = next((part for part in self._parts if isinstance(part, Interval)), None)
-        if bounds is None or not fault.startswith(("greater", "less", "finite")):
-            return f"must be {'a finite number' if 'finite' in fault else _WANTED[self.kind]}"
-        low = f"at least {bounds.ge}" if bounds.gt is None else f"above {bounds.gt}"
-        within = low if bounds.le is None else f"{low} and at most {bounds.le}"
-        return f"must be a whole number of {within}" if self.kind is int else f"must be {within}"
-
-
-def _parts(hint: Any) -> Iterator[Any]:
-    """The types and the marks within an annotation, outermost first."""
-    origin = typing.get_origin(hint)
-    yield origin or hint
-    if origin is Literal:
-        yield from (hint, str)
-    elif origin is not dict:
-        for argument in typing.get_args(hint):
-            yield from _parts(argument)
-
-
-# RLlib still accepts most of these, and ignores them.
-_OLD_KEYS = {
+_RLLIB_KEYS = {
     "sgd_minibatch_size": "ppo.minibatch_size",
     "num_sgd_iter": "ppo.num_epochs",
     "lambda": "ppo.lambda_",
@@ -126,30 +52,118 @@ _OLD_KEYS = {
     "training_iteration": "budget.steps, which is the iterations times ppo.train_batch_size",
     "iterations": "budget.steps, which is the iterations times ppo.train_batch_size",
 }
-_ON_THE_HIGHWAY = {
+"""This maps RLlib and Tune keys to what to write instead.
+
+RLlib still accepts most of these keys, but ignores them.
+"""
+_HIGHWAY_EQUIVALENTS = {
     "scenario.decision_s": "scenario.decision_steps, which counts steps of scenario.step_s",
     "scenario.observation": "scenario.sees_merge",
     "scenario.reward": "scenario.shared_reward",
 }
-_STORABLE = ValueType(JsonValue)
-"""What a resumed or submitted sweep gets back unchanged."""
+"""This maps keys of traffic lights to the keys that do the same job on the highway."""
+
+
+class ValueType:
+    """A ValueType checks and converts the values of one key, by its annotation in the schema."""
+
+    def __init__(self, hint: Any) -> None:
+        self._hint, self._parts = hint, list(_parts(hint))
+        self.is_list = list in self._parts
+        self.kind: type = next(
+            (part for part in self._parts if part in (dict, int, float, bool, str)), object
+        )
+        """This is the type of the value, or of each entry of a list. `object` means any JSON."""
+        self.takes_numbers = self.kind in (int, float, object) and not self.is_list
+
+    def checked(self, key: str, given: Any) -> Any:
+        """Return a copy of the value converted to this type, or raise `BadInput` about `key`."""
+        value = given
+        if self.is_list and given is not None:
+            entries = given if isinstance(given, list) else [given]
+            if not entries:
+                raise BadInput(f"{key} is empty, but needs at least one entry.")
+            value = [self._prepared(key, entry) for entry in entries]
+        elif self.kind is not object:
+            value = self._prepared(key, given)
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            failure = error.errors()[0]
+            shown = failure["input"] if self.is_list else given
+            raise BadInput(
+                f"{key} is {shown!r}, but {self._requirement(failure['type'])}."
+            ) from None
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        settings = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=self.kind is str)
+        return TypeAdapter(self._hint, config=settings)
+
+    def _prepared(self, key: str, value: Any) -> Any:
+        """Refuse or convert the values that pydantic would get wrong.
+
+        pydantic would accept true as 1 and an empty string as text, and would not read "1e4" as a
+        whole number.
+        """
+        if value == "" or (isinstance(value, bool) and self.kind is not bool):
+            raise BadInput(f"{key} is {value!r}, but {self._requirement('type')}.")
+        if self.kind is int and isinstance(value, str):
+            try:
+                return float(value)
+            except ValueError:
+                return value
+        return value
+
+    def _requirement(self, failure: str) -> str:
+        """Return the end of an error message, such as "must be above 0", for a pydantic error."""
+        if choices := next((p for p in self._parts if typing.get_origin(p) is Literal), None):
+            return f"must be one of {', '.join(typing.get_args(choices))}"
+        if self.kind is object:
+            return (
+                "can hold only text, finite numbers, true, false, null, lists, and mappings "
+                "whose keys are text"
+            )
+        bounds = next((part for part in self._parts if isinstance(part, Interval)), None)
+        if bounds is None or not failure.startswith(("greater", "less", "finite")):
+            return f"must be {'a finite number' if 'finite' in failure else _TYPE_NAMES[self.kind]}"
+        low = f"at least {bounds.ge}" if bounds.gt is None else f"above {bounds.gt}"
+        within = low if bounds.le is None else f"{low} and at most {bounds.le}"
+        return f"must be a whole number of {within}" if self.kind is int else f"must be {within}"
 
 
 @dataclass(frozen=True)
 class Key:
+    """A Key describes one config key: its type, default value, role and traits."""
+
     type: ValueType
     default: Any
     role: Role
     traits: frozenset[Trait]
 
 
-def _keys(section: Any, prefix: str, inherited: tuple[Any, ...]) -> Iterator[tuple[str, Key]]:
+def _parts(hint: Any) -> Iterator[Any]:
+    """Yield the types and the metadata within an annotation, outermost first."""
+    origin = typing.get_origin(hint)
+    yield origin or hint
+    if origin is Literal:
+        yield from (hint, str)
+    elif origin is not dict:
+        for argument in typing.get_args(hint):
+            yield from _parts(argument)
+
+
+def _keys_in(section: Any, prefix: str, inherited: tuple[Any, ...]) -> Iterator[tuple[str, Key]]:
+    """Yield the dotted name and the `Key` of each field of a section, and of its subsections.
+
+    `inherited` holds the roles and traits of the enclosing sections.
+    """
     for field in dataclasses.fields(section):
         is_marked = typing.get_origin(field.type) is Annotated
         marks = (*inherited, *(typing.get_args(field.type)[1:] if is_marked else ()))
         default = getattr(section, field.name)
         if dataclasses.is_dataclass(default):
-            yield from _keys(default, f"{prefix}{field.name}.", marks)
+            yield from _keys_in(default, f"{prefix}{field.name}.", marks)
         else:
             role = [mark for mark in marks if isinstance(mark, Role)][-1]
             traits = frozenset(mark for mark in marks if isinstance(mark, Trait))
@@ -157,15 +171,19 @@ def _keys(section: Any, prefix: str, inherited: tuple[Any, ...]) -> Iterator[tup
 
 
 _KEYS_BY_KIND = {
-    kind: dict(_keys(Config(scenario=scenario()), "", ())) for kind, scenario in KINDS.items()
+    kind: dict(_keys_in(Config(scenario=scenario()), "", ())) for kind, scenario in KINDS.items()
 }
 KEYS = {key: spec for keys in _KEYS_BY_KIND.values() for key, spec in keys.items()}
+"""This maps the dotted name of every key, of every kind of scenario, to its description."""
 KEYS["scenario.kind"] = dataclasses.replace(
     KEYS["scenario.kind"], type=ValueType(Literal[*KINDS]), default=Config().scenario.kind
 )
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 DEFAULTS = {key: spec.default for key, spec in KEYS.items()}
-OPEN_KEYS = tuple(key for key, spec in KEYS.items() if Trait.USERS in spec.traits)
+OPEN_KEYS = tuple(key for key, spec in KEYS.items() if Trait.OPEN in spec.traits)
+"""These keys, such as `model.args`, are mappings whose keys the user chooses."""
+_STORABLE = ValueType(JsonValue)
+"""This type accepts any JSON, which is what a resumed or submitted sweep gets back unchanged."""
 
 
 def keys_of(kind: str) -> dict[str, Key]:
@@ -174,38 +192,48 @@ def keys_of(kind: str) -> dict[str, Key]:
 
 
 def is_user_key(key: str) -> bool:
-    """Whether the key lies within one of `OPEN_KEYS`."""
+    """Return whether the key lies within one of `OPEN_KEYS`, as `model.args.width` does."""
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
 
 
 def concealed(
     values: Mapping[str, Any], known: Secrets | None = None
 ) -> tuple[dict[str, Any], Secrets]:
-    """Return flat values with placeholders for the secrets in the user's keys, and the secrets."""
-    free = {k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)}
-    hidden, secrets = conceal(free, known)
+    """Return flat config values with placeholders for their secrets, and the secrets.
+
+    Only `OPEN_KEYS`, the keys within them and the user's variables are searched for secrets. The
+    returned secrets include the `known` ones.
+    """
+    user_values = {
+        k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)
+    }
+    hidden, secrets = conceal(user_values, known)
     return {**values, **hidden}, secrets
 
 
 def is_variable(key: str) -> bool:
-    """Return whether the key is one that the user has added for their own interpolations."""
+    """Return whether the key is outside the schema, as a variable for interpolations is."""
     return key.partition(".")[0] not in {*SECTIONS, *DEFAULTS}
 
 
 def counts_iterations(key: str) -> bool:
-    is_rllibs = key.rpartition(".")[2] == "training_iteration" and not is_user_key(key)
-    return is_rllibs or key == "budget.iterations"
+    """Return whether the key gives a trial's length in iterations, which a sweep refuses."""
+    is_rllib_key = key.rpartition(".")[2] == "training_iteration" and not is_user_key(key)
+    return is_rllib_key or key == "budget.iterations"
 
 
 def require_key(key: str) -> Key:
+    """Return the description of a key, or raise `BadInput` with a hint if there is no such key."""
     if key in KEYS:
         return KEYS[key]
     if is_user_key(key):
         mapping = next(KEYS[mapping] for mapping in OPEN_KEYS if key.startswith(f"{mapping}."))
         return dataclasses.replace(mapping, type=_STORABLE, default=None)
     last = key.rpartition(".")[2]
-    if last in _OLD_KEYS:
-        raise BadInput(f"{key} is an RLlib key that does not apply here. Write {_OLD_KEYS[last]}.")
+    if last in _RLLIB_KEYS:
+        raise BadInput(
+            f"{key} is an RLlib key that does not apply here. Write {_RLLIB_KEYS[last]}."
+        )
     if key in SECTIONS:
         example = next(known for known in KEYS if known.startswith(f"{key}."))
         raise BadInput(f"{key} is a section of keys such as {example}, not a value.")
@@ -215,7 +243,7 @@ def require_key(key: str) -> Key:
 
 
 def role_of(key: str) -> Role:
-    """Of a key, or of a group of presets such as `ppo`."""
+    """Return the role of a key, or of a swept config group such as `ppo`."""
     if key in SECTIONS:
         return next(spec.role for name, spec in KEYS.items() if name.startswith(f"{key}."))
     return require_key(key).role
@@ -224,7 +252,7 @@ def role_of(key: str) -> Role:
 def flatten(
     values: Mapping[Any, Any], prefix: str = "", whole: Container[str] = KEYS
 ) -> dict[str, Any]:
-    """Nested sections as dotted keys, but for those in `whole`."""
+    """Return nested mappings as one mapping with dotted keys. The keys in `whole` stay nested."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -236,6 +264,7 @@ def flatten(
 
 
 def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted keys grouped by section, so that `ppo.lr` becomes `lr` within `ppo`."""
     sections: dict[str, Any] = {}
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
@@ -244,11 +273,12 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_flat(config: Config) -> dict[str, Any]:
+    """Return all the config's values by dotted key."""
     return {key: get(config, key) for key in _KEYS_BY_KIND[config.scenario.kind]}
 
 
 def marked(config: Config, *marks: Role | Trait) -> dict[str, Any]:
-    """The values of the keys that have any of these roles or traits."""
+    """Return the config's values, by dotted key, of the keys with any of these roles or traits."""
     return {
         key: get(config, key)
         for key, spec in _KEYS_BY_KIND[config.scenario.kind].items()
@@ -257,7 +287,11 @@ def marked(config: Config, *marks: Role | Trait) -> dict[str, Any]:
 
 
 def get(config: Config, key: str) -> Any:
-    """Raises KeyError for a key of another kind of scenario, or one of the user's that is unset."""
+    """Return the config's value for a dotted key.
+
+    Raises:
+        KeyError: The key belongs to another kind of scenario, or is a user's key that is not set.
+    """
     value: Any = config
     for name in key.split("."):
         value = (vars(value) if dataclasses.is_dataclass(value) else _mapping(value))[name]
@@ -265,7 +299,7 @@ def get(config: Config, key: str) -> Any:
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
-    """A checked copy of `config` with these keys set."""
+    """Return a copy of `config` with these dotted keys set, or raise `BadInput` for a bad value."""
     values = {key: checked(key, value) for key, value in values.items()}
     changed, kind = copy.deepcopy(config), values.get("scenario.kind", config.scenario.kind)
     if kind != config.scenario.kind:
@@ -276,7 +310,7 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
         if declared in _KEYS_BY_KIND[kind]:
             _put(changed, key, value)
         elif key != declared or value != DEFAULTS[key]:
-            raise _of_another_kind(declared, kind)
+            raise _wrong_kind_error(declared, kind)
     try:
         changed.scenario.check()
     except ScenarioError as error:
@@ -285,12 +319,13 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def checked(key: str, value: Any) -> Any:
-    """The value in its key's type."""
-    is_users_mapping = key in OPEN_KEYS and isinstance(value, dict)
-    return (_STORABLE if is_users_mapping else require_key(key).type).checked(key, value)
+    """Return the value converted to its key's type, or raise `BadInput` if it does not fit."""
+    is_open_mapping = key in OPEN_KEYS and isinstance(value, dict)
+    return (_STORABLE if is_open_mapping else require_key(key).type).checked(key, value)
 
 
 def _put(config: Config, key: str, value: Any) -> None:
+    """Set a dotted key in place, and create any of the user's mappings on the way to it."""
     *path, name = key.split(".")
     holder = vars(config)
     for part in path:
@@ -306,9 +341,12 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _of_another_kind(key: str, kind: str) -> BadInput:
-    if kind == "highway" and key in _ON_THE_HIGHWAY:
-        return BadInput(f"{key} is a key of signals. On the highway, set {_ON_THE_HIGHWAY[key]}.")
+def _wrong_kind_error(key: str, kind: str) -> BadInput:
+    """Return the error for a `scenario` key that this kind of scenario does not have."""
+    if kind == "highway" and key in _HIGHWAY_EQUIVALENTS:
+        return BadInput(
+            f"{key} is a key of signals. On the highway, set {_HIGHWAY_EQUIVALENTS[key]}."
+        )
     owner = next(other for other, keys in _KEYS_BY_KIND.items() if key in keys)
     return BadInput(
         f"{key} is a key of scenario={'arterial' if owner == 'signals' else owner}, and this "

@@ -1,4 +1,7 @@
-"""This module works out at which steps a trial is evaluated."""
+"""This module works out at which steps a trial is evaluated.
+
+A trial has `evaluation.count` *evaluation points*, which are evenly spaced over its `budget.steps`.
+"""
 
 import math
 
@@ -6,24 +9,29 @@ from sweeps.config.schema import Config
 
 
 def evaluation_episodes(config: Config) -> int:
-    """Of a whole trial, which is evaluated at most once an update."""
+    """Return how many evaluation episodes a whole trial takes.
+
+    A trial is evaluated at most once for each update, so a short trial may have fewer evaluations
+    than `evaluation.count`.
+    """
     updates = math.ceil(config.budget.steps / config.ppo.train_batch_size)
     return min(updates, config.evaluation.count) * config.evaluation.episodes
 
 
-def evaluation_step(mark: int, config: Config) -> int:
-    """Return the step at which a training's evaluation with this number is made.
+def evaluation_step(eval_point: int, config: Config) -> int:
+    """Return the step at which a trial makes the evaluation with this number, counted from 1.
 
-    It is the end of the first batch that reaches that share of the budget.
+    That step is the end of the first batch that reaches the evaluation point.
     """
     budget, batch = config.budget.steps, config.ppo.train_batch_size
-    return min(budget, math.ceil(mark * budget / config.evaluation.count / batch) * batch)
+    return min(budget, math.ceil(eval_point * budget / config.evaluation.count / batch) * batch)
 
 
 def eval_points_passed(steps: int, budget: int, count: int) -> int:
-    """How many of `count` evenly spaced marks lie at or before `steps`."""
+    """Return how many of `count` evaluation points over `budget` lie at or before `steps`."""
     return steps * count // budget
 
 
 def passes_eval_point(since: int, steps: int, budget: int, count: int) -> bool:
+    """Return whether an evaluation point lies after the step `since` and at or before `steps`."""
     return eval_points_passed(steps, budget, count) > eval_points_passed(since, budget, count)

@@ -1,6 +1,8 @@
-"""Every config key, with its type, range, role and default. docs/configuration.md explains them.
+"""This module declares every config key, with its type, range and default.
 
-What a key means to a sweep. The schema marks each key, and all other code asks for the mark.
+docs/configuration.md explains what the keys do. Each key's annotation also gives it a `Role` and
+any number of `Trait`s, which say how a sweep treats the key. Other code selects keys by these
+marks, with `sweeps.config.keys.marked`.
 """
 
 from dataclasses import dataclass, field
@@ -14,41 +16,51 @@ from traffic_env.errors import ScenarioError
 from traffic_env.highway.settings import HighwaySettings
 from traffic_env.signals.settings import SignalSettings
 
+LARGEST_SCALE = 100
+UNNAMED = "unnamed"
+"""`model=custom` sets `model.module` to this value, which the user must replace."""
+PRETRAINED, INIT_FROM_BASELINE = "pretrained", "rival"
+"""These are the values of `model.init` that are not the path of a folder."""
+
 
 class Role(Enum):
-    """Every key has exactly one: its own, or else its section's."""
+    """A Role says what a key means to a sweep. Each key has one: its own, or else its section's."""
 
     TRAFFIC = auto()
-    """Changes what is measured. Scores do not compare, so each swept value gets its own sweep."""
+    """The key changes what is measured. Scores are not comparable, so each value gets a sweep."""
     RULES = auto()
-    """Binds every controller alike. The rivals are scored under the winner's values."""
+    """The key constrains all controllers alike. Baselines are scored under the winner's values."""
     LEARNING = auto()
-    """Belongs to one contender."""
+    """The key concerns only one policy and its training."""
     REPLICATE = auto()
-    """Its values repeat a setting, which is judged by their mean."""
+    """The key's values repeat a setting, which is judged by the mean of those trials."""
     SEARCH = auto()
-    """How trials are chosen and stopped. Each swept value gets its own sweep."""
+    """The key decides how trials are chosen and stopped. Each swept value gets its own sweep."""
     INVOCATION = auto()
-    """May change from one invocation of a sweep to the next, and cannot be swept."""
+    """The key may change each time the sweep's command is run, and cannot be swept."""
 
 
 class Trait(Enum):
+    """A Trait is a further property of a key. A key may have any number of them."""
+
     CARRIED = auto()
-    """A stored policy takes the value with it."""
+    """The value is saved with a policy, and is used wherever the policy is loaded."""
     FIXED = auto()
-    """A policy's weights work with no other value."""
+    """A policy's weights work only with the value that they were trained with."""
     PATH = auto()
-    """Names input that counts by its contents, wherever it lies."""
-    USERS = auto()
-    """A mapping whose keys the user chooses. Each may be set or searched on its own."""
+    """The key names input files, which are identified by their contents and not by their path."""
+    OPEN = auto()
+    """The key is a mapping whose keys the user chooses. Each can be set or searched on its own."""
     LATER = auto()
-    """Format 1 lacks this key, so it must not change the names of sweeps that ignore it."""
+    """The oldest stored sweeps lack the key, so it must not rename a sweep that does not use it.
+
+    See storage/old_formats.py.
+    """
 
 
 Positive = Annotated[float, Interval(gt=0)]
 NotNegative = Annotated[float, Interval(ge=0)]
 Fraction = Annotated[float, Interval(ge=0, le=1)]
-LARGEST_SCALE = 100
 Scale = Annotated[float, Interval(gt=0, le=LARGEST_SCALE)]
 AtLeast0 = Annotated[int, Interval(ge=0)]
 AtLeast1 = Annotated[int, Interval(ge=1)]
@@ -58,45 +70,52 @@ BaselineName = Literal[
 ]
 
 
-def _unless_return(objective: str | None) -> str | None:
-    """Return None for `return`, which format 1 stores as the default of every scenario."""
+def _default_if_return(objective: str | None) -> str | None:
+    """Return None for `return`, because `scenario.objective=return` means the default."""
     return None if objective == "return" else objective
 
 
 @dataclass
 class _AnyScenario:
-    objective: Annotated[str | None, AfterValidator(_unless_return)] = None
-    """By default the delay, or the return of the user's environment."""
+    """This base class holds the `scenario` keys that every kind of scenario has."""
+
+    objective: Annotated[str | None, AfterValidator(_default_if_return)] = None
+    """None or `return` means the default: the delay, or the return of the user's environment."""
     files: list[str] | None = None
-    """Further files that the user's environment or model reads."""
+    """These are further files that the user's environment or model reads."""
 
     @property
     def code(self) -> str | None:
-        """The user's environment, if it is one."""
+        """Return the id or `module:Name` of the user's environment, or None if there is none."""
         return None
 
     @property
     def arguments(self) -> list[dict[str, Any]]:
-        """All that goes to that code, and may name files."""
+        """Return the mappings of arguments for the user's environment, which may name files."""
         return []
 
 
 @dataclass
 class _SumoScenario(_AnyScenario):
-    limits: Annotated[dict[str, Any], Trait.USERS, Trait.LATER] = field(default_factory=dict)
-    """For a measure, a number or `existing`."""
+    """This base class holds the `scenario` keys that the built-in SUMO scenarios share."""
+
+    limits: Annotated[dict[str, Any], Trait.OPEN, Trait.LATER] = field(default_factory=dict)
+    """This maps a measure to its worst accepted value, which is a number or `existing`."""
 
 
 @dataclass
 class SignalsConfig(_SumoScenario, SignalSettings):
-    """`SignalSettings` has the defaults and the limits of the keys that it shares."""
+    """A SignalsConfig holds the `scenario` keys for the control of traffic lights.
+
+    The keys that it shares with `SignalSettings` get their defaults and valid ranges from there.
+    """
 
     kind: Literal["signals"] = "signals"
     sumocfg: Annotated[str | None, Trait.PATH] = None
     town: Annotated[AtLeast0 | None, Trait.LATER] = None
-    """The number of a generated network, in place of the arterial."""
+    """This is the number of a generated network to use in place of the arterial."""
     also: Annotated[list[str] | None, Trait.PATH, Trait.LATER] = None
-    """Further days for the same policy: demand levels, route files, networks or towns."""
+    """These are further days for the same policy: demand levels, route files, networks or towns."""
     begin: str | None = None
     end: str | None = None
     scale: Annotated[Scale, Trait.LATER] = 1.0
@@ -118,6 +137,7 @@ class SignalsConfig(_SumoScenario, SignalSettings):
     co2: Annotated[bool, Role.LEARNING] = False
 
     def check(self) -> None:
+        """Raise `ScenarioError` if a value is invalid, or if two keys each name a network."""
         super().check()
         if self.sumocfg is not None and self.town is not None:
             raise ScenarioError("town and scenario.sumocfg each name a network. Leave one out.")
@@ -125,7 +145,10 @@ class SignalsConfig(_SumoScenario, SignalSettings):
 
 @dataclass
 class HighwayConfig(_SumoScenario, HighwaySettings):
-    """`HighwaySettings` has the defaults and the limits of the keys that it shares."""
+    """A HighwayConfig holds the `scenario` keys for automated cars on the highway or the merge.
+
+    The keys that it shares with `HighwaySettings` get their defaults and valid ranges from there.
+    """
 
     kind: Annotated[Literal["highway"], Trait.CARRIED] = "highway"
     step_s: Annotated[float, Trait.CARRIED] = HighwaySettings.step_s
@@ -145,27 +168,32 @@ class HighwayConfig(_SumoScenario, HighwaySettings):
 
 @dataclass
 class GymConfig(_AnyScenario):
+    """A GymConfig holds the `scenario` keys for an environment that the user supplies."""
+
     kind: Annotated[Literal["gym"], Trait.CARRIED] = "gym"
     env: str | None = None
-    env_config: Annotated[dict[str, Any], Role.RULES, Trait.USERS, Trait.CARRIED] = field(
+    env_config: Annotated[dict[str, Any], Role.RULES, Trait.OPEN, Trait.CARRIED] = field(
         default_factory=dict
     )
-    """Only the user knows which of these bind a controller, so all are taken to."""
+    """Only the user knows which arguments constrain a controller, so all count as rules."""
     direction: Literal["min", "max"] | None = None
     aggregate: Literal["last", "mean", "sum"] = "last"
-    existing: Annotated[dict[str, Any], Trait.USERS] = field(default_factory=dict)
-    """The values of `env_config` under which the environment runs today's controller."""
+    existing: Annotated[dict[str, Any], Trait.OPEN] = field(default_factory=dict)
+    """These changes to `env_config` make the environment run its existing controller."""
     max_episode_steps: AtLeast1 | None = None
 
     @property
     def code(self) -> str | None:
+        """Return the id or `module:Name` of the user's environment."""
         return self.env
 
     @property
     def arguments(self) -> list[dict[str, Any]]:
+        """Return the environment's arguments, and their changes for the existing controller."""
         return [self.env_config, self.existing]
 
     def check(self) -> None:
+        """Raise `ScenarioError` if the objective is set but its direction is not."""
         if self.objective and self.direction is None:
             raise ScenarioError(
                 f"objective is {self.objective}, so say which way is better: "
@@ -181,6 +209,8 @@ KINDS: dict[str, type[ScenarioConfig]] = {
 
 @dataclass
 class PPOConfig:
+    """A PPOConfig holds the `ppo` keys: the hyperparameters of PPO, under RLlib's names."""
+
     lr: Annotated[float, Interval(gt=0, le=1)] = 1.5e-3
     lr_final_fraction: Fraction = 0.1
     gamma: Fraction = 0.9
@@ -195,41 +225,42 @@ class PPOConfig:
     grad_clip: Positive | None = None
     train_batch_size: AtLeast2 = 240
     minibatch_size: AtLeast2 | None = None
-    """In agent rows. By default a quarter of the batch, so that it suits any number of lights."""
+    """This counts rows, one per agent and step.
+
+    The default is a quarter of the batch, so that it suits any number of lights.
+    """
     num_epochs: AtLeast1 = 4
     decentralized: bool = False
     sample_ahead: Annotated[bool, Trait.LATER] = False
-    """Each batch is sampled while the one before it is learned, so with weights one update old."""
+    """If true, the next batch is sampled during each update, with weights one update old."""
     normalize_observations: Annotated[bool, Trait.CARRIED, Trait.FIXED, Trait.LATER] = False
     normalize_rewards: Annotated[bool, Trait.LATER] = False
 
 
-UNNAMED = "unnamed"
-"""What `model=custom` sets `model.module` to, until the user does."""
-PRETRAINED, INIT_FROM_BASELINE = "pretrained", "rival"
-"""The values of `model.init` that name no folder."""
-
-
 @dataclass
 class ModelConfig:
+    """A ModelConfig holds the `model` keys: the policy's neural network and its initial weights."""
+
     hidden: Annotated[list[Annotated[int, Interval(ge=1, le=8192)]], Trait.CARRIED, Trait.FIXED] = (
         field(default_factory=lambda: [64, 64])
     )
     activation: Annotated[Literal["tanh", "relu", "silu"], Trait.CARRIED, Trait.FIXED] = "silu"
     memory: Annotated[int, Interval(ge=0, le=2048), Trait.CARRIED, Trait.FIXED, Trait.LATER] = 0
-    """The size of the built-in model's recurrent state."""
+    """This is the size of the built-in model's recurrent state. With 0, the model has none."""
     max_seq_len: Annotated[int, Interval(ge=1, le=10_000), Trait.LATER] = 20
-    """The steps through which a recurrent model's gradients flow back."""
+    """A recurrent model's gradients flow back through this many steps."""
     module: Annotated[str | None, Trait.CARRIED] = None
-    args: Annotated[dict[str, Any], Trait.CARRIED, Trait.USERS] = field(default_factory=dict)
+    args: Annotated[dict[str, Any], Trait.CARRIED, Trait.OPEN] = field(default_factory=dict)
     init: Annotated[str | None, Trait.LATER] = None
-    """The policy that training starts from."""
+    """This names the policy that training starts from."""
     lean: Annotated[float, Trait.LATER] = 0.0
-    """Added to the phase scorer's score for the phase that is green, before any training."""
+    """This bonus is added to the model's score for the phase that is green, before any training."""
 
 
 @dataclass
 class SearchConfig:
+    """A SearchConfig holds the `search` keys: the search space, the sampler and the pruner."""
+
     space: dict[str, Any] = field(default_factory=dict)
     sampler: Literal["tpe", "gp", "cmaes", "qmc", "random", "grid"] = "tpe"
     pruner: Literal["unlikely", "median", "hyperband", "halving", "none"] = "unlikely"
@@ -237,44 +268,57 @@ class SearchConfig:
 
 @dataclass
 class BudgetConfig:
+    """A BudgetConfig holds the `budget` keys, which limit the sweep's trials, steps and time."""
+
     trials: AtLeast1 | None = None
     steps: Annotated[AtLeast2, Role.LEARNING] = 18000
     episodes: Annotated[Positive | None, Trait.LATER] = None
-    """Sets `steps`, once the scenario has been read."""
+    """If set, this determines `steps` once the length of the scenario's episodes is known."""
     minutes: Positive | None = None
     deadline: Annotated[str | None, Trait.LATER] = None
 
 
 @dataclass
 class EvaluationConfig:
+    """An EvaluationConfig holds the `evaluation` keys: how often and how long a trial is scored."""
+
     count: Annotated[int, Interval(ge=1, le=1000)] = 6
     episodes: Annotated[int, Interval(ge=1, le=100)] = 2
 
 
 @dataclass
 class FinalsConfig:
+    """A FinalsConfig holds the `finals` keys, for training the best settings again on new seeds."""
+
     enabled: bool | None = None
-    """By default, whenever there is more than one trial to choose from."""
+    """With None, there are finals whenever the sweep has more than one trial."""
     top: Annotated[int, Interval(ge=1, le=20)] | None = None
-    """By default one, and the next in line where the finalists disappoint."""
+    """With None, one setting enters the finals, and the next best follow if it does badly."""
     seeds: Annotated[int, Interval(ge=2, le=100)] = 5
-    """The most that a setting is trained on."""
+    """Each finalist is trained on at most this many seeds."""
     margin: Annotated[Fraction | None, Trait.LATER] = 0.03
-    """A difference that no one cares about. With None, the finals never stop early."""
+    """Differences below this fraction count as a tie. With None, the finals never stop early."""
     episodes: Annotated[int, Interval(ge=2, le=1000)] = 5
     scales: Annotated[list[Scale] | None, Trait.LATER] = None
-    """Further values of `scenario.scale` at which the winner and the baselines are scored."""
+    """The winner and the baselines are also scored at these values of `scenario.scale`."""
 
 
 @dataclass
 class BaselinesConfig:
+    """A BaselinesConfig holds the `baselines` keys: which to skip, and how long to tune each."""
+
     tuning_episodes: AtLeast0 | None = None
-    """For each. By default, as many as a trial trains for."""
+    """Each baseline is tuned for this many episodes. The default follows a trial's length."""
     skip: list[BaselineName] | None = None
 
 
 @dataclass
 class ClusterConfig:
+    """A ClusterConfig holds the `cluster` keys: the Ray cluster, and each trial's resources.
+
+    The planner chooses each number that is None.
+    """
+
     address: str | None = None
     concurrent_trials: AtLeast1 | None = None
     runners: AtLeast0 | None = None
@@ -286,8 +330,10 @@ class ClusterConfig:
 
 @dataclass
 class TrackingConfig:
+    """A TrackingConfig holds the `tracking` keys, for MLflow, TensorBoard and Weights & Biases."""
+
     uri: str | None = None
-    tags: Annotated[dict[str, Any], Trait.USERS, Trait.LATER] = field(default_factory=dict)
+    tags: Annotated[dict[str, Any], Trait.OPEN, Trait.LATER] = field(default_factory=dict)
     tensorboard: bool = False
     wandb: bool = False
     wandb_project: str = "traffic-sweeps"
@@ -295,10 +341,12 @@ class TrackingConfig:
 
 @dataclass
 class Config:
+    """A Config holds the value of every key, for one trial or as the base of a sweep."""
+
     name: Annotated[str | None, Role.INVOCATION] = None
     output_dir: Annotated[str, Role.INVOCATION] = "runs"
     extends: Annotated[str | None, Role.SEARCH, Trait.LATER] = None
-    """The earlier sweep whose definition and results this one takes over."""
+    """This names the parent sweep, whose definition and results this sweep builds on."""
     seed: Annotated[int, Interval(ge=0, le=2**31 - 1), Role.REPLICATE] = 0
     scenario: Annotated[ScenarioConfig, Role.TRAFFIC] = field(default_factory=SignalsConfig)
     ppo: Annotated[PPOConfig, Role.LEARNING] = field(default_factory=PPOConfig)

@@ -1,8 +1,8 @@
-"""Keeps passwords and tokens out of files, logs and messages.
+"""This module keeps passwords and tokens out of files, logs and messages.
 
 A config holds a placeholder such as `<secret:scenario.env_config.api_key>` wherever the user wrote
-a secret. So a config can be stored, shown and compared as it is. The values travel beside it, in
-memory, and are put back only in the arguments of the user's own code.
+a secret, so the config can be stored, shown and compared as it is. The real values are kept
+separately, in memory, and are put back only into the arguments of the user's code.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from typing import Any
 from sweeps.errors import BadInput
 
 Secrets = dict[str, Any]
-"""The real values, by the dotted key that their placeholder names."""
+"""This type maps the dotted key that a placeholder names to the secret's real value."""
 
 HIDDEN = "***"
 _PLACEHOLDER = re.compile(r"<secret:([^<>]+)>")
@@ -23,31 +23,37 @@ _SECRET_NAME = re.compile(
     r"|.*token(_value|_?\d+)?|(.*_)?(pwd|auth|authorization|bearer|cookie|jwt)"
     r"|(.*_)?(access|app|auth|client|licen[cs]e|private|subscription)_?key(_?\d+)?)"
 )
-_DOUBTFUL_NAME = re.compile(r"(.*_)?(key|pass|sig|signature|app_?id)")
-"""These hold a secret only if the value looks like one. A `sort_key` is a setting."""
-_WITHIN_TEXT = re.compile(
+_AMBIGUOUS_NAME = re.compile(r"(.*_)?(key|pass|sig|signature|app_?id)")
+"""These names hold a secret only if the value looks like one. A `sort_key` is no secret."""
+_LOGIN_OR_PARAMETER = re.compile(
     r"(?<=://)(?P<login>[^\s/]+|[^\s/:@]+:(?!\d+/)[^\s@]+)(?=@)"
     r"|(?<![\w-])(?P<name>[\w-]+)=(?P<value>[^&;\s]+)"
 )
-"""Matches the login of an address, or a parameter of an address, a connection or a command."""
+"""This matches a URL's login, or a `name=value` in a URL, a connection string or a command."""
 _SMALLEST_PIN = 1000
-"""A smaller number under a key such as `pad_token` is a setting."""
+"""A smaller number under a key such as `pad_token` is an ordinary value, not a secret."""
 
 _in_use: Secrets = {}
+"""These are the secrets that `reveal` puts back in this process."""
 _seen: set[str] = set()
+"""These are all the secret values that this process has seen, for `without_secrets` to hide."""
 
 
 def conceal(
     values: Mapping[str, Any], known: Secrets | None = None
 ) -> tuple[dict[str, Any], Secrets]:
-    """Return the values with a placeholder for each secret, and those secrets with the `known`.
+    """Replace each secret in `values` with a placeholder.
 
-    A secret is a value under a key such as `api_key` or `password`, the login or such a parameter
-    of an address, or a copy of one of these in other text.
+    A secret is a value under a key such as `api_key` or `password`, the login of a URL, a parameter
+    with such a name in a URL, or a copy of one of these in other text.
+
+    Returns:
+        The values with placeholders, and the secrets that were found together with the `known`
+        ones.
     """
     secrets = dict(known or {})
 
-    def keep(key: str, secret: Any) -> str:
+    def placeholder_for(key: str, secret: Any) -> str:
         if re.search(r"\$\{[\w.]+[:}]", str(secret)) or _PLACEHOLDER.search(str(secret)):
             return str(secret)
         if secret == HIDDEN:
@@ -55,23 +61,23 @@ def conceal(
         secrets[key] = secret
         return f"<secret:{key}>"
 
-    def by_name(key: str, value: Any) -> Any:
-        def within_text(found: re.Match[str]) -> str:
+    def hide_by_name(key: str, value: Any) -> Any:
+        def hide_in_text(found: re.Match[str]) -> str:
             if found["login"]:
-                return keep(f"{key} (its login)", found["login"])
+                return placeholder_for(f"{key} (its login)", found["login"])
             name = found["name"]
             if not _is_secret(
                 name, found["value"], is_sure=name.lower() == "key" and "://" in value
             ):
                 return found[0]
-            return f"{name}={keep(f'{key} (its {name})', found['value'])}"
+            return f"{name}={placeholder_for(f'{key} (its {name})', found['value'])}"
 
         *sections, name = key.split(".")
         if _is_secret(name, value, is_sure=any(map(_is_secret_name, sections))):
-            return keep(key, value)
-        return _WITHIN_TEXT.sub(within_text, value) if isinstance(value, str) else value
+            return placeholder_for(key, value)
+        return _LOGIN_OR_PARAMETER.sub(hide_in_text, value) if isinstance(value, str) else value
 
-    def copies(_: str, value: Any) -> Any:
+    def hide_copies(_: str, value: Any) -> Any:
         for key, secret in secrets.items():
             is_other_text = isinstance(value, str) and not _PLACEHOLDER.fullmatch(value)
             if is_other_text and _is_distinctive(str(secret)):
@@ -80,22 +86,22 @@ def conceal(
                 )
         return value
 
-    concealed = _map_leaves(copies, _map_leaves(by_name, dict(values)))
+    hidden = _map_leaves(hide_copies, _map_leaves(hide_by_name, dict(values)))
     _seen.update(map(str, secrets.values()))
-    return concealed, secrets
+    return hidden, secrets
 
 
 def use_secrets(secrets: Secrets) -> None:
-    """Make these the secrets that `reveal` gives out in this process."""
+    """Set the secrets that `reveal` puts back in this process, in place of any earlier ones."""
     _in_use.clear()
     _in_use.update(secrets)
     _seen.update(map(str, secrets.values()))
 
 
 def reveal(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments for the user's code, with the secrets in place of the placeholders."""
+    """Return `values` with the real secrets in place of the placeholders, for the user's code."""
 
-    def real(_: str, value: Any) -> Any:
+    def reveal_leaf(_: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         if whole := _PLACEHOLDER.fullmatch(value):
@@ -103,27 +109,27 @@ def reveal(values: Mapping[str, Any]) -> dict[str, Any]:
         return _PLACEHOLDER.sub(lambda found: str(_in_use[found[1]]), value)
 
     require_secrets(values, _in_use)
-    return _map_leaves(real, dict(values))
+    return _map_leaves(reveal_leaf, dict(values))
 
 
 def require_secrets(values: Mapping[str, Any], secrets: Secrets) -> None:
-    """Raise if the values hold a placeholder for a secret that has not been given."""
+    """Raise `BadInput` if `values` holds a placeholder whose secret is not in `secrets`."""
     for _, value in _leaves(values):
         for key in _PLACEHOLDER.findall(str(value)):
             if key not in secrets:
-                raise _missing(key)
+                raise _missing_secret_error(key)
 
 
 def require_same_places(stored: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-    """Raise if the values leave out a key that held a secret when the sweep was begun."""
+    """Raise `BadInput` if `values` lacks a key that holds a secret in the `stored` values."""
     given = dict(_leaves(values))
     for key, value in _leaves(stored):
         if _PLACEHOLDER.fullmatch(str(value)) and key not in given:
-            raise _missing(key)
+            raise _missing_secret_error(key)
 
 
 def without_secret_keys(value: Any) -> Any:
-    """Return the value without the entries that hold a secret, or that are left empty for one."""
+    """Return nested data without the entries that hold a placeholder or an empty secret."""
     if isinstance(value, list):
         return list(map(without_secret_keys, value))
     if not isinstance(value, dict):
@@ -137,7 +143,7 @@ def without_secret_keys(value: Any) -> Any:
 
 
 def without_secrets(text: str) -> str:
-    """Return the text with every known secret hidden, and the login and query of every address."""
+    """Return the text with `***` for each known secret, and for the login and query of each URL."""
     for secret in sorted(_seen, key=len, reverse=True):
         text = text.replace(secret, HIDDEN) if _is_distinctive(secret) else text
     text = re.sub(
@@ -150,8 +156,12 @@ def without_secrets(text: str) -> str:
 
 
 def _is_secret(name: str, value: Any, is_sure: bool) -> bool:
-    """Return whether a value under this name is a secret. `is_sure` says that the place is one."""
-    if isinstance(value, str) and _DOUBTFUL_NAME.fullmatch(_as_words(name)):
+    """Return whether a value under this name is a secret.
+
+    `is_sure` says that the place is known to hold secrets whatever the name, as a section called
+    `credentials` is.
+    """
+    if isinstance(value, str) and _AMBIGUOUS_NAME.fullmatch(_snake_case(name)):
         is_sure = is_sure or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])\S{12,}", value))
     is_pin = type(value) is int and value >= _SMALLEST_PIN
     return (is_sure or _is_secret_name(name)) and (
@@ -160,19 +170,21 @@ def _is_secret(name: str, value: Any, is_sure: bool) -> bool:
 
 
 def _is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.fullmatch(_as_words(name)) is not None
+    return _SECRET_NAME.fullmatch(_snake_case(name)) is not None
 
 
-def _as_words(name: str) -> str:
+def _snake_case(name: str) -> str:
+    """Return the name in snake case, so that `apiKey` and `--api-key` both become `api_key`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower().strip("_")
 
 
 def _is_distinctive(secret: str) -> bool:
-    """Return whether other text that holds it must be a copy. A short word could be chance."""
+    """Return whether a secret is too long to appear in other text by chance."""
     return len(secret) >= (12 if secret.isalpha() else 6)
 
 
-def _missing(key: str) -> BadInput:
+def _missing_secret_error(key: str) -> BadInput:
+    """Return the error that asks the user to set a secret again."""
     name = key.partition(" ")[0]
     return BadInput(
         f"{key} is a secret, so no sweep or policy stores it. Set it again: add {name}=VALUE, "
@@ -181,7 +193,10 @@ def _missing(key: str) -> BadInput:
 
 
 def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
-    """Return the name or index, the dotted key and the value of each entry of a container."""
+    """Return the name or index, the dotted key and the value of each entry of a mapping or list.
+
+    A list entry that follows a flag such as `--password` is named after that flag.
+    """
     if isinstance(value, Mapping):
         return [(name, f"{key}.{name}".removeprefix("."), inner) for name, inner in value.items()]
     entries = []
@@ -194,6 +209,7 @@ def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the value of each scalar in nested mappings and lists."""
     if isinstance(value, Mapping | list):
         for _, inner_key, inner in _entries(key, value):
             yield from _leaves(inner, inner_key)
@@ -202,6 +218,7 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _map_leaves(change: Callable[[str, Any], Any], value: Any, key: str = "") -> Any:
+    """Return a copy of nested mappings and lists with `change(key, value)` for each scalar."""
     if not isinstance(value, Mapping | list):
         return change(key, value)
     changed = {name: _map_leaves(change, inner, k) for name, k, inner in _entries(key, value)}

@@ -1,4 +1,8 @@
-"""A sweep as the user defined it: typed, checked, and independent of any cluster."""
+"""This module defines `SweepConfig`, the definition of one sweep as the user wrote it.
+
+A definition is typed, checked and independent of any cluster. It gives each trial's `Config`, the
+sweep's budget and the sweep's name, and it is stored as definition.json.
+"""
 
 import dataclasses
 import functools
@@ -12,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.config.interpolation import Interpolations, resolved
+from sweeps.config.interpolation import Interpolations, resolve_for_trial
 from sweeps.config.keys import (
     DEFAULTS,
     KEYS,
@@ -39,86 +43,100 @@ from sweeps.config.secrets import Secrets, without_secret_keys
 from sweeps.errors import BadInput
 
 DEFAULT_TRIALS = 20
-"""For a range that is swept with no budget.trials."""
-TRIALS_BY_A_DEADLINE = 1000
-"""The same, where the time decides."""
+"""A sweep over a range runs this many trials if `budget.trials` is not set."""
+DEFAULT_TRIALS_WITH_DEADLINE = 1000
+"""This replaces `DEFAULT_TRIALS` if `budget.deadline` is set, so that the time ends the search."""
 CONTENTS = "scenario contents"
-"""The entry of an identity that stands for the scenario's files."""
+"""This entry of `SweepConfig.identity` holds the digest of the scenario's files."""
 HASH_LENGTH = 6
-FIRST_LOOK = 3
-"""The training seeds after which the finals first ask whether they know."""
-_LOOKS_GROW_BY = 1.6
+_FIRST_INTERIM_SEEDS = 3
+"""After this many training seeds, the finals first check whether they can stop early."""
+_INTERIM_SEEDS_GROWTH = 1.6
 _STEPS = "budget.steps"
 _LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
 
 
 @dataclass(frozen=True)
 class ExplicitKeys:
-    """What the user wrote, on the command line or in their own files. All else is a default."""
+    """ExplicitKeys records what the user set, on the command line or in their own files.
+
+    Every other key has a default value.
+    """
 
     options: dict[str, str] = field(default_factory=dict)
-    """The option chosen in each config group."""
+    """This maps each config group that the user chose from to the chosen option."""
     keys: tuple[str, ...] = ()
-    """The keys that were set, searched or pinned."""
+    """These are the keys that the user set or searched."""
     changes: tuple[str, ...] | None = None
-    """With `extends`, the paths and options that were written on top of the earlier sweep."""
+    """With `extends`, these are the paths and options that were set on top of the parent sweep."""
 
 
 @dataclass(frozen=True)
 class Budget:
+    """A Budget says how many trials and final trainings a sweep has, and how long each one is."""
+
     trials: int
     steps: int
-    """Of each trial, or of the longest where they are searched."""
+    """This is the length of each trial, or of the longest if `budget.steps` is searched."""
     finals: int
-    """The trainings of the finals, as far as is known."""
+    """This is the number of trainings in the finals, as far as it is known."""
     seeds: int = 1
-    """The trials of each setting."""
+    """This is the number of trials for each setting."""
     least_steps: int | None = None
-    """Of the shortest trial, where that differs."""
+    """This is the length of the shortest trial, or None if all trials are equally long."""
 
     @property
     def typical_steps(self) -> int:
-        """Of a trial whose values are not known yet."""
+        """Return the steps to expect of a trial whose searched values are not known yet."""
         return (self.steps + (self.least_steps or self.steps)) // 2
 
     def steps_of(self, params: Params) -> int:
+        """Return how many steps a trial with these searched values trains for."""
         return int(params.get(_STEPS, self.steps))
-
-
-def setting_of(params: Params) -> Params:
-    """A trial's values without its seed, which is what its replicates share."""
-    return {key: value for key, value in params.items() if role_of(key) is not Role.REPLICATE}
 
 
 @dataclass(frozen=True)
 class SweepConfig:
+    """A SweepConfig defines one sweep: a base config, and the search space that varies it."""
+
     config: Config
     space: Space = field(default_factory=dict)
     presets: dict[str, dict[str, Params]] = field(default_factory=dict)
-    """For a swept config group, what each option sets."""
+    """This maps each swept config group, such as `ppo`, to the values that each option sets."""
     label: str = "run"
+    """This begins the sweep's default name. It is usually the name of the sweep file."""
     detour: Params = field(default_factory=dict)
-    """Searched values that the user's code runs with, where it fails with the first trial's."""
+    """These are fallback values of searched keys, for user code that fails on the first setting."""
     given: ExplicitKeys = field(default_factory=ExplicitKeys)
     shapes: dict[str, Params] = field(default_factory=dict)
-    """For each value of `model.init`, the keys that its weights fix."""
+    """This maps each value of `model.init` to the config values that its weights require."""
     links: Interpolations = field(default_factory=dict)
-    """The interpolations that follow a searched key."""
+    """These are the interpolations that depend on a searched key."""
     notes: tuple[str, ...] = field(default=(), compare=False)
-    """On what the user wrote that has no effect."""
+    """These messages tell the user which of the keys that they set have no effect."""
     pinned_location: Params = field(default_factory=dict, compare=False)
-    """The `name` and `output_dir` that the same command may not give again, as with `${now:}`."""
+    """These are the `name` and `output_dir` that a command to resume must state.
+
+    The same command might give other values the next time, for example with `${now:}`.
+    """
     direction: str | None = field(default=None, compare=False)
-    """The way in which the user's Hydra sweeper expects the objective to be better."""
+    """This is "min" or "max" if the user set `hydra.sweeper.direction`."""
     has_light_evaluation: bool = field(default=False, compare=False)
-    """Its `evaluation.*` are the defaults of a sweep with finals."""
+    """This is true if `with_light_evaluation` has set the `evaluation` keys."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
-    """The values behind the config's placeholders. They are never stored."""
+    """These are the real values of the config's secret placeholders. They are never stored."""
     name_parts: list[list[Any]] = field(default_factory=list, compare=False)
-    """Where one command gives several named sweeps: the name and values of each, up to this one."""
+    """If a command gives several sweeps one `name`, this lists them up to and including this one.
+
+    Each entry holds the shared name, followed by the swept values of that sweep.
+    """
 
     def with_light_evaluation(self) -> "SweepConfig":
-        """Where finals do the measuring, the search takes fewer episodes unless told otherwise."""
+        """Return this definition with fewer evaluation episodes in the search, if it has finals.
+
+        The finals then do the precise measuring. Nothing changes if the user set an `evaluation`
+        key.
+        """
         is_unset = all(get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
         is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
         if is_given or not (is_unset and self.has_finals):
@@ -128,12 +146,12 @@ class SweepConfig:
 
     @functools.cached_property
     def searched(self) -> Space:
-        """The part of the space in which one setting differs from another."""
+        """Return the search space without `seed`: the keys in which two settings can differ."""
         return setting_of(self.space)
 
     @functools.cached_property
     def points(self) -> list[Params] | None:
-        """The trials' values, where they are known beforehand."""
+        """Return every trial's searched values if they form a grid, or None if they are sampled."""
         only_listed_seeds = not self.searched and not self._draws_seeds
         if self.config.search.sampler == "grid" or only_listed_seeds:
             return grid(self.space)
@@ -141,12 +159,14 @@ class SweepConfig:
 
     @property
     def is_replicated(self) -> bool:
+        """Return whether `seed` is swept, so that a setting's trials are replicates."""
         return self.searched != self.space
 
     def replicates(self, number: int) -> list[Params]:
-        """The seeds of the setting whose first trial has this number.
+        """Return the seed parameter of each trial of the setting whose first trial is `number`.
 
-        Every setting gets each listed seed. From a range, each gets one at random.
+        Every setting gets each listed seed. From a range of seeds, each setting gets one at random.
+        If `seed` is not swept, the result is one empty mapping.
         """
         if self._draws_seeds:
             seeds = self.space["seed"]
@@ -157,32 +177,33 @@ class SweepConfig:
 
     @property
     def trials(self) -> int:
+        """Return the number of trials in the search, rounded up to give each setting all seeds."""
         if self.points:
             return len(self.points)
         budget, seeds = self.config.budget, len(self.replicates(0))
-        usual = TRIALS_BY_A_DEADLINE if budget.deadline else DEFAULT_TRIALS
+        usual = DEFAULT_TRIALS_WITH_DEADLINE if budget.deadline else DEFAULT_TRIALS
         return seeds * math.ceil((budget.trials or usual) / seeds)
 
     @property
     def has_finals(self) -> bool:
+        """Return whether the sweep holds finals. By default it does if it has several trials."""
         enabled = self.config.finals.enabled
         return self.trials > 1 if enabled is None else enabled
 
     @property
     def interim_seed_counts(self) -> list[int]:
-        """The numbers of training seeds at which the finals may stop."""
+        """Return the numbers of training seeds after which the finals may stop, in rising order."""
         finals = self.config.finals
-        interim_seed_counts = [
-            finals.seeds if finals.margin is None else min(FIRST_LOOK, finals.seeds)
+        counts = [
+            finals.seeds if finals.margin is None else min(_FIRST_INTERIM_SEEDS, finals.seeds)
         ]
-        while interim_seed_counts[-1] < finals.seeds:
-            interim_seed_counts.append(
-                min(finals.seeds, round(_LOOKS_GROW_BY * interim_seed_counts[-1]))
-            )
-        return interim_seed_counts
+        while counts[-1] < finals.seeds:
+            counts.append(min(finals.seeds, round(_INTERIM_SEEDS_GROWTH * counts[-1])))
+        return counts
 
     @functools.cached_property
     def budget(self) -> Budget:
+        """Return the sweep's numbers of trials, steps and final trainings."""
         finals, seeds = self.config.finals, len(self.replicates(0))
         others = self.trials // seeds
         if self.points is None or self.defaults in map(setting_of, self.points):
@@ -197,45 +218,58 @@ class SweepConfig:
 
     @functools.cached_property
     def defaults(self) -> Params:
-        """The searched keys' values when nothing is tuned."""
+        """Return the default setting: the value of each searched key if it were not searched."""
         return applicable(self.searched, {key: self._default(key) for key in self.searched})
 
     @property
     def first_setting(self) -> Params:
+        """Return the first trial's setting: the first point of a grid, or else the defaults."""
         return setting_of(self.points[0]) if self.points else self.defaults
 
     def values(self, params: Params) -> Params:
-        """`params` as config keys, with each preset spelled out and the keys that follow them."""
+        """Return the config values that a trial's searched values stand for.
+
+        The option of a swept config group is replaced by the keys that it sets, and the
+        interpolations that depend on a searched key are resolved and added.
+        """
         values: Params = {}
-        for group in sorted(params.keys() & self.presets.keys(), reverse=True):  # `model` last.
+        for group in sorted(params.keys() & self.presets.keys(), reverse=True):  # `model` wins.
             values |= self.presets[group][params[group]]
         values |= {key: value for key, value in params.items() if key not in self.presets}
         if not (self.links and params):
             return values
-        if (known := repr(params)) not in self._followed:
+        if (cache_key := repr(params)) not in self._resolved_cache:
             links = {key: link for key, link in self.links.items() if key not in params}
-            dependent_keys = resolved(links, self.config, values)
-            self._followed[known] = concealed(dependent_keys, self.secrets)[0]
-        return values | self._followed[known]
+            dependent_values = resolve_for_trial(links, self.config, values)
+            self._resolved_cache[cache_key] = concealed(dependent_values, self.secrets)[0]
+        return values | self._resolved_cache[cache_key]
 
     @property
     def dependent_keys(self) -> list[str]:
+        """Return the config keys whose values are interpolated from a searched key."""
         return [key for key in self.links if not is_variable(key)]
 
     def trial_config(self, params: Params, seed: int | None = None) -> Config:
-        """`seed` is that of a training in the finals."""
+        """Return the whole config of a trial with these searched values.
+
+        Pass `seed` for a training in the finals, which has a training seed of its own.
+        """
         values = self.values(params if seed is None else params | {"seed": seed})
         values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
         return with_values(self.config, values)
 
     @functools.cached_property
     def inits(self) -> list[str]:
-        """Every value of `model.init` that a trial may have."""
+        """Return every value of `model.init` that a trial may have."""
         inits = (config.model.init for config in self.variants())
         return list(dict.fromkeys(filter(None, inits)))
 
     def sized(self, episode_steps: int | None) -> "SweepConfig":
-        """With the `budget.steps` that `budget.episodes` comes to."""
+        """Return this definition with `budget.steps` computed from `budget.episodes`, if set.
+
+        Args:
+            episode_steps: The steps in one episode of the scenario, or None if that is not known.
+        """
         if (episodes := self.config.budget.episodes) is None:
             return self
         if episode_steps is None:
@@ -247,17 +281,27 @@ class SweepConfig:
         return dataclasses.replace(self, config=with_values(self.config, steps))
 
     def variants(self) -> list[Config]:
-        """The config with every listed value and both ends of every range, one key at a time."""
+        """Return the base config, and a config for each listed value and each end of a range.
+
+        Each variant changes one searched key at a time.
+        """
         return [self.trial_config(params) for params in [{}, *extremes(self.space)]]
 
     @functools.cached_property
     def baseline_config(self) -> Config:
-        """The user's code may need a value for each of its keys that is searched."""
+        """Return the config under which the baselines run.
+
+        Searched keys that go to the user's code get their default or fallback value, because that
+        code may need a value for each of them.
+        """
         values = self.defaults | self.detour
         return self.trial_config({key: value for key, value in values.items() if is_user_key(key)})
 
     def identity(self, scenario_digest: str) -> dict[str, Any]:
-        """All that makes its trials comparable. The scenario counts by contents, not by path."""
+        """Return, as JSON data, everything that must be equal for trials to be comparable.
+
+        The scenario is identified by the digest of its contents, not by its path.
+        """
         identity = {
             key: without_secret_keys(value)
             for key, value in as_flat(self.config).items()
@@ -272,9 +316,11 @@ class SweepConfig:
         return json.loads(json.dumps(identity))
 
     def name(self, scenario_name: str, scenario_digest: str, with_defaults: bool = False) -> str:
-        """Defaults stay out of the hash, so that a key added by a later release renames nothing.
+        """Return the sweep's name: the `name` key, or else its label, its scenario and a hash.
 
-        `with_defaults` sets a sweep apart from one that was begun under other defaults.
+        The hash covers `identity`, except for keys with default values, so that a key added by a
+        later release renames no sweep. `with_defaults` includes those keys too, to set this sweep
+        apart from one that was begun under other defaults.
         """
         if self.config.name:
             return self.config.name
@@ -288,6 +334,7 @@ class SweepConfig:
         return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:HASH_LENGTH]}"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the definition as JSON data for definition.json. Secrets stay placeholders."""
         return {
             "config": as_flat(self.config),
             "space": {key: as_json(dimension) for key, dimension in self.space.items()},
@@ -300,6 +347,7 @@ class SweepConfig:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "SweepConfig":
+        """Rebuild a definition from the data that `to_json` returned."""
         space = {key: from_json(fields) for key, fields in data["space"].items()}
         given, changes = data["given"], data["given"]["changes"]
         return cls(
@@ -315,22 +363,28 @@ class SweepConfig:
         )
 
     @functools.cached_property
-    def _followed(self) -> dict[str, Params]:
-        """Resolving is slow, and the account asks for the same trials again and again."""
+    def _resolved_cache(self) -> dict[str, Params]:
+        """Return the cache of resolved interpolations, keyed by the `repr` of a trial's params.
+
+        Resolving is slow, and `SweepState` asks for the same trials again and again.
+        """
         return {}
 
     @property
     def _draws_seeds(self) -> bool:
+        """Return whether each setting gets one random seed from a range."""
         is_range = isinstance(self.space.get("seed"), Range)
         return is_range and self.config.search.sampler != "grid"
 
     def _steps_range(self) -> tuple[int, int]:
+        """Return the lowest and the highest `budget.steps` that a trial may have."""
         ends = extremes(self.space) if _STEPS in (*self.space, *self.links) else []
         configs = [self.trial_config(end) for end in ends if _STEPS in self.values(end)]
         steps = [config.budget.steps for config in configs or [self.config]]
         return min(steps), max(steps)
 
     def _default(self, key: str) -> Any:
+        """Return a searched key's default value, or the first option of a swept group."""
         if key in self.presets:
             return next(iter(self.presets[key]))
         try:
@@ -339,11 +393,21 @@ class SweepConfig:
             return self.space[key].typical()
 
 
+def setting_of(params: Params) -> Params:
+    """Return a trial's setting: its searched values without the seed, which replicates share."""
+    return {key: value for key, value in params.items() if role_of(key) is not Role.REPLICATE}
+
+
 def slug(text: str) -> str:
+    """Return the text as a short name that is safe to use in a folder's name."""
     return re.sub(r"[^\w.=]+", "_", text).strip("_.")[:40] or "sweep"
 
 
 def numbered(words: list[str], seen: Counter[str]) -> str:
+    """Join the words into a name, with a suffix such as `-2` if the name has been used before.
+
+    This counts the name in `seen`.
+    """
     name = "-".join(words)
     seen[name] += 1
     return name if seen[name] == 1 else f"{name}-{seen[name]}"

@@ -1,8 +1,7 @@
-"""What can be wrong with a definition whose keys are each in order.
+"""This module checks a sweep's definition for mistakes that no single key's type reveals.
 
-Checking a space's conditions, and settling those on keys that are not searched.
-
-Reading `budget.deadline`.
+It checks combinations of keys, the conditions in the search space, and the text of
+`budget.deadline`, which it also parses. `sweeps.config.keys` checks each value on its own.
 """
 
 import contextlib
@@ -17,17 +16,16 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 
 _LONGEST_NAME_BYTES = 200
-
-
-def splits(key: str) -> bool:
-    """Scores do not compare across such a key's values, so each gets a sweep of its own."""
-    return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
+_UNITS_S = {"min": 60, "m": 60, "h": 3600, "d": 86400}
 
 
 def check(definition: SweepConfig) -> None:
-    """Try every listed value and both ends of every range."""
+    """Raise `BadInput` if the definition is invalid.
+
+    The check tries every listed value and both ends of every range in the search space.
+    """
     config = definition.config
-    if splitting := [key for key in definition.dependent_keys if splits(key)]:
+    if splitting := [key for key in definition.dependent_keys if splits_sweep(key)]:
         raise BadInput(
             f"{splitting[0]} is {definition.links[splitting[0]]}, which differs between trials, "
             "so their scores would not compare. Give it one value."
@@ -41,7 +39,7 @@ def check(definition: SweepConfig) -> None:
     _check_addresses(config)
     if config.budget.deadline:
         due(config.budget.deadline, datetime.now())
-    if not config.model.module and (config.model.args or _has_model_args(definition)):
+    if not config.model.module and (config.model.args or _searches_model_args(definition)):
         raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
     name = config.name
     if name and (
@@ -57,8 +55,54 @@ def check(definition: SweepConfig) -> None:
         )
 
 
+def splits_sweep(key: str) -> bool:
+    """Return whether each swept value of this key gets a sweep of its own.
+
+    Trials that differ in such a key have scores that cannot be compared.
+    """
+    return role_of(key) in (Role.TRAFFIC, Role.SEARCH)
+
+
+def resolve_conditions(space: Space, config: Config) -> Space:
+    """Check the space's conditions, and resolve those that depend on a key that is not searched.
+
+    Such a condition holds in every trial or in none. So the returned space has the conditional key
+    without its condition, or does not have the key at all.
+    """
+    kept: Space = {}
+    for key, dimension in space.items():
+        condition = dimension.condition
+        if condition is None:
+            kept[key] = dimension
+        elif condition.key in space:
+            _check_condition(key, condition, space)
+            kept[key] = dimension
+        elif _is_met(condition, config):
+            kept[key] = dataclasses.replace(dimension, condition=None)
+    return kept
+
+
+def due(written: str, now: datetime) -> datetime:
+    """Return the local time that the text of `budget.deadline` stands for.
+
+    The text is a span from `now` such as `8h`, a date and time, or a time of day such as `07:30`,
+    which means the next time that the clock shows it.
+    """
+    with contextlib.suppress(ValueError, OverflowError):
+        if span := re.fullmatch(r"([\d.]+) ?(min|m|h|d)", written):
+            return _local_time(now + timedelta(seconds=float(span[1]) * _UNITS_S[span[2]]))
+        if clock := re.fullmatch(r"(\d\d?):(\d\d)", written):
+            today = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
+            return today if today > now else today + timedelta(days=1)
+        return _local_time(datetime.fromisoformat(written))
+    raise BadInput(
+        f"budget.deadline is {written!r}. Write a time of day such as 07:30, a span such as 90min "
+        "or 8h, or a date and time such as 2027-01-31T07:30. In a YAML file, put it in quotes."
+    )
+
+
 def _check_secrets(definition: SweepConfig) -> None:
-    """Refuse a secret that would differ between trials, since a trial's values are recorded."""
+    """Refuse a secret that would differ between trials, because a trial's values are recorded."""
     listed = (each for each in extremes(definition.space) if not each.keys() & definition.presets)
     varying = [key for values in listed for key in concealed(values)[1]]
     varying += [key for key in definition.dependent_keys if key in definition.secrets]
@@ -70,6 +114,7 @@ def _check_secrets(definition: SweepConfig) -> None:
 
 
 def _check_lean(config: Config) -> None:
+    """Refuse `model.lean` unless the built-in model controls traffic lights."""
     if config.model.lean and (config.scenario.kind != "signals" or config.model.module):
         raise BadInput(
             "model.lean works on the built-in model of signal control alone. Leave it out, or "
@@ -78,20 +123,25 @@ def _check_lean(config: Config) -> None:
 
 
 def _check_memory(config: Config) -> None:
+    """Refuse `model.memory` unless the built-in model runs in the user's environment."""
     if config.model.memory and (config.scenario.kind != "gym" or config.model.module):
         raise BadInput(
             "model.memory works on the built-in model with scenario=gym alone. Leave it out. "
-            "Your own model remembers if it is an RLModule with get_initial_state."
+            "To give your own model memory, make it an RLModule with get_initial_state."
         )
 
 
-def _has_model_args(definition: SweepConfig) -> bool:
+def _searches_model_args(definition: SweepConfig) -> bool:
+    """Return whether the sweep searches `model.args` without searching `model.module`."""
     searched = definition.space
     return "model.module" not in searched and any(key.startswith("model.args") for key in searched)
 
 
 def _check_addresses(config: Config) -> None:
-    """Without repeating them, since they may hold a password."""
+    """Refuse a malformed `cluster.address` or `tracking.uri`.
+
+    The messages do not repeat the address, because it may hold a password.
+    """
     if "://" in (config.cluster.address or ""):
         raise BadInput(
             "cluster.address is a URL, but needs the head's host:port, on a machine of the "
@@ -108,22 +158,8 @@ def _check_addresses(config: Config) -> None:
         )
 
 
-def settled(space: Space, config: Config) -> Space:
-    """Where the key of a condition is pinned, the key that needs it is searched always or never."""
-    kept: Space = {}
-    for key, dimension in space.items():
-        condition = dimension.condition
-        if condition is None:
-            kept[key] = dimension
-        elif condition.key in space:
-            _check(key, condition, space)
-            kept[key] = dimension
-        elif _is_met(condition, config):
-            kept[key] = dataclasses.replace(dimension, condition=None)
-    return kept
-
-
 def _is_met(condition: ParentCondition, config: Config) -> bool:
+    """Return whether the config's fixed value meets the condition."""
     try:
         return get(config, condition.key) in condition.values
     except KeyError:
@@ -133,39 +169,22 @@ def _is_met(condition: ParentCondition, config: Config) -> bool:
         ) from None
 
 
-def _check(key: str, condition: ParentCondition, space: Space) -> None:
-    needed = space[condition.key]
+def _check_condition(key: str, condition: ParentCondition, space: Space) -> None:
+    """Refuse a condition that involves the seed, depends on no plain `Choice`, or is never met."""
+    parent = space[condition.key]
     if Role.REPLICATE in (role_of(key), role_of(condition.key)):
         raise BadInput("Every setting is trained on the same seeds, so seed takes no condition.")
-    if not isinstance(needed, Choice) or needed.condition:
+    if not isinstance(parent, Choice) or parent.condition:
         raise BadInput(
             f"{key} is searched{condition}, so {condition.key} must be a choice of values that "
             "has no condition itself."
         )
-    if not any(value in needed for value in condition.values):
+    if not any(value in parent for value in condition.values):
         raise BadInput(
-            f"{key} is searched{condition}, which never happens: {condition.key} takes {needed}."
+            f"{key} is searched{condition}, which never happens: {condition.key} takes {parent}."
         )
 
 
-_UNITS_S = {"min": 60, "m": 60, "h": 3600, "d": 86400}
-
-
-def due(written: str, now: datetime) -> datetime:
-    """Return the moment that it names, on this machine's clock. A time of day is the next such."""
-    with contextlib.suppress(ValueError, OverflowError):
-        if span := re.fullmatch(r"([\d.]+) ?(min|m|h|d)", written):
-            return _on_the_clock(now + timedelta(seconds=float(span[1]) * _UNITS_S[span[2]]))
-        if clock := re.fullmatch(r"(\d\d?):(\d\d)", written):
-            today = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
-            return today if today > now else today + timedelta(days=1)
-        return _on_the_clock(datetime.fromisoformat(written))
-    raise BadInput(
-        f"budget.deadline is {written!r}. Write a time of day such as 07:30, a span such as 90min "
-        "or 8h, or a date and time such as 2027-01-31T07:30. In a YAML file, put it in quotes."
-    )
-
-
-def _on_the_clock(moment: datetime) -> datetime:
-    """Return the moment in local time. Raises for a year that the clock cannot hold."""
+def _local_time(moment: datetime) -> datetime:
+    """Return the moment in local time. Raise if the system clock cannot represent its year."""
     return datetime.fromtimestamp(moment.timestamp())

@@ -1,4 +1,7 @@
-"""Composing one config from overrides, with the errors told in the user's terms."""
+"""This module composes one checked `Config` from Hydra overrides.
+
+It also finds out which keys the user set, and words errors in terms of the user's keys and files.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,53 +38,68 @@ from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput, first_lines
 
 _COUNT = ValueType(AtLeast1)
-_HOLDING_IDS = {"lights", "env_config", "existing", "args"}
+_KEYS_WITH_IDS = {"lights", "env_config", "existing", "args"}
+"""The values under these keys may be SUMO ids."""
 _PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
 
 
 @dataclass(frozen=True)
 class UserOverrides:
-    """What overrides and the user's files name."""
+    """UserOverrides lists what the user set, on the command line and in their own config files."""
 
     options: dict[str, str]
-    """By group."""
+    """This maps each config group to the option that the user chose."""
     paths: set[str]
-    """That of a searched key begins with `search.space`. A mapping such as `model.args` is one."""
+    """These are the dotted keys that are set. A mapping such as `model.args` is one path.
+
+    The path of a key that a file searches begins with `search.space`.
+    """
     leaves: set[str]
-    """The same, with each entry of a mapping in place of the mapping."""
+    """These are like `paths`, but with each entry of a mapping in place of the mapping."""
 
     @property
     def keys(self) -> set[str]:
+        """Return the keys that are set or searched, without the prefix `search.space`."""
         return {path.removeprefix(IN_THE_SPACE) for path in self.paths}
 
 
 class Composed(NamedTuple):
+    """A Composed holds a checked config, its unresolved interpolations and its secrets."""
+
     config: Config
     links: Interpolations
     secrets: Secrets
 
 
 class Composer:
-    def __init__(self, library: HydraLoader) -> None:
-        self.library = library
+    """A Composer composes configs from overrides, and reports which keys and files they use."""
+
+    def __init__(self, loader: HydraLoader) -> None:
+        self.loader = loader
 
     def compose(
         self,
         overrides: Sequence[Override],
         searched: Sequence[Override] = (),
-        kept: Mapping[str, Any] | None = None,
+        inherited: Mapping[str, Any] | None = None,
     ) -> Composed:
-        """Compose the config. `kept` are an earlier sweep's values, which replace composed ones."""
+        """Compose the config that these overrides give, check it and conceal its secrets.
+
+        Args:
+            overrides: The overrides that give a single value.
+            searched: The sweep overrides, to whose keys an interpolation may refer.
+            inherited: The parent sweep's values, which replace the composed ones.
+        """
         composed, files = self._load(overrides), self._files(overrides)
-        for key, value in (kept or {}).items():
+        for key, value in (inherited or {}).items():
             OmegaConf.update(composed, key, value, merge=key in OPEN_KEYS, force_add=True)
         unresolved = cast(dict[str, Any], OmegaConf.to_container(composed))
         leaves = flatten(unresolved, whole=())
         named = {name for key, value in leaves.items() for name in references(key, value)}
         del unresolved["hydra"]
         try:
-            _stand_in(composed, set(filter(is_user_key, named - leaves.keys())), searched)
-            # A section that no interpolation uses is no variable, but a mistake.
+            _set_typical_values(composed, set(filter(is_user_key, named - leaves.keys())), searched)
+            # An unknown section that no interpolation uses is a mistake, so it gets checked.
             variables = {name.partition(".")[0] for name in named if is_variable(name)}
             wanted = [top for top in unresolved if top not in variables]
             links = interpolations_in(unresolved)
@@ -98,11 +116,14 @@ class Composer:
             raise BadInput(f"{files}: {error}" if files and not typed else str(error)) from None
 
     def written(self, overrides: Sequence[Override]) -> UserOverrides:
-        options = {o.key_or_group: self.option_name(o) for o in overrides if self._is_choice(o)}
-        typed = [override for override in overrides if not self._is_choice(override)]
+        """Return the keys and options that these overrides and the user's config files set."""
+        options = {
+            o.key_or_group: self.option_name(o) for o in overrides if self._chooses_option(o)
+        }
+        typed = [override for override in overrides if not self._chooses_option(override)]
         keys = {override.key_or_group for override in typed}
         leaves = {leaf for o in typed for leaf in _leaves_of({o.key_or_group: o.value()})}
-        for used in self._users_files(overrides):
+        for used in self._user_files(overrides):
             keys |= set(flatten(_values_of(used), whole=KEYS.keys() - {"search.space"}))
             leaves |= _leaves_of(_values_of(used))
             _refuse_misread_ids(used)
@@ -116,18 +137,18 @@ class Composer:
     def leaves_of_options(
         self, overrides: Sequence[Override], options: Mapping[str, str]
     ) -> set[str]:
-        """Return the paths that the files of these options set, shipped or not."""
+        """Return the paths that the files of these group options set, whether shipped or not."""
         names = {f"{group}/{option}" for group, option in options.items()}
         chosen = [used for used in self.used(overrides) if used.name in names] if names else []
         return {leaf for used in chosen for leaf in _leaves_of(_values_of(used))}
 
     def values_of(self, overrides: Sequence[Override], keys: Sequence[str]) -> dict[str, Any]:
-        """Return the checked values of these keys, without composing the others."""
+        """Return the checked values of these keys, without resolving or checking any other key."""
         found = _resolved(self._load(overrides), keys) if keys else {}
         return {key: checked(key, value) for key, value in found.items()}
 
     def hydra_values(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """Those of Hydra's own keys that the user has set, and the sweeper that they chose."""
+        """Return the `hydra.*` values that the user set, with the chosen sweeper and sampler."""
         written = self.written(overrides)
         keys = {key for key in written.keys if key.startswith("hydra.")}
         if not any(name.startswith("hydra") for name in (*written.keys, *written.options)):
@@ -140,62 +161,72 @@ class Composer:
         return {k: v for k, v in values.items() if any(f"{k}.".startswith(f"{w}.") for w in wanted)}
 
     def used(self, overrides: Sequence[Override]) -> list[ConfigFile]:
-        return self.library.used(self._lines(overrides), self._files(overrides))
+        """Return the config files that Hydra merges for these overrides, in order."""
+        return self.loader.used(self._lines(overrides), self._files(overrides))
 
     def option_name(self, override: Override) -> str:
-        """Of a sweep that is given by its path, the file's stem."""
+        """Return the option that a group's override chooses, or the file's stem for a path."""
         option = str(override.value())
-        is_path = self.library.option_for(override.key_or_group, option) != option
+        is_path = self.loader.option_for(override.key_or_group, option) != option
         return Path(option).stem if is_path else option
 
-    def _is_choice(self, override: Override) -> bool:
-        return self.library.is_group(override.key_or_group)
+    def _chooses_option(self, override: Override) -> bool:
+        return self.loader.is_group(override.key_or_group)
 
-    def _users_files(self, overrides: Sequence[Override]) -> list[ConfigFile]:
-        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if self._is_choice(o))
-        has_own = len(self.library.folders) > 1 or self.library.users_primary
-        if not has_own and SHIPPED.issuperset(chosen):
+    def _user_files(self, overrides: Sequence[Override]) -> list[ConfigFile]:
+        """Return the user's own files among those that Hydra merges for these overrides."""
+        chosen = (f"{o.key_or_group}/{o.value()}" for o in overrides if self._chooses_option(o))
+        has_user_files = len(self.loader.folders) > 1 or self.loader.user_primary
+        if not has_user_files and SHIPPED.issuperset(chosen):
             return []
         return [used for used in self.used(overrides) if used.users_path]
 
     def _load(self, overrides: Sequence[Override]) -> DictConfig:
+        """Return Hydra's unresolved config, after refusing overrides of keys that do not exist."""
         files = self._files(overrides)
         variables = [o for o in overrides if self._is_unknown(o)]
         if variables:
             others = [override for override in overrides if override not in variables]
-            known = self.library.load(self._lines(others), files)
+            known = self.loader.load(self._lines(others), files)
             for override in variables:
                 if override.key_or_group.partition(".")[0] not in known and not override.is_add():
                     require_key(override.key_or_group)
-        return self.library.load(self._lines(overrides), files)
+        return self.loader.load(self._lines(overrides), files)
 
     def _is_unknown(self, override: Override) -> bool:
+        """Return whether the override sets neither one of our keys, a group nor a Hydra key."""
         key = override.key_or_group
-        return is_variable(key) and not (self._is_choice(override) or override.is_hydra_override())
+        return is_variable(key) and not (
+            self._chooses_option(override) or override.is_hydra_override()
+        )
 
     def _files(self, overrides: Sequence[Override]) -> str:
-        """Those of the user's that the command names."""
-        library = self.library
+        """Return the paths of the user's files that the command names, for an error message."""
+        loader = self.loader
         chosen = [
-            library.file_of(group, library.option_for(group, option))
+            loader.file_of(group, loader.option_for(group, option))
             for group, option in ((o.key_or_group, o.value()) for o in overrides)
-            if library.is_group(group) and isinstance(option, str)
+            if loader.is_group(group) and isinstance(option, str)
         ]
-        own = [library.users_primary, *(f for f in chosen if not is_shipped(f))]
-        return ", ".join(map(str, filter(None, own)))
+        user_files = [loader.user_primary, *(f for f in chosen if not is_shipped(f))]
+        return ", ".join(map(str, filter(None, user_files)))
 
     def _lines(self, overrides: Sequence[Override]) -> list[str]:
-        """A group needs no + where the defaults list lacks it, though Hydra would want one."""
+        """Return the overrides as the text to pass to Hydra.
+
+        This adds the `+` that Hydra wants for a group that is not in the defaults list, so that the
+        user need not write it.
+        """
         lines: list[str] = []
         is_extending = any(override.key_or_group == "extends" for override in overrides)
         for override in overrides:
             line, group = override.input_line or "", override.key_or_group
             if group == "sweep" and isinstance(option := override.value(), str):
                 # A sweep file may set any key, with or without Hydra's `@package _global_` header.
-                line = f"sweep@_global_={quoted(self.library.option_for(group, option))}"
-            elif self._is_choice(override) and group not in GROUPS and line.startswith(group):
-                choices = [each for each in lines if self.library.is_group(_key_of(each))]
-                if group not in self.library.chosen_groups(choices, self._files(overrides)):
+                line = f"sweep@_global_={quoted(self.loader.option_for(group, option))}"
+            elif self._chooses_option(override) and group not in GROUPS and line.startswith(group):
+                choices = [each for each in lines if self.loader.is_group(_key_of(each))]
+                if group not in self.loader.chosen_groups(choices, self._files(overrides)):
                     line = f"+{line}"
             elif override.is_delete() and is_user_key(group) and is_extending:
                 lines.append(f"++{group}=0")  # Hydra deletes only a key that it has itself.
@@ -203,8 +234,9 @@ class Composer:
         return lines
 
     def _refuse_stray_sections(self, values: dict[str, Any]) -> None:
+        """Refuse unused keys that a user's group placed under its name, and `optimized_metric`."""
         for key in filter(is_variable, values):
-            if self.library.is_group(group := key.partition(".")[0]):
+            if self.loader.is_group(group := key.partition(".")[0]):
                 raise BadInput(
                     f"There is no key {key}, and no interpolation uses {group}. If the files in "
                     f"{group}/ set the sweep's keys, begin them with `# @package _global_`."
@@ -214,7 +246,7 @@ class Composer:
 
 
 def _values_of(used: ConfigFile) -> dict[str, Any]:
-    """Return the file's values, by the keys where they land."""
+    """Return a config file's values, under the keys at which Hydra places them."""
     values = OmegaConf.to_container(used.file.config)
     if not isinstance(values, dict):
         raise BadInput(f"{used.users_path} holds a list, but must hold keys with values.")
@@ -234,6 +266,7 @@ def _leaves_of(values: Mapping[str, Any]) -> set[str]:
 
 
 def _refuse_iterations(values: Mapping[str, Any]) -> None:
+    """Refuse a trial length in iterations, and tell the user the equivalent `budget.steps`."""
     for key in filter(counts_iterations, values):
         count = _COUNT.checked(key, values[key])
         batch = checked("ppo.train_batch_size", values["ppo.train_batch_size"])
@@ -244,8 +277,9 @@ def _refuse_iterations(values: Mapping[str, Any]) -> None:
 
 
 def _refuse_misread_ids(used: ConfigFile) -> None:
+    """Refuse a user's file with an unquoted id such as 12_34, which YAML reads as a number."""
     assert used.users_path is not None
-    for word in _bare_ids(yaml.compose(used.users_path.read_bytes(), yaml.SafeLoader)):
+    for word in _unquoted_ids(yaml.compose(used.users_path.read_bytes(), yaml.SafeLoader)):
         if is_id_like_a_number(word):
             raise BadInput(
                 f"{used.users_path} has {word}, which YAML reads as a number. If it is an "
@@ -253,26 +287,31 @@ def _refuse_misread_ids(used: ConfigFile) -> None:
             )
 
 
-def _bare_ids(node: yaml.Node | None, may_be_id: bool = False) -> Iterator[str]:
-    """The unquoted words beneath the keys that can hold ids."""
+def _unquoted_ids(node: yaml.Node | None, may_be_id: bool = False) -> Iterator[str]:
+    """Yield the unquoted scalars of a YAML document that lie under a key that can hold ids."""
     if isinstance(node, yaml.ScalarNode) and may_be_id and node.style is None:
         yield node.value
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            yield from _bare_ids(item, may_be_id)
+            yield from _unquoted_ids(item, may_be_id)
     elif isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            holds_ids = not _HOLDING_IDS.isdisjoint(str(key.value).split("."))
-            yield from _bare_ids(key, may_be_id)
-            yield from _bare_ids(value, may_be_id or holds_ids)
+            holds_ids = not _KEYS_WITH_IDS.isdisjoint(str(key.value).split("."))
+            yield from _unquoted_ids(key, may_be_id)
+            yield from _unquoted_ids(value, may_be_id or holds_ids)
 
 
 def _key_of(line: str) -> str:
     return line.lstrip("+~").partition("=")[0].partition("@")[0]
 
 
-def _stand_in(composed: DictConfig, unset: set[str], searched: Sequence[Override]) -> None:
-    """The user's own keys have no default, so an interpolation of a searched one needs a value."""
+def _set_typical_values(
+    composed: DictConfig, unset: set[str], searched: Sequence[Override]
+) -> None:
+    """Give each searched key in `unset` a typical value, so that interpolations of it resolve.
+
+    The keys within the user's mappings, such as `model.args`, have no default value.
+    """
     space = (
         flatten(_resolved(composed, ["search.space"])["search.space"], whole=()) if unset else {}
     )
@@ -283,16 +322,20 @@ def _stand_in(composed: DictConfig, unset: set[str], searched: Sequence[Override
 
 
 def _resolved(composed: DictConfig, keys: Sequence[str]) -> dict[str, Any]:
+    """Return the resolved values of these keys, or raise `BadInput` if an interpolation fails."""
     try:
-        with _as_hydras(composed):
+        with _as_current_config(composed):
             return values_in(composed, keys)
     except OmegaConfBaseException as error:
         raise BadInput(f"Cannot resolve the config: {first_lines(error)}") from None
 
 
 @contextlib.contextmanager
-def _as_hydras(composed: DictConfig) -> Iterator[None]:
-    """For `${hydra:runtime.cwd}` and the like. A caller's own Hydra program gets its own back."""
+def _as_current_config(composed: DictConfig) -> Iterator[None]:
+    """Make this Hydra's current config for a while, so that `${hydra:runtime.cwd}` resolves.
+
+    The previous config is restored afterwards, because the caller may be a Hydra program itself.
+    """
     holder = HydraConfig.instance()
     before, holder.cfg = holder.cfg, cast(Any, composed)
     try:

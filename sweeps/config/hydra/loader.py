@@ -1,6 +1,7 @@
-"""The config files that Hydra chooses from, and its loading of them.
+"""This module finds the config files that Hydra can choose from, and has Hydra load them.
 
-Where a sweep's definition comes from, beside its overrides.
+The files are those shipped with the package and those in the user's config folders. The *primary*
+config is the file that Hydra starts from, and whose defaults list names the others.
 """
 
 import contextlib
@@ -32,23 +33,6 @@ from traffic_env.errors import did_you_mean
 if TYPE_CHECKING:
     from sweeps.config.sweep_config import SweepConfig
 
-
-class ConfigSources(NamedTuple):
-    config_dir: str | None = None
-    """Adds options and groups to the shipped ones. By default ./conf, if there is one."""
-    config_path: str | None = None
-    """The same, but its files come before the shipped ones, and its config.yaml is read."""
-    config_name: str | None = None
-    """A file in that folder that is read in place of config.yaml."""
-    earlier: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
-    """Reads the sweep that `extends` names. See `sweeps.store.ancestry.parent_definition`."""
-    scenario: dict[str, Any] | None = None
-    """The values of the scenario's keys to start from, unless the command names a scenario."""
-
-
-DEFAULT_SOURCES = ConfigSources()
-
-
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
 BUILT_IN = Path(sweeps_conf.__file__).parent
 SHIPPED = {
@@ -59,75 +43,118 @@ SHIPPED = {
     *("sweep/city", "sweep/highway", "sweep/lr_entropy", "sweep/merge", "sweep/ppo_full"),
     "sweep/smoke",
 }
-"""The files whose values are defaults. Any other is the user's, even in a checkout's conf/."""
-_OURS, _USERS = "main", "command-line"
+"""The values in these files count as defaults. Any other file is the user's, even in our conf/."""
+_OUR_PROVIDER, _USER_PROVIDER = "main", "command-line"
+"""These are Hydra's provider names for the shipped config folder and for the user's files."""
 _PRIMARY = "config"
-_AROUND_USERS_PRIMARY = "traffic_sweeps_primary"
+_WRAPPER_PRIMARY = "traffic_sweeps_primary"
+
+
+class ConfigSources(NamedTuple):
+    """ConfigSources says where a sweep's definition comes from, apart from its overrides."""
+
+    config_dir: str | None = None
+    """This folder adds options and groups to the shipped ones. The default is ./conf, if any."""
+    config_path: str | None = None
+    """This is like `config_dir`, but is searched first, and its config.yaml is the primary."""
+    config_name: str | None = None
+    """This names the primary config file to read in place of config.yaml."""
+    earlier: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
+    """This reads the sweep that `extends` names. See `storage.definition.parent_definition`."""
+    scenario: dict[str, Any] | None = None
+    """These are the `scenario` values to start from, unless the command names a scenario."""
+
+
+DEFAULT_SOURCES = ConfigSources()
 
 
 class ConfigFile(NamedTuple):
+    """A ConfigFile is one of the files that Hydra merges into a config."""
+
     name: str
     package: str
-    """Where its keys land."""
+    """This is the section under which the file's keys are placed, or empty for the top level."""
     file: ConfigResult
     users_path: Path | None
-    """None if it is shipped, or Hydra's own."""
+    """This is the path of a user's file, or None if the file is shipped or is Hydra's own."""
 
 
 class HydraLoader:
+    """A HydraLoader lists the config groups and their options, and loads configs with Hydra.
+
+    Several methods take `lines`, which are overrides as text, and `files`, which names the user's
+    files for an error message.
+    """
+
     def __init__(self, sources: ConfigSources) -> None:
         Plugins.instance()
         setup_globals()
-        # Untyped here, so that one check, with one kind of message, covers files and overrides.
+        # Hydra gets the schema without types, so that our one check, with one kind of message,
+        # covers both files and overrides.
         ConfigStore.instance().store("schema", nested(DEFAULTS))
         sweeper_keys.store_sweepers()
         self.folders = _folders(sources)
-        """In the order in which they are searched."""
-        paths = [(_OURS if f == BUILT_IN else _USERS, f"file://{f}") for f in self.folders]
-        self.loader = create_loader(
+        """These are the config folders, in the order in which Hydra searches them."""
+        paths = [
+            (_OUR_PROVIDER if f == BUILT_IN else _USER_PROVIDER, f"file://{f}")
+            for f in self.folders
+        ]
+        self.config_loader = create_loader(
             [("hydra", "pkg://hydra.conf"), *paths, ("schema", "structured://")]
         )
         self._by_path: dict[str, Path] = {}
         self._used: dict[tuple[str, ...], list[ConfigFile]] = {}
-        self.users_primary = self._find_primary(sources)
-        self._primary = self._store_around(self.users_primary) if self.users_primary else _PRIMARY
+        self.user_primary = self._find_primary(sources)
+        self._primary = self._wrap_primary(self.user_primary) if self.user_primary else _PRIMARY
 
     def groups(self) -> list[str]:
-        own = set(self.loader.list_groups("")) - {*GROUPS, "hydra"}
-        return [*GROUPS, *sorted(filter(self.options, own))]
+        """Return the names of the built-in config groups, followed by the user's groups."""
+        user_groups = set(self.config_loader.list_groups("")) - {*GROUPS, "hydra"}
+        return [*GROUPS, *sorted(filter(self.options, user_groups))]
 
     def is_group(self, name: str) -> bool:
+        """Return whether the name is a built-in or user's config group. Hydra's do not count."""
         if name.startswith("hydra/"):
             return False
         return name in GROUPS or any((folder / name).is_dir() for folder in self.folders)
 
     def options(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+        """Return the names of a config group's options."""
+        return self.config_loader.get_group_options(group)
 
     def option_for(self, group: str, chosen: str) -> str:
-        """The name under which Hydra finds what the user chose, which for a sweep may be a path."""
+        """Return the name under which Hydra finds the option that the user chose.
+
+        The option of `sweep` may be the path of a file. That file is registered with Hydra under a
+        generated name.
+        """
         path = Path(os.path.expanduser(chosen))
-        if self._found(group, chosen) or group != "sweep" or not path.is_file():
+        if self._find_files(group, chosen) or group != "sweep" or not path.is_file():
             return chosen
         if path not in self._by_path.values():
             name, store = str(len(self._by_path)), ConfigStore.instance().store
-            with _explained(str(path)):
-                store(name, OmegaConf.load(path), "sweep/by_path", provider=_USERS)
+            with _as_bad_input(str(path)):
+                store(name, OmegaConf.load(path), "sweep/by_path", provider=_USER_PROVIDER)
             self._by_path[f"by_path/{name}"] = path
         return next(name for name, known in self._by_path.items() if known == path)
 
     def file_of(self, group: str, option: str) -> Path:
-        """The file that a group's override selects."""
+        """Return the file of a group's option.
+
+        Raises:
+            BadInput: There is no such option, or a built-in file hides the user's file of that
+                name.
+        """
         if option in self._by_path:
             return self._by_path[option]
-        if not (found := self._found(group, option)):
+        if not (found := self._find_files(group, option)):
             known = self.options(group)
-            way_out = f"Your own go in conf/{group}/NAME.yaml."
+            hint = f"Your own go in conf/{group}/NAME.yaml."
             if group == "scenario":
-                way_out = "For a network, write scenario.sumocfg=PATH."
+                hint = "For a network, write scenario.sumocfg=PATH."
             raise BadInput(
                 f"There is no {group} called '{option}'.{did_you_mean(option, known)} "
-                f"Known: {', '.join(known)}. {way_out}"
+                f"Known: {', '.join(known)}. {hint}"
             )
         if found[0].is_relative_to(BUILT_IN) and found[0].read_bytes() != found[-1].read_bytes():
             raise BadInput(
@@ -137,26 +164,30 @@ class HydraLoader:
         return found[0]
 
     def load(self, lines: Sequence[str], files: str) -> DictConfig:
-        """`files` are those to name if it fails."""
-        with _explained(files):
-            return self.loader.load_configuration(self._primary, list(lines), RunMode.RUN)
+        """Return the config that Hydra composes from these overrides, unresolved and unchecked."""
+        with _as_bad_input(files):
+            return self.config_loader.load_configuration(self._primary, list(lines), RunMode.RUN)
 
     def chosen_groups(self, lines: Sequence[str], files: str) -> set[str]:
-        """Those that have a place in the defaults list, even an empty one."""
-        with _explained(files):
-            used = self.loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
+        """Return the groups that have an entry in the defaults list, even if that entry is null."""
+        with _as_bad_input(files):
+            used = self.config_loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
         return set(used.overrides.known_choices)
 
     def used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
-        """What a composition merges, in order. Hydra would read all files again each time."""
+        """Return the files that Hydra merges for these overrides, in order.
+
+        The result is cached, because Hydra would read all the files again each time.
+        """
         if (key := tuple(lines)) not in self._used:
             self._used[key] = self._read_used(lines, files)
         return self._used[key]
 
     def _read_used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
-        with _explained(files):
-            used = self.loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
-            load = self.loader.repository.load_config
+        """Read each file in the defaults list that these overrides give."""
+        with _as_bad_input(files):
+            used = self.config_loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
+            load = self.config_loader.repository.load_config
             loaded = [(entry, load(str(entry.config_path))) for entry in used.defaults]
         named = [(str(entry.config_path).removesuffix(".yaml"), entry, f) for entry, f in loaded]
         return [
@@ -166,20 +197,23 @@ class HydraLoader:
         ]
 
     def _users_path(self, name: str, provider: str) -> Path | None:
-        if provider == _USERS or (provider == _OURS and name not in SHIPPED):
-            return self._by_path.get(name.removeprefix("sweep/")) or self._found("", name)[0]
+        """Return the path of the config with this name if it is the user's, or else None."""
+        if provider == _USER_PROVIDER or (provider == _OUR_PROVIDER and name not in SHIPPED):
+            return self._by_path.get(name.removeprefix("sweep/")) or self._find_files("", name)[0]
         return None
 
-    def _found(self, group: str, option: str) -> list[Path]:
+    def _find_files(self, group: str, option: str) -> list[Path]:
+        """Return the option's file in each config folder that has one, in search order."""
         name = f"{option.removesuffix('.yaml')}.yaml"
         if os.path.isabs(name):
             return []
         return [path for folder in self.folders if (path := folder / group / name).is_file()]
 
     def _find_primary(self, sources: ConfigSources) -> Path | None:
+        """Return the user's primary config file, or None if the shipped one is used."""
         if not (sources.config_name or sources.config_path):
             return None
-        found = self._found("", sources.config_name or _PRIMARY)
+        found = self._find_files("", sources.config_name or _PRIMARY)
         if not found:
             raise BadInput(
                 f"There is no config called {sources.config_name} in {self.folders[0]}. "
@@ -187,41 +221,47 @@ class HydraLoader:
             )
         return None if found[0].samefile(BUILT_IN / f"{_PRIMARY}.yaml") else found[0]
 
-    def _store_around(self, primary: Path) -> str:
-        """A primary config that has the user's, after all of ours that theirs does not choose."""
+    def _wrap_primary(self, primary: Path) -> str:
+        """Register a primary config that wraps the user's, and return the name to load.
+
+        The wrapper first chooses our default option for each group that the user's file leaves out.
+        A file that includes our primary config itself needs no wrapper.
+        """
         name = str(primary.relative_to(next(f for f in self.folders if primary.is_relative_to(f))))
-        with _explained(str(primary)):
-            file = self.loader.repository.load_config(name)
-        theirs = {_place(each) for each in (file and file.defaults_list) or ()}
-        if _PRIMARY in theirs:
+        with _as_bad_input(str(primary)):
+            file = self.config_loader.repository.load_config(name)
+        chosen = {_entry_name(each) for each in (file and file.defaults_list) or ()}
+        if _PRIMARY in chosen:
             return name
-        ours = yaml.safe_load((BUILT_IN / f"{_PRIMARY}.yaml").read_bytes())["defaults"]
-        *first, sweep = (entry for entry in ours if isinstance(entry, dict))
-        defaults = ["schema", *(entry for entry in first if not entry.keys() & theirs)]
+        shipped = yaml.safe_load((BUILT_IN / f"{_PRIMARY}.yaml").read_bytes())["defaults"]
+        *first, sweep = (entry for entry in shipped if isinstance(entry, dict))
+        defaults = ["schema", *(entry for entry in first if not entry.keys() & chosen)]
         defaults += [f"{name.removesuffix('.yaml')}@_global_"]
-        defaults += [] if sweep.keys() & theirs else [sweep]
-        ConfigStore.instance().store(_AROUND_USERS_PRIMARY, {"defaults": [*defaults, "_self_"]})
-        return _AROUND_USERS_PRIMARY
+        defaults += [] if sweep.keys() & chosen else [sweep]
+        ConfigStore.instance().store(_WRAPPER_PRIMARY, {"defaults": [*defaults, "_self_"]})
+        return _WRAPPER_PRIMARY
 
 
 def is_shipped(file: Path) -> bool:
+    """Return whether the file is one of the group options that come with the package."""
     return file.is_relative_to(BUILT_IN) and f"{file.parent.name}/{file.stem}" in SHIPPED
 
 
 def _folders(sources: ConfigSources) -> list[Path]:
+    """Return the shipped and the user's config folders, in the order in which to search them."""
     flags = {"--config-path": sources.config_path, "--config-dir": sources.config_dir}
     given = {flag: Path(os.path.expanduser(path)) for flag, path in flags.items() if path}
     for flag, folder in given.items():
         if not folder.is_dir():
             raise BadInput(f"{flag} {flags[flag]} is not a folder.")
     folders = [*given.values()] or [folder for folder in [Path("conf")] if folder.is_dir()]
-    users = [folder.absolute() for folder in folders if not folder.samefile(BUILT_IN)]
+    user_folders = [folder.absolute() for folder in folders if not folder.samefile(BUILT_IN)]
     ahead = 1 if sources.config_path or sources.config_name else 0
-    return [*users[:ahead], BUILT_IN, *users[ahead:]]
+    return [*user_folders[:ahead], BUILT_IN, *user_folders[ahead:]]
 
 
-def _place(entry: InputDefault) -> str | None:
-    """The group that an entry of a defaults list adds, or the file."""
+def _entry_name(entry: InputDefault) -> str | None:
+    """Return the group or file that an entry of a defaults list adds, or None for an override."""
     if not isinstance(entry, GroupDefault):
         return entry.get_name()
     package = f"@{entry.package}" if entry.package else ""
@@ -229,7 +269,8 @@ def _place(entry: InputDefault) -> str | None:
 
 
 @contextlib.contextmanager
-def _explained(files: str) -> Iterator[None]:
+def _as_bad_input(files: str) -> Iterator[None]:
+    """Turn the errors of Hydra, OmegaConf and YAML into a `BadInput` that names `files`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -240,7 +281,7 @@ def _explained(files: str) -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, OSError, ValueError, AssertionError) as error:
         missing = error.missing_cfg_file if isinstance(error, MissingConfigException) else None
         if missing and missing.startswith("hydra/"):
-            raise sweeper_keys.refusal(missing.rpartition("/")[0]) from None
+            raise sweeper_keys.unsupported_key_error(missing.rpartition("/")[0]) from None
         cause = f" ({first_lines(error.__cause__)})" if error.__cause__ else ""
         where = f" from {files}" if files else ""
         message = f"Cannot compose the config{where}: {first_lines(error)}{cause}"

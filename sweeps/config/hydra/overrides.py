@@ -1,4 +1,7 @@
-"""Reading one override from the command line, with Hydra's grammar."""
+"""This module parses one command-line override with Hydra's grammar.
+
+It first quotes the paths, names and ids that the grammar would refuse or misread.
+"""
 
 import os
 import re
@@ -15,20 +18,24 @@ from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
 
 _LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
-# Hydra's grammar would refuse accents and brackets in these, and read the id 1_2 as 12.
+# Hydra's grammar would refuse accents and brackets in these values, and read the id 1_2 as 12.
 _TEXT_KEYS = {
     *("name", "output_dir", "extends"),
     *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
     *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
     *("budget.deadline", "cluster.address", "tracking.uri", *_LISTS_OF_TEXT),
 }
-# One value of a list, a mapping or a function. A colon that begins it is part of an id.
+# This matches one value in a list, a mapping or a call. A leading colon is part of an id.
 _WORD = re.compile(r"(?:(?<![^,\[(]):)?[^,:\[\]{}()]+")
 _NOT_IN_HYDRA = re.compile(r"[#;&!<>~^`]")
 
 
-def parse(argument: str, multirun: bool, library: HydraLoader) -> Override:
-    """With its key checked, unless that may be a variable of the user's files."""
+def parse(argument: str, multirun: bool, loader: HydraLoader) -> Override:
+    """Parse one `key=value` argument into a Hydra override, or raise `BadInput`.
+
+    An unknown key is refused here, unless it may be a variable that the user's files define. With
+    `multirun`, commas in a text value separate the values to sweep.
+    """
     key, equals, value = argument.partition("=")
     if not equals and not key.startswith("~"):
         raise BadInput(
@@ -36,29 +43,30 @@ def parse(argument: str, multirun: bool, library: HydraLoader) -> Override:
             "such as sweep=lr_entropy or scenario.sumocfg=osm.sumocfg."
         )
     name = key.lstrip("+~")
-    if counts_iterations(name):  # It is refused once the batch size is known.
-        return _parsed(f"++budget.iterations={value}", library)
-    is_group, is_hydras = library.is_group(name), name.startswith(("hydra.", "hydra/"))
+    if counts_iterations(name):  # Composing refuses it, once the batch size is known.
+        return _parsed(f"++budget.iterations={value}", loader)
+    is_group, is_hydra_key = loader.is_group(name), name.startswith(("hydra.", "hydra/"))
     if name == "hydra.searchpath" or (
         name.startswith("hydra/") and name not in sweeper_keys.GROUPS
     ):
-        raise sweeper_keys.refusal(name)
+        raise sweeper_keys.unsupported_key_error(name)
     if not (is_group or is_variable(name) or name.startswith("search.space")):
         require_key(name)
-    is_open = name in OPEN_KEYS or is_user_key(name) or (is_hydras and "/" not in name)
+    is_open = name in OPEN_KEYS or is_user_key(name) or (is_hydra_key and "/" not in name)
     if is_open and not key.startswith("~"):
         key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
-    is_free = is_user_key(name) or (is_variable(name) and not is_hydras)
-    if equals and (is_group or name in _TEXT_KEYS or (is_free and _can_only_be_text(value))):
+    is_untyped = is_user_key(name) or (is_variable(name) and not is_hydra_key)
+    if equals and (is_group or name in _TEXT_KEYS or (is_untyped and _can_only_be_text(value))):
         value = _as_text(name, value, multirun or is_group)
-    elif (is_free or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
+    elif (is_untyped or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
         value = _WORD.sub(_quoted_if_id, value)
-    return _parsed(f"{key}{equals}{value}", library)
+    return _parsed(f"{key}{equals}{value}", loader)
 
 
-def _parsed(argument: str, library: HydraLoader) -> Override:
+def _parsed(argument: str, loader: HydraLoader) -> Override:
+    """Run Hydra's parser on one override, and turn its error into a `BadInput`."""
     try:
-        return override_parser(library.loader).parse_overrides([argument])[0]
+        return override_parser(loader.config_loader).parse_overrides([argument])[0]
     except HydraException as error:
         cause = str(error).splitlines()[0]
         raise BadInput(
@@ -68,16 +76,22 @@ def _parsed(argument: str, library: HydraLoader) -> Override:
 
 
 def _quoted_if_id(found: re.Match[str]) -> str:
+    """Return the matched word, in quotes if Hydra would read it as a number or refuse it."""
     word = found[0].strip()
     return quoted(word) if is_id_like_a_number(word) or _NOT_IN_HYDRA.search(word) else found[0]
 
 
 def _can_only_be_text(value: str) -> bool:
+    """Return whether the value is a path with a parenthesis, or is plain text that is not ASCII."""
     is_path = "(" in value and os.path.exists(value)
     return is_path or not (value.isascii() or value.startswith(("[", "{")))
 
 
 def _as_text(key: str, value: str, may_list: bool) -> str:
+    """Quote a value so that Hydra reads it as text, or as a list of texts if the key holds a list.
+
+    With `may_list`, commas separate the values to sweep, unless the value is an existing path.
+    """
     if value == "null" or value.startswith(("'", '"', "${", "choice(", "glob(")):
         return value
 

@@ -1,4 +1,8 @@
-"""What Hydra's own keys mean here, where Hydra composes a sweep but does not launch it."""
+"""This module translates Hydra's own keys, such as `hydra.sweeper.n_trials`, into our keys.
+
+Hydra composes a sweep's config here, but does not launch the sweep. So each `hydra.*` key that the
+user sets is translated, ignored with a note, or refused with advice on what to set instead.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +15,7 @@ from sweeps.errors import BadInput
 
 MODE, PARAMS = "hydra.mode", "hydra.sweeper.params"
 GROUPS = ("hydra/sweeper", "hydra/sweeper/sampler", "hydra/launcher")
-"""Those that have an option which works here."""
+"""These are Hydra's config groups that have an option which works here."""
 _RUN_DIR, _SWEEP_DIR = "hydra.run.dir", "hydra.sweep.dir"
 _SWEEPER, _SAMPLER = "hydra.sweeper._target_", "hydra.sweeper.sampler._target_"
 _DIRECTION, _TRIALS = "hydra.sweeper.direction", "hydra.sweeper.n_trials"
@@ -25,13 +29,14 @@ SAMPLERS = {
     "random": "optuna.samplers.RandomSampler",
     "grid": "optuna.samplers.GridSampler",
 }
-_SAME = {
+_EQUIVALENTS = {
     _TRIALS: "budget.trials",
     "hydra.sweeper.n_jobs": "cluster.concurrent_trials",
     "hydra.sweeper.max_batch_size": "cluster.concurrent_trials",
     "hydra.sweeper.study_name": "name",
     "hydra.sweeper.sampler.seed": "seed",
 }
+"""This maps each of Hydra's keys to our key with the same meaning."""
 _HARMLESS = {
     "hydra.sweeper.sampler": "The sampler's own settings follow from the search space.",
     "hydra.sweeper.max_failure_rate": "A sweep goes on if some of its trials fail.",
@@ -43,8 +48,11 @@ _HARMLESS = {
         "The whole log is sweep.log in the sweep's folder.",
     ),
 }
-"""These would change no result. In a file they get a note, so that it serves Hydra too."""
-_INSTEAD = {
+"""These keys would change no result.
+
+In a file they get a note and not an error, so that the same file also works with plain Hydra.
+"""
+_ADVICE = {
     **_HARMLESS,
     "hydra.launcher": (
         "Ray runs the trials at once: set cluster.concurrent_trials, or cluster.address for "
@@ -55,20 +63,26 @@ _INSTEAD = {
     "hydra.job.chdir": "The working directory stays as it is. Set output_dir for the results.",
     "hydra.job": "Set environment variables in the shell, and name for the sweep.",
     "hydra.searchpath": "Use --config-dir DIR.",
-    "hydra": "`sweeps run --cfg hydra` shows the keys that do.",
+    "hydra": "`sweeps run --cfg hydra` shows the keys that have an effect.",
 }
+"""This maps Hydra's keys and sections that have no effect here to advice for the user."""
 
 
 @dataclass
 class Translation:
+    """A Translation holds the overrides, notes and objective direction that Hydra's keys imply."""
+
     overrides: list[str] = field(default_factory=list)
-    """What the keys come to. Any that the user types on the same key outranks them."""
+    """These set our keys. An override that the user types for the same key takes precedence."""
     notes: list[str] = field(default_factory=list)
     direction: str | None = None
 
 
 def store_sweepers() -> None:
-    """With open keys, and whether or not Hydra's Optuna plugin is installed."""
+    """Register the `basic` and `optuna` sweepers and Optuna's samplers as options with Hydra.
+
+    The options have no schema, and work whether or not Hydra's Optuna plugin is installed.
+    """
     store = ConfigStore.instance().store
     store("basic", {"_target_": _BASIC, "max_batch_size": None, "params": None}, "hydra/sweeper")
     optuna = {"defaults": [{"sampler": "tpe"}, "_self_"], "_target_": _OPTUNA, "params": None}
@@ -77,47 +91,63 @@ def store_sweepers() -> None:
         store(name, {"_target_": target}, "hydra/sweeper/sampler")
 
 
-def refusal(key: str) -> BadInput:
-    return BadInput(_no_effect(key))
+def unsupported_key_error(key: str) -> BadInput:
+    """Return the error for one of Hydra's keys or groups that has no effect here."""
+    return BadInput(_no_effect_message(key))
 
 
 def translate(
     values: Mapping[str, Any], typed: Collection[str], written: Collection[str], is_swept: bool
 ) -> Translation:
-    """`values` are the keys of Hydra's that are set, and `written` all keys that the user wrote."""
-    left = {key: value for key, value in values.items() if value not in (None, False, {}, [])}
-    left |= {key: value for key, value in values.items() if type(value) is int}  # 0 == False
-    left.pop(MODE, None)
-    result = Translation(direction=_direction(left.pop(_DIRECTION, None)))
-    params = {key[len(PARAMS) + 1 :]: left.pop(key) for key in [*left] if _within(key, PARAMS)}
+    """Translate the `hydra.*` keys that the user has set into overrides of our keys.
+
+    Args:
+        values: The values of Hydra's keys that are set.
+        typed: The keys that the user set on the command line.
+        written: All keys that the user set, on the command line or in their own files.
+        is_swept: Whether the command is a multirun, which prefers `hydra.sweep.dir`.
+
+    Raises:
+        BadInput: A key has no equivalent here and cannot be ignored.
+    """
+    remaining = {key: value for key, value in values.items() if value not in (None, False, {}, [])}
+    remaining |= {key: value for key, value in values.items() if type(value) is int}  # 0 == False
+    remaining.pop(MODE, None)
+    result = Translation(direction=_direction(remaining.pop(_DIRECTION, None)))
+    params = {
+        key[len(PARAMS) + 1 :]: remaining.pop(key) for key in [*remaining] if _within(key, PARAMS)
+    }
     result.overrides += [f"{key}={_as_sweep(value)}" for key, value in params.items()]
-    if sampler := _sampler(left, written):
+    if sampler := _sampler(remaining, written):
         result.overrides.append(f"search={sampler}")
-    folders = [left.pop(key, None) for key in (_RUN_DIR, _SWEEP_DIR)]
+    folders = [remaining.pop(key, None) for key in (_RUN_DIR, _SWEEP_DIR)]
     if folder := next(filter(None, reversed(folders) if is_swept or params else folders), None):
         result.overrides.append(f"output_dir={as_written(folder)}")
-    for key, value in left.items():
-        if key in _SAME and (key in typed or _SAME[key] not in written):
-            result.overrides.append(f"{_SAME[key]}={as_written(value)}")
-        elif key in _SAME:
-            if _SAME[key] not in typed:
-                result.notes.append(f"{_SAME[key]} is set, so {key} is not used.")
+    for key, value in remaining.items():
+        if key in _EQUIVALENTS and (key in typed or _EQUIVALENTS[key] not in written):
+            result.overrides.append(f"{_EQUIVALENTS[key]}={as_written(value)}")
+        elif key in _EQUIVALENTS:
+            if _EQUIVALENTS[key] not in typed:
+                result.notes.append(f"{_EQUIVALENTS[key]} is set, so {key} is not used.")
         elif key not in typed and any(_within(key, harmless) for harmless in _HARMLESS):
-            result.notes.append(_no_effect(key))
+            result.notes.append(_no_effect_message(key))
         else:
-            raise refusal(key)
+            raise unsupported_key_error(key)
     result.notes = list(dict.fromkeys(result.notes))
     return result
 
 
-def _sampler(left: dict[str, Any], written: Collection[str]) -> str | None:
-    """Takes the keys that tell it out of `left`."""
-    sweeper, target = left.pop(_SWEEPER, _BASIC), left.pop(_SAMPLER, None)
+def _sampler(remaining: dict[str, Any], written: Collection[str]) -> str | None:
+    """Return the `search` option that Hydra's sweeper and sampler ask for, or None.
+
+    This removes the keys that name the sweeper and the sampler from `remaining`.
+    """
+    sweeper, target = remaining.pop(_SWEEPER, _BASIC), remaining.pop(_SAMPLER, None)
     if sweeper not in (_BASIC, _OPTUNA):
-        raise refusal("hydra.sweeper")
+        raise unsupported_key_error("hydra.sweeper")
     if target is None or (target == SAMPLERS["tpe"] and "search.sampler" in written):
-        is_optunas = sweeper == _OPTUNA or _TRIALS in left
-        return "tpe" if is_optunas and "search.sampler" not in written else None
+        uses_optuna = sweeper == _OPTUNA or _TRIALS in remaining
+        return "tpe" if uses_optuna and "search.sampler" not in written else None
     if target not in SAMPLERS.values():
         raise BadInput(
             f"{_SAMPLER} is {target}, which is not offered. Set search.sampler to one of "
@@ -127,6 +157,7 @@ def _sampler(left: dict[str, Any], written: Collection[str]) -> str | None:
 
 
 def _direction(direction: Any) -> str | None:
+    """Return "min" or "max" for a value of `hydra.sweeper.direction`, or None if it is not set."""
     if direction not in (None, "minimize", "maximize"):
         raise BadInput(
             f"{_DIRECTION} is {direction}, but must be minimize or maximize. A sweep has one "
@@ -136,17 +167,18 @@ def _direction(direction: Any) -> str | None:
 
 
 def _as_sweep(value: Any) -> str:
-    """A YAML list is a choice, as in `search.space`."""
+    """Return a value of `hydra.sweeper.params` as override text. A YAML list becomes a choice."""
     if isinstance(value, list):
         return f"choice({','.join(map(as_written, value))})"
     return " ".join(value.split()) if isinstance(value, str) else as_written(value)
 
 
-def _no_effect(key: str) -> str:
+def _no_effect_message(key: str) -> str:
+    """Return the message that a key has no effect, with the most specific advice for it."""
     dotted = key.replace("/", ".")
-    nearest = max((known for known in _INSTEAD if _within(dotted, known)), key=len)
+    nearest = max((known for known in _ADVICE if _within(dotted, known)), key=len)
     shown = nearest if nearest.endswith("logging") else key
-    return f"{shown} has no effect here. {_INSTEAD[nearest]}"
+    return f"{shown} has no effect here. {_ADVICE[nearest]}"
 
 
 def _within(key: str, section: str) -> bool:
