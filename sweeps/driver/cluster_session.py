@@ -1,4 +1,8 @@
-"""The cluster as one sweep uses it. Ray starts only when there is work to do."""
+"""This module connects one sweep to a Ray cluster, and runs its trials and episodes there.
+
+Ray starts only when there is work to do. Ray, and the modules that import it, are imported inside
+functions, because the environment must be set up before Ray is imported.
+"""
 
 import contextlib
 import logging
@@ -7,10 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sweeps.cluster.autoscaling import AutoscalerRequest, ResourceRequest
-from sweeps.cluster.connect import cluster_address, connected, live_nodes
+from sweeps.cluster.connect import SweepRegistry, cluster_address, connected, live_nodes
 from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.planner import Plan, make_plan, may_share_gpus
-from sweeps.cluster.profiling import UtilizationMeter
+from sweeps.cluster.profiling import UtilizationMeter, probe
 from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.cluster.slots import Slots
 from sweeps.driver.preflight import CheckedSweep
@@ -22,82 +26,93 @@ from sweeps.storage.result import Usage
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.1
-_LOOK_FOR_NODES_S = 1.0
+_NODE_POLL_S = 1.0
 
 
 class ClusterSession(contextlib.ExitStack):
-    """Ray's modules are imported late throughout: the environment must be set up before them."""
+    """A ClusterSession holds a sweep's connection to Ray, its resource plan and its evaluators.
 
-    def __init__(
-        self,
-        checked: CheckedSweep,
-        tick: Callable[[], None],
-    ) -> None:
+    It is a context manager, and disconnects on exit. While it waits for trials or episodes, it
+    calls `tick` over and over, so that the driver can report progress or raise to stop the sweep.
+    """
+
+    def __init__(self, checked: CheckedSweep, tick: Callable[[], None]) -> None:
         super().__init__()
         self._checked, self._tick = checked, tick
-        self._request = checked.trainer.resources(checked.definition.config)
-        self._address = cluster_address(self._request.address)
-        self._demand = AutoscalerRequest(self._request, self._ask_for)
+        self._resources = checked.trainer.resources(checked.definition.config)
+        self._address = cluster_address(self._resources.address)
+        self._autoscaler = AutoscalerRequest(self._resources, self._request_resources)
         self._meter = UtilizationMeter()
         self.plan: Plan | None = None
+        """The resource plan, which is None until `start` has been called."""
 
     def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
+        """Start or join Ray, measure a trial's costs, and return the plan for this many trials.
+
+        `check_stop` is called during the waits, and raises if the sweep is to stop.
+        """
         try:
             self.enter_context(connected(self._address))
-        except SystemExit:  # What Ray's own handler makes of a SIGTERM while it starts.
+        except SystemExit:  # Ray's own handler raises this on a SIGTERM during its start.
             raise Stopped("Stopped by SIGTERM", TERMINATED) from None
         finally:
             stop.install()
         import ray
 
-        from sweeps.cluster.connect import SweepRegistry
         from sweeps.cluster.evaluator_pool import EvaluatorPool
-        from sweeps.cluster.profiling import probe
 
-        self.callback(self._demand.withdraw)
+        self.callback(self._autoscaler.withdraw)
         self._wait_for_cpus(trials, check_stop)
-        nodes, check, trainer = live_nodes(), self._checked.check, self._checked.trainer
-        make_plan(nodes, self._request, trials)  # What can never fit is refused at once.
-        # In the object store, the problem and its files reach each node once.
-        self._shipped: Any = ray.put(self._checked.problem)
-        config = check.config(self._checked.definition)
-        on_gpu = may_share_gpus(nodes, self._request, trials)
-        costs = probe(trainer, self._shipped, config, check.inspection, on_gpu, check_stop)
+        nodes, dry_run, trainer = live_nodes(), self._checked.check, self._checked.trainer
+        make_plan(nodes, self._resources, trials)  # This raises at once if a trial can never fit.
+        # Through the object store, the problem and its files are sent to each node only once.
+        self._problem_ref: Any = ray.put(self._checked.problem)
+        config = dry_run.config(self._checked.definition)
+        on_gpu = may_share_gpus(nodes, self._resources, trials)
+        costs = probe(trainer, self._problem_ref, config, dry_run.inspection, on_gpu, check_stop)
         registry = SweepRegistry(shared=self._address is not None)
-        self._slots = Slots(self._request, costs, registry.look)
+        self._slots = Slots(self._resources, costs, registry.look)
         self._allocator = CpuAllocator(self._slots, registry.unreserved_cpus)
-        self.episodes = EvaluatorPool(self._shipped, trainer, config, self._allocator, self._meter)
+        self.evaluators = EvaluatorPool(
+            self._problem_ref, trainer, config, self._allocator, self._meter
+        )
         self.plan = self._slots.plan(trials)
         return self.plan
 
     def train(self, queue: TrialQueue, later: Iterator[TrialQueue]) -> None:
+        """Run the trials of `queue` with Ray Tune, and then those of each `later` queue."""
         from sweeps.cluster.tune_adapter import TuneAdapter
 
-        scheduler = TrialScheduler(queue, later, self._slots, self._allocator, self._request)
-        self.episodes.prepare(self._first_evaluators())
+        scheduler = TrialScheduler(queue, later, self._slots, self._allocator, self._resources)
+        self.evaluators.prepare(self._initial_evaluators())
 
         def tick() -> None:
             self._tick()
-            self.episodes.poll()
-            self._demand.update(max(1, scheduler.remaining), self._slots.nodes)
+            self.evaluators.poll()
+            self._autoscaler.update(max(1, scheduler.remaining), self._slots.nodes)
 
-        TuneAdapter(scheduler, self._shipped, self._checked.trainer, self._meter, tick).run()
+        TuneAdapter(scheduler, self._problem_ref, self._checked.trainer, self._meter, tick).run()
 
     def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
-        while self.plan is not None and not (self.episodes.are_done or is_enough()):
+        """Wait until all requested episodes have ended, or until `is_enough` returns True."""
+        while self.plan is not None and not (self.evaluators.are_done or is_enough()):
             self._meter.start()
             self._tick()
             self._slots.refresh(1)
-            self.episodes.poll(_POLL_S)
+            self.evaluators.poll(_POLL_S)
 
     def usage(self) -> Usage | None:
+        """Return how busy the cluster has been so far, or None if it was never started."""
         if self.plan is None:
             return None
         return self._meter.usage(list(self._slots.every_node.values()), time.time())
 
     def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
-        """The head of an autoscaling cluster often has none, until nodes are asked for."""
-        self._demand.update(trials, nodes := live_nodes())
+        """Ask the autoscaler for nodes. If no node has a CPU, wait until a trial fits.
+
+        The head of an autoscaling cluster often has no CPUs, and other nodes start only on request.
+        """
+        self._autoscaler.update(trials, nodes := live_nodes())
         if any(node.cpus for node in nodes):
             return
         logger.info(
@@ -106,21 +121,27 @@ class ClusterSession(contextlib.ExitStack):
         )
         while True:
             with contextlib.suppress(BadInput):
-                make_plan(nodes := live_nodes(), self._request, trials)
+                make_plan(nodes := live_nodes(), self._resources, trials)
                 return
-            self._demand.update(trials, nodes)
+            self._autoscaler.update(trials, nodes)
             check_stop()
-            time.sleep(_LOOK_FOR_NODES_S)
+            time.sleep(_NODE_POLL_S)
 
-    def _ask_for(self, bundles: list[ResourceRequest]) -> None:
+    def _request_resources(self, bundles: list[ResourceRequest]) -> None:
+        """Send a resource request to Ray's autoscaler, unless the sweep started its own Ray."""
         from ray.autoscaler.sdk import request_resources
 
         if self._address is not None:
             request_resources(bundles=bundles)
 
-    def _first_evaluators(self) -> dict[str, int]:
-        """Enough for two evaluations of every running trial, spread over the nodes."""
+    def _initial_evaluators(self) -> dict[str, int]:
+        """Return how many evaluators to start on each node before the trials begin.
+
+        They are enough for two evaluations of every running trial, as far as CPUs and memory allow.
+        """
         slots, episodes = self._slots, self._checked.definition.config.evaluation.episodes
         all_cpus = max(1, sum(node.cpus for node in slots.nodes))
-        share = min(1.0, 2 * len(slots) * episodes / all_cpus) / slots.sweeps
-        return {n.id: int(min(share * n.cpus, slots.evaluators(n.id, True))) for n in slots.nodes}
+        fraction = min(1.0, 2 * len(slots) * episodes / all_cpus) / slots.sweeps
+        return {
+            n.id: int(min(fraction * n.cpus, slots.evaluators(n.id, True))) for n in slots.nodes
+        }

@@ -1,6 +1,7 @@
-"""Ending the search, and then the finals, in time for `budget.deadline`.
+"""This module shortens the search and the finals so that a sweep ends by `budget.deadline`.
 
-What still fits before a deadline, from the pace of the trials so far. Pure functions.
+`Pace` estimates from the trials so far how long the remaining work will take, and
+`DeadlineController` decides from that estimate what to cut.
 """
 
 import dataclasses
@@ -26,30 +27,40 @@ from sweeps.training.messages import ACTIVITIES
 
 logger = logging.getLogger(__name__)
 
-_SAFETY = 1.1
+_DEADLINE_ATTR = "deadline"
+"""The ledger attribute that stores the deadline and the cuts."""
+_MIN_SEEDS = 2
+_SAFETY_FACTOR = 1.1
+"""The measured times of trainings and episodes are multiplied by this factor."""
 _TRIAL_START_S = 3.0
 _REPORT_S = 20.0
 _OTHER_EPISODES = 12
-"""Those of the run-off, and of the report's map."""
+"""This many episodes are allowed for the run-off and for the report's map."""
 
 
 @dataclass(frozen=True)
 class Pace:
+    """A Pace holds how long trainings and episodes take, and how many can run at once."""
+
     trial_s: float
-    """A whole training of the slower kind."""
+    """The time of a training of `trial_steps` steps, at the upper quartile of the time per step."""
     trial_steps: int
     episode_s: float
     slots: int
+    """The number of trials that run at once."""
     cpus: int
 
     def rest_of_s(self, records: Sequence[TrialRecord], budget: Budget) -> float:
-        """Until those that have begun have ended."""
+        """Estimate the seconds until the unfinished trainings among `records` have ended."""
         left = [budget.steps_of(r.params) - r.steps for r in records if r.state == UNFINISHED]
-        shares = [steps / self.trial_steps for steps in left]
-        return self.trial_s * max([0.0, sum(shares) / self.slots, *shares])
+        fractions = [steps / self.trial_steps for steps in left]
+        return self.trial_s * max([0.0, sum(fractions) / self.slots, *fractions])
 
     def finals_s(self, trainings: int, config: Config, unscored: int) -> float:
-        """So many further trainings, all the scoring, and the report."""
+        """Estimate the seconds for this many finals trainings, all scoring and the report.
+
+        `unscored` is the number of episodes still to run apart from those of these trainings.
+        """
         episodes = unscored + trainings * config.finals.episodes + _OTHER_EPISODES
         scoring_s = (episodes / self.cpus + 2) * self.episode_s
         return math.ceil(trainings / self.slots) * self.trial_s + scoring_s + _REPORT_S
@@ -58,52 +69,52 @@ class Pace:
 def pace_of(
     records: Sequence[TrialRecord], definition: SweepConfig, slots: int, cpus: int
 ) -> Pace | None:
-    """None until a trial has been evaluated."""
+    """Estimate the pace from the trainings so far, or return None until one has been evaluated."""
     evaluated = [record for record in records if record.curve and record.steps]
     if not evaluated:
         return None
     config = definition.config
-    # Where steps are searched, the finals also train the defaults for their own number.
+    # If budget.steps is searched, the finals also train the defaults, which may have more steps.
     steps = max(definition.budget.steps, config.budget.steps * definition.has_finals)
     step_s = [sum(r.seconds.get(key, 0.0) for key in ACTIVITIES) / r.steps for r in evaluated]
     episode_s = [
         r.seconds.get("evaluation", 0.0) * r.cpus / (len(r.curve) * config.evaluation.episodes)
         for r in evaluated
     ]
-    trial_s = _SAFETY * float(np.quantile(step_s, 0.75)) * steps + _TRIAL_START_S
-    return Pace(trial_s, steps, _SAFETY * float(np.median(episode_s)), slots, cpus)
-
-
-_NOTE = "deadline"
-_FEWEST_SEEDS = 2
+    trial_s = _SAFETY_FACTOR * float(np.quantile(step_s, 0.75)) * steps + _TRIAL_START_S
+    return Pace(trial_s, steps, _SAFETY_FACTOR * float(np.median(episode_s)), slots, cpus)
 
 
 class DeadlineController:
-    """The ledger keeps the moment and the cuts, so the same command goes on towards the same end.
+    """A DeadlineController cuts the search and the finals short to meet `budget.deadline`.
 
-    Another deadline, or none, starts afresh from what has been trained.
+    The ledger stores the deadline's time and the cuts, so a sweep that is resumed with the same
+    command keeps both. With another deadline, or none, the cuts are discarded and the sweep
+    continues from what has been trained.
     """
 
-    def __init__(
-        self,
-        run_state: RunState,
-    ) -> None:
+    def __init__(self, run_state: RunState) -> None:
         self._run_state, self._store = run_state, run_state.stores[SEARCH]
         self._definition = run_state.protocol.definition
-        self._written = self._definition.config.budget.deadline
+        self._configured = self._definition.config.budget.deadline
         self.at: float | None = None
+        """The deadline as a Unix timestamp, or None if the sweep has none."""
         self._has_warned = False
-        if self._written is None:
+        if self._configured is None:
             return
-        kept = self._store.get_attr(_NOTE) or {}
-        if kept.get("written") == self._written:
-            self.at, run_state.cuts = kept["at"], DeadlineCuts(**kept["cuts"])
+        stored = self._store.get_attr(_DEADLINE_ATTR) or {}
+        if stored.get("written") == self._configured:
+            self.at, run_state.cuts = stored["at"], DeadlineCuts(**stored["cuts"])
         else:
-            self.at = due(self._written, datetime.now()).timestamp()
-            self._keep(DeadlineCuts())
+            self.at = due(self._configured, datetime.now()).timestamp()
+            self._save_cuts(DeadlineCuts())
 
     def end_search_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> bool:
-        """Whether a further trial would leave too little time for the finals."""
+        """End the search if one more trial would leave too little time for the finals.
+
+        Return whether the search has been ended, by this call or an earlier one. Trials that have
+        begun still run to their end.
+        """
         if not self._run_state.cuts.search and (pace := self._pace(sweep_state, plan)):
             definition = self._definition
             unscored = sweep_state.episodes_to_come()
@@ -112,37 +123,35 @@ class DeadlineController:
                 pace.trial_s + finals_s > self._left_s
                 and len(sweep_state.trials) < definition.trials
             ):
-                self._keep(DeadlineCuts(search=True))
+                self._save_cuts(DeadlineCuts(search=True))
                 trials = count(len(sweep_state.trials), "trial")
                 logger.info(f"To meet the deadline, the search ends with {trials}.")
             rest_s = pace.rest_of_s(sweep_state.trials, definition.budget)
-            self._warn_if_late(
-                rest_s + finals_s * _FEWEST_SEEDS / definition.interim_seed_counts[0]
-            )
+            self._warn_if_late(rest_s + finals_s * _MIN_SEEDS / definition.interim_seed_counts[0])
         return self._run_state.cuts.search
 
     def shorten_finals_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> None:
-        """Before each round of them."""
+        """Shorten the finals if their next round would end after the deadline.
+
+        This is called before each round. It first leaves out alternate finalists that have not
+        begun, and then lowers the number of training seeds.
+        """
         finals, pace = sweep_state.finals, self._pace(sweep_state, plan)
         if pace is None or not (trainings := len(finals.pending_settings())):
             return
         if pace.finals_s(trainings, self._definition.config, 0) <= self._left_s:
             return
-        cuts, unbegun = (
-            self._run_state.cuts,
-            [s.finalist for s in finals.progresses if not s.trainings],
-        )
-        if finals.promoted and finals.promoted[-1] in unbegun:
-            self._keep(dataclasses.replace(cuts, reserves=len(finals.promoted) - 1))
+        cuts = self._run_state.cuts
+        not_started = [each.finalist for each in finals.progresses if not each.trainings]
+        if finals.promoted and finals.promoted[-1] in not_started:
+            self._save_cuts(dataclasses.replace(cuts, reserves=len(finals.promoted) - 1))
             logger.info("To meet the deadline, no further setting enters the finals.")
             self.shorten_finals_if_due(self._run_state.sweep_state(), plan)
             return
         wanted = max(progress.seeds for progress in finals.progresses)
-        seeds = max(
-            (look for look in finals.interim_seed_counts if look < wanted), default=_FEWEST_SEEDS
-        )
+        seeds = max((n for n in finals.interim_seed_counts if n < wanted), default=_MIN_SEEDS)
         if seeds < wanted:
-            self._keep(dataclasses.replace(cuts, seeds=seeds))
+            self._save_cuts(dataclasses.replace(cuts, seeds=seeds))
             logger.info(f"To meet the deadline, the finals end with {seeds} training seeds.")
 
     @property
@@ -151,20 +160,23 @@ class DeadlineController:
         return self.at - time.time()
 
     def _pace(self, sweep_state: SweepState, plan: PlanSummary | None) -> Pace | None:
+        """Return the pace so far, or None without a deadline, a plan or an evaluated trial."""
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
         return pace_of([*sweep_state.trials, *sweep_state.records], self._definition, slots, cpus)
 
     def _warn_if_late(self, least_s: float) -> None:
+        """Tell the user, once, if even the shortest way to a verdict misses the deadline."""
         if least_s > self._left_s and not self._has_warned:
             self._has_warned = True
             logger.info(
                 f"The deadline cannot be met: a verdict needs about {duration(least_s)} more. The "
-                "sweep goes on to one. Fewer budget.steps, or finals.enabled=false, end sooner."
+                "sweep continues. To end sooner, lower budget.steps or set finals.enabled=false."
             )
 
-    def _keep(self, cuts: DeadlineCuts) -> None:
+    def _save_cuts(self, cuts: DeadlineCuts) -> None:
+        """Apply these cuts to the run state, and store them in the ledger with the deadline."""
         self._run_state.cuts = cuts
-        kept = {"written": self._written, "at": self.at, "cuts": dataclasses.asdict(cuts)}
-        self._store.set_attr(_NOTE, kept)
+        stored = {"written": self._configured, "at": self.at, "cuts": dataclasses.asdict(cuts)}
+        self._store.set_attr(_DEADLINE_ATTR, stored)

@@ -1,4 +1,7 @@
-"""Trying the scenario and the user's code once, before any trial does."""
+"""This module does the dry run, which tries the scenario and the user's code before any trial.
+
+The result is stored in `checked.json`, so that a resumed sweep need not repeat the dry run.
+"""
 
 import contextlib
 import dataclasses
@@ -27,28 +30,41 @@ from sweeps.training.trainer import Trainer
 from traffic_env.simulator import ProgressCallback
 
 PATIENCE_S = 20.0
-"""A cluster waits for the check, so the rest of a long episode is left to the baselines."""
+"""A sweep's dry run cuts its episode short after this many seconds.
+
+A whole cluster may be waiting for it, so the rest of a long episode is left to the baselines.
+"""
 _FORMAT = 3
-"""Of `checked.json`. Earlier checks found less, so they are made again."""
+"""The format of `checked.json`. A file of an earlier format holds less, so it is ignored."""
 _PROGRESS_EVERY_S = 5.0
-_MOST_REHEARSALS = 4
-_TOO_MUCH_EVALUATION = 3
+_MAX_ATTEMPTS = 4
+_MAX_EVALUATION_RATIO = 3
+"""The user is warned if a trial is evaluated for over this many times the steps it trains."""
 
 
 @dataclass(frozen=True)
 class DryRunResult:
+    """A DryRunResult holds what the dry run found, and the searched values it had to change."""
+
     inspection: Inspection
     detour: Params
-    """Searched values that the user's code ran with, where it failed with the first trial's."""
+    """The searched values with which the user's code ran, if it failed with the first trial's."""
 
     def config(self, definition: SweepConfig) -> Config:
-        """The one that was tried, with a typical trial's steps, since the plan is made for it."""
+        """Return the config that the dry run tried, but with a typical trial's number of steps.
+
+        The resource plan is made for this config.
+        """
         tried = definition.trial_config(definition.first_setting | self.detour)
         return with_values(tried, {"budget.steps": definition.budget.typical_steps})
 
     def warnings(self, definition: SweepConfig) -> list[str]:
+        """Return the scenario's warnings, and one more if evaluation would dwarf training."""
         config = self.config(definition)
-        return [*self.inspection.warnings, *_on_evaluation(config, self.inspection.episode_steps)]
+        return [
+            *self.inspection.warnings,
+            *_evaluation_warnings(config, self.inspection.episode_steps),
+        ]
 
 
 def run_dry_run(
@@ -58,34 +74,46 @@ def run_dry_run(
     patience_s: float = math.inf,
     is_quiet: bool = False,
 ) -> DryRunResult:
-    """Try the first trial's values. A fault that other searched values avoid stays a trial's."""
+    """Run one episode with the first trial's setting, and return what it shows of the scenario.
+
+    If the user's code fails, a few other values of the keys that it depends on are tried. If one of
+    them works, the sweep may start, and only the trials with the bad values fail. Otherwise the
+    first error is raised. The episode is cut short after `patience_s` seconds, and progress is
+    printed unless `is_quiet`.
+    """
     first = definition.first_setting
-    users = {k: d for k, d in definition.space.items() if is_user_key(k) or k.startswith("model")}
-    changes = list(extremes(users))
+    user_space = {
+        k: d for k, d in definition.space.items() if is_user_key(k) or k.startswith("model")
+    }
+    changes = list(extremes(user_space))
     opposite = {key: value for change in changes for key, value in change.items()}
     tried: list[dict[str, Any]] = []
     faults = []
-    with _followed(patience_s, is_quiet) as follow:
+    with _progress_callback(patience_s, is_quiet) as on_progress:
         for change in [{}, opposite, *changes]:
-            if (params := first | change) not in tried and len(tried) < _MOST_REHEARSALS:
+            if (params := first | change) not in tried and len(tried) < _MAX_ATTEMPTS:
                 tried.append(params)
                 try:
                     return DryRunResult(
-                        _try(problem, trainer, definition.trial_config(params), follow), change
+                        _try_config(problem, trainer, definition.trial_config(params), on_progress),
+                        change,
                     )
                 except UserCodeError as fault:
                     faults.append(fault)
     raise faults[0]
 
 
-def remember(folder: RunFolder, definition: SweepConfig, digest: str, check: DryRunResult) -> None:
-    brief = dataclasses.replace(check, inspection=dataclasses.replace(check.inspection, details={}))
-    of = definition.identity(digest)
-    write_json(folder.checked, {"format": _FORMAT, "of": of, **dataclasses.asdict(brief)})
+def remember(folder: RunFolder, definition: SweepConfig, digest: str, result: DryRunResult) -> None:
+    """Write a dry run's result to the run folder, without the inspection's details."""
+    brief = dataclasses.replace(
+        result, inspection=dataclasses.replace(result.inspection, details={})
+    )
+    identity = definition.identity(digest)
+    write_json(folder.checked, {"format": _FORMAT, "of": identity, **dataclasses.asdict(brief)})
 
 
 def recall(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunResult | None:
-    """The check of an earlier invocation, if that was of the same sweep and the same files."""
+    """Return the stored dry run of the same sweep on the same files, or None if there is none."""
     with contextlib.suppress(OSError, DamagedFile, ValidationError):
         stored = read_json(folder.checked, _FORMAT)
         if stored["format"] == _FORMAT and stored.get("of") == definition.identity(digest):
@@ -93,48 +121,53 @@ def recall(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunRes
     return None
 
 
-def _try(
-    problem: Problem, trainer: Trainer, config: Config, follow: ProgressCallback
+def _try_config(
+    problem: Problem, trainer: Trainer, config: Config, on_progress: ProgressCallback
 ) -> Inspection:
+    """Inspect the scenario with one config, and check the user's model if there is one."""
     module = config.model.module
     if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
         raise BadInput(
             f"model.module is {'not set' if module == UNNAMED else module}. For the class "
             "MyModel in my_file.py, write model.module=my_file:MyModel."
         )
-    inspection = problem.configured(config.scenario).inspect(follow)
+    inspection = problem.configured(config.scenario).inspect(on_progress)
     if module:
         trainer.check_model(problem, config)
     return inspection
 
 
 @contextlib.contextmanager
-def _followed(patience_s: float, is_quiet: bool) -> Iterator[ProgressCallback]:
-    """A thread tells of the progress, since loading a large network gives no sign of life."""
+def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCallback]:
+    """Yield a callback that ends the episode after `patience_s`, and print progress meanwhile.
+
+    A thread does the printing, since SUMO gives no sign of life while it loads a large network.
+    """
     started, is_over, done = time.monotonic(), threading.Event(), 0.0
 
-    def follow(fraction: float) -> bool:
+    def on_progress(fraction: float) -> bool:
         nonlocal done
         done = fraction
         return time.monotonic() - started < patience_s
 
-    def tell() -> None:
+    def print_progress() -> None:
         while not is_over.wait(_PROGRESS_EVERY_S) and not is_quiet:
             part = f", {done:.0%} of an episode" if done else ""
             with contextlib.suppress(OSError):
                 print(f"Checking  {time.monotonic() - started:.0f} s{part}", file=sys.stderr)
 
-    threading.Thread(target=tell, daemon=True).start()
+    threading.Thread(target=print_progress, daemon=True).start()
     try:
-        yield follow
+        yield on_progress
     finally:
         is_over.set()
 
 
-def _on_evaluation(config: Config, episode_steps: int | None) -> list[str]:
+def _evaluation_warnings(config: Config, episode_steps: int | None) -> list[str]:
+    """Return a warning if a trial would be evaluated for far more steps than it trains."""
     trained, episodes = config.budget.steps, evaluation_episodes(config)
     evaluated = episodes * (episode_steps or 0)
-    if not episode_steps or evaluated <= _TOO_MUCH_EVALUATION * trained:
+    if not episode_steps or evaluated <= _MAX_EVALUATION_RATIO * trained:
         return []
     ways = [f"budget.steps={evaluated}"]
     if episodes > 1:

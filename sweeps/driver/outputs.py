@@ -1,7 +1,4 @@
-"""Keeps `policy/` at the best weights of the best setting.
-
-Writing the files with which a user can run the baselines as the sweep did.
-"""
+"""This module produces a sweep's outputs: `policy/`, the baselines' files and the `Result`."""
 
 import contextlib
 import dataclasses
@@ -30,19 +27,23 @@ logger = logging.getLogger(__name__)
 
 
 class BestPolicyWriter:
-    def __init__(
-        self,
-        run_state: RunState,
-        problem: Problem,
-    ) -> None:
+    """A BestPolicyWriter keeps the best weights of the best setting in the folder `policy/`."""
+
+    def __init__(self, run_state: RunState, problem: Problem) -> None:
         self._run_state, self._problem = run_state, problem
         self._folder, self._protocol = run_state.folder, run_state.protocol
         self.policy: SavedPolicy | None = None
+        """The policy that `policy/` holds, or None if there is none."""
         with contextlib.suppress(BadInput):
             self.policy = read_policy(self._folder.policy)
 
     def update(self, sweep_state: SweepState, is_last: bool = False) -> None:
-        """The winner of earlier finals stays until the next verdict, or until the sweep ends."""
+        """Write the best weights so far to `policy/`, unless it holds them already.
+
+        The winner of earlier finals stays there until the next verdict, or until the sweep ends,
+        which `is_last` says. If the best weights are lost, the same setting's next best are
+        written.
+        """
         if sweep_state.awaits_rescoring:
             return
         self.remove_if_ruled_out(sweep_state)
@@ -51,23 +52,25 @@ class BestPolicyWriter:
             return
         candidates = sweep_state.policy_candidates()
         for record in candidates:
-            if best := self._best_of(record):
+            if best := self._load_best(record):
                 self._write(record, best, finals=sweep_state.verdict is not None)
                 if record is not candidates[0]:
-                    self._tell_of_damage(candidates[0], "the next best of the same settings")
+                    self._warn_of_lost_weights(candidates[0], "the next best of the same settings")
                 return
         if candidates:
-            self._tell_of_damage(candidates[0], "which are not the best settings'")
+            self._warn_of_lost_weights(candidates[0], "which does not have the best settings")
         else:
             self._write_unevaluated(sweep_state)
 
     def remove_if_ruled_out(self, sweep_state: SweepState) -> None:
+        """Delete `policy/` if its training or setting failed, broke a limit or was dropped."""
         if self.policy and sweep_state.is_ruled_out(self.policy.origin.run):
             self._remove()
 
-    def _best_of(self, record: TrialRecord) -> ScoredWeights | None:
+    def _load_best(self, record: TrialRecord) -> ScoredWeights | None:
+        """Load a training's best weights, or return None if they are missing or damaged."""
         assert record.best is not None
-        if record.state == UNFINISHED:  # After a crash, its file can be ahead of the ledger.
+        if record.state == UNFINISHED:  # After a crash, the file can be newer than the ledger.
             return self._folder.trial(record.stage, record.number).load_best()
         weights = self._run_state.weights(record, record.best)
         return ScoredWeights(weights, record.best) if weights else None
@@ -90,6 +93,7 @@ class BestPolicyWriter:
         self.policy = None
 
     def _write(self, record: TrialRecord, best: ScoredWeights, finals: bool) -> None:
+        """Save these weights as `policy/`, unless that folder holds the same policy already."""
         policy = policy_of(
             record,
             best,
@@ -104,7 +108,8 @@ class BestPolicyWriter:
             save_policy(self._folder.policy, policy)
             self.policy = policy
 
-    def _tell_of_damage(self, record: TrialRecord, substitute: str) -> None:
+    def _warn_of_lost_weights(self, record: TrialRecord, substitute: str) -> None:
+        """Warn that a training's best weights are lost, and say what `policy/` holds instead."""
         path = self._folder.trial(record.stage, record.number).best_path
         held = "there is no policy/"
         if self.policy:
@@ -115,57 +120,41 @@ class BestPolicyWriter:
         )
 
 
-def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunFolder) -> None:
-    for spec in sweep_state.compared_baselines.specs:
-        if (baseline_space := sweep_state.protocol.baseline_spaces.get(spec.name)) is None:
-            continue
-        path, tuned, rules = (
-            folder.baseline_file(spec.name),
-            spec.controller_key.tuned,
-            spec.rules.values,
-        )
-        programs = (
-            folder.path / baseline_space.programs_file if baseline_space.programs_file else None
-        )
-        with contextlib.suppress(FileNotFoundError, DamagedFile):
-            held = BaselineFile.load(path)
-            if (held.tuned, held.rules) == (tuned, rules) and (programs or path).exists():
-                continue
-        configured, artifacts = problem.configured(spec.config.scenario), BaselineArtifacts()
-        if isinstance(configured, HasSignalPrograms):
-            artifacts = configured.export_baseline(spec.name, tuned)
-        if programs and artifacts.programs:
-            write_bytes(programs, artifacts.programs)
-        BaselineFile(spec.name, tuned, rules, artifacts.details).save(path)
-
-
 class ResultBuilder:
-    """`opening` is the result as the invocation begins, before anything is known of the trials."""
+    """A ResultBuilder makes the sweep's `Result`, which the callbacks show and save.
+
+    It combines a `SweepState` with what only this invocation knows: the plan, the usage, the
+    warnings and the time left. `initial` is the result as the invocation begins, without trials.
+    """
 
     def __init__(
-        self, opening: Result, mlflow_ids: MlflowIds, stop: StopRequests, trainer: Trainer
+        self, initial: Result, mlflow_ids: MlflowIds, stop: StopRequests, trainer: Trainer
     ) -> None:
-        self._opening, self._mlflow_ids, self._stop = opening, mlflow_ids, stop
-        self._warnings = dict.fromkeys(opening.warnings)
+        self._initial, self._mlflow_ids, self._stop = initial, mlflow_ids, stop
+        self._warnings = dict.fromkeys(initial.warnings)
         self._trainer, self._forecast = trainer, Forecast()
-        self.plan: PlanSummary | None = opening.plan
-        self.usage: Usage | None = opening.usage
+        self.plan: PlanSummary | None = initial.plan
+        self.usage: Usage | None = initial.usage
         self.deadline: float | None = None
+        """The time of `budget.deadline` as a Unix timestamp, if there is one."""
 
-    def warn(self, warning: str) -> None:
+    def add_warning(self, warning: str) -> None:
+        """Add a warning to all later results. A repeated warning appears once."""
         self._warnings[warning] = None
 
-    def running(self, sweep_state: SweepState) -> Result:
-        result = self._of(sweep_state)
+    def running_result(self, sweep_state: SweepState) -> Result:
+        """Return the result of a sweep that is still running, with a forecast of the time left."""
+        result = self._build(sweep_state)
         if (left_s := self._forecast.time_left_s(result, time.monotonic())) is None:
             return result
-        if self.deadline and not sweep_state.cuts.search:  # The search ends when it has to.
+        if self.deadline and not sweep_state.cuts.search:  # The deadline will cut the search short.
             left_s = min(left_s, max(0, round(self.deadline - time.time())))
         expected_s = round(self._stop.elapsed_s + left_s) if left_s else 0
         return dataclasses.replace(result, time_left_s=left_s, expected_s=expected_s)
 
-    def ended(self, sweep_state: SweepState, state: str, error: str | None) -> Result:
-        result = self._of(sweep_state)
+    def final_result(self, sweep_state: SweepState, state: str, error: str | None) -> Result:
+        """Return the result of a sweep that has ended in `state`, with no trial running."""
+        result = self._build(sweep_state)
         return dataclasses.replace(
             result,
             state=state,
@@ -174,15 +163,16 @@ class ResultBuilder:
             finals=tuple(dataclasses.replace(r, running=False) for r in result.finals),
         )
 
-    def _of(self, sweep_state: SweepState) -> Result:
-        definition, budget = sweep_state.protocol.definition, self._opening.budget
+    def _build(self, sweep_state: SweepState) -> Result:
+        """Build the fields that the results of running and of ended sweeps have in common."""
+        definition, budget = sweep_state.protocol.definition, self._initial.budget
         budget = dataclasses.replace(budget, trials=max(budget.trials, len(sweep_state.trials)))
         if sweep_state.cuts.search or sweep_state.finals.run_off:
             budget = dataclasses.replace(budget, trials=len(sweep_state.trials))
         if progresses := sweep_state.finals.progresses:
             budget = dataclasses.replace(budget, finals=sum(each.seeds for each in progresses))
         result = dataclasses.replace(
-            self._opening,
+            self._initial,
             budget=budget,
             trials=tuple(sweep_state.trials),
             finals=tuple(sweep_state.finals.trainings),
@@ -202,3 +192,27 @@ class ResultBuilder:
             result, diagnosis=diagnose(result, definition.config, self._trainer)
         )
         return diagnosed.with_mlflow_ids(self._mlflow_ids)
+
+
+def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunFolder) -> None:
+    """Write the files with which a user can run each tunable baseline as the sweep ran it.
+
+    These hold its tuned values and rules, and for some baselines the SUMO signal programs. Files
+    that are up to date are left alone.
+    """
+    for spec in sweep_state.compared_baselines.specs:
+        if (space := sweep_state.protocol.baseline_spaces.get(spec.name)) is None:
+            continue
+        path = folder.baseline_file(spec.name)
+        tuned, rules = spec.controller_key.tuned, spec.rules.values
+        programs = folder.path / space.programs_file if space.programs_file else None
+        with contextlib.suppress(FileNotFoundError, DamagedFile):
+            saved = BaselineFile.load(path)
+            if (saved.tuned, saved.rules) == (tuned, rules) and (programs or path).exists():
+                continue
+        configured, artifacts = problem.configured(spec.config.scenario), BaselineArtifacts()
+        if isinstance(configured, HasSignalPrograms):
+            artifacts = configured.export_baseline(spec.name, tuned)
+        if programs and artifacts.programs:
+            write_bytes(programs, artifacts.programs)
+        BaselineFile(spec.name, tuned, rules, artifacts.details).save(path)

@@ -1,4 +1,4 @@
-"""Everything that can be checked before Ray starts."""
+"""This module checks everything about a sweep that can be checked before Ray starts."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -28,24 +28,28 @@ from sweeps.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class CheckedSweep:
+    """A CheckedSweep holds a sweep that has passed `preflight`, with all that was loaded for it."""
+
     definition: SweepConfig
     problem: Problem
     trainer: Trainer
     check: dry_run.DryRunResult
     warnings: tuple[str, ...]
     digest: str
+    """The digest of the scenario, which ties the run folder to the scenario's files."""
     folder: RunFolder
     starts: InitialPolicies
-    earlier: RunFolder | None = None
-    """The sweep that it extends, until it has begun."""
+    parent: RunFolder | None = None
+    """The run folder of the sweep that `extends` names, or None once this sweep has begun."""
 
 
 class Submitted(NamedTuple):
-    """What a job needs beside the definition."""
+    """Submitted holds what a Ray job from `sweeps submit` needs beside the sweep's definition."""
 
     name: str | None = None
+    """The name of the run folder, as it was chosen on the submitting machine."""
     packed: dict[str, Any] | None = None
-    """The keys that point to the copy of the scenario."""
+    """The config values that point to the job's copy of the scenario."""
     own: str = "."
     """The folder with the copy of the user's code."""
     starts: str | None = None
@@ -60,8 +64,13 @@ def preflight(
     runs_here: bool = True,
     trainer: Trainer | None = None,
 ) -> CheckedSweep:
-    """Unless it `runs_here`, this machine's run folders have no say in it."""
-    name, packed, own, brought, name_parts = submitted or Submitted()
+    """Check a sweep's config, load its scenario, choose its run folder and do the dry run.
+
+    This raises `BadInput` if the sweep cannot run. `runs_here=False` is for a sweep that will be
+    submitted to a cluster: it is then not checked against this machine's run folders. The default
+    trainer is the built-in PPO.
+    """
+    name, packed, user_code, copies, name_parts = submitted or Submitted()
     if name_parts:
         definition = dataclasses.replace(definition, name_parts=name_parts)
     config, trainer = definition.config, trainer or PPOTrainer()
@@ -76,7 +85,7 @@ def preflight(
     problem = load_problem(
         with_values(config, packed or {}).scenario,
         definition.variants(),
-        Path(own),
+        Path(user_code),
         definition.secrets,
     )
     _require_same_direction(definition, problem)
@@ -86,36 +95,47 @@ def preflight(
     for variant in continued.variants():
         arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
         require_secrets(arguments, definition.secrets)
-    if config.name:  # The folder may have the name that an earlier release gave it.
+    if config.name:  # The folder may have an older name: see `old_formats.former_name`.
         continued.config.name = folder.path.name
-    earlier = _earlier(continued, folder) if runs_here else None
-    roots = [each.path for each in (folder, earlier) if each and runs_here]
-    starts = find_initial_policies(continued, *roots, *([Path(brought)] if brought else []))
-    continued = fit_to_initial_policies(continued, starts)
+    parent = _parent_to_copy(continued, folder) if runs_here else None
+    roots = [each.path for each in (folder, parent) if each and runs_here]
+    policies = find_initial_policies(continued, *roots, *([Path(copies)] if copies else []))
+    continued = fit_to_initial_policies(continued, policies)
     for variant in continued.variants():
         problem.configured(variant.scenario)
-    check = dry_run.recall(folder, continued, digest) if runs_here else None
-    check = check or _dry_run(continued, problem, trainer, starts)
-    detoured = dataclasses.replace(continued, detour=check.detour)
+    result = dry_run.recall(folder, continued, digest) if runs_here else None
+    result = result or _dry_run(continued, problem, trainer, policies)
+    with_detour = dataclasses.replace(continued, detour=result.detour)
     warnings = [
         *definition.notes,
-        *check.warnings(continued),
+        *result.warnings(continued),
         *kept_defaults(definition, continued),
     ]
-    warnings += changed_policy_warnings(starts)
+    warnings += changed_policy_warnings(policies)
     if config.ppo.decentralized and config.cluster.learners == 1:
         warnings.append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
         )
     if isinstance(problem, UsesInspection):
-        problem = problem.with_inspection(check.config(continued).scenario, check.inspection)
+        problem = problem.with_inspection(result.config(continued).scenario, result.inspection)
     return CheckedSweep(
-        detoured, problem, trainer, check, tuple(warnings), digest, folder, starts, earlier
+        with_detour,
+        problem,
+        trainer,
+        result,
+        tuple(warnings),
+        digest,
+        folder,
+        policies,
+        parent,
     )
 
 
-def _earlier(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
-    """A sweep writes its result only after it has taken all over."""
+def _parent_to_copy(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
+    """Return the parent sweep's run folder, or None if there is nothing left to copy from one.
+
+    A sweep writes `result.json` only after it has copied everything from its parent.
+    """
     config = definition.config
     if config.extends is None or folder.result.exists():
         return None
@@ -123,6 +143,7 @@ def _earlier(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
 
 
 def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:
+    """Raise `BadInput` if `hydra.sweeper.direction` contradicts the objective's direction."""
     objective = problem.objective
     if definition.direction not in (None, objective.direction):
         raise BadInput(
@@ -133,10 +154,11 @@ def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:
 
 
 def _dry_run(
-    definition: SweepConfig, problem: Problem, trainer: Trainer, starts: InitialPolicies
+    definition: SweepConfig, problem: Problem, trainer: Trainer, policies: InitialPolicies
 ) -> dry_run.DryRunResult:
-    check = dry_run.run_dry_run(definition, problem, trainer, dry_run.PATIENCE_S)
-    for init, start in starts.items():
-        config = with_values(check.config(definition), definition.shapes[init])
-        trainer.check_initial_weights(problem, config, init, start.weights)
-    return check
+    """Do the dry run, and check that the weights of each initial policy fit the model."""
+    result = dry_run.run_dry_run(definition, problem, trainer, dry_run.PATIENCE_S)
+    for init, policy in policies.items():
+        config = with_values(result.config(definition), definition.shapes[init])
+        trainer.check_initial_weights(problem, config, init, policy.weights)
+    return result

@@ -1,6 +1,6 @@
-"""A run folder's ledger and scores, opened for the one driver that may write to them.
+"""This module opens a run folder's ledger and scores for the one driver that may write to them.
 
-Dropping a trial, or running it again. Asking twice does it once.
+It also applies `--drop` and `--rerun`, with which a user drops a trial or has it trained again.
 """
 
 import contextlib
@@ -27,23 +27,25 @@ from sweeps.storage.scores import ScoreKey, read_scores, write_scores
 
 logger = logging.getLogger(__name__)
 
-
 _SCORED_AGAIN = "Its episodes are run again, so figures may move a little."
 
 
 class RunState:
+    """A RunState holds a sweep's trial records and episode scores, and writes changes to disk.
+
+    Creating one upgrades a run folder of an earlier format, and reopens the failed trials whose
+    settings were not at fault.
+    """
+
     def __init__(
-        self,
-        folder: RunFolder,
-        storage: Storage,
-        protocol: EvaluationProtocol,
-        problem: Problem,
+        self, folder: RunFolder, storage: Storage, protocol: EvaluationProtocol, problem: Problem
     ) -> None:
         self.folder, self.protocol = folder, protocol
         self.stores = {
             stage: TrialStore(storage, stage, protocol.definition, protocol.objective)
             for stage in (SEARCH, FINALS)
         }
+        """The `TrialStore` of each stage, `SEARCH` and `FINALS`."""
         self.cuts = NO_CUTS
         self._scores: dict[ScoreKey, Scores] = {}
         for store in self.stores.values():
@@ -59,23 +61,32 @@ class RunState:
         for warning in self.stores[SEARCH].warnings:
             logger.warning(warning)
         self.reopened = {stage: store.reopen_failed() for stage, store in self.stores.items()}
+        """For each stage, the numbers of the failed trials that this invocation tries again."""
 
     def sweep_state(self) -> SweepState:
+        """Return a read-only snapshot of the sweep, which gives the ranking and the verdict."""
         trials, finals = (self.stores[stage].records for stage in (SEARCH, FINALS))
         return SweepState(self.protocol, trials, finals, dict(self._scores), self.cuts)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
+        """Add one episode's measures, and write `scores.json`."""
         self.add_scores({key: scores})
 
     def add_scores(self, scores: Mapping[ScoreKey, Scores]) -> None:
+        """Add the measures of several episodes, and write `scores.json`."""
         self._scores |= scores
         write_scores(self.folder.scores, self._scores)
 
     def replace_record(self, record: TrialRecord) -> None:
+        """Save a changed record in the ledger, in place of the one with its stage and number."""
         self.stores[record.stage].replace_record(record)
 
     def weights(self, record: TrialRecord, wanted: WeightsEvaluation | None) -> Weights | None:
-        """These very weights of the record, from its own files or else from `policy/`."""
+        """Load the weights that `wanted` describes, or return None if no file holds them.
+
+        The training's best and last weights are tried first, and then `policy/`. The digest must
+        match.
+        """
         files = self.folder.trial(record.stage, record.number)
         copies = [saved.weights for saved in (files.load_best(), files.load_last()) if saved]
         with contextlib.suppress(BadInput):
@@ -84,18 +95,19 @@ class RunState:
 
 
 class TrialEdits(NamedTuple):
-    """Numbers of the search's trials."""
+    """TrialEdits holds the numbers of the search's trials given to `--drop` and `--rerun`."""
 
     drop: Sequence[int] = ()
     rerun: Sequence[int] = ()
 
-    def require_in(self, folder: RunFolder) -> None:
+    def validate(self, folder: RunFolder) -> None:
+        """Raise `BadInput` if the sweep lacks one of these trials, or no trial would be left."""
         if not (numbers := {*self.drop, *self.rerun}):
             return
         if not folder.result.exists():
             raise BadInput(
-                f"There is no sweep in {folder.path} yet. Add --drop or --rerun to the very "
-                "command that ran it."
+                f"There is no sweep in {folder.path} yet. Add --drop or --rerun to the same "
+                "command that ran the sweep."
             )
         trials = Result.load(folder.result).trials
         if unknown := numbers - {trial.number for trial in trials}:
@@ -108,20 +120,25 @@ class TrialEdits(NamedTuple):
 
 
 def apply_edits(store: TrialStore, edits: TrialEdits) -> None:
-    """A rerun is a further trial, since neither Optuna nor MLflow lets an ended one change."""
+    """Drop and rerun the trials that `edits` names. Repeating an edit has no further effect.
+
+    A rerun drops the trial and adds a new one with the same setting, since neither Optuna nor
+    MLflow lets a trial change after it has ended.
+    """
     for number in edits.drop:
         if not store[number].dropped:
             _drop(store, number, None)
     for number in edits.rerun:
         record = store[number]
-        if (again := record.again_as) is None:
-            _drop(store, number, again := store.records[-1].number + 1)
-        if again > store.records[-1].number:
-            store.add(as_pending_setting([dataclasses.replace(record, number=again)]))
+        if (new_number := record.again_as) is None:
+            _drop(store, number, new_number := store.records[-1].number + 1)
+        if new_number > store.records[-1].number:
+            store.add(as_pending_setting([dataclasses.replace(record, number=new_number)]))
     store.tell_finished()
 
 
 def _drop(store: TrialStore, number: int, again_as: int | None) -> None:
+    """Mark a trial as dropped. `again_as` is the number of the trial that replaces it, if any."""
     store.update(
         number,
         state=FAILED,

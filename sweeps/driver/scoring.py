@@ -1,4 +1,8 @@
-"""Ordering the episodes that the conclusions still need, and filing what comes back."""
+"""This module requests the episodes that a sweep's conclusions need, and stores their results.
+
+These are the episodes of the baselines, the run-off, the finals and the report's map, and those
+that score stored weights again. A trial's own evaluations are in `trial_progress.py`.
+"""
 
 import contextlib
 import dataclasses
@@ -40,28 +44,29 @@ _MAP = "The report's map"
 
 
 class EpisodeScorer:
-    """`request` has an episode run, now or later."""
+    """An EpisodeScorer requests the episodes that the verdict and the report still need.
 
-    def __init__(
-        self,
-        run_state: RunState,
-        request: Callable[[EpisodeRequest], None],
-    ) -> None:
+    `request` is the function that has an episode run, either at once or later.
+    """
+
+    def __init__(self, run_state: RunState, request: Callable[[EpisodeRequest], None]) -> None:
         self._run_state, self._request = run_state, request
-        self._ordered: set[ScoreKey] = set()
+        self._requested: set[ScoreKey] = set()
 
     def request_missing(self, sweep_state: SweepState, only_baselines: bool = False) -> None:
+        """Request each needed episode that has no score and has not been requested yet."""
         for key, spec in sweep_state.unscored().items():
-            if key not in self._ordered and not (only_baselines and spec.record):
-                self._ordered.add(key)
+            if key not in self._requested and not (only_baselines and spec.record):
+                self._requested.add(key)
                 episode = self._episode(spec, key.case.seed)
-                done = functools.partial(self._file, key, episode)
+                done = functools.partial(self._on_episode, key, episode)
                 self._request(required_episode(score_episode, episode, done))
 
     def replace_lost_weights(self) -> None:
-        """A training that is yet to be scored needs its weights.
+        """Work around each training that still has to be scored but whose weights are lost.
 
-        Without them a final is trained anew, and a trial does without the run-off.
+        A training of the finals is replaced by a new one. For a trial of the search, the finalists
+        are chosen without a run-off.
         """
         run_state = self._run_state
         records = (spec.record for spec in run_state.sweep_state().unscored().values())
@@ -81,26 +86,30 @@ class EpisodeScorer:
             )
 
     def request_map(self, policy: SavedPolicy) -> None:
-        """Order the episodes for the report's map. If one fails, the sweep goes on without it."""
+        """Request an episode of the first baseline and one of `policy`, for the report's map.
+
+        Nothing is requested if the stored map is of this policy already. If an episode fails, the
+        sweep continues without the map.
+        """
         protocol, path = self._run_state.protocol, self._run_state.folder.roads
-        of = {"of": policy.origin.run, "weights": policy.weights.digest()}
+        source = {"of": policy.origin.run, "weights": policy.weights.digest()}
         with contextlib.suppress(FileNotFoundError, DamagedFile):
             drawn = read_json(path)
-            if all(drawn.get(key, value) == value for key, value in of.items()):
+            if all(drawn.get(key, value) == value for key, value in source.items()):
                 return
         path.unlink(missing_ok=True)
-        today, seed = protocol.baseline(protocol.baselines[0], {}), protocol.finals_seeds[0]
+        baseline, seed = protocol.baseline(protocol.baselines[0], {}), protocol.finals_seeds[0]
         trained = protocol.definition.trial_config(policy.origin.params)
-        episodes = [Episode(today.name, seed, today.config)]
+        episodes = [Episode(baseline.name, seed, baseline.config)]
         episodes.append(Episode("policy", seed, trained, policy.weights))
-        watched: dict[str, EpisodeRecorder] = {}
+        recordings: dict[str, EpisodeRecorder] = {}
 
-        def done(name: str, outcome: EpisodeResult) -> None:
-            watched[name] = outcome.value
-            if len(watched) == len(episodes):
+        def done(name: str, result: EpisodeResult) -> None:
+            recordings[name] = result.value
+            if len(recordings) == len(episodes):
                 with omit_on_failure(_MAP):
-                    in_order = {episode.name: watched[episode.name] for episode in episodes}
-                    write_json(path, of | _drawings(in_order))
+                    in_order = {episode.name: recordings[episode.name] for episode in episodes}
+                    write_json(path, source | _drawings(in_order))
 
         def failed(fault: Fault) -> None:
             logger.warning(
@@ -115,6 +124,7 @@ class EpisodeScorer:
             )
 
     def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
+        """Return the episode of a baseline, or of a training's weights, on a traffic seed."""
         if spec.record is None:
             return Episode(spec.name, seed, spec.config, tuned=spec.controller_key.tuned)
         if (weights := self._run_state.weights(spec.record, spec.record.scored)) is None:
@@ -124,34 +134,24 @@ class EpisodeScorer:
             )
         return Episode(spec.name, seed, spec.config, weights)
 
-    def _file(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
+    def _on_episode(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
+        """Store an episode's measures, or raise `SweepFailed` if its objective is not finite."""
         metric = self._run_state.protocol.objective.metric
         if not math.isfinite(scores[metric]):
             raise SweepFailed(
                 f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
             )
         self._run_state.add_score(key, scores)
-        if (
-            key.controller_key.baseline in self._run_state.protocol.baseline_spaces
-        ):  # Its tuning may go on.
+        # With this score, the tuning of a baseline may be able to request its next episodes.
+        if key.controller_key.baseline in self._run_state.protocol.baseline_spaces:
             self.request_missing(self._run_state.sweep_state(), only_baselines=True)
 
 
-def _drawings(watched: dict[str, EpisodeRecorder]) -> dict[str, Any]:
-    return {
-        "shapes": next(iter(watched.values())).roads,
-        "lost_s": {name: each.lost_s for name, each in watched.items()},
-        "lights": {name: each.phase_use for name, each in watched.items()},
-        "time_space": {
-            name: vars(each.time_space) for name, each in watched.items() if each.time_space
-        },
-    }
-
-
 class Rescoring:
-    """Runs one training's kept weights on the search's seeds, and then amends its record.
+    """A Rescoring scores a training's stored weights again, and then corrects its record.
 
-    A training keeps its best weights, its last if it is complete, and its start if it has one.
+    The episodes use the search's traffic seeds. The stored weights are the training's best, its
+    last if it is complete, and those of its initial policy if it has one.
     """
 
     def __init__(self, run_state: RunState, record: TrialRecord) -> None:
@@ -159,37 +159,38 @@ class Rescoring:
         self._config = run_state.protocol.definition.trial_config(record.params, record.seed)
         kept = ((each, run_state.weights(record, each)) for each in (record.best, record.last))
         self._weights: dict[int, Weights] = {e.steps: found for e, found in kept if e and found}
-        """By the step that they are of."""
+        """The weights to score, by their step count."""
         if start := initial_weights(self._config, run_state.folder.path):
             self._weights[0] = start
         self._episodes: dict[tuple[int, int], Scores] = {}
 
     def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
+        """Request all the episodes. The record is corrected when the last of them has ended."""
         for steps, weights in self._weights.items():
             for seed in self._run_state.protocol.search_seeds:
                 episode = Episode(self._record.label, seed, self._config, weights)
                 request(
                     required_episode(
-                        score_episode, episode, functools.partial(self._file, steps, seed)
+                        score_episode, episode, functools.partial(self._on_episode, steps, seed)
                     )
                 )
-        self._amend_if_scored()
+        self._update_if_scored()
 
-    def _file(self, steps: int, seed: int, scores: Scores) -> None:
+    def _on_episode(self, steps: int, seed: int, scores: Scores) -> None:
+        """Keep an episode's measures, and update the record if this episode was the last."""
         self._episodes[steps, seed] = scores
-        self._amend_if_scored()
+        self._update_if_scored()
 
-    def _amend_if_scored(self) -> None:
+    def _update_if_scored(self) -> None:
+        """Save the corrected record once every episode has its scores."""
         record = dataclasses.replace(self._record, needs_rescoring=False)
         if len(self._episodes) == len(self._weights) * len(self._run_state.protocol.search_seeds):
             self._run_state.replace_record(self._with_scores(record) if self._weights else record)
 
     def _with_scores(self, record: TrialRecord) -> TrialRecord:
-        """Write the weights' files again with their new scores, and return the record of them."""
-        run_state, files = (
-            self._run_state,
-            self._run_state.folder.trial(record.stage, record.number),
-        )
+        """Write the weights' files again with their new scores, and return the updated record."""
+        run_state = self._run_state
+        files = run_state.folder.trial(record.stage, record.number)
         objective, scores, scored = run_state.sweep_state().search_objective, {}, {}
         for steps, weights in sorted(self._weights.items()):
             means = mean_of(
@@ -203,7 +204,7 @@ class Rescoring:
             metrics = {f"eval/{key}": value for key, value in scores[steps].items()}
             files.extend_history([Row(steps, time.time(), metrics)])
         latest = scored[max(scored)].evaluated
-        # Without last weights, the best ones stand for a training, and must stay what they are.
+        # A training without last weights is scored by its best, so those must not be swapped.
         choice = scored.values() if record.last else [scored[max(scored)]]
         best = min(choice, key=lambda each: each.evaluated.standing(objective))
         files.save_best(best)
@@ -220,3 +221,15 @@ class Rescoring:
             best=best.evaluated,
             last=latest if has_last else record.last,
         )
+
+
+def _drawings(recordings: dict[str, EpisodeRecorder]) -> dict[str, Any]:
+    """Return the JSON data from which the report draws these recorded episodes."""
+    return {
+        "shapes": next(iter(recordings.values())).roads,
+        "lost_s": {name: each.lost_s for name, each in recordings.items()},
+        "lights": {name: each.phase_use for name, each in recordings.items()},
+        "time_space": {
+            name: vars(each.time_space) for name, each in recordings.items() if each.time_space
+        },
+    }

@@ -1,8 +1,7 @@
-"""One sweep, from its ledger as it stands to its verdict.
+"""This module runs one sweep, from whatever its run folder already holds to its verdict.
 
-Running a sweep in its folder, and turning however it ends into a state and an exit status.
-
-Building a `Result` from the account and from what only this invocation knows.
+`run_sweep` locks and opens the run folder, and turns the way the sweep ends into a state and an
+exit status. `SweepDriver.run` lists the steps of the sweep itself.
 """
 
 import contextlib
@@ -20,7 +19,7 @@ from sweeps.config.schema import INIT_FROM_BASELINE
 from sweeps.driver import dry_run
 from sweeps.driver.cluster_session import ClusterSession
 from sweeps.driver.deadline import DeadlineController
-from sweeps.driver.extends import TAKEN, extend_parent
+from sweeps.driver.extends import PARENT_ATTR, extend_parent
 from sweeps.driver.outputs import BestPolicyWriter, ResultBuilder, write_baseline_files
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.run_state import RunState, TrialEdits, apply_edits
@@ -46,11 +45,55 @@ from sweeps.training.evaluator import EpisodeRequest
 
 logger = logging.getLogger(__name__)
 
-
 _REFRESH_EVERY_S = 1.0
 
 
+def run_sweep(
+    checked: CheckedSweep, stop: StopRequests, command: str, edits: TrialEdits
+) -> tuple[str, int]:
+    """Run or resume a sweep in its run folder, and return its state and the exit status.
+
+    The state is "finished" or "stopped". A sweep that fails raises `SweepFailed` instead. `command`
+    is what the user types to resume, and `edits` names the trials to drop or rerun.
+    """
+    problem, folder = checked.problem, checked.folder
+    edits.validate(folder)
+    with _storage_errors(folder), folder.locked():
+        storage = open_verified_storage(folder)
+        stored = write_definition(folder, checked.definition, checked.digest)
+        dry_run.remember(folder, checked.definition, checked.digest, checked.check)
+        results = _result_builder(checked, stored, stop)
+        found = checked.check.inspection
+        protocol = EvaluationProtocol(
+            stored.definition, problem, checked.digest, found.episode_steps, found.ignores_seed
+        )
+        with (
+            redirect_output(folder.log) as terminal,
+            capture_messages(logging.WARNING, results.add_warning),
+        ):
+            storage = storage or open_storage(folder.ledger)
+            run_state = RunState(folder, storage, protocol, problem)
+            if checked.parent and not run_state.stores[SEARCH].get_attr(PARENT_ATTR):
+                extend_parent(run_state, checked.parent, problem, checked.digest)
+            copy_initial_policies(checked.starts, folder.path)
+            apply_edits(run_state.stores[SEARCH], edits)
+            callbacks = make_callbacks(stored.definition, folder, terminal, command)
+            with capture_messages(logging.INFO, callbacks.on_note):
+                driver = SweepDriver(run_state, checked, results, callbacks, stop)
+                state, cause, status = _run_to_end(driver, folder)
+                callbacks.on_sweep_end(results.final_result(run_state.sweep_state(), state, cause))
+    if state == "failed":
+        raise SweepFailed(cause)
+    return state, status
+
+
 class SweepDriver:
+    """A SweepDriver takes one sweep through its search, its finals and its outputs.
+
+    Episodes, such as those of the baselines, are requested without waiting and run beside the
+    trials. The driver waits for them only where the next step needs their scores.
+    """
+
     def __init__(
         self,
         run_state: RunState,
@@ -59,70 +102,92 @@ class SweepDriver:
         callbacks: CallbackList,
         stop: StopRequests,
     ) -> None:
-        problem, self._starts = checked.problem, checked.starts
-        self._run_state, self._problem, self._definition = (
-            run_state,
-            problem,
-            run_state.protocol.definition,
-        )
+        problem, self._initial_policies = checked.problem, checked.starts
+        self._run_state, self._problem = run_state, problem
+        self._definition = run_state.protocol.definition
         self._results, self._callbacks, self._stop = results, callbacks, stop
         self._cluster = ClusterSession(checked, self._tick)
-        self._scoring = EpisodeScorer(run_state, self._request)
+        self._scorer = EpisodeScorer(run_state, self._request_episode)
         self._policy_writer = BestPolicyWriter(run_state, problem)
-        self._refreshed = 0.0
+        self._refreshed_at = 0.0
         self._deadline = DeadlineController(run_state)
         results.deadline = self._deadline.at
-        self._search = self._search_stage()
+        self._search = self._search_queue()
 
     def run(self) -> None:
-        """Each part does only what the run folder does not hold yet, so this also resumes."""
+        """Run the whole sweep, from scoring the baselines to writing the best policy.
+
+        Each step does only the work that the run folder does not hold yet, so this also resumes a
+        sweep. Ray starts when the first episode or trial needs it.
+        """
         with self._cluster:
             try:
+                # 1. Correct what earlier invocations left in the run folder.
                 self._policy_writer.remove_if_ruled_out(self._run_state.sweep_state())
                 self._rescore()
-                self._request_missing(SEARCH)
-                if not self._knows_its_limits():
-                    self._cluster.finish_episodes(self._knows_its_limits)
-                    self._search = self._search_stage()
-                self._imitate_best_baseline()
-                self._train(self._stages())
-                self._score_the_rest()
+
+                # 2. Start scoring the baselines. The trials wait only for what they depend on:
+                # the bounds of the limits, and an initial policy that is cloned from a baseline.
+                self._request_missing_episodes(SEARCH)
+                if not self._limits_are_known():
+                    self._cluster.finish_episodes(self._limits_are_known)
+                    self._search = self._search_queue()
+                self._clone_best_baseline()
+
+                # 3. Train the trials of the search, and then the finalists with new seeds.
+                self._train(self._search_then_finals())
+
+                # 4. Score the finalists and the baselines until there is a verdict.
+                self._finish_scoring()
+
+                # 5. Write the best policy, the data for the report's map and the baselines' files.
                 self._policy_writer.update(self._run_state.sweep_state(), is_last=True)
                 if self._policy_writer.policy and isinstance(self._problem, Watchable):
-                    self._scoring.request_map(self._policy_writer.policy)
+                    self._scorer.request_map(self._policy_writer.policy)
                 self._cluster.finish_episodes()
                 write_baseline_files(
                     self._run_state.sweep_state(), self._problem, self._run_state.folder
                 )
             except BaseException:
-                with contextlib.suppress(OSError):  # The fault may be that nothing can be saved.
+                # A stopped or failed sweep leaves its best policy too, unless the disk has failed.
+                with contextlib.suppress(OSError):
                     self._policy_writer.update(self._run_state.sweep_state())
                 raise
             finally:
                 self._results.usage = self._cluster.usage() or self._results.usage
 
-    def _knows_its_limits(self) -> bool:
-        return not self._run_state.sweep_state().search_objective.needs_existing
-
     def _rescore(self) -> None:
-        """Score again what an earlier release scored wrongly, before anything is ranked."""
+        """Score again the trainings that `upgrade` has marked, before anything is ranked."""
         sweep_state = self._run_state.sweep_state()
         if not sweep_state.awaits_rescoring:
             return
-        if not self._knows_its_limits():
-            self._scoring.request_missing(sweep_state, only_baselines=True)
-            self._cluster.finish_episodes(self._knows_its_limits)
+        if not self._limits_are_known():
+            self._scorer.request_missing(sweep_state, only_baselines=True)
+            self._cluster.finish_episodes(self._limits_are_known)
         for record in (*sweep_state.trials, *sweep_state.records):
             if record.needs_rescoring:
-                Rescoring(self._run_state, record).request_episodes(self._request)
+                Rescoring(self._run_state, record).request_episodes(self._request_episode)
         self._cluster.finish_episodes(lambda: not self._run_state.sweep_state().awaits_rescoring)
-        self._search = self._search_stage()
+        self._search = self._search_queue()
 
-    def _imitate_best_baseline(self) -> None:
-        """The trials wait for this, and so for the rivals' tuning."""
-        run_state, run = self._run_state, self._run_state.folder.path
-        if INIT_FROM_BASELINE not in self._starts or read_initial_policy_copy(
-            INIT_FROM_BASELINE, run
+    def _request_missing_episodes(self, stage: str) -> None:
+        """Request the episodes that are needed at this point of `stage`, without waiting."""
+        if stage == SEARCH:  # At this point a training of the finals can still be replaced.
+            self._scorer.replace_lost_weights()
+        self._scorer.request_missing(self._run_state.sweep_state())
+
+    def _limits_are_known(self) -> bool:
+        """Return whether every limit has its bound. Some take it from `existing`'s scores."""
+        return not self._run_state.sweep_state().search_objective.needs_existing
+
+    def _clone_best_baseline(self) -> None:
+        """Create the initial policy for `model.init=rival` by cloning the best baseline.
+
+        The trials wait for this policy, and so they also wait for the tuning of the baselines.
+        """
+        run_state, root = self._run_state, self._run_state.folder.path
+        if INIT_FROM_BASELINE not in self._initial_policies or read_initial_policy_copy(
+            INIT_FROM_BASELINE, root
         ):
             return
         self._cluster.finish_episodes(lambda: run_state.sweep_state().expert is not None)
@@ -131,180 +196,178 @@ class SweepDriver:
         logger.info(
             f"model.init={INIT_FROM_BASELINE} imitates {expert.name}, the best baseline here."
         )
-        cloning = BehaviorCloning(self._starts[INIT_FROM_BASELINE], expert)
-        cloning.request_episodes(self._request)
-        self._cluster.finish_episodes(lambda: cloning.has_seen_enough)
-        save_policy(
-            initial_policy_folder(INIT_FROM_BASELINE, run), cloning.policy(run.name, self._problem)
-        )
+        cloning = BehaviorCloning(self._initial_policies[INIT_FROM_BASELINE], expert)
+        cloning.request_episodes(self._request_episode)
+        self._cluster.finish_episodes(lambda: cloning.has_all_demonstrations)
+        folder = initial_policy_folder(INIT_FROM_BASELINE, root)
+        save_policy(folder, cloning.train_policy(root.name, self._problem))
 
-    def _stages(self) -> Iterator[TrialQueue]:
-        """The search, and then rounds of finals for as long as their scores leave doubt."""
-        yield self._search
-        while self._definition.has_finals:
-            if not (stage := self._finals_stage()).remaining:
-                self._score_the_rest()
-                stage = self._finals_stage()
-            if not stage.remaining:
-                return
-            yield stage
-
-    def _search_stage(self) -> TrialQueue:
-        trials, is_cut = self._run_state.sweep_state().trials, self._run_state.cuts.search
-        entries = [] if is_cut else next_trials.pending_search_settings(self._definition, trials)
-        return self._stage(SEARCH, trials, entries)
-
-    def _finals_stage(self) -> TrialQueue:
-        self._deadline.shorten_finals_if_due(self._run_state.sweep_state(), self._results.plan)
-        finals = self._run_state.sweep_state().finals
-        return self._stage(FINALS, finals.trainings, finals.pending_settings())
-
-    def _score_the_rest(self) -> None:
-        """The finalists' scores show who wins, and so under which rules its rivals must run."""
-        while True:
-            self._note_disqualified()
-            if not (sweep_state := self._run_state.sweep_state()).unscored():
-                return
-            self._scoring.request_missing(sweep_state)
-            self._cluster.finish_episodes()
-
-    def _request_missing(self, stage: str) -> None:
-        if stage == SEARCH:  # The finals can still take further trainings.
-            self._scoring.replace_lost_weights()
-        self._scoring.request_missing(self._run_state.sweep_state())
-
-    def _note_disqualified(self) -> None:
-        for record in self._run_state.sweep_state().newly_disqualified():
-            self._run_state.replace_record(record)
-
-    def _stage(
-        self,
-        name: str,
-        records: Sequence[TrialRecord],
-        entries: Sequence[next_trials.PendingSetting],
-    ) -> TrialQueue:
-        run_state = self._run_state
-        store, reopened = run_state.stores[name], run_state.reopened[name]
-        protocol, folder, request = run_state.protocol, run_state.folder, self._request
-        objective = run_state.sweep_state().search_objective
-        return TrialQueue(
-            store, records, entries, protocol, folder, request, self._changed, reopened, objective
-        )
-
-    def _train(self, stages: Iterator[TrialQueue]) -> None:
-        unfinished = (stage for stage in stages if stage.remaining)
+    def _train(self, queues: Iterator[TrialQueue]) -> None:
+        """Train the trials of each queue in turn, and return when all have ended."""
+        unfinished = (queue for queue in queues if queue.remaining)
         if first := next(unfinished, None):
             self._start_cluster(first.remaining)
             self._cluster.train(first, later=unfinished)
 
-    def _request(self, request: EpisodeRequest) -> None:
-        """It runs beside the trials, and at the latest in `finish_episodes`."""
+    def _search_then_finals(self) -> Iterator[TrialQueue]:
+        """Yield the search's queue, and then one for each round of finals that is needed.
+
+        A further round follows for as long as the finalists' scores leave the result in doubt.
+        """
+        yield self._search
+        while self._definition.has_finals:
+            if not (queue := self._finals_queue()).remaining:
+                self._finish_scoring()
+                queue = self._finals_queue()
+            if not queue.remaining:
+                return
+            yield queue
+
+    def _search_queue(self) -> TrialQueue:
+        """Build the queue of the search's unfinished trials and of the settings yet to try."""
+        trials, is_cut = self._run_state.sweep_state().trials, self._run_state.cuts.search
+        pending = [] if is_cut else next_trials.pending_search_settings(self._definition, trials)
+        return self._queue(SEARCH, trials, pending)
+
+    def _finals_queue(self) -> TrialQueue:
+        """Build the queue for the next round of finals, shortened if the deadline requires."""
+        self._deadline.shorten_finals_if_due(self._run_state.sweep_state(), self._results.plan)
+        finals = self._run_state.sweep_state().finals
+        return self._queue(FINALS, finals.trainings, finals.pending_settings())
+
+    def _queue(
+        self,
+        stage: str,
+        records: Sequence[TrialRecord],
+        pending: Sequence[next_trials.PendingSetting],
+    ) -> TrialQueue:
+        """Build a queue for `stage` from its existing trainings and its pending settings."""
+        run_state = self._run_state
+        store, reopened = run_state.stores[stage], run_state.reopened[stage]
+        protocol, folder, request = run_state.protocol, run_state.folder, self._request_episode
+        objective = run_state.sweep_state().search_objective
+        return TrialQueue(
+            store,
+            records,
+            pending,
+            protocol,
+            folder,
+            request,
+            self._on_trial_update,
+            reopened,
+            objective,
+        )
+
+    def _finish_scoring(self) -> None:
+        """Run episodes until the verdict needs no more.
+
+        This takes several rounds: the finalists' scores show which setting wins, and the baselines
+        must then run under that setting's rules.
+        """
+        while True:
+            self._record_disqualified()
+            if not (sweep_state := self._run_state.sweep_state()).unscored():
+                return
+            self._scorer.request_missing(sweep_state)
+            self._cluster.finish_episodes()
+
+    def _record_disqualified(self) -> None:
+        """Mark in the ledger the trainings of each setting that broke a limit in the finals."""
+        for record in self._run_state.sweep_state().newly_disqualified():
+            self._run_state.replace_record(record)
+
+    def _request_episode(self, request: EpisodeRequest) -> None:
+        """Queue an episode. It runs beside the trials, or at the latest in `finish_episodes`."""
         self._start_cluster(self._search.remaining)
-        self._cluster.episodes.add(request)
+        self._cluster.evaluators.add(request)
 
     def _start_cluster(self, trials: int) -> None:
+        """Start Ray and plan for this many trials, unless that has been done already."""
         if self._cluster.plan is None:
             self._check_stop()
             plan = self._cluster.start(max(1, trials), self._stop, self._check_stop)
             self._results.plan = plan.summary()
             self._results.usage = None
-            self._callbacks.on_sweep_start(self._results.running(self._run_state.sweep_state()))
+            self._callbacks.on_sweep_start(
+                self._results.running_result(self._run_state.sweep_state())
+            )
 
-    def _changed(self, record: TrialRecord) -> None:
+    def _on_trial_update(self, record: TrialRecord) -> None:
+        """Pass a trial's new record to the callbacks.
+
+        If the trial has ended, first update `policy/` and request the episodes that became due.
+        """
         if record.state != UNFINISHED:
             if record.stage == SEARCH:
                 self._policy_writer.update(self._run_state.sweep_state())
-            self._request_missing(record.stage)
+            self._request_missing_episodes(record.stage)
         self._callbacks.on_trial_update(record)
 
     def _tick(self) -> None:
+        """Check for a stop request, and once a second check the deadline and report progress.
+
+        The cluster session calls this in every turn of its polling loops.
+        """
         self._check_stop()
-        if time.monotonic() - self._refreshed >= _REFRESH_EVERY_S:
-            self._refreshed = time.monotonic()
+        if time.monotonic() - self._refreshed_at >= _REFRESH_EVERY_S:
+            self._refreshed_at = time.monotonic()
             sweep_state = self._run_state.sweep_state()
             plan = self._results.plan
             if self._search.remaining and self._deadline.end_search_if_due(sweep_state, plan):
-                self._search.close()
-            self._callbacks.on_progress(self._results.running(sweep_state))
+                self._search.drop_pending_settings()
+            self._callbacks.on_progress(self._results.running_result(sweep_state))
 
     def _check_stop(self) -> None:
-        self._stop.check(
+        self._stop.raise_if_requested(
             self._definition.config.budget.minutes, self._run_state.folder.stop_request
         )
 
 
-def run_sweep(
-    checked: CheckedSweep, stop: StopRequests, command: str, edits: TrialEdits
-) -> tuple[str, int]:
-    """Returns the state and the exit status. `command` is what the user types to resume."""
+def _result_builder(
+    checked: CheckedSweep, stored: StoredDefinition, stop: StopRequests
+) -> ResultBuilder:
+    """Create the `ResultBuilder`, with the plan, usage and MLflow ids of the last invocation."""
     problem, folder = checked.problem, checked.folder
-    edits.require_in(folder)
-    with _storage_errors(folder), folder.locked():
-        storage = open_verified_storage(folder)
-        stored = write_definition(folder, checked.definition, checked.digest)
-        dry_run.remember(folder, checked.definition, checked.digest, checked.check)
-        results = _results(checked, stored, stop)
-        found = checked.check.inspection
-        protocol = EvaluationProtocol(
-            stored.definition, problem, checked.digest, found.episode_steps, found.ignores_seed
-        )
-        with (
-            redirect_output(folder.log) as terminal,
-            capture_messages(logging.WARNING, results.warn),
-        ):
-            storage = storage or open_storage(folder.ledger)
-            run_state = RunState(folder, storage, protocol, problem)
-            if checked.earlier and not run_state.stores[SEARCH].get_attr(TAKEN):
-                extend_parent(run_state, checked.earlier, problem, checked.digest)
-            copy_initial_policies(checked.starts, folder.path)
-            apply_edits(run_state.stores[SEARCH], edits)
-            callbacks = make_callbacks(stored.definition, folder, terminal, command)
-            with capture_messages(logging.INFO, callbacks.on_note):
-                sweep = SweepDriver(run_state, checked, results, callbacks, stop)
-                state, cause, status = _outcome(sweep, folder)
-                callbacks.on_sweep_end(results.ended(run_state.sweep_state(), state, cause))
-    if state == "failed":
-        raise SweepFailed(cause)
-    return state, status
-
-
-def _results(checked: CheckedSweep, stored: StoredDefinition, stop: StopRequests) -> ResultBuilder:
-    problem, folder = checked.problem, checked.folder
-    earlier = blank = Result(
+    previous = blank = Result(
         folder.path.name, stored.id, problem.objective, stored.definition.budget
     )
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         if (found := Result.load(folder.result)).id == stored.id:
-            earlier = found
-    opening = dataclasses.replace(
+            previous = found
+    initial = dataclasses.replace(
         blank,
         scenario=f"{problem.name}: {checked.check.inspection.summary}",
         warnings=(*checked.warnings, *version_warnings(stored.versions)),
-        plan=earlier.plan,
-        usage=earlier.usage,
+        plan=previous.plan,
+        usage=previous.usage,
         job=job_id(),
     )
-    return ResultBuilder(opening, earlier.mlflow_ids, stop, checked.trainer)
+    return ResultBuilder(initial, previous.mlflow_ids, stop, checked.trainer)
 
 
-def _outcome(sweep: SweepDriver, folder: RunFolder) -> tuple[str, str | None, int]:
-    """The state in which it ends, why, and the exit status."""
+def _run_to_end(driver: SweepDriver, folder: RunFolder) -> tuple[str, str | None, int]:
+    """Run the sweep, and return its state, the reason if it did not finish, and the exit status."""
     try:
         with _storage_errors(folder):
-            sweep.run()
+            driver.run()
     except Stopped as stopped:
         return "stopped", str(stopped), stopped.status
     except BadInput:
         raise
     except Exception as error:
         traceback.print_exc()
-        known = isinstance(error, SweepFailed)
-        return "failed", str(error) if known else f"{error!r}. The traceback is in {folder.log}.", 1
+        is_expected = isinstance(error, SweepFailed)
+        return (
+            "failed",
+            str(error) if is_expected else f"{error!r}. The traceback is in {folder.log}.",
+            1,
+        )
     return "finished", None, 0
 
 
 @contextlib.contextmanager
 def _storage_errors(folder: RunFolder) -> Iterator[None]:
+    """Turn errors of the disk or of the ledger's database into a `SweepFailed` with advice."""
     try:
         yield
     except (OSError, sqlite3.Error, SQLAlchemyError, StorageInternalError) as error:
@@ -316,7 +379,7 @@ def _storage_errors(folder: RunFolder) -> Iterator[None]:
         way_out = (
             f"{folder.ledger.name} is damaged: restore it from a copy, or choose another name."
             if type(cause) is sqlite3.DatabaseError
-            else "If the disk is full or read-only, mend that. Nothing saved is lost: "
+            else "If the disk is full or read-only, fix that. Nothing saved is lost: "
             "the same command resumes the sweep."
         )
         raise SweepFailed(f"Cannot store results in {folder.path}: {cause}. {way_out}") from error

@@ -1,9 +1,11 @@
-"""Carrying a run folder to another machine, without overwriting work that was done there.
+"""This module carries sweeps between the user's machine and the head of a Ray cluster.
 
-Writes the definitions of submitted sweeps into a job's files, and reads them on the head.
+For `sweeps submit`, it writes the sweeps' definitions into the job's files and reads them on the
+head. Ray keeps a job's files, and shows its environment variables in its dashboard and its logs. So
+neither holds a readable secret: the files hold the secrets encrypted, and a variable holds the key.
 
-Ray keeps a job's files, and shows its environment variables in its dashboard and its logs. So
-neither holds a secret: the files hold the secrets encrypted, and a variable holds the key.
+For `sweeps fetch`, it packs a run folder on the head and unpacks it on the user's machine, without
+overwriting work that was done there.
 """
 
 import contextlib
@@ -32,12 +34,16 @@ from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import has_all_scores
 
 _KEY_VARIABLE = "TRAFFIC_SWEEPS_JOB_KEY"
+_PACK_ATTEMPTS = 3
 
 
 def write_definitions(
     path: Path, sweeps: Sequence[tuple[SweepConfig, Submitted]]
 ) -> dict[str, str]:
-    """Write the file, and return the environment variables with which the job can read it."""
+    """Write the sweeps' definitions to a file, with their secrets encrypted.
+
+    Return the environment variables with which the job can decrypt them.
+    """
     key, entries = Fernet.generate_key(), []
     for definition, submitted in sweeps:
         public = dataclasses.replace(definition, config=redacted(definition.config))
@@ -51,7 +57,7 @@ def write_definitions(
 
 
 def read_definitions(path: Path) -> list[tuple[SweepConfig, Submitted]]:
-    """Return the submitted sweeps with their secrets."""
+    """Return the sweeps in a file from `write_definitions`, with their secrets decrypted."""
     cipher, sweeps = Fernet(os.environ[_KEY_VARIABLE]), []
     for entry in json.loads(path.read_text()):
         definition = SweepConfig.from_json(entry.pop("definition"))
@@ -64,15 +70,15 @@ def read_definitions(path: Path) -> list[tuple[SweepConfig, Submitted]]:
     return sweeps
 
 
-_TRIES = 3
-
-
 def pack(folder: RunFolder) -> bytes:
-    """Also while a driver writes to it."""
+    """Return a run folder as a zip archive. A driver may be writing to the folder meanwhile.
+
+    The files are read again, up to a few times, if the ledger changed while they were being read.
+    """
     open_verified_storage(folder)
-    for _ in range(_TRIES):
+    for _ in range(_PACK_ATTEMPTS):
         before, files = _snapshot(folder.ledger), _read_files(folder)
-        # Last, so that at worst the ledger is ahead of the files, and never behind them.
+        # The ledger is read last, so that it may be ahead of the files but never behind them.
         files[folder.ledger.name] = _snapshot(folder.ledger)
         if files[folder.ledger.name] == before:
             break
@@ -84,6 +90,7 @@ def pack(folder: RunFolder) -> bytes:
 
 
 def unpack(packed: bytes, into: Path) -> RunFolder:
+    """Extract an archive from `pack` into the folder `into`, and return that as a run folder."""
     if not zipfile.is_zipfile(io.BytesIO(packed)):
         raise BadInput("The head runs an older traffic-sweeps. Upgrade it, and fetch again.")
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
@@ -92,15 +99,19 @@ def unpack(packed: bytes, into: Path) -> RunFolder:
 
 
 def require_same_sweep(fetched: RunFolder, folder: RunFolder) -> None:
+    """Raise `BadInput` if `folder` holds a different sweep than the fetched copy does."""
     with contextlib.suppress(DamagedFile):
         if read_stored(folder).id != read_stored(fetched).id:
             raise BadInput(f"{folder.path} holds a different sweep of that name. Pass --to DIR.")
 
 
 def replace_with(fetched: RunFolder, folder: RunFolder) -> None:
-    """Refuses if `folder` holds any training or score that the fetched copy lacks."""
-    theirs = {record.label: record for record in _records(fetched)}
-    ahead = [r.label for r in _records(folder) if not _has_reached(theirs.get(r.label), r)]
+    """Copy the files of the `fetched` run folder over those of the local `folder`.
+
+    This raises `BadInput` if `folder` holds any training or score that the fetched copy lacks.
+    """
+    remote = {record.label: record for record in _records(fetched)}
+    ahead = [r.label for r in _records(folder) if not _has_reached(remote.get(r.label), r)]
     if not ahead and _lacks_scores(fetched, folder):
         ahead = ["scored episodes"]
     if ahead:
@@ -113,16 +124,20 @@ def replace_with(fetched: RunFolder, folder: RunFolder) -> None:
             write_bytes(folder.path / path.relative_to(fetched.path), path.read_bytes())
 
 
-def _has_reached(theirs: TrialRecord | None, ours: TrialRecord) -> bool:
-    if theirs is None or (theirs.params, theirs.seed) != (ours.params, ours.seed):
+def _has_reached(fetched: TrialRecord | None, local: TrialRecord) -> bool:
+    """Return whether the fetched record is of the same training, and is at least as far along."""
+    if fetched is None or (fetched.params, fetched.seed) != (local.params, local.seed):
         return False
-    if ours.state in (COMPLETE, PRUNED):
-        return theirs.ended == ours.ended
-    return theirs.steps >= ours.steps or theirs.state in (COMPLETE, PRUNED)
+    if local.state in (COMPLETE, PRUNED):
+        return fetched.ended == local.ended
+    return fetched.steps >= local.steps or fetched.state in (COMPLETE, PRUNED)
 
 
 def _records(folder: RunFolder) -> list[TrialRecord]:
-    """Fetching is also how a damaged copy is mended, so what cannot be read does not count."""
+    """Return the trial records in a folder's ledger, or in `result.json` if that is damaged.
+
+    Fetching is also how a damaged copy is repaired, so whatever cannot be read does not count.
+    """
     with contextlib.suppress(DamagedFile):
         storage = open_verified_storage(folder)
         return all_records(storage) if storage else []
@@ -132,6 +147,7 @@ def _records(folder: RunFolder) -> list[TrialRecord]:
 
 
 def _lacks_scores(fetched: RunFolder, folder: RunFolder) -> bool:
+    """Return whether `folder` holds episode scores that the fetched copy lacks."""
     if not (folder.scores.exists() and fetched.scores.exists()):
         return folder.scores.exists()
     with contextlib.suppress(DamagedFile):
@@ -140,6 +156,7 @@ def _lacks_scores(fetched: RunFolder, folder: RunFolder) -> bool:
 
 
 def _read_files(folder: RunFolder) -> dict[str, bytes]:
+    """Return the contents of a run folder's files by path, without hidden files and the ledger."""
     files = {}
     for path in sorted(folder.path.rglob("[!.]*")):
         with contextlib.suppress(FileNotFoundError):  # A running sweep removes checkpoints.
@@ -149,5 +166,6 @@ def _read_files(folder: RunFolder) -> dict[str, bytes]:
 
 
 def _snapshot(database: Path) -> bytes:
+    """Return a consistent copy of an SQLite database, even while another process writes to it."""
     with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection:
         return connection.serialize()

@@ -1,6 +1,7 @@
-"""Writing what a trial reports, and what its evaluations find, into its record and its files.
+"""This module collects a trial's evaluations, and records them and its reports.
 
-A trial's weights that wait for their scores, while it trains on.
+`PendingEvaluations` holds the weights that await their scores while the trial trains on.
+`TrialProgress` writes reports and finished evaluations into the trial's record and files.
 """
 
 import functools
@@ -26,14 +27,20 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Evaluation:
+    """An Evaluation holds a trial's weights at one step count, and their episodes' results."""
+
     steps: int
     weights: Weights
-    outcomes: dict[int, EpisodeResult] = field(default_factory=dict)
-    """By traffic seed."""
+    results: dict[int, EpisodeResult] = field(default_factory=dict)
+    """The result of each episode that has ended, by its traffic seed."""
 
 
 class PendingEvaluations:
-    """Episodes end in any order. `arrived` gets whole evaluations, in the order of their steps."""
+    """PendingEvaluations requests the episodes of one trial's evaluations, and collects them.
+
+    Episodes end in any order, but `on_complete` gets whole evaluations in the order of their steps.
+    `on_failure` gets the fault of each episode that fails.
+    """
 
     def __init__(
         self,
@@ -41,23 +48,25 @@ class PendingEvaluations:
         seeds: Sequence[int],
         evaluated_steps: int,
         request: Callable[[EpisodeRequest], None],
-        arrived: Callable[[Evaluation], None],
-        failed: Callable[[Fault], None],
+        on_complete: Callable[[Evaluation], None],
+        on_failure: Callable[[Fault], None],
     ) -> None:
         self.config, self._seeds, self.eval_point_steps = config, seeds, evaluated_steps
-        self._request, self._arrived, self._failed = request, arrived, failed
+        self._request, self._on_complete, self._on_failure = request, on_complete, on_failure
         self._waiting: list[Evaluation] = []
 
     @property
     def waiting_steps(self) -> list[int]:
+        """Return the step counts of the evaluations that have not been passed on yet."""
         return [evaluation.steps for evaluation in self._waiting]
 
     @property
-    def has_the_last(self) -> bool:
-        """The trial has trained for its whole budget."""
+    def has_final_weights(self) -> bool:
+        """Return whether the trial has trained for its whole budget and handed in its weights."""
         return self.eval_point_steps >= self.config.budget.steps
 
     def add_if_due(self, checkpoint: Checkpoint) -> None:
+        """Request an evaluation of a checkpoint if it has passed a new evaluation point."""
         budget, count = self.config.budget.steps, self.config.evaluation.count
         if not passes_eval_point(self.eval_point_steps, checkpoint.steps, budget, count):
             return
@@ -65,51 +74,51 @@ class PendingEvaluations:
         self.add(checkpoint.steps, checkpoint.weights)
 
     def add(self, steps: int, weights: Weights) -> None:
+        """Request an evaluation of these weights, with one episode for each traffic seed."""
         self._waiting.append(evaluation := Evaluation(steps, weights))
         for seed in self._seeds:
             episode = Episode("policy", seed, self.config, evaluation.weights)
-            done = functools.partial(self._file, evaluation, seed)
+            done = functools.partial(self._on_episode, evaluation, seed)
             self._request(
-                EpisodeRequest(score_episode, episode, done, self._failed, True, self._is_waiting)
+                EpisodeRequest(
+                    score_episode, episode, done, self._on_failure, True, self._is_waiting
+                )
             )
 
-    def drop(self) -> None:
-        """The trial has ended, so its episodes need not be run."""
+    def cancel(self) -> None:
+        """Cancel all waiting evaluations. The trial has ended, so its episodes need not run."""
         self._waiting.clear()
 
     def _is_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def _file(self, evaluation: Evaluation, seed: int, outcome: EpisodeResult) -> None:
-        evaluation.outcomes[seed] = outcome
-        while self._waiting and len(self._waiting[0].outcomes) == len(self._seeds):
-            self._arrived(self._waiting.pop(0))
-
-
-def scores_of(evaluation: Evaluation) -> Scores:
-    return mean_of([outcome.value for _, outcome in sorted(evaluation.outcomes.items())])
+    def _on_episode(self, evaluation: Evaluation, seed: int, result: EpisodeResult) -> None:
+        """Store an episode's result, and pass on the evaluations that are complete, in order."""
+        evaluation.results[seed] = result
+        while self._waiting and len(self._waiting[0].results) == len(self._seeds):
+            self._on_complete(self._waiting.pop(0))
 
 
 class TrialProgress:
-    """It decides nothing, and leaves saving the record to its caller."""
+    """TrialProgress writes the trials' reports and evaluations into their records and files.
 
-    def __init__(
-        self,
-        store: TrialStore,
-        folder: RunFolder,
-        objective: Objective,
-    ) -> None:
+    It never prunes or ends a trial. It changes records in memory, and its caller saves them.
+    """
+
+    def __init__(self, store: TrialStore, folder: RunFolder, objective: Objective) -> None:
         self._store, self._folder, self._objective = store, folder, objective
 
     def files(self, number: int) -> TrialFiles:
+        """Return the files of the trial with this number: its checkpoints, weights and history."""
         return self._folder.trial(self._store.stage, number)
 
-    def note_report(self, number: int, report: TrialReport) -> None:
+    def record_report(self, number: int, report: TrialReport) -> None:
+        """Record a report's steps, times, health findings, learners' placement and metrics."""
         record = self._store[number]
         self._store.update(
             number,
             steps=report.checkpoint.steps if report.checkpoint else record.steps,
-            seconds=_added(record.seconds, report.seconds),
+            seconds=_add_seconds(record.seconds, report.seconds),
             minibatches=record.minibatches + report.minibatches,
             health=report.health | record.health,
         )
@@ -125,25 +134,32 @@ class TrialProgress:
         if report.rows:
             self.files(number).extend_history(report.rows)
 
-    def note_start(self, number: int, evaluation: Evaluation) -> TrialRecord:
-        """The starting weights are no score of the trial's settings, but may stay its best."""
-        evaluated = self._file(number, evaluation)
+    def record_start(self, number: int, evaluation: Evaluation) -> TrialRecord:
+        """Record the evaluation of a trial's initial weights, and return the new record.
+
+        This is not a score of the trial's setting, but the initial weights may remain its best.
+        """
+        evaluated = self._record_weights(number, evaluation)
         return self._store.update(number, start=evaluated.objective)
 
-    def note_evaluation(self, number: int, evaluation: Evaluation, config: Config) -> TrialRecord:
-        record, objective, scores = self._store[number], self._objective, scores_of(evaluation)
-        latest, weights = self._file(number, evaluation), evaluation.weights
-        marks = eval_points_passed(latest.steps, config.budget.steps, config.evaluation.count)
+    def record_evaluation(self, number: int, evaluation: Evaluation, config: Config) -> TrialRecord:
+        """Record an evaluation as the trial's latest score, and return the new record.
+
+        The evaluation at the end of the budget also saves its weights as the trial's last.
+        """
+        record, objective, scores = self._store[number], self._objective, mean_scores(evaluation)
+        latest, weights = self._record_weights(number, evaluation), evaluation.weights
+        eval_points = eval_points_passed(latest.steps, config.budget.steps, config.evaluation.count)
         finals = self._store.records if self._store.stage == FINALS else ()
         keeps_last = latest.steps >= config.budget.steps and not old_formats.finals_score_the_best(
             finals
         )
-        curve = record.curve + [scores[objective.metric]] * (marks - len(record.curve))
+        curve = record.curve + [scores[objective.metric]] * (eval_points - len(record.curve))
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
         return self._store.update(
             number,
-            curve=[] if record.rescored else curve,  # Its earlier marks have no score.
+            curve=[] if record.rescored else curve,  # Its earlier points have no score.
             measures=finite_scores(scores),
             excess={limit.measure: limit.excess(scores) for limit in objective.limits},
             last=latest if keeps_last else None,
@@ -152,25 +168,26 @@ class TrialProgress:
             evaluated_steps=latest.steps,
         )
 
-    def _file(self, number: int, evaluation: Evaluation) -> WeightsEvaluation:
-        """Its row of the history, its time, and its weights if they are the best so far."""
-        record, objective, scores = self._store[number], self._objective, scores_of(evaluation)
+    def _record_weights(self, number: int, evaluation: Evaluation) -> WeightsEvaluation:
+        """Add an evaluation to the trial's history and times, and keep its weights if best."""
+        record, objective, scores = self._store[number], self._objective, mean_scores(evaluation)
         metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
         self.files(number).extend_history([Row(evaluation.steps, time.time(), metrics)])
-        weights, outcomes = evaluation.weights, evaluation.outcomes.values()
+        weights, results = evaluation.weights, evaluation.results.values()
         evaluated = WeightsEvaluation(
             weights.digest(), evaluation.steps, scores[objective.metric], objective.breach(scores)
         )
-        # The other activities are means over the trial's CPUs, and so this must be.
+        # The times of the other activities are means over the trial's CPUs, so this is one too.
         spent = {
-            "evaluation": sum(outcome.wall_s for outcome in outcomes) / record.cpus,
-            "cpu": sum(outcome.cpu_s for outcome in outcomes),
+            "evaluation": sum(result.wall_s for result in results) / record.cpus,
+            "cpu": sum(result.cpu_s for result in results),
         }
         best = self._keep_best(record, ScoredWeights(weights, evaluated))
-        self._store.update(number, best=best, seconds=_added(record.seconds, spent))
+        self._store.update(number, best=best, seconds=_add_seconds(record.seconds, spent))
         return evaluated
 
     def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> WeightsEvaluation:
+        """Save `latest` if it beats the saved best weights, and return the best's evaluation."""
         files, objective = self.files(record.number), self._objective
         saved = files.load_best()
         if saved and saved.evaluated.standing(objective) <= latest.evaluated.standing(objective):
@@ -184,10 +201,15 @@ class TrialProgress:
         return latest.evaluated
 
 
+def mean_scores(evaluation: Evaluation) -> Scores:
+    """Return the mean of each measure over an evaluation's episodes."""
+    return mean_of([result.value for _, result in sorted(evaluation.results.items())])
+
+
 def finite_scores(scores: Scores) -> Scores:
     """Return the measures that JSON can hold, without any that are NaN or infinite."""
     return {key: value for key, value in scores.items() if math.isfinite(value)}
 
 
-def _added(seconds: dict[str, float], spent: Mapping[str, float]) -> dict[str, float]:
+def _add_seconds(seconds: dict[str, float], spent: Mapping[str, float]) -> dict[str, float]:
     return seconds | {key: round(seconds.get(key, 0.0) + more, 3) for key, more in spent.items()}

@@ -1,4 +1,9 @@
-"""The bookkeeping of a stage: which trial runs next, and what each report means for it."""
+"""This module decides which trial of a stage runs next, and what each report means for a trial.
+
+A stage is the search or a round of the finals. The `TrialScheduler` takes trials from the queue and
+passes their reports back. The queue saves checkpoints, requests evaluations, and prunes, retries
+and ends trials.
+"""
 
 import functools
 import logging
@@ -11,7 +16,7 @@ from dataclasses import dataclass, field
 
 from sweeps.config.schema import Config
 from sweeps.config.secrets import without_secrets
-from sweeps.driver.trial_progress import Evaluation, PendingEvaluations, TrialProgress, scores_of
+from sweeps.driver.trial_progress import Evaluation, PendingEvaluations, TrialProgress, mean_scores
 from sweeps.driver.warm_start import initial_weights
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.evaluation.controllers import EvaluationProtocol
@@ -27,79 +32,93 @@ from sweeps.training.messages import Fault, TrialReport, TrialSpec
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY_S = 60.0
-ALIKE_FAILURES = 3
+MAX_REPEATED_FAILURES = 3
+"""The sweep ends when this many settings fail alike, or this many trials in a row keep dying."""
 
 
 @dataclass
 class _Training:
+    """A _Training holds a training trial's newest unsaved checkpoint, and the last save's time."""
+
     saved_at: float = field(default_factory=time.monotonic)
     unsaved: Checkpoint | None = None
 
 
 class TrialQueue:
-    """The search or the finals. Runs those of `records` that are unfinished, then the `entries`.
+    """A TrialQueue hands out the trials of one stage, and tracks each of them until it ends.
 
-    A trial's evaluations are `request`ed, and arrive while it trains on or after it has stopped.
-    The dispatcher's records only say which trial is meant: the ledger has the current ones.
-    `objective` is the contest's, with the bounds that its limits take from `existing`.
+    The unfinished trials among `records` run first, then new trials for the `pending` settings, and
+    last the `reopened` trials, which failed in an earlier invocation.
+
+    The episodes of a trial's evaluations are passed to `request`. Their scores arrive while the
+    trial trains on, or after it has stopped. `on_update` is called with each record that changes.
+    `objective` includes the bounds that its limits take from the baseline `existing`.
+
+    A record that the scheduler passes in only identifies the trial, and may be out of date. The
+    current record is in `store`.
     """
 
     def __init__(
         self,
         store: TrialStore,
         records: Sequence[TrialRecord],
-        entries: Sequence[PendingSetting],
+        pending: Sequence[PendingSetting],
         protocol: EvaluationProtocol,
         folder: RunFolder,
         request: Callable[[EpisodeRequest], None],
-        changed: Callable[[TrialRecord], None],
+        on_update: Callable[[TrialRecord], None],
         reopened: Collection[int],
         objective: Objective,
     ) -> None:
-        self._store, self._entries, self._protocol = store, list(entries), protocol
+        self._store, self._pending, self._protocol = store, list(pending), protocol
         self._definition, self._folder = protocol.definition, folder
-        self._request, self._changed = request, changed
+        self._request, self._on_update = request, on_update
         self._progress = TrialProgress(store, folder, objective)
         self._numbers = [record.number for record in records]
         unfinished = [record.number for record in records if record.state == UNFINISHED]
         self._waiting = [number for number in unfinished if number not in reopened]
-        # These come last, so that if their own settings were at fault, others get their turn.
+        # Reopened trials run last, so that the others get their turn even if these fail again.
         self._reopened = [number for number in unfinished if number in reopened]
         self._failed_before, self._given_up = set(reopened), 0
         self._training: dict[int, _Training] = {}
         self._evaluations: dict[int, PendingEvaluations] = {}
-        """For each trial that this invocation has taken up, until it ends."""
+        """The evaluations of each trial that this invocation has started and that has not ended."""
         self._losses: Counter[int] = Counter()
-        """For each trial, the faults since it last handed in weights."""
+        """How often each trial has lost a process since it last reached an evaluation point."""
 
     @property
     def records(self) -> list[TrialRecord]:
+        """Return the current records of this queue's trials."""
         return [self._store[number] for number in self._numbers]
 
     @property
     def waiting(self) -> int:
-        """The trials that need a slot."""
-        to_add = sum(len(entry.replicates) for entry in self._entries)
+        """Return the number of trials that still need a slot on the cluster."""
+        to_add = sum(len(setting.replicates) for setting in self._pending)
         return to_add + len(self._waiting) + len(self._reopened)
 
     @property
     def running(self) -> int:
-        """The trials that train, or have trained and wait for their scores."""
+        """Return the number of trials that are training, or have trained and await their scores."""
         return len(self._evaluations.keys() - self._waiting)
 
     @property
     def remaining(self) -> int:
+        """Return the number of trials that have not ended, whether waiting or running."""
         return self.waiting + self.running
 
-    def close(self) -> None:
-        """No further setting is begun."""
-        self._entries.clear()
+    def drop_pending_settings(self) -> None:
+        """Drop the settings that have not begun. Trials that are in the ledger still run."""
+        self._pending.clear()
 
     def take(self) -> tuple[TrialRecord, TrialSpec] | None:
-        """The next trial to train, from its checkpoint if it has one."""
+        """Take the next trial off the queue, and return its record and the spec to train it.
+
+        A trial that has a checkpoint continues from it. Return None if no trial is left to train.
+        """
         while self.waiting:
-            if self._entries and not self._waiting:
-                self._waiting = [added.number for added in self._store.add(self._entries.pop(0))]
+            if self._pending and not self._waiting:
+                self._waiting = [added.number for added in self._store.add(self._pending.pop(0))]
                 self._numbers += self._waiting
             record = self._store[number := (self._waiting or self._reopened).pop(0)]
             try:
@@ -111,28 +130,31 @@ class TrialQueue:
             record = self._store.update(number, steps=checkpoint.steps if checkpoint else 0)
             for fault in faults:
                 logger.info(f"{fault} {record.label} goes on from step {record.steps:,}.")
-            evaluations = self._evaluations.get(number) or self._take_up(record, config)
-            if evaluations.has_the_last:
+            evaluations = self._evaluations.get(number) or self._track_evaluations(record, config)
+            if evaluations.has_final_weights:
                 self._store.update(number, running=True)
                 continue
             self._training[number] = _Training()
-            start = None if checkpoint else initial_weights(config, self._folder.path)
-            return record, TrialSpec(config, checkpoint, evaluations.eval_point_steps, start)
+            initial = None if checkpoint else initial_weights(config, self._folder.path)
+            return record, TrialSpec(config, checkpoint, evaluations.eval_point_steps, initial)
         return None
 
     def on_report(self, record: TrialRecord, report: TrialReport) -> bool:
-        """Whether the trial trains on."""
+        """Record a trial's report, and return whether the trial should keep training.
+
+        This also saves the trial's checkpoint and requests its evaluation when they are due.
+        """
         number = record.number
-        if (training := self._training.get(number)) is None:  # An evaluation has ended it.
+        if (training := self._training.get(number)) is None:  # An evaluation ended the trial.
             return False
         if report.fault:
             self._on_fault(record, report.fault)
             return False
-        self._progress.note_report(number, report)
+        self._progress.record_report(number, report)
         evaluations = self._evaluations[number]
         if report.checkpoint:
             training.unsaved = report.checkpoint
-            # The checkpoint goes first, so that a resumed trial repeats an evaluation exactly.
+            # Save before evaluating, so that a resumed trial repeats an evaluation exactly.
             if report.is_eval_point or time.monotonic() - training.saved_at > CHECKPOINT_EVERY_S:
                 self._save_checkpoint(number)
             evaluations.add_if_due(report.checkpoint)
@@ -140,13 +162,13 @@ class TrialQueue:
             del self._losses[number]
         if report.is_eval_point or report.learners:
             self._store.save(number)
-        self._changed(self._store[number])
-        if evaluations.has_the_last:
+        self._on_update(self._store[number])
+        if evaluations.has_final_weights:
             del self._training[number]
         return number in self._training
 
     def on_lost(self, record: TrialRecord, cause: str) -> None:
-        """A process or node died. The trial is tried again, unless that keeps happening."""
+        """Requeue a trial whose process or node died, up to `cluster.retries` times in a row."""
         if (number := record.number) not in self._training:
             return
         self._losses[number] += 1
@@ -158,11 +180,15 @@ class TrialQueue:
         self.requeue(record)
 
     def on_stalled(self, record: TrialRecord, cause: str) -> None:
+        """Fail a trial that has stopped reporting. The next invocation tries it again."""
         if record.number in self._training:
-            self._set_aside(record.number, cause)
+            self._fail_until_resumed(record.number, cause)
 
     def requeue(self, record: TrialRecord) -> None:
-        """Save where the trial stands, for this invocation or a later one to take it up again."""
+        """Save a trial's checkpoint and record, and put the trial at the front of the queue.
+
+        Either this invocation or a later one continues it from there.
+        """
         if record.number not in self._training:
             return
         self._save_checkpoint(record.number)
@@ -170,10 +196,14 @@ class TrialQueue:
         record = self._store.update(record.number, running=False)
         self._store.save(record.number)
         self._waiting.insert(0, record.number)
-        self._changed(record)
+        self._on_update(record)
 
-    def _take_up(self, record: TrialRecord, config: Config) -> PendingEvaluations:
-        """Orders again the evaluations that an earlier invocation did not see the end of."""
+    def _track_evaluations(self, record: TrialRecord, config: Config) -> PendingEvaluations:
+        """Start to track a trial's evaluations, and request those that are due already.
+
+        These are the evaluation of its initial policy, and any that an earlier invocation left
+        unfinished.
+        """
         self._evaluations[record.number] = evaluations = PendingEvaluations(
             config,
             self._protocol.search_seeds,
@@ -182,75 +212,80 @@ class TrialQueue:
             functools.partial(self._on_evaluation, record.number),
             functools.partial(self._on_failed_evaluation, record),
         )
-        if record.start is None and (start := initial_weights(config, self._folder.path)):
-            evaluations.add(0, start)
+        if record.start is None and (initial := initial_weights(config, self._folder.path)):
+            evaluations.add(0, initial)
         files = self._progress.files(record.number)
         for checkpoint in files.checkpoints_after(record.evaluated_steps):
             evaluations.add_if_due(checkpoint)
         return evaluations
 
     def _on_evaluation(self, number: int, evaluation: Evaluation) -> None:
-        metric, since_evaluations = self._protocol.objective.metric, len(self._store[number].curve)
-        if not math.isfinite(value := scores_of(evaluation)[metric]):
+        """Record a finished evaluation, and end the trials that it completes or prunes."""
+        metric, earlier_points = self._protocol.objective.metric, len(self._store[number].curve)
+        if not math.isfinite(value := mean_scores(evaluation)[metric]):
             self._finish(number, FAILED, f"The evaluation's {metric} is {value}.")
             return
         if not evaluation.steps:
-            self._changed(self._progress.note_start(number, evaluation))
+            self._on_update(self._progress.record_start(number, evaluation))
             self._store.save(number)
             return
         config = self._evaluations[number].config
-        record = self._progress.note_evaluation(number, evaluation, config)
-        losers = self._store.report_and_prune(number, since_evaluations)
+        record = self._progress.record_evaluation(number, evaluation, config)
+        pruned = self._store.report_and_prune(number, earlier_points)
         self._given_up = 0
         if evaluation.steps >= config.budget.steps:
             self._finish(number, COMPLETE)
-        elif number not in losers:
+        elif number not in pruned:
             self._store.save(number)
-            self._changed(record)
-        for loser in losers:
-            if loser in self._evaluations:
-                # The steps that its score is of.
-                self._store.update(loser, steps=self._store[loser].evaluated_steps)
-                self._finish(loser, PRUNED)
+            self._on_update(record)
+        for pruned_number in pruned:
+            if pruned_number in self._evaluations:
+                # Record the step count at which the trial got its score.
+                self._store.update(pruned_number, steps=self._store[pruned_number].evaluated_steps)
+                self._finish(pruned_number, PRUNED)
 
     def _on_failed_evaluation(self, record: TrialRecord, fault: Fault) -> None:
-        """An episode that was lost has been tried again already."""
+        """Handle a failed evaluation episode. The pool has already retried one that was lost."""
         if fault.lost:
             self._give_up_for_now(record, fault.error)
         else:
             self._on_fault(record, fault)
 
     def _on_fault(self, record: TrialRecord, fault: Fault) -> None:
+        """Stop the sweep on a disk error, retry a lost trial, and fail the trial otherwise."""
         if fault.of_disk:
             self.requeue(record)
-            raise SweepFailed(f"{fault.error}. Mend that disk; the same command then resumes.")
+            raise SweepFailed(f"{fault.error}. Fix that disk; the same command then resumes.")
         if fault.lost:
             self.on_lost(record, fault.error)
         else:
             self._finish(record.number, FAILED, fault.error)
 
     def _give_up_for_now(self, record: TrialRecord, cause: str) -> None:
-        if record.number not in self._failed_before:  # Those run in a row, and may be at fault.
+        """Fail a trial that keeps dying, or stop the sweep if several in a row have done so."""
+        # Reopened trials do not count: they run in a row, and their settings may be at fault.
+        if record.number not in self._failed_before:
             self._given_up += 1
-        if self._given_up >= ALIKE_FAILURES:
+        if self._given_up >= MAX_REPEATED_FAILURES:
             self.requeue(record)
             raise SweepFailed(
                 f"{self._given_up} trials in a row kept dying, so a machine may be at fault. "
                 f"{cause} Run `sweeps doctor`; the same command then resumes."
             )
-        self._set_aside(record.number, cause)
+        self._fail_until_resumed(record.number, cause)
 
-    def _set_aside(self, number: int, cause: str) -> None:
-        """It fails for now, and the next invocation tries it again."""
+    def _fail_until_resumed(self, number: int, cause: str) -> None:
+        """Fail a trial as a machine's fault, so that the next invocation tries it again."""
         if number in self._training:
             self._save_checkpoint(number)
         self._store.update(number, machine_fault=True)
         self._finish(number, FAILED, cause)
 
     def _finish(self, number: int, state: str, error: str | None = None) -> None:
+        """End a trial in `state`, save its record, and delete checkpoints that it cannot need."""
         self._training.pop(number, None)
         if evaluations := self._evaluations.pop(number, None):
-            evaluations.drop()
+            evaluations.cancel()
         if number in self._waiting:
             self._waiting.remove(number)
         now, record = time.time(), self._store[number]
@@ -270,11 +305,12 @@ class TrialQueue:
             self._progress.files(number).keep_last_state()
         if not may_run_again:
             self._progress.files(number).remove_checkpoints()
-        self._changed(record)
+        self._on_update(record)
         if state == FAILED:
             self._stop_if_hopeless(error or "")
 
     def _stop_if_hopeless(self, error: str) -> None:
+        """Raise `SweepFailed` if no trial has a score, and all failed or the first failed alike."""
         if self._any_scored():
             return
         failed = [record for record in self.records if record.state == FAILED]
@@ -282,7 +318,7 @@ class TrialQueue:
         # Trials that are under way and healthy may yet succeed: a quick failure just came first.
         healthy = any(record.running and record.steps for record in self.records)
         # The replicates of one bad setting say nothing of the other settings.
-        enough = len(failed) >= ALIKE_FAILURES * self._definition.budget.seeds
+        enough = len(failed) >= MAX_REPEATED_FAILURES * self._definition.budget.seeds
         if (enough and len(kinds) == 1 and not healthy) or not self.remaining:
             self._store.reopen_failed_next_time()
             how = "The first trials all failed alike" if self.remaining else "Every trial failed"
@@ -292,10 +328,11 @@ class TrialQueue:
             )
 
     def _any_scored(self) -> bool:
-        """A trial that has been evaluated shows that training can work, even if it is not over."""
+        """Return whether any trial has a score, which shows that training can work."""
         return any(record.objective is not None for record in self.records)
 
     def _save_checkpoint(self, number: int) -> None:
+        """Write a trial's newest checkpoint, and keep the older ones that await evaluation."""
         training = self._training[number]
         if training.unsaved is not None:
             unscored = self._evaluations[number].waiting_steps

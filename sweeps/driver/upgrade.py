@@ -1,6 +1,8 @@
-"""Brings a run folder of format 1 or 2 up to date. Each step may be repeated, or cut short.
+"""This module brings a run folder of an earlier format up to date.
 
-Scores stored weights again, for trainings whose scores a later fix has made wrong.
+It completes old records, drops scores that later fixes have made wrong, and removes stored secrets.
+Each step may safely be repeated or interrupted. `storage/old_formats.py` describes the earlier
+formats, and `Rescoring` in `scoring.py` runs the episodes that replace a training's scores.
 """
 
 import contextlib
@@ -24,16 +26,19 @@ from sweeps.storage.records import FINALS, SEARCH, TrialRecord, WeightsEvaluatio
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import ScoreKey
 
-_FORMAT_NOTE = "format"
+_FORMAT_ATTR = "format"
+"""The ledger attribute that stores the format to which the run folder has been upgraded."""
 
 
 def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationProtocol) -> None:
-    """Format 1 noted neither a training's best weights and curve, nor whose fault a failure was."""
+    """Fill in what old records lack: the curve, the best weights and `machine_fault`."""
     objective = protocol.objective
     for record in store.records:
         completed = with_curve(record, protocol.definition, folder.history, objective)
         if record.evaluated_steps and record.best is None:
-            completed = dataclasses.replace(completed, best=_best(record, folder, objective))
+            completed = dataclasses.replace(
+                completed, best=_best_evaluation(record, folder, objective)
+            )
         if old_formats.is_machine_fault(record):
             completed = dataclasses.replace(completed, machine_fault=True)
         if completed != record:
@@ -46,50 +51,55 @@ def upgrade(
     protocol: EvaluationProtocol,
     problem: Problem,
 ) -> None:
-    """Drop the scores that later fixes have made wrong, so that they are run again.
+    """Drop the scores that later fixes have made wrong, so that their episodes are run again.
 
-    If the scenario itself is now measured differently, every training is marked for rescoring.
-    The ledger's note comes last, and says that this has been done.
+    If the scenario itself is measured differently by this release, every training is marked for
+    rescoring. Stored secrets are removed too. The ledger's format attribute is set last, and says
+    that all this has been done.
     """
     search = stores[SEARCH]
-    has_note = search.get_attr(_FORMAT_NOTE) == score_file.FORMAT
+    is_upgraded = search.get_attr(_FORMAT_ATTR) == score_file.FORMAT
     written_in, scores = _read_scores(folder, protocol, stores[FINALS].records)
-    is_old = written_in < score_file.FORMAT if written_in else bool(search.records and not has_note)
+    is_old = (
+        written_in < score_file.FORMAT if written_in else bool(search.records and not is_upgraded)
+    )
     if is_old:
         if _is_measured_differently(protocol, problem, scores):
             scores = {}
-            if not has_note and any(record.best for record in search.records):
+            if not is_upgraded and any(record.best for record in search.records):
                 _mark_for_rescoring(folder, stores)
         _remove_secrets(folder, search)
-        if written_in:  # `RunState` tells of a file that is damaged or gone.
-            _write_what_holds(
+        if written_in:  # `RunState` warns of a file that is damaged or missing.
+            _write_valid_scores(
                 folder, search, protocol, scores, old_formats.CHANGED_BASELINES[written_in]
             )
-    if not has_note:
-        search.set_attr(_FORMAT_NOTE, score_file.FORMAT)
+    if not is_upgraded:
+        search.set_attr(_FORMAT_ATTR, score_file.FORMAT)
 
 
-def _write_what_holds(
+def _write_valid_scores(
     folder: RunFolder,
     store: TrialStore,
     protocol: EvaluationProtocol,
     scores: Mapping[ScoreKey, Scores],
     changed_baselines: Sequence[str],
 ) -> None:
-    # At another demand level, SUMO miscounted the flows that were under way at the begin.
-    own_traffic = protocol.baseline(protocol.baselines[0], {}).traffic
+    """Write `scores.json` with the scores that are still valid, and warn of changed baselines."""
+    # Scores at other demand levels go too: SUMO miscounted flows that began before the episode.
+    sweep_traffic = protocol.baseline(protocol.baselines[0], {}).traffic
     kept = {
         key: measures
         for key, measures in scores.items()
-        if key.controller_key.baseline not in changed_baselines and key.case.traffic == own_traffic
+        if key.controller_key.baseline not in changed_baselines
+        and key.case.traffic == sweep_traffic
     }
     if names := sorted(
         {key.controller_key.baseline for key in scores} & {*changed_baselines}, key=str
     ):
         store.add_warning(
             f"This sweep was begun under a release in which {' and '.join(map(str, names))} had "
-            "faults. The figures here are of the mended control, and may differ from an earlier "
-            "report's."
+            "faults. The figures here come from the corrected code, and may differ from an "
+            "earlier report's."
         )
     score_file.write_scores(folder.scores, kept)
 
@@ -97,7 +107,10 @@ def _write_what_holds(
 def _read_scores(
     folder: RunFolder, protocol: EvaluationProtocol, finals: Sequence[TrialRecord]
 ) -> tuple[int | None, dict[ScoreKey, Scores]]:
-    """Return the file's format, or None if it cannot be read, and the scores of an earlier one."""
+    """Return the format of `scores.json`, and its scores if that is an earlier format.
+
+    The format is None if the file cannot be read.
+    """
     try:
         stored = read_json(folder.scores, score_file.FORMAT)
         if stored["format"] == score_file.FORMAT:
@@ -119,26 +132,27 @@ def _read_scores(
 def _is_measured_differently(
     protocol: EvaluationProtocol, problem: Problem, scores: Mapping[ScoreKey, Scores]
 ) -> bool:
-    """Return whether any controller's episode may now come out differently.
+    """Return whether any controller's episode may come out differently than when it was stored.
 
     The first baseline repeats exactly, so running one of its episodes again shows most changes.
     """
     if protocol.definition.config.scenario.kind in old_formats.UNCHANGED_KINDS:
         return False
-    today = protocol.baseline(protocol.baselines[0], {})
-    problem = problem.configured(today.config.scenario)
+    baseline = protocol.baseline(protocol.baselines[0], {})
+    problem = problem.configured(baseline.config.scenario)
     seed = protocol.search_seeds[0]
-    stored = scores.get(protocol.key(today, seed))
+    stored = scores.get(protocol.key(baseline, seed))
     if stored is None or old_formats.has_fix_beyond_existing(problem):
         return True
     if isinstance(problem, SignalsProblem):
-        again = problem.score(today.name, seed)
+        again = problem.score(baseline.name, seed)
     else:
-        again = run_in_subprocess(problem.score, today.name, seed)
+        again = run_in_subprocess(problem.score, baseline.name, seed)
     return any(not math.isclose(again[key], stored[key]) for key in again.keys() & stored.keys())
 
 
 def _mark_for_rescoring(folder: RunFolder, stores: Mapping[str, TrialStore]) -> None:
+    """Clear the scores of every evaluated training, mark it for rescoring, and warn the user."""
     for store in stores.values():
         for record in (record for record in store.records if record.best):
             folder.trial(record.stage, record.number).set_evaluations_aside()
@@ -165,7 +179,10 @@ def _mark_for_rescoring(folder: RunFolder, stores: Mapping[str, TrialStore]) -> 
 
 
 def _remove_secrets(folder: RunFolder, store: TrialStore) -> None:
-    """Write the policies again. The other files are written again in any case."""
+    """Save again each stored policy that holds a secret, which removes it, and warn the user.
+
+    The run folder's other files are written again in any case.
+    """
     for path in (folder.policy, *folder.path.glob("starts/*")):
         with contextlib.suppress(BadInput):
             policy = read_policy(path)
@@ -177,7 +194,10 @@ def _remove_secrets(folder: RunFolder, store: TrialStore) -> None:
                 )
 
 
-def _best(record: TrialRecord, folder: RunFolder, objective: Objective) -> WeightsEvaluation:
+def _best_evaluation(
+    record: TrialRecord, folder: RunFolder, objective: Objective
+) -> WeightsEvaluation:
+    """Return the evaluation of a training's best weights, from their file or from its history."""
     files = folder.trial(record.stage, record.number)
     if saved := files.load_best():
         return saved.evaluated

@@ -1,6 +1,7 @@
-"""Finding the policies that a sweep's trials start from, and fitting the trials to them.
+"""This module provides the initial policies that `model.init` names, from which trials start.
 
-Making the start `model.init=rival`: the pretrained policy, taught to act as the best rival.
+It finds them, fits the trials' configs to them, and copies them into the run folder. For
+`model.init=rival`, `BehaviorCloning` trains the pretrained policy to act like the best baseline.
 """
 
 import contextlib
@@ -34,29 +35,40 @@ from sweeps.training.seeds import training_seeds
 from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.signals.observations import CURRENT
 
+_EPISODES = 3
+"""Behaviour cloning learns from this many episodes of the baseline."""
+
 InitialPolicies = Mapping[str, SavedPolicy]
-"""By the value of `model.init`."""
+"""The initial policy for each value of `model.init` in a sweep."""
 
 
 def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolicies:
-    """A copy below one of the `roots` comes first, so that a sweep goes on as it began."""
-    starts = {}
+    """Load the initial policy for each value of `model.init` in the sweep.
+
+    A copy in one of the folders `roots` is preferred to the original, so that a resumed sweep
+    continues with the policy that it began with.
+    """
+    policies = {}
     for init in definition.inits:
-        # Another sweep's imitation may be of another network's rival.
+        # Another sweep's cloned policy may imitate a baseline of another network.
         copies = (
             read_initial_policy_copy(init, root)
             for root in (roots[:1] if init == INIT_FROM_BASELINE else roots)
         )
-        starts[init] = next(filter(None, copies), None) or read_initial_policy(init)
-    return starts
+        policies[init] = next(filter(None, copies), None) or read_initial_policy(init)
+    return policies
 
 
-def fit_to_initial_policies(definition: SweepConfig, starts: InitialPolicies) -> SweepConfig:
-    """Each trial with the observation and the layers that its start's weights need."""
-    shapes = {init: marked(start.config, Trait.FIXED) for init, start in starts.items()}
+def fit_to_initial_policies(definition: SweepConfig, policies: InitialPolicies) -> SweepConfig:
+    """Return the definition with the observation and layers that each initial policy needs.
+
+    This raises `BadInput` if a policy is for another kind of scenario or model, or if the user has
+    searched or changed a key that its weights fix.
+    """
+    shapes = {init: marked(policy.config, Trait.FIXED) for init, policy in policies.items()}
     for config in definition.variants():
         if init := config.model.init:
-            _require_same_kind(config, init, starts[init].config)
+            _require_same_kind(config, init, policies[init].config)
     for init, shape in shapes.items():
         for key, value in shape.items():
             is_searched = key in definition.space and not definition.space[key].condition
@@ -69,19 +81,23 @@ def fit_to_initial_policies(definition: SweepConfig, starts: InitialPolicies) ->
     return dataclasses.replace(definition, shapes=shapes)
 
 
-def copy_initial_policies(starts: InitialPolicies, root: Path) -> None:
-    """But for the imitation of a rival, which is yet to be made."""
-    for init, start in starts.items():
+def copy_initial_policies(policies: InitialPolicies, root: Path) -> None:
+    """Copy the initial policies into the folder `root`, unless it has them already.
+
+    `model.init=rival` is skipped, because that policy is trained later.
+    """
+    for init, policy in policies.items():
         if init != INIT_FROM_BASELINE and read_initial_policy_copy(init, root) is None:
-            save_policy(initial_policy_folder(init, root), start)
+            save_policy(initial_policy_folder(init, root), policy)
 
 
-def changed_policy_warnings(starts: InitialPolicies) -> Iterator[str]:
-    for init, start in starts.items():
-        with contextlib.suppress(BadInput):  # It has gone, which does no harm.
+def changed_policy_warnings(policies: InitialPolicies) -> Iterator[str]:
+    """Yield a warning for each initial policy whose original differs from the sweep's copy."""
+    for init, policy in policies.items():
+        with contextlib.suppress(BadInput):  # The original is gone, which does no harm.
             if (
                 init != INIT_FROM_BASELINE
-                and read_initial_policy(init).weights.digest() != start.weights.digest()
+                and read_initial_policy(init).weights.digest() != policy.weights.digest()
             ):
                 yield (
                     f"model.init={init} has changed since this sweep was begun. It goes on from "
@@ -89,7 +105,67 @@ def changed_policy_warnings(starts: InitialPolicies) -> Iterator[str]:
                 )
 
 
+def initial_weights(config: Config, root: Path) -> Weights | None:
+    """Return the weights that a trial starts from, or None if it starts from scratch.
+
+    They are read from the copy in the run folder `root`, and `model.lean` is added to them.
+    """
+    if (init := config.model.init) is None:
+        return None
+    weights = read_policy(initial_policy_folder(init, root)).weights
+    if not config.model.lean:
+        return weights
+    direct = weights["direct"].copy()
+    direct[CURRENT] += config.model.lean
+    return Weights(weights.kind, {**weights, "direct": direct})
+
+
+class BehaviorCloning:
+    """BehaviorCloning trains a policy, the `student`, to act like a baseline, the `expert`."""
+
+    def __init__(self, student: SavedPolicy, expert: ControllerSpec) -> None:
+        self._student, self._expert = student, expert
+        self._demonstrations: dict[int, Demonstration] = {}
+
+    @property
+    def has_all_demonstrations(self) -> bool:
+        """Return whether all the requested episodes of the expert have ended."""
+        return len(self._demonstrations) == _EPISODES
+
+    def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
+        """Request episodes that record the expert's actions and the student's observations."""
+        expert = self._expert
+        observation = {"scenario.observation": self._student.settings["scenario.observation"]}
+        config = with_values(expert.config, observation)
+        for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
+            episode = Episode(expert.name, seed, config, tuned=expert.controller_key.tuned)
+            request(
+                required_episode(
+                    demonstrate_episode, episode, functools.partial(self._on_episode, seed)
+                )
+            )
+
+    def train_policy(self, sweep: str, problem: Problem) -> SavedPolicy:
+        """Train the student on the demonstrations, and return it with the expert's rules.
+
+        `sweep` is the sweep's name, which the policy stores as its origin.
+        """
+        from sweeps.models.behavior_cloning import imitate  # The driver needs torch only here.
+
+        student, expert = self._student, self._expert
+        demonstrations = [self._demonstrations[seed] for seed in sorted(self._demonstrations)]
+        weights = imitate(student.weights, student.config, demonstrations)
+        rules = {k: v for k, v in expert.rules.values.items() if k in student.settings}
+        label = f"imitation of {expert.name}"
+        origin = Origin(sweep, problem.name, label, False, {}, 0, problem.network_digest())
+        return SavedPolicy(weights, student.settings | rules, origin)
+
+    def _on_episode(self, seed: int, demonstration: Demonstration) -> None:
+        self._demonstrations[seed] = demonstration
+
+
 def _require_same_kind(config: Config, init: str, trained: Config) -> None:
+    """Raise `BadInput` if an initial policy is for another kind of scenario or another model."""
     if trained.scenario.kind != config.scenario.kind:
         raise BadInput(
             f"model.init={init} is a policy for {trained.scenario.kind} scenarios, and this one's "
@@ -103,52 +179,3 @@ def _require_same_kind(config: Config, init: str, trained: Config) -> None:
             f"model.init={init} holds the weights of "
             f"{trained.model.module or 'the built-in model'}. {way_out}"
         )
-
-
-_EPISODES = 3
-
-
-class BehaviorCloning:
-    def __init__(self, student: SavedPolicy, expert: ControllerSpec) -> None:
-        self._student, self._expert = student, expert
-        self._shown: dict[int, Demonstration] = {}
-
-    @property
-    def has_seen_enough(self) -> bool:
-        return len(self._shown) == _EPISODES
-
-    def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
-        expert = self._expert
-        observation = {"scenario.observation": self._student.settings["scenario.observation"]}
-        config = with_values(expert.config, observation)
-        for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
-            episode = Episode(expert.name, seed, config, tuned=expert.controller_key.tuned)
-            request(
-                required_episode(demonstrate_episode, episode, functools.partial(self._file, seed))
-            )
-
-    def policy(self, sweep: str, problem: Problem) -> SavedPolicy:
-        from sweeps.models.behavior_cloning import imitate  # Only now does the driver need torch.
-
-        student, expert = self._student, self._expert
-        shown = [self._shown[seed] for seed in sorted(self._shown)]
-        weights = imitate(student.weights, student.config, shown)
-        rules = {k: v for k, v in expert.rules.values.items() if k in student.settings}
-        label = f"imitation of {expert.name}"
-        origin = Origin(sweep, problem.name, label, False, {}, 0, problem.network_digest())
-        return SavedPolicy(weights, student.settings | rules, origin)
-
-    def _file(self, seed: int, shown: Demonstration) -> None:
-        self._shown[seed] = shown
-
-
-def initial_weights(config: Config, root: Path) -> Weights | None:
-    """What a trial starts from. None is from scratch."""
-    if (init := config.model.init) is None:
-        return None
-    weights = read_policy(initial_policy_folder(init, root)).weights
-    if not config.model.lean:
-        return weights
-    direct = weights["direct"].copy()
-    direct[CURRENT] += config.model.lean
-    return Weights(weights.kind, {**weights, "direct": direct})
