@@ -1,1 +1,1 @@
-"""The machines: planning their use, connecting to them, and sending them work."""
+"""This package connects to a Ray cluster, plans how to use its nodes, and sends them work."""

@@ -1,4 +1,7 @@
-"""Asking an autoscaling cluster for what a sweep can use. Other clusters ignore the request."""
+"""This module asks Ray's autoscaler for the CPUs and GPUs that a sweep can use.
+
+A cluster without an autoscaler ignores the request.
+"""
 
 import math
 import time
@@ -8,48 +11,65 @@ from sweeps.cluster.nodes import Node
 from sweeps.config.schema import ClusterConfig
 
 ResourceRequest = dict[str, int]
-_USUAL_WIDTH = 4
-_PATIENCE_S = 600.0
+_DEFAULT_CPUS_PER_LEARNER = 4
+"""The CPUs to request for a learner and its runners when `cluster.runners` is unset."""
+_SCALE_UP_TIMEOUT_S = 600.0
 
 
-def resource_requests(request: ClusterConfig, trials: int) -> list[ResourceRequest]:
-    """Single CPUs fit any kind of node. GPUs cost more, so only the user asks for them."""
-    at_once = min(trials, request.concurrent_trials or trials)
-    gpus = [{"GPU": 1}] * math.ceil(at_once * (request.gpus_per_trial or 0))
-    if request.runners is None:
-        return gpus + [{"CPU": 1}] * (at_once * request.learners * _USUAL_WIDTH)
-    return gpus + [{"CPU": 1 + request.runners // request.learners}] * (at_once * request.learners)
+def resource_requests(cluster: ClusterConfig, trials: int) -> list[ResourceRequest]:
+    """Return the resource bundles to request from the autoscaler for this many trials.
+
+    Unless `cluster.runners` is set, CPUs are requested singly, so that they fit any kind of node.
+    GPUs cost more, so they are requested only if the user has set `cluster.gpus_per_trial`.
+    """
+    concurrent_trials = min(trials, cluster.concurrent_trials or trials)
+    gpus = [{"GPU": 1}] * math.ceil(concurrent_trials * (cluster.gpus_per_trial or 0))
+    if cluster.runners is None:
+        return gpus + [{"CPU": 1}] * (
+            concurrent_trials * cluster.learners * _DEFAULT_CPUS_PER_LEARNER
+        )
+    return gpus + [{"CPU": 1 + cluster.runners // cluster.learners}] * (
+        concurrent_trials * cluster.learners
+    )
 
 
 class AutoscalerRequest:
-    """`ask` replaces the cluster's standing request."""
+    """An AutoscalerRequest keeps the resources that a sweep asks for in step with its trials.
+
+    `send` passes bundles to the autoscaler, where they replace the cluster's previous request.
+    """
 
     def __init__(
         self,
-        request: ClusterConfig,
-        ask: Callable[[list[ResourceRequest]], None],
+        cluster: ClusterConfig,
+        send: Callable[[list[ResourceRequest]], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._request, self._ask, self._clock = request, ask, clock
-        self._asked: list[ResourceRequest] = []
-        self._most_trials = math.inf
-        self._cpus, self._since = 0, clock()
+        self._cluster, self._send, self._clock = cluster, send, clock
+        self._requested: list[ResourceRequest] = []
+        self._max_trials = math.inf
+        self._cpus, self._waiting_since = 0, clock()
 
     def update(self, trials: int, nodes: Sequence[Node]) -> None:
-        """`trials` are those that are left."""
+        """Request resources for the `trials` that remain, if that differs from the last request.
+
+        If the cluster has fewer CPUs than requested and has not changed for ten minutes, the
+        request is cut to half as many trials.
+        """
         cpus, now = sum(node.cpus for node in nodes), self._clock()
-        trials = int(min(trials, self._request.concurrent_trials or trials, self._most_trials))
-        if cpus != self._cpus or cpus >= sum(bundle.get("CPU", 0) for bundle in self._asked):
-            self._cpus, self._since = cpus, now
-        elif now - self._since > _PATIENCE_S:
-            # Ray's autoscaler adds nothing for a request that it could never meet in full.
-            self._most_trials = trials = math.ceil(trials / 2)
-            self._since = now
-        if (bundles := resource_requests(self._request, trials)) != self._asked:
-            self._asked = bundles
-            self._ask(bundles)
+        trials = int(min(trials, self._cluster.concurrent_trials or trials, self._max_trials))
+        if cpus != self._cpus or cpus >= sum(bundle.get("CPU", 0) for bundle in self._requested):
+            self._cpus, self._waiting_since = cpus, now
+        elif now - self._waiting_since > _SCALE_UP_TIMEOUT_S:
+            # Ray's autoscaler adds no node for a request that it can never meet in full.
+            self._max_trials = trials = math.ceil(trials / 2)
+            self._waiting_since = now
+        if (bundles := resource_requests(self._cluster, trials)) != self._requested:
+            self._requested = bundles
+            self._send(bundles)
 
     def withdraw(self) -> None:
-        if self._asked:
-            self._asked = []
-            self._ask([])
+        """Cancel the request, so that the autoscaler may remove idle nodes."""
+        if self._requested:
+            self._requested = []
+            self._send([])

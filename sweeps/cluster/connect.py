@@ -1,6 +1,7 @@
-"""Starting embedded Ray, or joining a cluster. Nothing here imports Ray before it is set up.
+"""This module starts embedded Ray or joins a cluster, and lists the nodes and sweeps on it.
 
-How the sweeps on one cluster see its nodes and one another.
+Embedded Ray is a private one-node cluster that the driver starts on this machine. Ray reads some
+environment variables when it is imported, so this module imports Ray only inside functions.
 """
 
 import contextlib
@@ -29,60 +30,65 @@ from traffic_env.scratch import Scratch
 
 NAMESPACE = "traffic-sweeps"
 _CONNECT_TIMEOUT_S = 5
-_LONGEST_TMPDIR = 32
+_MAX_TMPDIR_BYTES = 32
+_MARKER_PREFIX = "sweep-"
+_FREE_CPUS_CACHE_S = 0.5
 
-_QUIET = {
+_NO_USAGE_STATS_ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray still posts one report saying that statistics are off.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
 }
-_EMBEDDED = {
-    # Despite its name, this makes Ray use 127.0.0.1, and not find its address by a public one.
+_EMBEDDED_RAY_ENV = {
+    # Despite its name, this makes Ray use 127.0.0.1. Otherwise Ray finds its own address by
+    # opening a socket towards a public one.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-    # Trials have an environment of their own, so idle workers started ahead would never be used.
+    # Trials have their own runtime environment, so prestarted workers would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
 
 
 def cluster_address(configured: str | None) -> str | None:
-    """None stands for embedded Ray."""
+    """Return the cluster's address from `cluster.address` or RAY_ADDRESS, or None to embed Ray."""
     address = configured or os.environ.get("RAY_ADDRESS")
     return None if address in ("", "local") else address
 
 
 def prepare_environment(address: str | None) -> None:
-    """Ray reads these as it is imported."""
-    os.environ.update(_QUIET)
+    """Set Ray's environment variables. Call this before Ray is imported, which reads them."""
+    os.environ.update(_NO_USAGE_STATS_ENV)
     if address is None:
-        os.environ.update(_EMBEDDED)
-        # Ray would write a token into the private HOME, where the workers no longer look.
+        os.environ.update(_EMBEDDED_RAY_ENV)
+        # Ray would write a token into the temporary HOME, but workers look in the user's HOME.
         if not os.environ.get("RAY_AUTH_TOKEN_PATH"):
             os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[None]:
+    """Stay connected to the cluster at `address` for a `with` block. None starts embedded Ray."""
     prepare_environment(address)
     import ray
 
-    with Scratch() as home, _short_folder() as temporary, contextlib.ExitStack() as stack:
+    with Scratch() as home, _short_temp_dir() as temp_dir, contextlib.ExitStack() as stack:
         try:
             if address is None:
-                _embed(ray, home, temporary)
-                stack.enter_context(_agents_reaped())
+                _start_embedded(ray, home, temp_dir)
+                stack.enter_context(_kill_agents_if_driver_dies())
             else:
-                _join(ray, address)
+                _join_cluster(ray, address)
             yield
         finally:
             ray.shutdown()
 
 
 def live_nodes() -> list[Node]:
+    """Return the nodes of the connected cluster that are alive, sorted by name."""
     import ray
 
-    nodes = [
+    alive = [
         Node(
             id=node["NodeID"],
             name=f"{node['NodeManagerHostname']}/{node['NodeID'][:6]}",
@@ -93,15 +99,60 @@ def live_nodes() -> list[Node]:
         for node in ray.nodes()
         if node["Alive"]
     ]
-    return sorted(nodes, key=lambda node: node.name)
+    return sorted(alive, key=lambda node: node.name)
 
 
-def _embed(ray: Any, home: Path, temporary: str | None) -> None:
+class SweepRegistry:
+    """A SweepRegistry announces this sweep on a cluster, and finds the other sweeps there.
+
+    Each sweep announces itself with a named actor. Unless the cluster is `shared`, no other sweep
+    can be on it, and no actor is started.
+    """
+
+    def __init__(self, shared: bool) -> None:
+        import ray
+
+        self._name = f"{_MARKER_PREFIX}{uuid.uuid4().hex}"
+        self._marker = None
+        self._unreserved: dict[str, float] = {}
+        self._fetched_at = -math.inf
+        if shared:
+            marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
+            self._marker = marker.remote()
+
+    def look(self) -> ClusterView:
+        """Return the live nodes, the number of sweeps on them, and this sweep's rank."""
+        import ray
+
+        names = ray.util.list_named_actors() if self._marker else []
+        sweeps = sorted({self._name, *(name for name in names if name.startswith(_MARKER_PREFIX))})
+        return ClusterView(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
+
+    def unreserved_cpus(self) -> dict[str, float] | None:
+        """Return the CPUs that nothing has reserved, by node id, or None on an unshared cluster."""
+        from ray._private.state import available_resources_per_node
+
+        if self._marker is None:
+            return None
+        if time.monotonic() - self._fetched_at > _FREE_CPUS_CACHE_S:
+            free = available_resources_per_node()
+            self._unreserved = {node: each.get("CPU", 0.0) for node, each in free.items()}
+            self._fetched_at = time.monotonic()
+        return self._unreserved
+
+
+class _Marker:
+    """A marker is an empty named actor that shows a sweep is running. It dies with its driver."""
+
+
+def _start_embedded(ray: Any, home: Path, temp_dir: str | None) -> None:
     # Without this file in HOME, a Ray head asks the cloud metadata addresses who hosts it.
+    """Start Ray on this machine, with the empty folder `home` as HOME while it starts."""
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     users_home = str(Path.home())
     os.environ["HOME"] = str(home)
-    # Ray's processes inherit this, and so outlive a closed terminal until the driver has saved all.
+    # Ray's processes inherit the blocked SIGHUP. If the terminal is closed, they therefore live on
+    # until the driver has saved everything.
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
         ray.init(
@@ -109,16 +160,19 @@ def _embed(ray: Any, home: Path, temporary: str | None) -> None:
             namespace=NAMESPACE,
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": users_home}},
-            _temp_dir=temporary,
-            **_allotted(),
+            _temp_dir=temp_dir,
+            **_resource_limits(),
         )
     finally:
         os.environ["HOME"] = users_home
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
-def _allotted() -> dict[str, int]:
-    """By itself, Ray counts the whole machine."""
+def _resource_limits() -> dict[str, int]:
+    """Return the `ray.init` options that keep Ray within this process's CPU and memory limits.
+
+    Without them, Ray counts the whole machine.
+    """
     resources = {"num_cpus": nodes.cpus()}
     if (memory := nodes.memory_bytes()) < psutil.virtual_memory().total:
         # The rest is for the driver and for Ray's own processes.
@@ -128,10 +182,13 @@ def _allotted() -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def _short_folder() -> Iterator[str | None]:
-    """For Ray's sockets, whose paths hold 107 bytes. None where Ray's own choice will do."""
-    usual = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
-    if len(os.fsencode(usual)) <= _LONGEST_TMPDIR:
+def _short_temp_dir() -> Iterator[str | None]:
+    """Provide a temporary folder with a short path for Ray, or None if Ray's default is short.
+
+    Ray puts its sockets there, and the path of a socket can have at most 107 bytes.
+    """
+    default = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(default)) <= _MAX_TMPDIR_BYTES:
         yield None
         return
     with tempfile.TemporaryDirectory(
@@ -141,11 +198,14 @@ def _short_folder() -> Iterator[str | None]:
 
 
 @contextlib.contextmanager
-def _agents_reaped() -> Iterator[None]:
-    """Ray's processes die with a killed driver, all but the raylet's agents."""
+def _kill_agents_if_driver_dies() -> Iterator[None]:
+    """Keep a shell process waiting that kills the raylet's agents if this process is killed.
+
+    All of Ray's other processes die with a killed driver, but the agents would stay.
+    """
     raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
     agents = [str(agent.pid) for raylet in raylets for agent in raylet.children()]
-    # The read ends only when this process does, since it holds the pipe's other end.
+    # The shell's `read` returns only when this process ends and so closes the pipe.
     command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *agents]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
         try:
@@ -154,7 +214,8 @@ def _agents_reaped() -> Iterator[None]:
             reaper.kill()
 
 
-def _join(ray: Any, address: str) -> None:
+def _join_cluster(ray: Any, address: str) -> None:
+    """Connect to a running cluster, or raise `BadInput` with the reason why that failed."""
     if "://" in address:
         raise BadInput(
             "RAY_ADDRESS is a URL. Set it to the head's host:port, or use `sweeps submit`."
@@ -176,45 +237,3 @@ def _join(ray: Any, address: str) -> None:
             f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} "
             "Check that RAY_AUTH_TOKEN is the head's token, and that this machine runs a Ray node."
         ) from None
-
-
-_PREFIX = "sweep-"
-_ASK_EVERY_S = 0.5
-
-
-class _Marker:
-    """A named actor that dies with its driver."""
-
-
-class SweepRegistry:
-    """Unless the cluster is `shared`, no other sweep can be on it."""
-
-    def __init__(self, shared: bool) -> None:
-        import ray
-
-        self._name = f"{_PREFIX}{uuid.uuid4().hex}"
-        self._marker = None
-        self._unreserved: dict[str, float] = {}
-        self._asked = -math.inf
-        if shared:
-            marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
-            self._marker = marker.remote()
-
-    def look(self) -> ClusterView:
-        import ray
-
-        names = ray.util.list_named_actors() if self._marker else []
-        sweeps = sorted({self._name, *(name for name in names if name.startswith(_PREFIX))})
-        return ClusterView(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
-
-    def unreserved_cpus(self) -> dict[str, float] | None:
-        """On each node. None where the cluster is this sweep's alone."""
-        from ray._private.state import available_resources_per_node
-
-        if self._marker is None:
-            return None
-        if time.monotonic() - self._asked > _ASK_EVERY_S:
-            free = available_resources_per_node()
-            self._unreserved = {node: has.get("CPU", 0.0) for node, has in free.items()}
-            self._asked = time.monotonic()
-        return self._unreserved

@@ -1,7 +1,24 @@
-"""Who uses each node's CPUs at this moment: runners, evaluations, or the scoring of rivals.
+"""This module divides each node's CPUs between training and the episodes that evaluators run.
 
-A trial reserves its slot's CPUs from Ray, but seldom keeps them all busy. So each report gets an
-answer with the number of processes that it may sample with, and episodes take what that leaves.
+A trial reserves its slot's CPUs from Ray, but seldom keeps them all busy. It reports about once a
+second, and the driver answers with the number of samplers that each of its learners may use. A
+sampler is a process that samples the environment: the learner itself, or one of its runners.
+Episodes use the CPUs that this leaves idle. The rules are:
+
+- Training gets its slot's CPUs, and never waits for the result of an evaluation.
+- The episodes of trials' evaluations are urgent. They get any idle CPU, on any node.
+- Runners pause while their learner updates, and the pauses of several trials often coincide. The
+  paused time therefore counts one and a half times as idle CPU time.
+- Once urgent episodes have waited for as long as an episode takes, training gives up to half of its
+  CPUs to them.
+- A trial with one CPU, or with a fixed `cluster.runners`, cannot give up any. On a node that has
+  only such trials, urgent episodes run on the same CPUs as the training.
+- The next trial gets the slot of a trial that has stopped training, unless more urgent episodes are
+  waiting than the cluster has CPUs.
+- Other episodes, such as those of the baselines, their tuning and the finals' scoring, get the CPUs
+  that are still idle. If no episode is running at all, one starts even without an idle CPU.
+- When no trial is waiting for a slot, the last trials get extra runners on their node, if they will
+  train for long enough to make up for the time that a runner takes to start.
 """
 
 import math
@@ -14,108 +31,137 @@ from sweeps.cluster.slots import Slots
 from sweeps.training.messages import LearnerLoad, TrialReport
 from sweeps.training.trainer import min_samplers
 
-_MOSTLY = 0.5
-"""A CPU counts as idle once this much of it is."""
-_OVERBOOKED = 0.5
-"""Runners pause for updates, and several trials' pauses often coincide. So evaluations fill the
-mean of the pauses and this part of it again. While none pauses, the system shares out the CPUs."""
-_WORTH_WIDENING = 1 / 3
-"""Runners that work less of the time than this are waiting for their learner, and more of them
-would gain little."""
+_IDLE_THRESHOLD = 0.5
+"""A CPU counts as idle when at least this fraction of it is idle."""
+_OVERBOOKING = 0.5
+"""Episodes fill the mean time for which runners pause, and this fraction of it again.
+
+Runners pause for updates, and several trials' pauses often coincide. While no runner pauses, the
+operating system divides the CPUs among the processes.
+"""
+_MIN_RUNNER_UTILIZATION = 1 / 3
+"""A learner gets extra runners only if its runners work at least this fraction of the time.
+
+Below that, they mostly wait for the learner, and more of them would gain little.
+"""
 
 
 @dataclass
 class _Allocation:
-    """One learner on its node. A resting one has a width of 0."""
+    """An allocation holds one learner's CPUs on its node. An idle learner has no samplers."""
 
     node: str
     reserved: int
     min_samplers: int
     num_samplers: int = 1
     busy: float = 0.0
+    """The mean number of CPUs that its samplers are expected to keep busy."""
 
 
 class CpuAllocator:
-    """`unreserved` gives the CPUs that no one on a shared cluster has reserved, by node."""
+    """A CpuAllocator decides how many samplers each learner uses, and where episodes run.
+
+    `unreserved` returns the CPUs that nothing has reserved, by node id, or None if the cluster is
+    not shared. An `attempt` is Tune's id for one try at a trial.
+    """
 
     def __init__(self, slots: Slots, unreserved: Callable[[], Mapping[str, float] | None]) -> None:
         self._slots, self._unreserved = slots, unreserved
         self._allocations: dict[str, list[_Allocation]] = {}
         self.episodes: Counter[str] = Counter()
-        """Those running on each node."""
+        """The number of running episodes, by node id. The evaluator pool keeps it up to date."""
         self.urgent = 0
-        """The evaluations' episodes that wait for a CPU."""
+        """The number of urgent episodes that are waiting for a CPU."""
         self.overdue = 0
-        """Those of them that have waited for `patience_s`."""
+        """The number of urgent episodes that have waited for `max_wait_s` or longer."""
         self.trials_wait = False
+        """Whether a trial is waiting for a slot. The scheduler keeps it up to date."""
 
     def allocate(self, attempt: str, slot: Slot, report: TrialReport, is_fixed: bool) -> list[int]:
-        """The width of each of the trial's learners, until its next report."""
+        """Allocate CPUs to a trial until its next report, and return each learner's samplers.
+
+        With `is_fixed`, each learner always samples with all the CPUs of its bundle.
+        """
         allocations = self._allocations[attempt] = [
-            _Allocation(load.node, share.cpus, share.cpus if is_fixed else min_samplers(share.cpus))
-            for share, load in zip(slot, report.loads, strict=True)
+            _Allocation(
+                load.node, bundle.cpus, bundle.cpus if is_fixed else min_samplers(bundle.cpus)
+            )
+            for bundle, load in zip(slot, report.loads, strict=True)
         ]
         for allocation, load in zip(allocations, report.loads, strict=True):
             allocation.num_samplers = (
-                allocation.reserved if is_fixed else self._num_samplers(allocation, load, report)
+                allocation.reserved
+                if is_fixed
+                else self._choose_num_samplers(allocation, load, report)
             )
-            allocation.busy = _busy_with(allocation.num_samplers, load)
+            allocation.busy = _busy_cpus(allocation.num_samplers, load)
         return [allocation.num_samplers for allocation in allocations]
 
     @property
-    def patience_s(self) -> float:
-        """How long an evaluation waits for an idle CPU before training has to make room."""
+    def max_wait_s(self) -> float:
+        """Return how long an urgent episode waits for an idle CPU before training gives one up."""
         return self._slots.costs.episode_s
 
     def mark_idle(self, attempt: str) -> None:
-        """It has stopped training, and keeps its processes for the next trial."""
+        """Count an attempt's CPUs as idle, because it has stopped training.
+
+        The attempt keeps its reservation and its processes for the next trial.
+        """
         for allocation in self._allocations.get(attempt, ()):
             allocation.num_samplers, allocation.busy = 0, 0.0
 
     def release(self, attempt: str) -> None:
+        """Forget an attempt's allocations, because it has given up its slot."""
         self._allocations.pop(attempt, None)
 
     @property
     def is_behind(self) -> bool:
-        """More evaluations wait than all the CPUs could run at once.
+        """Return whether more urgent episodes are waiting than the cluster has CPUs.
 
-        A smaller backlog is welcome: it fills the CPUs until a new trial has weights to evaluate.
+        A smaller backlog is useful: it fills the CPUs until a new trial has weights to evaluate.
         """
         return self.urgent > sum(node.cpus for node in self._slots.nodes)
 
     def has_lost_a_node(self, attempt: str) -> bool:
+        """Return whether any of an attempt's learners is on a node that has left the cluster."""
         alive = {node.id for node in self._slots.nodes}
         return any(
             allocation.node not in alive for allocation in self._allocations.get(attempt, ())
         )
 
-    def transfer(self, attempt: str, reused: str) -> None:
-        self._allocations[reused] = self._allocations.pop(attempt, [])
-        for allocation in self._allocations[reused]:
+    def transfer(self, old_attempt: str, new_attempt: str) -> None:
+        """Pass an idle attempt's allocations to the attempt that reuses its processes."""
+        self._allocations[new_attempt] = self._allocations.pop(old_attempt, [])
+        for allocation in self._allocations[new_attempt]:
             allocation.num_samplers = allocation.busy = allocation.min_samplers
 
     def node_for_episode(self, is_urgent: bool) -> str | None:
-        """The idlest node that may start one now."""
+        """Return the id of the idlest node that may start an episode, or None if none may."""
         nodes = [node.id for node in self._slots.nodes if node.cpus]
-        nodes = [node for node in nodes if self.episodes[node] < self._evaluators(node)]
+        nodes = [node for node in nodes if self.episodes[node] < self._max_evaluators(node)]
         if is_urgent:
-            nodes = [n for n in nodes if self.idle(n) >= _MOSTLY or self._must_share(n)]
+            nodes = [
+                n for n in nodes if self.idle_cpus(n) >= _IDLE_THRESHOLD or self._must_share(n)
+            ]
         else:
-            # One at a time runs in any case, so that the baselines are known early.
-            alone = not self.episodes.total()
-            nodes = [n for n in nodes if self.idle(n) >= _MOSTLY or alone]
-        return max(nodes, key=self.idle, default=None)
+            # One episode may run even with no idle CPU, so that the baselines are known early.
+            none_running = not self.episodes.total()
+            nodes = [n for n in nodes if self.idle_cpus(n) >= _IDLE_THRESHOLD or none_running]
+        return max(nodes, key=self.idle_cpus, default=None)
 
-    def idle(self, node: str) -> float:
+    def idle_cpus(self, node: str) -> float:
+        """Return how many CPUs of a node are idle, with the runners' pauses overbooked."""
         paused = sum(
             allocation.num_samplers - allocation.busy
-            for allocation in self._on(node)
+            for allocation in self._allocations_on(node)
             if allocation.busy
         )
-        busy = sum(allocation.busy for allocation in self._on(node)) + self.episodes[node]
-        return self._cpus(node) - busy + _OVERBOOKED * paused
+        busy = (
+            sum(allocation.busy for allocation in self._allocations_on(node)) + self.episodes[node]
+        )
+        return self._available_cpus(node) - busy + _OVERBOOKING * paused
 
-    def _on(self, node: str) -> list[_Allocation]:
+    def _allocations_on(self, node: str) -> list[_Allocation]:
         return [
             allocation
             for allocations in self._allocations.values()
@@ -123,81 +169,106 @@ class CpuAllocator:
             if allocation.node == node
         ]
 
-    def _cpus(self, node: str) -> float:
-        """What this sweep has reserved there, and its part of what no one has."""
+    def _available_cpus(self, node: str) -> float:
+        """Return how many of a node's CPUs this sweep may use.
+
+        On a shared cluster, these are the CPUs that it has reserved and an equal part of the CPUs
+        that nothing has reserved.
+        """
         cpus = next((each.cpus for each in self._slots.nodes if each.id == node), 0)
         if (unreserved := self._unreserved()) is None:
             return cpus
-        reserved = sum(allocation.reserved for allocation in self._on(node))
+        reserved = sum(allocation.reserved for allocation in self._allocations_on(node))
         return min(cpus, reserved + unreserved.get(node, 0) / self._slots.sweeps)
 
-    def _evaluators(self, node: str) -> float:
-        if node not in self._slots.every_node:  # It has joined since the last look.
+    def _max_evaluators(self, node: str) -> float:
+        """Return how many evaluators fit in a node's memory at present."""
+        if node not in self._slots.every_node:  # It joined after the last refresh.
             return 1
         return self._slots.evaluators(
             node, beside_trials=bool(self._allocations) or self.trials_wait
         )
 
-    def _num_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
-        """What it has reserved, unless evaluations are overdue, and what no one else wants."""
-        node, idle = allocation.node, self.idle(allocation.node)
+    def _choose_num_samplers(
+        self, allocation: _Allocation, load: LearnerLoad, report: TrialReport
+    ) -> int:
+        """Return the largest number of samplers that a learner can have at present.
+
+        The learner gets its reserved CPUs unless episodes are overdue. Beyond those, it gets only
+        idle CPUs that no urgent episode is waiting for.
+        """
+        node, idle = allocation.node, self.idle_cpus(allocation.node)
 
         def fits(num_samplers: int) -> bool:
-            busy = _busy_with(num_samplers, load) - _MOSTLY
+            busy = _busy_cpus(num_samplers, load) - _IDLE_THRESHOLD
             if num_samplers > allocation.reserved:
-                return busy <= idle - self._part(self.urgent, node)
-            return not self.overdue or busy <= idle - self._part(self.overdue, node)
+                return busy <= idle - self._episodes_for_node(self.urgent, node)
+            return not self.overdue or busy <= idle - self._episodes_for_node(self.overdue, node)
 
         sampler_counts = range(
             allocation.min_samplers + 1, self._max_samplers(allocation, load, report) + 1
         )
         return max(filter(fits, sampler_counts), default=allocation.min_samplers)
 
-    def _part(self, episodes: int, node: str) -> float:
-        """The node's part of so many waiting episodes."""
+    def _episodes_for_node(self, episodes: int, node: str) -> float:
+        """Return how many of these waiting episodes a node should take, by its CPUs and memory."""
         total = max(1, sum(each.cpus for each in self._slots.nodes))
-        part = math.ceil(episodes * self._cpus(node) / total)
-        return max(0, min(part, self._evaluators(node) - self.episodes[node]))
+        count = math.ceil(episodes * self._available_cpus(node) / total)
+        return max(0, min(count, self._max_evaluators(node) - self.episodes[node]))
 
     def _must_share(self, node: str) -> bool:
-        """Where training cannot narrow at all, evaluations share its CPUs through the system.
+        """Return whether an urgent episode may start on a node's busy CPUs.
 
-        Otherwise no result would arrive before the training was over, too late for pruning.
+        That is allowed, for a limited number of episodes, where no learner can give up a CPU.
+        Otherwise no score would arrive until the training was over, which is too late for pruning.
         """
-        can_narrow = any(
-            allocation.min_samplers < allocation.reserved for allocation in self._on(node)
+        can_free_cpus = any(
+            allocation.min_samplers < allocation.reserved
+            for allocation in self._allocations_on(node)
         )
-        return not can_narrow and self.episodes[node] <= self._cpus(node) // 2
+        return not can_free_cpus and self.episodes[node] <= self._available_cpus(node) // 2
 
-    def _fair_part(self, node: str) -> float:
-        """Of the node's CPUs, for each learner that is training there."""
-        return self._cpus(node) / max(
-            1, sum(bool(allocation.num_samplers) for allocation in self._on(node))
+    def _fair_cpus(self, node: str) -> float:
+        """Return a node's CPUs divided by the number of learners that are training there."""
+        return self._available_cpus(node) / max(
+            1, sum(bool(allocation.num_samplers) for allocation in self._allocations_on(node))
         )
 
     def _max_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
-        """A further runner must have time to earn back its start."""
+        """Return the most samplers that are worth giving to a learner, however many CPUs are idle.
+
+        An extra runner is worth starting only if the trial will train for more than twice as long
+        as the runner takes to start.
+        """
         costs = self._slots.costs
         if report.learners:
             return allocation.reserved
-        if report.checkpoint is None:  # Its runners are still on their way.
+        if report.checkpoint is None:  # Its runners have not reached their starting points yet.
             return load.num_samplers
-        most = load.begun
-        if load.num_samplers == 1 or (load.busy - 1) / (load.num_samplers - 1) >= _WORTH_WIDENING:
+        limit = load.begun
+        if (
+            load.num_samplers == 1
+            or (load.busy - 1) / (load.num_samplers - 1) >= _MIN_RUNNER_UTILIZATION
+        ):
             if report.left_s > 2 * (costs.join_s + costs.process_s):
-                most = max(load.processes, 2 * load.num_samplers)
+                limit = max(load.processes, 2 * load.num_samplers)
             elif report.left_s > 2 * costs.join_s:
-                most = load.processes
+                limit = load.processes
         if self.trials_wait:
-            return min(most, allocation.reserved)
-        in_memory = allocation.reserved + self._slots.further_runners(allocation.node)
+            return min(limit, allocation.reserved)
+        memory_limit = allocation.reserved + self._slots.max_extra_runners(allocation.node)
         return int(
-            min(most, max(allocation.reserved, min(self._fair_part(allocation.node), in_memory)))
+            min(
+                limit, max(allocation.reserved, min(self._fair_cpus(allocation.node), memory_limit))
+            )
         )
 
 
-def _busy_with(num_samplers: int, load: LearnerLoad) -> float:
-    """A further process is taken to be busy until it has been measured."""
+def _busy_cpus(num_samplers: int, load: LearnerLoad) -> float:
+    """Estimate how many CPUs a learner would keep busy with this number of samplers.
+
+    An added sampler counts as fully busy until it has been measured.
+    """
     return (
         min(num_samplers, load.busy)
         if num_samplers <= load.num_samplers

@@ -1,4 +1,4 @@
-"""Sweeps as jobs of Ray's Jobs API, which go on when the submitter leaves."""
+"""This module runs sweeps through Ray's Jobs API, so that they go on after the submitter leaves."""
 
 import base64
 import contextlib
@@ -19,22 +19,22 @@ from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from traffic_env.scratch import Scratch
 
-_ANSWER_MARK = "traffic-sweeps-archive:"
+_ANSWER_PREFIX = "traffic-sweeps-archive:"
 _TIMEOUT_S = (8, 15)
+"""The timeouts for connecting and for reading, as `requests` takes them."""
 _UPLOAD_TIMEOUT_S = (8, 600)
 _POLL_S = 1.0
 _QUERY_KEY = "sweeps-query"
 _QUERY_KEPT_S = 60
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        # Ray's client would wait for ever on a host that does not answer.
-        timeout = _TIMEOUT_S if options.get("data") is None else _UPLOAD_TIMEOUT_S
-        return super()._do_request(method, endpoint, timeout=timeout, **options)
-
-
 class Jobs:
+    """A Jobs object submits, lists, follows and stops sweeps through one cluster's Jobs API.
+
+    `address` is the URL of the head's dashboard. `python` is the interpreter to use on the head.
+    Creating the object raises `BadInput` if the API cannot be reached.
+    """
+
     def __init__(self, address: str, python: str | None = None) -> None:
         self._address = address if "://" in address else f"http://{address}"
         self._python = python
@@ -43,7 +43,7 @@ class Jobs:
         # Ray's client prefers its environment variables to the address that it is given.
         os.environ["RAY_API_SERVER_ADDRESS"] = self._address
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
-        with self._calling(BadInput):
+        with self._explain_errors(BadInput):
             self._client = _Client(self._address)
             self._client.list_jobs()
 
@@ -54,13 +54,16 @@ class Jobs:
         metadata: dict[str, str],
         variables: dict[str, str] | None = None,
     ) -> str:
-        """Run `sweeps` with these arguments on the head, in a copy of the folder `files`."""
+        """Start `sweeps` with these arguments on the head, and return the job's id.
+
+        The job runs in a copy of the folder `files`, with the environment `variables`.
+        """
         # By default Ray kills a job 3 s after asking it to stop.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": "60", **(variables or {})}
         environment: dict[str, Any] = {"env_vars": variables}
         if files:
             environment["working_dir"] = str(files)
-        with self._calling():
+        with self._explain_errors():
             return str(
                 self._client.submit_job(
                     entrypoint=self._entrypoint(arguments),
@@ -70,21 +73,25 @@ class Jobs:
             )
 
     def sweeps(self, name: str | None = None) -> list[Any]:
-        """Submitted sweeps, newest first. `name` is a sweep's name or a job's id."""
-        with self._calling():
+        """Return Ray's details of the jobs that run sweeps, newest first.
+
+        With `name`, return only the jobs that have this sweep name or job id.
+        """
+        with self._explain_errors():
             jobs = [job for job in self._client.list_jobs() if _is_sweep(job)]
         named = [job for job in jobs if name in (None, job.submission_id, *names(job))]
         return sorted(named, key=lambda job: job.start_time or 0, reverse=True)
 
     def output(self, job_id: str) -> str:
-        with self._calling():
+        """Return everything that a job has printed so far."""
+        with self._explain_errors():
             return str(self._client.get_job_logs(job_id))
 
     def follow(self, job_id: str, show: bool = True) -> int:
-        """Wait for the job, printing its output, and return its exit status."""
+        """Wait for a job to end, and return its exit status. With `show`, print its output."""
         shown = 0
         while True:
-            with self._calling():
+            with self._explain_errors():
                 info = self._client.get_job_info(job_id)
             if show:
                 lines = own_lines(self.output(job_id))
@@ -99,7 +106,8 @@ class Jobs:
             time.sleep(_POLL_S)
 
     def stop(self, job_id: str) -> None:
-        with self._calling():
+        """Ask a job to stop, and wait until it has ended."""
+        with self._explain_errors():
             self._client.stop_job(job_id)
         self.follow(job_id, show=False)
 
@@ -117,8 +125,8 @@ class Jobs:
         self._delete_queries_before(job_id)
         if status:
             raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
-        marked = (line for line in lines if line.startswith(_ANSWER_MARK))
-        return base64.b64decode("".join(line.removeprefix(_ANSWER_MARK) for line in marked))
+        encoded = (line for line in lines if line.startswith(_ANSWER_PREFIX))
+        return base64.b64decode("".join(line.removeprefix(_ANSWER_PREFIX) for line in encoded))
 
     def _delete_queries_before(self, job_id: str) -> None:
         """Delete earlier status and fetch jobs that ended over a minute before this one began.
@@ -126,7 +134,7 @@ class Jobs:
         Ray watches a job for some seconds after its end. If the job is deleted meanwhile, Ray
         lists it again, as a failed one.
         """
-        with self._calling():
+        with self._explain_errors():
             cutoff_ms = self._client.get_job_info(job_id).start_time - 1000 * _QUERY_KEPT_S
             for job in self._client.list_jobs():
                 if _QUERY_KEY in (job.metadata or {}) and job.end_time and job.end_time < cutoff_ms:
@@ -134,10 +142,11 @@ class Jobs:
                         self._client.delete_job(job.submission_id)
 
     def _entrypoint(self, arguments: Sequence[str]) -> str:
+        """Return the shell command that runs `sweeps` with these arguments on the head."""
         words = shlex.join(arguments)
         if self._python:
             return f"exec {shlex.quote(self._python)} -m sweeps {words}"
-        # Ray may have been started by its full path, with its environment not on PATH.
+        # Ray may have been started by its full path, so its virtual environment may not be on PATH.
         python = shlex.quote(sys.executable)
         return (
             f"if command -v sweeps >/dev/null; then exec sweeps {words}; "
@@ -146,41 +155,52 @@ class Jobs:
         )
 
     @contextlib.contextmanager
-    def _calling(self, kind: type[Exception] = SweepFailed) -> Iterator[None]:
+    def _explain_errors(self, error_type: type[Exception] = SweepFailed) -> Iterator[None]:
+        """Turn errors of the Jobs API into `error_type`, with a message that says what to do."""
         address = without_secrets(self._address)
         try:
             yield
         except AuthenticationError:
-            raise kind(
+            raise error_type(
                 f"{address} refused the token. Set RAY_AUTH_TOKEN to what "
                 "`ray get-auth-token` prints on the head."
             ) from None
         except (ConnectionError, requests.RequestException, KeyError, ValueError):
-            raise kind(
+            raise error_type(
                 f"No Jobs API answers at {address}. It is the head's dashboard port, usually 8265. "
                 "From another machine, forward it: ssh -L 8265:127.0.0.1:8265 HEAD. "
                 "Sweeps that are already running there go on."
             ) from None
         except RuntimeError as error:
-            raise kind(without_secrets(f"{address} says: {error}")) from None
+            raise error_type(without_secrets(f"{address} says: {error}")) from None
 
 
 def print_answer(data: bytes) -> None:
-    """On the head, for `Jobs.ask`."""
+    """Print bytes from a job on the head, encoded so that `Jobs.ask` can read them back."""
     for line in base64.encodebytes(data).decode().splitlines():
-        print(f"{_ANSWER_MARK}{line}")
+        print(f"{_ANSWER_PREFIX}{line}")
 
 
 def names(job: Any) -> list[str]:
+    """Return the names of the sweeps that a job runs, from the job's metadata."""
     return [name for name in (job.metadata or {}).get("sweeps", "").split("/") if name]
 
 
 def own_lines(output: str) -> list[str]:
-    """A job's finished lines, without those that Ray puts ahead of them."""
-    rays = ("Running entrypoint for job", "Runtime env is setting up")
+    """Return the complete lines of a job's output, without the start-up lines that Ray adds."""
+    ray_notes = ("Running entrypoint for job", "Runtime env is setting up")
     lines = output.splitlines(keepends=True)
-    return [line for line in lines if line.endswith("\n") and not any(ray in line for ray in rays)]
+    return [line for line in lines if line.endswith("\n") and not any(n in line for n in ray_notes)]
 
 
 def _is_sweep(job: Any) -> bool:
+    """Return whether a job runs sweeps, whether `sweeps submit` or Ray's own tools submitted it."""
     return bool(names(job)) or (job.submission_id is not None and "sweeps run" in job.entrypoint)
+
+
+class _Client(JobSubmissionClient):
+    """This client adds timeouts to Ray's, which would wait for ever on a host that is silent."""
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        timeout = _TIMEOUT_S if options.get("data") is None else _UPLOAD_TIMEOUT_S
+        return super()._do_request(method, endpoint, timeout=timeout, **options)

@@ -1,6 +1,6 @@
-"""What a cluster has.
+"""This module describes a cluster's nodes, and finds the CPUs and memory this process may use.
 
-The CPUs and memory that Slurm, `taskset` or a cgroup has given this process.
+Slurm, `taskset` or a cgroup may give a process less than the whole machine.
 """
 
 import math
@@ -14,9 +14,14 @@ import psutil
 
 from sweeps.errors import BadInput
 
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
 
 @dataclass(frozen=True)
 class Node:
+    """A Node holds the resources of one machine in a Ray cluster."""
+
     id: str
     name: str
     cpus: int
@@ -25,7 +30,10 @@ class Node:
 
 
 def assumed_nodes(text: str) -> list[Node]:
-    """Nodes from `4x14+1` (nodes x CPUs + GPUs), with commas between kinds of node."""
+    """Parse the value of `--assume` into nodes, so that a plan can be made without a cluster.
+
+    `4x14+1` means 4 nodes with 14 CPUs and 1 GPU each. Commas separate different kinds of node.
+    """
     nodes: list[Node] = []
     for kind in text.split(","):
         match = re.fullmatch(r"([1-9]\d{0,3})x(\d{1,4})(?:\+(\d{1,3}))?", kind.strip().lower())
@@ -40,46 +48,51 @@ def assumed_nodes(text: str) -> list[Node]:
     return nodes
 
 
-_CGROUPS = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
-
-
 def cpus() -> int:
+    """Return how many CPUs this process may use, under its CPU affinity, Slurm and cgroups."""
     limits: list[float] = [len(psutil.Process().cpu_affinity())]
-    limits += _from_slurm("SLURM_CPUS_ON_NODE")
-    for folder in _own_cgroups("cpu"):
-        version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
-        for numbers in (_numbers(folder / "cpu.max"), version_1):
+    limits += _slurm_limit("SLURM_CPUS_ON_NODE")
+    for folder in _cgroup_folders("cpu"):
+        version_1 = _read_numbers(folder / "cpu.cfs_quota_us") + _read_numbers(
+            folder / "cpu.cfs_period_us"
+        )
+        for numbers in (_read_numbers(folder / "cpu.max"), version_1):
             if len(numbers) == 2:  # A quota, and the period that it is for.
                 limits.append(numbers[0] / numbers[1])
     return max(1, int(min(limits)))
 
 
 def memory_bytes() -> int:
+    """Return how much memory this process may use, under the limits of Slurm and cgroups."""
     limits = [psutil.virtual_memory().total]
-    limits += [mib * 2**20 for mib in _from_slurm("SLURM_MEM_PER_NODE")]
-    limits += [mib * 2**20 * cpus() for mib in _from_slurm("SLURM_MEM_PER_CPU")]
-    for folder in _own_cgroups("memory"):
-        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    limits += [mib * 2**20 for mib in _slurm_limit("SLURM_MEM_PER_NODE")]
+    limits += [mib * 2**20 * cpus() for mib in _slurm_limit("SLURM_MEM_PER_CPU")]
+    for folder in _cgroup_folders("memory"):
+        limits += _read_numbers(folder / "memory.max") + _read_numbers(
+            folder / "memory.limit_in_bytes"
+        )
     return min(limits)
 
 
-def _from_slurm(name: str) -> list[int]:
-    """To Slurm, 0 means all."""
+def _slurm_limit(name: str) -> list[int]:
+    """Return the limit in a Slurm variable as a list, which is empty if there is no limit.
+
+    To Slurm, 0 means no limit.
+    """
     value = os.environ.get(name, "")
     return [int(value)] if value.isdigit() and int(value) else []
 
 
-def _own_cgroups(controller: str) -> Iterator[Path]:
-    """This process's group and all above it, since each of their limits holds."""
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's cgroup and its ancestors, whose limits all apply."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (_CGROUPS / controllers / part for part in (own, *own.parents))
+            group = Path(path.lstrip("/"))
+            yield from (_CGROUPS / controllers / part for part in (group, *group.parents))
 
 
-def _numbers(path: Path) -> list[int]:
-    """Where there is no limit, the kernel writes `max` or -1."""
+def _read_numbers(path: Path) -> list[int]:
+    """Return the numbers in a cgroup file, skipping the `max` or -1 that means no limit."""
     words = path.read_text().split() if os.access(path, os.R_OK) else []
     return [int(word) for word in words if word.isdigit()]

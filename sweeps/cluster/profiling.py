@@ -1,6 +1,7 @@
-"""How busy the CPUs and GPUs were, from the work that trials and evaluators tell of.
+"""This module measures what a trial costs, and how busy a sweep keeps the CPUs and GPUs.
 
-Measuring a trial's costs on the cluster itself, before the plan is made.
+The costs are measured on the cluster itself, before the plan is made. The utilisation is added up
+from the busy intervals that trials and evaluators report.
 """
 
 import math
@@ -17,9 +18,10 @@ from sweeps.storage.result import Usage
 from sweeps.training.messages import BusyInterval
 from sweeps.training.trainer import Costs, Trainer
 
-_PART_OF_A_GPU = 0.01
-_PATIENCE_S = 300.0
+_PROBE_GPUS = 0.01
+_PROBE_TIMEOUT_S = 300.0
 _TICK_S = 0.1
+_BIN_S = 0.25
 
 
 def probe(
@@ -30,17 +32,21 @@ def probe(
     on_gpu: bool,
     tick: Callable[[], None],
 ) -> Costs:
-    """With `on_gpu`, an update is measured too. If it fails, the trials will tell why."""
-    import ray  # Not before the environment has been set up.
+    """Measure a trial's costs in a Ray task on the cluster, and call `tick` while waiting.
 
-    on_gpu = on_gpu and ray.available_resources().get("GPU", 0) >= _PART_OF_A_GPU
-    # The head may be a small machine with no CPUs, and this keeps the probe off it.
+    With `on_gpu`, an update is measured too, provided that a GPU is free. If the task fails or
+    times out, the default costs are returned, and the trials will report the cause.
+    """
+    import ray  # Ray must not be imported before its environment is set up.
+
+    on_gpu = on_gpu and ray.available_resources().get("GPU", 0) >= _PROBE_GPUS
+    # Asking for a little CPU keeps the task off a small head node that offers no CPUs.
     cpus = min(0.01, ray.available_resources().get("CPU", 0))
     task = ray.remote(type(trainer).measure_costs).options(
-        num_cpus=cpus, num_gpus=_PART_OF_A_GPU if on_gpu else 0
+        num_cpus=cpus, num_gpus=_PROBE_GPUS if on_gpu else 0
     )
     call = task.remote(trainer, problem, config, inspection, on_gpu)
-    for _ in range(int(_PATIENCE_S / _TICK_S)):
+    for _ in range(int(_PROBE_TIMEOUT_S / _TICK_S)):
         if ray.wait([call], timeout=_TICK_S)[0]:
             break
         tick()
@@ -52,58 +58,68 @@ def probe(
         return Costs()
 
 
-_BIN_S = 0.25
+class UtilizationMeter:
+    """A UtilizationMeter adds up busy intervals to find how many CPUs and GPUs were in use.
+
+    It counts only from the call of `start`, so that the time for starting processes is left out.
+    """
+
+    def __init__(self) -> None:
+        self._origin: float | None = None
+        self._nodes: dict[str, _Timeline] = defaultdict(_Timeline)
+        self._gpus: dict[tuple[str, str, bool], _Timeline] = defaultdict(_Timeline)
+
+    def start(self, now: float | None = None) -> None:
+        """Start measuring at the time `now`, or at present. Later calls have no effect."""
+        if self._origin is None:
+            self._origin = time.time() if now is None else now
+
+    def add(self, work: Iterable[BusyInterval]) -> None:
+        """Record intervals in which a CPU, and perhaps a GPU, was busy."""
+        if self._origin is None:
+            return
+        for node, start, end, gpu, on_gpu in work:
+            self._nodes[node].add(start - self._origin, end - self._origin)
+            if gpu is not None:
+                self._gpus[node, gpu, on_gpu].add(start - self._origin, end - self._origin)
+
+    def usage(self, nodes: Sequence[Node], now: float) -> Usage | None:
+        """Return the mean numbers of busy CPUs and GPUs until `now`, or None before the start.
+
+        `nodes` must include the nodes that have left the cluster during the sweep.
+        """
+        if self._origin is None or now <= self._origin:
+            return None
+        wall_s, cpus = now - self._origin, {node.id: node.cpus for node in nodes}
+        gpu_seconds = {key: timeline.busy_s(1) for key, timeline in self._gpus.items()}
+        return Usage(
+            cpus=sum(cpus.values()),
+            gpus=sum(node.gpus for node in nodes),
+            wall_s=wall_s,
+            cpus_busy=sum(self._nodes[node].busy_s(cpus[node]) for node in cpus) / wall_s,
+            gpus_busy=sum(s for (*_, on_gpu), s in gpu_seconds.items() if on_gpu) / wall_s,
+            unusable_gpus_busy=sum(s for (*_, on_gpu), s in gpu_seconds.items() if not on_gpu)
+            / wall_s,
+        )
 
 
 class _Timeline:
-    """Seconds of work in each short stretch of time since the start."""
+    """A timeline holds the seconds of work in each bin of `_BIN_S` since the meter started."""
 
     def __init__(self) -> None:
         self._bins: list[float] = []
 
     def add(self, start_s: float, end_s: float) -> None:
+        """Add an interval of work to the bins that it overlaps."""
         start_s = max(0.0, start_s)
         last = math.ceil(end_s / _BIN_S)
         self._bins += [0.0] * (last - len(self._bins))
         for index in range(int(start_s / _BIN_S), last):
             self._bins[index] += min(end_s, (index + 1) * _BIN_S) - max(start_s, index * _BIN_S)
 
-    def seconds(self, most: int) -> float:
-        """Processes that take turns on `most` CPUs or cards do not make them more than busy."""
-        return sum(min(seconds, most * _BIN_S) for seconds in self._bins)
+    def busy_s(self, devices: int) -> float:
+        """Return the total seconds of work, with each bin capped at what `devices` can do.
 
-
-class UtilizationMeter:
-    """It counts from `start` on, so that the time for starting processes is left out."""
-
-    def __init__(self) -> None:
-        self._origin: float | None = None
-        self._nodes: dict[str, _Timeline] = defaultdict(_Timeline)
-        self._cards: dict[tuple[str, str, bool], _Timeline] = defaultdict(_Timeline)
-
-    def start(self, now: float | None = None) -> None:
-        if self._origin is None:
-            self._origin = time.time() if now is None else now
-
-    def add(self, work: Iterable[BusyInterval]) -> None:
-        if self._origin is None:
-            return
-        for node, start, end, gpu, on_gpu in work:
-            self._nodes[node].add(start - self._origin, end - self._origin)
-            if gpu is not None:
-                self._cards[node, gpu, on_gpu].add(start - self._origin, end - self._origin)
-
-    def usage(self, nodes: Sequence[Node], now: float) -> Usage | None:
-        """`nodes` are all that the sweep has had."""
-        if self._origin is None or now <= self._origin:
-            return None
-        wall_s, cpus = now - self._origin, {node.id: node.cpus for node in nodes}
-        cards = {place: timeline.seconds(1) for place, timeline in self._cards.items()}
-        return Usage(
-            cpus=sum(cpus.values()),
-            gpus=sum(node.gpus for node in nodes),
-            wall_s=wall_s,
-            cpus_busy=sum(self._nodes[node].seconds(cpus[node]) for node in cpus) / wall_s,
-            gpus_busy=sum(s for (*_, on_gpu), s in cards.items() if on_gpu) / wall_s,
-            unusable_gpus_busy=sum(s for (*_, on_gpu), s in cards.items() if not on_gpu) / wall_s,
-        )
+        Processes that take turns on the same CPUs or GPU cannot make them more than fully busy.
+        """
+        return sum(min(busy_s, devices * _BIN_S) for busy_s in self._bins)

@@ -1,6 +1,6 @@
-"""Which of a stage's trials holds which slot, and which has been silent for too long.
+"""This module assigns trials to slots, and detects trials that hang or cannot be placed.
 
-It knows nothing of Ray: `tuning.py` carries out what it decides.
+It does not use Ray: `tune_adapter.py` carries out its decisions.
 """
 
 import contextlib
@@ -19,62 +19,89 @@ from sweeps.training.messages import TrialReport, TrialSpec
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_S = 45.0
+_LOG_WAIT_AFTER_S = 45.0
 START_UP_S = 300.0
-"""A new process has at least this long for its imports, however short the limit on silence."""
+"""A new process gets at least this long for its imports, whatever `cluster.stall_minutes` is."""
 
 
 class TrialSource(Protocol):
+    """A TrialSource is the queue of one stage's trials, such as the search's or the finals'."""
+
     @property
-    def waiting(self) -> int: ...
+    def waiting(self) -> int:
+        """Return the number of trials that need a slot."""
+
     @property
-    def running(self) -> int: ...
+    def running(self) -> int:
+        """Return the number of trials that are training or waiting for their last scores."""
+
     @property
-    def remaining(self) -> int: ...
-    def take(self) -> tuple[TrialRecord, TrialSpec] | None: ...
-    def on_report(self, record: TrialRecord, report: TrialReport) -> bool: ...
-    def on_lost(self, record: TrialRecord, cause: str) -> None: ...
-    def on_stalled(self, record: TrialRecord, cause: str) -> None: ...
-    def requeue(self, record: TrialRecord) -> None: ...
+    def remaining(self) -> int:
+        """Return the number of trials that are waiting or running."""
+
+    def take(self) -> tuple[TrialRecord, TrialSpec] | None:
+        """Take the next trial to train from the queue, or return None if there is none."""
+
+    def on_report(self, record: TrialRecord, report: TrialReport) -> bool:
+        """Record a trial's report, and return whether the trial should go on training."""
+
+    def on_lost(self, record: TrialRecord, cause: str) -> None:
+        """Handle the death of a trial's process or node."""
+
+    def on_stalled(self, record: TrialRecord, cause: str) -> None:
+        """Handle a trial that was killed because it had stopped making progress."""
+
+    def requeue(self, record: TrialRecord) -> None:
+        """Save a trial's progress, and put the trial back in the queue."""
 
 
 class Placement(NamedTuple):
+    """A Placement holds a trial that is to start, and the slot in which it will run."""
+
     spec: TrialSpec
     slot: Slot
     after: str | None
-    """The resting attempt whose processes it takes over."""
+    """The idle attempt whose processes the trial reuses, if there is one."""
 
 
 @dataclass
 class _Attempt:
+    """An attempt is one try at a trial, from the time at which it gets a slot."""
+
     queue: TrialSource
     record: TrialRecord
     slot: Slot
     pinned: bool
-    asked: float
-    heard: float
+    placed_at: float
+    last_alive_at: float
     has_trained: bool = False
-    told: bool = False
+    has_logged_wait: bool = False
 
 
 class TrialScheduler:
-    """An `attempt` is Tune's id for one try at a trial.
+    """A TrialScheduler gives each waiting trial a slot, and passes its reports to its queue.
 
-    One that has stopped training rests in its slot, so that the next can take over its processes.
-    Each `later` queue begins when the one before it is done.
+    An `attempt` is Tune's id for one try at a trial. An attempt that has stopped training stays
+    idle in its slot, so that the next trial can reuse its processes. Each of the `later_queues`
+    starts when the queue before it is done, and `is_done` becomes true after the last.
     """
 
     def __init__(
         self,
         queue: TrialSource,
-        later: Iterator[TrialSource],
+        later_queues: Iterator[TrialSource],
         slots: Slots,
         allocator: CpuAllocator,
-        request: ClusterConfig,
+        cluster: ClusterConfig,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._queue, self._later, self.slots, self._allocator = queue, later, slots, allocator
-        self._request, self._clock = request, clock
+        self._queue, self._later_queues, self.slots, self._allocator = (
+            queue,
+            later_queues,
+            slots,
+            allocator,
+        )
+        self._cluster, self._clock = cluster, clock
         slots.replan(queue.remaining)
         self._placed: dict[str, _Attempt] = {}
         self._idle: dict[str, _Attempt] = {}
@@ -82,21 +109,26 @@ class TrialScheduler:
 
     @property
     def is_idle(self) -> bool:
+        """Return whether no attempt holds a slot, not even an idle attempt."""
         return not self._placed and not self._idle
 
     @property
     def remaining(self) -> int:
+        """Return the number of unfinished trials in the present queue."""
         return self._queue.remaining
 
     def place(self, attempt: str) -> Placement | None:
-        """The next trial, if there is one and there is room for it."""
+        """Give the next trial a slot under the id `attempt`, or return None if none can start.
+
+        The slot of an idle attempt is preferred. No trial starts while evaluations are far behind.
+        """
         if not self._queue.remaining:
-            self._go_on_to_the_next_queue()
-        if not self._note_waiting() or self._allocator.is_behind:
+            self._start_next_queue()
+        if not self._update_waiting() or self._allocator.is_behind:
             return None
         offered = (each for each, placed in self._idle.items() if self._is_offered(placed))
         after = next(offered, None)
-        slot = self._idle[after].slot if after else self.slots.free(self._held())
+        slot = self._idle[after].slot if after else self.slots.free(self._held_slots())
         if not (slot and (taken := self._queue.take())):
             return None
         if after:
@@ -105,107 +137,124 @@ class TrialScheduler:
         record, spec = taken
         now = self._clock()
         self._placed[attempt] = _Attempt(self._queue, record, slot, self.slots.pinned, now, now)
-        self._note_waiting()
+        self._update_waiting()
         return Placement(spec, slot, after)
 
     def on_report(self, attempt: str, report: TrialReport) -> list[int] | None:
-        """The widths with which it trains on, or None if it is to rest."""
+        """Pass a report to the trial's queue, and return how many samplers each learner may use.
+
+        Return None if the attempt is to stop training. It then stays idle in its slot.
+        """
         if (placed := self._placed.pop(attempt, None)) is None:
             return None
         if not placed.queue.on_report(placed.record, report):
             self._idle[attempt] = placed
             self._allocator.mark_idle(attempt)
-            self._note_waiting()
+            self._update_waiting()
             return None
         self._placed[attempt] = placed
         if report.checkpoint or report.learners:
-            placed.heard, placed.has_trained = self._clock(), report.checkpoint is not None
+            placed.last_alive_at, placed.has_trained = self._clock(), report.checkpoint is not None
         return self._allocator.allocate(
-            attempt, placed.slot, report, self._request.runners is not None
+            attempt, placed.slot, report, self._cluster.runners is not None
         )
 
     def on_death(self, attempt: str, cause: str) -> None:
+        """Free the slot of an attempt whose process or node died, and tell the trial's queue."""
         if placed := self._forget(attempt):
             placed.queue.on_lost(placed.record, cause)
 
     def refresh_cluster(self) -> None:
+        """Plan the slots again if nodes or other sweeps have come or gone."""
         self.slots.refresh(self._queue.remaining)
 
     def release_if_unused(self, attempt: str) -> bool:
-        """Whether a resting one is given up, since no trial will come to its slot."""
+        """Free an idle attempt's slot if no trial will reuse it, and return whether it did."""
         if (placed := self._idle.get(attempt)) is None:
             return False
         is_gone = not self._is_offered(placed) or self._allocator.has_lost_a_node(attempt)
-        if self.is_done or is_gone or len(self._held()) > len(self.slots):
+        if self.is_done or is_gone or len(self._held_slots()) > len(self.slots):
             self._forget(attempt)
         return attempt not in self._idle
 
     def cancel_if_unplaceable(self, attempt: str, free: Callable[[], tuple[float, float]]) -> bool:
-        """Whether one that has not started is given up, since its slot is gone.
+        """Requeue a pending attempt's trial if its slot is gone, and return whether it did so.
 
-        `free` gives the cluster's free CPUs and GPUs.
+        A pending attempt is one that Ray has not started yet. If it has waited for long, this logs
+        once what it is waiting for. `free` returns the cluster's free CPUs and GPUs for that
+        message.
         """
         if (placed := self._placed.get(attempt)) is None:
             return False
-        placed.heard = self._clock()
+        placed.last_alive_at = self._clock()
         if self.is_done or not self._is_offered(placed):
             self._forget(attempt)
             placed.queue.requeue(placed.record)
             return True
-        if self._clock() - placed.asked > _PATIENCE_S and not placed.told:
-            placed.told, (cpus, gpus) = True, free()
+        if self._clock() - placed.placed_at > _LOG_WAIT_AFTER_S and not placed.has_logged_wait:
+            placed.has_logged_wait, (cpus, gpus) = True, free()
             logger.info(
-                f"{placed.record.label} is waiting for {sum(s.cpus for s in placed.slot)} CPUs and "
-                f"{sum(s.gpus for s in placed.slot):g} GPUs. Other work leaves {cpus:g} and "
-                f"{gpus:g} free."
+                f"{placed.record.label} is waiting for {sum(b.cpus for b in placed.slot)} CPUs and "
+                f"{sum(b.gpus for b in placed.slot):g} GPUs. Other work leaves only {cpus:g} CPUs "
+                f"and {gpus:g} GPUs free."
             )
         return False
 
     def is_hung(self, attempt: str) -> bool:
+        """Return whether an attempt has made no progress for longer than is allowed."""
         if (placed := self._placed.get(attempt)) is None:
             return False
-        return self._clock() - placed.heard > self._limit_s(placed)
+        return self._clock() - placed.last_alive_at > self._stall_limit_s(placed)
 
     def on_hung(self, attempt: str) -> None:
+        """Free the slot of an attempt that was killed as hung, and tell the trial's queue."""
         if placed := self._forget(attempt):
             placed.queue.on_stalled(
                 placed.record,
-                f"It hung: no update ended within {self._limit_s(placed) / 60:g} minutes. "
+                f"It hung: no update ended within {self._stall_limit_s(placed) / 60:g} minutes. "
                 "If it is only slow, raise cluster.stall_minutes.",
             )
 
     def requeue_all(self) -> None:
+        """Save and requeue every trial that is training, because the stage is ending early."""
         while self._placed:
             placed = self._placed.popitem()[1]
-            with contextlib.suppress(Exception):  # The fault may be that nothing can be saved.
+            with contextlib.suppress(Exception):  # The stage may be ending because saving fails.
                 placed.queue.requeue(placed.record)
 
     def _is_offered(self, placed: _Attempt) -> bool:
-        """Once the pinning changes, a slot no longer tells which node Ray holds or waits for."""
+        """Return whether the present plan still has an attempt's slot.
+
+        If the plan has changed between pinned and unpinned slots, the answer is no: the slot then
+        does not tell on which node Ray holds or awaits the resources.
+        """
         return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
 
-    def _limit_s(self, placed: _Attempt) -> float:
-        limit_s = 60 * self._request.stall_minutes
+    def _stall_limit_s(self, placed: _Attempt) -> float:
+        """Return how long an attempt may go without progress, allowing for its start-up."""
+        limit_s = 60 * self._cluster.stall_minutes
         return limit_s if placed.has_trained else max(limit_s, START_UP_S)
 
-    def _go_on_to_the_next_queue(self) -> None:
-        if queue := next(self._later, None):
+    def _start_next_queue(self) -> None:
+        """Move on to the next stage's queue, or set `is_done` if there is none."""
+        if queue := next(self._later_queues, None):
             self._queue = queue
             self.slots.replan(queue.remaining)
         else:
             self.is_done = True
 
-    def _note_waiting(self) -> bool:
-        """Whether a trial would begin if there were room."""
-        limit = self._request.concurrent_trials
+    def _update_waiting(self) -> bool:
+        """Tell the allocator whether a trial would start if it had a slot, and return that."""
+        limit = self._cluster.concurrent_trials
         is_full = limit is not None and self._queue.running >= limit
         self._allocator.trials_wait = bool(self._queue.waiting) and not is_full
         return self._allocator.trials_wait
 
-    def _held(self) -> list[Slot]:
+    def _held_slots(self) -> list[Slot]:
         return [placed.slot for placed in (*self._placed.values(), *self._idle.values())]
 
     def _forget(self, attempt: str) -> _Attempt | None:
+        """Free an attempt's slot and CPUs, and return the attempt unless it was idle or unknown."""
         self._allocator.release(attempt)
         self._idle.pop(attempt, None)
         return self._placed.pop(attempt, None)

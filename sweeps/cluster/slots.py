@@ -1,4 +1,4 @@
-"""The plan of a running sweep, made again as nodes and other sweeps come and go."""
+"""This module keeps a running sweep's plan up to date as nodes and other sweeps come and go."""
 
 import dataclasses
 import logging
@@ -15,88 +15,106 @@ from sweeps.training.trainer import Costs
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 2.0
+REFRESH_EVERY_S = 2.0
 
 
 class ClusterView(NamedTuple):
-    """The cluster as one sweep sees it."""
+    """A ClusterView holds a cluster's live nodes, and the number of sweeps that share them."""
 
     nodes: tuple[Node, ...]
     sweeps: int = 1
-    place: int = 0
-    """Of this sweep among them."""
+    rank: int = 0
+    """The index of this sweep among the sweeps on the cluster."""
 
 
 class Slots:
+    """A Slots object holds the slots that a sweep may use, and replans when the cluster changes.
+
+    A slot holds the resources for one trial at a time. `get_view` returns the cluster's present
+    state. Sweeps that share a cluster divide its slots equally.
+    """
+
     def __init__(
         self,
-        request: ClusterConfig,
+        cluster: ClusterConfig,
         costs: Costs,
-        look: Callable[[], ClusterView],
+        get_view: Callable[[], ClusterView],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._request, self._look, self._clock = request, look, clock
-        self._seen, self._looked = look(), clock()
+        self._cluster, self._get_view, self._clock = cluster, get_view, clock
+        self._view, self._refreshed_at = get_view(), clock()
         self._slots: tuple[Slot, ...] = ()
         self._plan: Plan | None = None
         self.costs = costs
         self.every_node = {node.id: node for node in self.nodes}
-        """Also those that have left since."""
+        """Every node that the sweep has seen, by id, including nodes that have left."""
 
     def __len__(self) -> int:
         return len(self._slots)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return self._seen.nodes
+        """Return the nodes that were alive at the last refresh."""
+        return self._view.nodes
 
     @property
     def sweeps(self) -> int:
-        return self._seen.sweeps
+        """Return the number of sweeps on the cluster, including this one."""
+        return self._view.sweeps
 
     @property
     def pinned(self) -> bool:
+        """Return whether each bundle must run on the node that the plan names for it."""
         return self._plan is not None and self._plan.pinned
 
     def evaluators(self, node: str, beside_trials: bool) -> float:
-        """The most that fit in the node's memory. They get half of what the plan leaves of it."""
-        if self._plan is None or not beside_trials or not self._plan.learners.get(node):
-            most = self.every_node[node].memory_gb / self.costs.runner_gb
-        else:
-            most = self._plan.learners[node] + self._plan.spare[node] / 2
-        return max(1.0, most / self.sweeps - 0.5)
+        """Return how many of this sweep's evaluators fit in a node's memory, and at least 1.
 
-    def further_runners(self, node: str) -> float:
-        """Those that each learner there may add to its slot's, in the other half."""
-        if self._plan is None or node not in self._plan.spare:
+        With `beside_trials`, there is one for each learner, and further evaluators get half of the
+        memory that the plan leaves spare.
+        """
+        if self._plan is None or not beside_trials or not self._plan.learners.get(node):
+            limit = self.every_node[node].memory_gb / self.costs.runner_gb
+        else:
+            limit = self._plan.learners[node] + self._plan.spare_processes[node] / 2
+        return max(1.0, limit / self.sweeps - 0.5)
+
+    def max_extra_runners(self, node: str) -> float:
+        """Return how many runners each learner on a node may add beyond its bundle's.
+
+        Extra runners get the half of the spare memory that evaluators do not get.
+        """
+        if self._plan is None or node not in self._plan.spare_processes:
             return 0
-        return self._plan.spare[node] / 2 / max(1, self._plan.learners[node])
+        return self._plan.spare_processes[node] / 2 / max(1, self._plan.learners[node])
 
     def plan(self, trials: int) -> Plan:
-        """Raises if the request does not fit the cluster."""
-        nodes, sweeps, _ = self._seen
-        plan = make_plan(nodes, self._request, trials, self.costs)
-        self._adopt(trials)
+        """Make the first plan and return it. Raise `BadInput` if the trials do not fit."""
+        nodes, sweeps, _ = self._view
+        plan = make_plan(nodes, self._cluster, trials, self.costs)
+        self._update_plan(trials)
         if sweeps == 1:
             return plan
         shared = f"The rest is left to {sweeps - 1} other sweep(s) on this cluster."
         return dataclasses.replace(plan, slots=self._slots, idle=(shared,), expected=None)
 
     def replan(self, trials: int) -> None:
-        """For a new stage, which has a number of trials of its own."""
-        self._adopt(trials)
+        """Plan again for a new stage, such as the finals, which has its own number of trials."""
+        self._update_plan(trials)
 
     def refresh(self, trials: int) -> None:
-        if self._clock() - self._looked < LOOK_EVERY_S:
+        """Check the cluster, at most every `REFRESH_EVERY_S`, and plan again if it has changed."""
+        if self._clock() - self._refreshed_at < REFRESH_EVERY_S:
             return
-        self._looked = self._clock()
-        if (now := self._look()) != self._seen:
-            self._seen = now
-            self.every_node |= {node.id: node for node in now.nodes}
-            if self._adopt(max(1, trials)):
-                self._tell_change()
+        self._refreshed_at = self._clock()
+        if (view := self._get_view()) != self._view:
+            self._view = view
+            self.every_node |= {node.id: node for node in view.nodes}
+            if self._update_plan(max(1, trials)):
+                self._log_change()
 
     def free(self, taken: Iterable[Slot]) -> Slot | None:
+        """Return a slot that is not among the `taken` ones, or None if all are in use."""
         left = Counter(map(self._shape, self._slots))
         left.subtract(map(self._shape, taken))
         if left.total() <= 0:
@@ -104,30 +122,33 @@ class Slots:
         return next(slot for slot in self._slots if left[self._shape(slot)] > 0)
 
     def offers(self, slot: Slot) -> bool:
+        """Return whether the present plan has this slot, or one that is equivalent to it."""
         return self._shape(slot) in map(self._shape, self._slots)
 
     def _shape(self, slot: Slot) -> Any:
-        return slot if self.pinned else tuple((share.cpus, share.gpus) for share in slot)
+        """Return a key that is equal for equivalent slots. Nodes count only if slots are pinned."""
+        return slot if self.pinned else tuple((bundle.cpus, bundle.gpus) for bundle in slot)
 
-    def _adopt(self, trials: int) -> bool:
-        nodes, sweeps, place = self._seen
+    def _update_plan(self, trials: int) -> bool:
+        """Plan for the present nodes, keep this sweep's slots, and return whether any fit."""
+        nodes, sweeps, rank = self._view
         try:
-            # As if all sweeps were like this one, of which it then takes its part.
-            request = self._request
-            if request.concurrent_trials:
-                together = request.concurrent_trials * sweeps
-                request = dataclasses.replace(request, concurrent_trials=together)
-            plan = make_plan(nodes, request, trials * sweeps, self.costs, strict=False)
+            # Plan as if every sweep on the cluster were like this one, then take this one's slots.
+            cluster = self._cluster
+            if cluster.concurrent_trials:
+                total_trials = cluster.concurrent_trials * sweeps
+                cluster = dataclasses.replace(cluster, concurrent_trials=total_trials)
+            plan = make_plan(nodes, cluster, trials * sweeps, self.costs, strict=False)
         except BadInput as error:
             self._slots = ()
-            logger.info(f"Waiting for nodes to join, since those left cannot fit a trial. {error}")
+            logger.info(f"Waiting for nodes to join: no trial fits on the remaining ones. {error}")
             return False
-        self._slots = plan.slots[place::sweeps] or plan.slots[:1]
+        self._slots = plan.slots[rank::sweeps] or plan.slots[:1]
         self._plan = plan
         return True
 
-    def _tell_change(self) -> None:
-        nodes, sweeps, _ = self._seen
+    def _log_change(self) -> None:
+        nodes, sweeps, _ = self._view
         others = f", shared with {sweeps - 1} other sweep(s)" if sweeps > 1 else ""
         logger.info(
             f"The cluster has {len(nodes)} node(s){others}: {len(self._slots)} trial(s) at once."

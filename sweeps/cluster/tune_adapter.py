@@ -1,4 +1,8 @@
-"""Running a stage's trials on Ray Tune, through a thin searcher, scheduler and callback."""
+"""This module runs trials on Ray Tune, which carries out the decisions of `TrialScheduler`.
+
+A thin Tune searcher, scheduler and callback forward Tune's events to the adapter. All uses of
+Tune's private names are in this file.
+"""
 
 import contextlib
 import os
@@ -13,26 +17,25 @@ from ray.tune.search import Searcher
 from sweeps.cluster.profiling import UtilizationMeter
 from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.training.messages import TrialReport
-from sweeps.training.trainable import TuneTrainable, trial_config
+from sweeps.training.trainable import TuneTrainable, trainable_config
 from sweeps.training.trainer import Trainer
 from traffic_env.scratch import Scratch
 
-_TUNE_SETTINGS = {
+_TUNE_ENV = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    # The slots limit the trials. By itself Tune keeps only one pending.
+    # The slots limit the number of trials. By default, Tune allows only one pending trial.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
-    # The ledger is the record, so Tune need not keep saving its own.
+    # The ledger records the trials, so Tune need not keep saving its experiment state.
     "TUNE_GLOBAL_CHECKPOINT_S": "100000000",
 }
 
 
-class _Leave(BaseException):
-    """Gets out of `fit()` at once. Tune would catch an Exception and blame a trial."""
-
-
 class TuneAdapter:
-    """`tick` is called several times a second, and ends the stage by raising."""
+    """A TuneAdapter runs the trials of a `TrialScheduler` in one Tune experiment.
+
+    `tick` is called several times a second, and can end the experiment by raising an exception.
+    """
 
     def __init__(
         self,
@@ -46,10 +49,16 @@ class TuneAdapter:
         self._trainer, self._is_handing_over = trainer, False
         self._error: Exception | None = None
         self.controller: Any = None
+        """Tune's `TuneController`, once Tune has added the first trial."""
 
     def run(self) -> None:
-        os.environ.update(_TUNE_SETTINGS)
-        with Scratch() as storage, contextlib.suppress(_Leave):
+        """Run trials until the scheduler has no more.
+
+        If `tick` or the scheduler raises an exception, the running trials are requeued, and the
+        exception is raised again.
+        """
+        os.environ.update(_TUNE_ENV)
+        with Scratch() as storage, contextlib.suppress(_AbortFit):
             tune.Tuner(
                 TuneTrainable,
                 tune_config=tune.TuneConfig(
@@ -71,25 +80,34 @@ class TuneAdapter:
             raise self._error
 
     def suggest(self, trial_id: str) -> Any:
+        """Return the Tune config of the next trial, None if none can start yet, or `FINISHED`.
+
+        If the trial reuses an idle attempt's slot, that attempt is stopped, so that Tune passes its
+        actor to the new trial.
+        """
         scheduler = self._scheduler
-        with self._guard():
+        with self._abort_on_error():
             if scheduler.is_idle:
-                self._watch()  # Tune waits here, and calls nothing else, while no trial exists.
-            if self._is_handing_over:  # Tune keeps only one actor that no trial has asked for.
+                self._check_trials()  # While no trial exists, Tune calls no other hook.
+            # Tune caches only one actor that no trial has asked for, so reuse one in each step.
+            if self._is_handing_over:
                 return None
             if (placement := scheduler.place(trial_id)) is None:
                 return Searcher.FINISHED if scheduler.is_done else None
-            spec, slot, after = placement
-            if after:
+            spec, slot, idle_attempt = placement
+            if idle_attempt:
                 self._is_handing_over = True
-                self.controller.stop_trial(self.controller.get_trial(after))
-            return trial_config(
+                self.controller.stop_trial(self.controller.get_trial(idle_attempt))
+            return trainable_config(
                 self._problem, self._trainer, spec, list(slot), scheduler.slots.pinned
             )
 
     def on_report(self, trial: Any, report: TrialReport) -> bool:
-        """Whether it trains on."""
-        with self._guard():
+        """Pass a trial's report to the scheduler, and return whether the trial goes on training.
+
+        If it does, its actor is told how many samplers each learner may use.
+        """
+        with self._abort_on_error():
             if report.learners:
                 self._meter.start()
             self._meter.add(report.work)
@@ -98,84 +116,110 @@ class TuneAdapter:
             return sampler_counts is not None
 
     def on_error(self, trial: Any) -> None:
-        with self._guard():
+        """Tell the scheduler that a trial's actor has died or raised an exception."""
+        with self._abort_on_error():
             raised = getattr(trial.get_error(), "cause", None)
             self._scheduler.on_death(trial.trial_id, str(raised or "Its process or node died."))
 
     def on_step(self) -> None:
+        """Do the periodic checks at the end of each step of Tune's event loop."""
         self._is_handing_over = False
-        with self._guard():
-            self._watch()
+        with self._abort_on_error():
+            self._check_trials()
 
-    def _watch(self) -> None:
+    def _check_trials(self) -> None:
+        """Call `tick`, then end the Tune trials that are unplaceable, unused or hung."""
         self._tick()
         self._scheduler.refresh_cluster()
         for trial in list(self.controller.get_live_trials()) if self.controller else ():
             if trial.status == "PENDING":
-                if self._scheduler.cancel_if_unplaceable(trial.trial_id, _free):
-                    self._withdraw(trial)
+                if self._scheduler.cancel_if_unplaceable(trial.trial_id, _free_resources):
+                    self._cancel_pending(trial)
             elif self._scheduler.release_if_unused(trial.trial_id):
                 self.controller.stop_trial(trial)
-                self.controller._cleanup_cached_actors(force_all=True)  # Or it would keep its CPUs.
+                # Tune would otherwise cache the actor, which would keep its CPUs reserved.
+                self.controller._cleanup_cached_actors(force_all=True)
             elif self._scheduler.is_hung(trial.trial_id):
-                # Merely stopping it would hand the hung process to the next trial.
+                # If the trial were only stopped, Tune would give its hung actor to the next trial.
                 ray.kill(trial.temporary_state.ray_actor)
                 self._scheduler.on_hung(trial.trial_id)
 
-    def _withdraw(self, trial: Any) -> None:
-        # Tune would go on counting it as staged, and keep an idle actor for it for ever.
+    def _cancel_pending(self, trial: Any) -> None:
+        # Tune would go on counting the trial as staged, and keep an idle actor for it for ever.
+        """Stop a Tune trial that is still waiting for its resources."""
         if trial in self.controller._staged_trials:
             self.controller._unstage_trial_with_resources(trial)
         self.controller.stop_trial(trial)
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _abort_on_error(self) -> Iterator[None]:
+        """Keep any exception for `run` to raise, and leave `Tuner.fit`."""
         try:
             yield
         except Exception as error:
             self._error = error
-            raise _Leave from None
+            raise _AbortFit from None
 
 
-def _free() -> tuple[float, float]:
-    free = ray.available_resources()
-    return free.get("CPU", 0), free.get("GPU", 0)
+class _AbortFit(BaseException):
+    """This exception leaves `Tuner.fit` at once. Tune would blame an `Exception` on a trial."""
 
 
 class _Hook:
-    """Tune saves its hooks from time to time. These have nothing of their own to save."""
+    """A hook forwards Tune's calls to the adapter.
 
-    def __init__(self, tuning: TuneAdapter) -> None:
+    Tune pickles its hooks from time to time. They have no state to save, so they pickle as empty.
+    """
+
+    def __init__(self, adapter: TuneAdapter) -> None:
         super().__init__()
-        self._tuning = tuning
+        self._adapter = adapter
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
 class _Searcher(_Hook, Searcher):
+    """This searcher gets each new trial from the adapter."""
+
     def suggest(self, trial_id: str) -> Any:
-        return self._tuning.suggest(trial_id)
+        """Return the adapter's next trial."""
+        return self._adapter.suggest(trial_id)
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
-        pass
+        """Do nothing, since a trial's results arrive in its reports."""
 
 
 class _Scheduler(_Hook, FIFOScheduler):
+    """This Tune scheduler lets the adapter decide whether a trial goes on."""
+
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._tuning.controller = tune_controller
+        """Give the adapter access to Tune's controller."""
+        self._adapter.controller = tune_controller
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        # A trial that stopped would lose its processes unless the next one were ready at once.
-        return self.CONTINUE if self._tuning.on_report(trial, result["report"]) else self.NOOP
+        # NOOP leaves the trial idle. STOP would end its actor unless the next trial were ready.
+        """Pass a trial's report to the adapter, and return the decision in Tune's terms."""
+        return self.CONTINUE if self._adapter.on_report(trial, result["report"]) else self.NOOP
 
 
 class _Callback(_Hook, tune.Callback):
+    """This callback forwards errors and the steps of Tune's event loop to the adapter."""
+
     def on_trial_result(self, *, result: dict[str, Any], **_: Any) -> None:
-        del result["report"]  # Or Tune would keep every trial's weights in memory.
+        """Remove the report from a result that the scheduler has already seen."""
+        del result["report"]  # Otherwise Tune would keep every trial's weights in memory.
 
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
-        self._tuning.on_error(trial)
+        """Tell the adapter that a trial has failed."""
+        self._adapter.on_error(trial)
 
     def on_step_end(self, **_: Any) -> None:
-        self._tuning.on_step()
+        """Let the adapter do its periodic checks."""
+        self._adapter.on_step()
+
+
+def _free_resources() -> tuple[float, float]:
+    """Return the numbers of CPUs and GPUs in the cluster that nothing has reserved."""
+    free = ray.available_resources()
+    return free.get("CPU", 0), free.get("GPU", 0)

@@ -1,1 +1,1 @@
-"""One trial: sampling, learning, evaluating."""
+"""This package trains and evaluates one trial, whatever the learning algorithm is."""

@@ -1,6 +1,7 @@
 """This module runs objects in Ray actors, behind handles whose calls mypy can check.
 
-Telling a trial's own error from the death of a process or the fault of a disk.
+It also classifies the errors that come back, to tell an error of the trial itself from the death of
+a process or a fault of a disk.
 """
 
 import gc
@@ -59,25 +60,48 @@ class ActorHandle(Generic[T]):
         ray.kill(self._actor)
 
 
-class _Actor:
-    def __init__(self, factory: Callable[[], Any]) -> None:
-        self._object = create(factory)
-
-    def call(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> R:
-        return method(self._object, *args, **kwargs)
-
-    def call_timed(
-        self, method: Callable[..., R], *args: Any, **kwargs: Any
-    ) -> tuple[R, BusyInterval]:
-        return timed(method, self._object, *args, **kwargs)
+class ProcessLost(RuntimeError):
+    """This error means that a process or a node of the trial died."""
 
 
-_RemoteActor = ray.remote(_Actor)
+def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
+    """Wait for all the results, and raise as soon as one call fails.
+
+    `kind` names the actors in the error, should one of them die.
+    """
+    try:
+        # The first failure must end the wait: the others may be blocked on the failed one.
+        waiting = list(futures)
+        while len(waiting) > 1:
+            done, waiting = ray.wait(waiting)
+            ray.get(done)
+        return ray.get(list(futures))
+    except RayTaskError:
+        raise
+    except RayError as error:
+        raise ProcessLost(f"The process of a {kind} died.") from error
+
+
+def fault_of(error: BaseException, host: str) -> Fault:
+    """Return the `Fault` for an exception: a lost process, a disk error or the trial's own error.
+
+    `host` names the machine on which the exception happened, for the message about a disk.
+    """
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    if isinstance(error, RayError):
+        return Fault("Its process or node died.", lost=True)
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        return Fault(f"On {host}: {error}", of_disk=True)
+    text = str(error) if isinstance(error, UserCodeError) else f"{type(error).__name__}: {error}"
+    # When one learner dies, the others fail in their next exchange of gradients.
+    peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
+    return Fault(text, lost=peer_died or isinstance(error, ProcessLost | SimulatorDied))
 
 
 def create(factory: Callable[[], T]) -> T:
     """Call a factory that may import torch, with the garbage collector running less often."""
-    gc.set_threshold(50_000)  # At the default, collecting takes a tenth of torch's import.
+    gc.set_threshold(50_000)  # At the default, collection is a tenth of torch's import time.
     return factory()
 
 
@@ -91,6 +115,11 @@ def timed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> tup
 def node_id() -> str:
     """Return the id of the Ray node that this process runs on."""
     return ray.get_runtime_context().get_node_id()
+
+
+def in_bundle(bundle: int) -> Any:
+    """Return the scheduling strategy for one bundle of this trial's placement group."""
+    return PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), bundle, True)
 
 
 def learner_placement(
@@ -115,42 +144,21 @@ def learner_placement(
     }
 
 
-def in_bundle(bundle: int) -> Any:
-    """Return the scheduling strategy for one bundle of this trial's placement group."""
-    return PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), bundle, True)
+class _Actor:
+    """This Ray actor holds one object, and calls on it the methods that a handle sends."""
+
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        self._object = create(factory)
+
+    def call(self, method: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+        """Call `method` on the object, and return its result."""
+        return method(self._object, *args, **kwargs)
+
+    def call_timed(
+        self, method: Callable[..., R], *args: Any, **kwargs: Any
+    ) -> tuple[R, BusyInterval]:
+        """Call `method` on the object, and return its result with the interval in which it ran."""
+        return timed(method, self._object, *args, **kwargs)
 
 
-def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
-    """Wait for all the results, and raise as soon as one call fails.
-
-    `kind` names the actors in the error, should one of them die.
-    """
-    try:
-        # The first failure must end the wait: the others may be blocked on the failed one.
-        waiting = list(futures)
-        while len(waiting) > 1:
-            done, waiting = ray.wait(waiting)
-            ray.get(done)
-        return ray.get(list(futures))
-    except RayTaskError:
-        raise
-    except RayError as error:
-        raise ProcessLost(f"The process of a {kind} died.") from error
-
-
-class ProcessLost(RuntimeError):
-    """A process or node of the trial died."""
-
-
-def fault_of(error: BaseException, host: str) -> Fault:
-    """`host` is the machine on which it happened."""
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    if isinstance(error, RayError):
-        return Fault("Its process or node died.", lost=True)
-    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return Fault(f"On {host}: {error}", of_disk=True)
-    text = str(error) if isinstance(error, UserCodeError) else f"{type(error).__name__}: {error}"
-    # When one learner dies, the others fail in their next exchange of gradients.
-    peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)
-    return Fault(text, lost=peer_died or isinstance(error, ProcessLost | SimulatorDied))
+_RemoteActor = ray.remote(_Actor)

@@ -1,6 +1,7 @@
-"""Whole episodes, in a process of their own because the runners' simulators are mid-episode.
+"""This module runs whole episodes of a policy or a baseline, to score or record them.
 
-Scoring episodes on all of this machine's CPUs, with no Ray.
+During a sweep, each `Evaluator` is in a process of its own, because the runners' simulators are in
+the middle of their training episodes. `score_all` scores episodes on this machine without Ray.
 """
 
 import functools
@@ -33,16 +34,19 @@ RunEpisode = Callable[[Problem, str | Controller, int], R]
 
 
 class Episode(NamedTuple):
+    """An Episode says which controller to run, on which traffic seed and with which config."""
+
     name: str
     seed: int
     config: Config
     weights: Weights | None = None
-    """Without weights, `name` is a baseline."""
+    """The weights of the policy to run. If they are None, `name` is the baseline to run."""
     tuned: dict[str, Any] | None = None
+    """The parameters of a tuned baseline."""
 
 
 class EpisodeResult(NamedTuple):
-    """What the problem's method made of an episode, and what that took."""
+    """An EpisodeResult holds what a `RunEpisode` function returned, and the time that it took."""
 
     value: Any
     wall_s: float
@@ -51,39 +55,50 @@ class EpisodeResult(NamedTuple):
 
 @dataclass(frozen=True)
 class EpisodeRequest:
-    """An episode to run with the function `run`, such as `score_episode`."""
+    """An EpisodeRequest asks for an episode to be run with a function such as `score_episode`.
+
+    `done` is called with the result, or `failed` with the fault. Neither is called once `is_wanted`
+    returns False.
+    """
 
     run: RunEpisode[Any]
     episode: Episode
     done: Callable[[EpisodeResult], None]
     failed: Callable[[Fault], None]
     is_urgent: bool = False
-    """A trial's fate depends on it, so training makes room for it."""
+    """Whether a trial's pruning or score depends on it, so that training gives up CPUs for it."""
     is_wanted: Callable[[], bool] = lambda: True
 
 
 def required_episode(
     run: RunEpisode[R], episode: Episode, done: Callable[[R], None]
 ) -> EpisodeRequest:
-    """An order without which the sweep cannot go on. `done` gets the outcome's value."""
+    """Return a request for an episode whose failure ends the sweep with `SweepFailed`.
+
+    `done` is called with the value that `run` returned.
+    """
 
     def failed(fault: Fault) -> None:
         raise SweepFailed(
             f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
         )
 
-    return EpisodeRequest(run, episode, lambda outcome: done(outcome.value), failed)
+    return EpisodeRequest(run, episode, lambda result: done(result.value), failed)
 
 
 class Evaluator:
+    """An Evaluator runs one episode after another in its process, with one BLAS thread."""
+
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         threadpoolctl.threadpool_limits(1, "blas")
 
     def warm_up(self, config: Config) -> None:
+        """Import what the trainer's controllers need, so that the first episode does not wait."""
         self._trainer.warm_up(config)
 
     def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> EpisodeResult:
+        """Run an episode of its policy or baseline with the function `run`, and time it."""
         started, cpu_s = time.perf_counter(), _cpu_s()
         config, user_files = episode.config, problem.user_files
         user_files.refresh()
@@ -114,13 +129,10 @@ def demonstrate_episode(problem: Problem, baseline: str | Controller, seed: int)
     return problem.demonstrate(baseline, seed)
 
 
-def _cpu_s() -> float:
-    return sum(os.times()[:4])  # SUMO may run as a child process.
-
-
 def score_all(
     episodes: Sequence[tuple[Problem, Episode]], trainer: Trainer, cpus: int
 ) -> list[Scores]:
+    """Score episodes in up to `cpus` local processes, without Ray, and keep their order."""
     score = functools.partial(_score, trainer)
     workers = min(len(episodes), cpus)
     if workers == 1:
@@ -143,6 +155,11 @@ def score_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _score(trainer: Trainer, job: tuple[Problem, Episode]) -> Scores:
-    problem, episode = job
+def _score(trainer: Trainer, task: tuple[Problem, Episode]) -> Scores:
+    """Score one episode in this process."""
+    problem, episode = task
     return Evaluator(trainer).run(problem, score_episode, episode).value
+
+
+def _cpu_s() -> float:
+    return sum(os.times()[:4])  # SUMO may run as a child process.

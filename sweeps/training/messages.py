@@ -1,4 +1,4 @@
-"""What the driver sends a trial, and what the trial sends back."""
+"""This module defines the messages between the driver and a trial."""
 
 import math
 from collections.abc import Mapping
@@ -9,51 +9,59 @@ from sweeps.config.schema import Config
 from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.storage.records import Row
 
+ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation", "waiting")
+"""The activities into which a trial's time is split."""
+
 
 @dataclass(frozen=True)
 class TrialSpec:
+    """A TrialSpec holds what a trial needs in order to start, or to resume from a checkpoint."""
+
     config: Config
     checkpoint: Checkpoint | None
     eval_point_steps: int
-    """The step count of the last weights that have been handed in for evaluation."""
+    """The step count of the latest weights that have been submitted for evaluation."""
     start: Weights | None = None
-    """What `model.init` names, for a trial with no checkpoint."""
+    """The initial weights that `model.init` names, for a trial with no checkpoint."""
 
 
 class Fault(NamedTuple):
+    """A Fault describes why a trial or an episode failed."""
+
     error: str
     lost: bool = False
-    """A process or node died or hung, which says nothing about the trial's settings."""
+    """Whether a process or node died or hung, which says nothing about the trial's setting."""
     of_disk: bool = False
+    """Whether a disk was at fault, for example because it is full."""
 
 
 class BusyInterval(NamedTuple):
-    """One CPU was at work from `start` to `end`, by its node's clock."""
+    """A BusyInterval says that one CPU was busy from `start` to `end`, by its node's clock."""
 
     node: str
     start: float
     end: float
     gpu: str | None = None
-    """The reserved card, if the work was learning."""
+    """The id of the learner's reserved GPU, if the work was an update."""
     on_gpu: bool = False
-    """Whether torch could use that card."""
+    """Whether torch could use that GPU."""
 
 
 class LearnerLoad(NamedTuple):
-    """What one learner and its runners make of their node. All counts include the learner."""
+    """A LearnerLoad says how many processes a learner has on its node, and how busy they are.
+
+    Every count includes the learner's own process as well as its runners.
+    """
 
     node: str
     num_samplers: int
-    """The processes that it is allowed to sample with."""
+    """The number of processes that are allowed to sample."""
     busy: float
-    """How many of them work, on average."""
+    """The mean number of processes that are working."""
     begun: int
-    """The processes that have begun an episode of this trial."""
+    """The number of processes that have begun an episode of this trial."""
     processes: int
-
-
-ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation", "waiting")
-"""What a trial's time is split into."""
+    """The number of processes that exist, including any left from an earlier trial."""
 
 
 class IterationResult(NamedTuple):
@@ -73,19 +81,21 @@ class IterationResult(NamedTuple):
 
 @dataclass
 class TrialReport:
+    """A TrialReport tells the driver what a trial has done since its last report."""
+
     checkpoint: Checkpoint | None = None
-    """None while the runners are still on the way to their starting points."""
+    """The trial's latest state. It is None until the runners have reached their starting points."""
     is_eval_point: bool = False
-    """The checkpoint's weights are due to be evaluated."""
+    """Whether the checkpoint's weights are due to be evaluated."""
     rows: list[Row] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
-    """Spent since the last report."""
+    """The time spent since the last report, with the keys of `IterationResult.seconds`."""
     minibatches: int = 0
     health: dict[str, str] = field(default_factory=dict)
     learners: list[dict[str, Any]] = field(default_factory=list)
-    """Where each learner really runs. Sent once."""
+    """The `learner_placement` of each learner. Only the first report has them."""
     loads: list[LearnerLoad] = field(default_factory=list)
     work: list[BusyInterval] = field(default_factory=list)
     left_s: float = math.inf
-    """The rest of its training, at the present pace."""
+    """The time that the rest of the training will take at the present speed."""
     fault: Fault | None = None

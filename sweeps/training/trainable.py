@@ -1,6 +1,8 @@
-"""The trial as Tune sees it: a thin shell that turns faults into reports.
+"""This module runs one trial's training loop inside a Ray Tune `Trainable`.
 
-A trial's life: iterations of PPO, with a report at each step count that is to be evaluated.
+The loop trains through a `TrainingSession`. It reports about once a second, and at each step count
+at which the weights are to be evaluated. The Trainable is a thin wrapper that turns exceptions into
+reports.
 """
 
 import math
@@ -31,31 +33,57 @@ from sweeps.training.trainer import Bundle, Trainer, TrainingSession
 
 REPORT_EVERY_S = 1.0
 ROWS_PER_TRIAL = 60
+"""The most rows of training metrics that a trial logs, evenly spaced over its steps."""
+
+
+def trainable_config(
+    problem: "ray.ObjectRef[Problem]",
+    trainer: Trainer,
+    spec: TrialSpec,
+    bundles: list[Bundle],
+    pinned: bool,
+) -> dict[str, Any]:
+    """Return the Tune config from which `TuneTrainable` starts a trial.
+
+    The problem, the trainer and the spec travel through Ray's object store, and the config holds
+    only references to them. With `pinned`, each bundle must go to the node that it names.
+    """
+    return {
+        "references": ray.cloudpickle.dumps((problem, ray.put((trainer, spec)))).hex(),
+        "bundles": [[bundle.node, bundle.cpus, bundle.gpus] for bundle in bundles],
+        "pinned": pinned,
+    }
 
 
 class TrainingLoop:
+    """A TrainingLoop trains one trial in a session, and divides its progress into reports."""
+
     def __init__(
-        self, problem: Problem, spec: TrialSpec, session: TrainingSession, shares: Sequence[Bundle]
+        self, problem: Problem, spec: TrialSpec, session: TrainingSession, bundles: Sequence[Bundle]
     ) -> None:
         self._config, self._budget = spec.config, spec.config.budget.steps
-        self._session, self._shares = session, shares
+        self._session, self._bundles = session, bundles
         self._steps = self._logged_steps = spec.checkpoint.steps if spec.checkpoint else 0
         self._eval_point_steps = spec.eval_point_steps
         self._unlogged: list[IterationResult] = []
-        self._has_reported = self._has_gathered = False
+        self._has_reported = self._samplers_ready = False
         self._learners = session.start(problem, spec)
 
     def advance(self, sampler_counts: Sequence[int]) -> TrialReport:
-        """The first report only tells where the trial runs, since its widths depend on that."""
+        """Train for about a second with these numbers of samplers, and return a report.
+
+        The first report only says where the learners run, since the driver needs that to choose the
+        numbers of samplers. Training begins once all samplers have reached their starting points.
+        """
         report, started = TrialReport(seconds=defaultdict(float)), time.time()
         if not self._has_reported:
             report.learners, self._has_reported = self._learners, True
         else:
             self._session.set_num_samplers(sampler_counts)
-            if self._has_gathered:
+            if self._samplers_ready:
                 self._train(report)
-            else:  # A runner that joined late would have lost its lead in the episode.
-                self._has_gathered = self._session.wait_for_samplers(REPORT_EVERY_S)
+            else:  # A runner that joined late would lose its head start in the episode.
+                self._samplers_ready = self._session.wait_for_samplers(REPORT_EVERY_S)
         for load, work in self._session.take_usage() or self._full_usage(started):
             report.loads.append(load)
             report.work += work
@@ -63,20 +91,20 @@ class TrainingLoop:
 
     def _full_usage(self, since: float) -> Iterator[tuple[LearnerLoad, list[BusyInterval]]]:
         """Count all reserved CPUs as busy, for a session that does not measure their use."""
-        for learner, share in zip(self._learners, self._shares, strict=True):
-            node, cpus = learner["node"], share.cpus
+        for learner, bundle in zip(self._learners, self._bundles, strict=True):
+            node, cpus = learner["node"], bundle.cpus
             yield (
                 LearnerLoad(node, cpus, cpus, cpus, cpus),
                 [BusyInterval(node, since, time.time())] * cpus,
             )
 
     def _train(self, report: TrialReport) -> None:
-        """Until weights are due to be evaluated, or until it is time to show progress."""
+        """Run iterations until the weights are due to be evaluated or it is time to report."""
         started, steps = time.monotonic(), self._steps
         count = self._config.evaluation.count
         while not report.is_eval_point and time.monotonic() < started + REPORT_EVERY_S:
             self._iterate(report)
-            report.is_eval_point = self._passed_eval_point(self._eval_point_steps, count)
+            report.is_eval_point = self._passed_point(self._eval_point_steps, count)
         if report.is_eval_point:
             self._eval_point_steps = self._steps
         report.checkpoint = self._session.save(self._steps)
@@ -84,6 +112,7 @@ class TrainingLoop:
         report.left_s = (self._budget - self._steps) * step_s
 
     def _iterate(self, report: TrialReport) -> None:
+        """Run one iteration, and add its results to the report."""
         result = self._session.train(self._steps)
         self._steps = min(self._budget, self._steps + result.steps)
         for key, value in result.seconds.items():
@@ -91,101 +120,103 @@ class TrainingLoop:
         report.minibatches += result.minibatches
         report.health |= result.health
         self._unlogged.append(result)
-        if self._passed_eval_point(self._logged_steps, ROWS_PER_TRIAL):
-            report.rows.append(self._row())
+        if self._passed_point(self._logged_steps, ROWS_PER_TRIAL):
+            report.rows.append(self._take_row())
 
-    def _row(self) -> Row:
-        metrics = mean_of([update.metrics for update in self._unlogged])
-        seconds = mean_of([update.seconds for update in self._unlogged])
+    def _take_row(self) -> Row:
+        """Average the iterations since the last row into a new row of metrics, and forget them."""
+        metrics = mean_of([result.metrics for result in self._unlogged])
+        seconds = mean_of([result.seconds for result in self._unlogged])
         split = {key: seconds[key] for key in ACTIVITIES if key in seconds}
         total_s = sum(split.values())
         metrics |= {f"time/{key}_share": value / total_s for key, value in split.items()}
-        wall_s = sum(update.wall_s for update in self._unlogged)
+        wall_s = sum(result.wall_s for result in self._unlogged)
         metrics["speed/steps_per_s"] = (self._steps - self._logged_steps) / wall_s
         self._unlogged, self._logged_steps = [], self._steps
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
         return Row(self._steps, time.time(), finite)
 
-    def _passed_eval_point(self, since: int, count: int) -> bool:
+    def _passed_point(self, since: int, count: int) -> bool:
+        """Return whether training has passed one of `count` evenly spaced steps after `since`."""
         return passes_eval_point(since, self._steps, self._budget, count)
 
 
-def trial_config(
-    problem: "ray.ObjectRef[Problem]",
-    trainer: Trainer,
-    spec: TrialSpec,
-    shares: list[Bundle],
-    pinned: bool,
-) -> dict[str, Any]:
-    """A trial's Tune config. The problem and the job travel through Ray's object store."""
-    return {
-        "references": ray.cloudpickle.dumps((problem, ray.put((trainer, spec)))).hex(),
-        "shares": [[share.node, share.cpus, share.gpus] for share in shares],
-        "pinned": pinned,
-    }
-
-
 class TuneTrainable(tune.Trainable):
+    """A TuneTrainable is the actor in which Tune runs one trial after another in the same slot."""
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        """A bundle for each learner and its runners, which keeps them on one node."""
-        if "shares" not in config:
+        """Return the trial's placement group, with one bundle for each learner and its runners.
+
+        Sharing a bundle keeps a learner and its runners on one node.
+        """
+        if "bundles" not in config:
             return None
-        shares = [Bundle(*share) for share in config["shares"]]
-        bundles = [{"CPU": share.cpus, "GPU": share.gpus} for share in shares]
-        nodes = [{"ray.io/node-id": share.node} for share in shares] if config["pinned"] else None
-        # Tune's actor takes all of the first bundle. With several learners it only directs them.
-        head: list[dict[str, float]] = [{}] if len(shares) > 1 else []
-        return tune.PlacementGroupFactory([*head, *bundles], bundle_label_selector=nodes)
+        bundles = [Bundle(*fields) for fields in config["bundles"]]
+        resources = [{"CPU": bundle.cpus, "GPU": bundle.gpus} for bundle in bundles]
+        nodes = (
+            [{"ray.io/node-id": bundle.node} for bundle in bundles] if config["pinned"] else None
+        )
+        # Tune's actor takes the whole first bundle. With several learners, the actor only
+        # coordinates them, so it gets an empty bundle.
+        head: list[dict[str, float]] = [{}] if len(bundles) > 1 else []
+        return tune.PlacementGroupFactory([*head, *resources], bundle_label_selector=nodes)
 
     def setup(self, config: dict[str, Any]) -> None:
+        """Initialise the actor. The trial starts in the first `step`, which can report a fault."""
         self._session: TrainingSession | None = None
-        self._training: TrainingLoop | None = None
+        self._loop: TrainingLoop | None = None
         self._sampler_counts: list[int] = []
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._training = None
+        """Prepare the actor for the next trial, and keep the session and its processes."""
+        self._loop = None
         return True
 
     def set_num_samplers(self, sampler_counts: list[int]) -> None:
-        """From the driver, between two steps: how many processes each learner may sample with."""
+        """Set how many samplers each learner may use. The driver calls this between two steps."""
         self._sampler_counts = sampler_counts
 
     def step(self) -> dict[str, Any]:
         # The driver decides when a trial ends, so that its scheduler sees every report.
+        """Advance the trial, and return its report. An exception becomes the report's fault."""
         try:
-            self._training = self._training or self._begin()
-            report = self._training.advance(self._sampler_counts)
+            self._loop = self._loop or self._start_trial()
+            report = self._loop.advance(self._sampler_counts)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             fault = self._fault(error)
             if "CUDA error" in fault.error:
-                raise ProcessLost(
-                    fault.error
-                ) from None  # Only a new process can use the GPU again.
-            # Learners may be left blocked on one another.
-            if fault.lost or len(self.config["shares"]) > 1:
+                # Only a new process can use the GPU again.
+                raise ProcessLost(fault.error) from None
+            # After a fault, learners may be left waiting for one another.
+            if fault.lost or len(self.config["bundles"]) > 1:
                 self.cleanup()
             report = TrialReport(fault=fault)
         return {"report": report}
 
     def cleanup(self) -> None:
+        """Close the session, which ends its processes."""
         if self._session is not None:
             self._session.close()
             self._session = None
 
-    def _begin(self) -> TrainingLoop:
+    def _start_trial(self) -> TrainingLoop:
+        """Fetch the trial from the object store, and start it, in a new session if need be."""
         problem, (trainer, spec) = ray.get(
             list(ray.cloudpickle.loads(bytes.fromhex(self.config["references"])))
         )
-        shares = [Bundle(*share) for share in self.config["shares"]]
-        self._session = session = self._session or trainer.create_session(shares)
-        return TrainingLoop(problem, spec, session, shares)
+        bundles = [Bundle(*fields) for fields in self.config["bundles"]]
+        self._session = session = self._session or trainer.create_session(bundles)
+        return TrainingLoop(problem, spec, session, bundles)
 
     def _fault(self, error: BaseException) -> Fault:
+        """Return the fault for an exception. A full shared GPU counts as lost, and is retried."""
         fault = fault_of(error, socket.gethostname())
-        shares_a_card = any(0 < Bundle(*share).gpus < 1 for share in self.config["shares"])
-        if shares_a_card and fault.error.startswith("OutOfMemoryError"):
-            cause = "The GPU that it shares is full. cluster.gpus_per_trial=1 gives it its own."
+        shares_a_gpu = any(0 < Bundle(*fields).gpus < 1 for fields in self.config["bundles"])
+        if shares_a_gpu and fault.error.startswith("OutOfMemoryError"):
+            cause = (
+                "Its shared GPU ran out of memory. Set cluster.gpus_per_trial=1 for a whole GPU."
+            )
             return Fault(cause, lost=True)
         return fault

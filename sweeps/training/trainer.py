@@ -17,7 +17,7 @@ from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad,
 
 @dataclass(frozen=True)
 class Bundle:
-    """What one learner and its runners hold of a node."""
+    """A Bundle holds the CPUs and GPUs that one learner and its runners reserve on a node."""
 
     node: str
     cpus: int
@@ -25,46 +25,46 @@ class Bundle:
 
     @property
     def runners(self) -> int:
+        """Return the number of runners, which is one for each CPU besides the learner's."""
         return self.cpus - 1
-
-
-def split_evenly(total: int, parts: int) -> list[int]:
-    return [total // parts + (index < total % parts) for index in range(parts)]
-
-
-def min_samplers(cpus: int) -> int:
-    """Of a share's CPUs, those that training keeps however many evaluations are waiting."""
-    return (cpus + 1) // 2
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Of one trial, in CPU seconds. The defaults stand in for what could not be measured."""
+    """Costs hold the CPU seconds and the memory that one trial needs, for making the plan.
+
+    The defaults stand in for whatever could not be measured.
+    """
 
     sampling_s: float = 0.0
     learning_s: float | None = None
+    """The time for all of the trial's updates, or None if no update was measured."""
     gpu_s: float = 0.0
     """The part of the learning during which a GPU can do nothing else."""
     updates: int = 1
     samples_ahead: bool = False
+    """Whether runners sample the next batch while the learner updates."""
     evaluation_s: float = 0.0
+    """The time for all of the trial's evaluation episodes."""
     episode_s: float = 0.0
+    """The time for one episode."""
     join_s: float = 1.0
-    """For a runner to reach its starting point."""
+    """The time that a runner takes to reach its starting point in an episode."""
     process_s: float = 3.0
-    """For a new process to start."""
+    """The time that a new process takes to start."""
     runner_gb: float = 0.2
+    """The memory of one runner or evaluator."""
     learning_gb: float = 0.5
-    """What a learner takes beyond its own runner."""
+    """The memory that a learner needs beyond that of a runner."""
     gpu_memory_share: float = 0.0
-    """Of a GPU's memory."""
+    """The fraction of a GPU's memory that a learner needs."""
 
 
 class TrainingSession(Protocol):
     """A session trains one trial after another, in the actor and the bundles that Tune reserved."""
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
-        """Take up a trial, restored from the job's checkpoint if it has one.
+        """Take up a trial, restored from the spec's checkpoint if it has one.
 
         Returns:
             The `learner_placement` of each learner, in the order of the bundles.
@@ -89,7 +89,10 @@ class TrainingSession(Protocol):
         return True
 
     def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]] | None:
-        """Return each learner's use of its CPUs since the last call. None means all, always."""
+        """Return each learner's use of its CPUs since the last call.
+
+        None means that the session does not measure it, and all its CPUs count as busy.
+        """
         return None
 
 
@@ -105,7 +108,7 @@ class Trainer(Protocol):
         Unless its sessions implement `set_num_samplers`, a trainer must give a number of runners.
         """
 
-    def create_session(self, shares: Sequence[Bundle]) -> TrainingSession:
+    def create_session(self, bundles: Sequence[Bundle]) -> TrainingSession:
         """Return a session that uses these bundles, one for each learner."""
 
     def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Controller:
@@ -134,5 +137,18 @@ class Trainer(Protocol):
     def speed_advice(
         self, bottleneck: str, shares: dict[str, float], result: Result, config: Config
     ) -> Iterable[str]:
-        """Return sentences that name the trainer's own keys which would shorten this sweep."""
+        """Return sentences that name the trainer's own keys which would shorten this sweep.
+
+        `shares` has the fraction of the time that each activity took.
+        """
         return ()
+
+
+def split_evenly(total: int, parts: int) -> list[int]:
+    """Split `total` into this many whole numbers that differ by at most 1, larger ones first."""
+    return [total // parts + (index < total % parts) for index in range(parts)]
+
+
+def min_samplers(cpus: int) -> int:
+    """Return how many of a bundle's CPUs training keeps, however many evaluations are waiting."""
+    return (cpus + 1) // 2
