@@ -1,1 +1,1 @@
-"""This package works out the finalists, the baselines' figures and the verdict from scores."""
+"""This package works out the finalists, the baselines' results and the verdict from scores."""

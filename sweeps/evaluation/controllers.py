@@ -1,4 +1,8 @@
-"""Who can be scored in a sweep, under which rules, and on which traffic."""
+"""This module defines which controllers a sweep scores, under which rules and on which seeds.
+
+A controller is a baseline or a trained policy. A rule is a config key that constrains both alike,
+such as the yellow time.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -16,13 +20,16 @@ from sweeps.storage.scores import TUNED, ConfigValues, ControllerKey, EpisodeKey
 from sweeps.training import seeds
 
 SCALE = "scenario.scale"
-_MOST_TUNING_EPISODES = 100
-"""Unless more are asked for. A handful of knobs gains nothing from more."""
+_MAX_TUNING_EPISODES = 100
+"""The cap on a baseline's tuning episodes, unless `baselines.tuning_episodes` asks for more.
+
+A baseline has only a few parameters, which gain nothing from more episodes.
+"""
 
 
 @dataclass(frozen=True)
 class ControllerSpec:
-    """A contender under its rules, with the config that runs it."""
+    """A ControllerSpec describes a controller to score, with its rules, traffic and config."""
 
     name: str
     controller_key: ControllerKey
@@ -30,10 +37,17 @@ class ControllerSpec:
     traffic: ConfigValues
     config: Config
     record: TrialRecord | None = None
-    """The training whose weights it is. None for a baseline."""
+    """The training run that produced the weights, or None for a baseline."""
 
 
 class EvaluationProtocol:
+    """An EvaluationProtocol fixes how a sweep scores its policies and baselines.
+
+    It holds the objective and each stage's traffic seeds. It builds the `ControllerSpec` of any
+    baseline or training run, and the key under which an episode's scores are stored. It runs no
+    episodes itself.
+    """
+
     def __init__(
         self,
         definition: SweepConfig,
@@ -52,99 +66,114 @@ class EvaluationProtocol:
         )
         self.episode_steps = episode_steps
         self.ignores_seed, self.ignored_seed_warning = ignores_seed, problem.ignored_seed_warning
-        trained = round(definition.budget.steps / episode_steps) if episode_steps else 0
-        asked = config.baselines.tuning_episodes
-        self.tuning_episodes = min(trained, _MOST_TUNING_EPISODES) if asked is None else asked
+        per_trial = round(definition.budget.steps / episode_steps) if episode_steps else 0
+        requested = config.baselines.tuning_episodes
+        self.tuning_episodes = (
+            min(per_trial, _MAX_TUNING_EPISODES) if requested is None else requested
+        )
         self.search_seeds = seeds.search_traffic(config)
         self.run_off_seeds = seeds.run_off_traffic(config)
         self.finals_seeds = seeds.finals_traffic(config)
-        self._today = problem.configured(definition.baseline_config.scenario)
-        self._digest = scenario_digest[:16]
-        self._own_traffic = _traffic(config)
-        self._known: dict[tuple[object, ...], ControllerSpec] = {}
+        self._existing_problem = problem.configured(definition.baseline_config.scenario)
+        self._scenario_digest = scenario_digest[:16]
+        self._sweep_traffic = _traffic(config)
+        self._specs: dict[tuple[object, ...], ControllerSpec] = {}
         self._spaces_by_rules: dict[tuple[str, str], BaselineSpace] = {}
 
     def searched_rules(self, setting: Params) -> Params:
+        """Return the values that a setting gives to rule keys, such as `scenario.yellow_s`."""
         values = self.definition.values(setting)
         return {key: value for key, value in values.items() if role_of(key) is Role.RULES}
 
     def baseline(self, name: str, setting: Params, tuned: Params | None = None) -> ControllerSpec:
-        """A baseline as it meets this setting: under the same rules, unless it is `existing`."""
+        """Return the spec of a baseline under the rules of `setting`, with the params `tuned`.
+
+        The baseline `existing` always keeps its own rules.
+        """
         rules = {} if name == EXISTING else self.searched_rules(setting)
-        if (known := (name, fingerprint(rules), fingerprint(tuned or {}))) not in self._known:
+        if (cache_key := (name, fingerprint(rules), fingerprint(tuned or {}))) not in self._specs:
             config = with_values(self.definition.baseline_config, rules)
-            settings = _of_scenario(marked(config, Role.LEARNING))
+            settings = _scenario_keys(marked(config, Role.LEARNING))
             settings |= {TUNED + key: value for key, value in (tuned or {}).items()}
             controller_key = ControllerKey(name, None, ConfigValues(settings))
-            self._known[known] = ControllerSpec(
-                name, controller_key, _rules(config), self._own_traffic, config
+            self._specs[cache_key] = ControllerSpec(
+                name, controller_key, _rules(config), self._sweep_traffic, config
             )
-        return self._known[known]
+        return self._specs[cache_key]
 
     def baseline_space_for(self, name: str, setting: Params) -> BaselineSpace:
-        if (
-            known := (name, fingerprint(self.searched_rules(setting)))
-        ) not in self._spaces_by_rules:
-            baseline_spaces = self.baseline_spaces[name]
-            if baseline_spaces.existing_params and not self.unlike_existing(setting):
-                baseline_spaces = dataclasses.replace(
-                    baseline_spaces,
-                    initial_points=(
-                        baseline_spaces.existing_params,
-                        *baseline_spaces.initial_points,
-                    ),
+        """Return the search space in which a baseline is tuned under the rules of `setting`.
+
+        If those rules allow it, the params that reproduce `existing` are the first initial point.
+        """
+        cache_key = name, fingerprint(self.searched_rules(setting))
+        if cache_key not in self._spaces_by_rules:
+            space = self.baseline_spaces[name]
+            if space.existing_params and not self.unlike_existing(setting):
+                space = dataclasses.replace(
+                    space, initial_points=(space.existing_params, *space.initial_points)
                 )
-            self._spaces_by_rules[known] = baseline_spaces
-        return self._spaces_by_rules[known]
+            self._spaces_by_rules[cache_key] = space
+        return self._spaces_by_rules[cache_key]
 
     def at_scale(self, spec: ControllerSpec, scale: float) -> ControllerSpec:
-        if (known := (spec.name, spec.controller_key, spec.rules, scale)) not in self._known:
+        """Return a copy of `spec` that runs at another demand level, `scenario.scale`."""
+        if (cache_key := (spec.name, spec.controller_key, spec.rules, scale)) not in self._specs:
             config = with_values(spec.config, {SCALE: scale})
-            self._known[known] = dataclasses.replace(spec, traffic=_traffic(config), config=config)
-        return self._known[known]
+            self._specs[cache_key] = dataclasses.replace(
+                spec, traffic=_traffic(config), config=config
+            )
+        return self._specs[cache_key]
 
     def trained(self, record: TrialRecord) -> ControllerSpec:
-        """The weights that stand for a training, under the rules that it was trained with."""
+        """Return the spec of a training run's scored weights, under the rules of its training."""
         assert record.scored is not None
-        if (known := (record.label, record.scored.digest)) not in self._known:
+        if (cache_key := (record.label, record.scored.digest)) not in self._specs:
             config = self.definition.trial_config(record.params, record.seed)
             learning, carried = marked(config, Role.LEARNING), marked(config, Trait.CARRIED)
             model = {key: value for key, value in carried.items() if key.startswith("model.")}
             controller_key = ControllerKey(
-                None, record.scored.digest, ConfigValues(_of_scenario(learning) | model)
+                None, record.scored.digest, ConfigValues(_scenario_keys(learning) | model)
             )
-            self._known[known] = ControllerSpec(
-                record.label, controller_key, _rules(config), self._own_traffic, config, record
+            self._specs[cache_key] = ControllerSpec(
+                record.label, controller_key, _rules(config), self._sweep_traffic, config, record
             )
-        return self._known[known]
+        return self._specs[cache_key]
 
     def key(self, spec: ControllerSpec, traffic_seed: int) -> ScoreKey:
-        case = EpisodeKey(self._digest, spec.traffic, traffic_seed)
-        return ScoreKey(spec.controller_key, spec.rules, case)
+        """Return the key under which a controller's episode on one traffic seed is stored."""
+        episode_key = EpisodeKey(self._scenario_digest, spec.traffic, traffic_seed)
+        return ScoreKey(spec.controller_key, spec.rules, episode_key)
 
     def episodes(
         self, scores: Mapping[ScoreKey, Scores], spec: ControllerSpec, seeds: Sequence[int]
     ) -> list[Scores] | None:
-        """None until it has been scored on all these seeds."""
+        """Return a controller's scores on each of `seeds`, or None if any is still missing."""
         keys = [self.key(spec, seed) for seed in seeds]
         return [scores[key] for key in keys] if all(key in scores for key in keys) else None
 
     def objective_on(self, scores: Mapping[ScoreKey, Scores], seeds: Sequence[int]) -> Objective:
-        """With the bounds that `existing` sets on these seeds, once it has been scored on them."""
+        """Return the objective, with the bounds of any limits that refer to `existing` filled in.
+
+        Such a bound is the mean of `existing` on `seeds`. It stays open until that baseline has
+        been scored on all of them.
+        """
         if not self.objective.needs_existing:
             return self.objective
-        today = self.episodes(scores, self.baseline(EXISTING, {}), seeds)
-        return self.objective.beside(mean_of(today)) if today else self.objective
+        existing = self.episodes(scores, self.baseline(EXISTING, {}), seeds)
+        return self.objective.beside(mean_of(existing)) if existing else self.objective
 
     def unlike_existing(self, setting: Params) -> tuple[str, ...]:
+        """Return a phrase for each rule of `setting` that `existing` does not follow."""
         if EXISTING not in self.baselines:
             return ()
         ruled = with_values(self.definition.baseline_config, self.searched_rules(setting))
-        return tuple(self._today.unlike_existing(ruled.scenario))
+        return tuple(self._existing_problem.unlike_existing(ruled.scenario))
 
 
 def _traffic(config: Config) -> ConfigValues:
-    paths, traffic = marked(config, Trait.PATH), _of_scenario(marked(config, Role.TRAFFIC))
+    """Return the config values that determine the traffic. File paths are left out."""
+    paths, traffic = marked(config, Trait.PATH), _scenario_keys(marked(config, Role.TRAFFIC))
     return ConfigValues({key: value for key, value in traffic.items() if key not in paths})
 
 
@@ -152,5 +181,5 @@ def _rules(config: Config) -> ConfigValues:
     return ConfigValues(marked(config, Role.RULES))
 
 
-def _of_scenario(values: Params) -> Params:
+def _scenario_keys(values: Params) -> Params:
     return {key: value for key, value in values.items() if key.startswith("scenario.")}

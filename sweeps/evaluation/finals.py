@@ -1,6 +1,8 @@
-"""How far the finals have come, and what they need next. It reads and runs nothing.
+"""This module works out who is in the finals, how far the finals have come and what they need.
 
-Who goes into the finals. Trials that are too close to call first get further episodes.
+In the finals, the search's best settings and the defaults are trained again with new training
+seeds, and scored on new traffic seeds. If the best trials are too close to rank, a run-off of extra
+episodes first decides which of them enter. The module reads no files and runs nothing.
 """
 
 import dataclasses
@@ -21,84 +23,105 @@ from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Setting
 from sweeps.storage.scores import ScoreKey
 
+_RUN_OFF_WITHIN_STDS = 2.0
+"""A trial in the run-off trails the last qualifier by at most this many times the noise."""
+_MAX_EXTRA_IN_RUN_OFF = 3
+"""How many more trials the run-off may have than there are places in the finals."""
+_MAX_ALTERNATES = 2
+_CLEAR_SHORTFALL = 0.15
+"""A finalist falls short of an alternate only if it is worse by more than this fraction.
+
+A trial near the top of the search was partly lucky, so any retraining is a little worse than it.
+"""
+
 
 @dataclass(frozen=True)
 class DeadlineCuts:
-    """What a deadline has cut short."""
+    """A DeadlineCuts records which parts of a sweep were shortened to meet its deadline."""
 
     search: bool = False
+    """Whether the search ended before it had used its budget of trials."""
     seeds: int | None = None
-    """The most training seeds in the finals."""
+    """The maximum number of training seeds in the finals, or None if that was not cut."""
     reserves: int | None = None
-    """The most that are called up into them."""
+    """The maximum number of alternates that may be promoted, or None if that was not cut."""
 
 
 NO_CUTS = DeadlineCuts()
 
 
-_NOISES_BEHIND = 2.0
-_MOST_BEYOND_THE_PLACES = 3
-_RESERVES = 2
-
-
-def as_finalist(setting: Setting) -> Finalist:
-    return Finalist(name_of(setting), setting.params, setting.best_trial)
-
-
 @dataclass(frozen=True)
 class RunOff:
+    """A RunOff picks the finalists once the search is over.
+
+    Trials that are too close to rank get extra episodes, and are ranked by the mean over all their
+    episodes. If no trials are that close, the search's ranking stands.
+    """
+
     protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
     scores: Mapping[ScoreKey, Scores]
 
     def episodes(self) -> list[tuple[ControllerSpec, int]]:
-        specs = (self.protocol.trained(trial) for trial in self._close)
+        """Return the run-off's episodes, scored or not, each as a controller and a traffic seed."""
+        specs = (self.protocol.trained(trial) for trial in self._close_trials)
         return [(spec, seed) for spec in specs for seed in self.protocol.run_off_seeds]
 
     def finalists(self) -> list[Finalist] | None:
-        """The top settings other than the defaults, and then the defaults. None until known."""
-        if self._in_line is None:
+        """Return the best settings and then the defaults, or None until the run-off is scored."""
+        if self._ranked is None:
             return None
         defaults = self.protocol.definition.defaults
         tried = [setting for setting in self._settings if setting.params == defaults]
         first = min(tried, key=lambda setting: setting.trials[0]).best_trial if tried else None
-        top = map(as_finalist, self._in_line[: self._places])
+        top = map(_as_finalist, self._ranked[: self._places])
         return [*top, Finalist(THE_DEFAULTS, defaults, first)]
 
     def means(self) -> dict[int, float]:
-        """By trial, best first, once all are known."""
-        close = [setting.best_trial for setting in self._in_line or ()][: len(self._close)]
+        """Return each run-off trial's mean score by trial number, best first.
+
+        The result is empty until all episodes of the run-off have been scored.
+        """
+        close = [setting.best_trial for setting in self._ranked or ()][: len(self._close_trials)]
         return {n: self.protocol.objective.loss(self._losses[n] or 0.0) for n in close}
 
-    def reserves(self) -> list[Setting]:
-        """The next in line, unless the user has fixed the number of finalists."""
+    def alternates(self) -> list[Setting]:
+        """Return the next best complete settings, which may be promoted to the finals.
+
+        There are none if the user has set `finals.top` or `finals.margin=null`.
+        """
         finals = self.protocol.definition.config.finals
         if finals.top or finals.margin is None:
             return []
-        later = (self._in_line or [])[self._places :]
-        return [setting for setting in later if setting.state == COMPLETE][:_RESERVES]
+        later = (self._ranked or [])[self._places :]
+        return [setting for setting in later if setting.state == COMPLETE][:_MAX_ALTERNATES]
 
     @property
     def _places(self) -> int:
+        """Return how many settings enter the finals besides the defaults."""
         return self.protocol.definition.config.finals.top or 1
 
     @cached_property
     def _losses(self) -> dict[int, float | None]:
-        return {trial.number: self._loss(trial) for trial in self._close}
+        return {trial.number: self._loss(trial) for trial in self._close_trials}
 
     @cached_property
-    def _in_line(self) -> list[Setting] | None:
+    def _ranked(self) -> list[Setting] | None:
+        """Return the eligible settings in their order after the run-off, or None until it ends."""
         losses = self._losses
         if None in losses.values():
             return None
-        close = [setting for setting in self._tuned if setting.best_trial in losses]
+        close = [setting for setting in self._eligible if setting.best_trial in losses]
         close.sort(key=lambda setting: losses[setting.best_trial] or 0.0)
-        return close + [setting for setting in self._tuned if setting.best_trial not in losses]
+        return close + [setting for setting in self._eligible if setting.best_trial not in losses]
 
     @cached_property
     def _settings(self) -> list[Setting]:
-        # What the finals find must not change who is in them, or each invocation would hold new
-        # ones.
+        """Return all settings as the search ranked them, ignoring limits broken in the finals.
+
+        The finals' results must not change who the finalists are. Otherwise each run of the command
+        would hold new finals.
+        """
         as_searched = [
             dataclasses.replace(trial, disqualified=None) if trial.disqualified_in_finals else trial
             for trial in self.trials
@@ -106,8 +129,8 @@ class RunOff:
         return rank_settings(self.protocol.definition, as_searched, self.protocol.objective)
 
     @cached_property
-    def _tuned(self) -> list[Setting]:
-        """Those that may enter, best first, and each only once."""
+    def _eligible(self) -> list[Setting]:
+        """Return the distinct settings that can win, best first, without the defaults."""
         distinct: dict[str, Setting] = {}
         for setting in filter(can_win, self._settings):
             if setting.params != self.protocol.definition.defaults:
@@ -115,71 +138,84 @@ class RunOff:
         return list(distinct.values())
 
     @cached_property
-    def _close(self) -> list[TrialRecord]:
-        """Those within the noise of the last place, if they are more than the places."""
+    def _close_trials(self) -> list[TrialRecord]:
+        """Return the trials of the run-off, or none if the search's ranking is clear.
+
+        They are the trials that qualify for the finals, and those within the noise of the last
+        qualifier.
+        """
         definition, objective = self.protocol.definition, self.protocol.objective
         finals, by_number = definition.config.finals, {t.number: t for t in self.trials}
         if finals.margin is None or definition.is_replicated:
             return []
-        complete = [by_number[s.best_trial] for s in self._tuned if s.state == COMPLETE]
-        leading = complete[: self._places + _MOST_BEYOND_THE_PLACES]
+        complete = [by_number[s.best_trial] for s in self._eligible if s.state == COMPLETE]
+        leading = complete[: self._places + _MAX_EXTRA_IN_RUN_OFF]
         if len(leading) <= self._places or not all(trial.last and trial.curve for trial in leading):
             return []
         table = as_table([trial.curve for trial in complete if trial.curve])
         losses, last = as_losses(table, objective), table.shape[1] - 1
-        if standard := leader_level_at(losses, max(0, last - 1), is_relative(table)):
-            reach = losses[self._places - 1, last] + _NOISES_BEHIND * standard.noise
-            leading = leading[: int((losses[:, last] <= reach).sum())]
+        if leaders := leader_level_at(losses, max(0, last - 1), is_relative(table)):
+            cutoff = losses[self._places - 1, last] + _RUN_OFF_WITHIN_STDS * leaders.noise
+            leading = leading[: int((losses[:, last] <= cutoff).sum())]
         return leading if len(leading) > self._places else []
 
     def _loss(self, trial: TrialRecord) -> float | None:
-        """Over the search's episodes and the further ones."""
+        """Return a trial's mean loss over the search's and the run-off's episodes, once known."""
         protocol, objective = self.protocol, self.protocol.objective
-        further = protocol.episodes(self.scores, protocol.trained(trial), protocol.run_off_seeds)
-        if further is None:
+        extra = protocol.episodes(self.scores, protocol.trained(trial), protocol.run_off_seeds)
+        if extra is None:
             return None
         values = [trial.objective or 0.0] * len(protocol.search_seeds)
-        values += [episode[objective.metric] for episode in further]
+        values += [episode[objective.metric] for episode in extra]
         return objective.loss(sum(values) / len(values))
-
-
-_CLEARLY = 0.15
-"""A trial near the top was lucky, so any retraining falls a little short of it."""
 
 
 @dataclass(frozen=True)
 class FinalistProgress:
-    """How far a finalist has come."""
+    """A FinalistProgress holds one finalist's training runs and scores so far."""
 
     finalist: Finalist
     seeds: int
-    """The training seeds that it needs, as far as is known."""
+    """How many training seeds the finalist needs, as far as is known."""
     trainings: list[TrialRecord]
     is_decided: bool
-    """Every training has ended, and the complete ones have been scored."""
+    """Whether every training run has ended, and the complete ones have been scored."""
     table: ScoreTable | None
-    """Its scores, if all its trainings are complete."""
+    """The finalist's scores, or None unless all its training runs are complete and scored."""
     breach: str | None
+    """A phrase for the limit that the finalist broke, such as "collisions", or None."""
 
 
 @dataclass(frozen=True)
 class Finals:
-    """Every finalist is trained on the first look's seeds. Those still in doubt then go on."""
+    """This class works out the state of the finals from the trial records and the scores.
+
+    The finals are a sequential test. Every finalist is trained on the seeds of the first interim
+    analysis. After each analysis, only the leader and the finalists that may still beat it are
+    trained on more seeds.
+    """
 
     protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
+    """The records of the search."""
     records: Sequence[TrialRecord]
+    """The records of the finals."""
     scores: Mapping[ScoreKey, Scores]
     cuts: DeadlineCuts
 
     @cached_property
     def interim_seed_counts(self) -> list[int]:
-        planned, most = self.protocol.definition.interim_seed_counts, self.cuts.seeds
-        return planned if most is None else ([n for n in planned if n <= most] or [most])
+        """Return the number of training seeds at each interim analysis, after a deadline's cuts."""
+        planned, max_seeds = self.protocol.definition.interim_seed_counts, self.cuts.seeds
+        return (
+            planned
+            if max_seeds is None
+            else ([n for n in planned if n <= max_seeds] or [max_seeds])
+        )
 
     @cached_property
     def run_off(self) -> RunOff | None:
-        """None until the search is over."""
+        """Return the run-off, or None if the search is not over or the sweep has no finals."""
         definition = self.protocol.definition
         if not definition.has_finals or any(trial.state == UNFINISHED for trial in self.trials):
             return None
@@ -189,57 +225,68 @@ class Finals:
 
     @cached_property
     def promoted(self) -> list[Finalist]:
-        """The reserves that enter, since no finalist before them has lived up to its trial."""
+        """Return the alternates that enter the finals.
+
+        An alternate enters if every finalist before it has failed, has broken a limit, or is
+        clearly worse than the alternate's own trial.
+        """
         if not (self.run_off and (finalists := self.run_off.finalists())):
             return []
-        called: list[Finalist] = []
-        for reserve in self.run_off.reserves()[: self.cuts.reserves]:
+        promoted: list[Finalist] = []
+        for alternate in self.run_off.alternates()[: self.cuts.reserves]:
             progresses = [
                 self._progress_of(each, self.interim_seed_counts[0])
-                for each in (*finalists, *called)
+                for each in (*finalists, *promoted)
             ]
-            if not all(s.is_decided and self._falls_short(s, reserve) for s in progresses):
+            if not all(s.is_decided and self._falls_short(s, alternate) for s in progresses):
                 break
-            called.append(as_finalist(reserve))
-        return called
+            promoted.append(_as_finalist(alternate))
+        return promoted
 
     @cached_property
     def progresses(self) -> list[FinalistProgress]:
-        """Empty until the finalists are known."""
+        """Return the progress of each finalist, or an empty list until the finalists are known."""
         finalists = (self.run_off.finalists() if self.run_off else None) or []
-        going_on = [*finalists[:-1], *self.promoted, *finalists[-1:]]
+        remaining = [*finalists[:-1], *self.promoted, *finalists[-1:]]
         progresses: dict[str, FinalistProgress] = {}
         for seeds in self.interim_seed_counts:
             progresses |= {
-                finalist.name: self._progress_of(finalist, seeds) for finalist in going_on
+                finalist.name: self._progress_of(finalist, seeds) for finalist in remaining
             }
-            latest = [progresses[finalist.name] for finalist in going_on]
+            latest = [progresses[finalist.name] for finalist in remaining]
             margin = self.protocol.definition.config.finals.margin or 0.0
-            going_on = undecided_finalists(_qualified(latest), self.protocol.objective, margin)
+            remaining = undecided_finalists(_qualified(latest), self.protocol.objective, margin)
         return list(progresses.values())
 
     @cached_property
     def qualified(self) -> list[tuple[Finalist, ScoreTable]]:
-        """The winner first. Empty until all is decided."""
+        """Return the finalists that can win, with their scores and with the winner first.
+
+        The list is empty until every finalist is decided.
+        """
         return rank_finalists(_qualified(self.progresses), self.protocol.objective)
 
     @cached_property
     def winner(self) -> FinalistProgress | None:
+        """Return the winning finalist's progress, or None if there is no winner so far."""
         first = self.qualified[0][0] if self.qualified else None
         return next((progress for progress in self.progresses if progress.finalist is first), None)
 
     @cached_property
     def trainings(self) -> list[TrialRecord]:
-        """The finalists' trainings, each with its mean in the finals once it has one."""
-        records = (self._shown(r, s.finalist) for s in self.progresses for r in s.trainings)
+        """Return the finalists' training runs, each with its mean in the finals once known."""
+        records = (
+            self._with_finals_mean(r, s.finalist) for s in self.progresses for r in s.trainings
+        )
         return sorted(records, key=lambda record: record.number)
 
     def pending_settings(self) -> list[PendingSetting]:
+        """Return the training runs that the finals need and the ledger does not have yet."""
         wanted = [(progress.finalist, progress.seeds) for progress in self.progresses]
         return next_trials.pending_finals_settings(self.protocol.definition, wanted, self.records)
 
     def episodes(self) -> Iterator[tuple[ControllerSpec, int]]:
-        """All that they rest on so far, scored or not."""
+        """Yield the episodes that the run-off and the finals need so far, scored or not."""
         protocol = self.protocol
         yield from self.run_off.episodes() if self.run_off else ()
         for record in self.trainings:
@@ -247,40 +294,46 @@ class Finals:
                 yield from ((protocol.trained(record), seed) for seed in protocol.finals_seeds)
 
     def _progress_of(self, finalist: Finalist, seeds: int) -> FinalistProgress:
+        """Return a finalist's progress on the first `seeds` training seeds."""
         protocol = self.protocol
-        by_seed = next_trials.trainings_of(protocol.definition, finalist, seeds, self.records)
+        by_seed = next_trials.trainings_by_seed(protocol.definition, finalist, seeds, self.records)
         trainings = [record for record in by_seed.values() if record]
-        rows = [self._row(record) for record in trainings if record.state == COMPLETE]
+        rows = [self._finals_scores(record) for record in trainings if record.state == COMPLETE]
         table = [row for row in rows if row]
         failed = sum(record.state == FAILED for record in trainings)
         objective = protocol.objective_on(self.scores, protocol.finals_seeds)
-        is_whole = len(table) == seeds and not objective.needs_existing
+        is_complete = len(table) == seeds and not objective.needs_existing
         breaches = [r.disqualified for r in trainings if r.disqualified_in_finals]
-        if is_whole:
+        if is_complete:
             breaches.append(objective.breach(mean_of([each for row in table for each in row])))
         return FinalistProgress(
             finalist,
             seeds,
             trainings,
             is_decided=len(table) + failed == seeds and not objective.needs_existing,
-            table=table if is_whole else None,
+            table=table if is_complete else None,
             breach=next(filter(None, breaches), None),
         )
 
-    def _falls_short(self, progress: FinalistProgress, reserve: Setting) -> bool:
-        """Its trainings are out, or clearly behind the reserve's trial on the search's seeds."""
+    def _falls_short(self, progress: FinalistProgress, alternate: Setting) -> bool:
+        """Return whether a finalist cannot win, or is clearly worse than an alternate's trial.
+
+        Both are judged on the search's traffic seeds.
+        """
         if progress.breach or not progress.table:
             return True
-        loss, theirs = self.protocol.objective.loss, reserve.mean or 0.0
+        loss, alternate_mean = self.protocol.objective.loss, alternate.mean or 0.0
         mean = statistics.fmean(record.objective or 0.0 for record in progress.trainings)
-        return loss(mean) - loss(theirs) > _CLEARLY * abs(theirs)
+        return loss(mean) - loss(alternate_mean) > _CLEAR_SHORTFALL * abs(alternate_mean)
 
-    def _row(self, record: TrialRecord) -> list[Scores] | None:
+    def _finals_scores(self, record: TrialRecord) -> list[Scores] | None:
+        """Return a training run's scores on the finals' traffic seeds, once all are known."""
         protocol = self.protocol
         return protocol.episodes(self.scores, protocol.trained(record), protocol.finals_seeds)
 
-    def _shown(self, record: TrialRecord, finalist: Finalist) -> TrialRecord:
-        row = self._row(record) if record.state == COMPLETE else None
+    def _with_finals_mean(self, record: TrialRecord, finalist: Finalist) -> TrialRecord:
+        """Return a training run's record for display, with its trial and its mean in the finals."""
+        row = self._finals_scores(record) if record.state == COMPLETE else None
         return dataclasses.replace(
             record,
             params=setting_of(record.params),
@@ -289,8 +342,17 @@ class Finals:
         )
 
 
+def _as_finalist(setting: Setting) -> Finalist:
+    """Return the Finalist that stands for one of the search's settings."""
+    return Finalist(name_of(setting), setting.params, setting.best_trial)
+
+
 def _qualified(progresses: Sequence[FinalistProgress]) -> list[tuple[Finalist, ScoreTable]]:
-    """Settings with a failed training are out: they are not dependable."""
+    """Return the finalists that can win with their scores, or none until all are decided.
+
+    A finalist cannot win if it broke a limit, or if a training run failed, which shows that its
+    setting is unreliable.
+    """
     if not all(progress.is_decided for progress in progresses):
         return []
     return [(s.finalist, s.table) for s in progresses if s.table and not s.breach]

@@ -1,6 +1,7 @@
-"""The account of a sweep at one moment: all that follows from its records and its scores.
+"""This module derives all of a sweep's conclusions from its trial records and its scores.
 
-It reads and runs nothing. The driver makes a new one whenever either has changed.
+It reads no files and runs nothing. The driver builds a new `SweepState` whenever a record or a
+score has changed.
 """
 
 import dataclasses
@@ -29,49 +30,71 @@ from sweeps.storage.result import Baseline, Best, Lockup, Setting, TrafficCondit
 from sweeps.storage.scores import ScoreKey
 
 WINNER = "winner"
-_HARM = 0.05
-"""A loss against the start of less than this share may well be noise."""
+"""The name of the winning finalist in a comparison at one demand level."""
+_HARM_THRESHOLD = 0.05
+"""Ending worse than the initial policy by less than this fraction may be noise."""
 
 
 @dataclass(frozen=True)
 class SweepState:
+    """A SweepState is a read-only view of a sweep at one moment.
+
+    It gives the ranking, the state of the finals, the baselines' results, the verdict, and the
+    episodes that must be scored next.
+    """
+
     protocol: EvaluationProtocol
     trials: Sequence[TrialRecord]
+    """The records of the search."""
     records: Sequence[TrialRecord]
-    """All of the finals, also those of settings that are no longer finalists."""
+    """The records of the finals, including those of settings that have ceased to be finalists."""
     scores: Mapping[ScoreKey, Scores]
     cuts: DeadlineCuts = NO_CUTS
 
     @cached_property
     def settings(self) -> list[Setting]:
+        """Return the settings of the search, best first."""
         return rank_settings(self.protocol.definition, self.trials, self.protocol.objective)
 
     @cached_property
     def finals(self) -> Finals:
+        """Return the state of the finals."""
         return Finals(self.protocol, self.trials, self.records, self.scores, self.cuts)
 
     @property
     def winner(self) -> FinalistProgress | None:
-        """Known before the verdict, which also needs the baselines under its rules."""
+        """Return the winner of the finals, or None if there is none so far.
+
+        The winner is known before the verdict, which also needs the baselines' scores under the
+        winner's rules.
+        """
         return self.finals.winner
 
     @cached_property
     def search_objective(self) -> Objective:
+        """Return the objective, with the bounds that its limits have on the search's seeds."""
         return self.protocol.objective_on(self.scores, self.protocol.search_seeds)
 
     @cached_property
     def seed_matters(self) -> bool:
-        """Return whether traffic differs from seed to seed, as far as is known."""
+        """Return whether the traffic differs from seed to seed, as far as is known."""
         protocol = self.protocol
-        today = protocol.baseline(protocol.baselines[0], {})
-        keys = (protocol.key(today, seed) for seed in protocol.search_seeds + protocol.finals_seeds)
-        # The first check tries the user's environment. In SUMO, the trips' measures tell.
+        baseline = protocol.baseline(protocol.baselines[0], {})
+        keys = (
+            protocol.key(baseline, seed) for seed in protocol.search_seeds + protocol.finals_seeds
+        )
+        # The dry run tests a user's environment. For SUMO, equal trip measures show it.
         simulated = [e for key in keys if "never_let_in" in (e := self.scores.get(key, {}))]
         return not (protocol.ignores_seed or are_all_equal(simulated))
 
     @cached_property
     def compared_baselines(self) -> Baselines:
-        """Untuned ones follow whoever leads. Tuning costs too much for that, and waits."""
+        """Return the baselines, under the rules of the setting that they are compared with.
+
+        If the sweep searches over rules, these are the winner's rules. Until there is a winner,
+        untuned baselines follow the rules of the leading setting. Tuning costs too much to repeat
+        for each new leader, so it waits until the leader cannot change.
+        """
         protocol, setting = self.protocol, self._leader.params if self._leader else None
         if not self._rules_are_searched:
             setting = {}
@@ -83,23 +106,27 @@ class SweepState:
 
     @cached_property
     def expert(self) -> ControllerSpec | None:
-        """The baseline that `model.init=rival` imitates. None until all have been scored."""
-        objective, rivals = self.protocol.objective, self._expert_candidates
-        rows = rivals.rows(self.protocol.search_seeds)
+        """Return the best baseline, which `model.init=rival` imitates by behaviour cloning.
+
+        The result is None until all baselines have been scored on the search's seeds.
+        """
+        objective, candidates = self.protocol.objective, self._expert_candidates
+        rows = candidates.episodes_by_name(self.protocol.search_seeds)
         if len(rows) < len(self.protocol.baselines):
             return None
         means = {name: mean_of(row)[objective.metric] for name, row in rows.items()}
-        return min(rivals.specs, key=lambda spec: objective.loss(means[spec.name]))
+        return min(candidates.specs, key=lambda spec: objective.loss(means[spec.name]))
 
     @cached_property
     def verdict(self) -> Verdict | None:
+        """Return the verdict, or None until there is a winner and all baselines are scored."""
         protocol = self.protocol
-        rivals = self.compared_baselines.rows(protocol.finals_seeds)
-        if self.winner is None or len(rivals) < len(protocol.baselines):
+        baselines = self.compared_baselines.episodes_by_name(protocol.finals_seeds)
+        if self.winner is None or len(baselines) < len(protocol.baselines):
             return None
         return make_verdict(
             self.finals.qualified,
-            rivals,
+            baselines,
             protocol.finals_seeds,
             protocol.objective,
             protocol.unlike_existing(self.winner.finalist.params),
@@ -111,25 +138,26 @@ class SweepState:
 
     @cached_property
     def conditions(self) -> tuple[TrafficCondition, ...]:
-        """As far as they have been scored."""
+        """Return a comparison of the winner and the baselines at each fully scored demand level."""
         protocol, conditions = self.protocol, []
-        for values, specs in self._by_condition():
+        for values, specs in self._specs_by_condition():
             rows = {
                 name: [protocol.episodes(self.scores, e, protocol.finals_seeds) or [] for e in each]
                 for name, each in specs.items()
             }
             if all(row for table in rows.values() for row in table):
                 share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seed_counts)
-                choices = len(self.finals.qualified) / share
+                alpha_divisor = len(self.finals.qualified) / share
                 conditions.append(
                     compare_controllers(
-                        values, rows, protocol.objective, choices, self.seed_matters
+                        values, rows, protocol.objective, alpha_divisor, self.seed_matters
                     )
                 )
         return tuple(conditions)
 
     @cached_property
     def best(self) -> Best | None:
+        """Return the verdict's winner, or else the search's leading setting, or else None."""
         if self.verdict and self.winner and self.winner.table:
             first = self.verdict.settings[0]
             measures = mean_of([episode for row in self.winner.table for episode in row])
@@ -143,71 +171,83 @@ class SweepState:
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
-        """Those that have been scored under the rules of `best`."""
+        """Return the result of each baseline that has been scored under the rules of `best`.
+
+        The results are on the finals' seeds if there is a verdict, and otherwise on the search's.
+        """
         protocol = self.protocol
-        figures = self.compared_baselines.figures(
+        results = self.compared_baselines.results(
             protocol.finals_seeds if self.verdict else protocol.search_seeds
         )
         if self.seed_matters:
-            return figures
-        return {name: dataclasses.replace(each, ci95=None) for name, each in figures.items()}
+            return results
+        return {name: dataclasses.replace(each, ci95=None) for name, each in results.items()}
 
     @property
     def warnings(self) -> Iterator[str]:
-        """Why a contender had no fair chance, or is left out of the verdict."""
-        if not (self.seed_matters or self.protocol.ignores_seed):  # The first check told of that.
+        """Yield warnings about the result, such as why a finalist is left out of the verdict."""
+        if not (self.seed_matters or self.protocol.ignores_seed):  # Else the dry run has warned.
             yield self.protocol.ignored_seed_warning
         yield from self.compared_baselines.warnings
-        yield from self._on_harm()
+        yield from self._harm_warnings()
         for leader in rank_trials(self.trials, self.protocol.objective)[:1]:
             yield from verdict_text.health_warnings(leader, self.protocol.definition).values()
         if old_formats.has_pruned_replicates(self.protocol.definition, self.trials):
             yield (
-                "The release that began this sweep pruned single replicates, so their settings "
-                "rank last, whatever their mean. For a fair ranking, run it under another name."
+                "This sweep was begun by an earlier release, which pruned single replicates. Their "
+                "settings rank last, whatever their mean. For a fair ranking, run the sweep again "
+                "under another name."
             )
         for progress in self.finals.progresses:
             name = progress.finalist.name
             failed = [record for record in progress.trainings if record.state == FAILED]
             if failed and all(record.machine_fault for record in failed):
                 yield (
-                    f"A training of {name} hung or kept losing its machine in the finals, so the "
-                    "verdict is without them. The same command tries it again."
+                    f"A training run of {name} hung or kept losing its machine in the finals, so "
+                    "the verdict leaves that setting out. The same command tries it again."
                 )
             elif failed:
-                yield f"A training of {name} failed in the finals, so they are left out."
+                yield f"A training run of {name} failed in the finals, so that setting is left out."
             elif progress.breach:
                 yield f"In the finals {name} had {progress.breach}, and so cannot win."
 
     def unscored(self) -> dict[ScoreKey, ControllerSpec]:
-        """The episodes that the conclusions need next."""
+        """Return the episodes that must be scored next, each with the controller to run."""
         protocol = self.protocol
-        wanted = list(
-            self.compared_baselines.wanted(bool(self.winner) or not self._rules_are_searched)
+        needed = list(
+            self.compared_baselines.needed_episodes(
+                bool(self.winner) or not self._rules_are_searched
+            )
         )
         if INIT_FROM_BASELINE in protocol.definition.inits:
-            wanted += self._expert_candidates.wanted(rules_are_final=False)
-        wanted += self.finals.episodes()
-        for _, specs in self._by_condition():
-            everyone = (spec for each in specs.values() for spec in each)
-            wanted += [(spec, seed) for spec in everyone for seed in protocol.finals_seeds]
-        keyed = ((protocol.key(spec, seed), spec) for spec, seed in wanted)
+            needed += self._expert_candidates.needed_episodes(rules_are_final=False)
+        needed += self.finals.episodes()
+        for _, specs in self._specs_by_condition():
+            all_specs = (spec for each in specs.values() for spec in each)
+            needed += [(spec, seed) for spec in all_specs for seed in protocol.finals_seeds]
+        keyed = ((protocol.key(spec, seed), spec) for spec, seed in needed)
         return {key: spec for key, spec in keyed if key not in self.scores}
 
     def episodes_to_come(self) -> int:
-        """About, and apart from those of trainings that have not ended."""
+        """Estimate how many episodes remain to be scored, apart from those of unfinished runs."""
         definition = self.protocol.definition
         finals, baselines = definition.config.finals, len(self.protocol.baselines)
         episodes = len(self.unscored())
         tunings = self.compared_baselines.tunings.values()
-        episodes += sum(each.left + finals.episodes for each in tunings if not each.chosen)
+        episodes += sum(each.episodes_left + finals.episodes for each in tunings if not each.chosen)
         if not self.verdict:
-            further = len(finals.scales or ())
-            episodes += further * finals.episodes * (baselines + definition.interim_seed_counts[0])
+            num_scales = len(finals.scales or ())
+            episodes += (
+                num_scales * finals.episodes * (baselines + definition.interim_seed_counts[0])
+            )
         return episodes
 
     def newly_disqualified(self) -> list[TrialRecord]:
-        """The trials and finals of each finalist with a breach, as the ledger should have them."""
+        """Return updated records for the runs of each finalist that has broken a limit.
+
+        They cover the search and the finals, and are marked as disqualified. The caller stores them
+        in the ledger.
+        """
         return [
             dataclasses.replace(record, disqualified=progress.breach, disqualified_in_finals=True)
             for progress in self.finals.progresses
@@ -217,9 +257,10 @@ class SweepState:
         ]
 
     def policy_candidates(self) -> list[TrialRecord]:
-        """Return the best setting's trainings, with the best weights on the search's seeds first.
+        """Return the best setting's training runs, from whose weights `policy/` is chosen.
 
-        There are none if no setting can win.
+        The run whose weights did best on the search's seeds is first. The list is empty if no
+        setting can win.
         """
         setting, trainings = self._leader, []
         if self.verdict and self.winner:
@@ -228,29 +269,33 @@ class SweepState:
         searched = [trial for trial in self.trials if setting and trial.number in setting.trials]
         objective = self.protocol.objective
         records = [*trainings, *(rank_trials(searched, objective) if trainings else searched)]
-        standings = [(record.best.standing(objective), record) for record in records if record.best]
-        return [record for _, record in sorted(standings, key=lambda entry: entry[0])]
+        keyed = [(record.best.standing(objective), record) for record in records if record.best]
+        return [record for _, record in sorted(keyed, key=lambda entry: entry[0])]
 
     def is_ruled_out(self, label: str) -> bool:
-        """Return whether this training or its setting failed, broke a limit or was dropped."""
+        """Return whether a training run or its setting failed, broke a limit or was dropped.
+
+        `label` names the run, as in "trial 3" or "final 0".
+        """
         if any(record.label == label for record in self.policy_candidates()):
             return False
         record = next((r for r in (*self.trials, *self.records) if r.label == label), None)
         if record is None or record.state == FAILED:
             return True
         if record.stage == SEARCH:
-            own = [setting for setting in self.settings if record.number in setting.trials]
-            return any(setting.state == FAILED or setting.disqualified for setting in own)
+            settings = [setting for setting in self.settings if record.number in setting.trials]
+            return any(setting.state == FAILED or setting.disqualified for setting in settings)
         is_dropped = any(t.dropped and t.number == record.of_trial for t in self.trials)
         return is_dropped or record.disqualified_in_finals
 
     @property
     def awaits_rescoring(self) -> bool:
+        """Return whether any training run has an outdated score, and must be scored again."""
         return any(record.needs_rescoring for record in (*self.trials, *self.records))
 
     @cached_property
     def _expert_candidates(self) -> Baselines:
-        """Under the rules that the sweep has where it searches none."""
+        """Return the baselines under the configured rules, whichever rules the sweep searches."""
         return (
             Baselines(self.protocol, self.scores, {})
             if self._rules_are_searched
@@ -268,7 +313,7 @@ class SweepState:
 
     @property
     def _is_decided(self) -> bool:
-        """No further training or episode can change who leads."""
+        """Return whether no further training or episode can change which setting leads."""
         if any(trial.state == UNFINISHED for trial in self.trials):
             return False
         if not self.cuts.search and pending_search_settings(self.protocol.definition, self.trials):
@@ -277,21 +322,27 @@ class SweepState:
             return False
         return all(progress.is_decided for progress in self.finals.progresses)
 
-    def _by_condition(self) -> Iterator[tuple[Params, dict[str, list[ControllerSpec]]]]:
-        """The winner's trainings and the baselines, at the sweep's own demand and at the others."""
+    def _specs_by_condition(self) -> Iterator[tuple[Params, dict[str, list[ControllerSpec]]]]:
+        """Yield each demand level's config values, with the winner's runs and the baselines.
+
+        The sweep's own demand comes first, and then each of `finals.scales`.
+        """
         if not (self.verdict and self.winner):
             return
         protocol, config = self.protocol, self.protocol.definition.config
         specs = {WINNER: [protocol.trained(record) for record in self.winner.trainings]}
-        specs |= {rival.name: [rival] for rival in self.compared_baselines.specs}
-        own = {SCALE: get(config, SCALE)} if config.finals.scales else {}
-        yield own, specs
-        for scale in dict.fromkeys(s for s in config.finals.scales or () if s != own[SCALE]):
+        specs |= {spec.name: [spec] for spec in self.compared_baselines.specs}
+        base = {SCALE: get(config, SCALE)} if config.finals.scales else {}
+        yield base, specs
+        for scale in dict.fromkeys(s for s in config.finals.scales or () if s != base[SCALE]):
             scaled = {n: [protocol.at_scale(e, scale) for e in each] for n, each in specs.items()}
             yield {SCALE: scale}, scaled
 
-    def _on_harm(self) -> Iterator[str]:
-        """By the best setting's trainings that have a start, on the search's seeds."""
+    def _harm_warnings(self) -> Iterator[str]:
+        """Yield a warning if the best setting's runs ended worse than their initial policy.
+
+        The scores are on the search's seeds. Only runs with `model.init` have an initial score.
+        """
         objective = self.protocol.objective
         pairs = [
             (record.start, record.objective)
@@ -301,15 +352,16 @@ class SweepState:
         if not pairs:
             return
         start, end = np.mean(np.array(pairs, float), axis=0)
-        if objective.loss(end) - objective.loss(start) > _HARM * abs(start):
+        if objective.loss(end) - objective.loss(start) > _HARM_THRESHOLD * abs(start):
             yield (
-                "Training did harm on the search's seeds: the best settings began at a "
+                "Training did harm on the search's seeds: the best setting began with a mean "
                 f"{objective.noun} of {objective.text(start)} and ended at {objective.text(end)}. "
-                "policy/ holds the best weights on the way, which may be the start's. A lower "
-                "ppo.lr changes less."
+                "policy/ holds the best weights seen in training, which may be the initial ones. "
+                "A lower learning rate would change the initial policy less."
             )
 
     def _effort(self) -> verdict_text.Effort:
+        """Return how much training the search did, and how much tuning each baseline had."""
         steps = self.protocol.episode_steps
         return verdict_text.Effort(
             len(self.trials),
@@ -322,11 +374,11 @@ class SweepState:
         )
 
     def _caveats(self, setting: Params) -> tuple[str, ...]:
-        """What the verdict's sentence would say, for a sweep that has none."""
+        """Return the verdict's sentences on rules and lock-ups, for a sweep without a verdict."""
         protocol, objective = self.protocol, self.protocol.objective
         lockups = [
             Lockup(name, seed, episode[objective.metric])
-            for name, row in self.compared_baselines.rows(protocol.search_seeds).items()
+            for name, row in self.compared_baselines.episodes_by_name(protocol.search_seeds).items()
             for seed, episode, is_locked in zip(
                 protocol.search_seeds, row, locked(row), strict=True
             )

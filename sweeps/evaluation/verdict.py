@@ -1,10 +1,9 @@
-"""The verdict: a pure function of the finals' scores.
+"""This module compares controllers by their scores, and builds a sweep's verdict.
 
-Several controllers side by side on the same traffic.
-
-Finding the traffic seeds on which a controller locks the network.
-
-With teleporting off, a jam can become permanent. One such episode outweighs all others in a mean.
+`make_verdict` compares the winner of the finals with the other finalists and the baselines.
+`undecided_finalists` is the stopping rule of the finals. `compare_controllers` compares any
+controllers on the same traffic, and `locked` finds the episodes that ended in gridlock. All are
+pure functions of the scores.
 """
 
 import math
@@ -21,7 +20,7 @@ from sweeps.search.statistics import (
     Estimate,
     interval_over_seeds,
     interval_over_training_and_traffic,
-    least_likely_mean,
+    lower_confidence_bound,
     share_of_alpha,
 )
 from sweeps.storage.result import (
@@ -36,54 +35,20 @@ from sweeps.storage.result import (
 )
 from traffic_env.arrays import Array
 
+_CONTINUE_PROBABILITY = 0.15
+"""The finals go on while a finalist has this chance to beat the leader by more than the margin."""
+
+# A lock-up exceeds the controller's best episode by all four of these. See `locked`.
+_STRANDED_FACTOR = 2.0
+_STRANDED_INCREASE = 0.05
+_DELAY_FACTOR = 1.5
+_DELAY_INCREASE_S = 20.0
+
 ScoreTable = Sequence[Sequence[Scores]]
-"""A row for each training seed and a column for each traffic seed. A baseline has one row."""
-_DOUBT = 0.15
-"""The finals go on while a rival has this chance of being better by more than the margin."""
+"""One controller's scores, with a row for each training seed and a column for each traffic seed.
 
-
-@dataclass(frozen=True)
-class _Side:
-    name: str
-    values: Array
-    locked: Array
-
-    @classmethod
-    def of(cls, name: str, table: ScoreTable, metric: str) -> "_Side":
-        return cls(name, _values(table, metric), np.array([locked(row) for row in table]))
-
-
-def _values(table: ScoreTable, metric: str) -> Array:
-    return np.array([[episode[metric] for episode in row] for row in table])
-
-
-def rank_finalists(
-    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective
-) -> list[tuple[Finalist, ScoreTable]]:
-    """The winner first. One that was trained on fewer seeds had already been found behind."""
-
-    def standing(entry: tuple[Finalist, ScoreTable]) -> tuple[int, float]:
-        values = [episode[objective.metric] for row in entry[1] for episode in row]
-        return -len(entry[1]), objective.loss(sum(values) / len(values))
-
-    return sorted(finalists, key=standing)
-
-
-def undecided_finalists(
-    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective, margin: float
-) -> list[Finalist]:
-    """The leader with those that may yet be better by more than the margin, if any may.
-
-    The order of the others does not matter, so no training is spent on it.
-    """
-    ranked = rank_finalists(finalists, objective)
-    losses = [objective.loss(1.0) * _values(table, objective.metric) for _, table in ranked]
-    rivals = [
-        finalist
-        for (finalist, _), theirs in zip(ranked[1:], losses[1:], strict=True)
-        if least_likely_mean(theirs - losses[0], _DOUBT) < -margin * abs(losses[0].mean())
-    ]
-    return [ranked[0][0], *rivals] if rivals else []
+A baseline has one row.
+"""
 
 
 def make_verdict(
@@ -97,43 +62,64 @@ def make_verdict(
     effort: verdict_text.Effort | None = None,
     seed_matters: bool = True,
 ) -> Verdict:
-    """The baselines must have run under the winner's rules.
+    """Return the verdict, which compares the winner with the other finalists and the baselines.
 
-    All ran on the same traffic seeds, and the finalists share their training seeds too, so every
-    difference is taken pair by pair.
+    All controllers ran on the same traffic seeds, and the finalists also share their training
+    seeds, so every difference is paired. The intervals have a Bonferroni correction: for the number
+    of finalists, or for the number of their pairs when two finalists are compared. They also use
+    only the share of alpha that belongs to their interim analysis.
+
+    Args:
+        finalists: Each finalist that can win, with its scores.
+        baselines: Each baseline's episodes, which must have run under the winner's rules.
+        traffic_seeds: The traffic seed of each column of the scores.
+        objective: The measure by which the controllers are compared.
+        unlike_existing: A phrase for each of the winner's rules that `existing` does not follow.
+        interim_seed_counts: The numbers of training seeds at which the finals could stop.
+        margin: The equivalence margin. Two controllers count as alike if the whole interval of
+            their difference lies within this fraction of the other controller's mean.
+        effort: How much training and tuning the controllers had, for the verdict's text.
+        seed_matters: False if every traffic seed gives the same episode.
     """
     ranked, count = rank_finalists(finalists, objective), len(finalists)
-    learned = [_Side.of(finalist.name, table, objective.metric) for finalist, table in ranked]
-    rivals = [_Side.of(name, [row], objective.metric) for name, row in baselines.items()]
+    learned = [_Sample.of(finalist.name, table, objective.metric) for finalist, table in ranked]
+    baseline_samples = [
+        _Sample.of(name, [row], objective.metric) for name, row in baselines.items()
+    ]
     winner = learned[0]
 
-    def widening(choices: int, side: _Side) -> float:
-        return choices / share_of_alpha(len(side.values), interim_seed_counts)
+    def alpha_divisor(hypotheses: int, sample: _Sample) -> float:
+        return hypotheses / share_of_alpha(len(sample.values), interim_seed_counts)
 
-    placings = tuple(
+    results = tuple(
         FinalistResult(
             finalist.name,
             finalist.trial,
             finalist.params,
-            *interval_over_training_and_traffic(side.values, widening(count, side)).at_least(
-                objective.floor
-            ),
-            training_seeds=len(side.values),
+            *interval_over_training_and_traffic(
+                sample.values, alpha_divisor(count, sample)
+            ).at_least(objective.floor),
+            training_seeds=len(sample.values),
         )
-        for (finalist, _), side in zip(ranked, learned, strict=True)
+        for (finalist, _), sample in zip(ranked, learned, strict=True)
     )
     comparisons = (
         *(
-            _compare(winner, other, widening(math.comb(count, 2), other), False, objective, margin)
+            _compare(
+                winner, other, alpha_divisor(math.comb(count, 2), other), False, objective, margin
+            )
             for other in learned[1:]
         ),
-        *(_compare(winner, r, widening(count, winner), True, objective, margin) for r in rivals),
+        *(
+            _compare(winner, other, alpha_divisor(count, winner), True, objective, margin)
+            for other in baseline_samples
+        ),
     )
     lockups = tuple(
-        Lockup(side.name, seed, float(side.values[:, column].max()))
-        for side in (*learned, *rivals)
+        Lockup(sample.name, seed, float(sample.values[:, column].max()))
+        for sample in (*learned, *baseline_samples)
         for column, seed in enumerate(traffic_seeds)
-        if side.locked[:, column].any()
+        if sample.is_locked[:, column].any()
     )
     tables = {**{f.name: table for f, table in ranked}, **{n: [r] for n, r in baselines.items()}}
     counts = {
@@ -141,19 +127,19 @@ def make_verdict(
         for name, table in tables.items()
     }
     collisions = {name: count for name, count in counts.items() if count}
-    sentence = verdict_text.verdict(
-        placings[0],
+    sentence = verdict_text.describe_verdict(
+        results[0],
         comparisons,
         lockups,
         unlike_existing,
         objective,
         collisions,
         effort,
-        _close_to_the_best(rivals, objective) if seed_matters else [],
+        _close_to_the_best(baseline_samples, objective) if seed_matters else [],
     )
     return Verdict(
-        sentence if seed_matters else f"{sentence} {verdict_text.ONE_TRAFFIC}",
-        placings,
+        sentence if seed_matters else f"{sentence} {verdict_text.SAME_TRAFFIC_CAVEAT}",
+        results,
         comparisons,
         training_seeds=winner.values.shape[0],
         traffic_seeds=winner.values.shape[1],
@@ -163,59 +149,65 @@ def make_verdict(
     )
 
 
-def _close_to_the_best(baselines: Sequence[_Side], objective: Objective) -> list[str]:
-    """Return the baselines that cannot be told apart from the one with the best mean."""
-    ranked = sorted(baselines, key=lambda side: objective.loss(float(side.values.mean())))
-    gaps = {side.name: (side.values - ranked[0].values)[0].tolist() for side in ranked[1:]}
-    return [name for name, gap in gaps.items() if not interval_over_seeds(gap).excludes_zero]
+def rank_finalists(
+    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective
+) -> list[tuple[Finalist, ScoreTable]]:
+    """Return the finalists with their scores, sorted so that the winner is first.
+
+    More training seeds rank first, and then the better mean. A finalist with fewer seeds was
+    already found to be behind at an earlier interim analysis.
+    """
+
+    def sort_key(entry: tuple[Finalist, ScoreTable]) -> tuple[int, float]:
+        values = [episode[objective.metric] for row in entry[1] for episode in row]
+        return -len(entry[1]), objective.loss(sum(values) / len(values))
+
+    return sorted(finalists, key=sort_key)
 
 
-def _compare(
-    winner: _Side,
-    other: _Side,
-    choices: float,
-    is_baseline: bool,
-    objective: Objective,
-    margin: float | None,
-) -> Comparison:
-    ours = winner.values if is_baseline else winner.values[: len(other.values)]
-    flowing = ~(winner.locked.any(axis=0) | other.locked.any(axis=0))
-    without = None
-    if flowing.any() and not flowing.all():
-        without = _gain(ours[:, flowing], other.values[:, flowing], choices, objective)
-    whole = _gain(ours, other.values, choices, objective)
-    furthest = max(map(abs, whole.gain_ci95 or (math.inf,)))
-    alike_within = margin if margin and furthest <= margin * abs(whole.mean) else None
-    return Comparison(
-        **vars(whole),
-        against=other.name,
-        baseline=is_baseline,
-        without_lockups=without,
-        alike_within=alike_within,
-    )
+def undecided_finalists(
+    finalists: Sequence[tuple[Finalist, ScoreTable]], objective: Objective, margin: float
+) -> list[Finalist]:
+    """Return the finalists that need more training seeds after an interim analysis.
 
-
-def _gain(winner: Array, other: Array, choices: float, objective: Objective) -> Gain:
-    gain = interval_over_training_and_traffic(objective.loss(1.0) * (other - winner), choices)
-    outcome: ComparisonOutcome = "unclear"
-    if gain.excludes_zero:
-        outcome = "better" if gain.mean > 0 else "worse"
-    return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)
+    They are the leader and every finalist that may still beat it by more than `margin`, a fraction
+    of the leader's mean. If no finalist may, the list is empty and the finals stop. The order of
+    the other finalists does not matter, so no training is spent on it.
+    """
+    ranked = rank_finalists(finalists, objective)
+    losses = [objective.loss(1.0) * _metric_array(table, objective.metric) for _, table in ranked]
+    challengers = [
+        finalist
+        for (finalist, _), other in zip(ranked[1:], losses[1:], strict=True)
+        if lower_confidence_bound(other - losses[0], _CONTINUE_PROBABILITY)
+        < -margin * abs(losses[0].mean())
+    ]
+    return [ranked[0][0], *challengers] if challengers else []
 
 
 def compare_controllers(
     values: Params,
     tables: Mapping[str, ScoreTable],
     objective: Objective,
-    choices: float = 1,
+    alpha_divisor: float = 1,
     seed_matters: bool = True,
 ) -> TrafficCondition:
-    """Each is compared with the first, seed by seed, which was picked from so many `choices`."""
-    figures = {
+    """Return each controller's mean, and its paired difference from the first controller.
+
+    Args:
+        values: The config values that set this traffic apart, such as `scenario.scale`.
+        tables: Each controller's scores, all on the same traffic seeds.
+        objective: The measure by which the controllers are compared.
+        alpha_divisor: The Bonferroni correction, if the first controller was picked as the best of
+            several. See `interval_over_training_and_traffic`.
+        seed_matters: False if every traffic seed gives the same episode. A table with one row then
+            gets no interval.
+    """
+    arrays = {
         name: np.array([[episode[objective.metric] for episode in row] for row in table])
         for name, table in tables.items()
     }
-    first = next(iter(figures))
+    first = next(iter(arrays))
 
     def estimate(table: Array) -> Estimate:
         if len(table) == 1:
@@ -224,19 +216,100 @@ def compare_controllers(
                 if seed_matters
                 else Estimate(float(table.mean()), None)
             )
-        return interval_over_training_and_traffic(table, choices)
+        return interval_over_training_and_traffic(table, alpha_divisor)
 
-    cells = []
+    results = []
     for name, table in tables.items():
-        mean, ci95 = estimate(figures[name]).at_least(objective.floor)
-        gap, gap_ci95 = (None, None) if name == first else estimate(figures[name] - figures[first])
-        by_class = _by_class(mean_of([episode for row in table for episode in row]))
-        cells.append(ControllerResult(name, mean, ci95, gap, gap_ci95, by_class))
-    return TrafficCondition(values, tuple(cells))
+        mean, ci95 = estimate(arrays[name]).at_least(objective.floor)
+        gap, gap_ci95 = (None, None) if name == first else estimate(arrays[name] - arrays[first])
+        by_class = _delay_by_class(mean_of([episode for row in table for episode in row]))
+        results.append(ControllerResult(name, mean, ci95, gap, gap_ci95, by_class))
+    return TrafficCondition(values, tuple(results))
 
 
-def _by_class(measures: Scores) -> dict[str, float]:
-    """Empty where all travellers are of one class."""
+def locked(episodes: Sequence[Scores]) -> list[bool]:
+    """Return, for each of one controller's episodes, whether the network locked up in it.
+
+    With teleporting off a jam can become permanent, and one such episode outweighs all others in a
+    mean. An episode counts as a lock-up if it has both far more stranded travellers and far more
+    delay than the controller's best episode. Without SUMO's trip measures, none counts.
+    """
+    if not all("never_let_in" in episode for episode in episodes):
+        return [False] * len(episodes)
+    best = min(episodes, key=lambda episode: episode["delay_s"])
+    best_share = _stranded_share(best)
+    min_share = max(_STRANDED_FACTOR * best_share, best_share + _STRANDED_INCREASE)
+    min_delay_s = max(_DELAY_FACTOR * best["delay_s"], best["delay_s"] + _DELAY_INCREASE_S)
+    return [_stranded_share(e) > min_share and e["delay_s"] > min_delay_s for e in episodes]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A _Sample holds one controller's objective values and lock-ups, shaped like a ScoreTable."""
+
+    name: str
+    values: Array
+    is_locked: Array
+
+    @classmethod
+    def of(cls, name: str, table: ScoreTable, metric: str) -> "_Sample":
+        """Build a controller's sample from its scores, with `metric` as the objective."""
+        return cls(name, _metric_array(table, metric), np.array([locked(row) for row in table]))
+
+
+def _metric_array(table: ScoreTable, metric: str) -> Array:
+    return np.array([[episode[metric] for episode in row] for row in table])
+
+
+def _close_to_the_best(baselines: Sequence[_Sample], objective: Objective) -> list[str]:
+    """Return the baselines that do not differ significantly from the one with the best mean."""
+    ranked = sorted(baselines, key=lambda sample: objective.loss(float(sample.values.mean())))
+    gaps = {sample.name: (sample.values - ranked[0].values)[0].tolist() for sample in ranked[1:]}
+    return [name for name, gap in gaps.items() if not interval_over_seeds(gap).excludes_zero]
+
+
+def _compare(
+    winner: _Sample,
+    other: _Sample,
+    alpha_divisor: float,
+    is_baseline: bool,
+    objective: Objective,
+    margin: float | None,
+) -> Comparison:
+    """Compare the winner with one other controller, on all seeds and without the lock-ups.
+
+    Two finalists are compared only on the training seeds that both have.
+    """
+    paired = winner.values if is_baseline else winner.values[: len(other.values)]
+    flowing = ~(winner.is_locked.any(axis=0) | other.is_locked.any(axis=0))
+    without_lockups = None
+    if flowing.any() and not flowing.all():
+        without_lockups = _gain(
+            paired[:, flowing], other.values[:, flowing], alpha_divisor, objective
+        )
+    overall = _gain(paired, other.values, alpha_divisor, objective)
+    largest_gap = max(map(abs, overall.gain_ci95 or (math.inf,)))
+    alike_within = margin if margin and largest_gap <= margin * abs(overall.mean) else None
+    return Comparison(
+        **vars(overall),
+        against=other.name,
+        baseline=is_baseline,
+        without_lockups=without_lockups,
+        alike_within=alike_within,
+    )
+
+
+def _gain(winner: Array, other: Array, alpha_divisor: float, objective: Objective) -> Gain:
+    """Return the winner's mean paired advantage, its interval, and whether it is significant."""
+    gain = interval_over_training_and_traffic(objective.loss(1.0) * (other - winner), alpha_divisor)
+    outcome: ComparisonOutcome = "unclear"
+    if gain.excludes_zero:
+        outcome = "better" if gain.mean > 0 else "worse"
+    return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)
+
+
+def _delay_by_class(measures: Scores) -> dict[str, float]:
+    """Return the delay of each class of traveller, or nothing if there is only one class."""
     delays = {
         key.removesuffix("_delay_s"): value
         for key, value in measures.items()
@@ -247,23 +320,7 @@ def _by_class(measures: Scores) -> dict[str, float]:
     return delays if len(delays) > 1 else {}
 
 
-_STRANDED_FACTOR = 2.0
-_STRANDED_SHARE = 0.05
-_DELAY_FACTOR = 1.5
-_DELAY_MORE_S = 20.0
-
-
-def locked(episodes: Sequence[Scores]) -> list[bool]:
-    """For one controller's episodes: far more stranded and far more delay than on its best seed."""
-    if not all("never_let_in" in episode for episode in episodes):
-        return [False] * len(episodes)
-    best = min(episodes, key=lambda episode: episode["delay_s"])
-    usual = _stranded_share(best)
-    least_share = max(_STRANDED_FACTOR * usual, usual + _STRANDED_SHARE)
-    least_delay_s = max(_DELAY_FACTOR * best["delay_s"], best["delay_s"] + _DELAY_MORE_S)
-    return [_stranded_share(e) > least_share and e["delay_s"] > least_delay_s for e in episodes]
-
-
 def _stranded_share(episode: Scores) -> float:
+    """Return the fraction of an episode's travellers who did not arrive."""
     stranded = episode["unfinished"] + episode["never_let_in"]
     return stranded / (stranded + episode["arrived"])

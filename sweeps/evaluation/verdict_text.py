@@ -1,4 +1,4 @@
-"""The verdict in words."""
+"""This module puts a sweep's verdict, and the warnings about a trial's health, into sentences."""
 
 import dataclasses
 import re
@@ -12,7 +12,12 @@ from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Comparison, FinalistResult, Gain, Lockup
 
-_BASELINES = {
+SAME_TRAFFIC_CAVEAT = (
+    "The seed changes nothing here, so these figures come from the same traffic that was used in "
+    "training, and the intervals cover only the variation between training seeds."
+)
+"""The verdict's last sentence if every traffic seed gives the same episode."""
+_BASELINE_NAMES = {
     "actuated": "actuated control",
     "max_pressure": "max-pressure",
     "retimed": "the retimed plan",
@@ -21,23 +26,23 @@ _BASELINES = {
     "metering": "the metering rule",
     "random": "random actions",
 }
-ONE_TRAFFIC = (
-    "The seed changes nothing here, so these figures are of the traffic that was trained on, and "
-    "the intervals cover only the training seeds."
-)
-_VERBS = {"worse": "lose to", "better": "beat", "unclear": "cannot be told apart from"}
+_VERBS = {"worse": "loses to", "better": "beats", "unclear": "cannot be told apart from"}
+"""The verb for each outcome of a comparison, in the order in which the verdict gives them."""
 
 
 class Effort(NamedTuple):
+    """An Effort holds how much training the search did, and how much tuning the baselines had."""
+
     trials: int
     trained_episodes: int | None
-    """Of all trials together."""
+    """The training episodes of all trials together, or None if an episode's length is unknown."""
     tuning_episodes: Mapping[str, int]
-    """For each baseline that can be tuned."""
+    """The tuning budget of each baseline that can be tuned."""
     files: Mapping[str, str]
+    """The file in the run folder that describes each of those baselines."""
 
 
-def verdict(
+def describe_verdict(
     winner: FinalistResult,
     comparisons: Sequence[Comparison],
     lockups: Sequence[Lockup],
@@ -47,52 +52,61 @@ def verdict(
     effort: Effort | None,
     close_to_the_best: Sequence[str],
 ) -> str:
-    """Return the verdict, which tells of the baselines, the runner-up and the defaults.
+    """Return the verdict as a paragraph of text.
 
-    `close_to_the_best` are the baselines that cannot be told apart from the best baseline.
+    The text compares the winner with the baselines, the runner-up and the defaults. If a baseline
+    beats the winner, the text first names the best baseline, and then `close_to_the_best`, the
+    baselines that cannot be told apart from it.
     """
     settings = [comparison for comparison in comparisons if not comparison.baseline]
-    told = [comparison for comparison in comparisons if comparison.baseline]
-    has_other_rivals = any(comparison.against != EXISTING for comparison in told)
-    told += [s for rank, s in enumerate(settings) if rank == 0 or s.against == THE_DEFAULTS]
-    named = {winner.name, *(comparison.against for comparison in told)}
-    is_beaten = any(c.baseline and c.outcome == "worse" for c in told)
-    ahead = {c.against: c.mean for c in told if c.baseline and is_beaten}
+    shown = [comparison for comparison in comparisons if comparison.baseline]
+    has_other_baselines = any(comparison.against != EXISTING for comparison in shown)
+    shown += [s for rank, s in enumerate(settings) if rank == 0 or s.against == THE_DEFAULTS]
+    named = {winner.name, *(comparison.against for comparison in shown)}
+    is_beaten = any(c.baseline and c.outcome == "worse" for c in shown)
+    means = {c.against: c.mean for c in shown if c.baseline and is_beaten}
     return " ".join(
         [
-            *best_baseline_sentence(ahead, effort.files if effort else {}, objective),
-            *_on_close_baselines(close_to_the_best if is_beaten else (), objective),
-            _standing(winner, told, objective),
-            *_on_hidden_differences(told, objective),
-            *_on_collisions(collisions, objective),
-            *rule_sentences(unlike_existing, has_other_rivals, objective),
+            *best_baseline_sentence(means, effort.files if effort else {}, objective),
+            *_close_baselines_sentence(close_to_the_best if is_beaten else (), objective),
+            _headline(winner, objective),
+            *_comparison_sentences(shown, objective),
+            *_uncertainty_sentence(shown, objective),
+            *_collisions_sentence(collisions, objective),
+            *rule_sentences(unlike_existing, has_other_baselines, objective),
             *lockup_sentences([each for each in lockups if each.controller in named], objective),
-            *_without_lockups(told, objective),
-            *(_on_effort(effort, objective) if effort else ()),
+            *_gain_without_lockups_sentences(shown, objective),
+            *(_effort_sentence(effort, objective) if effort else ()),
         ]
     )
 
 
 def best_baseline_sentence(
-    ahead: Mapping[str, float], files: Mapping[str, str], objective: Objective
+    means: Mapping[str, float], files: Mapping[str, str], objective: Objective
 ) -> Iterator[str]:
-    """Name the baseline with the best of these means, if there are any."""
-    if ahead:
-        name = min(ahead, key=lambda each: objective.loss(ahead[each]))
-        spoken, figure = display_name(name, objective), objective.text(ahead[name])
-        file = f": see {files[name]} in the sweep's folder" if name in files else ""
-        yield f"The best is {spoken}, with a {objective.noun} of {figure}{file}."
+    """Yield a sentence that names the baseline with the best of `means`, and its file.
+
+    Nothing is yielded if `means` is empty, as it should be unless a baseline is ahead.
+    """
+    if means:
+        name = min(means, key=lambda each: objective.loss(means[each]))
+        best, mean = display_name(name, objective), objective.text(means[name])
+        file = f": see {files[name]} in the run folder" if name in files else ""
+        yield f"The best controller is {best}, with a mean {objective.noun} of {mean}{file}."
 
 
 def rule_sentences(
-    unlike_existing: Sequence[str], has_other_rivals: bool, objective: Objective
+    unlike_existing: Sequence[str], has_other_baselines: bool, objective: Objective
 ) -> Iterator[str]:
+    """Yield a sentence that lists the winner's rules which `existing` does not follow, if any."""
     if unlike_existing:
-        who = "the winner and the other baselines run" if has_other_rivals else "the winner runs"
-        yield f"Unlike {objective.existing}, {who} with {join_words(unlike_existing)}."
+        who = "and the other baselines run" if has_other_baselines else "runs"
+        rules = join_words(unlike_existing)
+        yield f"Unlike {objective.existing}, the learned controller {who} with {rules}."
 
 
 def lockup_sentences(lockups: Sequence[Lockup], objective: Objective) -> Iterator[str]:
+    """Yield a sentence for each controller that locked the network, with the seeds and scores."""
     for controller in dict.fromkeys(lockup.controller for lockup in lockups):
         seeds = [
             f"{lockup.seed} ({objective.text(lockup.value)})"
@@ -104,67 +118,102 @@ def lockup_sentences(lockups: Sequence[Lockup], objective: Objective) -> Iterato
         yield f"The network locks up under {name} on traffic {noun} {join_words(seeds)}."
 
 
-def join_words(names: Sequence[str], joint: str = "and") -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {joint} {names[-1]}"
+def health_warnings(record: TrialRecord, definition: SweepConfig) -> dict[str, str]:
+    """Return a warning for each finding of a trial's health check, by the kind of finding.
+
+    If a finding names a searched key, the warning says that the key is searched. Setting that key,
+    as the finding may advise, would take it out of the search.
+    """
+    warnings = {}
+    for kind, finding in record.health.items():
+        searched = [
+            key for key in definition.searched if re.search(rf"{re.escape(key)}\b", finding)
+        ]
+        warnings[kind] = f"{record.label.capitalize()}: {finding}"
+        if searched:
+            warnings[kind] += (
+                f" The sweep searches {join_words(searched)}, so other trials may be fine."
+            )
+    return warnings
 
 
-def _standing(
-    winner: FinalistResult, comparisons: Sequence[Comparison], objective: Objective
-) -> str:
-    clauses = []
+def display_name(name: str, objective: Objective) -> str:
+    """Return what a controller is called in a sentence, such as "the retimed plan"."""
+    return objective.existing if name == EXISTING else _BASELINE_NAMES.get(name, name)
+
+
+def join_words(names: Sequence[str], conjunction: str = "and") -> str:
+    """Join one or more words as an English list, such as "a, b and c"."""
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
+
+
+def _headline(winner: FinalistResult, objective: Objective) -> str:
+    """Return the sentence that gives the winner's mean, its interval and its settings."""
+    settings = "the default settings"
+    if winner.name != THE_DEFAULTS:
+        is_named_by_values = winner.name == describe(winner.params)
+        settings = "the best settings" if is_named_by_values else f"the settings of {winner.name}"
+    if winner.params:
+        settings += f" ({', '.join(f'{key}={short(v)}' for key, v in winner.params.items())})"
+    return (
+        f"The learned controller has a mean {objective.noun} of {objective.text(winner.mean)} "
+        f"(95% interval {objective.span(winner.ci95 or ())}) when trained with {settings}."
+    )
+
+
+def _comparison_sentences(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
+    """Yield a sentence for each outcome, such as "It beats max-pressure (12.0 s) by 20%"."""
     alike = [c for c in comparisons if c.alike_within and c.outcome == "unclear"]
     unlike = [comparison for comparison in comparisons if comparison not in alike]
     for outcome, verb in _VERBS.items():
-        if rivals := [_rival(c, objective) for c in unlike if c.outcome == outcome]:
-            clauses.append(
-                f"they {verb} {join_words(rivals, 'or' if outcome == 'unclear' else 'and')}"
-            )
+        if others := [_describe_other(c, objective) for c in unlike if c.outcome == outcome]:
+            yield f"It {verb} {join_words(others, 'or' if outcome == 'unclear' else 'and')}."
     if alike:
-        rivals = [_rival(comparison, objective) for comparison in alike]
-        clauses.append(
-            f"they are within {100 * (alike[0].alike_within or 0):g}% of {join_words(rivals)}"
-        )
-    subject = "The default settings"
-    if winner.name != THE_DEFAULTS:
-        subject = (
-            "The settings"
-            if winner.name == describe(winner.params)
-            else f"The settings of {winner.name}"
-        )
-    if winner.params:
-        subject += f" ({', '.join(f'{key}={short(v)}' for key, v in winner.params.items())})"
-    figure = (
-        f"{subject} give a {objective.noun} of {objective.text(winner.mean)} "
-        f"(95% interval {objective.span(winner.ci95 or ())})"
-    )
-    return f"{figure}: {'; '.join(clauses)}." if clauses else f"{figure}."
+        others = [_describe_other(comparison, objective) for comparison in alike]
+        yield f"It is within {100 * (alike[0].alike_within or 0):g}% of {join_words(others)}."
 
 
-def _on_close_baselines(names: Sequence[str], objective: Objective) -> Iterator[str]:
+def _close_baselines_sentence(names: Sequence[str], objective: Objective) -> Iterator[str]:
+    """Yield a sentence that names the baselines which are close to the best baseline, if any."""
     if names:
-        spoken = [display_name(name, objective) for name in names]
-        yield f"It cannot be told apart from {join_words(spoken, 'or')}."
+        others = [display_name(name, objective) for name in names]
+        yield f"This baseline cannot be told apart from {join_words(others, 'or')}."
 
 
-def _on_hidden_differences(
-    comparisons: Sequence[Comparison], objective: Objective
-) -> Iterator[str]:
+def _uncertainty_sentence(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
+    """Yield a sentence with the largest difference that each unclear comparison allows, if any."""
     bounds = []
     for each in comparisons:
         if each.outcome == "unclear" and each.gain_ci95 and not each.alike_within:
-            most = dataclasses.replace(each, gain=max(map(abs, each.gain_ci95)))
-            bounds.append(f"{_share(most, objective)} from {display_name(each.against, objective)}")
+            largest = dataclasses.replace(each, gain=max(map(abs, each.gain_ci95)))
+            name = display_name(each.against, objective)
+            bounds.append(f"{_format_gain(largest, objective)} from {name}")
     if bounds:
-        yield f"The noise could hide a difference of up to {join_words(bounds)}."
+        yield f"Given the noise, it could still differ by up to {join_words(bounds)}."
 
 
-def _on_collisions(collisions: Mapping[str, int], objective: Objective) -> Iterator[str]:
+def _collisions_sentence(collisions: Mapping[str, int], objective: Objective) -> Iterator[str]:
+    """Yield a sentence with each controller's number of collisions, if there were any."""
     if collisions:
         counts = [f"{n:,} under {display_name(name, objective)}" for name, n in collisions.items()]
         yield f"SUMO counted collisions in the finals: {join_words(counts)}."
 
 
-def _on_effort(effort: Effort, objective: Objective) -> Iterator[str]:
+def _gain_without_lockups_sentences(
+    comparisons: Sequence[Comparison], objective: Objective
+) -> Iterator[str]:
+    """Yield the gain with and without the lock-ups, for each comparison that has some."""
+    for each in comparisons:
+        if each.without_lockups:
+            yield (
+                f"The learned controller's gain over {display_name(each.against, objective)} is "
+                f"{_format_gain(each, objective)} with the seeds that lock up, and "
+                f"{_format_gain(each.without_lockups, objective)} without them."
+            )
+
+
+def _effort_sentence(effort: Effort, objective: Objective) -> Iterator[str]:
+    """Yield a sentence that sets the search's training beside the tunable baselines' tuning."""
     if not effort.tuning_episodes:
         return
     names = join_words([display_name(name, objective) for name in effort.tuning_episodes])
@@ -174,45 +223,17 @@ def _on_effort(effort: Effort, objective: Objective) -> Iterator[str]:
         trials += f" with {effort.trained_episodes:,} episodes of training in all"
     each = "" if is_one else " each"
     tuning = f"{episodes:,} episodes of tuning{each}" if episodes else "no tuning"
-    yield f"PPO had {trials}, and {names} had {tuning}."
+    yield f"The learned controller had {trials}, while {names} had {tuning}."
 
 
-def _without_lockups(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
-    gains = [
-        f"over {display_name(comparison.against, objective)} is {_share(comparison, objective)} "
-        f"with and {_share(comparison.without_lockups, objective)} without"
-        for comparison in comparisons
-        if comparison.without_lockups
-    ]
-    if gains:
-        yield f"Counting such seeds or not, the gain {join_words(gains)}."
-
-
-def _rival(comparison: Comparison, objective: Objective) -> str:
+def _describe_other(comparison: Comparison, objective: Objective) -> str:
+    """Return the other controller's name and mean, with the relative gap if it is significant."""
     named = f"{display_name(comparison.against, objective)} ({objective.text(comparison.mean)})"
     if comparison.outcome != "unclear" and comparison.mean > 0:
         return f"{named} by {abs(comparison.gain) / comparison.mean:.0%}"
     return named
 
 
-def _share(gain: Gain, objective: Objective) -> str:
+def _format_gain(gain: Gain, objective: Objective) -> str:
+    """Format a gain as a percentage of the other's mean if that is positive, else as an amount."""
     return f"{gain.gain / gain.mean:.0%}" if gain.mean > 0 else objective.text(gain.gain)
-
-
-def display_name(name: str, objective: Objective) -> str:
-    return objective.existing if name == EXISTING else _BASELINES.get(name, name)
-
-
-def health_warnings(record: TrialRecord, definition: SweepConfig) -> dict[str, str]:
-    """Its findings by kind. To set a key that is searched would end that part of the search."""
-    warnings = {}
-    for kind, finding in record.health.items():
-        searched = [
-            key for key in definition.searched if re.search(rf"{re.escape(key)}\b", finding)
-        ]
-        warnings[kind] = f"{record.label.capitalize()}: {finding}"
-        if searched:
-            warnings[kind] += (
-                f" The sweep searches {join_words(searched)}, so other trials may be well."
-            )
-    return warnings

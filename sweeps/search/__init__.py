@@ -1,1 +1,1 @@
-"""Choosing trials, keeping account of them, and deciding which settings won."""
+"""This package chooses the settings to try, records the trials, and prunes and ranks them."""

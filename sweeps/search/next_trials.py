@@ -1,4 +1,7 @@
-"""What to train next. Pure functions of the ledger's records."""
+"""This module works out which settings the search and the finals still have to train.
+
+Its functions are pure functions of the ledger's records.
+"""
 
 import itertools
 from collections import defaultdict
@@ -13,68 +16,98 @@ from sweeps.storage.result import Setting
 from sweeps.training.seeds import retraining_seeds
 
 THE_DEFAULTS = "the defaults"
+"""The name of the finalist in which nothing is tuned."""
 
 
 @dataclass(frozen=True)
 class PendingSetting:
-    """A setting that is yet to be added to a ledger, with all its trainings."""
+    """A PendingSetting describes a setting, with its training runs, that the ledger still lacks."""
 
     setting: Params | None
-    """None leaves it to the sampler."""
+    """The values of the searched keys, or None to let the sampler choose them."""
     replicates: dict[int, Params]
-    """For the number of each training, its seed if seeds are swept."""
+    """For the number of each training run, its `seed` param if the sweep has replicates."""
     seed: int | None = None
     """In the finals, the training seed."""
     of_trial: int | None = None
+    """In the finals, the trial whose setting is trained again."""
 
 
 @dataclass(frozen=True)
 class Finalist:
+    """A Finalist is a setting that is trained again in the finals."""
+
     name: str
     params: Params
     trial: int | None
-    """Its best trial. None for defaults that the search did not try."""
+    """The number of the setting's best trial, or None for defaults that the search did not try."""
 
 
 def pending_search_settings(
     definition: SweepConfig, trials: Sequence[TrialRecord]
 ) -> list[PendingSetting]:
-    """What a search still lacks. Unless it is a grid, the defaults come first."""
+    """Return the settings that the search must still add to `trials` to use up its budget.
+
+    For a grid, these are the points that have not been tried. Any other search begins with the
+    defaults, and leaves the remaining settings to the sampler.
+    """
     taken = {trial.number for trial in trials}
     numbers = (number for number in itertools.count() if number not in taken)
     if definition.points is not None:
         tried = {fingerprint(trial.params) for trial in trials}
-        lacking: dict[str, list[tuple[int, Params]]] = defaultdict(list)
+        missing: dict[str, list[tuple[int, Params]]] = defaultdict(list)
         for point in definition.points:
             if fingerprint(point) not in tried:
-                lacking[fingerprint(setting_of(point))].append((next(numbers), point))
+                missing[fingerprint(setting_of(point))].append((next(numbers), point))
         return [
-            PendingSetting(setting_of(points[0][1]), dict(points)) for points in lacking.values()
+            PendingSetting(setting_of(points[0][1]), dict(points)) for points in missing.values()
         ]
-    entries: list[PendingSetting] = []
+    pending: list[PendingSetting] = []
     seeds = definition.budget.seeds
-    begun = sum(trial.again_as is None for trial in trials)
-    for _ in range((definition.trials - begun) // seeds):
-        own_numbers = list(itertools.islice(numbers, seeds))
-        replicates = dict(zip(own_numbers, definition.replicates(own_numbers[0]), strict=True))
-        entries.append(
-            PendingSetting(None if trials or entries else definition.defaults, replicates)
+    started = sum(trial.again_as is None for trial in trials)
+    for _ in range((definition.trials - started) // seeds):
+        replicate_numbers = list(itertools.islice(numbers, seeds))
+        replicates = dict(
+            zip(replicate_numbers, definition.replicates(replicate_numbers[0]), strict=True)
         )
-    return entries
+        pending.append(
+            PendingSetting(None if trials or pending else definition.defaults, replicates)
+        )
+    return pending
 
 
-def name_of(setting: Setting) -> str:
-    if len(setting.trials) == 1:
-        return f"trial {setting.best_trial}"
-    return describe(setting.params) or THE_DEFAULTS
+def pending_finals_settings(
+    definition: SweepConfig, wanted: Sequence[tuple[Finalist, int]], finals: Sequence[TrialRecord]
+) -> list[PendingSetting]:
+    """Return the training runs that the finalists still lack, ordered by training seed.
+
+    Args:
+        definition: The sweep's configuration.
+        wanted: Each finalist, with the number of training seeds that it needs.
+        finals: The records that the finals already have.
+    """
+    missing = [
+        (seed_index, finalist, seed)
+        for finalist, seeds in wanted
+        for seed_index, (seed, record) in enumerate(
+            trainings_by_seed(definition, finalist, seeds, finals).items()
+        )
+        if record is None
+    ]
+    missing.sort(key=lambda each: each[0])
+    return [
+        PendingSetting(finalist.params, {number: {}}, seed, finalist.trial)
+        for number, (_, finalist, seed) in enumerate(missing, len(finals))
+    ]
 
 
-def trainings_of(
+def trainings_by_seed(
     definition: SweepConfig, finalist: Finalist, seeds: int, finals: Sequence[TrialRecord]
 ) -> dict[int, TrialRecord | None]:
-    """For the first so many training seeds, the finalist's training if it has one yet.
+    """Map the finals' first `seeds` training seeds to the finalist's training run, or to None.
 
-    After a top-up, settings that are still among the best so keep their trainings.
+    Runs are matched by their values. So if the search is given more trials later, a setting that is
+    still a finalist keeps its runs.
     """
     usable = [r for r in finals if setting_of(r.params) == finalist.params and not r.replaced]
     return {
@@ -83,26 +116,15 @@ def trainings_of(
     }
 
 
-def pending_finals_settings(
-    definition: SweepConfig, wanted: Sequence[tuple[Finalist, int]], finals: Sequence[TrialRecord]
-) -> list[PendingSetting]:
-    """What the finalists lack of so many trainings each, one seed after another."""
-    lacking = [
-        (place, finalist, seed)
-        for finalist, seeds in wanted
-        for place, (seed, record) in enumerate(
-            trainings_of(definition, finalist, seeds, finals).items()
-        )
-        if record is None
-    ]
-    lacking.sort(key=lambda each: each[0])
-    return [
-        PendingSetting(finalist.params, {number: {}}, seed, finalist.trial)
-        for number, (_, finalist, seed) in enumerate(lacking, len(finals))
-    ]
-
-
 def as_pending_setting(records: Sequence[TrialRecord]) -> PendingSetting:
+    """Return the PendingSetting that would add the records of one setting to a ledger again."""
     first = records[0]
     replicates = {r.number: {k: v for k, v in r.params.items() if k == "seed"} for r in records}
     return PendingSetting(setting_of(first.params), replicates, first.seed, first.of_trial)
+
+
+def name_of(setting: Setting) -> str:
+    """Return a setting's name for display: "trial 3", or its values if it has replicates."""
+    if len(setting.trials) == 1:
+        return f"trial {setting.best_trial}"
+    return describe(setting.params) or THE_DEFAULTS

@@ -1,6 +1,8 @@
-"""Which trials to stop: our rule, which knows its noise, and Optuna's pruners.
+"""This module decides which trials to stop early.
 
-How much the trials' scores move by chance, judged from their own curves.
+The default pruner, `unlikely`, stops a trial that trails the leading trials by more than chance
+explains. It estimates that noise from the trials' own learning curves. The other values of
+`search.pruner` select one of Optuna's pruners.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,96 +18,69 @@ from sweeps.problems import Objective
 from sweeps.storage.records import FAILED, SEARCH, UNFINISHED, TrialRecord
 from traffic_env.arrays import Array
 
-FEWEST_PEERS = 3
+UNLIKELY = "unlikely"
+"""The value of `search.pruner` that selects `unlikely_to_win`."""
+_PRUNE_BEYOND_STDS = 2.0
+"""A trial is pruned if it trails the leaders by more than this many times the noise."""
+_MIN_PEERS = 3
+"""How many trials must have reached an evaluation before any trial is judged at it."""
 _LEADING_SHARE = 0.25
-_LEAST_NOISE = 0.06
-"""Of the score. The curves cannot show what a whole training owes to its seed."""
-_SURE = 0.975
-_SPREAD_OF_A_HALF = 0.6
-"""The standard deviation of the lower half of a normal distribution."""
+"""The fraction of the trials that count as the leaders."""
+_MIN_RELATIVE_NOISE = 0.06
+"""The least noise, as a fraction of the score.
+
+Learning curves cannot show how much a whole training run owes to its seed.
+"""
+_CONFIDENCE = 0.975
+"""The quantile at which Student's t is compared with the normal distribution."""
+_HALF_NORMAL_STD = 0.6
+"""The standard deviation of the lower half of a standard normal distribution."""
+_REDUCTION_FACTOR = 3
+"""Hyperband and successive halving keep one in this many trials at each rung."""
+
+_OPTUNA_PRUNERS: dict[str, Callable[[int, int], pruners.BasePruner]] = {
+    "median": lambda first, last: pruners.MedianPruner(2, n_warmup_steps=-(-last // 3)),
+    "hyperband": lambda first, last: pruners.HyperbandPruner(first, last, _REDUCTION_FACTOR),
+    "halving": lambda first, last: pruners.SuccessiveHalvingPruner(first, _REDUCTION_FACTOR),
+}
+"""A factory for each pruner, which takes the steps of the first and the last evaluation."""
 
 
 class LeaderLevel(NamedTuple):
-    """What a contender looks like at one evaluation, as losses."""
+    """A LeaderLevel holds the loss of the leading trials at one evaluation, and its noise."""
 
     level: float
+    """The leaders' median loss, on the scale of `as_losses`."""
     noise: float
-    """Of the difference between two trials."""
+    """The standard deviation of the chance difference between two trials."""
 
 
-def is_relative(values: Array) -> bool:
-    """A positive measure varies by a share of itself, so it is judged by its logarithm."""
-    return not (values <= 0).any()
+def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
+    """Return the unfinished trials that trail the leaders by more than twice the noise.
 
-
-def as_losses(values: Sequence[float] | Array, objective: Objective) -> Array:
-    """Less is better, and noise is about the same size everywhere. NaN stays."""
-    array = np.asarray(values, float)
-    return objective.loss(1.0) * (np.log(array) if is_relative(array) else array)
-
-
-def as_table(curves: Sequence[Sequence[float]]) -> Array:
-    """A row for each curve, with NaN beyond its end."""
-    table = np.full((len(curves), max(map(len, curves), default=0)), np.nan)
-    for row, curve in zip(table, curves, strict=True):
-        row[: len(curve)] = curve
-    return table
-
-
-def leader_level_at(losses: Array, mark: int, relative: bool) -> LeaderLevel | None:
-    """From the trials that lead at the furthest evaluation that enough of them have reached.
-
-    Their level is where they stood at `mark`, and the noise is how their order has shifted since.
-    So where late starters win, a slow start is allowed for.
+    Running trials count as peers too, so the rule works when all trials start together. Failed and
+    disqualified trials do not count as peers.
     """
-    reached = np.flatnonzero(np.isfinite(losses).sum(axis=0) >= FEWEST_PEERS)
-    if mark not in reached:
-        return None
-    last = reached[-1]
-    ranked = losses[np.argsort(losses[:, last])[: np.isfinite(losses[:, last]).sum()]]
-    leaders = ranked[: max(FEWEST_PEERS, round(_LEADING_SHARE * len(ranked)))]
-    better_half = ranked[: max(FEWEST_PEERS, len(ranked) // 2)]
-    level = float(np.median(leaders[:, mark]))
-    if last > mark:
-        noise = np.std(better_half[:, last] - better_half[:, mark], ddof=1)
-    else:  # Nothing is known yet of what comes later, so any spread among the good may be chance.
-        noise = 2**0.5 * np.std(better_half[:, mark], ddof=1) / _SPREAD_OF_A_HALF
-    noise *= stdtrit(len(better_half) - 1, _SURE) / ndtri(_SURE)  # Few trials show it poorly.
-    least = _LEAST_NOISE * (1.0 if relative else abs(level))
-    return LeaderLevel(level, max(least, float(noise)))
-
-
-UNLIKELY = "unlikely"
-_NOISES_BEHIND = 2.0
-_KEPT_OF_A_RUNG = 3
-
-_OF_OPTUNA: dict[str, Callable[[int, int], pruners.BasePruner]] = {
-    "median": lambda first, last: pruners.MedianPruner(2, n_warmup_steps=-(-last // 3)),
-    "hyperband": lambda first, last: pruners.HyperbandPruner(first, last, _KEPT_OF_A_RUNG),
-    "halving": lambda first, last: pruners.SuccessiveHalvingPruner(first, _KEPT_OF_A_RUNG),
-}
-"""Each is made from the steps of the first evaluation and of the last."""
-
-
-def optunas_pruner(definition: SweepConfig) -> pruners.BasePruner:
-    if make := _OF_OPTUNA.get(definition.config.search.pruner):
-        return make(step_of(1, definition.config), step_of_the_last(definition.config))
-    return pruners.NopPruner()
-
-
-def step_of(mark: int, config: Config) -> int:
-    """What Optuna is told as the step of an evaluation. It is the same for all trials."""
-    return max(mark, mark * config.budget.steps // config.evaluation.count)
-
-
-def step_of_the_last(config: Config) -> int:
-    return step_of(config.evaluation.count, config)
+    scored = [record for record in records if record.curve and record.state != FAILED]
+    table = as_table([record.curve for record in scored])
+    losses = as_losses(table, objective)
+    peers = np.where([[not record.disqualified] for record in scored], losses, np.nan)
+    eval_points = {len(record.curve) - 1 for record in scored if record.state == UNFINISHED}
+    levels = {point: leader_level_at(peers, point, is_relative(table)) for point in eval_points}
+    behind = []
+    for record, row in zip(scored, losses, strict=True):
+        eval_point = len(record.curve) - 1
+        leaders = levels[eval_point] if record.state == UNFINISHED else None
+        if leaders and row[eval_point] > leaders.level + _PRUNE_BEYOND_STDS * leaders.noise:
+            behind.append(record)
+    return behind
 
 
 def may_be_pruned(definition: SweepConfig, record: TrialRecord) -> bool:
-    """The defaults run to the end, since tuning is measured against them.
+    """Return whether a pruner is allowed to stop this trial.
 
-    So do replicates: their setting is judged by a mean over all its seeds.
+    Only unfinished trials of the search can be pruned. The defaults run to the end, because tuning
+    is measured against them. So do replicates, whose setting is judged by the mean over all seeds.
     """
     return (
         record.stage == SEARCH
@@ -115,21 +90,73 @@ def may_be_pruned(definition: SweepConfig, record: TrialRecord) -> bool:
     )
 
 
-def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
-    """The unfinished trials that are too far behind to become contenders.
+def leader_level_at(losses: Array, eval_point: int, relative: bool) -> LeaderLevel | None:
+    """Return the leading trials' loss and noise at one evaluation, or None if too few reached it.
 
-    Running trials count as peers, so it works when all have started together.
+    The leaders are the best trials at the furthest evaluation that enough trials have reached. The
+    level is their median loss at `eval_point`. The noise is how much the better half of the trials
+    has shifted against one another since then. So if slow starters tend to win, a slow start is
+    tolerated.
+
+    Args:
+        losses: A row for each trial and a column for each evaluation, with NaN where unknown.
+        eval_point: The index of the evaluation, from 0.
+        relative: Whether the losses are logarithms. See `is_relative`.
     """
-    scored = [record for record in records if record.curve and record.state != FAILED]
-    table = as_table([record.curve for record in scored])
-    losses = as_losses(table, objective)
-    peers = np.where([[not record.disqualified] for record in scored], losses, np.nan)
-    marks = {len(record.curve) - 1 for record in scored if record.state == UNFINISHED}
-    standards = {mark: leader_level_at(peers, mark, is_relative(table)) for mark in marks}
-    behind = []
-    for record, row in zip(scored, losses, strict=True):
-        mark = len(record.curve) - 1
-        standard = standards[mark] if record.state == UNFINISHED else None
-        if standard and row[mark] > standard.level + _NOISES_BEHIND * standard.noise:
-            behind.append(record)
-    return behind
+    reached = np.flatnonzero(np.isfinite(losses).sum(axis=0) >= _MIN_PEERS)
+    if eval_point not in reached:
+        return None
+    last = reached[-1]
+    ranked = losses[np.argsort(losses[:, last])[: np.isfinite(losses[:, last]).sum()]]
+    leaders = ranked[: max(_MIN_PEERS, round(_LEADING_SHARE * len(ranked)))]
+    better_half = ranked[: max(_MIN_PEERS, len(ranked) // 2)]
+    level = float(np.median(leaders[:, eval_point]))
+    if last > eval_point:
+        noise = np.std(better_half[:, last] - better_half[:, eval_point], ddof=1)
+    else:  # No later evaluation is known yet, so any spread among the good trials may be chance.
+        noise = 2**0.5 * np.std(better_half[:, eval_point], ddof=1) / _HALF_NORMAL_STD
+    # A few trials estimate the noise poorly, so widen it as Student's t widens an interval.
+    noise *= stdtrit(len(better_half) - 1, _CONFIDENCE) / ndtri(_CONFIDENCE)
+    min_noise = _MIN_RELATIVE_NOISE * (1.0 if relative else abs(level))
+    return LeaderLevel(level, max(min_noise, float(noise)))
+
+
+def is_relative(values: Array) -> bool:
+    """Return whether all scores are positive, and so should be compared by their logarithms.
+
+    A positive measure, such as a delay, varies in proportion to its size.
+    """
+    return not (values <= 0).any()
+
+
+def as_losses(values: Sequence[float] | Array, objective: Objective) -> Array:
+    """Convert scores to losses, for which lower is better and the noise is about constant.
+
+    If all scores are positive, the losses are on a logarithmic scale. NaN stays NaN.
+    """
+    array = np.asarray(values, float)
+    return objective.loss(1.0) * (np.log(array) if is_relative(array) else array)
+
+
+def as_table(curves: Sequence[Sequence[float]]) -> Array:
+    """Stack learning curves as the rows of an array, and pad the shorter ones with NaN."""
+    table = np.full((len(curves), max(map(len, curves), default=0)), np.nan)
+    for row, curve in zip(table, curves, strict=True):
+        row[: len(curve)] = curve
+    return table
+
+
+def optunas_pruner(definition: SweepConfig) -> pruners.BasePruner:
+    """Create the Optuna pruner that `search.pruner` names, or a `NopPruner` if it names none."""
+    config = definition.config
+    if make := _OPTUNA_PRUNERS.get(config.search.pruner):
+        return make(optuna_step(1, config), optuna_step(config.evaluation.count, config))
+    return pruners.NopPruner()
+
+
+def optuna_step(evaluation: int, config: Config) -> int:
+    """Return the step at which an evaluation, counted from 1, is reported to Optuna.
+
+    The step is the same for all trials, since Optuna's pruners compare trials at equal steps.
+    """
+    return max(evaluation, evaluation * config.budget.steps // config.evaluation.count)

@@ -1,4 +1,4 @@
-"""The order of the search's trials and settings. Pure functions of the ledger's records."""
+"""This module ranks the search's trials and settings, by pure functions of their records."""
 
 import json
 import statistics
@@ -14,40 +14,49 @@ from sweeps.storage.result import Setting
 
 
 def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRecord]:
-    """The trials with a score, best first."""
+    """Return the trials that have a score and have not failed, best first."""
     scored = (trial for trial in trials if trial.objective is not None and trial.state != FAILED)
-    return sorted(scored, key=lambda t: _rank(t.disqualified, t.state, t.objective, objective))
+    return sorted(scored, key=lambda t: _sort_key(t.disqualified, t.state, t.objective, objective))
 
 
 def rank_settings(
     definition: SweepConfig, trials: Sequence[TrialRecord], objective: Objective
 ) -> list[Setting]:
-    """Every setting, best first. Without replicates, each trial is a setting of its own."""
+    """Group the trials by setting, and return a summary of each setting, best first.
+
+    Without replicates, each trial is a setting of its own. A trial that was rerun is left out in
+    favour of its rerun.
+    """
     groups: dict[object, list[TrialRecord]] = defaultdict(list)
     for trial in (trial for trial in trials if trial.again_as is None):
-        shared = fingerprint(setting_of(trial.params)) if definition.is_replicated else trial.number
-        groups[shared].append(trial)
-    settings = (_setting(replicates, objective) for replicates in groups.values())
-    return sorted(settings, key=lambda s: _rank(s.disqualified, s.state, s.mean, objective))
+        group = fingerprint(setting_of(trial.params)) if definition.is_replicated else trial.number
+        groups[group].append(trial)
+    settings = (_summarize_setting(replicates, objective) for replicates in groups.values())
+    return sorted(settings, key=lambda s: _sort_key(s.disqualified, s.state, s.mean, objective))
 
 
 def can_win(setting: Setting) -> bool:
+    """Return whether a setting has a mean score and has broken no limit."""
     return setting.mean is not None and setting.disqualified is None
 
 
 def fingerprint(params: Params) -> str:
-    """Equal for equal values, which may be lists and so cannot be a key themselves."""
+    """Return a string that is equal for equal params, for use as a dictionary key.
+
+    The values themselves may be lists, which are not hashable.
+    """
     return json.dumps(params, sort_keys=True)
 
 
-def _setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
+def _summarize_setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
+    """Combine the trials of one setting into its state, mean score and confidence interval."""
     states = {trial.state for trial in replicates}
     state = next(state for state in (FAILED, UNFINISHED, PRUNED, COMPLETE) if state in states)
     ranked = rank_trials(replicates, objective)
     mean = ci95 = None
-    # The mean of the trainings that survived would flatter a setting that is not dependable.
+    # If a replicate failed, the mean of the others would make an unreliable setting look good.
     if ranked and state != FAILED:
-        # A sampler may suggest a setting twice, and its seeds then count no more than before.
+        # A sampler may suggest a setting twice. Each training seed still counts only once.
         by_seed: dict[int | None, list[float]] = defaultdict(list)
         for trial in ranked:
             by_seed[trial.params.get("seed")].append(trial.objective or 0.0)
@@ -64,8 +73,12 @@ def _setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
     )
 
 
-def _rank(
+def _sort_key(
     disqualified: str | None, state: str, value: float | None, objective: Objective
 ) -> tuple[bool, bool, bool, float]:
-    """One that did not run its full budget comes after those that did."""
+    """Return a key that sorts the best trial or setting first.
+
+    Complete ones come before those that did not run their full budget. Disqualified ones follow,
+    and those without a score come last.
+    """
     return value is None, bool(disqualified), state != COMPLETE, objective.loss(value or 0.0)

@@ -1,9 +1,10 @@
-"""The next setting to try: a pure function of the records so far.
+"""This module asks one of Optuna's samplers for the next setting to try.
 
-The sampler gets a study of its own, in memory, in which every setting that has ended has a value.
-In the ledger's, some samplers would skip pruned and failed trials, and CMA-ES would store a pickle.
+A suggestion is a pure function of the trial records so far. For each suggestion the sampler gets a
+new in-memory study, in which every setting that has ended has a value. In the ledger's own study,
+some samplers would skip pruned and failed trials, and CMA-ES would store a pickle.
 
-Optuna's samplers, and a search space in Optuna's terms.
+The module also translates a search space into Optuna's distributions.
 """
 
 import json
@@ -24,40 +25,64 @@ from sweeps.problems import Objective
 from sweeps.search.pruners import as_losses
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
 
+_MIN_STARTUP_SETTINGS = 4
+_STARTUP_SETTINGS_PER_KEY = 2
+_STARTUP_SHARE_TO_NOTE = 0.75
+"""The user is told if this fraction of the settings is chosen before the sampler can learn."""
+
 Distributions = dict[str, distributions.BaseDistribution]
+Replicates = Sequence[TrialRecord]
+"""The records of all trials that train one setting."""
 
 
 @dataclass(frozen=True)
 class Draw:
-    """One suggestion that a sampler is made for."""
+    """A Draw holds the arguments with which an Optuna sampler is created for one suggestion."""
 
     space: Distributions
     index: int
     """How many settings have been suggested before."""
     seed: int
-    """Of this suggestion alone, or a reopened study would repeat its first ones."""
+    """The seed of this suggestion. With one seed for all, a new study would repeat the first."""
     sweep_seed: int
     is_conditional: bool
+    """Whether any key is searched only for certain values of another key."""
 
 
 @dataclass(frozen=True)
-class Sampler:
+class SamplerSpec:
+    """A SamplerSpec says how to create one of Optuna's samplers, and what that sampler needs."""
+
     make: Callable[[Draw], samplers.BaseSampler]
     learns: bool = True
-    """It models the results, so it needs some first."""
-    takes_limits: bool = True
-    is_replayed: bool = False
-    """It keeps a state in its study, which only going through the earlier trials restores."""
+    """Whether the sampler fits a model to earlier results, and so needs some results first."""
+    supports_constraints: bool = True
+    needs_replay: bool = False
+    """Whether it keeps state in its study, which only replaying the earlier trials restores."""
 
 
-class _Sobol(samplers.QMCSampler):
-    """Optuna's would read the space and its place in the sequence from the study."""
+@dataclass(frozen=True)
+class _Observation:
+    """An _Observation holds what the sampler is told about one earlier setting."""
+
+    params: Params
+    loss: float | None
+    """The value to minimise, or None while the setting has no final result."""
+    violations: dict[str, float]
+
+
+class _SobolSampler(samplers.QMCSampler):
+    """This Sobol sampler takes its search space and its index in the sequence from a `Draw`.
+
+    Optuna's `QMCSampler` would read both from the study, which is new for each suggestion.
+    """
 
     def __init__(self, draw: Draw) -> None:
         super().__init__(scramble=True, seed=draw.sweep_seed)
         self._draw = draw
 
     def infer_relative_search_space(self, *_: Any, **__: Any) -> Distributions:
+        """Return the distributions that have more than one possible value."""
         return {key: each for key, each in self._draw.space.items() if not each.single()}
 
     def _find_sample_id(self, *_: Any, **__: Any) -> int:
@@ -65,119 +90,73 @@ class _Sobol(samplers.QMCSampler):
 
 
 SAMPLERS = {
-    "tpe": Sampler(
+    "tpe": SamplerSpec(
         lambda draw: samplers.TPESampler(
             n_startup_trials=1, seed=draw.seed, multivariate=True, group=draw.is_conditional
         )
     ),
-    "gp": Sampler(lambda draw: samplers.GPSampler(n_startup_trials=1, seed=draw.seed)),
-    "cmaes": Sampler(
-        lambda draw: samplers.CmaEsSampler(seed=draw.seed), takes_limits=False, is_replayed=True
+    "gp": SamplerSpec(lambda draw: samplers.GPSampler(n_startup_trials=1, seed=draw.seed)),
+    "cmaes": SamplerSpec(
+        lambda draw: samplers.CmaEsSampler(seed=draw.seed),
+        supports_constraints=False,
+        needs_replay=True,
     ),
-    "qmc": Sampler(_Sobol, learns=False),
-    "random": Sampler(lambda draw: samplers.RandomSampler(draw.seed), learns=False),
+    "qmc": SamplerSpec(_SobolSampler, learns=False),
+    "random": SamplerSpec(lambda draw: samplers.RandomSampler(draw.seed), learns=False),
 }
-FIRST_SAMPLER = SAMPLERS["qmc"]
-"""It spreads the trials evenly until a sampler that learns has enough results."""
-
-
-def distribution_of(dimension: Dimension) -> distributions.BaseDistribution:
-    if isinstance(dimension, Choice):
-        return distributions.CategoricalDistribution([encode(v) for v in dimension.values])
-    low, high, log = dimension.low, dimension.high, dimension.log
-    if dimension.integer:
-        return distributions.IntDistribution(int(low), int(high), log=log)
-    return distributions.FloatDistribution(low, high, log=log)
-
-
-def encode(value: Any) -> Any:
-    """Optuna stores only scalars."""
-    return json.dumps(value) if isinstance(value, list | dict) else value
-
-
-def decode(dimension: Dimension, encoded: Any) -> Any:
-    if isinstance(dimension, Choice):
-        return next(value for value in dimension.values if encode(value) == encoded)
-    return encoded
-
-
-_FEWEST_RESULTS = 4
-_RESULTS_A_KEY = 2
-_MOSTLY = 0.75
-
-Replicates = Sequence[TrialRecord]
-
-
-@dataclass(frozen=True)
-class _Observation:
-    params: Params
-    loss: float | None
-    """None while it runs."""
-    excess: dict[str, float]
+"""The samplers by their value of `search.sampler`. A grid search needs no sampler."""
+STARTUP_SAMPLER = SAMPLERS["qmc"]
+"""The sampler that spreads the trials evenly until a sampler that learns has enough results."""
 
 
 def suggest(definition: SweepConfig, objective: Objective, tried: Sequence[Replicates]) -> Params:
-    """Return the next setting to train.
+    """Return the next setting to train, given the records of each setting tried so far.
 
-    A sweep that extends another draws the same sequence as that one did, and has taken some of it
-    over. So it draws on until it finds a new setting.
+    A sweep with `extends` draws the same sequence as its parent sweep, and has reused some of the
+    parent's trials. Such a sweep therefore keeps drawing until it finds a new setting.
     """
     known = [setting_of(replicates[0].params) for replicates in tried]
     redraws = len(tried) if definition.config.extends else 0
     for number in range(len(tried), len(tried) + redraws + 1):
-        if (setting := _draw(definition, objective, tried, number)) not in known:
+        if (setting := _sample(definition, objective, tried, number)) not in known:
             break
     return setting
 
 
-def _draw(
-    definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], number: int
-) -> Params:
-    config, space = definition.config, definition.searched
-    sampler = SAMPLERS[config.search.sampler]
-    told = _observations(tried, objective, sampler.takes_limits) if sampler.learns else []
-    if sampler.learns and sum(each.loss is not None for each in told) < _results_needed(space):
-        sampler, told = FIRST_SAMPLER, []
-    distributions = {key: _distribution(dimension) for key, dimension in space.items()}
-    seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
-    is_conditional = any(dimension.condition for dimension in space.values())
-    draw = Draw(distributions, max(0, number - 1), seed, config.seed, is_conditional)
-    with warnings.catch_warnings(action="ignore"):  # Optuna calls several of these experimental.
-        study = optuna.create_study(sampler=sampler.make(draw))
-        for each in told:
-            if lies_within(space, each.params):
-                _add(study, sampler, each, space, distributions)
-        trial = study.ask()
-        setting: Params = {}
-        for key in sorted(space, key=lambda key: space[key].condition is not None):
-            if applies(space[key], setting):
-                setting[key] = _decoded(space[key], _suggest(trial, key, distributions[key]))
-    return setting
-
-
 def startup_trials_note(definition: SweepConfig, at_once: int) -> str | None:
-    """A note, if most settings must be chosen before the sampler has results to learn from."""
+    """Return a note for the user if most settings are chosen before the sampler has results.
+
+    This happens when `at_once`, the number of concurrent trials, is close to the trial budget.
+    """
     name, budget = definition.config.search.sampler, definition.budget
     if definition.points is not None or not definition.searched:
         return None
-    settings, together = budget.trials // budget.seeds, max(1, at_once // budget.seeds)
-    blind = min(settings, together + _results_needed(definition.searched) - 1)
-    if not SAMPLERS[name].learns or together == 1 or blind < _MOSTLY * settings:
+    settings, concurrent = budget.trials // budget.seeds, max(1, at_once // budget.seeds)
+    unguided = min(settings, concurrent + _results_needed(definition.searched) - 1)
+    if not SAMPLERS[name].learns or concurrent == 1 or unguided < _STARTUP_SHARE_TO_NOTE * settings:
         return None
     return (
-        f"With {at_once} trials at once, {blind} of the {settings} settings are chosen before "
+        f"With {at_once} trials at once, {unguided} of the {settings} settings are chosen before "
         f"{name} has results to learn from, so they are spread evenly instead. With "
-        f"budget.trials={3 * blind * budget.seeds} it would guide most of them."
+        f"budget.trials={3 * unguided * budget.seeds}, the sampler would guide most of them."
     )
 
 
 def lies_within(space: Space, setting: Params) -> bool:
-    """The defaults may not. A model that lacked one of their keys would drop it for all trials."""
+    """Return whether every value of `setting` lies inside the search space.
+
+    The defaults may lie outside. Such a setting is hidden from Optuna, which drops a key from its
+    model for all trials if one trial lacks that key.
+    """
     return all(value in space[key] for key, value in setting.items())
 
 
-def excess_of(replicates: Replicates, objective: Objective) -> dict[str, float]:
-    """Optuna's constraints. Where the amount is not known, a breach counts as 1."""
+def constraint_violations(replicates: Replicates, objective: Objective) -> dict[str, float]:
+    """Return by how much a setting's worst replicate exceeds each limit, as Optuna's constraints.
+
+    A value above 0 means that the limit is broken. If a disqualified trial has no recorded amount,
+    its violation counts as 1.
+    """
     return {
         limit.measure: max(
             record.excess.get(limit.measure, float(bool(record.disqualified)))
@@ -187,15 +166,72 @@ def excess_of(replicates: Replicates, objective: Objective) -> dict[str, float]:
     }
 
 
+def distribution_of(dimension: Dimension) -> distributions.BaseDistribution:
+    """Return the Optuna distribution for the range or the choices of one searched key."""
+    if isinstance(dimension, Choice):
+        return distributions.CategoricalDistribution([encode(v) for v in dimension.values])
+    low, high, log = dimension.low, dimension.high, dimension.log
+    if dimension.integer:
+        return distributions.IntDistribution(int(low), int(high), log=log)
+    return distributions.FloatDistribution(low, high, log=log)
+
+
+def encode(value: Any) -> Any:
+    """Return `value` as a scalar that Optuna can store. A list or a dict becomes JSON text."""
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def decode(dimension: Dimension, encoded: Any) -> Any:
+    """Return the value of a searched key that `encode` turned into `encoded`."""
+    if isinstance(dimension, Choice):
+        return next(value for value in dimension.values if encode(value) == encoded)
+    return encoded
+
+
+def _sample(
+    definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], number: int
+) -> Params:
+    """Draw the sweep's setting with this `number` from a new study that holds the results."""
+    config, space = definition.config, definition.searched
+    sampler = SAMPLERS[config.search.sampler]
+    history = (
+        _observations(tried, objective, sampler.supports_constraints) if sampler.learns else []
+    )
+    if sampler.learns and sum(each.loss is not None for each in history) < _results_needed(space):
+        sampler, history = STARTUP_SAMPLER, []
+    distributions = {key: _sampler_distribution(dimension) for key, dimension in space.items()}
+    seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
+    is_conditional = any(dimension.condition for dimension in space.values())
+    draw = Draw(distributions, max(0, number - 1), seed, config.seed, is_conditional)
+    with warnings.catch_warnings(action="ignore"):  # Optuna calls several of these experimental.
+        study = optuna.create_study(sampler=sampler.make(draw))
+        for each in history:
+            if lies_within(space, each.params):
+                _add_observation(study, sampler, each, space, distributions)
+        trial = study.ask()
+        setting: Params = {}
+        for key in sorted(space, key=lambda key: space[key].condition is not None):
+            if applies(space[key], setting):
+                setting[key] = _from_sampler(space[key], _suggest(trial, key, distributions[key]))
+    return setting
+
+
 def _results_needed(space: Space) -> int:
-    """With fewer, a model only circles around the first lucky trial."""
-    return max(_FEWEST_RESULTS, _RESULTS_A_KEY * len(space))
+    """Return how many settings must have ended before a sampler that learns takes over.
+
+    With fewer results, the sampler would only search around the first lucky trial.
+    """
+    return max(_MIN_STARTUP_SETTINGS, _STARTUP_SETTINGS_PER_KEY * len(space))
 
 
 def _observations(
-    tried: Sequence[Replicates], objective: Objective, takes_limits: bool
+    tried: Sequence[Replicates], objective: Objective, supports_constraints: bool
 ) -> list[_Observation]:
-    """A pruned setting is no better than the usual complete one, and a failed one is the worst."""
+    """Return what the sampler is told about each setting that the user has not dropped.
+
+    A pruned setting counts as no better than the median of the complete ones. A failed setting
+    counts as the worst, and so does a disqualified one if the sampler has no constraints.
+    """
     tried = [each for each in tried if not any(record.dropped for record in each)]
     ended = {
         index: replicates
@@ -211,48 +247,50 @@ def _observations(
         return []
     losses = dict(zip(means, as_losses(list(means.values()), objective).tolist(), strict=True))
     complete = {i: loss for i, loss in losses.items() if ended[i][0].state == COMPLETE}
-    usual, worst = statistics.median((complete or losses).values()), max(losses.values())
+    median, worst = statistics.median((complete or losses).values()), max(losses.values())
     worst += 0.1 * (worst - min(losses.values()) or 1.0)
 
     def loss_of(index: int) -> float | None:
         if index not in ended:
             return None
-        breaches = any(record.disqualified for record in ended[index])
-        if index not in losses or (breaches and not takes_limits):
+        is_disqualified = any(record.disqualified for record in ended[index])
+        if index not in losses or (is_disqualified and not supports_constraints):
             return worst
-        return complete.get(index, max(usual, losses[index]))
+        return complete.get(index, max(median, losses[index]))
 
     return [
-        _Observation(
-            setting_of(replicates[0].params), loss_of(index), excess_of(replicates, objective)
-        )
-        for index, replicates in enumerate(tried)
+        _Observation(setting_of(each[0].params), loss_of(i), constraint_violations(each, objective))
+        for i, each in enumerate(tried)
     ]
 
 
-def _add(
+def _add_observation(
     study: optuna.Study,
-    sampler: Sampler,
-    told: _Observation,
+    sampler: SamplerSpec,
+    observation: _Observation,
     space: Space,
     distributions: Distributions,
 ) -> None:
-    params = {key: _encoded(space[key], value) for key, value in told.params.items()}
-    own = {key: distributions[key] for key in params}
-    if not sampler.is_replayed:
-        state = TrialState.RUNNING if told.loss is None else TrialState.COMPLETE
-        frozen = optuna.create_trial(state=state, value=told.loss, params=params, distributions=own)
-        for measure, excess in told.excess.items():
-            frozen.set_constraint(measure, excess)
+    """Add an earlier setting to `study`, by ask and tell if the sampler needs a replay."""
+    params = {key: _to_sampler(space[key], value) for key, value in observation.params.items()}
+    used = {key: distributions[key] for key in params}
+    if not sampler.needs_replay:
+        state = TrialState.RUNNING if observation.loss is None else TrialState.COMPLETE
+        frozen = optuna.create_trial(
+            state=state, value=observation.loss, params=params, distributions=used
+        )
+        for measure, violation in observation.violations.items():
+            frozen.set_constraint(measure, violation)
         study.add_trial(frozen)
-    elif told.loss is not None:
+    elif observation.loss is not None:
         study.enqueue_trial(params)
-        trial = study.ask(own)
-        _ = trial.relative_params  # Drawing is what gives a trial its generation.
-        study.tell(trial, told.loss)
+        trial = study.ask(used)
+        _ = trial.relative_params  # CMA-ES assigns a trial to a generation only when it samples.
+        study.tell(trial, observation.loss)
 
 
 def _suggest(trial: optuna.Trial, key: str, among: distributions.BaseDistribution) -> Any:
+    """Draw one key's value with the `Trial.suggest_*` method that fits its distribution."""
     if isinstance(among, distributions.CategoricalDistribution):
         return trial.suggest_categorical(key, among.choices)
     if isinstance(among, distributions.IntDistribution):
@@ -261,20 +299,25 @@ def _suggest(trial: optuna.Trial, key: str, among: distributions.BaseDistributio
     return trial.suggest_float(key, among.low, among.high, log=among.log)
 
 
-def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
-    """A stepped range is drawn by its places, so that the sampler knows its order."""
+def _sampler_distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
+    """Return the distribution from which the sampler draws a searched key.
+
+    A range with a step is drawn as an index into its values, so that the sampler knows their order.
+    """
     if isinstance(dimension, Choice) and dimension.step:
         return optuna.distributions.IntDistribution(0, len(dimension.values) - 1)
     return distribution_of(dimension)
 
 
-def _encoded(dimension: Dimension, value: Any) -> Any:
+def _to_sampler(dimension: Dimension, value: Any) -> Any:
+    """Convert a key's value to its form in `_sampler_distribution`."""
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values).index(value)
     return encode(value)
 
 
-def _decoded(dimension: Dimension, drawn: Any) -> Any:
+def _from_sampler(dimension: Dimension, drawn: Any) -> Any:
+    """Convert a value drawn from `_sampler_distribution` back to the key's value."""
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values)[drawn]
     return decode(dimension, drawn)

@@ -1,4 +1,9 @@
-"""Intervals for means over traffic seeds, and over training and traffic seeds together."""
+"""This module computes confidence intervals for mean scores.
+
+A score varies with the training seed and with the traffic seed, and an interval can cover one
+source of variation or both. The finals' intervals also allow for picking the best of several
+finalists (a Bonferroni correction) and for stopping early (alpha spending over interim analyses).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,35 +14,54 @@ from scipy.special import stdtrit
 from traffic_env.arrays import Array
 
 ALPHA = 0.05
-_FIRST_LOOK = 0.7
+"""The significance level, which gives 95% confidence intervals."""
+_FIRST_ANALYSIS_SHARE = 0.7
+"""The fraction of `ALPHA` that the first interim analysis spends."""
 
 
 class Estimate(NamedTuple):
+    """An Estimate holds a mean and its 95% confidence interval."""
+
     mean: float
     ci95: tuple[float, float] | None
+    """The lower and the upper bound, or None if there are too few seeds for an interval."""
 
     def at_least(self, floor: float) -> "Estimate":
-        """With no part of the interval below what the measure can be."""
+        """Return a copy whose lower bound is clipped to `floor`, the least possible value."""
         return self._replace(ci95=self.ci95 and (max(floor, self.ci95[0]), self.ci95[1]))
 
     @property
     def excludes_zero(self) -> bool:
+        """Return whether zero lies outside the interval, which makes a difference significant."""
         return self.ci95 is not None and (self.ci95[0] > 0 or self.ci95[1] < 0)
 
 
 def interval_over_seeds(values: Sequence[float]) -> Estimate:
-    """Student's interval, over traffic seeds or over training seeds. One value gives none."""
+    """Return the mean of `values` with its 95% confidence interval from Student's t distribution.
+
+    There is one value for each traffic seed, or one for each training seed. A single value gives
+    no interval.
+    """
     mean, count = float(np.mean(values)), len(values)
     if count < 2:
         return Estimate(mean, None)
     return _estimate(mean, [(float(np.var(values, ddof=1)) / count, count)], ALPHA)
 
 
-def interval_over_training_and_traffic(table: Array, choices: float = 1) -> Estimate:
-    """For a table with a row for each training seed and a column for each traffic seed.
+def interval_over_training_and_traffic(table: Array, alpha_divisor: float = 1) -> Estimate:
+    """Return a table's mean with a 95% confidence interval that covers both kinds of seed.
 
-    Rows and columns are crossed random effects. Where the table was picked as the best of several
-    `choices`, the interval widens to hold for all of them at once (Bonferroni).
+    Training seeds and traffic seeds are treated as crossed random effects, whose variance
+    components come from a two-way analysis of variance. A table with only one row or one column
+    gives no interval.
+
+    Args:
+        table: Scores, or paired differences of scores, with a row for each training seed and a
+            column for each traffic seed.
+        alpha_divisor: The number by which `ALPHA` is divided, which widens the interval. If the
+            table was picked as the best of several, pass their number, and the interval holds for
+            all of them at once (a Bonferroni correction). At an interim analysis, divide that
+            number by `share_of_alpha`.
     """
     trainings, episodes = table.shape
     mean = float(table.mean())
@@ -46,38 +70,50 @@ def interval_over_training_and_traffic(table: Array, choices: float = 1) -> Esti
     rows, columns = table.mean(axis=1), table.mean(axis=0)
     residual = float(((table - rows[:, None] - columns + mean) ** 2).sum())
     residual /= (trainings - 1) * (episodes - 1) * table.size
-    # The rows' spread holds the training variation and the residual. Only traffic is left to add.
+    # The variance of the row means includes the residual, so the traffic component leaves it out.
     training = max(residual, float(rows.var(ddof=1)) / trainings)
     traffic = max(0.0, float(columns.var(ddof=1)) / episodes - residual)
-    return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / choices)
+    return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / alpha_divisor)
 
 
 def share_of_alpha(seeds: int, interim_seed_counts: Sequence[int]) -> float:
-    """Each look at which the finals may stop spends a part of the 5%, so that stopping is free.
+    """Return the fraction of `ALPHA` that the analysis after `seeds` training seeds may spend.
 
-    The first gets most: finals mostly end there, and its few seeds make a narrow part dear.
+    The finals hold an interim analysis at each of `interim_seed_counts`, and may stop at any of
+    them. The fractions add up to 1 (alpha spending), so stopping early does not raise the overall
+    error rate above `ALPHA`.
+
+    The first analysis gets 70%, and the later ones share the rest equally. Most finals end at the
+    first, and with so few seeds a small fraction would make its intervals very wide.
     """
     if len(interim_seed_counts) == 1:
         return 1.0
     return (
-        _FIRST_LOOK
+        _FIRST_ANALYSIS_SHARE
         if seeds <= interim_seed_counts[0]
-        else (1 - _FIRST_LOOK) / (len(interim_seed_counts) - 1)
+        else (1 - _FIRST_ANALYSIS_SHARE) / (len(interim_seed_counts) - 1)
     )
 
 
-def least_likely_mean(table: Array, chance: float) -> float:
-    """The truth lies below this with the given chance. The rows count as the only sample."""
+def lower_confidence_bound(table: Array, alpha: float) -> float:
+    """Return a one-sided Student's t bound for a table's mean, at confidence level `1 - alpha`.
+
+    The true mean lies below the bound with probability `alpha`. The sample is the row means, one
+    for each training seed, so the variation between traffic seeds is not counted.
+    """
     rows = table.mean(axis=1)
-    quantile = float(stdtrit(len(rows) - 1, chance))
+    quantile = float(stdtrit(len(rows) - 1, alpha))
     return float(rows.mean() + quantile * rows.std(ddof=1) / len(rows) ** 0.5)
 
 
-def _estimate(mean: float, parts: list[tuple[float, int]], alpha: float) -> Estimate:
-    """Each part is a variance of the mean, and the number of seeds that it was estimated from.
+def _estimate(mean: float, components: list[tuple[float, int]], alpha: float) -> Estimate:
+    """Return `mean` with a two-sided interval that combines independent variance components.
 
-    Each gets its own Student's quantile. Pooling the degrees of freedom, as
-    Satterthwaite does, calls equal settings different too often when there are only three seeds.
+    A component is a variance of the mean, with the number of seeds that it was estimated from.
+    Each component gets its own quantile of Student's t. Pooling the degrees of freedom
+    (Satterthwaite's approximation) would call equal settings different too often with three seeds.
     """
-    half = sum(float(stdtrit(n - 1, 1 - alpha / 2)) ** 2 * part for part, n in parts) ** 0.5
-    return Estimate(mean, (mean - half, mean + half))
+    half_width = (
+        sum(float(stdtrit(n - 1, 1 - alpha / 2)) ** 2 * var for var, n in components) ** 0.5
+    )
+    return Estimate(mean, (mean - half_width, mean + half_width))

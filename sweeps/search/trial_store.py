@@ -1,6 +1,8 @@
-"""The Optuna study on disk: the one record of which trials exist and how they ended.
+"""This module stores trial records in the ledger, the Optuna database `ledger.db`.
 
-Making sure that a ledger is whole, and knows of all else in its run folder.
+The ledger is the only record of which trials exist and how they ended. It holds one Optuna study
+for the search and one for the finals. `TrialStore` reads and writes a study, and
+`open_verified_storage` first checks that the ledger is intact and agrees with its run folder.
 """
 
 import contextlib
@@ -20,34 +22,33 @@ from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
 from sweeps.search import pruners
 from sweeps.search.next_trials import PendingSetting
-from sweeps.search.samplers import distribution_of, encode, excess_of, lies_within, suggest
+from sweeps.search.samplers import (
+    constraint_violations,
+    distribution_of,
+    encode,
+    lies_within,
+    suggest,
+)
 from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 
 Storage = optuna.storages.BaseStorage
-_RECORD = TypeAdapter(TrialRecord)
-
-
-def open_storage(path: Path) -> Storage:
-    """Creates the file if there is none. `ledger_check` tells whether there should be one."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna.storages.RDBStorage(sqlite_url(path))
-
-
-def read_records(storage: Storage, stage: str) -> list[TrialRecord]:
-    if stage not in optuna.get_all_study_names(storage):
-        return []
-    study = optuna.load_study(study_name=stage, storage=storage)
-    amended = study.user_attrs
-    return [record for t in study.get_trials(deepcopy=False) for record in _held_by(t, amended)]
+_RECORD_ADAPTER = TypeAdapter(TrialRecord)
+_HOW_TO_RECOVER = (
+    "Restore it from a copy, or start afresh: remove that folder, or choose another name. "
+    "result.json and policy/ are as they were."
+)
+_MAX_RUNS_LISTED = 5
 
 
 class TrialStore:
-    """One stage's records. An Optuna trial is one setting, and holds the records of its trainings.
+    """A TrialStore keeps the trial records of one stage, search or finals, in an Optuna study.
 
-    Optuna lets no one change a trial that has ended, so later news goes into the study instead.
+    An Optuna trial stands for one setting, and its user attributes hold the records of that
+    setting's training runs. Optuna does not let a finished trial change, so later changes to a
+    record go into the study's user attributes.
     """
 
     def __init__(
@@ -58,30 +59,32 @@ class TrialStore:
             storage=storage,
             study_name=stage,
             direction="minimize" if objective.direction == "min" else "maximize",
-            sampler=optuna.samplers.RandomSampler(),  # It is never asked: see `suggest`.
+            sampler=optuna.samplers.RandomSampler(),  # Unused: `suggest` chooses the settings.
             pruner=pruners.optunas_pruner(definition),
             load_if_exists=True,
         )
         self._storage, self._study_id = storage, storage.get_study_id_from_name(stage)
         self._records: dict[int, TrialRecord] = {}
         self._open: dict[int, tuple[optuna.Trial, tuple[int, ...]]] = {}
-        """For each record whose setting Optuna has not been told of: its trial and all in it."""
+        """By record number, the unfinished Optuna trial and the numbers of all its records."""
         self._settings: list[tuple[int, ...]] = []
         """The numbers of each setting's records."""
         self._blank: list[optuna.Trial] = []
-        amended = self._study.user_attrs
+        """Optuna trials that hold no record yet, which `add` uses first."""
+        study_attrs = self._study.user_attrs
         for frozen in self._study.get_trials(deepcopy=False):
-            records = _held_by(frozen, amended)
+            records = _records_in(frozen, study_attrs)
             self._records |= {record.number: record for record in records}
-            if not records:  # The driver died between asking and recording.
-                self._blank.append(optuna.Trial(self._study, self._id_of(frozen.number)))
+            if not records:  # The driver died between `Study.ask` and saving the record.
+                self._blank.append(optuna.Trial(self._study, self._trial_id(frozen.number)))
                 continue
             self._settings.append(tuple(record.number for record in records))
             if not frozen.state.is_finished():
-                self._hold(optuna.Trial(self._study, self._id_of(frozen.number)), records)
+                self._keep_open(optuna.Trial(self._study, self._trial_id(frozen.number)), records)
 
     @property
     def records(self) -> tuple[TrialRecord, ...]:
+        """Return all records, ordered by number."""
         return tuple(self._records[number] for number in sorted(self._records))
 
     def __getitem__(self, number: int) -> TrialRecord:
@@ -89,20 +92,23 @@ class TrialStore:
 
     @property
     def warnings(self) -> list[str]:
-        """Those that hold for the rest of the sweep's life."""
+        """Return the stored warnings, which apply for the rest of the sweep's life."""
         return self.get_attr("warnings") or []
 
     def add_warning(self, warning: str) -> None:
+        """Store a warning in the ledger, unless the same warning is already there."""
         self.set_attr("warnings", list(dict.fromkeys([*self.warnings, warning])))
 
     def get_attr(self, name: str) -> Any:
+        """Return one of the study's user attributes, or None if it is not set."""
         return self._study.user_attrs.get(name)
 
     def set_attr(self, name: str, value: Any) -> None:
+        """Store a JSON-serialisable value as one of the study's user attributes."""
         self._study.set_user_attr(name, value)
 
     def reopen_failed(self) -> set[int]:
-        """Make unfinished again the failures that were not their settings' fault."""
+        """Reopen the failed trials whose setting was not at fault, and return their numbers."""
         nothing_worked = self.get_attr("reopen_failed")
         numbers = {
             record.number
@@ -120,33 +126,43 @@ class TrialStore:
         return numbers
 
     def reopen_failed_next_time(self) -> None:
-        """For when no trial works: the fault is then not theirs, and they should run again."""
+        """Make the next call of `reopen_failed` reopen failed trials whatever their error.
+
+        This is for a sweep in which no trial works, since the cause is then not in the settings.
+        """
         self.set_attr("reopen_failed", True)
 
-    def add(self, entry: PendingSetting) -> list[TrialRecord]:
-        if (setting := entry.setting) is None:
+    def add(self, pending: PendingSetting) -> list[TrialRecord]:
+        """Add a setting to the study, and return a new record for each of its training runs.
+
+        If `pending` gives no values, the sampler chooses them.
+        """
+        if (setting := pending.setting) is None:
             tried = [[self[number] for number in numbers] for numbers in self._settings]
             setting = suggest(self._definition, self._objective, tried)
         trial = self._blank.pop(0) if self._blank else self._study.ask()
-        self._fix(trial, setting)
-        self._settings.append(tuple(entry.replicates))
+        self._set_params(trial, setting)
+        self._settings.append(tuple(pending.replicates))
         records = []
-        for number, replicate in entry.replicates.items():
+        for number, replicate in pending.replicates.items():
             values = setting | replicate
             params = {key: values[key] for key in self._definition.space if key in values}
             record = TrialRecord(number, params, self.stage)
-            records.append(dataclasses.replace(record, seed=entry.seed, of_trial=entry.of_trial))
+            records.append(
+                dataclasses.replace(record, seed=pending.seed, of_trial=pending.of_trial)
+            )
         self._records |= {record.number: record for record in records}
-        self._hold(trial, records)
+        self._keep_open(trial, records)
         self.save(records[0].number)
         return records
 
     def update(self, number: int, **changes: Any) -> TrialRecord:
-        """In memory only, until `save`."""
+        """Change fields of a record in memory, and return the new record. `save` stores it."""
         self._records[number] = dataclasses.replace(self._records[number], **changes)
         return self._records[number]
 
     def save(self, number: int) -> None:
+        """Write the record with this number to the ledger."""
         if number not in self._open:
             self._study.set_user_attr(f"record {number}", _as_json(self[number]))
             return
@@ -157,31 +173,39 @@ class TrialStore:
             trial.set_user_attr("replicates", [_as_json(self[each]) for each in numbers])
 
     def replace_record(self, record: TrialRecord) -> None:
+        """Replace the record that has the same number, and write the new one to the ledger."""
         self._records[record.number] = record
         self.save(record.number)
 
     def report_and_prune(self, number: int, since_evaluations: int) -> list[int]:
-        """The trials to stop, now that this one's curve has grown beyond so many marks."""
+        """Report a trial's new score to Optuna, and return the numbers of the trials to prune.
+
+        `since_evaluations` is how many of the trial's evaluations were reported before. The pruner
+        `unlikely` may also return other trials than the one that reported.
+        """
         record, config = self[number], self._definition.config
-        if not (record.curve and (trial := self._alone(number))):
+        if not (record.curve and (trial := self._unshared_trial(number))):
             return []
-        # Optuna's pruners know no constraints. They stop NaN, and compare no one with it.
-        told = math.nan if record.disqualified else record.curve[-1]
-        with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat one.
-            for mark in range(since_evaluations + 1, len(record.curve) + 1):
-                trial.report(told, pruners.step_of(mark, config))
+        # Optuna's pruners ignore constraints, but they prune a NaN and compare no trial with it.
+        value = math.nan if record.disqualified else record.curve[-1]
+        with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat a step.
+            for evaluation in range(since_evaluations + 1, len(record.curve) + 1):
+                trial.report(value, pruners.optuna_step(evaluation, config))
         if self.stage != SEARCH:
             return []
-        # Optuna's pruners would compare with the wrong scores, which its study cannot forget.
-        is_misled = any(each.rescored for each in self.records) and config.search.pruner != "none"
-        if config.search.pruner == pruners.UNLIKELY or is_misled:
+        # After rescoring, Optuna's pruners would still use the old scores, which a study cannot
+        # forget. The pruner `unlikely` then takes their place.
+        has_stale_scores = (
+            any(each.rescored for each in self.records) and config.search.pruner != "none"
+        )
+        if config.search.pruner == pruners.UNLIKELY or has_stale_scores:
             behind = pruners.unlikely_to_win(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []
         return [each.number for each in behind if pruners.may_be_pruned(self._definition, each)]
 
     def tell_finished(self) -> None:
-        """Tell Optuna of each setting whose trainings have all ended, with their mean."""
+        """Tell Optuna the result of each setting whose training runs have all ended."""
         # Optuna cannot reopen a trial, so failures are held back while they may be tried again.
         if not any(record.state in (COMPLETE, PRUNED) for record in self._records.values()):
             return
@@ -193,102 +217,128 @@ class TrialStore:
                     del self._open[number]
 
     def _tell(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
+        """Finish an Optuna trial as failed, as pruned, or with the mean score of its records."""
         # Optuna's plots drop any key that one complete trial lacks.
         is_outside = not lies_within(self._definition.searched, setting_of(records[0].params))
         if is_outside or any(record.state == FAILED for record in records):
             self._study.tell(trial, state=TrialState.FAIL)
             return
-        with warnings.catch_warnings(action="ignore"):  # A driver may have died just after this.
-            for measure, excess in excess_of(records, self._objective).items():
-                trial.set_constraint(measure, excess)
+        with warnings.catch_warnings(action="ignore"):  # A driver that died may have set these.
+            for measure, violation in constraint_violations(records, self._objective).items():
+                trial.set_constraint(measure, violation)
         if any(record.state == PRUNED for record in records):
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, statistics.fmean(record.objective or 0.0 for record in records))
 
-    def _id_of(self, number: int) -> int:
+    def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
 
-    def _hold(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
+    def _keep_open(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
+        """Remember that these records belong to an Optuna trial that has not finished."""
         numbers = tuple(record.number for record in records)
         self._open |= dict.fromkeys(numbers, (trial, numbers))
 
-    def _alone(self, number: int) -> optuna.Trial | None:
-        """The record's Optuna trial, if that is open and holds no other."""
+    def _unshared_trial(self, number: int) -> optuna.Trial | None:
+        """Return a record's Optuna trial, if that trial is open and holds no other record."""
         trial, numbers = self._open.get(number, (None, ()))
         return trial if len(numbers) == 1 else None
 
-    def _fix(self, trial: optuna.Trial, setting: Params) -> None:
+    def _set_params(self, trial: optuna.Trial, setting: Params) -> None:
+        """Store a setting's values as an Optuna trial's params, except any outside the space."""
         for key, dimension in self._definition.searched.items():
             if key in setting and setting[key] in dimension:
                 distribution = distribution_of(dimension)
-                inner = distribution.to_internal_repr(encode(setting[key]))
+                internal = distribution.to_internal_repr(encode(setting[key]))
                 if key not in trial.params:
                     self._storage.set_trial_param(
-                        self._id_of(trial.number), key, inner, distribution
+                        self._trial_id(trial.number), key, internal, distribution
                     )
 
 
-def _held_by(trial: FrozenTrial, amended: dict[str, Any]) -> list[TrialRecord]:
-    attributes = trial.user_attrs
-    held = [attributes["record"]] if "record" in attributes else attributes.get("replicates", [])
-    latest = (amended.get(f"record {fields['number']}", fields) for fields in held)
-    return [_RECORD.validate_python({**fields, "running": False}) for fields in latest]
-
-
-def _as_json(record: TrialRecord) -> dict[str, Any]:
-    return _RECORD.dump_python(record, mode="json")
-
-
-_WAY_OUT = (
-    "Restore it from a copy, or start afresh: remove that folder, or choose another name. "
-    "result.json and policy/ are as they were."
-)
-_SHOWN = 5
-
-
 def open_verified_storage(folder: RunFolder) -> Storage | None:
-    """None where no sweep has begun. Raises rather than let trials be numbered a second time."""
+    """Check and open a run folder's ledger, or return None if no sweep has begun in the folder.
+
+    Raises:
+        DamagedFile: The ledger is missing, damaged, or older than the results beside it. Going on
+            would give new trials the numbers of existing ones.
+    """
     on_disk = {
         (stage, int(path.name))
         for stage in (SEARCH, FINALS)
         for path in (folder.path / stage).glob("*")
         if path.name.isdecimal()
     }
-    published = _published(folder)
+    in_result = _records_in_result(folder)
     if not folder.ledger.exists():
-        if on_disk or published or folder.scores.exists():
-            raise DamagedFile(f"{folder.path} holds results, but ledger.db is gone. {_WAY_OUT}")
+        if on_disk or in_result or folder.scores.exists():
+            raise DamagedFile(
+                f"{folder.path} holds results, but ledger.db is gone. {_HOW_TO_RECOVER}"
+            )
         return None
     if damage := database_damage(folder.ledger):
-        raise DamagedFile(f"{folder.ledger} is damaged: {damage}. {_WAY_OUT}")
-    if (on_disk or published) and not folder.ledger.stat().st_size:
-        raise DamagedFile(f"{folder.path} holds results, but ledger.db is empty. {_WAY_OUT}")
+        raise DamagedFile(f"{folder.ledger} is damaged: {damage}. {_HOW_TO_RECOVER}")
+    if (on_disk or in_result) and not folder.ledger.stat().st_size:
+        raise DamagedFile(f"{folder.path} holds results, but ledger.db is empty. {_HOW_TO_RECOVER}")
     storage = open_storage(folder.ledger)
     known = {(r.stage, r.number): r for r in all_records(storage)}
-    lacking = on_disk - known.keys()
-    lacking |= {
-        place
-        for record in published
-        if (place := (record.stage, record.number)) not in known
-        or (record.state in (COMPLETE, PRUNED) and known[place].ended != record.ended)
+    missing = on_disk - known.keys()
+    missing |= {
+        key
+        for record in in_result
+        if (key := (record.stage, record.number)) not in known
+        or (record.state in (COMPLETE, PRUNED) and known[key].ended != record.ended)
     }
-    if lacking:
-        names = [f"{stage}/{number}" for stage, number in sorted(lacking)]
-        shown = ", ".join(names[:_SHOWN]) + (", …" if names[_SHOWN:] else "")
+    if missing:
+        names = [f"{stage}/{number}" for stage, number in sorted(missing)]
+        shown = ", ".join(names[:_MAX_RUNS_LISTED]) + (", …" if names[_MAX_RUNS_LISTED:] else "")
         raise DamagedFile(
             f"{folder.ledger} is older than the rest of its folder: it does not know how {shown} "
-            f"went. {_WAY_OUT} To go on from this ledger, remove result.json and those "
+            f"went. {_HOW_TO_RECOVER} To go on from this ledger, remove result.json and those "
             f"{len(names)} folder(s); they are then trained again."
         )
     return storage
 
 
+def open_storage(path: Path) -> Storage:
+    """Open the SQLite ledger at `path`, and create the file if there is none.
+
+    For an existing run folder use `open_verified_storage`, which notices a missing ledger.
+    """
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna.storages.RDBStorage(sqlite_url(path))
+
+
+def read_records(storage: Storage, stage: str) -> list[TrialRecord]:
+    """Return the trial records of one stage, `SEARCH` or `FINALS`, without changing the ledger."""
+    if stage not in optuna.get_all_study_names(storage):
+        return []
+    study = optuna.load_study(study_name=stage, storage=storage)
+    study_attrs = study.user_attrs
+    return [
+        record for t in study.get_trials(deepcopy=False) for record in _records_in(t, study_attrs)
+    ]
+
+
 def all_records(storage: Storage) -> list[TrialRecord]:
+    """Return the trial records of the search, followed by those of the finals."""
     return [*read_records(storage, SEARCH), *read_records(storage, FINALS)]
 
 
-def _published(folder: RunFolder) -> tuple[TrialRecord, ...]:
+def _records_in(trial: FrozenTrial, study_attrs: dict[str, Any]) -> list[TrialRecord]:
+    """Return the records in an Optuna trial, or their later versions in the study's attributes."""
+    attributes = trial.user_attrs
+    stored = [attributes["record"]] if "record" in attributes else attributes.get("replicates", [])
+    latest = (study_attrs.get(f"record {fields['number']}", fields) for fields in stored)
+    return [_RECORD_ADAPTER.validate_python({**fields, "running": False}) for fields in latest]
+
+
+def _as_json(record: TrialRecord) -> dict[str, Any]:
+    return _RECORD_ADAPTER.dump_python(record, mode="json")
+
+
+def _records_in_result(folder: RunFolder) -> tuple[TrialRecord, ...]:
+    """Return the records in result.json, or none if that file is missing or damaged."""
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         return Result.load(folder.result).records
     return ()
