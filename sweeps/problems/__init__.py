@@ -1,4 +1,7 @@
-"""The problems that a sweep can train, behind one protocol."""
+"""This package holds the problems that a sweep can train on, behind the `Problem` protocol.
+
+A problem is signal control, the highway, or the user's own environment.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -43,9 +46,10 @@ def load_problem(
     folder: Path | None = None,
     secrets: Secrets | None = None,
 ) -> Problem:
-    """With the user's files from `folder` that the scenario or any of these `trials` needs.
+    """Load the problem that a scenario config describes, without running any of the user's code.
 
-    It runs none of the user's code.
+    The problem carries the user's files from `folder` that the scenario or any of the configs in
+    `trials` needs. By default, `folder` is the current folder.
     """
     targets = [scenario.code, *(trial.model.module for trial in trials)]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]

@@ -1,8 +1,7 @@
-"""All that a sweep knows about what it trains.
+"""This module defines the `Problem` protocol, which is all that a sweep knows of what it trains.
 
-What an environment tells of a step, for people rather than for learning.
-
-Baselines that a sweep can tune, and what it hands over of them.
+Further protocols state what only some problems can do, such as tuning their baselines or drawing an
+episode. The types that these protocols take and return are defined here too.
 """
 
 import copy
@@ -22,98 +21,65 @@ from traffic_env.recording import EpisodeRecorder
 from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.simulator import ProgressCallback
 
-
-@dataclass(frozen=True, eq=False)
-class BaselineSpace:
-    """What can be tuned about one baseline."""
-
-    space: Space
-    defaults: Params
-    initial_points: tuple[Params, ...] = ()
-    """Changes to the defaults that often help. They are tried before any suggestion."""
-    programs_file: str | None = None
-    """The name of the file with which the simulator runs it alone, if it can."""
-    existing_params: Params | None = None
-    """The values that make it `existing`. They are a lead where the rules allow for that."""
-
-    def admits(self, values: Params) -> bool:
-        is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
-        return is_inside or values in (*self.initial_points, self.existing_params)
-
-
-@dataclass(frozen=True)
-class BaselineArtifacts:
-    programs: bytes | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    """For the report."""
-
-
 Controller = Callable[[Array], Array]
-"""Turns all agents' observations into their actions."""
-
+"""A controller turns the observations of all agents into their actions."""
 PROGRAMS = "programs"
+"""The name of the controller that runs the signal programs given to `with_programs`."""
 
 
 @runtime_checkable
 class StatefulController(Protocol):
-    """An `Controller` that may remember what each agent has seen, until it is reset."""
+    """A StatefulController is a controller that may remember what each agent has observed."""
 
-    def __call__(
-        self, observations: Array, agents: Collection[Hashable] | None = None
-    ) -> Array: ...
+    def __call__(self, observations: Array, agents: Collection[Hashable] | None = None) -> Array:
+        """Return one action for each observation. `agents` says which agent each row belongs to."""
 
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Forget all earlier observations, before a new episode."""
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """An Inspection holds what a dry run found out about a scenario, for `sweeps inspect`."""
+
     source: str
     summary: str
     warnings: tuple[str, ...]
     details: dict[str, Any]
-    """The further fields of `sweeps inspect --json`, which depend on the kind of scenario."""
+    """The other fields of `sweeps inspect --json`, which depend on the kind of scenario."""
     episode_steps: int | None
-    """None if the check did not see an episode end."""
+    """The number of steps in an episode, or None if the dry run did not see an episode end."""
     starts_anywhere: bool = False
-    """A runner can begin in mid-episode without simulating what came before."""
+    """Whether a runner can begin in mid-episode without simulating the earlier part."""
     ignores_seed: bool = False
-    """The check found that episodes are the same on every seed."""
-
-
-def random_controller(spaces: Spaces, seed: int) -> Controller:
-    """A controller that takes any allowed action."""
-    space, random = copy.deepcopy(spaces.action), np.random.default_rng(seed)
-    space.seed(seed)
-
-    def choose(observations: Array) -> Array:
-        if not spaces.mask or not len(observations):
-            return np.array([space.sample() for _ in observations])
-        allowed = observations.reshape(len(observations), -1)[:, spaces.mask] != 0
-        return (random.random(allowed.shape) + allowed).argmax(axis=1)
-
-    return choose
+    """Whether the dry run found that episodes are the same on every seed."""
 
 
 class Problem(Protocol):
-    """It is pickled to every node, so it carries the contents of the files that it needs."""
+    """A Problem builds the environments that a sweep trains in, and scores controllers.
+
+    It is pickled to every node, so it carries the contents of the files that it needs.
+    """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """Return the short name of the scenario or the environment."""
 
     @property
-    def objective(self) -> Objective: ...
+    def objective(self) -> Objective:
+        """Return the measure that the sweep optimises, with the limits on other measures."""
 
     @property
     def baselines(self) -> tuple[str, ...]:
-        """The controllers that every sweep scores. The first is the one to beat."""
+        """Return the names of the baselines that a sweep scores. The first is the one to beat."""
 
     @property
     def controllers(self) -> tuple[str, ...]:
-        """Every controller that `score` knows by name."""
+        """Return the names of all the controllers that `score` accepts."""
 
     @property
     def user_files(self) -> UserFiles:
-        """The user's code and files, for their environment or their model."""
+        """Return the user's code and files, which their environment or their model needs."""
 
     @property
     def ignored_seed_warning(self) -> str:
@@ -121,33 +87,73 @@ class Problem(Protocol):
 
     @property
     def steps_per_episode(self) -> int | None:
-        """None if only running an episode would tell."""
+        """Return the number of steps in an episode, or None if only running one would tell."""
 
     def digest(self) -> str:
-        """Changes when the contents of its files do."""
+        """Return a hash that changes whenever the contents of the problem's files change."""
 
     def network_digest(self) -> str:
-        """Tells one road network or environment from another, whatever the demand."""
+        """Return a string that identifies the road network or environment, whatever the demand."""
 
     def configured(self, config: Any) -> "Problem":
-        """The same traffic under a trial's scenario config. Raises if that does not fit it."""
+        """Return this problem under a trial's scenario config. Raise if the config does not fit."""
 
     def unlike_existing(self, config: Any) -> list[str]:
-        """A phrase for each rule of a trial's scenario config that `existing` does not follow."""
+        """Return a phrase for each rule in `config` that the existing control does not follow."""
 
-    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
-        """Rehearse an episode, or as much as `follow` allows, and tell what was understood."""
+    def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
+        """Run one episode as a dry run, and return a summary of the scenario with any warnings.
+
+        `on_progress` receives the fraction of the episode that is done, and may end the episode
+        early.
+        """
 
     def confirms_seed_is_ignored(self) -> bool:
         """Return whether scores that are equal on every seed mean that the episodes are."""
 
     def make_env(self, index: int = 0) -> ArrayEnv:
-        """For the runner with this index in its trial."""
+        """Return a training environment for the runner that has this index in its trial."""
 
     def step_info(self, env: Any, step: Step) -> StepInfo:
-        """Of the step that an environment from `make_env` has just taken."""
+        """Return the metrics of the step that an environment from `make_env` has just taken."""
 
-    def score(self, controller: str | Controller, seed: int) -> Scores: ...
+    def score(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode of a policy or of a named controller, and return its measures."""
+
+
+@dataclass(frozen=True, eq=False)
+class BaselineSpace:
+    """A BaselineSpace holds the search space and the default parameters of a tunable baseline."""
+
+    space: Space
+    defaults: Params
+    initial_points: tuple[Params, ...] = ()
+    """Changes to the defaults that often help. They are tried before the sampler suggests any."""
+    programs_file: str | None = None
+    """The name of the file with which SUMO can run this baseline by itself, if there is one."""
+    existing_params: Params | None = None
+    """The parameters that make this baseline behave like the baseline `existing`.
+
+    They become an initial point if `existing` follows the sweep's rules.
+    """
+
+    def admits(self, values: Params) -> bool:
+        """Return whether tuning could have chosen these parameter values.
+
+        They must lie inside the space, or equal an initial point or `existing_params`.
+        """
+        is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
+        return is_inside or values in (*self.initial_points, self.existing_params)
+
+
+@dataclass(frozen=True)
+class BaselineArtifacts:
+    """A BaselineArtifacts holds what a sweep exports of one tuned baseline."""
+
+    programs: bytes | None = None
+    """The signal programs as SUMO's XML, if SUMO can run the baseline by itself."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further data for the report, such as each light's timings before and after retiming."""
 
 
 @runtime_checkable
@@ -156,10 +162,10 @@ class HasTunableBaselines(Protocol):
 
     @property
     def baseline_spaces(self) -> Mapping[str, BaselineSpace]:
-        """For each baseline that can be tuned."""
+        """Return the search space of each tunable baseline, by the baseline's name."""
 
     def tuned(self, values: Params) -> "Problem":
-        """With these values of its knobs for the baseline that is scored or delivered next."""
+        """Return a copy of this problem that runs or exports a baseline with these parameters."""
 
 
 @runtime_checkable
@@ -167,13 +173,13 @@ class HasSignalPrograms(Protocol):
     """A problem with these methods has traffic lights, whose programs SUMO can run alone."""
 
     def with_programs(self, path: Path) -> "Problem":
-        """With the signal programs of this file as the controller `PROGRAMS`."""
+        """Return a copy in which the controller `PROGRAMS` runs this file's signal programs."""
 
     def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
-        """What a user can take away of it."""
+        """Return the signal programs and report details of a baseline with these parameters."""
 
     def baseline_warnings(self, baseline: str) -> list[str]:
-        """Where it cannot do its work here."""
+        """Return a warning for each way in which a baseline cannot work in this scenario."""
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
         """Run an episode of a baseline, and return its observations and actions."""
@@ -190,10 +196,14 @@ class Watchable(Protocol):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        """Follow an episode of a policy or the first baseline, filming `film_s` seconds of it."""
+        """Run an episode of a policy or of the first baseline, and return a recording of it.
+
+        The recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
+        episode, and by default lie in its middle.
+        """
 
     def show(self, policy: Controller, seed: int) -> None:
-        """Run an episode on the screen."""
+        """Run an episode of a policy in SUMO's GUI."""
 
 
 @runtime_checkable
@@ -201,12 +211,29 @@ class HasScenarioFiles(Protocol):
     """A problem with this method has read files that a submitted job needs a copy of."""
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        """Write its files into `root/folder`, and return the keys that find them from `root`."""
+        """Write the scenario's files into `root/folder`, and return overrides that name them.
+
+        The paths in the overrides are relative to `root`.
+        """
 
 
 @runtime_checkable
 class UsesInspection(Protocol):
-    """A problem with this method saves its runners work with what the dry run found."""
+    """A problem with this method uses the dry run's findings to save its runners work."""
 
     def with_inspection(self, config: Any, inspection: Inspection) -> "Problem":
-        """With what an inspection under this scenario config found, if that saves runners work."""
+        """Return a copy of this problem that knows what the dry run found under this config."""
+
+
+def random_controller(spaces: Spaces, seed: int) -> Controller:
+    """Return a controller that takes random actions among those that the action mask allows."""
+    space, random = copy.deepcopy(spaces.action), np.random.default_rng(seed)
+    space.seed(seed)
+
+    def choose(observations: Array) -> Array:
+        if not spaces.mask or not len(observations):
+            return np.array([space.sample() for _ in observations])
+        allowed = observations.reshape(len(observations), -1)[:, spaces.mask] != 0
+        return (random.random(allowed.shape) + allowed).argmax(axis=1)
+
+    return choose

@@ -1,6 +1,7 @@
-"""The user's own environment as a problem.
+"""This module turns the user's own environment into a problem that a sweep can train on.
 
-Starting the user's environment in mid-episode, which it offers no way to do.
+It checks the environment in a dry run, scores controllers in it, and lets runners begin in
+mid-episode.
 """
 
 import dataclasses
@@ -19,7 +20,7 @@ from sweeps.errors import BadInput
 from sweeps.problems.base import Controller, Inspection, StatefulController, random_controller
 from sweeps.problems.measures import Means, Scores, StepInfo
 from sweeps.problems.objective import Objective
-from sweeps.problems.user_code.env import UserEnv, as_metric, each_agents
+from sweeps.problems.user_code.env import UserEnv, agent_infos, as_metric
 from sweeps.problems.user_code.env_adapters import EnvConfig
 from sweeps.problems.user_code.isolation import run_in_subprocess
 from sweeps.problems.user_code.working_dir import UserCodeError, UserFiles
@@ -27,11 +28,19 @@ from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.errors import did_you_mean
 from traffic_env.simulator import ProgressCallback
 
+_CHECK_S = 20.0
+"""The time limit of each of the dry run's two parts: the episode, and the check of the seed."""
+_MAX_CHECKED_STEPS = 20_000
+_MAX_CHECKED_SEEDS = 10
+_EPISODE_STEPS: dict[str, int] = {}
+"""The episode lengths that this process has had to count itself, by config."""
+
 
 class StaggeredEnv:
-    """It plays up to the start with random actions.
+    """A StaggeredEnv lets the user's environment begin in mid-episode, by taking random actions.
 
-    `lengths` has the steps of an episode under `key`. If it lacks them, one is played to count.
+    `lengths[key]` is the number of steps in an episode. If that entry is missing, one whole episode
+    is played to count them.
     """
 
     def __init__(self, env: UserEnv, lengths: MutableMapping[str, int], key: str) -> None:
@@ -39,17 +48,21 @@ class StaggeredEnv:
 
     @property
     def spaces(self) -> Spaces:
+        """Return the spaces that all agents share."""
         return self._env.spaces
 
     @property
     def step_info(self) -> StepInfo:
+        """Return the metrics of the latest step."""
         return self._env.step_info
 
     @property
     def simulation_s(self) -> float:
+        """Return the wall time spent inside the user's environment so far."""
         return self._env.simulation_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
+        """Begin an episode, and play the fraction `start` of it with random actions."""
         if start and self._key not in self._lengths:
             self._play(seed, None)
             self._lengths[self._key] = self._env.steps
@@ -58,42 +71,41 @@ class StaggeredEnv:
         return self._env.reset(seed) if step is None or step.truncated else step
 
     def step(self, actions: Array) -> Step:
+        """Apply one action for each acting agent, and return the next step."""
         return self._env.step(actions)
 
     def close(self) -> None:
+        """Close the user's environment."""
         self._env.close()
 
     def _play(self, seed: int, steps: int | None) -> Step:
+        """Reset, and take random actions for this many steps or until the episode ends."""
         step, choose = self._env.reset(seed), random_controller(self.spaces, seed)
         while not step.truncated and self._env.steps != steps:
             step = self._env.step(choose(step.observations[step.acting]))
         return step
 
 
-_CHECK_S = 20.0
-_MOST_CHECKED_STEPS = 20_000
-_MOST_CHECKED_SEEDS = 10
-_EPISODE_STEPS: dict[str, int] = {}
-"""For each config, what this process has had to count for itself."""
-
-
 @dataclass(frozen=True)
 class GymProblem:
+    """A GymProblem trains and scores controllers in the environment that `scenario.env` names."""
+
     config: GymConfig
     user_files: UserFiles
     episode_steps: dict[str, int] = field(default_factory=dict)
-    """Under random actions, for the config that the first check tried."""
+    """The length of an episode under random actions, keyed by the config of the dry run."""
 
     ignored_seed_warning = (
-        "The seed changes nothing in your environment, so training and scoring all meet the same "
-        "traffic, and no figure tells how a controller does on any other. Use the seed of "
-        "reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start SUMO "
-        'with ["--seed", str(seed)].'
+        "The seed changes nothing in your environment, so training and scoring all use the same "
+        "traffic, and the results do not show how a controller does on other traffic. Use the seed "
+        "of reset(seed=…): call super().reset(seed=seed) and draw from self.np_random, or start "
+        'SUMO with ["--seed", str(seed)].'
     )
     steps_per_episode = None
 
     @classmethod
     def load(cls, config: GymConfig, user_files: UserFiles) -> "GymProblem":
+        """Check the form of `scenario.env` and return the problem, without importing anything."""
         env = config.env or ""
         if not re.fullmatch(r"(\w[\w.]*:)?\w[\w./-]*", env) or re.search(r"\.py(:|$)", env):
             raise BadInput(
@@ -104,79 +116,112 @@ class GymProblem:
 
     @property
     def name(self) -> str:
+        """Return the environment's id or class name, without its module."""
         return str(self.config.env).rpartition(":")[2]
 
     @property
     def objective(self) -> Objective:
+        """Return the objective, which by default is to maximise the episode's return."""
         metric = as_metric(self.config.objective or "return")
         return Objective(metric, self.config.direction or "max", existing="the existing control")
 
     @property
     def baselines(self) -> tuple[str, ...]:
+        """Return the baseline `random`, preceded by `existing` if `scenario.existing` is set."""
         return ("existing", "random") if self.config.existing else ("random",)
 
     controllers = baselines
 
     def digest(self) -> str:
+        """Return a hash of the user's files."""
         return self.user_files.digest("")
 
     def network_digest(self) -> str:
+        """Return `scenario.env`, which identifies the environment."""
         return str(self.config.env)
 
     def unlike_existing(self, config: GymConfig) -> list[str]:
-        today = self.config.env_config
+        """Return a phrase for each `env_config` value that differs from this problem's.
+
+        Keys that `scenario.existing` sets are left out.
+        """
+        unchanged = self.config.env_config
         return [
-            f"env_config.{key}={value} in place of {today.get(key)}"
+            f"env_config.{key}={value} in place of {unchanged.get(key)}"
             for key, value in config.env_config.items()
-            if value != today.get(key) and key not in self.config.existing
+            if value != unchanged.get(key) and key not in self.config.existing
         ]
 
     def configured(self, config: GymConfig) -> "GymProblem":
+        """Return a copy of this problem with a trial's scenario config."""
         return dataclasses.replace(self, config=config)
 
-    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
+    def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
+        """Do the dry run in a subprocess, where a crash of the user's code does no harm."""
         return run_in_subprocess(self._dry_run)
 
     def confirms_seed_is_ignored(self) -> bool:
-        return self.inspect().ignores_seed  # A good policy may earn the same on every seed.
+        """Return whether a dry run finds the same episode on every seed.
+
+        Equal scores do not prove that, since a good policy may earn the same on every seed.
+        """
+        return self.inspect().ignores_seed
 
     def with_inspection(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
+        """Return a copy that knows the episode's length, so that runners need not count it."""
         steps = inspection.episode_steps
         return dataclasses.replace(self, episode_steps={repr(config): steps} if steps else {})
 
     def make_env(self, index: int = 0) -> StaggeredEnv:
+        """Return a training environment whose `worker_index` is the runner's index plus 1."""
         lengths = ChainMap(_EPISODE_STEPS, self.episode_steps)
         return StaggeredEnv(self._make({}, index + 1), lengths, repr(self.config))
 
     def step_info(self, env: StaggeredEnv, step: Step) -> StepInfo:
+        """Return the reward and the `info` numbers of the environment's latest step."""
         return env.step_info
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode, and return its return, its length and the means of its `info` numbers.
+
+        Both named baselines take random actions. For `existing`, the environment is built with the
+        `env_config` changes in `scenario.existing`.
+        """
         with self._make(self.config.existing if controller == "existing" else {}) as env:
             step, values, means = env.reset(seed), [], Means()
-            choose = _for_an_episode(
+            choose = _start_episode(
                 random_controller(env.spaces, seed) if isinstance(controller, str) else controller
             )
             while not step.truncated:
                 step = env.step(choose(step))
-                values += self._named_value(env)
+                values += self._objective_values(env)
                 means.add(env.step_info.numbers)
-            scores = {"return": env.earned, "episode_steps": env.steps, **means.values()}
+            scores = {"return": env.episode_return, "episode_steps": env.steps, **means.values()}
             if self.config.objective:
-                self._require_value(env, values)
-                ways = {"last": values[-1], "sum": sum(values), "mean": sum(values) / len(values)}
-                scores[self.objective.metric] = ways[self.config.aggregate]
+                self._require_objective(env, values)
+                aggregates = {
+                    "last": values[-1],
+                    "sum": sum(values),
+                    "mean": sum(values) / len(values),
+                }
+                scores[self.objective.metric] = aggregates[self.config.aggregate]
             return scores
 
-    def _make(self, changes: Mapping[str, Any], worker: int = 0, strict: bool = False) -> UserEnv:
+    def _make(
+        self, changes: Mapping[str, Any], worker_index: int = 0, strict: bool = False
+    ) -> UserEnv:
+        """Build the user's environment, with these changes to its `env_config`."""
         values = EnvConfig({**self.config.env_config, **changes})
-        values.worker_index = worker
+        values.worker_index = worker_index
         return UserEnv(
             self.user_files, str(self.config.env), values, self.config.max_episode_steps, strict
         )
 
     def _dry_run(self) -> Inspection:
-        """A checked episode, if it is short, and a second one's start, where TraCI may fail."""
+        """Check one episode of random actions, or only its start if it is long.
+
+        A second reset follows, since that is where a TraCI connection may fail.
+        """
         if self.config.existing:
             with self._make(self.config.existing) as env:
                 env.reset(0)
@@ -184,19 +229,19 @@ class GymProblem:
             step, choose = env.reset(0), random_controller(env.spaces, 0)
             agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
             values = [] if self.config.objective else [0.0]
-            shown = [_digest(step, {})]
+            step_hashes = [_step_hash(step, {})]
             while not step.truncated and (
-                env.steps < 3 or (time.monotonic() < deadline and env.steps < _MOST_CHECKED_STEPS)
+                env.steps < 3 or (time.monotonic() < deadline and env.steps < _MAX_CHECKED_STEPS)
             ):
                 step = env.step(choose(step.observations[step.acting]))
-                values += self._named_value(env)
-                shown.append(_digest(step, env.step_info.numbers))
+                values += self._objective_values(env)
+                step_hashes.append(_step_hash(step, env.step_info.numbers))
             if step.truncated:
-                self._require_value(env, values)
+                self._require_objective(env, values)
             episode_steps = env.steps if step.truncated else None
             env.reset(1)
             warnings = tuple(env.warnings())
-        ignores_seed = self._repeats_on_other_seeds(shown)
+        ignores_seed = self._repeats_on_other_seeds(step_hashes)
         if ignores_seed:
             warnings += (self.ignored_seed_warning,)
         shape, action = env.spaces.observation.shape, str(env.spaces.action)
@@ -209,32 +254,35 @@ class GymProblem:
         source = str(self.config.env)
         return Inspection(source, summary, warnings, details, episode_steps, False, ignores_seed)
 
-    def _repeats_on_other_seeds(self, shown: list[int]) -> bool:
+    def _repeats_on_other_seeds(self, step_hashes: list[int]) -> bool:
         """Return whether the first episode's actions lead to the same steps on other seeds.
 
         Each seed gets a new environment, as each scored episode does. Several are tried, since
         an environment may choose among only a few cases.
         """
         deadline = time.monotonic() + _CHECK_S
-        for seed in range(1, _MOST_CHECKED_SEEDS + 1):
+        for seed in range(1, _MAX_CHECKED_SEEDS + 1):
             with self._make({}) as env:
                 step, choose = env.reset(seed), random_controller(env.spaces, 0)
-                if _digest(step, {}) != shown[0]:
+                if _step_hash(step, {}) != step_hashes[0]:
                     return False
-                for expected in shown[1:]:
+                for expected in step_hashes[1:]:
                     step = env.step(choose(step.observations[step.acting]))
-                    if _digest(step, env.step_info.numbers) != expected:
+                    if _step_hash(step, env.step_info.numbers) != expected:
                         return False
             if time.monotonic() > deadline:
                 break
         return True
 
-    def _named_value(self, env: UserEnv) -> list[float]:
-        """The step's value of the objective, as the mean over the agents that report one."""
+    def _objective_values(self, env: UserEnv) -> list[float]:
+        """Return the step's objective value in a list, which is empty if no agent reports one.
+
+        The value is the mean over the agents whose `info` has the key `scenario.objective`.
+        """
         key = self.config.objective
         if key is None:
             return []
-        found = [info[key] for info in each_agents(env.infos) if key in info]
+        found = [info[key] for info in agent_infos(env.infos) if key in info]
         if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
             raise UserCodeError(
                 f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
@@ -242,10 +290,11 @@ class GymProblem:
             )
         return [float(np.mean(found))] if found else []
 
-    def _require_value(self, env: UserEnv, values: list[float]) -> None:
+    def _require_objective(self, env: UserEnv, values: list[float]) -> None:
+        """Raise if no step of the episode reported the objective in its `info`."""
         if not values:
             key = str(self.config.objective)
-            known = sorted({str(name) for info in each_agents(env.infos) for name in info})
+            known = sorted({str(name) for info in agent_infos(env.infos) for name in info})
             raise UserCodeError(
                 f"scenario.objective is {key}, but no step of an episode had that in its info."
                 f"{did_you_mean(key, known)} "
@@ -253,13 +302,15 @@ class GymProblem:
             )
 
 
-def _digest(step: Step, numbers: Mapping[str, float]) -> int:
+def _step_hash(step: Step, numbers: Mapping[str, float]) -> int:
+    """Return a hash of a step's observations, rewards and metrics, for comparing episodes."""
     return hash(
         (step.observations.tobytes(), step.rewards.tobytes(), step.truncated, repr(numbers))
     )
 
 
-def _for_an_episode(controller: Controller) -> Callable[[Step], Array]:
+def _start_episode(controller: Controller) -> Callable[[Step], Array]:
+    """Reset a stateful controller, and return a function from a step to the agents' actions."""
     if isinstance(controller, StatefulController):
         controller.reset()
         return lambda step: controller(step.observations[step.acting], step.agents[step.acting])

@@ -1,4 +1,4 @@
-"""Automated cars on the highway as a problem."""
+"""This module defines the problem of driving automated cars on the highway or at the merge."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -36,29 +36,41 @@ BASELINE_SPACES = {
         ({"slow_mps": 0.0}, {"hold_m": 50.0}, {"hold_m": 120.0}),  # The first is full throttle.
     )
 }
+"""The ranges in which the highway's baselines are tuned."""
 
 
 @dataclass(frozen=True)
 class HighwayProblem(SumoProblem[HighwayConfig]):
+    """A HighwayProblem trains and scores controllers of the automated cars on a highway."""
+
     baselines = ("existing", "drivers", "full_throttle", "metering")
     controllers = (*baselines, "random")
     baseline_spaces = BASELINE_SPACES
     steps_per_episode = None
 
     def __post_init__(self) -> None:
+        """Raise at once if the config names an unknown objective or an invalid limit."""
         objective_of(self.config, HighwayMeasures)
 
     @property
     def objective(self) -> Objective:
+        """Return the objective.
+
+        It allows no collisions, unless the config has its own such limit.
+        """
         chosen = objective_of(self.config, HighwayMeasures)
-        safe = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
-        return replace(chosen, limits=(*safe, *chosen.limits), existing="SUMO's own drivers")
+        no_collisions = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
+        return replace(
+            chosen, limits=(*no_collisions, *chosen.limits), existing="SUMO's own drivers"
+        )
 
     @classmethod
     def load(cls, config: HighwayConfig, user_files: UserFiles) -> "HighwayProblem":
+        """Generate the highway scenario that the config describes, and return it as a problem."""
         return cls(config, user_files, highway_scenario(config))
 
     def unlike_existing(self, config: HighwayConfig) -> list[str]:
+        """Return a phrase for each rule of the automated cars that SUMO's drivers do not follow."""
         phrases = ["no lane changes"] if config.lanes > 1 else []
         if config.acceleration_mps2 < DRIVERS_ACCELERATION_MPS2:
             phrases.append(f"accelerations of at most {config.acceleration_mps2:g} m/s²")
@@ -66,27 +78,28 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
             phrases.append("no check on a safe speed")
         return phrases
 
-    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
-        config, (today, end_s) = self.config, run_existing(self.scenario, follow)
+    def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
+        """Run an episode with SUMO's own drivers, and summarise the road and its traffic."""
+        config, (measures, end_s) = self.config, run_existing(self.scenario, on_progress)
         automated, warnings = len(automated_ids(config)), []
         is_whole = end_s == self.scenario.end_s
         which = f"of which {automated:,} automated" if is_whole else f"by {end_s:.10g} s"
-        if today.collisions:
+        if measures.collisions:
             warnings.append(
-                f"SUMO's own drivers collide {today.collisions} times here, and a policy cannot "
+                f"SUMO's own drivers collide {measures.collisions} times here, and a policy cannot "
                 "win with any collision. A shorter scenario.step_s or less traffic may help."
             )
         summary = (
             f"{config.length_m:,g} m with {config.lanes} lane{'' if config.lanes == 1 else 's'}, "
-            f"{today.vehicles:,} vehicles {which}, {config.decisions:,} steps an episode"
+            f"{measures.vehicles:,} vehicles {which}, {config.decisions:,} steps an episode"
         )
         details = {
             "begin": 0,
             "end": self.scenario.end_s,
             "step_s": config.step_s,
             "episode_steps": config.decisions,
-            "demand": {"vehicles": today.vehicles, "automated": automated},
-            "existing": today.as_dict(),
+            "demand": {"vehicles": measures.vehicles, "automated": automated},
+            "existing": measures.as_dict(),
             "lights": [],
             "skipped": [],
         }
@@ -94,9 +107,11 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return Inspection(source, summary, tuple(warnings), details, steps)
 
     def make_env(self, index: int = 0) -> HighwayEnv:
+        """Return a training environment, which collects no measures."""
         return HighwayEnv(self.config, scenario=self.scenario, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode of a policy or of a named controller, and return its measures."""
         scenario, config = self.scenario, self.config
         if controller == "existing":
             measures = existing(scenario, seed)
@@ -116,7 +131,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
                 measures = env.run(choose, seed)
         return measures.as_dict()
 
-    def _watcher(self, filming: tuple[float, float]) -> TimeSpaceRecorder:
+    def _make_recorder(self, filming: tuple[float, float]) -> TimeSpaceRecorder:
         return TimeSpaceRecorder(self.config, filming)
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> HighwayEnv:

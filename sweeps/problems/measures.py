@@ -6,19 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-
-class StepInfo(NamedTuple):
-    reward: float
-    """Of all agents together, in the environment's own units."""
-    numbers: Mapping[str, float]
-
-
 Scores = dict[str, float]
 """The measures of one episode. The objective is among them."""
 
 
+class StepInfo(NamedTuple):
+    """A StepInfo holds the metrics of one step, which are for people and not for learning."""
+
+    reward: float
+    """The sum of all agents' rewards, in the environment's own units."""
+    numbers: Mapping[str, float]
+    """The numbers in the `info` of a user's environment, by metric name."""
+
+
 def mean_of(entries: Sequence[dict[str, float]]) -> dict[str, float]:
-    """For each key, over the entries that have it."""
+    """Return the mean of each key, taken over the entries that have that key."""
     keys = {key: None for entry in entries for key in entry}
     return {key: float(np.mean([entry[key] for entry in entries if key in entry])) for key in keys}
 
@@ -29,19 +31,24 @@ def are_all_equal(episodes: Sequence[Scores]) -> bool:
 
 
 class Means:
+    """A Means keeps a running mean of each named number. Not every step need report every name."""
+
     def __init__(self) -> None:
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
 
     def add(self, numbers: Mapping[str, float]) -> None:
+        """Add one value for each of these names."""
         for name, number in numbers.items():
             self._sums[name] += number
             self._counts[name] += 1
 
     def include(self, other: "Means") -> None:
+        """Add all the values that `other` has collected."""
         for name, total in other._sums.items():
             self._sums[name] += total
             self._counts[name] += other._counts[name]
 
     def values(self) -> dict[str, float]:
+        """Return the mean of each name so far."""
         return {name: total / self._counts[name] for name, total in self._sums.items()}

@@ -1,6 +1,8 @@
-"""Signal control on several days: other demand levels, route files or networks, for one policy.
+"""This module trains and scores one signal policy on several variants of a scenario.
 
-One environment made of several, with an episode of each in turn.
+The variants, which the manual calls days, are listed in `scenario.also`. Each is another demand
+level, route file or network. Training takes an episode of each day in turn, and a score is a
+weighted mean over all days.
 """
 
 import dataclasses
@@ -32,43 +34,51 @@ from traffic_env.simulator import ProgressCallback
 
 _ENTRY = re.compile(r"(?:(?P<source>.+)\*)?(?P<scale>\d+\.?\d*|\.\d+)")
 _TOWN = re.compile(r"town:(\d+)")
-_WEIGHING_SEED = 1_000_000
-"""One of the search's, so that the finals' traffic stays unseen."""
-_weighed: dict[tuple[str, str], float] = {}
-"""The existing plan's value of a measure on a day, which each process finds once."""
+_WEIGHTING_SEED = 1_000_000
+"""The traffic seed that sets the days' weights. It is one of the search's, not of the finals'."""
+_existing_scores: dict[tuple[str, str], float] = {}
+"""This process's cache of the existing plan's score, by scenario digest and measure."""
 
 
 class ScenarioVariant(NamedTuple):
+    """A ScenarioVariant holds the network, routes and demand level of a `scenario.also` entry."""
+
     source: str | None
-    """As the user wrote it. None for the scenario's own network and routes."""
+    """The file or town as the user wrote it, or None for the main scenario's network and routes."""
     network: Network
     scale: float
 
 
 def load_signals(config: SignalsConfig, user_files: UserFiles) -> SignalsProblem:
+    """Load a signal control problem, which has several days if `scenario.also` lists any."""
     first = SignalsProblem.load(config, user_files)
     if not config.also:
         return first
     fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
     return MultiScenarioProblem(
-        **fields, further=tuple(_read_day(entry, first) for entry in config.also)
+        **fields, variants=tuple(_load_variant(entry, first) for entry in config.also)
     )
 
 
 @dataclass(frozen=True)
 class MultiScenarioProblem(SignalsProblem):
-    """What is inspected, watched and delivered is the first day, which is the scenario's own."""
+    """A MultiScenarioProblem is signal control on the main scenario and on its variants.
 
-    further: Sequence[ScenarioVariant] = ()
+    The main scenario is the first day. Only that day is run for an inspection, a recording or the
+    export of a baseline.
+    """
+
+    variants: Sequence[ScenarioVariant] = ()
 
     def days(self) -> list[SignalsProblem]:
+        """Return a single-scenario problem for each day, beginning with the main scenario."""
         fields = {f.name: getattr(self, f.name) for f in dataclasses.fields(SignalsProblem)}
         days = [first := SignalsProblem(**fields)]
-        for day in self.further:
-            is_elsewhere = [light.id for light in day.network.lights] != [
+        for day in self.variants:
+            has_other_lights = [light.id for light in day.network.lights] != [
                 light.id for light in self.loaded.lights
             ]
-            config = replace(self.config, lights=None) if is_elsewhere else self.config
+            config = replace(self.config, lights=None) if has_other_lights else self.config
             scenario = day.network.scenario.scaled(day.scale * config.scale)
             # One fixed plan serves every demand level of the same routes.
             planned = self.planned_scale * (day.scale if day.source else 1.0)
@@ -84,59 +94,110 @@ class MultiScenarioProblem(SignalsProblem):
         return days
 
     def digest(self) -> str:
-        parts = [f"{day.network.scenario.digest()}*{day.scale}" for day in self.further]
+        """Return a hash of the files of all days, and of the variants' demand levels."""
+        parts = [f"{day.network.scenario.digest()}*{day.scale}" for day in self.variants]
         return hashlib.sha256(" ".join([super().digest(), *parts]).encode()).hexdigest()
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
+        """Write the files of all days below `root`, and return the overrides that name them."""
         packed, entries = super().pack(root, folder), []
-        for index, day in enumerate(self.further):
+        for index, day in enumerate(self.variants):
             source = day.source
             if source and not _TOWN.fullmatch(source):
-                (place := root / f"{folder}-day-{index}").mkdir()
-                source = str(day.network.scenario.write(place).relative_to(root))
+                (day_folder := root / f"{folder}-day-{index}").mkdir()
+                source = str(day.network.scenario.write(day_folder).relative_to(root))
             entries.append(f"{source}*{day.scale:f}" if source else f"{day.scale:f}")
         return packed | {"scenario.also": entries}
 
-    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
-        found, count = super().inspect(follow), len(self.further)
+    def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
+        """Inspect the main scenario, and add the warnings that the other days' files give."""
+        found, count = super().inspect(on_progress), len(self.variants)
         summary = f"{found.summary}, and {count} further day{'' if count == 1 else 's'}"
         warnings = (
             f"On {day.source}: {warning}"
-            for day in self.further
+            for day in self.variants
             if day.source
             for warning in warnings_from_files(day.network.scenario)
         )
         return replace(found, summary=summary, warnings=(*found.warnings, *warnings))
 
     def make_env(self, index: int = 0) -> ArrayEnv:
+        """Return a training environment that runs an episode of each day in turn."""
         days = self.days()
         return RoundRobinEnv([day.make_env for day in days], max(day.phases for day in days), index)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
-        """A day's objective counts relative to the existing plan's, so all days weigh alike."""
+        """Run one episode on each day, and return the means of their measures.
+
+        Each day's objective is weighted by the inverse of the existing plan's value on that day, so
+        that all days count equally.
+        """
         days, metric = self.days(), self.objective.metric
         episodes = [day.score(controller, seed) for day in days]
-        today = np.array([_existing(day, metric) for day in days])
-        weights = today.mean() / today if today.all() else np.ones(len(days))
+        existing = np.array([_existing_score(day, metric) for day in days])
+        weights = existing.mean() / existing if existing.all() else np.ones(len(days))
         mean = float(np.mean(weights * [episode[metric] for episode in episodes]))
         return mean_of(episodes) | {metric: mean}
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
+        """Run an episode of a baseline on each day, and return all observations and actions."""
         days = self.days()
-        shown, phases = [d.demonstrate(controller, seed) for d in days], max(d.phases for d in days)
+        episodes, phases = (
+            [d.demonstrate(controller, seed) for d in days],
+            max(d.phases for d in days),
+        )
         return Demonstration(
-            np.concatenate([padded(each.observations, phases) for each in shown]),
-            np.concatenate([each.actions for each in shown]),
+            np.concatenate([_pad_phases(each.observations, phases) for each in episodes]),
+            np.concatenate([each.actions for each in episodes]),
         )
 
 
-def _existing(day: SignalsProblem, metric: str) -> float:
-    if (key := (day.scenario.digest(), metric)) not in _weighed:
-        _weighed[key] = day.score(EXISTING, _WEIGHING_SEED)[metric]
-    return _weighed[key]
+class RoundRobinEnv:
+    """A RoundRobinEnv runs one episode of each of several environments in turn.
+
+    Only one environment is open at a time, since libsumo holds one simulation. Each runner begins
+    on the day that its `index` selects, so that a batch holds several days.
+    """
+
+    def __init__(self, days: Sequence[Callable[[], ArrayEnv]], phases: int, index: int) -> None:
+        self._days, self._phases, self._next = days, phases, index
+        self._env, self._closed_s = days[0](), 0.0
+        self.spaces = signal_spaces(phases, self._env.spaces.features)
+
+    @property
+    def simulation_s(self) -> float:
+        """Return the wall time spent in the simulator, over all days so far."""
+        return self._closed_s + self._env.simulation_s
+
+    def reset(self, seed: int, *, start: float = 0.0) -> Step:
+        """Close the current environment, and begin an episode of the next day."""
+        self._env.close()
+        self._closed_s = self.simulation_s
+        self._env = self._days[self._next % len(self._days)]()
+        self._next += 1
+        return self._padded(self._env.reset(seed, start=start))
+
+    def step(self, actions: Array) -> Step:
+        """Step the current environment, and pad its observations to the shared shape."""
+        return self._padded(self._env.step(actions))
+
+    def close(self) -> None:
+        """Close the current environment."""
+        self._env.close()
+
+    def _padded(self, step: Step) -> Step:
+        return step._replace(observations=_pad_phases(step.observations, self._phases))
 
 
-def _read_day(entry: str, first: SignalsProblem) -> ScenarioVariant:
+def _existing_score(day: SignalsProblem, metric: str) -> float:
+    """Return the existing plan's value of a measure on one day. Each process simulates it once."""
+    if (key := (day.scenario.digest(), metric)) not in _existing_scores:
+        _existing_scores[key] = day.score(EXISTING, _WEIGHTING_SEED)[metric]
+    return _existing_scores[key]
+
+
+def _load_variant(entry: str, first: SignalsProblem) -> ScenarioVariant:
+    """Load one entry of `scenario.also`, which is `SCALE`, `SOURCE` or `SOURCE*SCALE`."""
     parts = None if os.path.isfile(entry) else _ENTRY.fullmatch(entry)
     source, scale = (parts["source"], float(parts["scale"])) if parts else (entry, 1.0)
     if not 0 < scale <= LARGEST_SCALE:
@@ -164,43 +225,11 @@ def _read_day(entry: str, first: SignalsProblem) -> ScenarioVariant:
     return ScenarioVariant(source, load_network(scenario), scale)
 
 
-def padded(observations: Array, phases: int) -> Array:
-    """With rows of zeros, which stand for phases that do not exist."""
-    lights, own_phases, columns = observations.shape
-    if own_phases == phases:
+def _pad_phases(observations: Array, phases: int) -> Array:
+    """Pad each light's observation to `phases` rows. A row of zeros stands for a missing phase."""
+    lights, present_phases, columns = observations.shape
+    if present_phases == phases:
         return observations
     rows = np.zeros((lights, phases, columns), observations.dtype)
-    rows[:, :own_phases] = observations
+    rows[:, :present_phases] = observations
     return rows
-
-
-class RoundRobinEnv:
-    """Only one is open at a time, since libsumo holds one simulation.
-
-    Runners begin on different days, by their `index`, so that a batch holds several.
-    """
-
-    def __init__(self, days: Sequence[Callable[[], ArrayEnv]], phases: int, index: int) -> None:
-        self._days, self._phases, self._next = days, phases, index
-        self._env, self._closed_s = days[0](), 0.0
-        self.spaces = signal_spaces(phases, self._env.spaces.features)
-
-    @property
-    def simulation_s(self) -> float:
-        return self._closed_s + self._env.simulation_s
-
-    def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        self._env.close()
-        self._closed_s = self.simulation_s
-        self._env = self._days[self._next % len(self._days)]()
-        self._next += 1
-        return self._padded(self._env.reset(seed, start=start))
-
-    def step(self, actions: Array) -> Step:
-        return self._padded(self._env.step(actions))
-
-    def close(self) -> None:
-        self._env.close()
-
-    def _padded(self, step: Step) -> Step:
-        return step._replace(observations=padded(step.observations, self._phases))

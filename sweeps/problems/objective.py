@@ -1,8 +1,6 @@
-"""What a sweep optimises, and the limits that a policy must keep on other measures.
+"""This module defines the objective that a sweep optimises, and the limits on other measures.
 
-The objective and the limits that a SUMO scenario's config names among its measures.
-
-Means of named numbers that not every step or episode has.
+It also reads both from the config of a SUMO scenario.
 """
 
 import dataclasses
@@ -16,27 +14,33 @@ from traffic_env.errors import did_you_mean
 from traffic_env.trips import Measures
 
 EXISTING = "existing"
-"""The baseline that is what runs today. It alone keeps its own rules."""
+"""The name of the baseline that is the scenario's existing control.
+
+It alone keeps its own rules.
+"""
+_MORE_IS_BETTER = ("arrived", "throughput_per_hour")
+_NOT_OBJECTIVES = ("vehicles", "walkers", "class_delay_s")
+"""These cannot be objectives: no controller changes the first two, and the last is a dict."""
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A measure's mean may be no worse than `bound`."""
+    """A Limit requires the mean of a measure to be no worse than `bound`."""
 
     measure: str
     bound: float | None
-    """None stands for what the baseline `existing` has on the same traffic."""
+    """None stands for the value of the baseline `existing` on the same traffic."""
     direction: str = "min"
 
     def excess(self, scores: Mapping[str, float]) -> float:
-        """Above 0 where it is broken."""
+        """Return by how much the scores exceed the limit. A value above 0 means it is broken."""
         assert self.bound is not None
         over = scores[self.measure] - self.bound
         return over if self.direction == "min" else -over
 
     @property
     def breach(self) -> str:
-        """What a policy that breaks it has."""
+        """Return a phrase for a violation of this limit, such as "too much delay_s"."""
         if self.bound == 0 and self.direction == "min":
             return self.measure
         return f"too {'much' if self.direction == 'min' else 'little'} {self.measure}"
@@ -44,6 +48,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Objective:
+    """An Objective names the measure that ranks a sweep's settings, and holds the limits."""
+
     metric: str
     direction: str
     """`min` or `max`."""
@@ -51,14 +57,18 @@ class Objective:
     existing: str = "the existing plan"
     """What the baseline `existing` is called in a sentence."""
     floor: float = -math.inf
-    """The least that the measure can be, where that is known."""
+    """The lowest value that the measure can take, if that is known."""
 
     @property
     def needs_existing(self) -> bool:
-        """Its limits cannot be judged until it has been put `beside` that baseline."""
+        """Return whether any limit still needs its bound from the baseline `existing`.
+
+        Such limits cannot be judged until `beside` has filled in their bounds.
+        """
         return any(limit.bound is None for limit in self.limits)
 
     def beside(self, existing: Mapping[str, float]) -> "Objective":
+        """Return a copy whose missing bounds are taken from the scores of the existing control."""
         limits = (
             dataclasses.replace(limit, bound=existing[limit.measure])
             if limit.bound is None
@@ -68,43 +78,48 @@ class Objective:
         return dataclasses.replace(self, limits=tuple(limits))
 
     def breach(self, scores: Mapping[str, float]) -> str | None:
-        """Of the first limit that these scores break."""
+        """Return a phrase for the first limit that these scores break, or None if all are kept."""
         return next((limit.breach for limit in self.limits if limit.excess(scores) > 0), None)
 
     def loss(self, value: float) -> float:
-        """The value turned so that less is better."""
+        """Return the value, negated if the objective is maximised, so that lower is better."""
         return value if self.direction == "min" else -value
 
     @property
     def noun(self) -> str:
+        """Return the metric's name for use in a sentence, such as "delay" for `delay_s`."""
         return self.metric.removesuffix("_s")
 
     def number(self, value: float) -> str:
+        """Format a value of the objective without its unit."""
         return f"{value:z.1f}" if self.metric.endswith("_s") or abs(value) >= 10 else f"{value:.3g}"
 
     def text(self, value: float | None) -> str:
+        """Format a value of the objective with its unit, or return "-" for None."""
         if value is None:
             return "-"
         return f"{self.number(value)} s" if self.metric.endswith("_s") else self.number(value)
 
     def span(self, interval: Sequence[float]) -> str:
+        """Format an interval as "LOW to HIGH", without a unit."""
         return " to ".join(map(self.number, interval))
 
 
-_MORE_IS_BETTER = ("arrived", "throughput_per_hour")
-_NO_OBJECTIVES = ("vehicles", "walkers", "class_delay_s")
-"""No controller changes the first two, and the last is not one number."""
-
-
 def objective_of(config: SignalsConfig | HighwayConfig, measures: type[Measures]) -> Objective:
-    known = [f.name for f in dataclasses.fields(measures) if f.name not in _NO_OBJECTIVES]
-    metric = _known("scenario.objective", config.objective or "delay_s", known)
+    """Return the objective and the limits that a SUMO scenario's config names.
+
+    Raises:
+        BadInput: A name is not a usable field of `measures`, or a bound is invalid.
+    """
+    known = [f.name for f in dataclasses.fields(measures) if f.name not in _NOT_OBJECTIVES]
+    metric = _require_known("scenario.objective", config.objective or "delay_s", known)
     return Objective(metric, _direction(metric), tuple(_limits(config, known)), floor=0.0)
 
 
 def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator[Limit]:
+    """Yield the limits in `scenario.limits`, and skip those that are set to null."""
     for name, bound in config.limits.items():
-        measure = _known("scenario.limits", name, known)
+        measure = _require_known("scenario.limits", name, known)
         if bound == EXISTING:
             yield Limit(measure, None, _direction(measure))
         elif type(bound) in (int, float) and bound >= 0:
@@ -112,11 +127,12 @@ def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator
         elif bound is not None:
             raise BadInput(
                 f"scenario.limits.{name} is {bound!r}, but must be a number of at least 0, or "
-                f"{EXISTING} for what runs today."
+                f"{EXISTING} to use the value of the existing control."
             )
 
 
-def _known(key: str, measure: str, known: list[str]) -> str:
+def _require_known(key: str, measure: str, known: list[str]) -> str:
+    """Return `measure`, or raise an error that names the config `key` if it is not in `known`."""
     if measure not in known:
         raise BadInput(
             f"{key} names {measure}, which is no measure of this scenario."

@@ -1,7 +1,4 @@
-"""Traffic signal control as a problem.
-
-The ranges in which the baselines of signal control are tuned.
-"""
+"""This module defines the problem of traffic signal control, with its tunable baselines."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -76,32 +73,40 @@ BASELINE_SPACES = {
         "retimed.add.xml",
     ),
 }
+"""The ranges in which the baselines of signal control are tuned."""
 
 
 @dataclass(frozen=True)
 class SignalsProblem(SumoProblem[SignalsConfig]):
-    """Its `scenario` is scaled as its config says."""
+    """A SignalsProblem trains and scores controllers of the traffic lights in one SUMO scenario.
+
+    The demand in `scenario` is already multiplied by `config.scale`.
+    """
 
     loaded: Network
-    """As the user's files have it, and so not scaled."""
+    """The network and its demand as they were read from the files, before any scaling."""
     planned_scale: float
-    """A fixed plan stays timed for this demand when it is scored at another."""
+    """The demand level for which the retimed plan is computed, even if it is scored at another."""
     programs: Programs | None = None
+    """The signal programs that the controller `PROGRAMS` runs."""
 
     baselines = ("existing", "actuated", "max_pressure", "retimed")
     controllers = tuple(CONTROLLERS)
     baseline_spaces = BASELINE_SPACES
 
     def __post_init__(self) -> None:
+        """Raise at once if the config names unknown lights, or an invalid objective or limit."""
         self.network.select(self.config.lights)
         objective_of(self.config, Measures)
 
     @property
     def objective(self) -> Objective:
+        """Return the objective and the limits that the config names."""
         return objective_of(self.config, Measures)
 
     @classmethod
     def load(cls, config: SignalsConfig, user_files: UserFiles) -> "SignalsProblem":
+        """Load the config's `.sumocfg`, or else its generated town, or else the arterial."""
         if config.sumocfg is not None:
             scenario = load_scenario(config.sumocfg, config.begin, config.end)
         elif config.town is not None:
@@ -114,27 +119,33 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     @property
     def network(self) -> Network:
+        """Return the network with the scaled demand."""
         return replace(self.loaded, scenario=self.scenario)
 
     @property
     def phases(self) -> int:
-        """Of the light that has the most."""
+        """Return the largest number of phases that any controlled light has."""
         return make_signal_state(self.network, self.config).max_phases
 
     @property
     def steps_per_episode(self) -> int:
+        """Return the number of decisions in an episode."""
         return episode_steps(self.network, self.config)
 
     def digest(self) -> str:
+        """Return a hash of the unscaled scenario's files and the user's files."""
         return self.user_files.digest(self.loaded.scenario.digest())
 
     def configured(self, config: SignalsConfig) -> Self:
+        """Return a copy of this problem with a trial's scenario config and its demand level."""
         return replace(self, config=config, scenario=self.loaded.scenario.scaled(config.scale))
 
     def with_programs(self, path: Path) -> Self:
+        """Return a copy in which the controller `PROGRAMS` runs this file's signal programs."""
         return replace(self, programs=Programs.read(path))
 
     def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
+        """Return a baseline's signal programs, and for `retimed` the old and new timings too."""
         problem = self.tuned(tuned)
         if baseline != "retimed":
             programs = problem._programs_of(baseline)
@@ -144,23 +155,26 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return BaselineArtifacts(Programs.from_elements(as_programs(plans)).xml, {"lights": lights})
 
     def baseline_warnings(self, baseline: str) -> list[str]:
+        """Return the warnings about a baseline in this scenario. Only `actuated` has any."""
         return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
 
     def unlike_existing(self, config: SignalsConfig) -> list[str]:
-        lights, unset = self.network.controlled(config), SignalSettings(switching=config.switching)
-        pairs = [(light.timings(unset), light.timings(config)) for light in lights]
+        """Return a phrase for each rule in `config` that the existing plan does not follow."""
+        lights, no_rules = (
+            self.network.controlled(config),
+            SignalSettings(switching=config.switching),
+        )
+        pairs = [(light.timings(no_rules), light.timings(config)) for light in lights]
         phrases = []
         yellows = {
-            pair
-            for theirs, ours in pairs
-            for pair in zip(theirs.yellow_s, ours.yellow_s, strict=True)
+            pair for old, new in pairs for pair in zip(old.yellow_s, new.yellow_s, strict=True)
         }
-        if replaced := sorted(theirs for theirs, ours in yellows if theirs != ours):
+        if replaced := sorted(old for old, new in yellows if old != new):
             span = " to ".join(f"{s:g}" for s in sorted({replaced[0], replaced[-1]}))
             phrases.append(f"yellows of {config.yellow_s:g} s in place of {span} s")
         if config.min_green_s and any(a.min_green_s != b.min_green_s for a, b in pairs):
             phrases.append(f"a minimum green of {config.min_green_s:g} s")
-        if config.max_red_s != unset.max_red_s:
+        if config.max_red_s != no_rules.max_red_s:
             phrases.append(f"a limit on red of {config.max_red_s:g} s")
         if config.max_green_s:
             phrases.append(f"a maximum green of {config.max_green_s:g} s")
@@ -169,6 +183,10 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return phrases
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
+        """Write the user's scenario into `root/folder`, and return the override that names it.
+
+        A generated scenario needs no files.
+        """
         if self.config.sumocfg is None:
             return {}
         (root / folder).mkdir()
@@ -176,8 +194,9 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         self.loaded.scenario.write(root / folder).rename(root / path)
         return {"scenario.sumocfg": str(path)}
 
-    def inspect(self, follow: ProgressCallback | None = None) -> Inspection:
-        found = inspect(self.network, self.config, follow)
+    def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
+        """Run an episode of the existing plan, and summarise the network, lights and demand."""
+        found = inspect(self.network, self.config, on_progress)
         source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
         starts_anywhere = self.scenario.starts_anywhere
         return Inspection(
@@ -185,9 +204,11 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         )
 
     def make_env(self, index: int = 0) -> ArrayEnv:
+        """Return a training environment, which collects no measures."""
         return SignalsEnv(self.network, self.config, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode of a policy or of a named controller, and return its measures."""
         co2 = self._needs_emissions
         if not isinstance(controller, str):
             with self._measured_env() as env:
@@ -202,7 +223,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return measures.as_dict()
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
-        """An episode of a baseline, for a policy to imitate."""
+        """Run an episode of a baseline, and return its observations and actions for cloning."""
         if controller == "max_pressure":
             tuning = PressureTuning(**self.tuning)
             with SignalsEnv(self.network, self.config, measure=False) as env:
@@ -219,15 +240,16 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        watcher = super().watch(controller, seed, film_s, skip_s)
-        watcher.phase_use = [
-            asdict(phase_use(light.id, light.timings(self.config), watcher.states[light.id]))
+        """Record an episode, and add how each controlled light used its phases."""
+        recorder = super().watch(controller, seed, film_s, skip_s)
+        recorder.phase_use = [
+            asdict(phase_use(light.id, light.timings(self.config), recorder.states[light.id]))
             for light in self.network.controlled(self.config)
         ]
-        return watcher
+        return recorder
 
     def _programs_of(self, controller: str) -> Programs | None:
-        """For a controller that SUMO runs by itself."""
+        """Return the signal programs with which SUMO runs a controller by itself, or None."""
         if controller == "actuated":
             return actuated_programs(self.network, self.config, ActuatedTuning(**self.tuning))
         if controller == "retimed":
@@ -235,11 +257,13 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return self.programs if controller == PROGRAMS else None
 
     def _retimed(self) -> list[LightPlan]:
+        """Compute a fixed-time plan for each light, for the demand level `planned_scale`."""
         planned = replace(self.loaded, scenario=self.loaded.scenario.scaled(self.planned_scale))
         return retime(planned, self.config, RetimedTuning(**self.tuning))
 
     @property
     def _needs_emissions(self) -> bool:
+        """Return whether the config asks for emissions, directly or as an objective or a limit."""
         named = {self.config.objective, *self.config.limits}
         return self.config.co2 or bool(named & {"co2_kg", "fuel_kg"})
 

@@ -1,4 +1,4 @@
-"""What the built-in problems share: following an episode, and showing one."""
+"""This module holds the base class of the two built-in SUMO problems, signals and the highway."""
 
 import contextlib
 import dataclasses
@@ -17,42 +17,52 @@ from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
 from traffic_env.simulator import Backend, Simulator, SimulatorDied
 
-Settings = TypeVar("Settings")
+ConfigT = TypeVar("ConfigT")
 
 
 @dataclass(frozen=True)
-class SumoProblem(Generic[Settings]):
-    config: Settings
+class SumoProblem(Generic[ConfigT]):
+    """A SumoProblem implements the parts of `Problem` that all built-in SUMO scenarios share."""
+
+    config: ConfigT
     user_files: UserFiles
     scenario: Scenario
     tuning: Params = dataclasses.field(default_factory=dict, kw_only=True)
+    """The parameters with which a tunable baseline runs. Empty means its defaults."""
 
     ignored_seed_warning = (
-        "The seed changes nothing in this scenario, so training and scoring all meet the same "
-        "traffic, and no figure tells how a controller does on any other. Give the flows a "
-        "probability, or the vehicle types a sigma or a speedDev above 0."
+        "The seed changes nothing in this scenario, so training and scoring all use the same "
+        "traffic, and the results do not show how a controller does on other traffic. Give the "
+        "flows a probability, or give the vehicle types a sigma or a speedDev above 0."
     )
 
     @property
     def name(self) -> str:
+        """Return the scenario's name."""
         return self.scenario.name
 
     def digest(self) -> str:
+        """Return a hash of the scenario's files and the user's files."""
         return self.user_files.digest(self.scenario.digest())
 
     def network_digest(self) -> str:
+        """Return a hash of the road network."""
         return self.scenario.network_digest()
 
-    def configured(self, config: Settings) -> Self:
+    def configured(self, config: ConfigT) -> Self:
+        """Return a copy of this problem with a trial's scenario config."""
         return dataclasses.replace(self, config=config)
 
     def tuned(self, values: Params) -> Self:
+        """Return a copy of this problem that runs a baseline with these parameters."""
         return dataclasses.replace(self, tuning=values)
 
     def confirms_seed_is_ignored(self) -> bool:
-        return True  # Other traffic would never give the very same measures.
+        """Return True, since different traffic would never give exactly the same measures."""
+        return True
 
     def step_info(self, env: ArrayEnv, step: Step) -> StepInfo:
+        """Return the step's reward, summed over all agents."""
         return StepInfo(float(step.rewards.sum()), {})
 
     def watch(
@@ -62,31 +72,35 @@ class SumoProblem(Generic[Settings]):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
+        """Record an episode of a policy, or of the existing control if `controller` is a name."""
         scenario = self.scenario
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
         start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
-        watcher = self._watcher((start_s, start_s + film_s))
+        recorder = self._make_recorder((start_s, start_s + film_s))
         if isinstance(controller, str):
             with Simulator(scenario) as simulator:
-                simulator.on_second = watcher
+                simulator.on_second = recorder
                 simulator.start(seed)
                 simulator.advance(scenario.end_s)
         else:
             with self._measured_env() as env:
-                env.simulator.on_second = watcher
+                env.simulator.on_second = recorder
                 env.run(controller, seed)
-        return watcher
+        return recorder
 
     def show(self, policy: Controller, seed: int) -> None:
+        """Run an episode of a policy in SUMO's GUI, until it ends or the window is closed."""
         options = ["--start", "--quit-on-end", "--delay", str(100 * self.scenario.step_s)]
         env = self._measured_env("gui", options)
         with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
             env.run(policy, seed)
 
-    def _watcher(self, filming: tuple[float, float]) -> EpisodeRecorder:
+    def _make_recorder(self, filming: tuple[float, float]) -> EpisodeRecorder:
+        """Return a recorder that films between these two simulation times."""
         return EpisodeRecorder(filming)
 
     def _measured_env(
         self, backend: Backend = "auto", options: Sequence[str] = ()
     ) -> SignalsEnv | HighwayEnv:
+        """Return an environment that collects an episode's measures. Subclasses implement this."""
         raise NotImplementedError

@@ -1,7 +1,4 @@
-"""One trial's checkpoints, best and last weights, and metric history.
-
-A model's weights, with the kind of model that they belong to.
-"""
+"""This module stores a training run's checkpoints, best and last weights, and metric history."""
 
 import contextlib
 import hashlib
@@ -25,36 +22,42 @@ from sweeps.storage.files import (
 from sweeps.storage.records import Row, WeightsEvaluation
 from traffic_env.arrays import Array
 
+KEPT_CHECKPOINTS = 2
+_WEIGHTS = "weights/"
+"""The prefix of the model's arrays in a checkpoint's state."""
+
 
 class Weights(dict[str, Array]):
+    """A Weights maps names to a model's arrays, and records the `kind` of model that they fit."""
+
     def __init__(self, kind: str, arrays: Mapping[str, Array]) -> None:
         super().__init__(arrays)
         self.kind = kind
 
     @classmethod
     def stored(cls, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> "Weights":
-        """From a file's arrays and its description."""
+        """Return the weights of a stored file, given its arrays and its description."""
         return cls(about.get("model") or old_formats.model_kind(arrays), arrays)
 
     def digest(self) -> str:
-        """Identifies them by their content."""
+        """Return a short hash of the model's kind and arrays, which identifies these weights."""
         digest = hashlib.sha256(self.kind.encode())
         for name in sorted(self):
             digest.update(name.encode() + np.ascontiguousarray(self[name]).tobytes())
         return digest.hexdigest()[:16]
 
 
-KEPT_CHECKPOINTS = 2
-_WEIGHTS = "weights/"
-
-
 class Checkpoint(NamedTuple):
+    """A Checkpoint holds all the arrays that a trainer needs to resume a run at `steps`."""
+
     steps: int
     state: dict[str, Array]
     model: str
+    """The kind of model that the weights fit."""
 
     @property
     def weights(self) -> Weights:
+        """Return the model's weights, without the rest of the trainer's state."""
         return Weights(self.model, _weights_in(self.state))
 
     @classmethod
@@ -65,11 +68,15 @@ class Checkpoint(NamedTuple):
 
 
 class ScoredWeights(NamedTuple):
+    """A ScoredWeights pairs a model's weights with their evaluation."""
+
     weights: Weights
     evaluated: WeightsEvaluation
 
 
 class TrialFiles:
+    """A TrialFiles reads and writes the files in the folder of one training run."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self.best_path = path / "best.safetensors"
@@ -78,7 +85,10 @@ class TrialFiles:
         self._history = path / "history.json"
 
     def save_checkpoint(self, checkpoint: Checkpoint, unscored: Collection[int] = ()) -> None:
-        """The newest few are kept, and those at the step counts that are `unscored`."""
+        """Save a checkpoint, and delete all but the newest `KEPT_CHECKPOINTS`.
+
+        Checkpoints at the step counts in `unscored` are kept too, since they await evaluation.
+        """
         about = {"steps": checkpoint.steps, "model": checkpoint.model}
         write_arrays(self._checkpoint_at(checkpoint.steps), checkpoint.state, about)
         needed = {self._checkpoint_at(steps) for steps in unscored}
@@ -87,7 +97,10 @@ class TrialFiles:
                 path.unlink()
 
     def load_checkpoint(self) -> tuple[Checkpoint | None, list[str]]:
-        """The newest whole checkpoint, and what was wrong with the newer ones, now removed."""
+        """Return the newest undamaged checkpoint or None, and an error for each damaged newer one.
+
+        Those damaged checkpoints are deleted.
+        """
         faults: list[str] = []
         for path in self._checkpoints():
             try:
@@ -98,33 +111,39 @@ class TrialFiles:
         return None, faults
 
     def checkpoints_after(self, steps: int) -> Iterator[Checkpoint]:
-        """The whole ones, oldest first."""
+        """Yield the undamaged checkpoints with more than this many steps, oldest first."""
         for path in reversed(self._checkpoints()):
             if path > self._checkpoint_at(steps):
                 with contextlib.suppress(DamagedFile):
                     yield _read_checkpoint(path)
 
     def remove_checkpoints(self) -> None:
+        """Delete all checkpoints. The best and last weights and the final state stay."""
         for path in self._checkpoints():
             path.unlink()
 
     def keep_last_state(self) -> None:
-        """The newest checkpoint, for a later sweep to train on from."""
+        """Rename the newest checkpoint to `state.safetensors`, so that `extends` can train on."""
         for path in self._checkpoints()[:1]:
             path.replace(self._state_path)
 
     def load_last_state(self) -> Checkpoint | None:
+        """Return the checkpoint in `state.safetensors`, or None if it is missing or damaged."""
         try:
             return _read_checkpoint(self._state_path)
         except (FileNotFoundError, DamagedFile):
             return None
 
     def copy_from(self, other: "TrialFiles") -> None:
+        """Copy all files of another training run into this run's folder."""
         if other._path.exists():
             copy_folder(other._path, self._path)
 
     def go_back_to(self, checkpoint: Checkpoint | None) -> None:
-        """Become the files of an unfinished training that has come so far."""
+        """Rewind the files to those of an unfinished run that has reached this checkpoint.
+
+        With None, delete the run's whole folder.
+        """
         if checkpoint is None:
             shutil.rmtree(self._path, ignore_errors=True)
             return
@@ -135,25 +154,33 @@ class TrialFiles:
         self._last_path.unlink(missing_ok=True)
 
     def save_best(self, best: ScoredWeights) -> None:
+        """Write the run's best weights to `best.safetensors`."""
         _write_weights(self.best_path, best)
 
     def load_best(self) -> ScoredWeights | None:
+        """Return the run's best weights, or None if their file is missing or damaged."""
         return _read_weights(self.best_path)
 
     def save_last(self, last: ScoredWeights) -> None:
+        """Write the weights with which the run completed to `last.safetensors`."""
         _write_weights(self._last_path, last)
 
     def load_last(self) -> ScoredWeights | None:
+        """Return the run's last weights, or None if their file is missing or damaged."""
         return _read_weights(self._last_path)
 
     def history(self) -> list[Row]:
+        """Return the run's recorded metrics, or an empty list if the file is missing or damaged."""
         try:
             return [Row(*row) for row in read_json(self._history)["rows"]]
         except (FileNotFoundError, DamagedFile):
             return []
 
     def extend_history(self, rows: Sequence[Row]) -> None:
-        """Work that is repeated after a fault adds nothing: a step's first value stands."""
+        """Append rows to the metric history, skipping steps that a metric already covers.
+
+        So training that is repeated after a fault adds nothing, and a step keeps its first value.
+        """
         history = self.history()
         last = {key: row.steps for row in history for key in row.metrics}
         for row in rows:
@@ -178,16 +205,18 @@ class TrialFiles:
         return self._path / f"checkpoint-{steps:012}.safetensors"
 
     def _checkpoints(self) -> list[Path]:
+        """Return the paths of all checkpoints, newest first."""
         return sorted(self._path.glob("checkpoint-*.safetensors"), reverse=True)
 
 
 def _write_weights(path: Path, saved: ScoredWeights) -> None:
+    """Write weights to a safetensors file, with their evaluation as its description."""
     weights, evaluated = saved
     write_arrays(path, weights, {**vars(evaluated), "model": weights.kind})
 
 
 def _read_weights(path: Path) -> ScoredWeights | None:
-    """None if the file is missing or damaged."""
+    """Read weights with their evaluation, or return None if the file is missing or damaged."""
     try:
         arrays, about = read_arrays(path)
     except (FileNotFoundError, DamagedFile):
@@ -200,10 +229,12 @@ def _read_weights(path: Path) -> ScoredWeights | None:
 
 
 def _read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint's file. Raise `DamagedFile` if it is damaged."""
     state, about = read_arrays(path)
     return Checkpoint(about["steps"], state, Weights.stored(_weights_in(state), about).kind)
 
 
 def _weights_in(state: dict[str, Array]) -> dict[str, Array]:
+    """Return the model's arrays in a checkpoint's state, without their prefix."""
     names = (name for name in state if name.startswith(_WEIGHTS))
     return {name.removeprefix(_WEIGHTS): state[name] for name in names}

@@ -1,4 +1,8 @@
-"""Atomic writes, and the two kinds of file that a sweep stores: JSON and named arrays."""
+"""This module writes files atomically, and reads and writes JSON and safetensors files.
+
+Each such file states its format, and a safetensors file has a checksum. The module also has two
+helpers for SQLite databases.
+"""
 
 import contextlib
 import hashlib
@@ -18,15 +22,15 @@ from sweeps.errors import BadInput
 from traffic_env.arrays import Array
 
 FORMAT = 1
-"""Of every stored file whose own module names no other."""
+"""The format of every stored file whose module does not define a `FORMAT` of its own."""
 
 
 class DamagedFile(BadInput):
-    """A stored file that cannot be read back as it was written."""
+    """A stored file cannot be read back as it was written."""
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds either the old file or the whole new one."""
+    """Write a file atomically, so that even after a crash it is either the old or the new file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -42,7 +46,10 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def copy_folder(source: Path, target: Path) -> Path:
-    """Copy the files without their permissions, so that the copy of a read-only folder is not."""
+    """Copy a folder's files into `target`, and return `target`.
+
+    Permissions are not copied, so that the copy of a read-only folder is writable.
+    """
     for path in filter(Path.is_file, source.rglob("*")):
         (copy := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
@@ -50,22 +57,22 @@ def copy_folder(source: Path, target: Path) -> Path:
 
 
 @contextlib.contextmanager
-def writing_to(place: Path) -> Iterator[None]:
-    """For output whose place the user chose."""
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into `BadInput`, for an output path that the user chose."""
     try:
         yield
     except OSError as error:
-        raise BadInput(
-            f"Cannot write to {place}: {error.strerror}. Choose another place."
-        ) from None
+        raise BadInput(f"Cannot write to {path}: {error.strerror}. Choose another place.") from None
 
 
 def write_json(path: Path, data: Mapping[str, Any], indent: int | None = None) -> None:
+    """Write a JSON file atomically. Its `format` field is `FORMAT`, unless `data` has one."""
     text = json.dumps({"format": FORMAT, **data}, indent=indent, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
 
 
 def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
+    """Read a JSON file that `write_json` wrote. Raise if it is damaged or its format is too new."""
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:
@@ -74,12 +81,14 @@ def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
+    """Write a safetensors file atomically, with the JSON description `about` and a checksum."""
     described = json.dumps({"format": FORMAT, **about})
     metadata = {"about": described, "sha256": _checksum(arrays, described)}
     write_bytes(path, safetensors.numpy.save(dict(arrays), metadata))
 
 
 def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Return the arrays and the description of a safetensors file, after verifying its checksum."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -92,6 +101,7 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
 
 
 def check_format(path: Path, data: Any, newest: int = FORMAT) -> dict[str, Any]:
+    """Return a file's parsed `data`, or raise if it has no format or one newer than `newest`."""
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise DamagedFile(f"{path} was not written by traffic-sweeps.")
     if data["format"] > newest:
@@ -102,19 +112,12 @@ def check_format(path: Path, data: Any, newest: int = FORMAT) -> dict[str, Any]:
     return data
 
 
-def _checksum(arrays: Mapping[str, Array], described: str) -> str:
-    digest = hashlib.sha256(described.encode())
-    for name in sorted(arrays):
-        digest.update(name.encode() + np.ascontiguousarray(arrays[name]).tobytes())
-    return digest.hexdigest()
-
-
 def database_damage(path: Path) -> str | None:
-    """What SQLite finds wrong with a database that exists."""
+    """Return what SQLite's `quick_check` finds wrong with an existing database, or None."""
     with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
         try:
             (finding,) = database.execute("PRAGMA quick_check(1)").fetchone()
-        except sqlite3.OperationalError:  # The disk or a lock, and not the file's contents.
+        except sqlite3.OperationalError:  # The cause is the disk or a lock, and not the contents.
             raise
         except sqlite3.DatabaseError as error:
             finding = str(error)
@@ -122,5 +125,16 @@ def database_damage(path: Path) -> str | None:
 
 
 def sqlite_url(path: Path) -> str:
-    """SQLAlchemy unquotes the path, and would take a ? in it for the start of a query."""
+    """Return the SQLAlchemy URL of an SQLite file.
+
+    `%` and `?` are escaped, since SQLAlchemy unquotes the path and takes `?` to start a query.
+    """
     return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def _checksum(arrays: Mapping[str, Array], described: str) -> str:
+    """Return the SHA-256 of a file's description and of its arrays with their names."""
+    digest = hashlib.sha256(described.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + np.ascontiguousarray(arrays[name]).tobytes())
+    return digest.hexdigest()

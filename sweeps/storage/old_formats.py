@@ -5,6 +5,8 @@ lacks, and `sweeps/driver/upgrade.py` asks here which stored scores no longer ho
 module writes a file.
 
 Both formats stored secrets in definitions, policies and scores. So every reader conceals them.
+Format 1 has no network digest in a policy's origin, and no `training_seeds` for each finalist,
+since all finalists had equally many.
 """
 
 import dataclasses
@@ -30,7 +32,7 @@ from traffic_env.scenario.corrections import ignored_options
 CHANGED_BASELINES = {1: ("actuated", "max_pressure"), 2: ("max_pressure",)}
 """For each format, these baselines had faults that have been fixed since."""
 UNCHANGED_KINDS = ("highway",)
-"""No fix has changed how these kinds of scenario are measured, since their files are our own."""
+"""No fix has changed how these kinds of scenario are measured, since we generate their files."""
 _IMPLIED_VALUES = {
     "scenario.switching": "uniform",
     "scenario.decision_steps": 1,
@@ -39,23 +41,26 @@ _IMPLIED_VALUES = {
     "baselines.tuning_episodes": 0,
     "baselines.skip": ["retimed", "drivers", "full_throttle", "metering"],
 }
-"""Sweeps behaved like this before these keys existed, and a default or a preset now differs."""
+"""How sweeps behaved before these keys existed, where a current default or preset differs."""
 _MACHINE_FAULTS = ("Lost ", "It hung")
 """Format 1 tells a machine's fault from a trial's only by these beginnings of its error."""
 _EVALUATION = "eval/"
 
 
 def complete_values(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
-    """Return stored config values, with what held then for later keys of this section."""
+    """Return stored config values, with the implied value of each key that was added later.
+
+    Only keys that begin with `section` are added.
+    """
     keys = keys_of(values.get("scenario.kind", Config().scenario.kind))
     implied = {k: v for k, v in _IMPLIED_VALUES.items() if k in keys and k.startswith(section)}
     return {**values, **{key: value for key, value in implied.items() if key not in values}}
 
 
 def complete_definition(data: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored definition's JSON with all of today's fields, and without secrets."""
+    """Return a stored definition's JSON with all current fields, and without secrets."""
     values, secrets = concealed(complete_values(data["config"]))
-    # Where no one noted what the user wrote, no value may be taken for a default.
+    # If the file does not say which keys the user set, no value may be taken for a default.
     given = data.get("given", {"options": {}, "keys": data["config"]})
     return data | {
         "config": values,
@@ -69,30 +74,34 @@ def complete_definition(data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_given_keys(begun: SweepConfig, stored_format: int, options: dict[str, str]) -> SweepConfig:
-    """Return a stored definition that knows which keys its user wrote.
+def with_given_keys(
+    definition: SweepConfig, stored_format: int, options: dict[str, str]
+) -> SweepConfig:
+    """Return a stored definition with its record of which keys the user set explicitly.
 
-    Format 1 does not say, so every value that differs from that release's defaults counts as
-    written. `options` are the config groups' options that the present command chooses.
+    Format 1 has no such record, so every value that differs from that release's defaults counts as
+    set. `options` are the config groups' options that the present command chooses.
     """
     if stored_format > 1:
-        return begun
+        return definition
     table = importlib.resources.files(__package__).joinpath("format_1_defaults.json")
     shipped = json.loads(table.read_bytes())
     chosen = {"schema", *(f"{group}={option}" for group, option in options.items())}
     defaults = {
         k: v for name, values in shipped.items() if name in chosen for k, v in values.items()
     }
-    stored, space = begun.to_json(), defaults.pop("search.space")
+    stored, space = definition.to_json(), defaults.pop("search.space")
     keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
-    keys |= {key for key in (*space, *begun.space) if space.get(key) != stored["space"].get(key)}
-    return dataclasses.replace(begun, given=ExplicitKeys(options, tuple(sorted(keys))))
+    keys |= {
+        key for key in (*space, *definition.space) if space.get(key) != stored["space"].get(key)
+    }
+    return dataclasses.replace(definition, given=ExplicitKeys(options, tuple(sorted(keys))))
 
 
 def has_same_changes(given: ExplicitKeys, changes: tuple[str, ...]) -> bool:
     """Return whether a sweep with `extends` was begun with these changes to its parent.
 
-    Format 2 noted only all the keys that had ever been written.
+    Format 2 did not record the changes, but only all the keys that the user had ever set.
     """
     if given.changes is not None:
         return given.changes == changes
@@ -101,7 +110,10 @@ def has_same_changes(given: ExplicitKeys, changes: tuple[str, ...]) -> bool:
 
 
 def former_name(definition: SweepConfig) -> str | None:
-    """Return the folder name that formats 1 and 2 gave one of a command's several sweeps."""
+    """Return the folder name that formats 1 and 2 gave one of a command's several sweeps.
+
+    Return None unless the command gives several named sweeps.
+    """
     seen, name = Counter[str](), None
     for shared_name, *values in definition.name_parts:
         name = numbered([shared_name, *(slug(Path(str(value)).stem) for value in values)], seen)
@@ -118,7 +130,8 @@ def model_kind(arrays: Mapping[str, Any]) -> str:
 def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | None:
     """Return the label, seed and measures of each episode in a `scores.json` of format 1.
 
-    A label is a baseline's name or `finals/N`, whatever the rules. Later formats give None.
+    A label is a baseline's name or `finals/N`, and says nothing of the rules. For later formats,
+    return None.
     """
     if data["format"] > 1:
         return None
@@ -132,14 +145,14 @@ def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | 
 def complete_result(
     result: Result, definition: SweepConfig, history: Callable[[TrialRecord], list[Row]]
 ) -> Result:
-    """Return a result with the learning curves and the finals' trials that format 1 lacks."""
+    """Return a result with the learning curves and the finals' `of_trial` that format 1 lacks."""
 
     def with_curves(records: tuple[TrialRecord, ...]) -> tuple[TrialRecord, ...]:
         return tuple(with_curve(each, definition, history, result.objective) for each in records)
 
     def with_its_trial(final: TrialRecord) -> TrialRecord:
-        placings = result.verdict.settings if result.verdict else ()
-        trials = (placing.trial for placing in placings if placing.params == final.params)
+        finalists = result.verdict.settings if result.verdict else ()
+        trials = (finalist.trial for finalist in finalists if finalist.params == final.params)
         return dataclasses.replace(final, of_trial=next(trials, final.of_trial))
 
     finals = tuple(map(with_its_trial, with_curves(result.finals)))
@@ -160,8 +173,8 @@ def with_curve(
     measures = {}
     for steps, scores in _evaluations(history(record), objective):
         if steps <= record.evaluated_steps:
-            marks = eval_points_passed(steps, config.budget.steps, config.evaluation.count)
-            curve += [scores[objective.metric]] * (marks - len(curve))
+            eval_points = eval_points_passed(steps, config.budget.steps, config.evaluation.count)
+            curve += [scores[objective.metric]] * (eval_points - len(curve))
             measures = scores
     return dataclasses.replace(record, curve=curve, measures=measures)
 
@@ -185,7 +198,7 @@ def is_machine_fault(record: TrialRecord) -> bool:
 
 
 def finals_score_the_best(finals: Sequence[TrialRecord]) -> bool:
-    """Return whether these finals began in format 1, which scores a training's best weights."""
+    """Return whether these finals began in format 1, which scores a run's best weights."""
     return any(record.state == COMPLETE and record.last is None for record in finals)
 
 
@@ -197,7 +210,11 @@ def has_pruned_replicates(definition: SweepConfig, trials: Sequence[TrialRecord]
 
 
 def has_fix_beyond_existing(problem: Problem) -> bool:
-    """Return whether a fix since format 2 applies that the existing plan may never meet."""
+    """Return whether a fix since format 2 may change scores without changing the existing plan's.
+
+    That is so if any day of the scenario has calibrators, SUMO options that are ignored, or signal
+    programs that are scheduled for later.
+    """
     if not isinstance(problem, SignalsProblem):
         return False
     days = problem.days() if isinstance(problem, MultiScenarioProblem) else [problem]
@@ -210,6 +227,7 @@ def has_fix_beyond_existing(problem: Problem) -> bool:
 
 
 def _evaluations(rows: Sequence[Row], objective: Objective) -> Iterator[tuple[int, Scores]]:
+    """Yield the step count and the measures of each evaluation in a run's metric history."""
     for steps, _, metrics in rows:
         if _EVALUATION + objective.metric in metrics:
             names = (name for name in metrics if name.startswith(_EVALUATION))

@@ -1,6 +1,6 @@
-"""A trained policy on disk.
+"""This module saves and reads trained policies, and the initial policies of `model.init`.
 
-The policies that `model.init` names. A run folder keeps its own copy of each.
+A run folder keeps its own copy of each initial policy.
 """
 
 import hashlib
@@ -20,57 +20,62 @@ from sweeps.storage.files import DamagedFile, read_arrays, write_arrays, write_j
 from sweeps.storage.records import FINALS, TrialRecord
 
 FILE = "policy.safetensors"
+SHIPPED = Path(__file__).with_name(PRETRAINED)
+"""The folder of the pretrained policy that comes with the package."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a policy's weights come from."""
+    """An Origin records the sweep and the training run that a policy's weights come from."""
 
     sweep: str
     scenario: str
     run: str
-    """The label of the trial or final."""
+    """The label of the training run, such as "trial 3" or "final 0"."""
     finals: bool
     params: Params
     steps: int
     network: str | None = None
-    """The digest of the road network. Format 1 has none."""
+    """The digest of the road network, or None if the stored file has none."""
     rules: Params = field(default_factory=dict)
-    """Those that it was trained under but does not carry, since they belong to its network."""
+    """The rules that the policy was trained under but does not carry, as they fit one network."""
     evaluation: dict[str, Any] = field(default_factory=dict)
-    """The objective on the search's seeds, under the metric's name, and any `disqualified`."""
+    """The score on the search's seeds, under the metric's name, and any `disqualified`."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as a flat dict, with the entries of `evaluation` at the top level."""
         fields = {name: value for name, value in vars(self).items() if name != "evaluation"}
         return fields | {key: value for key, value in self.evaluation.items() if key not in fields}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Origin":
+        """Read what `to_json` returned. Every key that is not a field goes into `evaluation`."""
         names = cls.__dataclass_fields__.keys() - {"evaluation"}
         fields = {key: value for key, value in data.items() if key in names}
         return cls(**fields, evaluation={k: v for k, v in data.items() if k not in fields})
 
 
 class SavedPolicy(NamedTuple):
+    """A SavedPolicy holds trained weights, the config values that they need, and their origin."""
+
     weights: Weights
     settings: dict[str, Any]
-    """The config keys that the weights were trained for, and need in order to run."""
+    """The config values that the weights were trained with, and need in order to run."""
     origin: Origin
 
     @property
     def config(self) -> Config:
+        """Return the default config with the policy's stored values applied."""
         return with_values(Config(), self.settings)
 
     def is_like(self, other: "SavedPolicy") -> bool:
-        """The same weights with the same standing, whichever release described them."""
+        """Return whether two policies have the same weights, source run and evaluation.
+
+        The other fields are ignored, since they depend on the release that wrote them.
+        """
         fields = ("sweep", "run", "finals", "evaluation")
         same = all(getattr(self.origin, name) == getattr(other.origin, name) for name in fields)
         return same and self.weights.digest() == other.weights.digest()
-
-
-def uncarried_rules(config: Config) -> Params:
-    carried = marked(config, Trait.CARRIED)
-    return {key: value for key, value in marked(config, Role.RULES).items() if key not in carried}
 
 
 def policy_of(
@@ -84,13 +89,13 @@ def policy_of(
     metric: str = "objective",
     finals: bool = False,
 ) -> SavedPolicy:
-    """A training's weights as a policy. `config` is the one that it was trained with."""
+    """Return a training run's weights as a policy. `config` is the one that it was trained with."""
     weights, evaluated = best
     settings = marked(config, Trait.CARRIED)
     rules = uncarried_rules(config)
     evaluation: dict[str, Any] = {metric: evaluated.objective}
-    if breach := evaluated.disqualified or (not finals and record.disqualified):
-        evaluation["disqualified"] = breach
+    if violation := evaluated.disqualified or (not finals and record.disqualified):
+        evaluation["disqualified"] = violation
     params = setting_of(record.params) if record.stage == FINALS else record.params
     origin = Origin(
         sweep, scenario, record.label, finals, params, evaluated.steps, network, rules, evaluation
@@ -99,18 +104,24 @@ def policy_of(
 
 
 def save_policy(folder: Path, policy: SavedPolicy) -> None:
+    """Write a policy into a folder, as `policy.safetensors` and a readable `policy.json`."""
     about = {
         "model": policy.weights.kind,
-        "settings": concealed(policy.settings)[0],  # A policy of format 1 or 2 may hold secrets.
+        "settings": concealed(policy.settings)[0],  # Old formats may hold secrets.
         "origin": policy.origin.to_json(),
     }
-    # The one file describes itself, so it is replaced atomically. The JSON is a copy for people.
+    # The safetensors file holds everything, so one atomic write replaces the whole policy.
+    # The JSON is a copy of its description, for people to read.
     write_arrays(folder / FILE, policy.weights, about)
     write_json(folder / "policy.json", about, indent=2)
 
 
 def read_policy(folder: Path) -> SavedPolicy:
-    """From a `policy/` folder, or from the run folder that holds one."""
+    """Read a policy from a `policy/` folder, or from the run folder that holds one.
+
+    Raises:
+        BadInput: The folder holds no policy, or a damaged one.
+    """
     for path in (folder / FILE, folder / "policy" / FILE):
         if path.is_file():
             arrays, about = read_arrays(path)
@@ -128,29 +139,17 @@ def read_policy(folder: Path) -> SavedPolicy:
     raise BadInput(f"{folder} holds no {FILE}. Pass a sweep's policy/ folder.")
 
 
-SHIPPED = Path(__file__).with_name(PRETRAINED)
-
-
-def initial_policy_folder(init: str, root: Path) -> Path:
-    """The folder below `root` that holds the copy."""
-    if init in (PRETRAINED, INIT_FROM_BASELINE):
-        return root / "starts" / init
-    return root / "starts" / f"{slug(init)}-{hashlib.sha256(os.fsencode(init)).hexdigest()[:6]}"
-
-
-def read_initial_policy_copy(init: str, root: Path) -> SavedPolicy | None:
-    if not (initial_policy_folder(init, root) / FILE).exists():
-        return None
-    try:
-        return read_policy(initial_policy_folder(init, root))
-    except DamagedFile as error:
-        raise DamagedFile(
-            f"{error} Restore it, or remove it to have model.init={init} taken afresh."
-        ) from None
+def uncarried_rules(config: Config) -> Params:
+    """Return the rules in a config that a saved policy does not apply when it is run elsewhere."""
+    carried = marked(config, Trait.CARRIED)
+    return {key: value for key, value in marked(config, Role.RULES).items() if key not in carried}
 
 
 def read_initial_policy(init: str) -> SavedPolicy:
-    """An imitation of a rival begins as the pretrained policy."""
+    """Read the policy that a value of `model.init` names, from its original folder.
+
+    For `model.init=rival` this is the pretrained policy, from which behaviour cloning starts.
+    """
     if init in (PRETRAINED, INIT_FROM_BASELINE):
         return read_policy(SHIPPED)
     if not (folder := Path(os.path.expanduser(init))).is_dir():
@@ -159,3 +158,22 @@ def read_initial_policy(init: str) -> SavedPolicy:
             f"{PRETRAINED} or {INIT_FROM_BASELINE}."
         )
     return read_policy(folder)
+
+
+def initial_policy_folder(init: str, root: Path) -> Path:
+    """Return where the run folder `root` keeps its copy of the policy that `model.init` names."""
+    if init in (PRETRAINED, INIT_FROM_BASELINE):
+        return root / "starts" / init
+    return root / "starts" / f"{slug(init)}-{hashlib.sha256(os.fsencode(init)).hexdigest()[:6]}"
+
+
+def read_initial_policy_copy(init: str, root: Path) -> SavedPolicy | None:
+    """Read the run folder's copy of an initial policy, or return None if it has no copy yet."""
+    if not (initial_policy_folder(init, root) / FILE).exists():
+        return None
+    try:
+        return read_policy(initial_policy_folder(init, root))
+    except DamagedFile as error:
+        raise DamagedFile(
+            f"{error} Restore it, or remove it so that model.init={init} is loaded again."
+        ) from None

@@ -1,4 +1,4 @@
-"""What the ledger knows about one training."""
+"""This module defines the records that the ledger and `result.json` keep of each training run."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from sweeps.problems import Objective, Scores
 
 SEARCH, FINALS = "trials", "finals"
-"""The two stages, named as their folders are."""
+"""The two stages of a sweep. Each value is also the name of that stage's folder."""
 COMPLETE, PRUNED, FAILED, UNFINISHED = "complete", "pruned", "failed", "unfinished"
 
 
 @dataclass(frozen=True)
 class WeightsEvaluation:
-    """One version of a training's weights, and how it did on the search's seeds."""
+    """A WeightsEvaluation identifies one version of a run's weights, with its search score."""
 
     digest: str
     steps: int
@@ -20,30 +20,32 @@ class WeightsEvaluation:
     disqualified: str | None = None
 
     def standing(self, objective: Objective) -> tuple[bool, float]:
-        """Less is better, and any weights that may win are better than any that may not."""
+        """Return a sort key that puts better weights first, and all disqualified weights last."""
         return self.disqualified is not None, objective.loss(self.objective or 0.0)
 
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """A TrialRecord holds all that is known about one training run of the search or the finals."""
+
     number: int
     params: dict[str, Any]
     stage: str = SEARCH
     state: str = UNFINISHED
     objective: float | None = None
-    """Its score, which is the value of its latest evaluation."""
+    """The run's score, which is the objective's value in its latest evaluation."""
     start: float | None = None
-    """With `model.init`, its score before any training."""
+    """With `model.init`, the score of the initial policy before any training."""
     curve: list[float] = field(default_factory=list)
-    """Its score at each of the `evaluation.count` marks that it has passed."""
+    """The score at each of the `evaluation.count` evaluation points that the run has passed."""
     measures: Scores = field(default_factory=dict)
-    """All of its latest evaluation."""
+    """All measures of the latest evaluation."""
     excess: dict[str, float] = field(default_factory=dict)
-    """By how much those lie beyond each limit."""
+    """By how much those measures exceed each limit. A value above 0 breaks the limit."""
     last: WeightsEvaluation | None = None
-    """The weights that it was complete with, which `last.safetensors` holds."""
+    """The weights with which the run completed, which `last.safetensors` holds."""
     best: WeightsEvaluation | None = None
-    """Its best weights, which `best.safetensors` holds."""
+    """The run's best weights, which `best.safetensors` holds."""
     steps: int = 0
     evaluated_steps: int = 0
     started: float | None = None
@@ -54,51 +56,53 @@ class TrialRecord:
     seconds: dict[str, float] = field(default_factory=dict)
     minibatches: int = 0
     health: dict[str, str] = field(default_factory=dict)
-    """What the health check found in its first updates, by kind."""
+    """What the health check found in the run's first updates, by kind of finding."""
     disqualified: str | None = None
-    """What it had against a limit, in its latest evaluation or in the finals."""
+    """A phrase for the limit that the run broke, in its latest evaluation or in the finals."""
     disqualified_in_finals: bool = False
     mlflow_run_id: str | None = None
     error: str | None = None
     machine_fault: bool = False
-    """It failed by hanging or by losing its processes, so the next invocation tries it again."""
+    """Whether the run failed by hanging or losing its processes. If so, a resume retries it."""
     running: bool = False
     retries: int = 0
     seed: int | None = None
     """In the finals, the training seed."""
     of_trial: int | None = None
-    """In the finals, the trial whose settings it has. None for defaults that were no trial."""
+    """In the finals, the trial whose setting is trained. None for defaults that no trial had."""
     finals_objective: float | None = None
-    """In the finals, its mean on the finals' traffic seeds."""
+    """In the finals, the run's mean on the finals' traffic seeds."""
     dropped: bool = False
-    """The user has taken it out. Its state is failed, but that says nothing of its settings."""
+    """Whether the user dropped the trial. Its state is then failed, through no fault of its own."""
     again_as: int | None = None
-    """The trial that takes its place."""
+    """The number of the trial that reruns this one and takes its place."""
     taken_from: str | None = None
-    """The sweep and the training that it was, if `extends` took it over."""
+    """For a run that `extends` reused, the parent sweep and the original run."""
     replaced: bool = False
-    """In the finals, its weights were lost before they were scored, and another takes its place."""
+    """In the finals, whether the weights were lost before scoring, so another run replaces it."""
     needs_rescoring: bool = False
-    """An earlier release scored it wrongly, so it has no score until its weights are run again."""
+    """Whether an upgrade voided the score, so that the weights must be evaluated again."""
     rescored: bool = False
-    """Its scores are of the weights that it had kept. Its earlier curve no longer counts."""
+    """Whether the stored weights were scored again. The earlier curve then does not count."""
 
     @property
     def scored(self) -> WeightsEvaluation | None:
-        """Return the weights that it is scored by: its last, or in format 1 its best."""
+        """Return the weights that the run is scored by: its last, or else its best."""
         return self.last or self.best
 
     @property
     def cpus(self) -> int:
+        """Return the number of CPUs that the run's learners and runners use, and at least 1."""
         return max(1, sum(1 + len(learner["runners"]) for learner in self.learners))
 
     @property
     def label(self) -> str:
+        """Return the run's name in messages, such as "trial 3" or "final 0"."""
         return f"{'trial' if self.stage == SEARCH else 'final'} {self.number}"
 
 
 class Row(NamedTuple):
-    """Metrics at one step count."""
+    """A Row holds the metrics that a training run reported at one step count."""
 
     steps: int
     time: float

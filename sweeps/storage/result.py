@@ -1,8 +1,8 @@
-"""A snapshot of a sweep, as `result.json` holds it. The driver builds it, and all others read.
+"""This module defines `Result`, the snapshot of a sweep that `result.json` holds, and its parts.
 
-What a sweep has found. Each field is a field of `result.json`; docs/results.md explains them.
-
-How a sweep used its machines, as `result.json` and `sweeps plan --json` tell it.
+The driver builds the result, and all other code only reads it. Each field of these classes is a
+field of `result.json`, and docs/results.md explains them. `sweeps plan --json` prints a
+`PlanSummary` too.
 """
 
 import dataclasses
@@ -21,13 +21,13 @@ from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.records import TrialRecord
 
 Span = tuple[float, float]
-"""A 95% interval."""
+"""The two ends of a 95% confidence interval."""
 ComparisonOutcome = Literal["better", "worse", "unclear"]
 
 
 @dataclass(frozen=True)
 class Setting:
-    """One set of searched values, judged by the mean of its trials on the search's seeds."""
+    """A Setting holds one set of searched values, and its trials' mean on the search's seeds."""
 
     params: Params
     trials: tuple[int, ...]
@@ -40,6 +40,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class Baseline:
+    """A Baseline holds one baseline's results, on the finals' seeds if any, and on the search's."""
+
     mean: float
     ci95: Span | None
     seeds: tuple[int, ...]
@@ -47,32 +49,35 @@ class Baseline:
     search_mean: float
     search_measures: Scores
     rules: Params = field(default_factory=dict)
-    """The winner's values of the rules that were searched, under which it ran."""
+    """The winner's values of the searched rules, under which the baseline ran."""
     tuned: Params = field(default_factory=dict)
-    """Empty where the untuned one did best."""
+    """The parameters that tuning chose. It is empty if the untuned baseline did best."""
     tuning_episodes: int = 0
     file: str | None = None
-    """In the run folder, that with which a user runs it."""
+    """The file with which a user can run the baseline, relative to the run folder."""
 
     def label(self, name: str) -> str:
+        """Return the baseline's name, followed by the searched rules under which it ran."""
         return f"{name} {describe(self.rules)}".strip()
 
 
 @dataclass(frozen=True)
 class Best:
+    """A Best holds the winning setting and its results."""
+
     trial: int | None
-    """None for defaults that the search did not try."""
+    """The winning trial's number, or None if the defaults won and the search did not try them."""
     params: Params
     mean: float
     ci95: Span | None = None
     measures: Scores = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
-    """Sentences that belong with every comparison of it."""
+    """Sentences that should accompany every comparison of the winner."""
 
 
 @dataclass(frozen=True)
 class FinalistResult:
-    """How a finalist did."""
+    """A FinalistResult holds one finalist's setting, and its mean and interval in the finals."""
 
     name: str
     trial: int | None
@@ -80,12 +85,12 @@ class FinalistResult:
     mean: float
     ci95: Span | None
     training_seeds: int | None = None
-    """None in a verdict of format 1, where every setting has as many."""
+    """None, which only an old file has, stands for the verdict's `training_seeds`."""
 
 
 @dataclass(frozen=True)
 class Gain:
-    """The winner's lead over a rival, whose own figure is `mean`."""
+    """A Gain holds the winner's lead over another controller, whose own result is `mean`."""
 
     mean: float
     gain: float
@@ -95,17 +100,19 @@ class Gain:
 
 @dataclass(frozen=True)
 class Comparison(Gain):
+    """A Comparison holds the winner's gain over the finalist or baseline that `against` names."""
+
     against: str
     baseline: bool
     without_lockups: Gain | None = None
-    """On the traffic seeds where neither side locked the network, if either did on some."""
+    """The gain on the traffic seeds where neither side had a lock-up, if either had any."""
     alike_within: float | None = None
-    """`finals.margin`, if the whole interval lies within it."""
+    """The value of `finals.margin`, if the gain's whole interval lies within that margin."""
 
 
 @dataclass(frozen=True)
 class Lockup:
-    """A traffic seed on which a controller jammed the network, as it did not on others."""
+    """A Lockup names a traffic seed on which a controller jammed the network, unlike on others."""
 
     controller: str
     seed: int
@@ -114,60 +121,73 @@ class Lockup:
 
 @dataclass(frozen=True)
 class Verdict:
+    """A Verdict holds the outcome of the finals: the winner, and how it compares with the rest."""
+
     sentence: str
     settings: tuple[FinalistResult, ...]
-    """The winner comes first."""
+    """The finalists, with the winner first."""
     comparisons: tuple[Comparison, ...]
     training_seeds: int
     traffic_seeds: int
     lockups: tuple[Lockup, ...] = ()
     unlike_existing: tuple[str, ...] = ()
-    """How the winner's rules differ from those of what runs today."""
+    """A phrase for each of the winner's rules that the existing control does not follow."""
     collisions: dict[str, int] = field(default_factory=dict)
-    """Over all its episodes, for each controller that had any."""
+    """The number of collisions over all episodes, for each controller that had any."""
 
 
 @dataclass(frozen=True)
 class ControllerResult:
+    """A ControllerResult holds one controller's results under one traffic condition."""
+
     controller: str
     mean: float
     ci95: Span | None
     difference: float | None
-    """From the first controller, seed by seed."""
+    """The mean difference from the condition's first controller, paired by seed."""
     difference_ci95: Span | None
     class_delay_s: dict[str, float]
 
 
 @dataclass(frozen=True)
 class TrafficCondition:
-    """Several controllers on the same traffic."""
+    """A TrafficCondition holds the results of several controllers on the same traffic."""
 
     values: Params
-    """The keys in which it differs from the other conditions."""
+    """The config values in which this condition differs from the others."""
     controllers: tuple[ControllerResult, ...]
 
 
 @dataclass(frozen=True)
 class Resources:
+    """A Resources holds a number of CPUs and a number of GPUs, which may be fractional."""
+
     cpus: int
     gpus: int | float
 
 
 @dataclass(frozen=True)
 class TrialResources(Resources):
+    """A TrialResources holds one trial's CPUs and GPUs, and its numbers of runners and learners."""
+
     runners: int
     learners: int
 
 
 @dataclass(frozen=True)
 class LearnerResources(Resources):
+    """A LearnerResources holds the node, CPUs and GPUs of one learner and its runners."""
+
     node: str
     runners: int
 
 
 @dataclass(frozen=True)
 class Expected:
-    """What the measured costs promise for the trials, if none is pruned."""
+    """An Expected holds the wall time and hardware use that are forecast if no trial is pruned.
+
+    The forecast comes from the measured costs of a trial.
+    """
 
     wall_s: float
     cpus_busy: float
@@ -176,29 +196,38 @@ class Expected:
 
 @dataclass(frozen=True)
 class PlanSummary:
+    """A PlanSummary describes how a sweep's concurrent trials are placed on the cluster."""
+
     concurrent_trials: int
     trial: TrialResources
-    """Of the largest."""
+    """The resources of the largest trial."""
     used: Resources
     total: Resources
     slots: tuple[tuple[LearnerResources, ...], ...]
+    """For each concurrent trial, the resources of each of its learners."""
     idle: tuple[str, ...]
+    """Sentences that say what is left unused and why, with the override that would use it."""
     expected: Expected | None = None
 
 
 @dataclass(frozen=True)
 class Usage(Resources):
-    """Measured over one invocation, from the start of its first trial."""
+    """A Usage holds how many of the CPUs and GPUs were busy on average.
+
+    It is measured over one invocation of the sweep, from the start of its first trial.
+    """
 
     wall_s: float
     cpus_busy: float
     gpus_busy: float
     unusable_gpus_busy: float = 0.0
-    """Reserved for learners that were learning, but on a CPU, since torch could not use them."""
+    """The GPUs reserved for busy learners that fell back to a CPU, as torch could not use them."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A Diagnosis holds each activity's share of the time, the bottleneck, and advice on it."""
+
     shares: dict[str, float]
     bottleneck: str
     advice: str
@@ -206,13 +235,17 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class MlflowIds:
+    """An MlflowIds holds the ids of a sweep's MLflow experiment and runs."""
+
     experiment: str | None = None
     runs: dict[str, str] = field(default_factory=dict)
-    """By the label of each record."""
+    """The MLflow run id of each training run, by the label of its record."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """A Result is a snapshot of a sweep's progress and results, as `result.json` holds it."""
+
     name: str
     id: str
     objective: Objective
@@ -220,34 +253,35 @@ class Result:
     state: str = "running"
     scenario: str = ""
     limits: tuple[Limit, ...] = ()
-    """With their bounds on the search's seeds."""
+    """The limits, with their bounds on the search's seeds."""
     trials: tuple[TrialRecord, ...] = ()
     finals: tuple[TrialRecord, ...] = ()
     settings: tuple[Setting, ...] = ()
-    """Best first. Only with replicates, since each trial is otherwise a setting of its own."""
+    """The settings, best first. It is empty without replicates, where each trial is a setting."""
     run_off: dict[int, float] = field(default_factory=dict)
-    """The mean of each trial that took part, best first."""
+    """The mean of each trial in the run-off, by trial number and best first."""
     baselines: dict[str, Baseline] = field(default_factory=dict)
     best: Best | None = None
     verdict: Verdict | None = None
     conditions: tuple[TrafficCondition, ...] = ()
     """The winner and the baselines at the sweep's own demand, and at each of `finals.scales`."""
     seed_matters: bool = True
-    """False where every seed gives the same traffic, so that no interval is over traffic."""
+    """False if every seed gives the same traffic, so that no interval covers varying traffic."""
     plan: PlanSummary | None = None
     usage: Usage | None = None
     time_left_s: int | None = None
     expected_s: int | None = None
-    """This invocation's whole time, while it runs."""
+    """The estimated total time of this invocation, while it runs."""
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()
     error: str | None = None
     mlflow_experiment_id: str | None = None
     job: str | None = None
-    """The Ray job that ran it last, if it was submitted."""
+    """The Ray job that last ran the sweep, if it was submitted."""
 
     @property
     def records(self) -> tuple[TrialRecord, ...]:
+        """Return the records of all training runs: the search's trials, then the finals."""
         return self.trials + self.finals
 
     @property
@@ -260,10 +294,13 @@ class Result:
 
     @property
     def mlflow_ids(self) -> MlflowIds:
+        """Return the ids of the sweep's MLflow experiment and runs."""
         runs = {r.label: r.mlflow_run_id for r in self.records if r.mlflow_run_id}
         return MlflowIds(self.mlflow_experiment_id, runs)
 
     def with_mlflow_ids(self, ids: MlflowIds) -> "Result":
+        """Return a copy with these MLflow ids. Any id that `ids` lacks keeps its value."""
+
         def linked(record: TrialRecord) -> TrialRecord:
             run_id = ids.runs.get(record.label, record.mlflow_run_id)
             return dataclasses.replace(record, mlflow_run_id=run_id)
@@ -276,18 +313,20 @@ class Result:
         )
 
     def save(self, path: Path) -> None:
+        """Write the result atomically as JSON, with only the objective's metric and direction."""
         fields = _adapter().dump_python(self, mode="json")
         objective = {"metric": self.objective.metric, "direction": self.objective.direction}
         write_json(path, {**fields, "objective": objective})
 
     @classmethod
     def load(cls, path: Path) -> "Result":
+        """Read a `result.json`. Raise `DamagedFile` if it does not hold a valid result."""
         try:
             return _adapter().validate_python(read_json(path))
         except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
+            field_name = ".".join(map(str, error.errors()[0]["loc"]))
             raise DamagedFile(
-                f"{path} is not a sweep's result: its {place} does not fit."
+                f"{path} is not a sweep's result: its field {field_name} is missing or invalid."
             ) from None
 
 

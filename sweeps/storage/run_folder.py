@@ -1,7 +1,4 @@
-"""Where everything of one sweep lies. It holds no absolute path, so it can be moved.
-
-Works out what trial records of format 1 lack, from their histories and their result.
-"""
+"""This module lays out a sweep's run folder, locks it, and finds the sweeps in `output_dir`."""
 
 import contextlib
 import fcntl
@@ -18,6 +15,11 @@ from sweeps.storage.records import Row, TrialRecord
 
 
 class RunFolder:
+    """A RunFolder gives the path of each file of one sweep, and locks the folder for its driver.
+
+    The stored files hold no absolute path into the folder, so the folder can be moved.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.result = path / "result.json"
@@ -26,7 +28,9 @@ class RunFolder:
         self.ledger = path / "ledger.db"
         self.scores = path / "scores.json"
         self.checked = path / "checked.json"
+        """The result of the dry run."""
         self.roads = path / "roads.json"
+        """The recorded episodes for the report's map."""
         self.policy = path / "policy"
         self.report = path / "report.html"
         self.log = path / "sweep.log"
@@ -34,30 +38,39 @@ class RunFolder:
         self._lock = path / ".lock"
 
     def trial(self, stage: str, number: int) -> TrialFiles:
+        """Return the files of the training run with this number, in the search or the finals."""
         return TrialFiles(self.path / stage / str(number))
 
     def history(self, record: TrialRecord) -> list[Row]:
-        """Return the metrics that a training has recorded."""
+        """Return the metrics that a training run has recorded."""
         return self.trial(record.stage, record.number).history()
 
     def next_name(self) -> str:
-        """One that is free, for a sweep that builds on this one."""
+        """Return an unused name for a sweep that extends this one, such as `NAME-2`."""
         names = (f"{self.path.name}-{number}" for number in itertools.count(2))
         return next(name for name in names if not self.path.with_name(name).exists())
 
     def baseline_file(self, name: str) -> Path:
+        """Return the path of a tuned baseline's JSON file."""
         return self.path / baseline_file(name)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the one driver. The kernel drops the lock when its process ends, however it does."""
+        """Hold the folder's lock during a block, so that only one driver runs the sweep.
+
+        Any earlier stop request is removed. The kernel releases the lock when the process ends,
+        even if it is killed.
+
+        Raises:
+            BadInput: The sweep is already running, or the folder cannot be written.
+        """
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise BadInput(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another output_dir, or "
-                "mend this one and run the same command again."
+                "fix this one and run the same command again."
             ) from None
         try:
             if not _try_lock(lock, fcntl.LOCK_EX):
@@ -73,6 +86,7 @@ class RunFolder:
             os.close(lock)
 
     def is_running(self) -> bool:
+        """Return whether a driver holds the folder's lock."""
         try:
             with self._lock.open("rb") as lock:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
@@ -81,21 +95,27 @@ class RunFolder:
 
 
 def baseline_file(name: str) -> str:
+    """Return the path of a tuned baseline's JSON file, relative to the run folder."""
     return f"baselines/{name}.json"
 
 
 def in_job_folder() -> bool:
-    """Whether the working directory is a Ray job's, which Ray may delete or replace."""
+    """Return whether the working directory is a Ray job's, which Ray may delete or replace."""
     return "working_dir_files" in Path.cwd().parts
 
 
 def job_id() -> str | None:
-    """Of the Ray job that this process runs in."""
+    """Return the submission id of the Ray job that this process runs in, or None."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     return job.get("metadata", {}).get("job_submission_id")
 
 
 def output_folder(output_dir: str) -> Path:
+    """Return the absolute path of `output_dir`.
+
+    In a Ray job, a relative path is taken from `~/traffic-sweeps`, since Ray may delete the job's
+    working directory.
+    """
     path = Path(os.path.expanduser(output_dir))
     if not path.is_absolute() and in_job_folder():
         return Path.home() / "traffic-sweeps" / path
@@ -103,20 +123,24 @@ def output_folder(output_dir: str) -> Path:
 
 
 def find_sweeps(output_dir: str) -> list[RunFolder]:
-    """The sweeps in a folder, the most recently active first."""
+    """Return the sweeps in `output_dir` that have a result, the most recently active first."""
     results = output_folder(output_dir).glob("*/result.json")
     newest = sorted(results, key=lambda path: path.stat().st_mtime, reverse=True)
     return [RunFolder(path.parent) for path in newest]
 
 
 def running_sweeps(output_dir: str) -> list[RunFolder]:
-    """Also those that are still starting, and have no result yet."""
+    """Return the running sweeps in `output_dir`, including those that have no result yet."""
     folders = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/.lock"))
     return [folder for folder in folders if folder.is_running()]
 
 
 def find_sweep(name: str | None, output_dir: str) -> RunFolder:
-    """A sweep by its name or its folder, or else the latest one."""
+    """Return the run folder of the sweep with this name or path, or the latest for None.
+
+    Raises:
+        BadInput: There is no such sweep.
+    """
     if name and Path(name, "result.json").is_file():
         return RunFolder(Path(os.path.abspath(name)))
     folders = find_sweeps(output_dir)
@@ -131,6 +155,7 @@ def find_sweep(name: str | None, output_dir: str) -> RunFolder:
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
+    """Try to take a file lock without waiting, and return whether that succeeded."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,6 +1,7 @@
-"""Scored episodes, filed under what they are, so that none is run twice or taken for another.
+"""This module reads and writes `scores.json`, and the file of each tuned baseline.
 
-What a run folder holds of each baseline that can be tuned.
+An episode's measures are keyed by all that determines them: the controller, the rules and the
+traffic. So no episode is run twice, or mistaken for another.
 """
 
 import json
@@ -19,13 +20,15 @@ from sweeps.storage import old_formats
 from sweeps.storage.files import DamagedFile, read_json, write_json
 
 FORMAT = 3
+"""The format of `scores.json`."""
 TUNED = "tuned."
+"""The prefix of a baseline's tuned parameters in the `settings` of its `ControllerKey`."""
 
 
 class ConfigValues:
-    """Config values as part of a key.
+    """A ConfigValues holds config values in a hashable form, as part of a score's key.
 
-    One that is missing counts as its default, so a key that a later release adds loses no score.
+    A missing value counts as its default, so that adding a config key invalidates no stored score.
     """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
@@ -46,7 +49,7 @@ class ConfigValues:
 
 @dataclass(frozen=True)
 class ControllerKey:
-    """A baseline by its name, or trained weights by their digest, with its own settings."""
+    """A ControllerKey identifies a baseline by name, or weights by digest, with its settings."""
 
     baseline: str | None
     weights: str | None
@@ -54,48 +57,80 @@ class ControllerKey:
 
     @property
     def tuned(self) -> dict[str, Any]:
-        """The values of a baseline's knobs. Empty for one that is untuned."""
+        """Return a baseline's tuned parameters. The dict is empty for an untuned baseline."""
         values = self.settings.values
         return {k.removeprefix(TUNED): v for k, v in sorted(values.items()) if k.startswith(TUNED)}
 
 
 @dataclass(frozen=True)
 class EpisodeKey:
-    """The traffic of one episode."""
+    """An EpisodeKey identifies the traffic of one episode."""
 
     scenario: str
-    """The digest of its files."""
+    """The digest of the scenario's files."""
     traffic: ConfigValues
     seed: int
 
 
 class ScoreKey(NamedTuple):
+    """A ScoreKey identifies a scored episode by its controller, its rules and its traffic."""
+
     controller_key: ControllerKey
     rules: ConfigValues
     case: EpisodeKey
 
 
+@dataclass(frozen=True)
+class BaselineFile:
+    """A BaselineFile holds a tuned baseline's parameters, as `baselines/NAME.json` stores them."""
+
+    controller: str
+    tuned: Params
+    rules: Params
+    """The rules under which the baseline was tuned and scored."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        """Write the baseline to a JSON file, atomically."""
+        write_json(path, asdict(self), indent=2)
+
+    @classmethod
+    def load(cls, path: Path) -> "BaselineFile":
+        """Read a baseline's JSON file. Raise `DamagedFile` if it holds something else."""
+        try:
+            return TypeAdapter(cls).validate_python(read_json(path))
+        except ValidationError:
+            raise DamagedFile(
+                f"{path} is not a baseline's file. Pass one from a sweep's baselines/ folder."
+            ) from None
+
+
 def read_scores(path: Path) -> dict[ScoreKey, Scores]:
+    """Return the measures of each episode in a `scores.json`, by the episode's key."""
     try:
-        return {_key(entry): entry["measures"] for entry in read_json(path, FORMAT)["episodes"]}
+        return {
+            _key_from_json(entry): entry["measures"]
+            for entry in read_json(path, FORMAT)["episodes"]
+        }
     except (KeyError, TypeError):
         raise DamagedFile(f"{path} is damaged: it does not hold scores.") from None
 
 
 def write_scores(path: Path, scores: Mapping[ScoreKey, Scores]) -> None:
-    episodes = [{**_entry(key), "measures": measures} for key, measures in scores.items()]
+    """Write the measures of all these episodes to a `scores.json`, atomically."""
+    episodes = [{**_key_to_json(key), "measures": measures} for key, measures in scores.items()]
     write_json(path, {"format": FORMAT, "episodes": episodes})
 
 
 def has_all_scores(path: Path, of: Path) -> bool:
-    """Return whether the file at `path` holds all the episodes of the other."""
+    """Return whether the `scores.json` at `path` holds all the episodes of the one at `of`."""
     files = [read_json(each, FORMAT) for each in (path, of)]
     if files[0]["format"] == FORMAT > files[1]["format"]:  # An upgrade leaves out wrong scores.
         return True
     labelled = [old_formats.labelled_scores(file) for file in files]
     if labelled == [None, None]:
         return read_scores(path).keys() >= read_scores(of).keys()
-    # A label does not say what an episode is, so only their number can tell.
+    # An old file's labels do not identify its episodes, so only the counts can be compared.
     held, wanted = (
         len(file["episodes"] if each is None else each)
         for each, file in zip(labelled, files, strict=True)
@@ -103,44 +138,25 @@ def has_all_scores(path: Path, of: Path) -> bool:
     return held >= wanted
 
 
-def _entry(key: ScoreKey) -> dict[str, Any]:
-    controller_key, rules, case = key
+def _key_to_json(key: ScoreKey) -> dict[str, Any]:
+    """Return a score's key as the JSON fields of its entry in `scores.json`."""
+    controller_key, rules, episode_key = key
     return {
         "contender": {**vars(controller_key), "settings": controller_key.settings.values},
         "rules": rules.values,
-        "case": {**vars(case), "traffic": case.traffic.values},
+        "case": {**vars(episode_key), "traffic": episode_key.traffic.values},
     }
 
 
-def _key(entry: dict[str, Any]) -> ScoreKey:
-    controller_key, case = entry["contender"], entry["case"]
+def _key_from_json(entry: dict[str, Any]) -> ScoreKey:
+    """Return the key of an entry in `scores.json`, with any secrets in it concealed."""
+    controller_key, episode_key = entry["contender"], entry["case"]
     settings, rules, traffic = (
         ConfigValues(concealed(each)[0])
-        for each in (controller_key["settings"], entry["rules"], case["traffic"])
+        for each in (controller_key["settings"], entry["rules"], episode_key["traffic"])
     )
     return ScoreKey(
         ControllerKey(controller_key["baseline"], controller_key["weights"], settings),
         rules,
-        EpisodeKey(case["scenario"], traffic, case["seed"]),
+        EpisodeKey(episode_key["scenario"], traffic, episode_key["seed"]),
     )
-
-
-@dataclass(frozen=True)
-class BaselineFile:
-    controller: str
-    tuned: Params
-    rules: Params
-    """Those that it was tuned and scored under."""
-    details: dict[str, Any] = field(default_factory=dict)
-
-    def save(self, path: Path) -> None:
-        write_json(path, asdict(self), indent=2)
-
-    @classmethod
-    def load(cls, path: Path) -> "BaselineFile":
-        try:
-            return TypeAdapter(cls).validate_python(read_json(path))
-        except ValidationError:
-            raise DamagedFile(
-                f"{path} is not a baseline's file. Pass one from a sweep's baselines/ folder."
-            ) from None

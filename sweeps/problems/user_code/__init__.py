@@ -1,1 +1,1 @@
-"""The user's own code: finding it, carrying it to the nodes, and running it on arrays."""
+"""This package finds the user's own code, carries it to the nodes, and runs it on arrays."""

@@ -1,6 +1,7 @@
-"""Which files of a folder the user's code needs. Found by reading the code, never by running it.
+"""This module finds the files that the user's code needs, without running that code.
 
-Telling SUMO's input files from its outputs, and which further files they name.
+It follows Python imports, and strings that name SUMO's files. It reads those files in turn, to tell
+SUMO's inputs from its outputs and to find the further files that they name.
 """
 
 import ast
@@ -19,19 +20,33 @@ from traffic_env.scenario import xmlfiles
 from traffic_env.scenario.loading import INPUT_ATTRIBUTE, OUTPUT_ATTRIBUTES
 
 _INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
+_SUMO_SUFFIXES = tuple(end + packed for end in (".xml", "cfg") for packed in ("", ".gz"))
+_CONFIG_ROOTS = {"configuration", "sumoConfiguration", "input"}
+"""The root elements of SUMO's configuration files."""
+_OTHER_INPUT_ROOTS = {
+    *("net", "routes", "trips", "flows", "additional", "additionals", "add"),
+    *("tlLogics", "detectors", "tazs", "shapes", "viewsettings", "snapshot"),
+}
+"""The root elements of SUMO's other input files."""
 
 
-class Needed(NamedTuple):
-    """By their paths from the current folder."""
+class NeededPaths(NamedTuple):
+    """A NeededPaths holds the files and folders that a copy needs, as relative paths."""
 
     files: set[str]
     folders: set[str]
-    """Those that the code or SUMO may write to."""
+    """The folders that the user's code or SUMO may write to."""
 
 
-def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: Any) -> Needed:
-    """The modules of `targets` with all that they import from `folder`, the `listed` files, and
-    SUMO's inputs and the folders that the code or the `values` name by a relative path."""
+def find_needed_paths(
+    folder: Path, targets: Iterable[str], listed: Sequence[str], values: Any
+) -> NeededPaths:
+    """Return the files and folders in `folder` that the user's code needs.
+
+    These are the modules of `targets` with all that they import from `folder`, and the `listed`
+    files. SUMO's input files and any folders are needed too, if the code or the config `values`
+    name them by a relative path.
+    """
     found: set[str] = set()
     texts = [*_texts(values), *listed]
     modules = [target.partition(":")[0] for target in targets]
@@ -44,10 +59,10 @@ def needed(folder: Path, targets: Iterable[str], listed: Sequence[str], values: 
                 modules += _imports(nodes, path)
                 texts += _texts([node.value for node in nodes if isinstance(node, ast.Constant)])
     for pattern in listed:
-        found.update(_listed(folder, pattern))
-    inputs, outputs = _sumos(folder, [*texts, *found])
-    places = _relative(part for text in texts + outputs for part in (text, os.path.dirname(text)))
-    return Needed(found | inputs, {place for place in places if os.path.isdir(folder / place)})
+        found.update(_listed_files(folder, pattern))
+    inputs, outputs = _sumo_files(folder, [*texts, *found])
+    paths = _relative(part for text in texts + outputs for part in (text, os.path.dirname(text)))
+    return NeededPaths(found | inputs, {path for path in paths if os.path.isdir(folder / path)})
 
 
 def defines(folder: Path, target: str) -> bool:
@@ -58,7 +73,7 @@ def defines(folder: Path, target: str) -> bool:
 
 
 def _refuse_clash(folder: Path, module: str) -> None:
-    """Refuse a module of the user's that one of Python's own would hide."""
+    """Raise if a module of Python's standard library would hide a module of the user's."""
     name = module.partition(".")[0]
     if name in sys.stdlib_module_names and (folder / f"{name}.py").is_file():
         raise BadInput(
@@ -67,15 +82,18 @@ def _refuse_clash(folder: Path, module: str) -> None:
         )
 
 
-def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
-    """SUMO's inputs among `texts` with all that those read, and the paths that they write to."""
+def _sumo_files(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
+    """Return the SUMO input files that `texts` name, and the paths that those files write to.
+
+    The inputs include all further files that they read, at any depth.
+    """
     files = {path for path in _relative(texts) if os.path.isfile(folder / path)}
-    waiting = [path for path in files if path.lower().endswith(SUFFIXES)]
+    waiting = [path for path in files if path.lower().endswith(_SUMO_SUFFIXES)]
     inputs: set[str] = set()
     outputs: list[str] = []
     while waiting:
         path = waiting.pop()
-        if named := named_in(folder / path):
+        if named := _paths_named_in(folder / path):
             inputs.add(path)
             reads, writes = (
                 _relative(os.path.join(os.path.dirname(path), unquote(n.strip())) for n in names)
@@ -89,11 +107,12 @@ def _sumos(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
 
 
 def _relative(paths: Iterable[str]) -> set[str]:
+    """Return the relative paths among these, normalised, and without the current folder."""
     return {os.path.normpath(path) for path in paths if not os.path.isabs(path)} - {"."}
 
 
 def _module_files(folder: Path, module: str) -> Iterator[str]:
-    """The module's file, and those of the packages around it."""
+    """Yield the files in `folder` of a module and of the packages that contain it."""
     parts = module.split(".")
     if parts[0] not in _INSTALLED and all(part.isidentifier() for part in parts):
         for depth in range(1, len(parts) + 1):
@@ -102,13 +121,15 @@ def _module_files(folder: Path, module: str) -> Iterator[str]:
 
 
 def _parsed(path: Path) -> list[ast.AST]:
+    """Return all syntax nodes of a Python file, or none if it cannot be read or parsed."""
     try:
         return list(ast.walk(ast.parse(path.read_bytes())))
     except (SyntaxError, ValueError, OSError):
-        return []  # Importing or copying it tells the user where.
+        return []  # The error is reported later, when the file is imported or copied.
 
 
 def _imports(nodes: list[ast.AST], path: str) -> Iterator[str]:
+    """Yield the name of each module that the file at `path`, with these nodes, may import."""
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -122,6 +143,7 @@ def _imports(nodes: list[ast.AST], path: str) -> Iterator[str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield each string in nested lists and dicts, and each of its comma-separated parts."""
     if isinstance(value, str):
         yield from (value, *value.split(","))  # SUMO takes several files in one option.
     elif isinstance(value, dict | list):
@@ -129,11 +151,15 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(inner)
 
 
-def _listed(folder: Path, pattern: str) -> Iterator[str]:
+def _listed_files(folder: Path, pattern: str) -> Iterator[str]:
+    """Yield the files that an entry of `scenario.files` matches.
+
+    A folder stands for the files within it, except hidden ones and `__pycache__`.
+    """
     if os.path.isabs(os.path.expanduser(pattern)):
         raise BadInput(
-            f"scenario.files has {pattern}, but nodes get their copies in a folder of their own. "
-            "Write the path from the current folder, here and in your code."
+            f"scenario.files has {pattern}, but your code runs in a copy of its files in another "
+            "folder. Write the path relative to the current folder, here and in your code."
         )
     exists = os.path.exists(folder / pattern)
     matches = [pattern] if exists else glob.glob(pattern, root_dir=folder, recursive=True)
@@ -156,36 +182,31 @@ def _listed(folder: Path, pattern: str) -> Iterator[str]:
             yield from (os.path.relpath(Path(parent, name), folder) for name in visible)
 
 
-SUFFIXES = tuple(end + packed for end in (".xml", "cfg") for packed in ("", ".gz"))
-_CONFIGS = {"configuration", "sumoConfiguration", "input"}
-_OTHER_INPUTS = {
-    *("net", "routes", "trips", "flows", "additional", "additionals", "add"),
-    *("tlLogics", "detectors", "tazs", "shapes", "viewsettings", "snapshot"),
-}
-
-
-class Named(NamedTuple):
-    """As the file spells them."""
+class _NamedPaths(NamedTuple):
+    """A _NamedPaths holds the paths that a SUMO file reads and writes, as the file spells them."""
 
     inputs: list[str]
     outputs: list[str]
 
 
-class _SeenEnough(Exception):
-    pass
+class _StopScan(Exception):
+    """This exception stops the scan of an XML file whose root element tells all that is needed."""
 
 
-def named_in(path: Path) -> Named | None:
-    """None if the file is no input of SUMO's. What is wrong with one is for SUMO to say."""
-    named = Named([], [])
+def _paths_named_in(path: Path) -> _NamedPaths | None:
+    """Return the paths that a SUMO input file names, or None if the file is not a SUMO input.
+
+    Errors in the file are ignored, since SUMO will report them.
+    """
+    named = _NamedPaths([], [])
     roots: list[str] = []
 
     def visit(tag: str, attributes: dict[str, str]) -> None:
         if not roots:
             roots.append(tag)
-            if tag == "net" or tag not in _CONFIGS | _OTHER_INPUTS:
-                raise _SeenEnough
-        if roots[0] in _CONFIGS:
+            if tag == "net" or tag not in _CONFIG_ROOTS | _OTHER_INPUT_ROOTS:
+                raise _StopScan
+        if roots[0] in _CONFIG_ROOTS:
             written = "output" in tag or tag.endswith(("log", "dump", ".file", ".prefix"))
             names = attributes.get("value", attributes.get("v", "")).split(",")
             (named.outputs if written else named.inputs).extend(names)
@@ -193,6 +214,6 @@ def named_in(path: Path) -> Named | None:
             read = key == INPUT_ATTRIBUTE.get(tag)
             (named.inputs if read else named.outputs).append(attributes[key])
 
-    with contextlib.suppress(ScenarioError, _SeenEnough):
+    with contextlib.suppress(ScenarioError, _StopScan):
         xmlfiles.scan(path, xmlfiles.SizeLimitedReader().read(path), visit)
-    return named if not roots or roots[0] in _CONFIGS | _OTHER_INPUTS else None
+    return named if not roots or roots[0] in _CONFIG_ROOTS | _OTHER_INPUT_ROOTS else None

@@ -1,6 +1,6 @@
-"""The user's environment with arrays for its observations and actions.
+"""This module wraps the user's environment so that its observations and actions are arrays.
 
-The numbers in a step's `info`, as metrics.
+It also turns the numbers in each step's `info` into metrics.
 """
 
 import contextlib
@@ -30,11 +30,15 @@ from sweeps.problems.user_code.spaces import SpaceMapper, UnsupportedSpace, why_
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, Step
 
+MAX_METRICS = 20
+_MAX_NAME_LENGTH = 100
+
 
 class UserEnv:
-    """With `strict`, every observation is checked against its space.
+    """A UserEnv runs the user's environment, with one array row for each agent.
 
-    It has `spaces` from its first reset on, since some environments only then know theirs.
+    With `strict`, every observation is checked against its space. The attribute `spaces` exists
+    from the first reset on, since some environments only know their spaces by then.
     """
 
     def __init__(
@@ -45,12 +49,12 @@ class UserEnv:
         max_steps: int | None = None,
         strict: bool = False,
     ) -> None:
-        self._place, self._max_steps, self._strict = files.place, max_steps, strict
-        self._place.refresh()
+        self._working_dir, self._max_steps, self._strict = files.working_dir, max_steps, strict
+        self._working_dir.refresh()
         self.simulation_s = 0.0
         self._env = None
         try:
-            self._env = env_adapters.make(self._place, target, config)
+            self._env = env_adapters.make(self._working_dir, target, config)
         except BaseException:
             self.close()
             raise
@@ -58,12 +62,12 @@ class UserEnv:
         self._has_begun = False
 
     def warnings(self) -> list[str]:
-        """On what it has shown so far."""
+        """Return warnings about the environment's wrappers and the steps that it has taken."""
         assert self._env is not None
         warnings = wrapper_warnings(self._env.env)
         if left_out := self._numbers.left_out:
             warnings.append(
-                f"Only the first {MOST_METRICS} numbers in info are recorded, so not {left_out}. "
+                f"Only the first {MAX_METRICS} numbers in info are recorded, so not {left_out}. "
                 "Put those that you want to see first."
             )
         return warnings
@@ -75,58 +79,68 @@ class UserEnv:
         self.close()
 
     def reset(self, seed: int) -> Step:
+        """Begin an episode. This also seeds the global generators of `random` and NumPy."""
         assert self._env is not None
-        self.steps, self.earned = 0, 0.0
-        """In this episode, and by all agents together."""
+        self.steps, self.episode_return = 0, 0.0
+        """The steps of this episode so far, and the sum of all agents' rewards in them."""
         self._ids: dict[Hashable, int] = defaultdict(itertools.count().__next__)
         self._last_rows: dict[Hashable, Array] = {}
-        self._unpaid: dict[Hashable, float] = {}
+        self._pending_rewards: dict[Hashable, float] = {}
         self._ended: set[Hashable] = set()
-        # Many environments draw from these rather than from their own generator.
+        # Many environments draw from the global generators rather than from their own generator.
         random.seed(seed)
         np.random.seed(seed)
-        with self._place.entered():
+        with self._working_dir.entered():
             started = time.perf_counter()
             outcome = self._env.reset(seed)
             self.simulation_s += time.perf_counter() - started
             if self._raw_reward:
-                self._raw_reward.take()  # A wrapper's own steps in a reset earn nothing.
+                self._raw_reward.take()  # Discard the rewards of a wrapper's steps in a reset.
             if not self._has_begun:
                 refuse_running_statistics(self._env.env)
                 self._read_spaces()
             return self._as_step(outcome, "reset")
 
     def step(self, actions: Array) -> Step:
+        """Apply one action for each acting agent, update `step_info`, and return the next step."""
         assert self._env is not None
-        own = {a: self.layout.action(a, row) for a, row in zip(self._acting, actions, strict=True)}
+        by_agent = {
+            a: self._mapper.action(a, row) for a, row in zip(self._acting, actions, strict=True)
+        }
         self.steps += 1
-        with self._place.entered():
+        with self._working_dir.entered():
             started = time.perf_counter()
-            outcome = self._env.step(own)
+            outcome = self._env.step(by_agent)
             self.simulation_s += time.perf_counter() - started
             step = self._as_step(outcome, "step")
         reward = self._raw_reward.take() if self._raw_reward else self._reward
-        self.earned += reward
-        self.step_info = StepInfo(reward, self._numbers.of(outcome.infos))
+        self.episode_return += reward
+        self.step_info = StepInfo(reward, self._numbers.metrics(outcome.infos))
         return step
 
     def close(self) -> None:
+        """Close the environment and any TraCI connections that it left open, ignoring errors."""
         env, self._env = self._env, None
-        with contextlib.suppress(Exception), self._place.entered():
+        with contextlib.suppress(Exception), self._working_dir.entered():
             if env is not None:
                 env.env.close()
         _close_leftover_simulations()
 
     def _read_spaces(self) -> None:
+        """Read the agents' spaces from the environment, and raise if no policy can use them."""
         assert self._env is not None
         try:
-            self.layout = SpaceMapper(self._env.spaces())
+            self._mapper = SpaceMapper(self._env.spaces())
         except UnsupportedSpace as error:
-            raise self._env.fault("__init__", str(error)) from None
-        self.spaces, self._has_begun = self.layout.spaces, True
+            raise self._env.make_error("__init__", str(error)) from None
+        self.spaces, self._has_begun = self._mapper.spaces, True
 
     def _as_step(self, outcome: AgentResults, method: str) -> Step:
-        """An agent gets a row when it sees something or ends, with all it has earned meanwhile."""
+        """Convert the per-agent results of the environment's `method` to a `Step` of arrays.
+
+        An agent gets a row when it has an observation or ends. The row's reward is all that the
+        agent has earned since its previous row.
+        """
         assert self._env is not None
         self.infos, self._reward = outcome.infos, 0.0
         for agent, reward in outcome.rewards.items():
@@ -135,21 +149,21 @@ class UserEnv:
                 or reward is None
                 or not math.isfinite(reward := np.sum(reward))
             ):
-                raise self._env.fault(
+                raise self._env.make_error(
                     method, f"returns the reward {reward!r}. It must be a number."
                 )
-            self._unpaid[agent] = self._unpaid.get(agent, 0.0) + float(reward)
+            self._pending_rewards[agent] = self._pending_rewards.get(agent, 0.0) + float(reward)
             self._reward += float(reward)
         all_end = bool(outcome.terminated.get("__all__"))
 
         def ends(agent: Hashable) -> bool:
             return bool(outcome.terminated.get(agent) or outcome.truncated.get(agent))
 
-        seeing = [a for a in outcome.observations if not (a in self._ended and ends(a))]
-        for agent in seeing:
+        observing = [a for a in outcome.observations if not (a in self._ended and ends(a))]
+        for agent in observing:
             self._last_rows[agent] = self._row(agent, outcome.observations[agent], method)
         over = outcome.over or self.steps == self._max_steps
-        # Only an environment that answers for `__all__` can go on without any agent.
+        # Only an environment that reports `__all__` can go on after all its agents have ended.
         if "__all__" not in {*outcome.terminated, *outcome.truncated} and self._last_rows:
             over = over or all(map(ends, self._last_rows))
         agents = [a for a in self._last_rows if over or a in outcome.observations or ends(a)]
@@ -158,7 +172,9 @@ class UserEnv:
             observations=np.array([self._last_rows[a] for a in agents], np.float32).reshape(
                 -1, *self.spaces.observation.shape
             ),
-            rewards=np.array([self._unpaid.pop(agent, 0.0) for agent in agents], np.float32),
+            rewards=np.array(
+                [self._pending_rewards.pop(agent, 0.0) for agent in agents], np.float32
+            ),
             terminated=np.array([all_end or outcome.terminated.get(a) for a in agents], bool),
             truncated=over,
             cut_short=np.array([outcome.truncated.get(agent) for agent in agents], bool),
@@ -171,59 +187,37 @@ class UserEnv:
         return step
 
     def _row(self, agent: Hashable, observation: object, method: str) -> Array:
+        """Convert an agent's observation to an array, or raise an error that says what is wrong."""
         assert self._env is not None
         try:
-            if not (self._strict and why_outside(self.layout.own_spaces(agent)[0], observation)):
-                return self.layout.row(agent, observation)
+            if not (self._strict and why_outside(self._mapper.agent_spaces(agent)[0], observation)):
+                return self._mapper.row(agent, observation)
         except (ValueError, TypeError, KeyError, IndexError):
             pass
         try:
-            why = why_outside(self.layout.own_spaces(agent)[0], observation)
+            why = why_outside(self._mapper.agent_spaces(agent)[0], observation)
         except KeyError:
             why = f"the agent {agent!r} has no space"
-        raise self._env.fault(
-            method, f"leaves its observation_space: {why}. Mend one or the other."
+        raise self._env.make_error(
+            method, f"leaves its observation_space: {why}. Fix the observation or the space."
         )
 
 
-def _close_leftover_simulations() -> None:
-    """Or the next environment's `traci.start` would find its label taken."""
-    if connection := sys.modules.get("traci.connection"):
-        for label, leftover in list(connection._connections.items()):
-            with contextlib.suppress(Exception):
-                leftover.close()
-            connection._connections.pop(label, None)
-
-
-MOST_METRICS = 20
-_LONGEST_NAME = 100
-
-
-def as_metric(name: str) -> str:
-    """MLflow refuses most other characters."""
-    return re.sub(r"[^\w-]+", "_", name)
-
-
-def each_agents(infos: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
-    """Each agent's info, or the one that a multi-agent environment gives for all."""
-    return [info for info in infos.values() if isinstance(info, Mapping)] or [infos]
-
-
 class InfoNumbers:
-    """Follows the first `MOST_METRICS` keys that hold a number."""
+    """An InfoNumbers turns the first `MAX_METRICS` numeric keys of `info` into metrics."""
 
     def __init__(self) -> None:
         self._metrics: dict[str, str] = {}
         self.left_out: str | None = None
         """The first key that there was no room for."""
 
-    def of(self, infos: Mapping[Any, Any]) -> dict[str, float]:
-        """Each is the mean over the agents that report it."""
+    def metrics(self, infos: Mapping[Any, Any]) -> dict[str, float]:
+        """Return a step's metrics. Each is the mean over the agents that report it."""
         means = Means()
-        for info in each_agents(infos):
+        for info in agent_infos(infos):
             for key, number in _numbers(info):
-                if key not in self._metrics and len(self._metrics) < MOST_METRICS:
-                    self._metrics[key] = f"info/{as_metric(key)[:_LONGEST_NAME] or '_'}"
+                if key not in self._metrics and len(self._metrics) < MAX_METRICS:
+                    self._metrics[key] = f"info/{as_metric(key)[:_MAX_NAME_LENGTH] or '_'}"
                 if key in self._metrics:
                     means.add({self._metrics[key]: number})
                 else:
@@ -231,7 +225,27 @@ class InfoNumbers:
         return means.values()
 
 
+def as_metric(name: str) -> str:
+    """Return a name with only letters, digits, `_` and `-`, since MLflow refuses most others."""
+    return re.sub(r"[^\w-]+", "_", name)
+
+
+def agent_infos(infos: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
+    """Return each agent's `info`, or the single one that an environment gives for all agents."""
+    return [info for info in infos.values() if isinstance(info, Mapping)] or [infos]
+
+
+def _close_leftover_simulations() -> None:
+    """Close all TraCI connections, or the next `traci.start` would find its label taken."""
+    if connection := sys.modules.get("traci.connection"):
+        for label, leftover in list(connection._connections.items()):
+            with contextlib.suppress(Exception):
+                leftover.close()
+            connection._connections.pop(label, None)
+
+
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Yield the name and value of each finite number in an `info` and its direct sub-dicts."""
     for key, value in info.items():
         if isinstance(value, numbers.Real | np.bool_):
             if math.isfinite(value):

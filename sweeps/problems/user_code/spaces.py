@@ -1,4 +1,4 @@
-"""Between the spaces of the user's agents and the rows that one shared policy takes."""
+"""This module maps the spaces of the user's agents to the arrays of one shared policy."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -9,27 +9,28 @@ from gymnasium import spaces
 from traffic_env.arrays import Array, Spaces
 
 MASK = "action_mask"
-"""In a Dict observation, the entry that is 0 for each discrete action that is not allowed."""
+"""The key in a Dict observation whose value has a 0 for each discrete action that is forbidden."""
 
 
 class UnsupportedSpace(ValueError):
-    """Spaces that no policy here can serve. The message continues the environment's name."""
+    """An environment has spaces that no policy can use. The message follows its name."""
 
 
 class SpaceMapper:
-    """A Box observation keeps its shape, and any other is flattened as Gymnasium does it.
+    """A SpaceMapper converts each agent's observations and actions for one shared policy.
 
-    Where the agents' spaces differ, a row is the flat observation padded with zeros, then a 1 in
-    the agent's own place, then the mask of the actions that it has.
+    A Box observation keeps its shape, and any other is flattened as Gymnasium does it. If the
+    agents' spaces differ, a row holds the flat observation padded with zeros, then a one-hot code
+    of the agent, then the mask of the actions that the agent has.
     """
 
     def __init__(self, by_agent: Mapping[Hashable, tuple[Any, Any]]) -> None:
         for observation, action in by_agent.values():
-            _check(observation, action)
+            _check_spaces(observation, action)
         self._by_agent = by_agent
         self._first = observation, action = next(iter(by_agent.values()))
         self._alike = all(pair == self._first for pair in by_agent.values())
-        self._places = {} if self._alike else {agent: i for i, agent in enumerate(by_agent)}
+        self._agent_indices = {} if self._alike else {agent: i for i, agent in enumerate(by_agent)}
         actions = [pair[1] for pair in by_agent.values()]
         uneven = any(other != action for other in actions)
         if uneven and not all(isinstance(other, spaces.Discrete) for other in actions):
@@ -37,31 +38,39 @@ class SpaceMapper:
                 "has agents with different action spaces that are not all Discrete. They share "
                 "one policy, so give them one action space."
             )
-        shared = spaces.Discrete(max(other.n for other in actions)) if uneven else _plain(action)
+        shared = (
+            spaces.Discrete(max(other.n for other in actions))
+            if uneven
+            else _flat_action_space(action)
+        )
         masked = uneven or any(_has_mask(*pair) for pair in by_agent.values())
         self._mask_width = int(shared.n) if isinstance(shared, spaces.Discrete) and masked else 0
         self._width = max(spaces.flatdim(pair[0]) for pair in by_agent.values())
-        self._as_it_is = self._alike and isinstance(observation, spaces.Box) and observation.shape
-        width = self._width + len(self._places) + self._mask_width
+        self._keeps_shape = (
+            self._alike and isinstance(observation, spaces.Box) and observation.shape
+        )
+        width = self._width + len(self._agent_indices) + self._mask_width
         box = spaces.Box(-np.inf, np.inf, (width,))
-        if self._as_it_is:
+        if self._keeps_shape:
             box = spaces.Box(
                 *(end.astype(np.float32) for end in (observation.low, observation.high))
             )
         self.spaces = Spaces(box, shared, tuple(range(width - self._mask_width, width)))
 
-    def own_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+    def agent_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        """Return the observation space and action space that the environment gives an agent."""
         return self._first if self._alike else self._by_agent[agent]
 
     def row(self, agent: Hashable, observation: Any) -> Array:
-        if self._as_it_is:
+        """Convert an agent's observation to the float32 array that the policy takes."""
+        if self._keeps_shape:
             return np.array(observation, np.float32).reshape(self.spaces.observation.shape)
-        space, action = self.own_spaces(agent)
+        space, action = self.agent_spaces(agent)
         row = np.zeros(self.spaces.observation.shape, np.float32)
         flat = np.asarray(spaces.flatten(space, observation))
         row[: len(flat)] = flat
-        if self._places:
-            row[self._width + self._places[agent]] = 1
+        if self._agent_indices:
+            row[self._width + self._agent_indices[agent]] = 1
         if self._mask_width:
             row[-self._mask_width :][: action.n] = (
                 observation[MASK] if _has_mask(space, action) else 1
@@ -69,7 +78,8 @@ class SpaceMapper:
         return row
 
     def action(self, agent: Hashable, chosen: Array) -> Any:
-        space = self.own_spaces(agent)[1]
+        """Convert the policy's action to a member of the agent's action space."""
+        space = self.agent_spaces(agent)[1]
         if isinstance(space, spaces.Discrete):
             return int(chosen + space.start)
         if isinstance(space, spaces.Box):  # Its bounds may lie between two float32 values.
@@ -78,7 +88,10 @@ class SpaceMapper:
 
 
 def why_outside(space: Any, value: Any, name: str = "the observation") -> str | None:
-    """Unlike `contains`, this takes float64 for float32, as training does."""
+    """Return why a value lies outside a space, or None if it lies inside.
+
+    Unlike `Space.contains`, this accepts float64 for float32, as training does.
+    """
     if isinstance(space, spaces.Dict) and isinstance(value, Mapping) and set(value) == set(space):
         faults = (why_outside(space[key], value[key], f"{name}[{key!r}]") for key in space)
         return next(filter(None, faults), None)
@@ -103,7 +116,8 @@ def why_outside(space: Any, value: Any, name: str = "the observation") -> str | 
     return None
 
 
-def _check(observation: Any, action: Any) -> None:
+def _check_spaces(observation: Any, action: Any) -> None:
+    """Raise `UnsupportedSpace` unless a policy can use this observation and action space."""
     for kind, space in (("observation", observation), ("action", action)):
         if type(space).__module__.startswith("gym."):
             raise UnsupportedSpace(f"has an {kind}_space from the old Gym. Use gymnasium.spaces.")
@@ -122,12 +136,13 @@ def _check(observation: Any, action: Any) -> None:
 
 
 def _has_mask(observation: Any, action: Any) -> bool:
+    """Return whether an agent with these spaces has an action mask in its observation."""
     keyed = isinstance(observation, spaces.Dict) and MASK in observation.spaces
     return keyed and isinstance(action, spaces.Discrete)
 
 
-def _plain(action: Any) -> spaces.Space[Any]:
-    """With one axis, and counted from 0."""
+def _flat_action_space(action: Any) -> spaces.Space[Any]:
+    """Return an action space as the policy sees it: with one axis, and counted from 0."""
     if isinstance(action, spaces.Discrete):
         return spaces.Discrete(int(action.n))
     if isinstance(action, spaces.Box):

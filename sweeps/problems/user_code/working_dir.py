@@ -1,4 +1,7 @@
-"""The user's modules and files, carried by value, and the private copy in which they run."""
+"""This module carries the user's files to every process, and runs their code in a private copy.
+
+It also turns an exception in the user's code into a message that names their file and line.
+"""
 
 import contextlib
 import functools
@@ -15,7 +18,7 @@ from typing import Any
 
 from sweeps.config.secrets import Secrets, use_secrets
 from sweeps.errors import DISK_ERRORS, BadInput
-from sweeps.problems.user_code.discovery import needed
+from sweeps.problems.user_code.discovery import find_needed_paths
 from traffic_env import binaries
 from traffic_env.errors import did_you_mean
 from traffic_env.scratch import Scratch
@@ -24,29 +27,44 @@ SIZE_LIMIT_BYTES = 2**30
 MAY_BE_MISSING = (
     "\nYour code runs in a copy of its files. If one is missing, list it in scenario.files."
 )
+"""The hint that is added to an error which a missing file may have caused."""
 
 
 class UserCodeError(BadInput):
-    """The user's code raised, or broke its interface. The message points at their line."""
+    """The user's code raised an exception or broke its interface. The message names their line."""
 
 
 @dataclass(frozen=True)
 class UserFiles:
+    """A UserFiles holds the contents of the user's modules and data files, so it can be pickled."""
+
     contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """By their paths from the folder where the sweep was started."""
+    """Each file's bytes, by its path relative to the folder where the sweep was started."""
     folders: tuple[str, ...] = ()
-    """Made empty in a copy. They are no part of the digest."""
+    """The folders that are created, empty, in each copy. They do not count in the digest."""
     origin: Path = field(default_factory=Path, compare=False)
-    """That folder, for telling what a copy lacks."""
+    """The folder where the sweep was started. It is used to find out which files a copy lacks."""
     listed: tuple[str, ...] = field(default=(), compare=False)
+    """The paths and patterns in `scenario.files`."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
-    """Those of the code's arguments. They travel in memory, and are never written."""
+    """The secrets among the code's arguments. They travel in memory, and are never written."""
 
     @classmethod
     def collect(
         cls, folder: Path, targets: Iterable[str], listed: Sequence[str] = (), values: Any = None
     ) -> "UserFiles":
-        paths, folders = map(sorted, needed(folder, targets, listed, values))
+        """Read the files in `folder` that the user's code needs.
+
+        Args:
+            folder: The folder where the sweep was started.
+            targets: The user's classes and functions, each as `module:Name`.
+            listed: The paths and patterns in `scenario.files`.
+            values: Config values, at any depth of lists and dicts, that may name files.
+
+        Raises:
+            BadInput: A file cannot be read, or the files are too large in all.
+        """
+        paths, folders = map(sorted, find_needed_paths(folder, targets, listed, values))
         try:
             sizes = {path: (folder / path).stat().st_size for path in paths}
             if sum(sizes.values()) > SIZE_LIMIT_BYTES:
@@ -68,12 +86,18 @@ class UserFiles:
         return digest.hexdigest()
 
     def digest(self, scenario_digest: str) -> str:
-        """The scenario's digest, changed by any change to these files."""
+        """Return a hash of `scenario_digest` and these files.
+
+        If there are no files, `scenario_digest` is returned unchanged.
+        """
         joint = hashlib.sha256(f"{scenario_digest}{self._hash}".encode()).hexdigest()
         return joint if self.contents else scenario_digest
 
     def write(self, root: Path) -> Path:
-        """Returns the folder to work in, which lies deep enough for paths that start with `..`."""
+        """Write the files below `root`, and return the folder in which the user's code runs.
+
+        That folder lies deep enough for paths that start with `..` to stay inside `root`.
+        """
         paths = (*self.contents, *self.folders)
         depth = max((Path(path).parts.count("..") for path in paths), default=0)
         folder = root.joinpath(*["inner"] * depth)
@@ -85,52 +109,65 @@ class UserFiles:
         return folder
 
     def refresh(self) -> None:
-        """Before a trial or an episode, so that nothing of an earlier one reaches it."""
+        """Restore this process's copy, so that one trial or episode cannot affect the next."""
         if self.contents:
-            self.place.refresh()
+            self.working_dir.refresh()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Around work of ours that may call the user's model. See `WorkingDir.entered`."""
-        with self.place.entered(all_theirs=False) if self.contents else contextlib.nullcontext():
+        """Run a block of our code that may call the user's model in the copy of their files.
+
+        It does nothing if there are no files. See `WorkingDir.entered`.
+        """
+        with (
+            self.working_dir.entered(is_user_code=False)
+            if self.contents
+            else contextlib.nullcontext()
+        ):
             yield
 
     def find(self, target: str) -> Any:
-        return self.place.find(target)
+        """Import and return the object that `module:Name` names, from the copy of the files."""
+        return self.working_dir.find(target)
 
     @property
-    def place(self) -> "WorkingDir":
-        """This process's copy. A process holds one at a time."""
+    def working_dir(self) -> "WorkingDir":
+        """Return this process's copy of the files, and write it first if needed.
+
+        A process holds one copy at a time. This also makes the secrets available in the process.
+        """
         use_secrets(self.secrets)
-        if WorkingDir.current is None or WorkingDir.current.of != (self._hash, self.folders):
+        if WorkingDir.current is None or WorkingDir.current.key != (self._hash, self.folders):
             WorkingDir.current = WorkingDir(self, (self._hash, self.folders))
         return WorkingDir.current
 
 
 class WorkingDir:
-    """A copy of the user's files on disk, from which their modules are imported."""
+    """A WorkingDir is a copy of the user's files on disk, from which their modules are imported."""
 
     current: "WorkingDir | None" = None
     folder: str
     is_entered = False
 
-    def __init__(self, files: UserFiles, of: object) -> None:
+    def __init__(self, files: UserFiles, key: object) -> None:
         if WorkingDir.current:
             WorkingDir.current._forget_modules()
             sys.path.remove(WorkingDir.current.folder)
-        self.of, self.files, self._scratch = of, files, Scratch()
+        self.key, self.files, self._scratch = key, files, Scratch()
         self._root = self._scratch.path.resolve()
         self._write()
         sys.path.insert(0, self.folder)
         binaries.export_to_environment()
 
     @contextlib.contextmanager
-    def entered(self, all_theirs: bool = True) -> Iterator[None]:
-        """Relative paths lead into the copy, and an error names the user's line.
+    def entered(self, is_user_code: bool = True) -> Iterator[None]:
+        """Run a block with the copy as the current folder, and turn errors into `UserCodeError`.
 
-        Unless the work is `all_theirs`, an error that passed through none of their files is ours.
+        The message names the user's line. Disk errors pass through unchanged. So does an error
+        whose traceback has none of the user's files, unless `is_user_code` says that the whole
+        block is the user's code.
         """
-        outside = os.open(".", os.O_RDONLY)
+        previous_dir = os.open(".", os.O_RDONLY)
         os.chdir(self.folder)
         was_entered, self.is_entered = self.is_entered, True
         try:
@@ -139,21 +176,23 @@ class WorkingDir:
             raise
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = [frame for frame in frames if frame.filename.startswith(self.folder)]
+            user_frames = [frame for frame in frames if frame.filename.startswith(self.folder)]
             if (isinstance(error, OSError) and error.errno in DISK_ERRORS) or not (
-                own or all_theirs
+                user_frames or is_user_code
             ):
                 raise
-            ours = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
-            others = [frame for frame in frames if not frame.filename.startswith(ours)]
-            raise UserCodeError(_explained(error, own or others)) from error
+            our_prefixes = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
+            other_frames = [
+                frame for frame in frames if not frame.filename.startswith(our_prefixes)
+            ]
+            raise UserCodeError(_error_message(error, user_frames or other_frames)) from error
         finally:
             self.is_entered = was_entered
-            os.fchdir(outside)
-            os.close(outside)
+            os.fchdir(previous_dir)
+            os.close(previous_dir)
 
     def find(self, target: str) -> Any:
-        """What `module:Name` names."""
+        """Import and return the object that `module:Name` names, or the bare `module`."""
         module_name, _, name = target.partition(":")
         with self.entered():
             try:
@@ -168,11 +207,11 @@ class WorkingDir:
                 ) from None
         if name and not hasattr(module, name):
             known = did_you_mean(name, dir(module))
-            raise UserCodeError(f"{_shown(str(module.__file__))} has no {name}.{known}")
+            raise UserCodeError(f"{_with_user_paths(str(module.__file__))} has no {name}.{known}")
         return getattr(module, name) if name else module
 
     def refresh(self) -> None:
-        """Undo what the user's code wrote here, and have the next import run it afresh."""
+        """Undo what the user's code wrote in the copy, and make the next import run it afresh."""
         self._forget_modules()
         changed = {p for p, stamp in self._stamps().items() if stamp != self._written.get(p)}
         for path in changed:
@@ -183,36 +222,43 @@ class WorkingDir:
         self._write()
 
     def _write(self) -> None:
+        """Write any files that are missing, and note the state of everything in the copy."""
         self.folder = str(self.files.write(self._root))
         self._written = self._stamps()
         importlib.invalidate_caches()
 
     def _stamps(self) -> dict[Path, tuple[int, ...]]:
+        """Return the size and change time of each file in the copy, and () for each folder."""
         found = {path: path.lstat() for path in self._root.rglob("*")}
         return {p: () if p.is_dir() else (s.st_size, s.st_ctime_ns) for p, s in found.items()}
 
     def _forget_modules(self) -> None:
+        """Remove the modules that were imported from the copy from `sys.modules`."""
         for name, module in list(sys.modules.items()):
             spec: Any = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
             with contextlib.suppress(AttributeError, KeyError, TypeError):
-                places = [spec.origin] if spec.origin else spec.submodule_search_locations
-                if any(place.startswith(self.folder) for place in places):
+                paths = [spec.origin] if spec.origin else spec.submodule_search_locations
+                if any(path.startswith(self.folder) for path in paths):
                     del sys.modules[name]
 
 
 def error_in(function: Any, complaint: str) -> UserCodeError:
-    """For something wrong with one of the user's functions, or with what it returned."""
+    """Return an error about one of the user's functions that names its file and line.
+
+    `complaint` continues a sentence that begins with the function's name.
+    """
     code = getattr(function, "__code__", None)
-    where = f"{_shown(code.co_filename)}, line {code.co_firstlineno}: " if code else ""
+    where = f"{_with_user_paths(code.co_filename)}, line {code.co_firstlineno}: " if code else ""
     return UserCodeError(f"{where}{getattr(function, '__qualname__', function)} {complaint}")
 
 
-def _shown(text: str) -> str:
-    """With the user's own paths in place of the copy's."""
+def _with_user_paths(text: str) -> str:
+    """Remove the copy's folder from the paths in a text, so that they read as the user's own."""
     return text.replace(WorkingDir.current.folder + os.sep, "") if WorkingDir.current else text
 
 
-def _explained(error: BaseException, frames: list[traceback.FrameSummary]) -> str:
+def _error_message(error: BaseException, frames: list[traceback.FrameSummary]) -> str:
+    """Return a message with the error, the line of the last frame, and any hint that applies."""
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
         text = f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}"
@@ -223,4 +269,4 @@ def _explained(error: BaseException, frames: list[traceback.FrameSummary]) -> st
         text += "\nThat is the old Gym. Write `import gymnasium as gym`, and use its API."
     elif isinstance(error, FileNotFoundError) or "FatalTraCI" in type(error).__name__:
         text += MAY_BE_MISSING
-    return _shown(text)
+    return _with_user_paths(text)
