@@ -1,4 +1,4 @@
-"""The baselines, untuned and tuned as a sweep tunes them, on real networks."""
+"""Score the baselines on real networks, both untuned and tuned as a sweep tunes them."""
 
 import argparse
 import multiprocessing
@@ -24,7 +24,7 @@ from traffic_env.signals.baselines.programs import run_programs
 PUBLIC = {"acosta": 1800, **dict.fromkeys(["ingolstadt7", "cologne8", "cologne1", "ingolstadt1"])}
 GAMES = {"fokr_bs_demo": "15:10:00", "A10KW": 600, "cross_demo": 1800}
 GAMES |= dict.fromkeys(["corridor", "cross", "fkk_in", "grid6", "square"])
-"""Each with its end, where the whole period would take long."""
+"""Each scenario maps to its `scenario.end`, where the whole period would take long."""
 EVERYWHERE = ["existing", "actuated", "tuned actuated"]
 ON_PUBLIC_SCENARIOS = [
     "replayed",
@@ -40,6 +40,7 @@ SEEDS = range(1, 6)
 
 
 def config_of(name):
+    """Return the config of a public scenario, or of one that ships with SUMO's game."""
     values = {"scenario.end": (PUBLIC | GAMES)[name], "baselines.tuning_episodes": TUNING_EPISODES}
     if name in PUBLIC:
         return public_config(name, values)
@@ -48,6 +49,7 @@ def config_of(name):
 
 
 def tuned_values(config, problem, baseline):
+    """Tune a baseline as a sweep does, and return its chosen parameters."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     protocol, scores = EvaluationProtocol(SweepConfig(config), problem, ""), {}
     while not (tuning := BaselineTuning(protocol, baseline, {}, dict(scores))).chosen:
@@ -58,6 +60,7 @@ def tuned_values(config, problem, baseline):
 
 
 def delays(name, column):
+    """Return a controller's delay on each traffic seed of a scenario."""
     config = config_of(name)
     problem = load_problem(config.scenario)
     if column == "replayed":
@@ -87,8 +90,8 @@ def main():
         }
         print("| Scenario | Controller | Delay, s | Against existing, % |\n|---|---|---|---|")
         for (name, column), job in work.items():
-            ours, today = np.array(job.result()), np.array(work[name, "existing"].result())
-            against = interval(interval_over_seeds(100 * (ours - today) / today.mean()))
+            ours, existing = np.array(job.result()), np.array(work[name, "existing"].result())
+            against = interval(interval_over_seeds(100 * (ours - existing) / existing.mean()))
             print(
                 f"| {name} | {column} | {interval(interval_over_seeds(ours))} | {against} |",
                 flush=True,

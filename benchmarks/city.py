@@ -1,4 +1,4 @@
-"""`sweep=city` against the tuned rivals, its own start, and PPO's defaults from scratch."""
+"""Compare `sweep=city` with the tuned baselines, its initial policy, and PPO from scratch."""
 
 import argparse
 import multiprocessing
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.networks import DEVELOPMENT, KEPT, config_of, is_congested, scales_of
+from benchmarks.networks import DEVELOPMENT, HELD_OUT, config_of, is_congested, scales_of
 from benchmarks.training import delays, train
 from sweeps.config.formatting import settings
 from sweeps.config.keys import with_values
@@ -26,13 +26,14 @@ from sweeps.storage.scores import read_scores
 from sweeps.training.seeds import finals_traffic
 
 COLUMNS = (
-    *("Network", "Scale", "Existing", "Best rival", "`sweep=city`", "Gain over the rival"),
-    *("Gain over its start", "From scratch", "Gain over scratch", "Winner", "Minutes"),
+    *("Network", "Scale", "Existing plan", "Best baseline", "`sweep=city`"),
+    *("Gain over the best baseline", "Gain over the initial policy", "From scratch"),
+    *("Gain over PPO from scratch", "Winner", "Minutes"),
 )
 
 
 def sweep(config, folder):
-    """Runs or resumes it, and returns the minutes that this took."""
+    """Run or resume `sweep=city` in a run folder, and return the minutes that this took."""
     overrides = [f"{key}={value}" for key, value in settings(config, True).items()]
     overrides += ["sweep=city", f"name={folder.path.name}", f"output_dir={folder.path.parent}"]
     command, started = [sys.executable, "-m", "sweeps", "run", *overrides], time.monotonic()
@@ -41,6 +42,7 @@ def sweep(config, folder):
 
 
 def finals_table(folder, trainings, seeds):
+    """Return the delays in the finals, by training run and traffic seed."""
     scored = {
         (key.controller_key.weights, key.case.seed): scores["delay_s"]
         for key, scores in read_scores(folder.scores).items()
@@ -57,7 +59,7 @@ def delays_from_scratch(config, seeds):
 
 
 def percent(gain, ci95, of):
-    """Bold where the interval excludes zero."""
+    """Format a gain as a percentage of `of`, in bold if its interval excludes zero."""
     text = f"{100 * gain / of:+.1f} ± {100 * (ci95[1] - gain) / of:.1f}%"
     return f"**{text}**" if ci95[0] > 0 or ci95[1] < 0 else text
 
@@ -67,6 +69,7 @@ def gain(ours, theirs):
 
 
 def row(name, scale, output, pool):
+    """Run the sweep for one network and demand level, and return the cells of its row."""
     plain, folder = config_of(name, scale), RunFolder(output / f"{name}-{scale:g}")
     minutes = sweep(plain, folder)
     result = Result.load(folder.result)
@@ -83,12 +86,12 @@ def row(name, scale, output, pool):
         scratch = np.array(list(pool.map(delays_from_scratch, configs, [seeds] * len(configs))))
         scratch_cells = [f"{scratch.mean():.1f}", gain(ours, scratch)]
 
-    rivals = (each for each in result.verdict.comparisons if each.baseline)
-    rival = min(rivals, key=lambda each: each.mean)
+    baselines = (each for each in result.verdict.comparisons if each.baseline)
+    best = min(baselines, key=lambda each: each.mean)
     return [
         *(name, f"{scale:g}", f"{result.baselines['existing'].mean:.1f}"),
-        *(f"{rival.mean:.1f} ({rival.against})", f"{ours.mean():.1f}"),
-        percent(rival.gain, rival.gain_ci95, rival.mean),
+        *(f"{best.mean:.1f} ({best.against})", f"{ours.mean():.1f}"),
+        percent(best.gain, best.gain_ci95, best.mean),
         gain(ours, np.array(at_start.result())),
         *(*scratch_cells, describe(result.best.params), f"{minutes:.0f}"),
     ]
@@ -97,7 +100,7 @@ def row(name, scale, output, pool):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=DEVELOPMENT)
-    parser.add_argument("--kept", action="store_const", const=KEPT, dest="networks")
+    parser.add_argument("--kept", action="store_const", const=HELD_OUT, dest="networks")
     parser.add_argument("--output", type=Path, default=Path("runs/city-benchmark"))
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,4 +1,4 @@
-"""How busy the default plan keeps logical nodes, by the clock of an environment that sleeps."""
+"""Measure how busy the default plan keeps logical nodes, with an environment that sleeps."""
 
 import argparse
 import json
@@ -17,41 +17,46 @@ EPISODE_STEPS, BATCH, EPOCHS = 450, 240, 2
 
 
 @dataclass(frozen=True)
-class EpisodeKey:
+class Case:
+    """A Case describes one workload: its trials, and how long each kind of work sleeps."""
+
     trials: int = 8
     steps: int = 3600
     step_s: float = 0.02
     evaluations: int = 6
     episodes: int = 2
     learning: float = 0.0
-    """Its share of a trial's work."""
+    """This is learning's share of a trial's work."""
     uneven: float = 0.0
     reset_s: float = 0.0
     finals: bool = False
 
     @property
     def episode_s(self):
+        """Return the seconds of work in one episode."""
         return EPISODE_STEPS * self.step_s + self.reset_s
 
     @property
     def trial_s(self):
+        """Return the seconds of work in one trial, with its evaluations and its learning."""
         episodes = self.steps / EPISODE_STEPS + self.evaluations * self.episodes
         return episodes * self.episode_s / (1 - self.learning)
 
 
-LEARNING_15 = EpisodeKey(learning=0.15)
+LEARNING_15 = Case(learning=0.15)
 CASES = {
-    "evaluation": EpisodeKey(),
-    "evaluation-4": EpisodeKey(trials=4),
+    "evaluation": Case(),
+    "evaluation-4": Case(trials=4),
     "learning-15": LEARNING_15,
     "learning-15-4": replace(LEARNING_15, trials=4),
-    "learning-70": EpisodeKey(steps=1200, step_s=0.004, evaluations=1, episodes=1, learning=0.7),
-    "uneven": EpisodeKey(uneven=1.0, reset_s=1.5),
-    "finals": EpisodeKey(trials=4, finals=True),
+    "learning-70": Case(steps=1200, step_s=0.004, evaluations=1, episodes=1, learning=0.7),
+    "uneven": Case(uneven=1.0, reset_s=1.5),
+    "finals": Case(trials=4, finals=True),
 }
 
 
 def overrides(case, clock, cpus):
+    """Return the overrides of a case's sweep, which logs its work in the folder `clock`."""
     place = {"clock": clock, "cpus": cpus}
     timing = {"step_s": case.step_s, "reset_s": case.reset_s, "uneven": case.uneven}
     config = place | timing | {"episode_steps": EPISODE_STEPS}
@@ -72,7 +77,7 @@ def overrides(case, clock, cpus):
 
 
 def worked_s(clock, start, end):
-    """All the work between the two times, and how long each node's GPU had a learner at work."""
+    """Return the seconds of all work between two times, and those in which GPUs had a learner."""
     lines = [line.split() for log in clock.glob("*.log") for line in log.read_text().splitlines()]
     times = np.array([line[2:] for line in lines], float).clip(start, end)
     learning_s, reached = 0.0, {}
@@ -86,6 +91,7 @@ def worked_s(clock, start, end):
 
 
 def run(case, nodes, cluster, folder, further):
+    """Run one case on the cluster, and return the cells of its row."""
     (clock := folder / "clock").mkdir()
     shutil.copytree(Path(__file__).parent / "sleeping", folder / "code")
     folder = folder / "code"
@@ -105,8 +111,8 @@ def run(case, nodes, cluster, folder, further):
     cells += [f"{busy_s / wall_s / cpus:.0%}", f"{usage['cpus_busy'] / cpus:.0%}"]
     if not case.learning:
         return [*cells, "-", "-"]
-    told = usage["gpus_busy"] + usage["unusable_gpus_busy"]
-    return [*cells, f"{learning_s / wall_s / gpus:.0%}", f"{told / gpus:.0%}"]
+    reported = usage["gpus_busy"] + usage["unusable_gpus_busy"]
+    return [*cells, f"{learning_s / wall_s / gpus:.0%}", f"{reported / gpus:.0%}"]
 
 
 def main():
@@ -117,8 +123,8 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the sweeps")
     args = parser.parse_args()
     print(
-        "| Nodes | Case | At once | Wall | Ideal | CPUs busy | By the sweep's count | GPUs busy | "
-        "By the sweep's count |\n" + "|---" * 9 + "|"
+        "| Nodes | Case | Trials at once | Wall time | Ideal time | CPUs busy, measured | "
+        "CPUs busy, reported | GPUs busy, measured | GPUs busy, reported |\n" + "|---" * 9 + "|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         for shape in args.nodes:

@@ -1,4 +1,4 @@
-"""PPO with its defaults on RESCO's four scenarios, beside their best baseline."""
+"""Compare PPO with its defaults and tuned max-pressure, on RESCO's four scenarios."""
 
 import argparse
 import multiprocessing
@@ -43,7 +43,9 @@ def main():
     episodes = parser.parse_args().episodes
     os.environ["OMP_NUM_THREADS"] = "1"
     configs = {label: public_config(*case) for label, case in CASES.items()}
-    print("| Scenario | PPO | Each training seed | Gain over tuned max-pressure |")
+    print(
+        "| Scenario | PPO's delay | Delay for each training seed | Gain over tuned max-pressure |"
+    )
     print("|---" * 4 + "|", flush=True)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         work = {

@@ -1,4 +1,4 @@
-"""Automated cars: PPO with its defaults beside its rivals, on the merge and on the highway."""
+"""Compare PPO with its defaults and the baselines, for automated cars on merge and highway."""
 
 import argparse
 import multiprocessing
@@ -14,21 +14,22 @@ from sweeps.problems import load_problem
 from sweeps.search.statistics import interval_over_seeds, interval_over_training_and_traffic
 
 TUNING_EPISODES = {"merge": 100, "highway": 20}
-"""As in a sweep of each road."""
+"""The metering baseline is tuned for as many episodes as in a sweep of each road."""
 TRAINING_SEEDS = (11, 12, 13)
-RIVALS = ("existing", "drivers", "full_throttle")
+BASELINES = ("existing", "drivers", "full_throttle")
 MEASURES = ("delay_s", "throughput_per_hour", "fuel_kg")
 
 
 def trained(road, seed):
-    """The scores of the last weights, and the CPU seconds that training took."""
+    """Train PPO. Return the scores of its last weights, and the CPU seconds of training."""
     config, started = composed(f"scenario={road}", f"seed={seed}"), time.process_time()
     _, policy = train(config)
     training_s = time.process_time() - started
     return scores(config, policy), training_s
 
 
-def tuned_rule(road):
+def tuned_metering(road):
+    """Tune the metering baseline, and return its scores and its chosen parameters."""
     config = composed(f"scenario={road}", f"baselines.tuning_episodes={TUNING_EPISODES[road]}")
     problem = load_problem(config.scenario)
     values = tuned_values(config, problem, "metering")
@@ -40,6 +41,7 @@ def column(runs, key):
 
 
 def cell(table):
+    """Format the mean and the interval of a table of training runs by traffic seeds."""
     return interval(
         interval_over_training_and_traffic(table)
         if len(table) > 1
@@ -48,17 +50,18 @@ def cell(table):
 
 
 def compare(road):
+    """Print the table of one road."""
     config = composed(f"scenario={road}")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         trainings = [pool.submit(trained, road, seed) for seed in TRAINING_SEEDS]
-        tuning = pool.submit(tuned_rule, road)
-        rivals = {name: pool.submit(scores, config, name) for name in RIVALS}
+        tuning = pool.submit(tuned_metering, road)
+        baselines = {name: pool.submit(scores, config, name) for name in BASELINES}
     ppo, seconds = zip(*(job.result() for job in trainings), strict=True)
-    ruled, values = tuning.result()
-    rows = {name: [job.result()] for name, job in rivals.items()}
-    rows |= {"metering, tuned": [ruled], "PPO": ppo}
+    metered, values = tuning.result()
+    rows = {name: [job.result()] for name, job in baselines.items()}
+    rows |= {"metering, tuned": [metered], "PPO": ppo}
 
-    print(f"| {road} | Delay, s | PPO's gain, % | Vehicles an hour | Fuel, kg | Collisions |")
+    print(f"| The {road} | Delay, s | PPO's gain, % | Vehicles an hour | Fuel, kg | Collisions |")
     for name, runs in rows.items():
         delay, *others = (cell(column(runs, key)) for key in MEASURES)
         theirs = column(runs, "delay_s")
@@ -66,7 +69,7 @@ def compare(road):
         cells = [name, delay, gain, *others, str(column(runs, "collisions").sum())]
         print(f"| {' | '.join(cells)} |")
     print(f"Each training seed: {column(ppo, 'delay_s').mean(axis=1).round(1)} s of delay")
-    print(f"Training took {np.round(seconds)} CPU s. The rule's values: {values}", flush=True)
+    print(f"Training took {np.round(seconds)} CPU s. Metering's values: {values}", flush=True)
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Two yardsticks: a network's own plan through our controller, and SUMO's tools for retiming."""
+"""This module has two references: a network's own plan replayed, and SUMO's retiming tools."""
 
 import itertools
 import os
@@ -16,7 +16,10 @@ from traffic_env.signals.baselines.programs import Programs
 
 
 def replayed(network, seed, switching="program"):
-    """At every step, each light asks for the green that its fixed plan shows or is heading for."""
+    """Run one episode of the existing plan through our controller, and return its measures.
+
+    At every step, each light asks for the green that its fixed plan shows or is heading for.
+    """
     scenario = network.scenario
     settings = SignalSettings(decision_s=scenario.step_s, switching=switching)
     with SignalsEnv(network, settings) as env:
@@ -31,6 +34,7 @@ def replayed(network, seed, switching="program"):
 
 
 def _plan(light, greens):
+    """Return a function that gives the green which a light's plan shows or heads for at a time."""
     ends_s = np.cumsum([phase.duration_s for phase in light.phases])
     states = [phase.state for phase in light.phases]
 
@@ -42,7 +46,10 @@ def _plan(light, greens):
 
 
 def by_sumos_tools(scenario, options):
-    """tlsCycleAdaptation.py, then tlsCoordinator.py, on the routes of one episode."""
+    """Retime a scenario with SUMO's tools, and return the new scenario and its program ids.
+
+    This runs tlsCycleAdaptation.py and then tlsCoordinator.py, on the routes of one episode.
+    """
     with Scratch() as folder:
         config = scenario.write(folder)
         net = ["-n", scenario.inputs["net-file"][0], "-r", "routes.xml"]

@@ -1,11 +1,11 @@
-"""The default sweep, with the total time that it expects along the way."""
+"""Run the default sweep, and compare its duration with what it forecast along the way."""
 
 import argparse
 import tempfile
 import time
 from pathlib import Path
 
-from tests.helpers.commands import Running, is_alive, result
+from tests.helpers.commands import RunningCommand, is_alive, result
 
 
 def main():
@@ -14,7 +14,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, started, readings = args.keep or Path(name), time.monotonic(), []
-        with Running(folder, "run", "sweep=lr_entropy", "name=s") as sweep:
+        with RunningCommand(folder, "run", "sweep=lr_entropy", "name=s") as sweep:
             while is_alive(sweep.process):
                 readings.append((time.monotonic() - started, result(folder).get("expected_s")))
                 time.sleep(1)

@@ -1,4 +1,4 @@
-"""A minibatch on one CPU and on a GPU, for phase scorers of growing width."""
+"""Time a minibatch on one CPU and on a GPU, for phase scorers of growing width."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The highway: its environment's rate, and Flow's batch on all CPUs."""
+"""Measure the speed of the highway environment, and of training with Flow's batch on all CPUs."""
 
 import argparse
 import json
@@ -22,6 +22,8 @@ FLOW = ("scenario=highway", "ppo=flow_highway")
 
 
 def rate():
+    """Print the environment's steps per second, also as a share of SUMO's alone."""
+
     def episode(seed):
         started, step = time.process_time(), env.reset(seed)
         while not step.truncated:
@@ -35,15 +37,15 @@ def rate():
         for seed in range(1, 16):
             with tape.recording():
                 episode(seed)
-                tape.mark()
-            own_s = episode(seed)
-            ratios.append(100 * tape.play()[0] / own_s)
-            rates.append(env.settings.episode_steps / own_s)
+                tape.end_part()
+            ours_s = episode(seed)
+            ratios.append(100 * tape.play()[0] / ours_s)
+            rates.append(env.settings.episode_steps / ours_s)
     print(f"Environment: {spread(rates, 0)} steps a second, {spread(ratios, 0)} % of SUMO alone")
 
 
 def flow():
-    """A trial of two batches, and then one batch of stock RLlib with a runner a CPU."""
+    """Time a trial of two batches, and then one batch of stock RLlib with a runner on each CPU."""
     with tempfile.TemporaryDirectory() as folder:
         sweeps(folder, "run", *FLOW, "name=s", "budget.steps=60000", "evaluation.count=1")
         (trial,) = json.loads(Path(folder, "runs/s/result.json").read_text())["trials"]

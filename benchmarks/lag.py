@@ -1,4 +1,4 @@
-"""Delay on cologne8 after equal steps, with `ppo.sample_ahead` and without it."""
+"""Compare the delay on cologne8 after equal steps, with `ppo.sample_ahead` and without it."""
 
 import multiprocessing
 import os
@@ -26,11 +26,11 @@ def main():
             for is_ahead in (False, True)
         ]
         without, ahead = (np.array([job.result() for job in row]) for row in jobs)
-    for name, table in (("Without the lag", without), ("With it", ahead)):
+    for name, table in (("ppo.sample_ahead=false", without), ("ppo.sample_ahead=true", ahead)):
         each = ", ".join(f"{mean:.2f}" for mean in table.mean(axis=1))
         print(f"{name}: {interval(interval_over_training_and_traffic(table))} s ({each})")
     change = interval_over_training_and_traffic(100 * (ahead - without) / without.mean())
-    print(f"The lag changes the delay by {interval(change)} %")
+    print(f"Sampling ahead changes the delay by {interval(change)} %")
 
 
 if __name__ == "__main__":

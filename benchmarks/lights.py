@@ -1,4 +1,4 @@
-"""Our own time and memory for each light and step, on grids of 9 and of 90 lights."""
+"""Measure our time and memory for each light and step, on grids of 9 and of 90 lights."""
 
 import multiprocessing
 import tempfile
@@ -7,7 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 from benchmarks.figures import spread
-from benchmarks.training import Trainer, composed
+from benchmarks.training import LocalTrainer, composed
 from tests.helpers import scenarios
 
 GRIDS = ((3, 3), (9, 10))
@@ -15,7 +15,10 @@ REPEATS = 5
 
 
 def grid(folder, columns, rows):
-    """Straight flows along every street, so that each light sees the same traffic on any grid."""
+    """Build a grid with a straight flow along every street, and return its .sumocfg.
+
+    Each light then sees the same traffic on a grid of any size.
+    """
     folder.mkdir()
     size = f"--grid.x-number {columns} --grid.y-number {rows} --grid.length 200"
     lights = ",".join(f"{chr(65 + x)}{y}" for x in range(columns) for y in range(rows))
@@ -37,8 +40,9 @@ def grid(folder, columns, rows):
 
 
 def serve(sumocfg, lights, pipe):
+    """Time an iteration for each true message on the pipe, and then measure one's memory."""
     config = composed(f"scenario.sumocfg={sumocfg}")
-    trainer, rows = Trainer(config), lights * config.ppo.train_batch_size
+    trainer, rows = LocalTrainer(config), lights * config.ppo.train_batch_size
     while pipe.recv():
         started = time.perf_counter()
         simulation_s = trainer.train().seconds["simulation"]
@@ -53,12 +57,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for columns, rows in GRIDS:
             sumocfg = grid(Path(folder, str(rows)), columns, rows)
-            own, theirs = context.Pipe()
+            ours, theirs = context.Pipe()
             context.Process(
                 target=serve, args=(sumocfg, columns * rows, theirs), daemon=True
             ).start()
             theirs.close()
-            pipes.append(own)
+            pipes.append(ours)
         turns = [
             [pipe.send(more) or pipe.recv() for pipe in pipes] for more in [1] * (REPEATS + 1) + [0]
         ]

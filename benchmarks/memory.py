@@ -1,4 +1,4 @@
-"""A worker's memory after 50 and after 500 resets, on libsumo and on TraCI."""
+"""Measure a process's memory after 50 and after 500 resets, on libsumo and on TraCI."""
 
 import numpy as np
 import psutil
@@ -8,8 +8,8 @@ from traffic_env.signals.arterial import arterial_scenario
 
 
 def resident_mb():
-    worker = psutil.Process()
-    return sum(process.memory_info().rss for process in (worker, *worker.children())) / 2**20
+    parent = psutil.Process()
+    return sum(process.memory_info().rss for process in (parent, *parent.children())) / 2**20
 
 
 def main():

@@ -1,13 +1,13 @@
-"""The networks on which starts and `sweep=city` are measured, and their levels of demand."""
+"""This module lists the networks and demand levels on which `sweep=city` is measured."""
 
 from benchmarks.training import delays, public_config
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 
 DEVELOPMENT = ["town100", "town101", "town105", "cologne1", "cologne8", "acosta"]
-KEPT = ["town500", "town501", "town502", "ingolstadt1", "ingolstadt7"]
-"""For the end. Choose no setting, feature or reward by these."""
-RIVALS = ("actuated", "max_pressure")
+HELD_OUT = ["town500", "town501", "town502", "ingolstadt1", "ingolstadt7"]
+"""These are the test networks. Choose no setting, feature or reward by them."""
+BASELINES = ("actuated", "max_pressure")
 SCALES = (1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 
 
@@ -23,12 +23,12 @@ def is_congested(name, scale):
 
 
 def scales_of(name):
-    """Normal demand, and the least at which the better untuned rival's delay triples."""
+    """Return normal demand, and the least that triples the better untuned baseline's delay."""
     if is_congested(name, 1.0):
         return [1.0]
 
     def best(scale):
-        return min(delays(config_of(name, scale), rival, [101])[0] for rival in RIVALS)
+        return min(delays(config_of(name, scale), baseline, [101])[0] for baseline in BASELINES)
 
     normal = best(1.0)
     return [1.0, next((scale for scale in SCALES if best(scale) >= 3 * normal), SCALES[-1])]

@@ -1,4 +1,4 @@
-"""What `--help` and a further trial cost, and what a second trial at once gains."""
+"""Measure what `--help` and a further trial cost, and what a second trial at once gains."""
 
 import contextlib
 import subprocess
@@ -11,7 +11,7 @@ import psutil
 from benchmarks.figures import spread
 from benchmarks.training import public_config
 from tests.helpers import scenarios
-from tests.helpers.commands import SWEEPS, Running, ended_at_least, quick, result
+from tests.helpers.commands import SWEEPS, RunningCommand, ended_at_least, quick_sweep, result
 from traffic_env.binaries import binary
 
 
@@ -21,7 +21,7 @@ def help_s():
     return time.perf_counter() - started
 
 
-def family(process):
+def with_descendants(process):
     return [process, *process.children(recursive=True)]
 
 
@@ -34,22 +34,25 @@ def cpu_s(processes):
 
 
 def further_trial(folder):
-    """Trials so short that all their cost is overhead, over every process of the sweep."""
+    """Print the CPU time, over all processes, of a trial so short that it is all overhead."""
     overrides = [
-        *quick(scenarios.tiny(folder / "tiny"), 45, 2),
+        *quick_sweep(scenarios.tiny(folder / "tiny"), 45, 2),
         "scenario.end=40",
         "search.pruner=none",
     ]
-    with Running(folder, "run", *overrides) as sweep:
+    with RunningCommand(folder, "run", *overrides) as sweep:
 
         def reading(trials):
-            return sweep.until(lambda: ended_at_least(folder, trials)), cpu_s(family(sweep.process))
+            return sweep.until(lambda: ended_at_least(folder, trials)), cpu_s(
+                with_descendants(sweep.process)
+            )
 
         (before, before_s), (after, after_s) = reading(8), reading(36)
     print(f"A further trial: {(after_s - before_s) / (after - before):.2f} CPU s", flush=True)
 
 
 def two_at_once(folder):
+    """Print the throughput of two trials at once against one, and the same for plain SUMO."""
     sumocfg = public_config("cologne8").scenario.sumocfg
 
     def plain_sumo(count):
@@ -66,7 +69,7 @@ def two_at_once(folder):
             *("budget.steps=4800", "evaluation.count=1", "evaluation.episodes=1"),
             *("finals.enabled=false", "cluster.runners=0", f"cluster.concurrent_trials={count}"),
         ]
-        with Running(folder, "run", *overrides) as sweep:
+        with RunningCommand(folder, "run", *overrides) as sweep:
             sweep.finish(timeout=900)
         # The first trials share their time with the imports and the baselines.
         later = result(folder, name)["trials"][count:]

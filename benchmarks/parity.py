@@ -1,4 +1,4 @@
-"""Delay on cologne8 after equal steps, with this product and with stock RLlib."""
+"""Compare the delay on cologne8 after equal steps of traffic-sweeps and of stock RLlib."""
 
 import logging
 import multiprocessing
@@ -36,7 +36,10 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(mp_context=context, max_tasks_per_child=1) as pool:
-        jobs = [[pool.submit(trained_delays, own, seed) for seed in SEEDS] for own in (True, False)]
+        jobs = [
+            [pool.submit(trained_delays, is_stock, seed) for seed in SEEDS]
+            for is_stock in (True, False)
+        ]
         stock, ours = (np.array([job.result() for job in row]) for row in jobs)
     for name, table in (
         ("stock RLlib", stock),

@@ -1,4 +1,4 @@
-"""The pretrained policy on RESCO's four scenarios: untrained, and after a short training."""
+"""Score the pretrained policy on RESCO's four scenarios, as it comes and after short training."""
 
 import argparse
 import multiprocessing
@@ -18,7 +18,7 @@ from sweeps.storage.policy import SHIPPED, read_policy
 
 NETWORKS = ("cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
 EPISODES = 5
-"""A quarter of what the control benchmark trains from scratch."""
+"""This is a quarter of what the control benchmark trains from scratch."""
 
 
 def row(name):

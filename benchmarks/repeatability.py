@@ -1,4 +1,4 @@
-"""Measures whether one seed repeats on libsumo, and what a fresh process for each episode costs."""
+"""Measure whether one seed repeats on libsumo, and what a fresh process for each episode costs."""
 
 import argparse
 import multiprocessing
@@ -17,7 +17,10 @@ def delay(problem):
 
 
 def delay_in_a_fresh_process(problem):
-    """Fork from a process that has imported everything, which is the cheapest way to a new one."""
+    """Return the delay of an episode in a new process.
+
+    The process is forked from one that has imported everything, which is the cheapest way.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(delay, problem).result()
 
@@ -39,7 +42,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=NETWORKS)
     multiprocessing.set_forkserver_preload(["libsumo", "benchmarks.networks", "sweeps.problems"])
-    print("| Network | Reused process, s | Fresh processes, s | Their time |\n|---|---|---|---|")
+    print(
+        "| Network | Delay in a reused process, s | Delay in fresh processes, s | "
+        "Extra time of fresh processes |\n|---|---|---|---|"
+    )
     for name in parser.parse_args().networks:
         print(row(name), flush=True)
 

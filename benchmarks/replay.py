@@ -1,4 +1,4 @@
-"""SUMO alone on the same traffic: the commands that some work gave it, played back."""
+"""This module times SUMO alone, by replaying the commands that some work gave it."""
 
 import contextlib
 import time
@@ -7,7 +7,7 @@ from traffic_env.simulator import import_libsumo
 
 
 class Tape:
-    """Record between the marks of some work, and then time SUMO's own share of each part."""
+    """A Tape records the commands to libsumo in parts, and times SUMO alone on each part."""
 
     def __init__(self):
         self._sumo = import_libsumo()
@@ -15,6 +15,7 @@ class Tape:
 
     @contextlib.contextmanager
     def recording(self):
+        """Record the commands to libsumo for the length of a `with` block."""
         sumo = self._sumo
         timed = [(sumo, name) for name in ("start", "close", "simulationStep")]
         commands = (
@@ -31,11 +32,15 @@ class Tape:
             setattr(*place, original)
         sumo.close()
 
-    def mark(self):
+    def end_part(self):
+        """End the current part of the recording, and begin the next."""
         self._parts.append([])
 
     def play(self):
-        """The next part's CPU and wall seconds. Passing on the commands is not counted."""
+        """Replay the next part, and return SUMO's CPU and wall seconds.
+
+        Only starting, stepping and closing SUMO are timed, and not passing on the other commands.
+        """
         cpu_s = wall_s = 0.0
         for function, arguments, timed in self._parts.pop(0):
             if timed:

@@ -1,4 +1,4 @@
-"""Delay on cologne1 after equal steps, with 1 runner and with 13."""
+"""Compare the delay on cologne1 after equal steps, with 1 runner and with 13."""
 
 import tempfile
 from pathlib import Path

@@ -1,10 +1,10 @@
-"""The driver's CPU time for each trial, and its memory, at 50 and at 500 cheap trials."""
+"""Measure the driver's CPU time per trial, and its memory, at 50 and at 500 cheap trials."""
 
 import tempfile
 from pathlib import Path
 
 from tests.helpers import scenarios
-from tests.helpers.commands import Running, assert_whole, ended_at_least, quick
+from tests.helpers.commands import RunningCommand, assert_finished, ended_at_least, quick_sweep
 
 WINDOW = 40
 
@@ -13,11 +13,11 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         overrides = [
-            *quick(scenarios.tiny(folder / "tiny"), 510, 10),
+            *quick_sweep(scenarios.tiny(folder / "tiny"), 510, 10),
             "evaluation.count=1",
             "scenario.end=40",
         ]
-        with Running(folder, "run", *overrides) as sweep:
+        with RunningCommand(folder, "run", *overrides) as sweep:
 
             def reading(trials):
                 ended = sweep.until(lambda: ended_at_least(folder, trials), timeout=3600)
@@ -31,7 +31,7 @@ def main():
                     flush=True,
                 )
             sweep.finish()
-        assert_whole(folder, 510)
+        assert_finished(folder, 510)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""The same training work by this product and by the stacks that it replaces, beside SUMO alone.
+"""Time the same training by traffic-sweeps and by the stacks it replaces, beside SUMO alone.
 
-Each row is a process on one CPU. They take turns, one iteration each, so that a machine whose
-speed drifts slows all alike.
+Each row is a process on one CPU. They take turns, one iteration each, so that a machine whose speed
+drifts slows all alike.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from benchmarks.figures import spread
-from benchmarks.training import Trainer, composed, public_config
+from benchmarks.training import LocalTrainer, composed, public_config
 from sweeps.cluster.connect import connected
 
 SUMO, PRODUCT, STOCK = "SUMO alone", "traffic-sweeps", "stock RLlib, our environment"
@@ -25,7 +25,10 @@ SLOW_DECISIONS = {"scenario.decision_s": 10, "ppo.train_batch_size": 120, "ppo.m
 
 
 def cases():
-    """Each config, and the iterations in a repeat. The minibatch is our default, spelled out."""
+    """Return, by name, a function that gives each case's config and its iterations per repeat.
+
+    The minibatch size is our default, spelled out.
+    """
     highway = ("scenario=highway", "ppo=flow_highway", "ppo.train_batch_size=1500")
     return {
         "cologne8": lambda: (public_config("cologne8", {"ppo.minibatch_size": 480}), 2),
@@ -55,20 +58,20 @@ def timed(work):
 
 
 def prepare(row, config, turns, stack):
-    """A function that does one iteration, and returns its CPU and wall seconds."""
+    """Return a function that runs a stack's next iteration and returns CPU and wall seconds."""
     if row == SUMO:
         from benchmarks.replay import Tape
 
         tape = Tape()
         with tape.recording():
-            trainer = Trainer(config)
+            trainer = LocalTrainer(config)
             for _ in range(turns):
                 trainer.train()
-                tape.mark()
+                tape.end_part()
         stack.callback(trainer.runner.close)  # Until then, SUMO's files must stay.
         return tape.play
     if row == PRODUCT:
-        return timed(Trainer(config).train)
+        return timed(LocalTrainer(config).train)
     stack.enter_context(connected(None))
     from benchmarks import stock
 
@@ -77,6 +80,7 @@ def prepare(row, config, turns, stack):
 
 
 def serve(row, config, turns, pipe):
+    """Run an iteration for each message on the pipe, and send back its seconds and megabytes."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     with contextlib.ExitStack() as stack:
         turn = prepare(row, config, turns, stack)
@@ -89,7 +93,7 @@ def serve(row, config, turns, pipe):
 
 
 def measure(config, rows, repeats, iterations):
-    """By row: CPU seconds, wall seconds and megabytes, by repeat and iteration."""
+    """Return each stack's CPU seconds, wall seconds and megabytes, by repeat and iteration."""
     context, turns = multiprocessing.get_context("spawn"), 1 + repeats * iterations
     pipes, processes = {}, []
     for row in rows:
@@ -113,7 +117,10 @@ def measure(config, rows, repeats, iterations):
 
 @contextlib.contextmanager
 def environment(**values):
-    """sumo-rl and TraCI read their choice of libsumo as they are imported."""
+    """Set environment variables for the length of a `with` block.
+
+    sumo-rl and TraCI read their choice of libsumo as they are imported.
+    """
     chosen = {key: value for key, value in values.items() if value}
     os.environ.update(chosen)
     yield
@@ -129,8 +136,10 @@ def main():
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     print(
-        "| Scenario | Stack | Steps a CPU second | CPU time against SUMO alone | "
-        "CPU time against traffic-sweeps | Wall seconds | Peak MB |\n" + "|---" * 7 + "|"
+        "| Scenario | Stack | Steps per CPU second | CPU time relative to SUMO alone | "
+        "CPU time relative to traffic-sweeps | Wall time of one repeat, s | Peak memory, MB |\n"
+        + "|---" * 7
+        + "|"
     )
     for name, case in cases().items():
         if args.only not in (None, name):

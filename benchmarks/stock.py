@@ -1,4 +1,4 @@
-"""Stock RLlib PPO with the product's settings, on our environments and on sumo-rl."""
+"""This module builds stock RLlib's PPO with our settings, on our environments and on sumo-rl."""
 
 import functools
 
@@ -20,7 +20,7 @@ SHARED = "shared"
 
 
 class Ours(MultiAgentEnv):
-    """One of our environments, with nothing between its arrays and RLlib's dicts."""
+    """This adapter turns the arrays of one of our environments into RLlib's dicts, and no more."""
 
     def __init__(self, context):
         super().__init__()
@@ -55,7 +55,7 @@ class Ours(MultiAgentEnv):
 
 
 class SumoRl(MultiAgentEnv):
-    """sumo-rl with its defaults, padded so that its lights can share a policy as ours do."""
+    """This adapter pads sumo-rl's default spaces, so that its lights can share one policy."""
 
     def __init__(self, context):
         super().__init__()
@@ -75,8 +75,8 @@ class SumoRl(MultiAgentEnv):
         return self._padded(self._env.reset(seed=seed)), {}
 
     def step(self, actions):
-        own = {light: action % self._phases[light] for light, action in actions.items()}
-        observations, rewards, over, _ = self._env.step(own)
+        phases = {light: action % self._phases[light] for light, action in actions.items()}
+        observations, rewards, over, _ = self._env.step(phases)
         return self._padded(observations), rewards, {"__all__": False}, over, {}
 
     def close(self):
@@ -87,7 +87,7 @@ class SumoRl(MultiAgentEnv):
 
 
 def on_ours(config, runners=0):
-    """With our model too, so that only the machinery differs."""
+    """Return RLlib's PPO on our environment and our model, so that only the machinery differs."""
     problem = load_problem(config.scenario)
     found = problem.inspect().details
     with problem.make_env() as env:
@@ -102,6 +102,7 @@ def on_ours(config, runners=0):
 
 
 def on_sumo_rl(config):
+    """Return RLlib's PPO on sumo-rl, with RLlib's default model."""
     scenario = load_scenario(config.scenario.sumocfg)
     (net,), (routes,) = scenario.inputs["net-file"], scenario.inputs["route-files"]
     context = {
@@ -119,6 +120,7 @@ def on_sumo_rl(config):
 
 
 def policy_of(algorithm, config):
+    """Return the weights that `on_ours` has trained as one of our policies."""
     return Policy(weights_of(algorithm.learner_group._learner.module[SHARED].model), config.model)
 
 

@@ -1,4 +1,4 @@
-"""What one of four workers, slowed tenfold, costs with DD-PPO's cut-off and without it."""
+"""Measure what one slow learner among four costs, with DD-PPO's cut-off and without it."""
 
 import shutil
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.helpers.cluster import Cluster
 from tests.helpers.commands import result, sweeps
 
-# The environment sleeps, so that the workers do not compete for the CPUs of a small machine.
+# The environment sleeps, so that the learners do not compete for the CPUs of a small machine.
 TRIAL = [
     *("scenario=gym", "scenario.env=envs:Copy", "scenario.env_config.pause_s=0.004"),
     *("ppo.train_batch_size=400", "ppo.num_epochs=2", "ppo.lr=0.01", "budget.steps=4800"),
@@ -19,10 +19,15 @@ CASES = {"even": (1, "true"), "waited": (10, "false"), "cut": (10, "true")}
 def main():
     seconds = {}
     with tempfile.TemporaryDirectory() as name, Cluster().add(cpus=1, count=4) as cluster:
-        folder = shutil.copytree(Path(__file__).parents[1] / "tests" / "own", Path(name, "own"))
+        folder = shutil.copytree(
+            Path(__file__).parents[1] / "tests" / "user_code", Path(name, "code")
+        )
         for case, (slowdown, decentralized) in CASES.items():
-            own = [f"scenario.env_config.slowdown={slowdown}", f"ppo.decentralized={decentralized}"]
-            sweeps(folder, "run", *TRIAL, *own, f"name={case}", env=cluster.env)
+            varied = [
+                f"scenario.env_config.slowdown={slowdown}",
+                f"ppo.decentralized={decentralized}",
+            ]
+            sweeps(folder, "run", *TRIAL, *varied, f"name={case}", env=cluster.env)
             (trial,) = result(folder, case)["trials"]
             training = trial["seconds"].keys() - {"cpu", "gpu", "evaluation"}
             seconds[case] = sum(trial["seconds"][activity] for activity in training)

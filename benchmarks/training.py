@@ -1,4 +1,4 @@
-"""Training in one process, with the runner and the learner that a trial uses."""
+"""This module trains in one process, with the runner and the learner that a trial uses."""
 
 import logging
 import os
@@ -16,6 +16,7 @@ UNSEEN_SEEDS = range(1, 11)
 
 
 def public_config(name, values=None):
+    """Return the default config for a public scenario, with these values changed."""
     if not (folder := os.environ.get("SCENARIOS_DIR")):
         sys.exit("Set SCENARIOS_DIR to the RESCO scenarios. docs/benchmarks.md says how.")
     sumocfg = Path(folder, name, f"{name}.sumocfg").absolute()
@@ -23,10 +24,13 @@ def public_config(name, values=None):
 
 
 def composed(*overrides):
+    """Return the config that these overrides give."""
     return compose_sweeps(overrides)[0].config
 
 
-class Trainer:
+class LocalTrainer:
+    """A LocalTrainer trains one config in this process, from the weights `start` if given."""
+
     def __init__(self, config, start=None):
         import torch
 
@@ -42,7 +46,7 @@ class Trainer:
         self._acting = self._learner.weights()
 
     def train(self):
-        """One iteration. Returns what was sampled."""
+        """Run one iteration, and return what was sampled."""
         batch = self._config.ppo.train_batch_size
         earlier, self._acting = self._acting, self._learner.weights()
         sample = self.runner.sample(
@@ -53,12 +57,13 @@ class Trainer:
         return sample
 
     def policy(self):
+        """Return the current policy."""
         return Policy(self._learner.weights(), self._config.model)
 
 
 def train(config, start=None):
-    """The first policy and the last, whatever those between them scored."""
-    trainer = Trainer(config, start)
+    """Train for the whole budget, and return the first policy and the last."""
+    trainer = LocalTrainer(config, start)
     first = trainer.policy()
     while trainer.steps < config.budget.steps:
         trainer.train()
@@ -67,9 +72,11 @@ def train(config, start=None):
 
 
 def scores(config, controller, seeds=UNSEEN_SEEDS):
+    """Return a controller's measures on each traffic seed."""
     problem = load_problem(config.scenario)
     return [problem.score(controller, seed) for seed in seeds]
 
 
 def delays(config, controller, seeds=UNSEEN_SEEDS):
+    """Return a controller's delay on each traffic seed."""
     return [episode["delay_s"] for episode in scores(config, controller, seeds)]

@@ -1,4 +1,4 @@
-"""A sweep on two of Gymnasium's tasks, against the tuned PPO of rl-baselines3-zoo."""
+"""Compare a sweep on two of Gymnasium's tasks with the tuned PPO of rl-baselines3-zoo."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,7 @@ from sweeps.policy import load_policy
 from sweeps.search.statistics import interval_over_seeds
 
 TASKS = {"Pendulum-v1": (100_000, -172), "Acrobot-v1": (250_000, -73.5)}
-"""The steps of a trial here, and the return that the zoo publishes."""
+"""Each task maps to the steps of a trial here, and the return that the zoo publishes."""
 SWEEP = (
     *("scenario=gym", "ppo.normalize_observations=true", "ppo.normalize_rewards=true"),
     *("budget.trials=16", "evaluation.count=4", "evaluation.episodes=30", "finals.enabled=false"),
@@ -41,7 +41,10 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("runs/zoo-benchmark"))
     args = parser.parse_args()
     rows = [row(task, args.output) for task in args.tasks]
-    print("| Task | The zoo | The sweep's policy | Steps of a trial | Of all trials |")
+    print(
+        "| Task | Return, zoo | Return, the sweep's policy | Steps of one trial | "
+        "Steps of all trials |"
+    )
     print("|---" * 5 + "|", *rows, sep="\n")
 
 

@@ -1,1 +1,1 @@
-"""Search strategies, replayed on learning curves."""
+"""This package compares search strategies by replaying them on learning curves."""

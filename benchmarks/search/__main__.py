@@ -1,4 +1,4 @@
-"""What each strategy's winner is worth for the steps that it took, and how true its claims are."""
+"""Measure how good each search strategy's winner is for its cost, and how true its claims are."""
 
 import argparse
 import itertools
@@ -21,28 +21,36 @@ CHECKING_SEED = 2000
 """The defaults were chosen with seeds below this."""
 
 
-def outcome(name, seed, way, trials, at_once):
-    """The winner's delay over the table's best, as a logarithm, and the steps, in trainings."""
+def outcome(name, seed, strategy, trials, at_once):
+    """Replay one sweep, and return its winner's excess delay and its cost.
+
+    The excess is the logarithm of the winner's true delay over the table's best. The cost is in
+    units of one full training run.
+    """
     table = TABLES[name](seed)
-    replay = Replay(table, way, trials, at_once)
+    replay = Replay(table, strategy, trials, at_once)
     excess = np.log(table.truth(replay.sweep_state.best.params) / table.best)
     return excess, replay.steps / table.steps
 
 
-def claims(kind, seed, way, trials):
-    replay = Replay(table := kind(seed), way, trials, at_once=2)
+def claims(kind, seed, strategy, trials):
+    """Replay one sweep, and return what its report claims and the share of its pruned trials."""
+    replay = Replay(table := kind(seed), strategy, trials, at_once=2)
     sweep_state, definition, objective = (
         replay.sweep_state,
         replay.protocol.definition,
         replay.protocol.objective,
     )
-    effects = compute_importances(definition, sweep_state.trials, objective)
+    importances = compute_importances(definition, sweep_state.trials, objective)
     result = Result(
         "", "", objective, definition.budget, best=sweep_state.best, verdict=sweep_state.verdict
     )
-    named, (low, high) = [effect.key for effect in effects.significant], sweep_state.best.ci95
+    named, (low, high) = (
+        [importance.key for importance in importances.significant],
+        sweep_state.best.ci95,
+    )
     return [
-        bool(named or list(advice.range_advice(effects, result, definition))),
+        bool(named or list(advice.range_advice(importances, result, definition))),
         "ppo.lr" in named,
         low <= table.truth(sweep_state.best.params) <= high,
         any(c.outcome != "unclear" for c in sweep_state.verdict.comparisons if not c.baseline),
@@ -50,16 +58,21 @@ def claims(kind, seed, way, trials):
     ]
 
 
-def compare(pool, args, ways):
-    print("| At once | Trials | Steps | " + " | ".join(ways) + " | Steps for the same |")
-    print("|---" * (len(ways) + 4) + "|")
+def compare(pool, args, strategies):
+    """Print the table of quality against cost, for all sets of curves and then for each."""
+    labels = " | ".join(label[0].upper() + label[1:] for label in strategies)
+    print(
+        f"| Trials at once | Reference's trials | Cost | {labels} | "
+        "Share of the cost that the default needs to match the reference |"
+    )
+    print("|---" * (len(strategies) + 4) + "|")
     details = []
     for at_once in args.at_once:
         runs = {}
-        for label, way in ways.items():
+        for label, strategy in strategies.items():
             budgets = COMPARED_AT if label == "reference" else BUDGETS
             cases = itertools.product(budgets, args.tables, args.seeds)
-            jobs = [(name, seed, way, trials, at_once) for trials, name, seed in cases]
+            jobs = [(name, seed, strategy, trials, at_once) for trials, name, seed in cases]
             shape = len(budgets), len(args.tables), len(args.seeds), 2
             runs[label] = np.reshape(pool.starmap(outcome, jobs), shape)
         for index, trials in enumerate(COMPARED_AT):
@@ -68,11 +81,11 @@ def compare(pool, args, ways):
                 f"| {at_once} | {trials}, {name} | {row(runs, index, slice(n, n + 1))} |"
                 for n, name in enumerate(args.tables)
             ]
-    print("\nEach table alone:", *details, sep="\n")
+    print("\nEach set alone:", *details, sep="\n")
 
 
 def row(runs, index, tables):
-    """The others' figures are read off a power law through their budgets."""
+    """Format one row. The other strategies' figures come from a power law fitted to their costs."""
     excess, steps = runs["reference"][index, tables].mean(axis=(0, 1))
     cells, needed = [f"{steps:.0f}", f"{np.expm1(excess):.1%}"], None
     for label, run in list(runs.items())[1:]:
@@ -88,14 +101,18 @@ def row(runs, index, tables):
     return " | ".join([*cells, needed])
 
 
-def truthfulness(pool, args, way):
+def truthfulness(pool, args, strategy):
+    """Print how often the reports make each claim, on curves whose truth is known."""
     print(
-        "\n| Table | Trials | Names a key or a range | Names `ppo.lr` | Covers | Differ | Pruned |"
+        "\n| Set | Trials | The report says that a key matters, or advises a wider range | "
+        "The report says that `ppo.lr` matters | "
+        "The winner's confidence interval contains its true delay | "
+        "The verdict says that the finalists differ | Trials that were pruned |"
     )
     print("|---" * 7 + "|")
     seeds = range(args.seeds[0], args.seeds[0] + args.reports)
     for kind, trials in itertools.product((Flat, Plateau), (8, 20)):
-        shares = np.mean(pool.starmap(claims, [(kind, s, way, trials) for s in seeds]), axis=0)
+        shares = np.mean(pool.starmap(claims, [(kind, s, strategy, trials) for s in seeds]), axis=0)
         cells = " | ".join(f"{share:.0%}" for share in shares)
         print(f"| {kind.__name__.lower()} | {trials} | {cells} |", flush=True)
 
@@ -110,12 +127,12 @@ def main():
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for `default`")
     args = parser.parse_args()
     args.seeds = range(args.first_seed, args.first_seed + args.repeats)
-    ways = STRATEGIES | {"default": Strategy(" ".join(args.set))}
+    strategies = STRATEGIES | {"default": Strategy(" ".join(args.set))}
     with multiprocessing.Pool(initializer=threadpoolctl.threadpool_limits, initargs=[1]) as pool:
         if args.at_once:
-            compare(pool, args, ways)
+            compare(pool, args, strategies)
         if args.reports:
-            truthfulness(pool, args, ways["default"])
+            truthfulness(pool, args, strategies["default"])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import optuna
 
-from benchmarks.training import Trainer
+from benchmarks.training import LocalTrainer
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.problems import load_problem
 from sweeps.search.samplers import decode, distribution_of
@@ -15,13 +15,13 @@ from tests.helpers import scenarios
 
 TABLE = Path(__file__).with_name("junction.json")
 SETTINGS, TRAINING_SEEDS, TRAFFIC_SEEDS = 40, (1, 2), (1, 2, 3)
-STEPS, MARKS, PERIOD_S = 5760, 6, 1200
+STEPS, EVAL_POINTS, PERIOD_S = 5760, 6, 1200
 PER_HOUR = {"left": 1050, "right": 850, "bottom": 650, "top": 500}
 TURNS = (0.7, 0.15, 0.15)
 
 
 def junction(folder):
-    """Four arms of two lanes, with more traffic than the generated fixed plan can serve."""
+    """Build a junction of four two-lane arms, with more traffic than its fixed plan can serve."""
     grid = "--grid --grid.number 1 --grid.attach-length 250 --default.lanenumber 2"
     scenarios.tool("netgenerate", folder, f"{grid} --tls.set A0 --no-turnarounds -o n.xml".split())
     arms = ["left", "bottom", "right", "top"]
@@ -38,7 +38,7 @@ def junction(folder):
 
 
 def settings(definition):
-    """The defaults, and then points of a Sobol sequence."""
+    """Return the defaults, followed by points of a Sobol sequence."""
     study = optuna.create_study(sampler=optuna.samplers.QMCSampler(scramble=True, seed=0))
     space = {key: distribution_of(dimension) for key, dimension in definition.space.items()}
     drawn = [study.ask(space).params for _ in range(SETTINGS + 1)][1:]  # The first is unseeded.
@@ -47,10 +47,10 @@ def settings(definition):
 
 
 def curve(config):
-    """The delay at each mark on each traffic seed."""
-    trainer, problem, policies = Trainer(config), load_problem(config.scenario), []
-    for mark in range(1, MARKS + 1):
-        while trainer.steps < mark * STEPS // MARKS:
+    """Train one setting, and return its delay at each evaluation point on each traffic seed."""
+    trainer, problem, policies = LocalTrainer(config), load_problem(config.scenario), []
+    for eval_point in range(1, EVAL_POINTS + 1):
+        while trainer.steps < eval_point * STEPS // EVAL_POINTS:
             trainer.train()
         policies.append(trainer.policy())
     trainer.runner.close()  # While it holds libsumo, episodes would run on TraCI.

@@ -1,6 +1,6 @@
-"""Learning curves to replay: one recorded table, and made-up ones whose truth is known.
+"""This module has the learning curves to replay: a recorded table, and synthetic ones.
 
-`progress` runs from 0 to 1 over a training.
+`progress` runs from 0 to 1 over a training run.
 """
 
 import functools
@@ -22,20 +22,23 @@ def space_of(sweep):
     return compose_sweeps([f"sweep={sweep}"])[0].space
 
 
-def chance(*identity):
-    """The same draws for the same things."""
+def generator(*identity):
+    """Return a random generator that gives the same draws for the same arguments."""
     return np.random.default_rng(zlib.crc32(repr(identity).encode()))
 
 
 def normal(*identity):
-    return chance(*identity).normal()
+    return generator(*identity).normal()
 
 
 class Synthetic:
-    """Over `lr_entropy`'s space. `shape` and the noise are in the logarithm of the delay."""
+    """A Synthetic table computes made-up curves over the search space of `sweep=lr_entropy`.
+
+    A subclass's `shape` and the noise are both in the logarithm of the delay.
+    """
 
     sweep, steps, episode_steps = "lr_entropy", 7200, 450
-    TRAINING, WOBBLE, TRAFFIC, TASTE = 0.025, 0.015, 0.03, 0.025
+    TRAINING, WOBBLE, TRAFFIC, INTERACTION = 0.025, 0.015, 0.03, 0.025
 
     def __init__(self, seed):
         self.seed = seed
@@ -43,33 +46,38 @@ class Synthetic:
         self._axes = {key: Axis.of(each, []) for key, each in space_of(self.sweep).items()}
 
     def places(self, params):
+        """Return the position of each value in its range, from 0 to 1."""
         return [axis.position(params[key]) for key, axis in self._axes.items()]
 
     def truth(self, params):
+        """Return a setting's delay after training, without noise."""
         return 15 * math.exp(self.shape(*self.places(params), 1.0))
 
     @functools.cached_property
     def best(self):
+        """Return the lowest true delay of any setting."""
         grid = np.linspace(0, 1, 41).tolist()
         return 15 * math.exp(np.nanmin([self.shape(u, v, 1.0) for u in grid for v in grid]))
 
     def delay(self, params, training_seed, progress, traffic_seed):
-        """NaN once the training has diverged."""
+        """Return the noisy delay of one episode, or NaN once the training run has diverged."""
         run = self.seed, list(params.values()), training_seed
         noise = self.TRAINING * normal(run) + self.WOBBLE * normal(run, progress)
-        noise += self.TASTE * normal(run, progress, traffic_seed)
+        noise += self.INTERACTION * normal(run, progress, traffic_seed)
         shared = self.TRAFFIC * normal(self.seed, traffic_seed)
         mean = self.shape(*self.places(params), progress)
         return 15 * math.exp(mean + (2 - progress) * noise + shared)
 
 
 class Flat(Synthetic):
+    """In this table, all settings are equally good."""
+
     def shape(self, rate, entropy, progress):
         return (1 - progress) ** 4
 
 
 class Plateau(Synthetic):
-    """Below some learning rate, training is too slow. Nothing else matters."""
+    """In this table, training is too slow below some learning rate, and nothing else matters."""
 
     def shape(self, rate, entropy, progress):
         lack = max(0.0, 0.35 + 0.3 * self.draws[0] - rate)
@@ -77,7 +85,7 @@ class Plateau(Synthetic):
 
 
 class Late(Synthetic):
-    """The lower the rate, the slower the start. The best rate is a low one."""
+    """In this table, the best learning rate is a low one, and lower rates start more slowly."""
 
     def shape(self, rate, entropy, progress):
         end = 0.3 * abs(rate - 0.05 - 0.2 * self.draws[0]) + 0.4 * (entropy - self.draws[1]) ** 2
@@ -85,7 +93,7 @@ class Late(Synthetic):
 
 
 class Diverging(Synthetic):
-    """The best settings lie near a region in which training breaks down."""
+    """In this table, the best settings lie near a region in which training breaks down."""
 
     def shape(self, rate, entropy, progress):
         edge = 0.65 + 0.15 * self.draws[0]
@@ -96,10 +104,11 @@ class Diverging(Synthetic):
 
 
 class Recorded:
-    """A setting behaves as the nearest recorded one, whose mean over all seeds is its truth.
+    """In this table, a setting behaves as the nearest recorded one.
 
-    A training is one of that setting's recorded ones, and a traffic seed one of the recorded ones,
-    both drawn at random. A little further noise keeps two draws from being equal.
+    That setting's mean over all seeds is its true delay. A training run is one of its recorded
+    runs, and a traffic seed one of the recorded seeds, both drawn at random. A little further noise
+    keeps two draws from being equal.
     """
 
     sweep = "ppo_full"
@@ -116,7 +125,7 @@ class Recorded:
         }
         self._places = np.array([self._place(point) for point in points])
         self._delays = np.array([entry["delay_s"] for entry in table["settings"]])
-        """By setting, training seed, evaluation and traffic seed."""
+        """The axes are setting, training seed, evaluation point and traffic seed."""
         self._truths = self._delays[:, :, -1].mean(axis=(1, 2))
         self.best = self._truths.min()
 
@@ -124,15 +133,17 @@ class Recorded:
         return self._truths[self._nearest(params)]
 
     def delay(self, params, training_seed, progress, traffic_seed):
-        _, trainings, marks, days = self._delays.shape
+        _, trainings, eval_points, traffic_seeds = self._delays.shape
         run = self.seed, list(params.values()), training_seed
-        training, day = (
-            chance(run).integers(trainings),
-            chance(self.seed, traffic_seed).integers(days),
+        training, traffic = (
+            generator(run).integers(trainings),
+            generator(self.seed, traffic_seed).integers(traffic_seeds),
         )
-        curve = self._delays[self._nearest(params), training, :, day]
+        curve = self._delays[self._nearest(params), training, :, traffic]
         further = self.FURTHER_NOISE * normal(run, progress, traffic_seed)
-        return float(np.interp(progress * marks - 1, range(marks), curve)) * math.exp(further)
+        return float(np.interp(progress * eval_points - 1, range(eval_points), curve)) * math.exp(
+            further
+        )
 
     def _nearest(self, params):
         return int(((self._places - self._place(params)) ** 2).sum(axis=1).argmin())
@@ -148,4 +159,4 @@ class Recorded:
 
 
 TABLES = {"recorded": Recorded, "plateau": Plateau, "late": Late, "diverging": Diverging}
-"""Those on which a strategy can be better than another."""
+"""These are the tables on which one strategy can be better than another."""

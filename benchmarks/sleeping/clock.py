@@ -1,4 +1,4 @@
-"""Work that only sleeps, on logical CPUs and GPUs that one sleeper can hold at a time."""
+"""This module fakes work by sleeping, on logical CPUs and GPUs that one process holds at a time."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 class Clock:
-    """Notes each piece of work in a file of this process, within `folder`."""
+    """A Clock sleeps in place of work, and logs each sleep in this process's file in `folder`."""
 
     def __init__(self, folder, cpus):
         ray = sys.modules.get("ray")
@@ -24,8 +24,11 @@ class Clock:
             random.Random(os.getpid()).shuffle(self._cpus)
 
     def work(self, kind, seconds, holds_gpu=False):
-        """Waiting for the GPU keeps the CPU busy too, as it does with CUDA."""
-        if not self._is_on_a_node:  # The first check, or `sweeps plan`.
+        """Sleep while holding a CPU, and a GPU too if `holds_gpu` is set.
+
+        Waiting for the GPU keeps the CPU busy, as it does with CUDA.
+        """
+        if not self._is_on_a_node:  # This is the dry run, or `sweeps plan`.
             time.sleep(seconds)
             return
         with _one_of(self._cpus):
@@ -42,7 +45,10 @@ def _opened(folder, name):
 
 @contextlib.contextmanager
 def _one_of(files):
-    """Waiting for one is no work, so more processes than CPUs gain nothing."""
+    """Lock one of these files for the length of a `with` block.
+
+    Waiting for a lock does not count as work, so more processes than CPUs gain nothing.
+    """
     if not files:
         yield
         return

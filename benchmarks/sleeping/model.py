@@ -1,9 +1,11 @@
+"""This module has the model of `BENCH=cluster`, which sleeps in place of learning."""
+
 import torch
 from clock import Clock
 
 
 class Model(torch.nn.Module):
-    """Learning takes `row_s` for each row of a minibatch. A heavy model holds the GPU meanwhile."""
+    """This model sleeps `row_s` for each row of a minibatch. If `heavy`, it holds the GPU too."""
 
     def __init__(self, clock, cpus, row_s, heavy):
         super().__init__()

@@ -1,10 +1,15 @@
+"""This module has the environment of `BENCH=cluster`, which sleeps in place of simulating."""
+
 import gymnasium
 import numpy as np
 from clock import Clock
 
 
 class Simulator(gymnasium.Env):
-    """With `uneven`, a step's time is log-normal, with that sigma and the same mean."""
+    """This environment sleeps at each reset and step.
+
+    With `uneven`, a step's time is log-normal, with that sigma and the same mean.
+    """
 
     observation_space = gymnasium.spaces.Box(-1.0, 1.0, (2,))
     action_space = gymnasium.spaces.Discrete(2)

@@ -1,4 +1,4 @@
-"""A real Ray cluster of several nodes on this machine, run by a process of its own."""
+"""This module runs a real Ray cluster of several nodes on this machine, from a subprocess."""
 
 import contextlib
 import ctypes
@@ -18,7 +18,12 @@ _NEW_MOUNT_NAMESPACE = 0x20000
 
 
 class Cluster:
-    """Where this user may mount, the nodes that are added to the head see `hidden` as empty."""
+    """A Cluster is a Ray head node, to which a test can add nodes that it may later kill.
+
+    `env` holds the environment variables that join the cluster. With `jobs=True`, the attribute
+    `jobs` is the address of its Jobs API. If this user may mount file systems, the added nodes see
+    the folders in `hidden` as empty.
+    """
 
     def __init__(self, hidden=(), jobs=False, head_cpus=0):
         prepare_environment(None)  # Loopback only, and one token for the cluster and its clients.
@@ -35,6 +40,7 @@ class Cluster:
         self.raylets = {}
 
     def _start_head(self, hidden, jobs, cpus):
+        """Start the subprocess with the head node, and return the cluster's addresses."""
         self._process = psutil.Popen(
             [
                 sys.executable,
@@ -64,6 +70,7 @@ class Cluster:
         self._home.cleanup()
 
     def add(self, cpus, gpus=0, count=1):
+        """Add `count` nodes, each with these CPUs and GPUs, and return the cluster."""
         for _ in range(count):
             print(cpus, gpus, file=self._process.stdin, flush=True)
             node = self._answer()
@@ -71,6 +78,7 @@ class Cluster:
         return self
 
     def kill(self, node):
+        """Kill all processes of the node with this id."""
         raylet = self.raylets.pop(node)
         for process in (*raylet.children(recursive=True), raylet):
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -81,6 +89,7 @@ class Cluster:
 
 
 def _serve(jobs_port, head_cpus, hidden):
+    """Start the head node, and then add a node for each line of `CPUS GPUS` on standard input."""
     from ray import cluster_utils
 
     small = {"object_store_memory": 200 * 2**20}

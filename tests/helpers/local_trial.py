@@ -1,4 +1,4 @@
-"""A runner and a learner in this process."""
+"""This module starts a trial's runner and learner in the test's own process."""
 
 import torch
 
@@ -18,7 +18,8 @@ HIGHWAY = {
 }
 
 
-def begin(runner, sumocfg, values):
+def start(runner, sumocfg, values):
+    """Start a trial, and return its config, problem, runner, spaces and learner."""
     scenario = {} if "scenario.kind" in values else {"scenario.sumocfg": str(sumocfg)}
     values = {"ppo.kl_coeff": 0.2, "ppo.train_batch_size": 60} | scenario | values
     config = with_values(Config(), values)

@@ -1,4 +1,4 @@
-"""Small scenarios, built with SUMO's own tools."""
+"""This module builds small scenarios with SUMO's own tools."""
 
 import gzip
 import os
@@ -13,10 +13,11 @@ from traffic_env.binaries import binary
 
 GAME = Path(sumo.SUMO_HOME, "tools", "game")
 CASES = Path(__file__).parents[1] / "cases"
-"""Small inputs that once gave a wrong result, each in a folder that is named for its fault."""
+"""This folder has small inputs that invite a wrong result, each named for its fault."""
 
 
 def tool(name, folder, arguments):
+    """Run one of SUMO's programs or Python tools in a folder."""
     script = [sys.executable, str(Path(sumo.SUMO_HOME, "tools", name))]
     command = script if name.endswith(".py") else [binary(name)]
     environment = {**os.environ, "SUMO_HOME": sumo.SUMO_HOME}
@@ -26,13 +27,17 @@ def tool(name, folder, arguments):
 
 
 def write_config(path, **options):
+    """Write a .sumocfg with these options, and return its path."""
     entries = (f'<{key.replace("_", "-")} value="{value}"/>' for key, value in options.items())
     path.write_text(f"<configuration>{''.join(entries)}</configuration>", encoding="utf-8")
     return path
 
 
 def tiny(folder, netgenerate=""):
-    """Two lights, A0 and B0, for four minutes. Nearly all traffic goes east."""
+    """Build four minutes of traffic at two lights, A0 and B0, and return the .sumocfg.
+
+    Nearly all traffic goes east.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     grid = "--grid --grid.x-number 2 --grid.y-number 1 --grid.length 120 --grid.attach-length 120"
     options = f"{grid} --tls.set A0,B0 --no-turnarounds -o tiny.net.xml {netgenerate}"
@@ -50,8 +55,11 @@ def tiny(folder, netgenerate=""):
 
 
 def wizard(folder):
-    """What the OSM web wizard writes: gzip, actuated and joined lights, crossings, a railway,
-    several route files, outputs inside an additional file, and no end time."""
+    """Build a scenario like those of the OSM web wizard, and return the .sumocfg.
+
+    It has gzipped files, actuated and joined lights, crossings, a railway, several route files,
+    outputs inside an additional file, and no end time.
+    """
     folder.mkdir(parents=True)
     lights = {"mid": (0, 0), "twin1": (200, 0), "twin2": (218, 0)}
     ends = {
@@ -111,7 +119,7 @@ def wizard(folder):
 
 
 def plain_sumo(sumocfg, seed, folder):
-    """The delay and the vehicle count from the `sumo` program alone."""
+    """Run the `sumo` program alone, and return the mean delay and the number of vehicles."""
     options = "--tripinfo-output trips.xml --tripinfo-output.write-unfinished --time-to-teleport -1"
     tool(
         "sumo",
@@ -131,6 +139,7 @@ def plain_sumo(sumocfg, seed, folder):
 
 
 def snapshot(folder):
+    """Return the modification time of every file in a folder."""
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
@@ -139,9 +148,11 @@ LEFT = {"NE": 0.003, "SW": 0.003, "ES": 0.003, "WN": 0.003}
 
 
 def crossroads(folder, phases=(), flows=THROUGH, more="", netconvert="", arm_m=200, lanes=1):
-    """One light, C, for ten minutes. Its links run clockwise from the north: right, ahead, left.
+    """Build ten minutes of traffic at one light, C, and return the .sumocfg.
 
-    `phases` are states with their seconds, and `flows` are chances a second, by origin and goal.
+    The light's links run clockwise from the north: right, ahead, left. `phases` lists signal states
+    with their seconds. `flows` gives the probability of a vehicle in each second, by origin and
+    destination.
     """
     folder.mkdir(parents=True, exist_ok=True)
     arms = {"N": (0, arm_m), "E": (arm_m, 0), "S": (0, -arm_m), "W": (-arm_m, 0)}
@@ -167,7 +178,7 @@ def crossroads(folder, phases=(), flows=THROUGH, more="", netconvert="", arm_m=2
 
 
 def with_yellows(*greens, yellow_s=3):
-    """Each green is a state and its seconds."""
+    """Return phases with a yellow after each green. Each green is a state and its seconds."""
     return [
         phase
         for state, green_s in greens
@@ -181,7 +192,7 @@ PROTECTED_LEFTS = with_yellows(
 
 
 def trams(folder):
-    """Two junctions under one joined light, with a tram line through both."""
+    """Build two junctions with one joined light and a tram line, and return the .sumocfg."""
     folder.mkdir(parents=True, exist_ok=True)
     ends = {"w": (-200, 0), "e": (250, 0), "n": (0, 150), "s": (30, -150), "t": (-120, -120)}
     nodes = [

@@ -1,4 +1,4 @@
-"""Run folders of formats 1 and 2, and the commands that made them."""
+"""This module restores the run folders of formats 1 and 2, and has the commands that made them."""
 
 import shutil
 from pathlib import Path
@@ -16,7 +16,7 @@ from tests.helpers.scenarios import CASES
 
 _FIXTURES = Path(__file__).parents[1] / "fixtures"
 CONF = Path(__file__).parents[2] / "conf"
-_OF_ONE_INVOCATION = ("mlflow_run_id", "mlflow_experiment_id")
+_MLFLOW_IDS = ("mlflow_run_id", "mlflow_experiment_id")
 _SMALL = "scenario.end=120 model.hidden=[8] finals.top=1 finals.seeds=2 finals.episodes=2"
 STOPPED = "lr_entropy-arterial-d27f8d"
 COMMANDS = {
@@ -33,7 +33,7 @@ COMMANDS = {
 }
 
 
-_ALONE = "cluster.concurrent_trials=1 cluster.runners=0"
+_ONE_PROCESS = "cluster.concurrent_trials=1 cluster.runners=0"
 _QUEUES = "scenario=gym model.hidden=[8] ppo.train_batch_size=100 budget.steps=200"
 WITH_SECRET, OLD_SECRET = "smoke-Queues-78bd0b", "made-up-old-token"
 _SCALES = (
@@ -63,7 +63,7 @@ FORMAT_2 = {
 
 
 def restore(name, folder):
-    """Copy one into `folder`/runs, and the files that it ran on into `folder`."""
+    """Copy a stored run into `folder`/runs and its input files into `folder`. Return the copy."""
     source = _FIXTURES / ("format-1" if name == "s" else f"format-1-runs/{name}")
     if name in FORMAT_2:
         source, case = _FIXTURES / "format-2" / name, "calibrator-clears-queue"
@@ -74,10 +74,12 @@ def restore(name, folder):
 
 
 def command(name):
-    return (f"{FORMAT_2[name]} {_ALONE}" if name in FORMAT_2 else COMMANDS[name]).split()
+    """Return the arguments of the command that made a stored run."""
+    return (f"{FORMAT_2[name]} {_ONE_PROCESS}" if name in FORMAT_2 else COMMANDS[name]).split()
 
 
 def open_run_state(path):
+    """Open a run folder as the driver would, and return its RunState and its problem."""
     folder = RunFolder(path)
     stored = read_stored(folder)
     config = stored.definition.config
@@ -87,7 +89,7 @@ def open_run_state(path):
 
 
 def bring_up_to_date(path):
-    """Upgrade a folder and score what that leaves unscored, as its command would, with no Ray."""
+    """Upgrade a run folder, score its missing episodes without Ray, and return its SweepState."""
     run_state, problem = open_run_state(path)
 
     def run(request):
@@ -100,12 +102,16 @@ def bring_up_to_date(path):
     return run_state.sweep_state()
 
 
-def lasting(fields):
-    return {key: value for key, value in fields.items() if key not in _OF_ONE_INVOCATION}
+def without_mlflow_ids(fields):
+    """Return these JSON fields without the MLflow ids, which differ between databases."""
+    return {key: value for key, value in fields.items() if key not in _MLFLOW_IDS}
 
 
 def later_conf(folder):
-    """Shipped files as a later release might have them."""
+    """Copy the shipped config files with changed defaults, as a later release might have them.
+
+    Return the folder that holds the copied package `sweeps_conf`.
+    """
     conf = shutil.copytree(CONF, folder / "later" / "sweeps_conf")
     sweep = (conf / "sweep/lr_entropy.yaml").read_text().replace("2e-4, 2e-2", "1e-3, 5e-2")
     sweep = sweep.replace("  space:\n", "  space:\n    ppo.lambda_: interval(0.5, 0.9)\n")
@@ -113,10 +119,10 @@ def later_conf(folder):
     return conf.parent
 
 
-def holds(later, earlier):
-    """Whether later JSON has all that the earlier had."""
+def contains(later, earlier):
+    """Return whether the JSON value `later` has everything that `earlier` has."""
     if isinstance(earlier, dict):
-        return all(key in later and holds(later[key], value) for key, value in earlier.items())
+        return all(key in later and contains(later[key], value) for key, value in earlier.items())
     if isinstance(earlier, list):
-        return len(later) == len(earlier) and all(map(holds, later, earlier))
+        return len(later) == len(earlier) and all(map(contains, later, earlier))
     return later == earlier or (isinstance(earlier, float) and abs(later - earlier) < 1e-9)

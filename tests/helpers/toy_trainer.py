@@ -1,4 +1,4 @@
-"""A trainer that is not PPO: hill climbing on a linear policy, in NumPy.
+"""This module is a trainer other than PPO: hill climbing on a linear policy, in NumPy.
 
 Run it with a sweep's overrides, as `sweeps run -m` takes them. `ppo.lr` is its step size.
 """
@@ -23,10 +23,13 @@ FIRST_MATRIX = np.array([[1.0, -1.0], [0.0, 0.0]])
 
 
 def linear_policy(matrix):
+    """Return the controller that takes the action with the largest linear score."""
     return lambda observations: (observations @ matrix).argmax(axis=1)
 
 
 class HillClimbing(TrainingSession):
+    """This session tries a random change to its matrix, and keeps it unless it scores worse."""
+
     def start(self, problem, spec):
         from sweeps.training.actors import learner_placement  # It imports Ray.
 
@@ -54,6 +57,8 @@ class HillClimbing(TrainingSession):
 
 
 class ToyTrainer(Trainer):
+    """A ToyTrainer runs each trial as a HillClimbing session on one CPU."""
+
     def resources(self, config):
         return dataclasses.replace(config.cluster, runners=0, learners=1, gpus_per_trial=0)
 

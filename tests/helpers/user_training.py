@@ -1,4 +1,4 @@
-"""Training on the environments and models of `tests/user_code`, in this process."""
+"""This module trains on the environments and models of `tests/user_code`, in this process."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,8 @@ NORMALIZED = "ppo.normalize_observations=true ppo.normalize_rewards=true"
 
 
 class Trained(NamedTuple):
+    """A Trained holds what a training run leaves, with its last rollout and health findings."""
+
     config: object
     problem: object
     learner: Learner
@@ -30,12 +32,13 @@ class Trained(NamedTuple):
 
 
 def load(line):
+    """Return the config and the problem that a line of overrides gives with `scenario=gym`."""
     config = compose_sweeps(["scenario=gym", *line.split()])[0].config
     return config, load_problem(config.scenario, [config])
 
 
 def iterate(line, updates=None):
-    """For the whole budget, or only its first `updates`."""
+    """Train for the whole budget, or only for its first `updates`, and return a Trained."""
     (config, problem), runner, findings = load(line), EnvRunner(), {}
     spaces, batch = runner.start_trial(problem, config), config.ppo.train_batch_size
     rollout = None
@@ -56,7 +59,7 @@ def iterate(line, updates=None):
 
 
 def train(line, is_healthy=True):
-    """The problem and the policy, whose ONNX model is seen to act alike."""
+    """Train, assert that the ONNX export acts like the policy, and return problem and policy."""
     config, problem, learner, rollout, findings = iterate(line)
     assert not (is_healthy and findings)
     with problem.user_files.entered():
@@ -72,7 +75,7 @@ def train(line, is_healthy=True):
 
 
 def edit(path, old, new):
-    """Returns the number of the changed line."""
+    """Replace the first occurrence of a text in a file, and return the number of its line."""
     text = Path(path).read_text()
     Path(path).write_text(text.replace(old, new, 1))
     return text[: text.index(old)].count("\n") + 1

@@ -1,4 +1,7 @@
-"""The report and the MLflow view, in a real browser. SCREENSHOTS names a folder for pictures."""
+"""These tests open the report and the MLflow view in a real browser.
+
+To keep screenshots, set SCREENSHOTS to a folder.
+"""
 
 import os
 import re
@@ -10,11 +13,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.helpers import scenarios
 from tests.helpers.commands import (
-    ALONE,
+    ONE_PROCESS,
     PATIENCE_S,
-    Running,
+    RunningCommand,
     prepare_output,
-    quick,
+    quick_sweep,
     result,
     sweeps,
     wait_for,
@@ -26,7 +29,8 @@ pytestmark = [pytest.mark.long, pytest.mark.xdist_group("browser")]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, empty_mlflow, shared):
+def folder(tmp_path_factory, empty_mlflow, cluster_env):
+    """Run one sweep whose name and first light contain HTML, and return the folder it ran in."""
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
     folder = tmp_path_factory.mktemp("browser")
@@ -35,7 +39,7 @@ def folder(tmp_path_factory, empty_mlflow, shared):
     net = sumocfg.with_name("tiny.net.xml")
     net.write_text(re.sub(r'(tlLogic id| tl)="A0"', r'\1="&lt;b&gt;A0"', net.read_text()))
     overrides = [
-        *quick(sumocfg, 5, 480, tuning=2),
+        *quick_sweep(sumocfg, 5, 480, tuning=2),
         "finals.scales=[1.5]",
         f"name={NAME}",
         f"scenario.lights=[{LIGHT},B0]",
@@ -44,13 +48,21 @@ def folder(tmp_path_factory, empty_mlflow, shared):
     ]
     finals = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "evaluation.count=4"]
     sweeps(
-        folder, "run", "-m", *overrides, *finals, "ppo.gamma=interval(0.5,0.99)", *ALONE, env=shared
+        folder,
+        "run",
+        "-m",
+        *overrides,
+        *finals,
+        "ppo.gamma=interval(0.5,0.99)",
+        *ONE_PROCESS,
+        env=cluster_env,
     )
     return folder
 
 
 @pytest.fixture
 def page(folder):
+    """Return a Chromium page that can reach nothing but loopback."""
     with sync_playwright() as playwright:
         # No name resolves, so neither the browser nor a page can reach anything but loopback.
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
@@ -65,6 +77,7 @@ def page(folder):
 
 
 def screenshot(page, name):
+    """Save a picture of the page, if SCREENSHOTS names a folder."""
     if place := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=Path(place, f"{name}.png"), full_page=True)
 
@@ -96,7 +109,7 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
 
 def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
     runs = 5 + 4 + 4  # Trials, baselines, and the finals of one finalist and of the defaults.
-    with Running(folder, "ui") as server:
+    with RunningCommand(folder, "ui") as server:
         page.goto(server.until(lambda: re.search(r"http://127\S+", server.output))[0])
         names = page.locator(".ag-row a[href*='/runs/']")
         expect(names).to_have_count(runs)

@@ -1,4 +1,7 @@
-"""Real Ray clusters of several nodes. Their GPUs are only numbers that Ray schedules by."""
+"""These tests run sweeps on real Ray clusters of several nodes.
+
+The nodes' GPUs are only numbers that Ray schedules by.
+"""
 
 import json
 import os
@@ -13,15 +16,15 @@ import pytest
 from tests.helpers.cluster import Cluster
 from tests.helpers.commands import (
     SWEEPS,
-    Running,
-    assert_whole,
-    hurry,
-    midway,
+    RunningCommand,
+    assert_finished,
     mlflow_runs,
     most_at_once,
-    quick,
-    sleeping,
+    quick_sweep,
+    sleeping_sweep,
+    stop_sleeping,
     sweeps,
+    trials_midway,
     wait_for,
 )
 
@@ -35,15 +38,16 @@ def real_gpus():
 
 
 def history(folder, name, metric):
+    """Return the values of one metric in the history of a sweep's first trial."""
     rows = json.loads((folder / "runs" / name / "trials/0/history.json").read_text())["rows"]
     return [metrics[metric] for *_, metrics in rows if metric in metrics]
 
 
-def test_every_node_and_gpu_works_with_no_shared_storage(tiny, own):
-    """Four trials on a GPU each, and then one policy on all four, as DD-PPO with a straggler."""
-    search = [*quick(tiny, 8, 900), "search.pruner=none", "cluster.concurrent_trials=4"]
+def test_every_node_and_gpu_works_with_no_shared_storage(tiny, project):
+    """Run four trials on a GPU each, and then one DD-PPO trial on all four, with a straggler."""
+    search = [*quick_sweep(tiny, 8, 900), "search.pruner=none", "cluster.concurrent_trials=4"]
     together = [
-        *sleeping(own, 1, 2560, 0.002),
+        *sleeping_sweep(project, 1, 2560, 0.002),
         "evaluation.count=2",
         "name=one",
         "scenario.env_config.slowdown=40",
@@ -51,83 +55,89 @@ def test_every_node_and_gpu_works_with_no_shared_storage(tiny, own):
     together += ["cluster.learners=4", "cluster.runners=0", "ppo.decentralized=true"]
     together += ["ppo.train_batch_size=256", "ppo.num_epochs=2", "ppo.lr=0.01", "ppo.gamma=0.3"]
     status = int(real_gpus() < 2)
-    with Cluster(hidden=[tiny.parent, own]).add(cpus=4, gpus=2, count=2) as cluster:
-        plan = json.loads(sweeps(own, "plan", "--json", *search, env=cluster.env))
-        printed = sweeps(own, "run", *search, env=cluster.env)
-        sweeps(own, "run", *together, env=cluster.env)
-        checkup = sweeps(own, "doctor", env=cluster.env, status=status)
+    with Cluster(hidden=[tiny.parent, project]).add(cpus=4, gpus=2, count=2) as cluster:
+        plan = json.loads(sweeps(project, "plan", "--json", *search, env=cluster.env))
+        printed = sweeps(project, "run", *search, env=cluster.env)
+        sweeps(project, "run", *together, env=cluster.env)
+        doctor = sweeps(project, "doctor", env=cluster.env, status=status)
     every_gpu = {(node, gpu) for node in cluster.raylets for gpu in "01"}
 
     assert plan["used"] == plan["total"] == {"cpus": 8, "gpus": 4}
-    trials = assert_whole(own, 8)["trials"]
+    trials = assert_finished(project, 8)["trials"]
     assert most_at_once(trials) == 4 and {(t["node"], *t["gpus"]) for t in trials} == every_gpu
     for trial in trials:
         assert [runner["node"] for runner in trial["learners"][0]["runners"]] == [trial["node"]]
     assert len({trial["learners"][0]["runners"][0]["pid"] for trial in trials}) == 4
-    tags = [run.data.tags for run in mlflow_runs(own)[1] if run.data.tags["kind"] == "trial"]
+    tags = [run.data.tags for run in mlflow_runs(project)[1] if run.data.tags["kind"] == "trial"]
     assert {tag["learner0.node"] for tag in tags} == set(cluster.raylets)
     assert ("WARNING: a GPU is reserved" in printed) == (not real_gpus())
     assert "of 4 GPUs learning" in printed
 
-    (trial,) = assert_whole(own, 1, "one")["trials"]
+    (trial,) = assert_finished(project, 1, "one")["trials"]
     assert {(learner["node"], learner["gpu"]) for learner in trial["learners"]} == every_gpu
     assert (trial["steps"], trial["objective"]) == (2560, 10)
-    # Three workers have their whole rollout of 64, and the fourth a quarter or more.
-    assert all(3 * 64 + 16 <= size < 256 for size in history(own, "one", "train/batch_steps")[1:-1])
+    # Three learners have their whole rollout of 64, and the fourth a quarter or more.
+    assert all(
+        3 * 64 + 16 <= size < 256 for size in history(project, "one", "train/batch_steps")[1:-1]
+    )
 
-    assert checkup.count("SUMO step") == 3
-    assert checkup.count("To mend") == checkup.count("To mend CUDA") == 2 * status
+    assert doctor.count("SUMO step") == 3
+    assert doctor.count("To mend") == doctor.count("To mend CUDA") == 2 * status
 
 
-def test_two_workers_on_two_nodes_learn_and_survive_a_kill(own):
-    overrides = [*sleeping(own, 2, 3050, 0.06), "cluster.learners=2", "ppo.decentralized=true"]
+def test_two_learners_on_two_nodes_learn_and_survive_a_kill(project):
+    overrides = [
+        *sleeping_sweep(project, 2, 3050, 0.06),
+        "cluster.learners=2",
+        "ppo.decentralized=true",
+    ]
     overrides += ["ppo.kl_coeff=0.2", "ppo.train_batch_size=61", "ppo.gamma=0.3"]
     overrides += ["-m", "ppo.lr=0.01,0.009"]
     with (
         Cluster().add(cpus=1, count=2) as cluster,
-        Running(own, "run", *overrides, env=cluster.env) as sweep,
+        RunningCommand(project, "run", *overrides, env=cluster.env) as sweep,
     ):
-        (trial,) = sweep.until(lambda: midway(own))
+        (trial,) = sweep.until(lambda: trials_midway(project))
         psutil.Process(trial["learners"][1]["pid"]).kill()
-        hurry(own)
+        stop_sleeping(project)
         sweep.finish()
-    trial, second = assert_whole(own, 2)["trials"]
+    trial, second = assert_finished(project, 2)["trials"]
     assert [(t["state"], t["retries"]) for t in (trial, second)] == [
         ("complete", 1),
         ("complete", 0),
     ]
     assert {learner["node"] for learner in trial["learners"]} == set(cluster.raylets)
-    rewards = history(own, "s", "train/reward")
+    rewards = history(project, "s", "train/reward")
     assert sum(rewards[-10:]) > sum(rewards[:10]) and trial["objective"] == 10
 
 
 def test_two_learners_train_on_two_real_gpus(tiny, tmp_path):
     if real_gpus() < 2:
         pytest.skip("needs two real GPUs")
-    sweeps(tmp_path, "run", *quick(tiny, 1), "cluster.learners=2")
-    learners = assert_whole(tmp_path, 1)["trials"][0]["learners"]
+    sweeps(tmp_path, "run", *quick_sweep(tiny, 1), "cluster.learners=2")
+    learners = assert_finished(tmp_path, 1)["trials"][0]["learners"]
     assert {learner["device"] for learner in learners} == {"cuda:0"}
     assert len({learner["uuid"] for learner in learners}) == 2
 
 
-def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(own):
+def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(project):
     with (
         Cluster().add(cpus=1) as cluster,
-        Running(own, "run", *sleeping(own, 2), env=cluster.env) as sweep,
+        RunningCommand(project, "run", *sleeping_sweep(project, 2), env=cluster.env) as sweep,
     ):
-        (trial,) = sweep.until(lambda: midway(own))
+        (trial,) = sweep.until(lambda: trials_midway(project))
         cluster.kill(trial["node"])
         sweep.until(lambda: "Waiting for nodes to join" in sweep.output)
-        cluster.add(cpus=1).add(cpus=2, gpus=1)  # Unlike nodes, so each trial is pinned to its own.
-        sweep.until(lambda: len(midway(own)) == 2)
-        hurry(own)
+        cluster.add(cpus=1).add(cpus=2, gpus=1)  # The nodes differ, so each trial is pinned to one.
+        sweep.until(lambda: len(trials_midway(project)) == 2)
+        stop_sleeping(project)
         sweep.finish()
-    trials = assert_whole(own, 2)["trials"]
+    trials = assert_finished(project, 2)["trials"]
     assert {trial["state"] for trial in trials} == {"complete"}
     assert {trial["node"] for trial in trials} == set(cluster.raylets)
 
 
-def test_a_head_with_no_cpus_asks_the_autoscaler_and_the_sweep_ends_once_nodes_join(own):
+def test_a_head_with_no_cpus_asks_the_autoscaler_and_the_sweep_ends_once_nodes_join(project):
     def status():
         ray = [Path(sys.executable).with_name("ray"), "status"]
         return subprocess.run(
@@ -136,26 +146,28 @@ def test_a_head_with_no_cpus_asks_the_autoscaler_and_the_sweep_ends_once_nodes_j
 
     with (
         Cluster() as cluster,
-        Running(own, "run", *sleeping(own, 2, 200, 0), env=cluster.env) as sweep,
+        RunningCommand(
+            project, "run", *sleeping_sweep(project, 2, 200, 0), env=cluster.env
+        ) as sweep,
     ):
         sweep.until(lambda: "waits for nodes to join" in sweep.output)
         wait_for(lambda: "{'CPU': 1}: 8 from request_resources()" in status())
         cluster.add(cpus=1)
         sweep.finish()
         wait_for(lambda: "from request_resources()" not in status())
-    assert_whole(own, 2)
+    assert_finished(project, 2)
 
 
-def test_runners_act_exactly_one_update_behind_and_a_closed_pipe_ends_nothing(own, shared):
-    run = [*sleeping(own, 1, 120, 0), "ppo.train_batch_size=20", "ppo.minibatch_size=20"]
-    run += ["model=custom", "model.module=models:Versioned", f"model.args.log={own / 'acted'}"]
+def test_runners_act_exactly_one_update_behind_and_a_closed_pipe_ends_nothing(project, cluster_env):
+    run = [*sleeping_sweep(project, 1, 120, 0), "ppo.train_batch_size=20", "ppo.minibatch_size=20"]
+    run += ["model=custom", "model.module=models:Versioned", f"model.args.log={project / 'acted'}"]
     run += ["ppo.sample_ahead=true", "cluster.runners=1", "evaluation.count=1"]
-    options = {"cwd": own, "env": os.environ | shared, "stdout": subprocess.PIPE}
+    options = {"cwd": project, "env": os.environ | cluster_env, "stdout": subprocess.PIPE}
     with subprocess.Popen([*SWEEPS, "run", *run], **options) as sweep:
         sweep.stdout.readline()
-        (own / "acted").unlink()  # The first check has acted too.
+        (project / "acted").unlink()  # The dry run has acted too.
         sweep.stdout.close()
-    assert sweep.returncode == 0 and assert_whole(own, 1)["trials"][0]["state"] == "complete"
+    assert sweep.returncode == 0 and assert_finished(project, 1)["trials"][0]["state"] == "complete"
     evaluation = {6: 10}
-    acted = Counter(map(int, (own / "acted").read_text().split()))
+    acted = Counter(map(int, (project / "acted").read_text().split()))
     assert acted == {0: 40, 1: 20, 2: 20, 3: 20, 4: 20} | evaluation

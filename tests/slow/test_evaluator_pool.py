@@ -1,4 +1,4 @@
-"""Single episodes on a real cluster."""
+"""This test runs single episodes on a real cluster."""
 
 import time
 
@@ -14,27 +14,29 @@ from sweeps.training.evaluator import Episode, EpisodeRequest, score_episode
 from sweeps.training.trainer import Costs
 
 
-def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(shared, tiny):
+def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(
+    cluster_env, tiny
+):
     import ray
 
     from sweeps.cluster.evaluator_pool import EvaluatorPool
 
     config, outcomes, faults = compose_sweeps([f"scenario.sumocfg={tiny}"])[0].config, [], []
     problem = load_problem(config.scenario)
-    with connected(shared["RAY_ADDRESS"]):
+    with connected(cluster_env["RAY_ADDRESS"]):
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
         slots = Slots(config.cluster, Costs(), lambda: ClusterView(tuple(nodes)))
-        episodes = EvaluatorPool(
+        pool = EvaluatorPool(
             problem, PPOTrainer(), config, CpuAllocator(slots, lambda: None), UtilizationMeter()
         )
-        episodes.add(
+        pool.add(
             EpisodeRequest(
                 score_episode, Episode("random", 1, config), outcomes.append, faults.append
             )
         )
         noticed = time.monotonic() + 2
-        while not episodes.are_done:
-            episodes.poll(0.05)
+        while not pool.are_done:
+            pool.poll(0.05)
             if time.monotonic() > noticed:
                 nodes = live_nodes()
                 slots.refresh(1)

@@ -1,4 +1,4 @@
-"""Sweeps that are sent to a cluster's Jobs API."""
+"""These tests submit sweeps to a cluster's Jobs API."""
 
 import hashlib
 import json
@@ -12,12 +12,12 @@ import requests
 
 from tests.helpers.cluster import Cluster
 from tests.helpers.commands import (
-    ALONE,
-    Running,
-    assert_whole,
-    quick,
+    ONE_PROCESS,
+    RunningCommand,
+    assert_finished,
+    quick_sweep,
     result,
-    sleeping,
+    sleeping_sweep,
     sweeps,
     wait_for,
 )
@@ -34,21 +34,23 @@ sys.exit(main(sys.argv[1:]))
 
 
 def listed_jobs(cluster):
+    """Return all jobs that the cluster's Jobs API lists."""
     token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
     return requests.get(f"{cluster.jobs}/api/jobs/", headers=token).json()
 
 
 def listed_queries(cluster):
+    """Return the jobs that only printed something for a command such as `sweeps fetch`."""
     return [job for job in listed_jobs(cluster) if "--print-" in job["entrypoint"]]
 
 
 @pytest.mark.long
 def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetched(
-    tiny, tmp_path, output
+    tiny, tmp_path, output_dir
 ):
     network = shutil.copytree(tiny.parent, tmp_path / "réseau")
     code = shutil.copytree(Path(__file__).parents[1] / "user_code", tmp_path / "mon code")
-    overrides = quick(network / tiny.name, 3)
+    overrides = quick_sweep(network / tiny.name, 3)
     with Cluster(jobs=True).add(cpus=2) as cluster:
         address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"
 
@@ -58,18 +60,24 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         wrong = {"RAY_AUTH_TOKEN": "0" * 64}
         assert "refused the token" in sweeps(tmp_path, "submit", *address, env=wrong, status=2)
         sweeps(
-            code, "submit", "--no-wait", *address, *sleeping(tmp_path, 500), "name=endless", *ALONE
+            code,
+            "submit",
+            "--no-wait",
+            *address,
+            *sleeping_sweep(tmp_path, 500),
+            "name=endless",
+            *ONE_PROCESS,
         )
         shutil.rmtree(code)
-        with Running(tmp_path, "submit", *address, *overrides) as submitter:
+        with RunningCommand(tmp_path, "submit", *address, *overrides) as submitter:
             submitter.until(lambda: "Plan" in submitter.output)
         shutil.rmtree(network)
         wait_for(lambda: result(on_head).get("state") == "finished")
 
         bring_up_to_date(restore("finished", tmp_path))
-        plain = [sys.executable, "-m", "sweeps", *command("finished"), f"output_dir={output}"]
+        plain = [sys.executable, "-m", "sweeps", *command("finished"), f"output_dir={output_dir}"]
         ray = [Path(sys.executable).with_name("ray"), "job", "submit"]
-        with Running(tmp_path, *address, "--", *plain, program=ray) as job:
+        with RunningCommand(tmp_path, *address, "--", *plain, program=ray) as job:
             job.finish()
 
         unnamed, ended, endless = status()
@@ -86,13 +94,13 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         assert "FAILED" not in {job["status"] for job in listed_jobs(cluster)}
 
         program = [sys.executable, "-c", KEEPING_NO_QUERIES]
-        with Running(tmp_path, "fetch", *address, "s", program=program) as fetch:
+        with RunningCommand(tmp_path, "fetch", *address, "s", program=program) as fetch:
             fetch.finish()
         (query,) = listed_queries(cluster)
         assert "name=s " in query["entrypoint"]
-    assert_whole(tmp_path, 3), assert_whole(tmp_path, 3, "finished")
+    assert_finished(tmp_path, 3), assert_finished(tmp_path, 3, "finished")
     assert result(tmp_path, "endless")["baselines"]["random"]["mean"] > 0
-    assert (output / "s/report.html").exists()
+    assert (output_dir / "s/report.html").exists()
 
 
 FEED = """
@@ -118,24 +126,29 @@ class Model(models.OnlyAnActor):
 
 
 @pytest.mark.long
-def test_a_token_reaches_the_users_code_and_no_byte_of_any_file(own):
+def test_a_token_reaches_the_users_code_and_no_byte_of_any_file(project):
     token = "made-up-5d41402abc4b"
-    (own / "feed.py").write_text(FEED.format(digest=hashlib.sha256(token.encode()).hexdigest()))
-    words = ["-m", *sleeping(own, steps=100, pause_s=0), *ALONE, "scenario.env=feed:Feed"]
+    (project / "feed.py").write_text(FEED.format(digest=hashlib.sha256(token.encode()).hexdigest()))
+    words = [
+        "-m",
+        *sleeping_sweep(project, steps=100, pause_s=0),
+        *ONE_PROCESS,
+        "scenario.env=feed:Feed",
+    ]
     words += ["ppo.lr=0.001", "scenario.env_config.broken=0,1", "evaluation.count=1"]
     words += ["scenario.env_config.api_key=${oc.env:FEED}", "model.module=feed:Model"]
     words += [f"model.args.hub_token={token}", "tracking.tensorboard=true"]
     with Cluster(jobs=True, head_cpus=2) as cluster:
         address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"
-        printed = sweeps(own, "submit", *address, *words, env={"FEED": token})
-        sweeps(own, "fetch", *address, "s")
+        printed = sweeps(project, "submit", *address, *words, env={"FEED": token})
+        sweeps(project, "fetch", *address, "s")
         jobs = listed_jobs(cluster)
         (job,) = (each for each in jobs if each["metadata"].get("sweeps"))
         package = Path(job["runtime_env"]["working_dir"]).stem
         (shipped,) = cluster.home.glob(f"ray/session_2*/runtime_resources/*/{package}")
-        folders = [own / "runs", on_head, shipped]
+        folders = [project / "runs", on_head, shipped]
         files = {p: p.read_bytes() for each in folders for p in each.rglob("*") if p.is_file()}
-    assert [trial["state"] for trial in result(own)["trials"]] == ["complete", "failed"]
+    assert [trial["state"] for trial in result(project)["trials"]] == ["complete", "failed"]
     assert {"definitions.json", "mlflow.db", "policy.json", "report.html", "sweep.log"} <= {
         path.name for path in files
     }

@@ -1,4 +1,4 @@
-"""Every command and snippet of the README and the manual, as it is printed there."""
+"""These tests run every command and snippet of the README and the manual, as printed there."""
 
 import os
 import re
@@ -10,23 +10,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.commands import ALONE, sweeps
+from tests.helpers.commands import ONE_PROCESS, sweeps
 
 pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
-ON_THEIR_OWN = ("walk.md", "extending.md", "own-code.md", "learning.md", "python.md")
-"""tests/slow/test_python.py has the last."""
+TESTED_SEPARATELY = ("walk.md", "extending.md", "own-code.md", "learning.md", "python.md")
+"""These pages have tests of their own. The one of python.md is in tests/slow/test_api.py."""
 CANNOT_RUN_HERE = (
     *("make install", "make test"),
     *("export ", "ray start", "ssh ", "sweeps submit", "sweeps doctor"),  # See test_clusters.py.
 )
 TINY = [
     *("budget.trials=2", "budget.steps=120", "ppo.train_batch_size=60", "evaluation.count=1"),
-    *("finals.seeds=2", "finals.episodes=2", "baselines.tuning_episodes=0", *ALONE),
+    *("finals.seeds=2", "finals.episodes=2", "baselines.tuning_episodes=0", *ONE_PROCESS),
 ]
 NO_TIME = "budget.minutes=1e-9"
-"""The sweep passes all its checks, plays its first episode, and stops before it trains."""
+"""The sweep passes all its checks, does its dry run, and stops before it trains."""
 NET = """\
 import math
 from torch import nn
@@ -39,11 +39,12 @@ class Net(nn.Sequential):
 
 
 def blocks(page):
+    """Return the language and the text of each code block on a page."""
     return re.findall(r"^ *```(\w+)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def commands(block):
-    """A batch script is one whole, and needs Slurm."""
+    """Yield the commands of a shell block that can run here. A Slurm batch script has none."""
     lines = [] if block.startswith("#!") else block.replace("\\\n", " ").splitlines()
     for line in (line.strip().removeprefix("cd examples/own_env && ") for line in lines):
         if line.startswith("make sweep"):
@@ -54,8 +55,12 @@ def commands(block):
 
 
 @pytest.fixture
-def follow(tmp_path, tiny, cli, shared, monkeypatch):
-    """Does what a page says. Only the sweeps whose results it goes on to use are trained."""
+def follow(tmp_path, tiny, cli, cluster_env, monkeypatch):
+    """Return a function that runs all the code blocks of a page.
+
+    Only the sweeps whose results the page goes on to use are trained. `trained` maps a word of each
+    such command to further overrides.
+    """
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for inherited in ("MAKEFLAGS", "ARGS"):  # From `make test-slow`.
         monkeypatch.delenv(inherited, raising=False)
@@ -69,7 +74,7 @@ def follow(tmp_path, tiny, cli, shared, monkeypatch):
         elif words[0] != "run":
             cli(*words)
         elif more := next((more for word, more in trained.items() if word in words), None):
-            assert "Results" in sweeps(tmp_path, *words, *more, env=shared)
+            assert "Results" in sweeps(tmp_path, *words, *more, env=cluster_env)
         else:
             assert "budget.minutes=1e-09 ran out" in cli(*words, NO_TIME)
 
@@ -93,7 +98,7 @@ def test_the_walk_and_all_pages_that_use_its_results(follow, tmp_path):
     assert all((tmp_path / "runs/mine" / name).exists() for name in re.findall("`(.+?)`", table))
     shutil.copytree(tmp_path / "runs/mine", tmp_path / "runs/NAME")
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        if page.name not in ON_THEIR_OWN:
+        if page.name not in TESTED_SEPARATELY:
             follow(page)
 
 

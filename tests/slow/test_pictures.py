@@ -1,4 +1,4 @@
-"""The report's pictures and the replay work on every odd scenario."""
+"""These tests draw the report's pictures and the replay for every odd scenario."""
 
 import io
 import json

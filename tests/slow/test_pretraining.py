@@ -1,4 +1,4 @@
-"""The training behind `make pretrained`, on a small scale."""
+"""These tests run the training behind `make pretrained` on a small scale."""
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ def delay(problem, weights, config):
     return np.mean([problem.score(policy, seed)["delay_s"] for seed in (1, 2, 3)])
 
 
-def test_evolution_mends_a_policy_that_shuns_the_queues(tiny):
+def test_evolution_improves_a_policy_that_shuns_the_queues(tiny):
     config = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])[0].config
     problem = load_problem(config.scenario)
     blank = {name: np.zeros_like(array) for name, array in read_policy(SHIPPED).weights.items()}

@@ -1,4 +1,4 @@
-"""Awkward scenarios that ship with SUMO, and one like the OSM web wizard's."""
+"""These tests train on the awkward scenarios that ship with SUMO, and on the OSM web wizard's."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from sweeps.ppo.env_runner import EnvRunner
 from sweeps.ppo.learner import Learner
 from sweeps.problems import load_problem
 from tests.helpers import scenarios
-from tests.helpers.commands import ALONE, assert_whole, quick, sweeps
+from tests.helpers.commands import ONE_PROCESS, assert_finished, quick_sweep, sweeps
 from traffic_env import ScenarioError
 
 REFUSED = {
@@ -49,12 +49,14 @@ def test_a_game_scenario_trains_or_is_refused_for_its_reason(name):
 
 @pytest.mark.long
 def test_a_sweep_for_each_scenario_ends_with_its_map_and_leaves_its_folder_untouched(
-    wizard, tmp_path, output
+    wizard, tmp_path, output_dir
 ):
     zones = scenarios.CASES / "zones-break-the-report/a.sumocfg"
     before = scenarios.snapshot(wizard.parent.parent)
-    assert "left out" not in sweeps(tmp_path, "run", "-m", *quick(f"{wizard},{zones}"), *ALONE)
+    assert "left out" not in sweeps(
+        tmp_path, "run", "-m", *quick_sweep(f"{wizard},{zones}"), *ONE_PROCESS
+    )
     for name in ("s-osm", "s-a"):
-        assert_whole(tmp_path, 2, name)
-        assert "Where time is lost" in (output / name / "report.html").read_text()
+        assert_finished(tmp_path, 2, name)
+        assert "Where time is lost" in (output_dir / name / "report.html").read_text()
     assert scenarios.snapshot(wizard.parent.parent) == before

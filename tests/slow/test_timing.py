@@ -1,4 +1,4 @@
-"""The diagnosis of real trials, and a deadline."""
+"""These tests check the diagnosis of real trials' bottlenecks, and a sweep with a deadline."""
 
 import pytest
 
@@ -15,23 +15,25 @@ COPY = ["run", "name=s", "scenario=gym", "scenario.env=envs:Copy", "evaluation.e
         ("model.hidden=[1024,1024,1024]", "learning", "A GPU would help"),
     ],
 )
-def test_the_terminal_and_the_report_name_the_bottleneck(own, shared, burden, bottleneck, advice):
+def test_the_terminal_and_the_report_name_the_bottleneck(
+    project, cluster_env, burden, bottleneck, advice
+):
     size = ["budget.steps=500", "ppo.train_batch_size=500", "cluster.runners=0"]
-    printed = sweeps(own, *COPY, *size, burden, "evaluation.count=1", env=shared)
-    diagnosis = result(own)["diagnosis"]
+    printed = sweeps(project, *COPY, *size, burden, "evaluation.count=1", env=cluster_env)
+    diagnosis = result(project)["diagnosis"]
     assert diagnosis["bottleneck"] == bottleneck and advice in diagnosis["advice"]
     assert sum(diagnosis["shares"].values()) == pytest.approx(1, abs=0.01)
     assert advice in " ".join(printed.split())
-    assert advice in (own / "runs/s/report.html").read_text()
+    assert advice in (project / "runs/s/report.html").read_text()
 
 
 @pytest.mark.long
-def test_a_deadline_cuts_the_search_short_and_still_ends_with_a_verdict(own, shared, cli):
+def test_a_deadline_cuts_the_search_short_and_still_ends_with_a_verdict(project, cluster_env, cli):
     size = ["budget.steps=200", "ppo.train_batch_size=100", "evaluation.count=2"]
     command = [*COPY, *size, "-m", "ppo.lr=interval(1e-3,1e-2)", "budget.deadline=1min"]
-    printed = sweeps(own, *command, env=shared)
-    outcome = result(own)
+    printed = sweeps(project, *command, env=cluster_env)
+    outcome = result(project)
     assert "To meet the deadline, the search ends with" in printed
     assert outcome["state"] == "finished" and outcome["verdict"]
     assert len(outcome["trials"]) == outcome["budget"]["trials"] < 1000
-    assert "Plan" not in cli(*command) and result(own)["verdict"] == outcome["verdict"]
+    assert "Plan" not in cli(*command) and result(project)["verdict"] == outcome["verdict"]

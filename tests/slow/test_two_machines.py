@@ -1,4 +1,4 @@
-"""docs/clusters.md, followed on two hosts that each have a network of their own."""
+"""This test follows docs/clusters.md on two hosts that each have a network namespace."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.commands import assert_whole, sleeping
+from tests.helpers.commands import assert_finished, sleeping_sweep
 
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
 
@@ -40,8 +40,8 @@ on head sweeps run {overrides}
 
 
 @pytest.mark.long
-def test_two_hosts_whose_names_resolve_to_loopback_train_one_policy(own, tmp_path_factory):
-    run_in_subprocess = [
+def test_two_hosts_whose_names_resolve_to_loopback_train_one_policy(project, tmp_path_factory):
+    in_namespaces = [
         "unshare",
         "--net",
         "--mount",
@@ -51,28 +51,28 @@ def test_two_hosts_whose_names_resolve_to_loopback_train_one_policy(own, tmp_pat
         "--kill-child",
     ]
     wire = ["ip", "link", "add", "one", "type", "veth", "peer", "name", "two"]
-    if subprocess.run([*run_in_subprocess, *wire], capture_output=True).returncode:
+    if subprocess.run([*in_namespaces, *wire], capture_output=True).returncode:
         pytest.skip("needs iproute2, and the right to make network namespaces")
     names = f"head other {socket.gethostname()}"
-    (own / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {names}\n")
+    (project / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {names}\n")
     home = tmp_path_factory.mktemp("h")
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks who hosts it.
     unset = ("GLOO_SOCKET_IFNAME", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_AUTH_TOKEN")
     environment = {key: value for key, value in os.environ.items() if key not in unset}
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment |= {"HOME": str(home), "PATH": path, "RAY_TMPDIR": "/run"}
-    overrides = [*sleeping(own, 1, 2000, 0), "evaluation.count=2", "cluster.learners=2"]
+    overrides = [*sleeping_sweep(project, 1, 2000, 0), "evaluation.count=2", "cluster.learners=2"]
     overrides += ["ppo.gamma=0.3", "ppo.lr=0.01", "ppo.num_epochs=2"]
     script = SCRIPT.format(head=HEAD, other=OTHER, overrides=shlex.join(overrides))
     done = subprocess.run(
-        [*run_in_subprocess, "bash", "-c", script],
-        cwd=own,
+        [*in_namespaces, "bash", "-c", script],
+        cwd=project,
         env=environment,
         capture_output=True,
         text=True,
         timeout=900,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    (trial,) = assert_whole(own, 1)["trials"]
+    (trial,) = assert_finished(project, 1)["trials"]
     assert {learner["host"] for learner in trial["learners"]} == {"head", "other"}
     assert (trial["objective"], trial["retries"]) == (10, 0), json.dumps(trial)

@@ -1,4 +1,4 @@
-"""Whole sweeps that start from a policy."""
+"""These tests run whole sweeps that start from an initial policy."""
 
 import shutil
 
@@ -12,29 +12,38 @@ from sweeps.driver.preflight import preflight
 from sweeps.errors import BadInput
 from sweeps.models.factory import make_model, weights_of
 from sweeps.storage.policy import Origin, SavedPolicy, read_policy, save_policy
-from tests.helpers.commands import ALONE, assert_whole, mlflow_runs, quick, result, sweeps
+from tests.helpers.commands import (
+    ONE_PROCESS,
+    assert_finished,
+    mlflow_runs,
+    quick_sweep,
+    result,
+    sweeps,
+)
 from traffic_env.arrays import Spaces
 
 
 @pytest.mark.long
-def test_a_sweep_imitates_its_best_rival_and_another_carries_its_winner_to_further_days(
-    tiny, tmp_path, output, shared
+def test_a_sweep_imitates_its_best_baseline_and_another_carries_its_winner_to_further_days(
+    tiny, tmp_path, output_dir, cluster_env
 ):
-    printed = sweeps(tmp_path, "run", *quick(tiny, 1), "model.init=rival", *ALONE, env=shared)
-    outcome = assert_whole(tmp_path, 1)
-    (trial,), rivals = outcome["trials"], outcome["baselines"]
-    best = min(rivals, key=lambda name: rivals[name]["search_mean"])
+    printed = sweeps(
+        tmp_path, "run", *quick_sweep(tiny, 1), "model.init=rival", *ONE_PROCESS, env=cluster_env
+    )
+    outcome = assert_finished(tmp_path, 1)
+    (trial,), baselines = outcome["trials"], outcome["baselines"]
+    best = min(baselines, key=lambda name: baselines[name]["search_mean"])
     assert f"imitates {best}" in printed
-    assert read_policy(output / "s/starts/rival").origin.run == f"imitation of {best}"
-    assert trial["start"] < 0.5 * rivals["existing"]["mean"]
+    assert read_policy(output_dir / "s/starts/rival").origin.run == f"imitation of {best}"
+    assert trial["start"] < 0.5 * baselines["existing"]["mean"]
     history = mlflow_runs(tmp_path)[0].get_metric_history(trial["mlflow_run_id"], "eval/delay_s")
     assert {each.step: each.value for each in history}[0] == pytest.approx(trial["start"])
 
-    carried = shutil.copytree(output / "s/policy", tmp_path / "mon départ")
+    carried = shutil.copytree(output_dir / "s/policy", tmp_path / "mon départ")
     further = ["name=next", "model.init=mon départ", "scenario.also=[1.5]", "ppo.lr=1e-12"]
-    command = ["run", *quick(tiny, 1), *further, *ALONE]
-    sweeps(tmp_path, *command, env=shared)
-    before, after = (read_policy(each).weights for each in (carried, output / "next/policy"))
+    command = ["run", *quick_sweep(tiny, 1), *further, *ONE_PROCESS]
+    sweeps(tmp_path, *command, env=cluster_env)
+    before, after = (read_policy(each).weights for each in (carried, output_dir / "next/policy"))
     assert all(after[name] == pytest.approx(before[name], abs=1e-6) for name in before)
     trained = result(tmp_path, "next")["trials"]
     shutil.rmtree(carried)

@@ -1,4 +1,4 @@
-"""Reading sweeps from Python. tests/slow/test_python.py runs them."""
+"""These tests read sweeps through the Python API. tests/slow/test_api.py runs sweeps with it."""
 
 import subprocess
 import sys

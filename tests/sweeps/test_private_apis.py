@@ -1,4 +1,4 @@
-"""Contracts for the private names that we use of other libraries.
+"""These tests are contracts for the private names that we use of other libraries.
 
 Each fails, and says what to change, when an upgrade changes such a name. libsumo's contract is in
 tests/traffic_env.
@@ -40,6 +40,7 @@ PLACES = {
 
 
 def private_names_by_file():
+    """Yield each file of `sweeps/` that uses other libraries' private names, with those names."""
     root = Path(sweeps.__file__).parent
     trees = {path: list(ast.walk(ast.parse(path.read_text()))) for path in root.rglob("*.py")}
     nodes = [node for tree in trees.values() for node in tree]
@@ -63,6 +64,7 @@ def private_names_by_file():
 
 
 def parameters(owner, name):
+    """Return the names of a function's parameters, or none if `owner` has no such function."""
     return list(inspect.signature(getattr(owner, name, lambda: None)).parameters)
 
 
@@ -151,10 +153,10 @@ def test_hydras_loader_and_grammar_work_without_the_global_hydra():
     )
 
 
-def test_mlflow_tells_a_metrics_last_step_and_a_databases_schema(output):
+def test_mlflow_tells_a_metrics_last_step_and_a_databases_schema(output_dir):
     from mlflow.store.db import utils
 
-    client = mlflow_database.open_client(None, output)
+    client = mlflow_database.open_client(None, output_dir)
     run_id = client.create_run("0").info.run_id
     client.log_metric(run_id, "m", 1.0, step=7)
     run = client.get_run(run_id)

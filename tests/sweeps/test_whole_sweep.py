@@ -1,4 +1,4 @@
-"""One real sweep with finals, and everything that a user does with it afterwards."""
+"""These tests run one real sweep with finals, and all that a user does with it afterwards."""
 
 import csv
 import json
@@ -14,11 +14,11 @@ from PIL import Image
 
 from sweeps.policy import load_policy
 from tests.helpers.commands import (
-    assert_whole,
+    assert_finished,
     mlflow_runs,
     most_at_once,
     prepare_output,
-    quick,
+    quick_sweep,
     result,
     sweeps,
 )
@@ -29,11 +29,12 @@ pytestmark = [pytest.mark.long, pytest.mark.xdist_group("swept")]
 
 @pytest.fixture(scope="module")
 def swept(tiny, tmp_path_factory, empty_mlflow):
+    """Run the sweep once, and return the folder it ran in, its overrides and its output."""
     folder = tmp_path_factory.mktemp("swept") / "é %20 ?"
     folder.mkdir()
     prepare_output(folder, empty_mlflow)
     overrides = [
-        *quick(tiny, 4, 600, tuning=2),
+        *quick_sweep(tiny, 4, 600, tuning=2),
         *FINALS,
         "tracking.tensorboard=true",
         "tracking.wandb=true",
@@ -43,12 +44,13 @@ def swept(tiny, tmp_path_factory, empty_mlflow):
 
 @pytest.fixture
 def cli(cli, swept, monkeypatch):
+    """Run commands in the folder in which the sweep ran."""
     monkeypatch.chdir(swept[0])
     return cli
 
 
 def test_the_result_is_as_the_contract_says(swept):
-    outcome = assert_whole(swept[0], 4)
+    outcome = assert_finished(swept[0], 4)
     assert (outcome["format"], outcome["objective"]) == (
         1,
         {"metric": "delay_s", "direction": "min"},
@@ -68,13 +70,13 @@ def test_the_result_is_as_the_contract_says(swept):
 
 def test_trials_run_together_and_reuse_their_processes(swept):
     outcome = result(swept[0])
-    room = outcome["plan"]["concurrent_trials"]
+    at_once = outcome["plan"]["concurrent_trials"]
     searching, retraining = (
         {record["learners"][0]["pid"] for record in outcome[stage]}
         for stage in ("trials", "finals")
     )
-    assert len(searching) == room and searching & retraining
-    assert most_at_once(outcome["trials"]) >= min(2, room)
+    assert len(searching) == at_once and searching & retraining
+    assert most_at_once(outcome["trials"]) >= min(2, at_once)
 
 
 def test_the_terminal_tells_the_story_in_plain_lines(swept):

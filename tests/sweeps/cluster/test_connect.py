@@ -1,3 +1,5 @@
+"""These tests cover starting embedded Ray, and connecting to an address where nothing answers."""
+
 import json
 import os
 import subprocess
@@ -25,7 +27,7 @@ with connect.connected(None):
 """
 
 
-def test_embedded_ray_keeps_to_loopback_and_its_allotment_and_gives_home_back(tmp_path):
+def test_embedded_ray_keeps_to_loopback_and_its_limits_and_gives_home_back(tmp_path):
     bare = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
     (long := tmp_path / ("scratch-of-a-batch-job-" * 4)).mkdir()
     job = {"HOME": str(tmp_path), "TMPDIR": str(long), "SLURM_MEM_PER_NODE": "3000"}

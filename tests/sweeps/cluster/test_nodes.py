@@ -1,4 +1,4 @@
-"""What real machines and clusters give, lack or refuse."""
+"""These tests cover what real machines, clusters and databases provide, lack or refuse."""
 
 import contextlib
 import os
@@ -60,12 +60,12 @@ def test_the_limits_of_its_own_cgroup_hold(tmp_path, monkeypatch, membership, fi
 
 def test_the_autoscaler_is_asked_for_less_as_trials_end_or_if_it_cannot_give_so_much():
     asked, now_s = [], 0.0
-    demand = AutoscalerRequest(
+    request = AutoscalerRequest(
         ClusterConfig(runners=6, gpus_per_trial=0.5), asked.append, lambda: now_s
     )
     for now_s, trials in [(0, 8), (10, 8), (700, 8), (710, 8), (720, 1)]:  # noqa: B007
-        demand.update(trials, assumed_nodes("1x0"))
-    demand.withdraw()
+        request.update(trials, assumed_nodes("1x0"))
+    request.withdraw()
     counts = [(bundles.count({"CPU": 7}), bundles.count({"GPU": 1})) for bundles in asked]
     assert counts == [(8, 4), (4, 2), (1, 1), (0, 0)]
 
@@ -110,13 +110,13 @@ def test_a_tracking_uri_that_cannot_work_is_refused_before_training(cli, uri, me
 @pytest.mark.parametrize(
     "change", ["DROP TABLE trace_tags", "UPDATE alembic_version SET version_num = 'older'"]
 )
-def test_a_named_database_of_another_version_is_never_migrated(cli, output, change):
-    uri = f"sqlite:///{(path := output / 'mlflow.db')}"
+def test_a_named_database_of_another_version_is_never_migrated(cli, output_dir, change):
+    uri = f"sqlite:///{(path := output_dir / 'mlflow.db')}"
     mlflow_database.check_uri(uri)
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.execute(change)
     before = path.read_bytes()
     assert "would migrate it" in cli("run", f"tracking.uri={uri}", status=2)
     with pytest.raises(BadInput, match="would migrate it"):
-        mlflow_database.open_client(uri, output)
+        mlflow_database.open_client(uri, output_dir)
     assert path.read_bytes() == before

@@ -1,3 +1,5 @@
+"""These tests cover how the planner divides a cluster among trials, and how it explains that."""
+
 import dataclasses
 import json
 from collections import Counter
@@ -16,12 +18,13 @@ from sweeps.storage.result import Resources, TrialResources
 from sweeps.training.trainer import Costs
 
 LIGHT = Costs(72.0, 1.0, updates=15, evaluation_s=108.0, episode_s=9.0, join_s=4.5)
-"""An environment that must be played up to each runner's start, and a tiny model."""
+"""Here the model is tiny, and each runner must simulate up to its starting point."""
 HEAVY = dataclasses.replace(LIGHT, learning_s=1000.0, gpu_s=999.0)
 
 
-def planned(nodes, trials=8, costs=LIGHT, **request):
-    return make_plan(assumed_nodes(nodes), ClusterConfig(**request), trials, costs).summary()
+def planned(nodes, trials=8, costs=LIGHT, **cluster):
+    """Return the summary of the plan for these nodes and `cluster` keys."""
+    return make_plan(assumed_nodes(nodes), ClusterConfig(**cluster), trials, costs).summary()
 
 
 @pytest.mark.parametrize(
@@ -106,8 +109,8 @@ def test_memory_limits_the_runners_by_what_one_takes():
 
 
 def test_after_losing_nodes_fewer_trials_will_do():
-    request = ClusterConfig(concurrent_trials=4, gpus_per_trial=1)
-    assert len(make_plan(assumed_nodes("2x14+1"), request, 8, strict=False).slots) == 2
+    cluster = ClusterConfig(concurrent_trials=4, gpus_per_trial=1)
+    assert len(make_plan(assumed_nodes("2x14+1"), cluster, 8, strict=False).slots) == 2
 
 
 @settings(max_examples=400)
@@ -127,21 +130,21 @@ def test_after_losing_nodes_fewer_trials_will_do():
     st.integers(1, 40),
     st.sampled_from([Costs(), LIGHT, HEAVY]),
 )
-def test_no_plan_overfills_a_node(sizes, request, trials, costs):
+def test_no_plan_overfills_a_node(sizes, cluster, trials, costs):
     nodes = [Node(str(index), str(index), *size) for index, size in enumerate(sizes)]
     try:
-        plan = make_plan(nodes, request, trials, costs)
+        plan = make_plan(nodes, cluster, trials, costs)
     except BadInput as error:
         assert any(character.isdigit() for character in str(error))
         return
-    assert 1 <= len(plan.slots) <= min(trials, request.concurrent_trials or trials)
-    assert {len(slot) for slot in plan.slots} == {request.learners}
+    assert 1 <= len(plan.slots) <= min(trials, cluster.concurrent_trials or trials)
+    assert {len(slot) for slot in plan.slots} == {cluster.learners}
     cpus, gpus, memory = Counter(), Counter(), Counter()
-    for share in (share for slot in plan.slots for share in slot):
-        assert share.cpus >= 1
-        cpus[share.node] += share.cpus
-        gpus[share.node] += share.gpus
-        memory[share.node] += costs.learning_gb + (share.cpus + 1) * costs.runner_gb
+    for bundle in (bundle for slot in plan.slots for bundle in slot):
+        assert bundle.cpus >= 1
+        cpus[bundle.node] += bundle.cpus
+        gpus[bundle.node] += bundle.gpus
+        memory[bundle.node] += costs.learning_gb + (bundle.cpus + 1) * costs.runner_gb
     for node in nodes:
         assert cpus[node.id] <= node.cpus and gpus[node.id] <= node.gpus + 1e-9
         assert memory[node.id] <= node.memory_gb + 1e-9

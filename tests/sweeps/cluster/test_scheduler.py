@@ -1,4 +1,4 @@
-"""The dispatcher, between a real stage and real slots, on a clock and nodes that the test sets."""
+"""These tests run the scheduler with a real queue and slots, but a fake clock and fake nodes."""
 
 import pytest
 
@@ -7,162 +7,166 @@ from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.cluster.slots import ClusterView, Slots
 from sweeps.training.trainer import Costs
-from tests.helpers.fake_sweep import FakeSweep, marked
+from tests.helpers.fake_sweep import FakeSweep, eval_report
 
 
-class Bench:
+class SchedulerHarness:
+    """A SchedulerHarness runs a TrialScheduler on four fake trials and a node with two CPUs."""
+
     def __init__(self, path, line=""):
         self.now_s, self.view, self.fake_sweep = (
             0.0,
             ClusterView(tuple(assumed_nodes("1x2"))),
             FakeSweep(path),
         )
-        self.stage = self.fake_sweep.open(
+        self.queue = self.fake_sweep.open(
             f"ppo.lr=0.1,0.2,0.3,0.4 cluster.stall_minutes=1 finals.top=4 {line}"
         ).search()
-        request = self.fake_sweep.protocol.definition.config.cluster
-        slots = Slots(request, Costs(), lambda: self.view, self.clock)
+        cluster = self.fake_sweep.protocol.definition.config.cluster
+        slots = Slots(cluster, Costs(), lambda: self.view, self.clock)
         slots.plan(4)
         self.allocator = CpuAllocator(slots, lambda: None)
         self.scheduler = TrialScheduler(
-            self.stage, self.later(), slots, self.allocator, request, self.clock
+            self.queue, self.later_queues(), slots, self.allocator, cluster, self.clock
         )
 
     def clock(self):
         return self.now_s
 
-    def later(self):
+    def later_queues(self):
+        """Yield the queues that follow the search's."""
         yield self.fake_sweep.finals()
 
-    def change(self, nodes, sweeps=1):
+    def change_cluster(self, nodes, sweeps=1):
+        """Change the cluster's nodes and its number of sweeps, and let the scheduler notice."""
         self.view, self.now_s = ClusterView(tuple(assumed_nodes(nodes)), sweeps), self.now_s + 3
         self.scheduler.refresh_cluster()
 
     def place(self, attempts):
-        """The learning rate of each trial that gets a slot."""
+        """Offer a slot to each attempt, and return the learning rates of the trials placed."""
         placed = [self.scheduler.place(attempt) for attempt in attempts]
         return [each.spec.config.ppo.lr for each in placed if each]
 
     def reach(self, attempt, steps, value=1.0):
-        """Whether it trains on. Its evaluation arrives at once."""
-        widths = self.scheduler.on_report(attempt, marked(steps))
-        self.stage.answer(value)
-        return widths is not None
+        """Report an evaluation point, answer it at once, and return whether the trial trains on."""
+        num_samplers = self.scheduler.on_report(attempt, eval_report(steps))
+        self.queue.answer(value)
+        return num_samplers is not None
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
+def harness(tmp_path):
+    return SchedulerHarness(tmp_path)
 
 
-def test_a_trial_takes_the_slot_of_one_that_ends_and_the_finals_follow_the_search(bench):
-    assert bench.scheduler.is_idle and bench.place("abc") == [0.1, 0.2]
-    assert bench.reach("a", 300) and not bench.place("d")
-    assert not bench.reach("a", 600) and bench.scheduler.place("e").after == "a"
+def test_a_trial_takes_the_slot_of_one_that_ends_and_the_finals_follow_the_search(harness):
+    assert harness.scheduler.is_idle and harness.place("abc") == [0.1, 0.2]
+    assert harness.reach("a", 300) and not harness.place("d")
+    assert not harness.reach("a", 600) and harness.scheduler.place("e").after == "a"
     for attempt in "beg":
-        bench.reach(attempt, 600)
-        bench.place("g")
-    assert [trial.state for trial in bench.stage.records] == ["complete"] * 4
-    assert len(bench.fake_sweep.sweep_state.records) == 1 and bench.place("hi") == [0.2]
+        harness.reach(attempt, 600)
+        harness.place("g")
+    assert [trial.state for trial in harness.queue.records] == ["complete"] * 4
+    assert len(harness.fake_sweep.sweep_state.records) == 1 and harness.place("hi") == [0.2]
 
 
-def test_the_next_trial_waits_for_a_long_backlog_but_not_for_the_last_ones_scores(bench):
-    bench.place("ab")
-    bench.scheduler.on_report("a", marked(600))
-    bench.allocator.urgent = 3
-    assert not bench.place("c") and not bench.scheduler.release_if_unused("a")
-    bench.allocator.urgent = 2
-    assert bench.place("c") == [0.3] and bench.stage.records[0].state == "unfinished"
+def test_the_next_trial_waits_for_a_long_backlog_but_not_for_the_last_ones_scores(harness):
+    harness.place("ab")
+    harness.scheduler.on_report("a", eval_report(600))
+    harness.allocator.urgent = 3
+    assert not harness.place("c") and not harness.scheduler.release_if_unused("a")
+    harness.allocator.urgent = 2
+    assert harness.place("c") == [0.3] and harness.queue.records[0].state == "unfinished"
 
 
 def test_a_limit_on_concurrent_trials_counts_those_that_wait_for_scores(tmp_path):
-    bench = Bench(tmp_path, "cluster.concurrent_trials=1")
-    bench.place("a")
-    bench.scheduler.on_report("a", marked(600))
-    assert not bench.place("b")
-    bench.stage.answer(1.0)
-    assert bench.place("b") == [0.2]
+    harness = SchedulerHarness(tmp_path, "cluster.concurrent_trials=1")
+    harness.place("a")
+    harness.scheduler.on_report("a", eval_report(600))
+    assert not harness.place("b")
+    harness.queue.answer(1.0)
+    assert harness.place("b") == [0.2]
 
 
-def test_a_resting_trial_gives_up_a_slot_that_is_gone(bench):
-    bench.place("ab")
+def test_an_idle_trial_gives_up_a_slot_that_is_gone(harness):
+    harness.place("ab")
     for steps in (100, 600):
-        bench.reach("a", steps), bench.reach("b", steps)
-    bench.change("1x2", sweeps=2)
-    assert [bench.scheduler.release_if_unused(attempt) for attempt in "ab"] == [True, False]
-    bench.view = ClusterView(tuple(assumed_nodes("2x2")[1:]))
-    bench.now_s += 3
-    bench.scheduler.refresh_cluster()
-    assert bench.scheduler.release_if_unused("b") and bench.place("cd") == [0.3, 0.4]
+        harness.reach("a", steps), harness.reach("b", steps)
+    harness.change_cluster("1x2", sweeps=2)
+    assert [harness.scheduler.release_if_unused(attempt) for attempt in "ab"] == [True, False]
+    harness.view = ClusterView(tuple(assumed_nodes("2x2")[1:]))
+    harness.now_s += 3
+    harness.scheduler.refresh_cluster()
+    assert harness.scheduler.release_if_unused("b") and harness.place("cd") == [0.3, 0.4]
 
 
-def test_a_dead_trial_goes_first_and_its_ghost_is_not_heard(bench):
-    bench.place("ab")
-    bench.reach("a", 300)
-    bench.scheduler.on_death("a", "Its node died.")
-    assert not bench.reach("a", 600, 0.0)
-    spec = bench.scheduler.place("c").spec
+def test_a_dead_trial_goes_first_and_its_late_reports_are_ignored(harness):
+    harness.place("ab")
+    harness.reach("a", 300)
+    harness.scheduler.on_death("a", "Its node died.")
+    assert not harness.reach("a", 600, 0.0)
+    spec = harness.scheduler.place("c").spec
     assert (spec.config.ppo.lr, spec.checkpoint.steps) == (0.1, 300)
-    assert (bench.stage.records[0].retries, bench.stage.records[0].objective) == (1, 1)
+    assert (harness.queue.records[0].retries, harness.queue.records[0].objective) == (1, 1)
 
 
-def test_only_silence_after_the_start_is_a_hang(bench, notes):
-    scheduler = bench.scheduler
-    bench.place("ab")
-    bench.now_s = 59
-    bench.reach("a", 300)
+def test_only_silence_after_the_start_is_a_hang(harness, notes):
+    scheduler = harness.scheduler
+    harness.place("ab")
+    harness.now_s = 59
+    harness.reach("a", 300)
     assert not scheduler.cancel_if_unplaceable("b", lambda: (0, 0))
     assert notes == ["trial 1 is waiting for 1 CPUs and 0 GPUs. Other work leaves 0 and 0 free."]
-    bench.now_s = 100
+    harness.now_s = 100
     assert not scheduler.is_hung("a") and not scheduler.is_hung("b")
-    bench.now_s = 120
+    harness.now_s = 120
     assert scheduler.is_hung("a")
     scheduler.on_hung("a")
-    hung = bench.stage.records[0]
+    hung = harness.queue.records[0]
     assert (hung.state, hung.machine_fault) == ("failed", True) and "within 1 min" in hung.error
-    assert not scheduler.is_hung("a") and bench.place("c") == [0.3]
+    assert not scheduler.is_hung("a") and harness.place("c") == [0.3]
     assert not scheduler.is_hung("b")  # It is still starting.
-    bench.now_s = 360
+    harness.now_s = 360
     assert scheduler.is_hung("b")
     scheduler.on_hung("b")
-    assert "within 5 minutes" in bench.stage.records[1].error
+    assert "within 5 minutes" in harness.queue.records[1].error
 
 
-def test_slots_follow_the_nodes_and_the_other_sweeps(bench, notes):
-    bench.place("ab")
-    bench.change("1x0")
-    assert bench.scheduler.cancel_if_unplaceable("b", None) and "Waiting for nodes" in notes[0]
-    assert not bench.place("c") and bench.stage.records[1].retries == 0
-    bench.change("4x1", sweeps=2)
-    assert bench.place("cde") == [0.2] and "shared with 1 other" in notes[1]
-    bench.change("4x1")
-    assert bench.place("def") == [0.3, 0.4]
+def test_slots_follow_the_nodes_and_the_other_sweeps(harness, notes):
+    harness.place("ab")
+    harness.change_cluster("1x0")
+    assert harness.scheduler.cancel_if_unplaceable("b", None) and "Waiting for nodes" in notes[0]
+    assert not harness.place("c") and harness.queue.records[1].retries == 0
+    harness.change_cluster("4x1", sweeps=2)
+    assert harness.place("cde") == [0.2] and "shared with 1 other" in notes[1]
+    harness.change_cluster("4x1")
+    assert harness.place("def") == [0.3, 0.4]
 
 
-def test_a_stop_saves_where_every_trial_stands(bench):
-    bench.place("ab")
-    report = marked(50)
+def test_a_stop_saves_where_every_trial_stands(harness):
+    harness.place("ab")
+    report = eval_report(50)
     report.is_eval_point = False
-    bench.scheduler.on_report("b", report)
-    bench.scheduler.requeue_all()
-    checkpoint, _ = bench.fake_sweep.folder.trial("trials", 1).load_checkpoint()
-    assert checkpoint.steps == 50 and bench.stage.remaining == 4
+    harness.scheduler.on_report("b", report)
+    harness.scheduler.requeue_all()
+    checkpoint, _ = harness.fake_sweep.folder.trial("trials", 1).load_checkpoint()
+    assert checkpoint.steps == 50 and harness.queue.remaining == 4
 
 
-def test_a_trial_that_ray_placed_freely_gives_way_once_slots_are_pinned(bench):
-    """It may be on the very node that the next trial is pinned to."""
-    bench.place("ab")
-    bench.reach("a", 600)
-    bench.change("1x2,1x1+1")
-    assert bench.scheduler.slots.pinned and bench.scheduler.place("c").after is None
-    assert bench.scheduler.release_if_unused("a") and bench.scheduler.cancel_if_unplaceable(
+def test_a_trial_that_ray_placed_freely_gives_way_once_slots_are_pinned(harness):
+    """Such a trial may be on the very node that the next trial is pinned to."""
+    harness.place("ab")
+    harness.reach("a", 600)
+    harness.change_cluster("1x2,1x1+1")
+    assert harness.scheduler.slots.pinned and harness.scheduler.place("c").after is None
+    assert harness.scheduler.release_if_unused("a") and harness.scheduler.cancel_if_unplaceable(
         "b", None
     )
-    assert not bench.scheduler.cancel_if_unplaceable("c", None) and bench.place("d") == [0.2]
+    assert not harness.scheduler.cancel_if_unplaceable("c", None) and harness.place("d") == [0.2]
 
 
-def test_a_trial_does_not_wait_for_the_lost_node_that_it_was_pinned_to(bench):
-    bench.change("1x1,1x1+1,1x1")
-    assert [bench.scheduler.place(attempt).slot[0].node for attempt in "abc"][-1] == "node-3"
-    bench.change("1x1")
-    assert not bench.scheduler.slots.pinned and bench.scheduler.cancel_if_unplaceable("c", None)
+def test_a_trial_does_not_wait_for_the_lost_node_that_it_was_pinned_to(harness):
+    harness.change_cluster("1x1,1x1+1,1x1")
+    assert [harness.scheduler.place(attempt).slot[0].node for attempt in "abc"][-1] == "node-3"
+    harness.change_cluster("1x1")
+    assert not harness.scheduler.slots.pinned and harness.scheduler.cancel_if_unplaceable("c", None)

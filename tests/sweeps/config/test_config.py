@@ -1,3 +1,5 @@
+"""These tests cover composing a sweep's config from overrides and files, and refusing bad ones."""
+
 import codecs
 import shlex
 import shutil
@@ -17,22 +19,24 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from tests.helpers.scenarios import CASES
 
-OWN = "search:\n  space:\n    ppo.gamma: interval(0.8, 0.99)\nbudget:\n  trials: 5\n"
+USER_FILE = "search:\n  space:\n    ppo.gamma: interval(0.8, 0.99)\nbudget:\n  trials: 5\n"
 
 
-def one(line, **options):
+def compose_one(line, **options):
+    """Return the one sweep that a line of arguments defines."""
     (definition,) = compose_sweeps(
         [word for word in line.split() if word != "-m"], "-m" in line.split(), **options
     )
     return definition
 
 
-def own_sweep(folder, content, name="mine"):
+def user_sweep(folder, content, name="mine"):
+    """Write a user's sweep file into a config folder, and return the sweep that it defines."""
     (folder / "sweep").mkdir(parents=True, exist_ok=True)
     (folder / "sweep" / f"{name}.yaml").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return one(f"sweep={name}", sources=ConfigSources(str(folder)))
+    return compose_one(f"sweep={name}", sources=ConfigSources(str(folder)))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +44,7 @@ def own_sweep(folder, content, name="mine"):
     [f"{g}={option}" for g in GROUPS for option in HydraLoader(ConfigSources()).options(g)],
 )
 def test_every_shipped_file_composes(choice):
-    definition = one(choice)
+    definition = compose_one(choice)
     assert SweepConfig.from_json(definition.to_json()) == definition
     outside = [
         key for key, value in definition.defaults.items() if value not in definition.space[key]
@@ -49,11 +53,11 @@ def test_every_shipped_file_composes(choice):
 
 
 def test_without_a_sweep_there_is_one_trial_and_no_finals():
-    assert (one("").budget.trials, one("").budget.finals) == (1, 0)
+    assert (compose_one("").budget.trials, compose_one("").budget.finals) == (1, 0)
 
 
 def test_lists_on_the_command_line_are_a_grid_of_exactly_their_points():
-    definition = one("-m ppo.lr=1e-4,1e-3 ppo.entropy_coeff=0,0.01 budget.trials=2")
+    definition = compose_one("-m ppo.lr=1e-4,1e-3 ppo.entropy_coeff=0,0.01 budget.trials=2")
     assert [tuple(point.values()) for point in definition.points] == [
         (1e-4, 0),
         (1e-4, 0.01),
@@ -64,7 +68,7 @@ def test_lists_on_the_command_line_are_a_grid_of_exactly_their_points():
 
 
 def test_ranges_go_to_optuna():
-    definition = one(
+    definition = compose_one(
         "-m ppo.lr=tag(log,interval(1e-5,1e-2)) ppo.num_epochs=int(interval(1,8)) "
         "model.hidden=[8],[8,8]"
     )
@@ -77,20 +81,22 @@ def test_ranges_go_to_optuna():
 
 
 def test_a_plain_override_pins_a_searched_key():
-    definition = one("sweep=lr_entropy ppo.lr=1e-3")
+    definition = compose_one("sweep=lr_entropy ppo.lr=1e-3")
     assert list(definition.space) == ["ppo.entropy_coeff"] and definition.config.ppo.lr == 1e-3
 
 
 def test_multirun_adds_to_a_sweep_files_space():
-    definition = one("sweep=lr_entropy -m ppo.gamma=0.8,0.9")
+    definition = compose_one("sweep=lr_entropy -m ppo.gamma=0.8,0.9")
     assert len(definition.space) == 3 and definition.config.search.sampler == "tpe"
 
 
 def test_a_chosen_sampler_is_never_overruled(tmp_path):
-    own_sweep(tmp_path, "search: {sampler: random}")
+    user_sweep(tmp_path, "search: {sampler: random}")
     for line, sampler in (("search=tpe", "tpe"), ("-m seed=1,2", "random")):
         assert (
-            one(f"sweep=mine {line}", sources=ConfigSources(str(tmp_path))).config.search.sampler
+            compose_one(
+                f"sweep=mine {line}", sources=ConfigSources(str(tmp_path))
+            ).config.search.sampler
             == sampler
         )
 
@@ -106,7 +112,7 @@ def test_glob_sweeps_over_a_group():
 
 
 def test_swept_presets_are_one_experiment():
-    definition = one("-m ppo=default,large_batch ppo.gamma=0.5")
+    definition = compose_one("-m ppo=default,large_batch ppo.gamma=0.5")
     configs = [definition.trial_config(point).ppo for point in definition.points]
     assert [(ppo.train_batch_size == 16000, ppo.gamma) for ppo in configs] == [
         (False, 0.5),
@@ -132,7 +138,7 @@ def test_text_stays_text():
 
 def test_the_default_name_ignores_what_may_change_between_invocations():
     def name(line, digest="a"):
-        return one(f"sweep=lr_entropy {line}").name("net", digest)
+        return compose_one(f"sweep=lr_entropy {line}").name("net", digest)
 
     same = "budget.trials=9 budget.minutes=1 cluster.runners=3 tracking.uri=http://x finals.top=5"
     assert name("") == name(same) == name("scenario.sumocfg=moved.sumocfg")
@@ -142,38 +148,38 @@ def test_the_default_name_ignores_what_may_change_between_invocations():
 @pytest.mark.parametrize(
     "content",
     [
-        "# @package _global_\n" + OWN,
-        codecs.BOM_UTF8 + ("# @package _global_\n" + OWN).replace("\n", "\r\n").encode(),
-        OWN.replace("ppo.gamma:", "ppo:\n      gamma:"),
-        OWN.replace(", ", ",\u00a0"),
+        "# @package _global_\n" + USER_FILE,
+        codecs.BOM_UTF8 + ("# @package _global_\n" + USER_FILE).replace("\n", "\r\n").encode(),
+        USER_FILE.replace("ppo.gamma:", "ppo:\n      gamma:"),
+        USER_FILE.replace(", ", ",\u00a0"),
     ],
 )
-def test_own_sweep_files(tmp_path, content):
-    definition = own_sweep(tmp_path / "mes réglages", content)
+def test_a_users_sweep_files(tmp_path, content):
+    definition = user_sweep(tmp_path / "mes réglages", content)
     assert (definition.space, definition.trials) == ({"ppo.gamma": Range(0.8, 0.99)}, 5)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (OWN.replace("gamma", "gama"), "Did you mean ppo.gamma"),
-        (OWN.replace("trials", "trails"), "mine.yaml: There is no key budget.trails"),
-        (OWN.replace("interval(0.8, 0.99)", "0.9"), "Write a form such as"),
-        (OWN.replace("interval(0.8, 0.99)", "{low: 0.1, high: 0.9}"), "Write a form such as"),
-        (OWN.replace("  trials", "\ttrials"), "mine.yaml is not valid YAML"),
-        (OWN.replace("interval(0.8, 0.99)", ""), "Write a form such as"),
-        (OWN.encode("utf-16"), "Save it as UTF-8"),
+        (USER_FILE.replace("gamma", "gama"), "Did you mean ppo.gamma"),
+        (USER_FILE.replace("trials", "trails"), "mine.yaml: There is no key budget.trails"),
+        (USER_FILE.replace("interval(0.8, 0.99)", "0.9"), "Write a form such as"),
+        (USER_FILE.replace("interval(0.8, 0.99)", "{low: 0.1, high: 0.9}"), "Write a form such as"),
+        (USER_FILE.replace("  trials", "\ttrials"), "mine.yaml is not valid YAML"),
+        (USER_FILE.replace("interval(0.8, 0.99)", ""), "Write a form such as"),
+        (USER_FILE.encode("utf-16"), "Save it as UTF-8"),
         ("- a\n- b\n", "mine.yaml"),
     ],
 )
 def test_bad_sweep_files(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):
-        own_sweep(tmp_path, content)
+        user_sweep(tmp_path, content)
 
 
-def test_an_own_file_is_not_silently_shadowed(tmp_path):
+def test_a_users_file_is_not_silently_shadowed(tmp_path):
     with pytest.raises(BadInput, match="Rename"):
-        own_sweep(tmp_path, OWN, "lr_entropy")
+        user_sweep(tmp_path, USER_FILE, "lr_entropy")
 
 
 @pytest.mark.parametrize(
@@ -226,9 +232,9 @@ def test_cfg_prints_a_config_that_is_a_sweep_file(capsys, tmp_path):
     assert main(["run", "--cfg", "job", "sweep=ppo_full", "ppo.lr=0.01"]) == 0
     printed = capsys.readouterr().out
     assert yaml.safe_load(printed)["ppo"]["lr"] == 0.01
-    assert own_sweep(tmp_path, printed).identity("") == one("sweep=ppo_full ppo.lr=0.01").identity(
-        ""
-    )
+    assert user_sweep(tmp_path, printed).identity("") == compose_one(
+        "sweep=ppo_full ppo.lr=0.01"
+    ).identity("")
 
 
 def test_help_lists_the_groups_and_the_config(capsys):
@@ -249,11 +255,11 @@ def test_a_winners_command_and_file_give_back_its_config(tmp_path):
     ]
     config = compose_sweeps(line)[0].config
     assert compose_sweeps(shlex.split(as_command(config))[2:])[0].config == config
-    assert own_sweep(tmp_path, as_sweep_file(config)).config == config
+    assert user_sweep(tmp_path, as_sweep_file(config)).config == config
 
 
 def test_a_scenario_has_the_keys_of_its_own_kind_alone():
-    signals, highway = (one(line).config.scenario for line in ("", "scenario=highway"))
+    signals, highway = (compose_one(line).config.scenario for line in ("", "scenario=highway"))
     assert hasattr(signals, "yellow_s") and not hasattr(signals, "lanes")
     assert hasattr(highway, "lanes") and not hasattr(highway, "yellow_s")
 
@@ -289,7 +295,7 @@ def test_every_key_is_documented():
 
 @pytest.mark.parametrize("options", ["default,flow_highway", "flow_highway,default"])
 def test_a_swept_preset_keeps_its_own_model(options):
-    definition = one(f"-m scenario=highway ppo={options}")
+    definition = compose_one(f"-m scenario=highway ppo={options}")
     hidden = {p["ppo"]: definition.trial_config(p).model.hidden for p in definition.points}
     assert hidden == {"default": [32, 32], "flow_highway": [32, 32, 32]}
 

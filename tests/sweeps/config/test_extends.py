@@ -1,4 +1,4 @@
-"""What a sweep with `extends` keeps of the earlier definition, and what it changes."""
+"""These tests cover what a sweep with `extends` keeps of its parent's definition."""
 
 import shutil
 from pathlib import Path
@@ -8,18 +8,18 @@ import pytest
 from sweeps.errors import BadInput
 from sweeps.storage.definition import DefinitionMismatch, resumed, write_definition
 from sweeps.storage.run_folder import RunFolder
-from tests.sweeps.driver.test_extends import one
+from tests.sweeps.driver.test_extends import compose_one
 
 
 def stored(name, line):
     """Store only the definition of a sweep, which is all that composing another needs."""
-    definition, folder = one(line), RunFolder(Path("runs", name))
+    definition, folder = compose_one(line), RunFolder(Path("runs", name))
     write_definition(folder, definition, "digest"), folder.result.touch()
     return definition
 
 
 @pytest.mark.parametrize("is_in_a_file", [False, True])
-def test_a_mapping_adds_to_the_earlier_one(tmp_path, monkeypatch, is_in_a_file):
+def test_a_mapping_adds_to_the_parents(tmp_path, monkeypatch, is_in_a_file):
     monkeypatch.chdir(tmp_path)
     stored("r", "ppo.lr=0.001,0.01 scenario.limits={waiting_s:9,stops:5}")
     words = "+search.space={ppo.gamma:'interval(0.83,0.9)'} +scenario.limits={stops:3}"
@@ -27,27 +27,27 @@ def test_a_mapping_adds_to_the_earlier_one(tmp_path, monkeypatch, is_in_a_file):
         more = "search: {space: {ppo.gamma: 'interval(0.83,0.9)'}}\nscenario: {limits: {stops: 3}}"
         Path(words := "more.yaml").write_text(more)
         words = f"sweep={words}"
-    new = one(f"extends=r {words}")
+    new = compose_one(f"extends=r {words}")
     assert list(new.space) == ["ppo.lr", "ppo.gamma"]
     assert new.config.scenario.limits == {"waiting_s": 9, "stops": 3}
-    assert one("extends=r scenario.limits={}").config.scenario.limits == {}
+    assert compose_one("extends=r scenario.limits={}").config.scenario.limits == {}
 
 
-def test_nothing_else_of_the_earlier_definition_is_dropped_or_outranks_the_new(
+def test_nothing_else_of_the_parents_definition_is_dropped_or_outranks_the_new(
     tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     stored("net", "scenario.sumocfg=a.sumocfg scenario.end=600 ppo=default,large_batch")
-    same = one("extends=net scenario.sumocfg=./a.sumocfg ppo.gamma=0.5")
+    same = compose_one("extends=net scenario.sumocfg=./a.sumocfg ppo.gamma=0.5")
     assert same.config.scenario.end == "600"
     assert same.trial_config({"ppo": "large_batch"}).ppo.gamma == 0.5
     options = "{sumo:{device.rerouting.period:60},empty:{},size:1}"
     was = stored("own", f"scenario=gym scenario.env=a:B scenario.env_config={options}")
-    now = one("extends=own scenario.env_config.size=2").config.scenario.env_config
+    now = compose_one("extends=own scenario.env_config.size=2").config.scenario.env_config
     assert now == was.config.scenario.env_config | {"size": 2} and now["empty"] == {}
 
 
-def test_once_the_earlier_sweep_is_deleted_only_its_own_extensions_resume(tmp_path, monkeypatch):
+def test_once_the_parent_sweep_is_deleted_only_its_own_extensions_resume(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stored("r", "name=r ppo.lr=0.001,0.01")
     lines = [
@@ -57,10 +57,12 @@ def test_once_the_earlier_sweep_is_deleted_only_its_own_extensions_resume(tmp_pa
     ]
     begun = [stored(name, line) for name, line in zip("abc", lines, strict=True)]
     shutil.rmtree("runs/r")
-    assert [one(line).identity("") for line in lines] == [each.identity("") for each in begun]
+    assert [compose_one(line).identity("") for line in lines] == [
+        each.identity("") for each in begun
+    ]
     for line in ("name=new extends=r", "extends=r", "extends=r ppo.gamma=0.5"):
         with pytest.raises(BadInput, match="There is no sweep called r"):
-            one(line)
+            compose_one(line)
 
 
 def test_a_mapping_may_replace_a_number_and_another_kind_of_scenario_the_whole(
@@ -68,17 +70,20 @@ def test_a_mapping_may_replace_a_number_and_another_kind_of_scenario_the_whole(
 ):
     monkeypatch.chdir(tmp_path)
     stored("own", "scenario=gym scenario.env=a:B scenario.env_config={demand:0.5,road:{a:1}}")
-    new = one("extends=own scenario.env_config.demand={ns:0.2} scenario.env_config.road={}")
+    new = compose_one("extends=own scenario.env_config.demand={ns:0.2} scenario.env_config.road={}")
     assert new.config.scenario.env_config == {"demand": {"ns": 0.2}, "road": {}}
-    assert one("extends=own scenario=arterial").config.scenario == one("").config.scenario
+    assert (
+        compose_one("extends=own scenario=arterial").config.scenario
+        == compose_one("").config.scenario
+    )
     stored("lights", "scenario.end=60 scenario.yellow_s=2,3 seed=1,2")
-    assert list(one("extends=lights scenario=highway").space) == ["seed"]
+    assert list(compose_one("extends=lights scenario=highway").space) == ["seed"]
 
 
 def test_a_sweep_with_variables_of_its_own_can_be_extended(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stored("r", "+w=8 model.hidden=[${w}] ppo.lr=0.1,0.2 ppo.entropy_coeff=${ppo.lr}")
-    config = one("extends=r ppo.gamma=0.5").trial_config({"ppo.lr": 0.2})
+    config = compose_one("extends=r ppo.gamma=0.5").trial_config({"ppo.lr": 0.2})
     assert (config.model.hidden, config.ppo.entropy_coeff) == ([8], 0.2)
 
 
@@ -89,5 +94,7 @@ def test_the_command_that_extends_leaves_out_an_entry_that_the_user_has_removed(
     stored("r", "name=r scenario.limits={waiting_s:9,stops:5}")
     (folder := RunFolder(Path("runs/r"))).ledger.touch()
     with pytest.raises(DefinitionMismatch) as raised:
-        resumed(folder, one(line := "name=r scenario.limits.stops=5"), "digest")
-    assert one(" ".join([line, *raised.value.overrides])).config.scenario.limits == {"stops": 5}
+        resumed(folder, compose_one(line := "name=r scenario.limits.stops=5"), "digest")
+    assert compose_one(" ".join([line, *raised.value.overrides])).config.scenario.limits == {
+        "stops": 5
+    }

@@ -1,4 +1,4 @@
-"""The habits of someone who knows Hydra."""
+"""These tests check that the habits of someone who knows Hydra work here too."""
 
 import os
 import subprocess
@@ -66,6 +66,7 @@ ppo:
 
 @pytest.fixture(autouse=True)
 def write(tmp_path, monkeypatch):
+    """Change into the test's folder, and return a function that writes config files there."""
     monkeypatch.chdir(tmp_path)
 
     def write(files, folder="conf"):
@@ -76,7 +77,8 @@ def write(tmp_path, monkeypatch):
     return write
 
 
-def one(*words, **sources):
+def compose_one(*words, **sources):
+    """Return the one sweep that these arguments define."""
     (definition,) = compose_sweeps(
         [w for w in words if w != "-m"], "-m" in words, ConfigSources(**sources)
     )
@@ -84,12 +86,13 @@ def one(*words, **sources):
 
 
 def trials(definition):
+    """Return the config of each grid point, after a round trip of the sweep through JSON."""
     stored = SweepConfig.from_json(definition.to_json())
     return [stored.trial_config(point) for point in stored.points]
 
 
 @pytest.mark.parametrize(
-    "link",
+    "interpolation",
     [
         "ppo.minibatch_size=${ppo.train_batch_size}",
         "ppo.minibatch_size=${.train_batch_size}",
@@ -98,8 +101,8 @@ def trials(definition):
         "ppo.minibatch_size=${ppo.train_batch_size} ppo=default,large_batch",
     ],
 )
-def test_an_interpolation_follows_the_searched_key_in_each_trial(link):
-    configs = trials(one("-m", "ppo.train_batch_size=120,360", *link.split()))
+def test_an_interpolation_follows_the_searched_key_in_each_trial(interpolation):
+    configs = trials(compose_one("-m", "ppo.train_batch_size=120,360", *interpolation.split()))
     assert {(c.ppo.train_batch_size, c.ppo.minibatch_size) for c in configs} == {
         (120, 120),
         (360, 360),
@@ -107,7 +110,7 @@ def test_an_interpolation_follows_the_searched_key_in_each_trial(link):
 
 
 def test_an_interpolation_follows_within_a_list_and_the_users_own_keys():
-    definition = one(
+    definition = compose_one(
         *("-m", "model.module=m:M", "model.args.width=8,16", "model.args.twin=${.width}"),
         "model.hidden=[${model.args.twin},4]",
     )
@@ -123,8 +126,10 @@ def test_an_interpolation_follows_a_key_whose_values_get_a_sweep_each():
 
 
 def test_an_interpolation_of_a_searched_key_makes_another_sweep():
-    plain = one("-m", "ppo.train_batch_size=120,360", "ppo.minibatch_size=240")
-    linked = one("-m", "ppo.train_batch_size=120,360", "ppo.minibatch_size=${.train_batch_size}")
+    plain = compose_one("-m", "ppo.train_batch_size=120,360", "ppo.minibatch_size=240")
+    linked = compose_one(
+        "-m", "ppo.train_batch_size=120,360", "ppo.minibatch_size=${.train_batch_size}"
+    )
     assert plain.config == linked.config and plain.name("n", "d") != linked.name("n", "d")
 
 
@@ -132,25 +137,25 @@ def test_the_printed_config_keeps_an_interpolation_of_a_searched_key(write, caps
     words = ["-m", "ppo.num_epochs=2,3", "ppo.minibatch_size=${size}", "+size=${ppo.num_epochs}"]
     assert main(["run", "--cfg", "job", *words]) == 0
     write({"sweep/again.yaml": capsys.readouterr().out})
-    assert [config.ppo.minibatch_size for config in trials(one("sweep=again"))] == [2, 3]
+    assert [config.ppo.minibatch_size for config in trials(compose_one("sweep=again"))] == [2, 3]
 
 
 def test_the_baselines_run_under_a_rule_that_follows_a_searched_key(tmp_path):
     fake_sweep = FakeSweep(tmp_path).open(
         "ppo.num_epochs=6,9 scenario.min_green_s=${ppo.num_epochs}"
     )
-    rival = fake_sweep.protocol.baseline("max_pressure", {"ppo.num_epochs": 9})
-    assert rival.config.scenario.min_green_s == 9
+    baseline = fake_sweep.protocol.baseline("max_pressure", {"ppo.num_epochs": 9})
+    assert baseline.config.scenario.min_green_s == 9
 
 
 def test_a_name_cannot_follow_a_searched_key_and_says_so():
-    (note,) = one("-m", "ppo.lr=0.1,0.2", "name=lr${ppo.lr}").notes
+    (note,) = compose_one("-m", "ppo.lr=0.1,0.2", "name=lr${ppo.lr}").notes
     assert "name is the same for all trials" in note
 
 
 def test_a_file_for_the_optuna_sweeper_carries_over(write):
     write({"sweep/mine.yaml": OPTUNA})
-    definition = one("sweep=mine")
+    definition = compose_one("sweep=mine")
     assert definition.space == {
         "ppo.lr": Range(1e-4, 0.1, log=True),
         "ppo.train_batch_size": Choice([120, 240]),
@@ -162,28 +167,33 @@ def test_a_file_for_the_optuna_sweeper_carries_over(write):
     (note,) = definition.notes
     assert "n_startup_trials has no effect" in note and note in preflight(definition).warnings
 
-    pinned = one("sweep=mine", "ppo.lr=0.01", "hydra.sweeper.n_trials=3", "ppo.gamma=0.8,0.9")
+    pinned = compose_one(
+        "sweep=mine", "ppo.lr=0.01", "hydra.sweeper.n_trials=3", "ppo.gamma=0.8,0.9"
+    )
     assert "ppo.lr" not in pinned.space and "ppo.gamma" in pinned.space and pinned.trials == 3
     with pytest.raises(BadInput, match="the objective is delay_s, to minimize"):
-        preflight(one("sweep=mine", "hydra.sweeper.direction=maximize"))
+        preflight(compose_one("sweep=mine", "hydra.sweeper.direction=maximize"))
 
 
 @pytest.mark.parametrize(("more", "count", "sampler"), [("", 4, "grid"), ("n_trials: 3", 3, "tpe")])
 def test_listed_params_are_a_grid_unless_trials_are_asked_for(write, more, count, sampler):
     params = "params: {ppo.lr: '0.1,0.2', ppo.gamma: 'range(0.8,0.95,0.1)'}"
     write({"sweep/mine.yaml": f"hydra:\n  sweeper:\n    {params}\n    {more}"})
-    assert (one("sweep=mine").trials, one("sweep=mine").config.search.sampler) == (count, sampler)
+    assert (compose_one("sweep=mine").trials, compose_one("sweep=mine").config.search.sampler) == (
+        count,
+        sampler,
+    )
 
 
 @pytest.mark.parametrize("word", ["+experiment=fast", "experiment=fast"])
-def test_an_own_group_in_conf_is_found(write, word):
+def test_a_users_group_in_conf_is_found(write, word):
     write({"experiment/fast.yaml": PROJECT["experiment/fast.yaml"], "config.yaml": "foreign: 1"})
-    definition = one("sweep=lr_entropy", word)
+    definition = compose_one("sweep=lr_entropy", word)
     assert (definition.config.seed, definition.config.ppo.train_batch_size) == (5, 16000)
-    assert "seed" in definition.given.keys and one(word).label == "fast"
+    assert "seed" in definition.given.keys and compose_one(word).label == "fast"
 
 
-def test_each_option_of_an_own_group_gets_a_sweep(write):
+def test_each_option_of_a_users_group_gets_a_sweep(write):
     write({"experiment/a.yaml": GLOBAL + "seed: 1", "experiment/b.yaml": GLOBAL + OPTUNA})
     first, second = compose_sweeps(["+experiment=a,b"], True)
     assert (first.label, first.trials, second.label, second.trials) == ("a", 1, "b", 7)
@@ -192,11 +202,11 @@ def test_each_option_of_an_own_group_gets_a_sweep(write):
 def test_a_project_with_its_own_primary_config_runs(write, tmp_path):
     write(PROJECT, "configs")
     sources = {"config_path": "configs", "config_name": "train"}
-    config = one(**sources).config
+    config = compose_one(**sources).config
     assert (config.model.hidden, config.output_dir) == ([16], f"{tmp_path}/logs/runs")
-    assert one("batch=50", "ppo=default", **sources).config.ppo.train_batch_size == 50
+    assert compose_one("batch=50", "ppo=default", **sources).config.ppo.train_batch_size == 50
 
-    definition = one("experiment=fast", "hparams_search=optuna", **sources)
+    definition = compose_one("experiment=fast", "hparams_search=optuna", **sources)
     config = definition.config
     assert (config.seed, config.ppo.gamma, definition.trials) == (5, 0.99, 7)
     assert config.output_dir == f"{tmp_path}/logs/multiruns"
@@ -207,31 +217,34 @@ def test_a_project_with_its_own_primary_config_runs(write, tmp_path):
 @pytest.mark.parametrize("text", ["seed: 3", "defaults: [config, _self_]\nseed: 3"])
 def test_a_primary_config_in_conf_needs_only_its_name(write, text):
     write({"mine.yaml": text})
-    definition = one("sweep=lr_entropy", config_name="mine")
+    definition = compose_one("sweep=lr_entropy", config_name="mine")
     assert (definition.config.seed, definition.trials) == (3, 8)
 
 
 @pytest.mark.parametrize("path", ["mes réglages/a,b.yaml", "mine.yml"])
 def test_a_sweep_may_be_given_by_its_path(write, path):
     write({path: "\ufeffdefaults: [lr_entropy, _self_]\r\nbudget: {trials: 3}\r\n"}, ".")
-    definition = one(f"sweep={path}")
+    definition = compose_one(f"sweep={path}")
     assert (definition.trials, len(definition.space)) == (3, 2)
     assert definition.label in ("a,b", "mine") and definition.given.keys == ("budget.trials",)
 
 
 def test_a_folder_that_the_clock_names_is_noted_for_the_command_that_resumes():
-    definition = one("hydra.run.dir=${now:%Y}/x", "name=${now:%S}")
+    definition = compose_one("hydra.run.dir=${now:%Y}/x", "name=${now:%S}")
     config = definition.config
     assert definition.pinned_location == {"name": config.name, "output_dir": config.output_dir}
-    assert config.output_dir[:4].isdigit() and not one("name=a", "output_dir=b").pinned_location
+    assert (
+        config.output_dir[:4].isdigit()
+        and not compose_one("name=a", "output_dir=b").pinned_location
+    )
 
 
 def test_hydras_folders_set_the_output():
-    assert one("hydra.run.dir=là (1)").config.output_dir == "là (1)"
+    assert compose_one("hydra.run.dir=là (1)").config.output_dir == "là (1)"
     both = ("hydra.run.dir=a", "hydra.sweep.dir=b")
-    assert one(*both).config.output_dir == "a"
-    assert one("-m", "ppo.lr=0.1,0.2", *both).config.output_dir == "b"
-    assert one("output_dir=c", *both).config.output_dir == "c"
+    assert compose_one(*both).config.output_dir == "a"
+    assert compose_one("-m", "ppo.lr=0.1,0.2", *both).config.output_dir == "b"
+    assert compose_one("output_dir=c", *both).config.output_dir == "c"
 
 
 @pytest.mark.parametrize(
@@ -267,8 +280,12 @@ def test_cfg_hydra_shows_only_what_has_an_effect_and_is_a_sweep_file(write, caps
     printed = capsys.readouterr().out
     assert yaml.safe_load(printed)["hydra"].keys() == {"mode", "run", "sweep", "sweeper"}
     write({"sweep/again.yaml": printed})
-    again = one("sweep=again")
-    assert (again.space, again.trials, again.notes) == (one("sweep=lr_entropy").space, 8, ())
+    again = compose_one("sweep=again")
+    assert (again.space, again.trials, again.notes) == (
+        compose_one("sweep=lr_entropy").space,
+        8,
+        (),
+    )
 
 
 def test_info_names_the_files_in_their_order(write, capsys):

@@ -1,4 +1,4 @@
-"""A secret reaches the user's code, and nothing else."""
+"""These tests check that a secret reaches the user's code, and nothing else."""
 
 import json
 from pathlib import Path
@@ -21,11 +21,12 @@ KEY = "scenario.env_config.api_key"
 
 
 @pytest.fixture(autouse=True)
-def feed(monkeypatch, folder):
+def feed(monkeypatch, user_code_cwd):
     monkeypatch.setenv("FEED", TOKEN)
 
 
-def one(*words):
+def compose_one(*words):
+    """Return the one sweep that these overrides define on the environment `envs:Copy`."""
     (definition,) = compose_sweeps([*GYM, *words], True)
     return definition
 
@@ -51,7 +52,7 @@ def one(*words):
     ],
 )
 def test_a_secret_is_in_no_config_and_in_the_arguments_of_the_users_code(words, expected):
-    definition = one(*(f"scenario.env_config.{word}" for word in words.split()))
+    definition = compose_one(*(f"scenario.env_config.{word}" for word in words.split()))
     assert TOKEN not in repr(definition) + json.dumps(definition.to_json()) + as_yaml(definition)
     use_secrets(definition.secrets)
     assert reveal(definition.config.scenario.env_config) == expected
@@ -59,8 +60,8 @@ def test_a_secret_is_in_no_config_and_in_the_arguments_of_the_users_code(words, 
 
 @pytest.mark.parametrize("written", [TOKEN, "${oc.env:FEED}"])
 def test_a_secret_variable_is_hidden_in_a_key_that_follows_a_searched_one(written):
-    follower = "scenario.env_config.path='${feed_token}/${ppo.lr}'"
-    definition = one(f"+feed_token={written}", follower, "ppo.lr=0.1,0.2")
+    dependent = "scenario.env_config.path='${feed_token}/${ppo.lr}'"
+    definition = compose_one(f"+feed_token={written}", dependent, "ppo.lr=0.1,0.2")
     trial = definition.trial_config({"ppo.lr": 0.2})
     assert TOKEN not in repr(trial) + json.dumps(definition.to_json())
     use_secrets(definition.secrets)
@@ -70,31 +71,37 @@ def test_a_secret_variable_is_hidden_in_a_key_that_follows_a_searched_one(writte
 def test_settings_with_like_names_stay_as_they_are():
     values = {"max_tokens": 4096, "pad_token": 0, "tokenizer": "gpt", "key": "delay"}
     values |= {"use_token": True, "token_dim": 2048, "password_file": "pw.txt"}
-    definition = one(*(f"model.args.{k}={v}" for k, v in values.items()), "model.module=a:B")
+    definition = compose_one(
+        *(f"model.args.{k}={v}" for k, v in values.items()), "model.module=a:B"
+    )
     assert definition.config.model.args == values and not definition.secrets
 
 
 def test_a_password_that_is_a_plain_word_is_not_looked_for_in_other_values():
     words = ["scenario.env_config.password=traffic", "scenario.env_config.net=traffic.net.xml"]
-    assert one(*words).config.scenario.env_config["net"] == "traffic.net.xml"
+    assert compose_one(*words).config.scenario.env_config["net"] == "traffic.net.xml"
 
 
 def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypatch):
-    begun, folder = one(f"{KEY}={TOKEN}"), RunFolder(Path("runs/s"))
+    begun, folder = compose_one(f"{KEY}={TOKEN}"), RunFolder(Path("runs/s"))
     write_definition(folder, begun, "digest"), folder.ledger.touch()
-    renewed = resumed(folder, one(f"{KEY}=renewed-token"), "digest")
-    assert renewed.name("a", "digest") == begun.name("a", "digest") == one().name("a", "digest")
+    renewed = resumed(folder, compose_one(f"{KEY}=renewed-token"), "digest")
+    assert (
+        renewed.name("a", "digest")
+        == begun.name("a", "digest")
+        == compose_one().name("a", "digest")
+    )
     assert renewed.secrets == {KEY: "renewed-token"}
     with pytest.raises(BadInput, match=f"Set it again: add {KEY}=VALUE"):
-        resumed(folder, one(), "digest")
-    assert resumed(folder, one(f"{KEY}=null"), "digest").secrets == {}
+        resumed(folder, compose_one(), "digest")
+    assert resumed(folder, compose_one(f"{KEY}=null"), "digest").secrets == {}
     monkeypatch.delenv("FEED")
     with pytest.raises(BadInput, match="'FEED' not found"):
-        one(f"{KEY}=${{oc.env:FEED}}")
+        compose_one(f"{KEY}=${{oc.env:FEED}}")
 
 
 def test_a_stored_config_that_is_run_again_asks_for_its_secret():
-    Path("again.yaml").write_text(as_yaml(one(f"{KEY}={TOKEN}")))
+    Path("again.yaml").write_text(as_yaml(compose_one(f"{KEY}={TOKEN}")))
     with pytest.raises(BadInput, match=f"add {KEY}=VALUE") as raised:
         preflight(compose_sweeps(["sweep=again.yaml"])[0])
     assert without_secrets(str(raised.value)) == str(raised.value)
@@ -106,18 +113,18 @@ def test_a_stored_config_that_is_run_again_asks_for_its_secret():
 )
 def test_a_secret_that_is_searched_or_still_hidden_is_refused(word, message):
     with pytest.raises(BadInput, match=message):
-        one(word)
+        compose_one(word)
 
 
 def test_messages_and_the_resuming_command_hide_it():
-    one(f"{KEY}={TOKEN}")
+    compose_one(f"{KEY}={TOKEN}")
     assert without_secrets(f"401 for {TOKEN}") == "401 for ***"
     assert without_secrets("model.args.password=abc") == "model.args.password=***"
     assert without_secrets(kept := f"{KEY}=${{oc.env:FEED}} ppo.lr=0.1") == kept
 
 
 def test_a_job_gets_the_secrets_but_neither_its_file_nor_its_variables_show_them(monkeypatch):
-    definition = one(f"{KEY}={TOKEN}", f"tracking.uri=postgresql://me:{TOKEN}@host/mlflow")
+    definition = compose_one(f"{KEY}={TOKEN}", f"tracking.uri=postgresql://me:{TOKEN}@host/mlflow")
     variables = write_definitions(path := Path("job.json"), [(definition, Submitted("s"))])
     assert TOKEN not in path.read_text() + str(variables)
     for name, value in variables.items():

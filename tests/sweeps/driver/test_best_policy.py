@@ -1,4 +1,4 @@
-"""`policy/` never holds a trial that is ruled out or dropped."""
+"""These tests check that `policy/` never holds a trial that is disqualified or dropped."""
 
 import pytest
 
@@ -7,13 +7,15 @@ from sweeps.driver.run_state import RunState, TrialEdits, apply_edits
 from sweeps.errors import BadInput
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
-from tests.helpers.fake_sweep import FakeSweep, play
+from tests.helpers.fake_sweep import FakeSweep, run_trial
 
 GRID = "ppo.lr=0.001,0.01 baselines.tuning_episodes=0"
 LIMITED = f"{GRID} finals.enabled=false scenario.limits.stops=1"
 
 
-class InheritedConfig(FakeSweep):
+class SweepWithBestPolicy(FakeSweep):
+    """This fake sweep also writes `policy/`, as the driver does."""
+
     def __init__(self, path, line):
         super().__init__(path)
         self.open(line)
@@ -21,22 +23,24 @@ class InheritedConfig(FakeSweep):
         self.run_state = RunState(self.folder, self.storage, self.protocol, self.problem)
 
     def held(self, is_last=False):
-        """Return the training whose weights the folder holds, once it has followed the account."""
-        keeper = BestPolicyWriter(self.run_state, self.problem)
-        keeper.update(self.sweep_state, is_last)
-        assert self.folder.policy.exists() == bool(keeper.policy)
-        return keeper.policy and keeper.policy.origin.run
+        """Update `policy/`, and return the label of the training run that it holds, if any."""
+        writer = BestPolicyWriter(self.run_state, self.problem)
+        writer.update(self.sweep_state, is_last)
+        assert self.folder.policy.exists() == bool(writer.policy)
+        return writer.policy and writer.policy.origin.run
 
 
 def test_a_trial_that_breaks_a_limit_is_never_the_policy(tmp_path):
-    sweep = InheritedConfig(tmp_path, LIMITED)
-    stage = sweep.search()
-    record, _ = stage.take()
-    stage.evaluate(record, 100, {"delay_s": 5, "stops": 0})
+    sweep = SweepWithBestPolicy(tmp_path, LIMITED)
+    queue = sweep.search()
+    record, _ = queue.take()
+    queue.evaluate(record, 100, {"delay_s": 5, "stops": 0})
     assert sweep.held() == "trial 0"
-    stage.evaluate(record, 600, {"delay_s": 5, "stops": 2})
+    queue.evaluate(record, 600, {"delay_s": 5, "stops": 2})
     assert sweep.held() is None
-    play(stage, {"delay_s": 9, "stops": 2}, until=300)  # It has a checkpoint, and is unfinished.
+    run_trial(
+        queue, {"delay_s": 9, "stops": 2}, until=300
+    )  # It has a checkpoint, and is unfinished.
     assert sweep.held(is_last=True) is None and sweep.sweep_state.best is None
     sweep.folder.result.touch()
     with pytest.raises(BadInput, match="none of its trials is trained and within its limits"):
@@ -44,7 +48,7 @@ def test_a_trial_that_breaks_a_limit_is_never_the_policy(tmp_path):
 
 
 def test_a_dropped_winner_leaves_at_once_and_not_only_after_the_next_verdict(tmp_path):
-    sweep = InheritedConfig(tmp_path, GRID)
+    sweep = SweepWithBestPolicy(tmp_path, GRID)
 
     def delay(config):
         return {0.001: 20, 0.01: 10}.get(config.ppo.lr, 30)
@@ -57,7 +61,7 @@ def test_a_dropped_winner_leaves_at_once_and_not_only_after_the_next_verdict(tmp
 
 
 def test_the_other_replicate_of_a_dropped_one_is_out_too(tmp_path):
-    sweep = InheritedConfig(tmp_path, "seed=1,2 finals.enabled=false")
+    sweep = SweepWithBestPolicy(tmp_path, "seed=1,2 finals.enabled=false")
     sweep.train(sweep.search(), 10)
     assert sweep.held()
     apply_edits(sweep.stores["trials"], TrialEdits(drop=[0]))

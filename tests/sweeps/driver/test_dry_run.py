@@ -1,4 +1,4 @@
-"""The check before a sweep, and what runners and the plan take from it."""
+"""These tests cover the dry run before a sweep, and what the runners and the plan take from it."""
 
 import contextlib
 import time
@@ -17,6 +17,7 @@ from sweeps.problems import load_problem
 
 
 def defined(*overrides):
+    """Return the sweep that these overrides define, and its problem."""
     (definition,) = compose_sweeps([*overrides], multirun=True)
     return definition, load_problem(definition.config.scenario, definition.variants())
 
@@ -38,8 +39,8 @@ def test_the_plan_is_made_for_a_trial_of_typical_length(steps):
     assert check.config(definition).budget.steps == 2000
 
 
-def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
-    monkeypatch.chdir(own)
+def test_it_is_not_repeated_for_the_same_sweep_and_files(project, monkeypatch):
+    monkeypatch.chdir(project)
     line = ["name=s", "scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=70"]
     checked = preflight(defined(*line)[0])
     assert checked.check.inspection.episode_steps == 70
@@ -50,8 +51,8 @@ def test_it_is_not_repeated_for_the_same_sweep_and_files(own, monkeypatch):
         assert dry_run.recall(checked.folder, other, digest) is None
 
 
-def test_fourteen_runners_train_evenly_on_a_users_whole_episode(own, monkeypatch):
-    monkeypatch.chdir(own)
+def test_fourteen_runners_train_evenly_on_a_users_whole_episode(project, monkeypatch):
+    monkeypatch.chdir(project)
     line = ["scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=90"]
     definition, problem = defined(*line)
     times = []
@@ -70,8 +71,8 @@ def _untrained(spaces, config):
     return weights_of(make_model(spaces, config.model, None))
 
 
-def test_the_costs_are_those_of_the_environment(own, monkeypatch):
-    monkeypatch.chdir(own)
+def test_the_costs_are_those_of_the_environment(project, monkeypatch):
+    monkeypatch.chdir(project)
     line = ["scenario=gym", "scenario.env=envs:Copy", "scenario.env_config.pause_s=0.01"]
     definition, problem = defined(*line, "budget.steps=1000")
     inspection, started = problem.inspect(), time.monotonic()

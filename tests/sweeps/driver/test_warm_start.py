@@ -1,4 +1,4 @@
-"""Training that starts from a policy: one's own, the pretrained one, or an imitation of a rival."""
+"""These tests cover initial policies: a user's, the pretrained one, and a cloned baseline."""
 
 import shutil
 
@@ -23,25 +23,26 @@ from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
 from sweeps.storage.definition import with_stored_defaults
 from sweeps.storage.policy import SHIPPED, read_policy, save_policy
-from tests.helpers.fake_sweep import FakeSweep, now
+from tests.helpers.fake_sweep import FakeSweep, latest_record
 from tests.helpers.stored_runs import restore
 from traffic_env.signals.observations import ALLOWED, CURRENT, OBSERVATIONS
 
 
 def fit(*overrides):
+    """Return the sweep that these overrides define, fitted to its initial policies."""
     (definition,) = compose_sweeps(overrides, multirun=True)
     return fit_to_initial_policies(definition, find_initial_policies(definition))
 
 
 @pytest.fixture
-def released(tmp_path):
-    """A policy of format 1."""
+def old_policy(tmp_path):
+    """Return the folder of a policy of format 1."""
     restore("finished", tmp_path)
     return shutil.copytree(tmp_path / "runs/finished/policy", tmp_path / "ma règle")
 
 
-def test_each_trial_has_the_observation_of_its_own_start(released):
-    definition = fit(f"model.init=null,pretrained,{released}")
+def test_each_trial_has_the_observation_of_its_own_start(old_policy):
+    definition = fit(f"model.init=null,pretrained,{old_policy}")
     configs = [definition.trial_config(point) for point in definition.points]
     assert [config.scenario.observation for config in configs] == ["arrivals", "flow", "arrivals"]
 
@@ -64,27 +65,27 @@ def test_a_start_that_cannot_work_is_refused(overrides, message):
         fit(*overrides.split())
 
 
-def test_a_sweep_goes_on_from_its_own_copy_whatever_becomes_of_the_folder(released, tmp_path):
-    (definition,) = compose_sweeps([f"model.init={released}"])
+def test_a_sweep_goes_on_from_its_own_copy_whatever_becomes_of_the_folder(old_policy, tmp_path):
+    (definition,) = compose_sweeps([f"model.init={old_policy}"])
     copy_initial_policies(first := find_initial_policies(definition), tmp_path / "run")
-    save_policy(released, read_policy(SHIPPED))
+    save_policy(old_policy, read_policy(SHIPPED))
     again = find_initial_policies(definition, tmp_path / "run")
     assert "has changed since" in next(changed_policy_warnings(again))
-    shutil.rmtree(released)
+    shutil.rmtree(old_policy)
     (start,) = find_initial_policies(definition, tmp_path / "run").values()
-    assert start.is_like(first[str(released)]) and not list(changed_policy_warnings(again))
+    assert start.is_like(first[str(old_policy)]) and not list(changed_policy_warnings(again))
 
 
 @pytest.mark.parametrize(("end", "did_harm"), [(30.0, True), (20.5, False), (15.0, False)])
 def test_the_start_is_scored_and_stays_the_best_if_training_does_harm(tmp_path, end, did_harm):
     fake_sweep = FakeSweep(tmp_path).open("model.init=pretrained")
     copy_initial_policies(starts := find_initial_policies(fake_sweep.protocol.definition), tmp_path)
-    stage = fake_sweep.search()
-    record, job = stage.take()
-    assert job.start.digest() == starts["pretrained"].weights.digest()
-    stage.answer(20.0)
-    stage.evaluate(record, 600, end)
-    record = now(stage, record)
+    queue = fake_sweep.search()
+    record, spec = queue.take()
+    assert spec.start.digest() == starts["pretrained"].weights.digest()
+    queue.answer(20.0)
+    queue.evaluate(record, 600, end)
+    record = latest_record(queue, record)
     assert (record.start, record.objective, record.curve) == (20.0, end, [end] * 6)
     assert record.best.steps == (0 if end > 20 else 600)
     assert any("Training did harm" in each for each in fake_sweep.sweep_state.warnings) == did_harm
@@ -109,7 +110,7 @@ def test_a_lean_adds_to_the_score_of_the_green_phase_and_of_no_other(tiny, tmp_p
     assert gains == pytest.approx(3 * green[allowed], abs=1e-4) and 0 == gains.min() < gains.max()
 
 
-def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path):
+def test_the_expert_is_the_best_baseline_even_while_rules_are_searched(tmp_path):
     fake_sweep = FakeSweep(tmp_path).open(
         "model.init=rival scenario.yellow_s=3,4 baselines.tuning_episodes=4"
     )
@@ -119,7 +120,7 @@ def test_the_teacher_is_the_best_baseline_even_while_rules_are_searched(tmp_path
 
 
 @pytest.mark.parametrize("expert", ["existing", "actuated", "max_pressure"])
-def test_an_imitation_chooses_as_its_teacher_does_on_other_traffic(tiny, expert, monkeypatch):
+def test_an_imitation_chooses_as_its_expert_does_on_other_traffic(tiny, expert, monkeypatch):
     monkeypatch.setattr("sweeps.models.behavior_cloning._UPDATES", 300)
     student = read_policy(SHIPPED)
     (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])

@@ -1,4 +1,4 @@
-"""The sweep tunes the baselines, says who won and how, and `evaluate` sets them side by side."""
+"""These tests cover tuning the baselines, their place in the verdict, and `sweeps evaluate`."""
 
 import json
 from collections import Counter
@@ -17,7 +17,7 @@ UNTUNED = {"existing": 40.0, "actuated": 30.0, "max_pressure": 25.0, "retimed": 
 
 
 def made_up(spec, seed):
-    """Actuated control gains by a longer gap, and tuning harms max-pressure."""
+    """Return a made-up delay. A longer gap helps actuated control; tuning harms max-pressure."""
     noise, tuned = seed % 7 / 10, spec.controller_key.tuned
     if spec.record:
         return (20 + noise + spec.record.number / 100) * spec.config.scenario.scale**2
@@ -26,21 +26,26 @@ def made_up(spec, seed):
 
 
 def swept(tmp_path, line=SWEEP, measures=made_up):
+    """Run a fake sweep to its end, and return it with its state."""
     fake_sweep = FakeSweep(tmp_path).open(line)
     return fake_sweep, fake_sweep.run(20.0, measures)
 
 
 def test_each_baseline_gets_its_episodes_on_the_searchs_seeds_with_the_untuned_among_them(tmp_path):
     fake_sweep, sweep_state = swept(tmp_path)
-    tuning = [(e, seed) for e, seed in fake_sweep.episodes if not e.record and seed < 2_000_000]
+    tuning = [
+        (each, seed) for each, seed in fake_sweep.episodes if not each.record and seed < 2_000_000
+    ]
     spent = Counter(spec.name for spec, _ in tuning)
     # The chosen one is also scored on the search's second seed.
     assert spent == {"existing": 2, "actuated": 17, "max_pressure": 17, "retimed": 17}
-    assert {e.name for e, _ in tuning if not e.controller_key.tuned} == set(UNTUNED)
+    assert {each.name for each, _ in tuning if not each.controller_key.tuned} == set(UNTUNED)
     assert sweep_state.baselines["actuated"].tuned["gap_s"] >= 3
     assert sweep_state.baselines["max_pressure"].tuned == {}
     in_finals = {
-        e.controller_key for e, seed in fake_sweep.episodes if not e.record and seed >= 2_000_000
+        each.controller_key
+        for each, seed in fake_sweep.episodes
+        if not each.record and seed >= 2_000_000
     }
     assert len(in_finals) == 4
 
@@ -69,7 +74,7 @@ def test_tuning_resumes_from_any_moment_and_more_episodes_add_to_it(tmp_path):
     for kept in (3, 9, 30):
         fake_sweep = FakeSweep(tmp_path / str(kept)).open(SWEEP)
         fake_sweep.scores = dict(
-            [e for e in whole.scores.items() if e[0].controller_key.baseline][:kept]
+            [each for each in whole.scores.items() if each[0].controller_key.baseline][:kept]
         )
         assert fake_sweep.run(20.0, made_up).baselines == sweep_state.baselines
     assert not whole.open(SWEEP).sweep_state.unscored()
@@ -84,9 +89,11 @@ def test_where_rules_are_searched_only_the_winners_are_tuned_for(tmp_path):
 
     line = "scenario.yellow_s=4,2 baselines.tuning_episodes=4"
     fake_sweep, sweep_state = swept(tmp_path, line, measures)
-    rivals = [e for e, _ in fake_sweep.episodes if not e.record and e.name != "existing"]
-    assert {e.config.scenario.yellow_s for e in rivals} == {2} and sweep_state.verdict
-    assert not any("own_plan" in spec.controller_key.tuned for spec in rivals)
+    baselines = [
+        each for each, _ in fake_sweep.episodes if not each.record and each.name != "existing"
+    ]
+    assert {each.config.scenario.yellow_s for each in baselines} == {2} and sweep_state.verdict
+    assert not any("own_plan" in spec.controller_key.tuned for spec in baselines)
 
 
 def test_a_skipped_baseline_is_never_run(tmp_path):
@@ -95,17 +102,19 @@ def test_a_skipped_baseline_is_never_run(tmp_path):
     assert not {"actuated", "retimed"} & {spec.name for spec, _ in fake_sweep.episodes}
 
 
-def test_further_scales_score_the_same_contenders_with_paired_intervals(tmp_path):
+def test_further_scales_score_the_same_controllers_with_paired_intervals(tmp_path):
     fake_sweep, sweep_state = swept(tmp_path, f"{SWEEP} finals.scales=[1,2]")
     usual, doubled = sweep_state.conditions
     assert (usual.values, doubled.values) == ({"scenario.scale": 1}, {"scenario.scale": 2})
-    winner, today = usual.controllers[:2]
+    winner, existing = usual.controllers[:2]
     assert (winner.mean, winner.ci95) == (sweep_state.best.mean, sweep_state.best.ci95)
     gain = next(c for c in sweep_state.verdict.comparisons if c.against == "existing")
-    assert today.difference_ci95 == pytest.approx(gain.gain_ci95)
+    assert existing.difference_ci95 == pytest.approx(gain.gain_ci95)
     assert doubled.controllers[0].mean == pytest.approx(4 * winner.mean)
     assert doubled.controllers[2].difference_ci95[1] < 0
-    scaled = {e.controller_key for e, _ in fake_sweep.episodes if e.config.scenario.scale == 2}
+    scaled = {
+        each.controller_key for each, _ in fake_sweep.episodes if each.config.scenario.scale == 2
+    }
     assert len(scaled) == 4 + len(sweep_state.winner.trainings)
 
 
@@ -155,14 +164,14 @@ def test_evaluate_sets_controllers_against_conditions(cli, tmp_path):
     words += ["--controller", "existing,retimed", "--controller", "plan é.xml"]
     usual, doubled = json.loads(cli(*words, "--json"))["conditions"]
     assert (usual["values"], doubled["values"]) == ({"scenario.scale": 1}, {"scenario.scale": 2})
-    today, computed, stored = usual["controllers"]
-    assert today["episodes"][1] == {"seed": 2, **problem.score("existing", 2)}
-    assert computed["mean"] == stored["mean"] and today["difference"] is None
-    assert stored["difference"] == pytest.approx(stored["mean"] - today["mean"])
+    existing, computed, stored = usual["controllers"]
+    assert existing["episodes"][1] == {"seed": 2, **problem.score("existing", 2)}
+    assert computed["mean"] == stored["mean"] and existing["difference"] is None
+    assert stored["difference"] == pytest.approx(stored["mean"] - existing["mean"])
     assert doubled["controllers"][1]["mean"] != doubled["controllers"][2]["mean"]
     printed = " ".join(cli(*words).split())
     assert printed.startswith("scale=1 against existing scale=2 against existing existing")
-    assert f"· bus delay {today['class_delay_s']['bus']:.1f} s" in printed
+    assert f"· bus delay {existing['class_delay_s']['bus']:.1f} s" in printed
 
 
 @pytest.mark.parametrize(

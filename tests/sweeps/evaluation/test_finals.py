@@ -1,4 +1,4 @@
-"""The run-off, finals that stop when they know, and a deadline, in sweeps on paper."""
+"""These tests cover the run-off, finals that stop early, and deadlines, in fake sweeps."""
 
 import dataclasses
 import time
@@ -16,7 +16,7 @@ from sweeps.errors import BadInput
 from sweeps.evaluation.finals import DeadlineCuts
 from sweeps.problems import load_problem
 from sweeps.training.seeds import retraining_seeds
-from tests.helpers.fake_sweep import FakeSweep, now, play
+from tests.helpers.fake_sweep import FakeSweep, latest_record, run_trial
 
 SEEDS = retraining_seeds(0, 8)
 
@@ -31,7 +31,10 @@ def by_rate(config):
 
 
 def in_finals(delays):
-    """`delays` has a list for each learning rate, with an entry for each training seed."""
+    """Return a function that scores episodes, with these delays in the finals.
+
+    `delays` has a list for each learning rate, with an entry for each training seed.
+    """
 
     def measures(spec, seed):
         if spec.record is None or spec.record.stage == "trials":
@@ -42,6 +45,7 @@ def in_finals(delays):
 
 
 def seeds_used(sweep_state):
+    """Return the number of training seeds that each learning rate got in the finals."""
     return {p.params["ppo.lr"]: p.training_seeds for p in sweep_state.verdict.settings}
 
 
@@ -66,7 +70,7 @@ def test_the_finals_stop_when_they_know_or_when_it_does_not_matter(
     )
 
 
-def test_only_the_rivals_of_the_leader_go_on(fake_sweep):
+def test_only_the_finalists_close_to_the_leader_go_on(fake_sweep):
     delays = {0.001: [10] * 5, 0.002: [8, 13, 10, 9, 8], 0.003: [20, 21, 22], 0.0015: [21, 19, 23]}
     sweep_state = fake_sweep.open("ppo.lr=0.001,0.002,0.003 finals.top=3").run(
         by_rate, in_finals(delays)
@@ -83,15 +87,15 @@ def test_the_next_in_line_enters_where_the_finalists_disappoint(fake_sweep, word
         return retrained.get(config.ppo.lr, by_rate(config))
 
     line = f"ppo.lr=0.001,0.002,0.003 {words}"
-    sweep_state = fake_sweep.open(line).run(delay, lambda e, seed: delay(e.config) + seed % 2)
+    sweep_state = fake_sweep.open(line).run(delay, lambda spec, seed: delay(spec.config) + seed % 2)
     assert sweep_state.best.params == {"ppo.lr": winner} and 0.003 not in seeds_used(sweep_state)
 
 
 def test_trials_too_close_to_call_get_further_episodes_and_the_hopeless_none(fake_sweep):
     searched = {0.001: 10.0, 0.002: 10.1, 0.003: 10.2, 0.004: 15.0}
-    stage = fake_sweep.open("ppo.lr=0.001,0.002,0.003,0.004 search.pruner=none").search()
-    while stage.remaining:
-        play(stage, lambda config: searched[config.ppo.lr])
+    queue = fake_sweep.open("ppo.lr=0.001,0.002,0.003,0.004 search.pruner=none").search()
+    while queue.remaining:
+        run_trial(queue, lambda config: searched[config.ppo.lr])
     assert not fake_sweep.sweep_state.finals.progresses
     fake_sweep.score(lambda spec, _: 9.0 if spec.config.ppo.lr == 0.002 else 11.0)
     further = [spec.name for spec, _ in fake_sweep.episodes if spec.record]
@@ -106,12 +110,14 @@ def test_trials_too_close_to_call_get_further_episodes_and_the_hopeless_none(fak
 
 def test_the_finals_score_the_last_weights_as_the_ranking_does(fake_sweep):
     fake_sweep.train(fake_sweep.open("ppo.lr=0.001,0.0015").search(), by_rate)
-    stage = fake_sweep.finals()
-    record = play(stage, 5.0, until=300)
-    stage.evaluate(record, 600, 9.0)
-    record = now(stage, record)
+    queue = fake_sweep.finals()
+    record = run_trial(queue, 5.0, until=300)
+    queue.evaluate(record, 600, 9.0)
+    record = latest_record(queue, record)
     (scored,) = {
-        e.controller_key.weights for e in fake_sweep.sweep_state.unscored().values() if e.record
+        spec.controller_key.weights
+        for spec in fake_sweep.sweep_state.unscored().values()
+        if spec.record
     }
     assert (record.objective, record.best.objective) == (9, 5) and scored == record.last.digest
     assert fake_sweep.folder.trial("finals", 0).load_last().weights.digest() == scored
@@ -137,8 +143,8 @@ def test_a_deadline_that_no_clock_can_hold_is_refused(written):
         due(written, datetime(2027, 1, 1, 22))
 
 
-class Timed:
-    """Two slots, and a first trial that took 100 s."""
+class DeadlineHarness:
+    """A DeadlineHarness holds a sweep with a deadline, two slots, and a first trial of 100 s."""
 
     PLAN = make_plan(assumed_nodes("1x2"), ClusterConfig(), 8).summary()
 
@@ -148,37 +154,37 @@ class Timed:
         if not fake_sweep.sweep_state.trials:
             RunState(
                 fake_sweep.folder, fake_sweep.storage, fake_sweep.protocol, problem
-            )  # Notes its format.
-            record = play(fake_sweep.search(), 10.0)
+            )  # This records the ledger's format.
+            record = run_trial(fake_sweep.search(), 10.0)
             fake_sweep.stores["trials"].replace_record(
                 dataclasses.replace(record, seconds={"learning": 100})
             )
         self.run_state = RunState(
             fake_sweep.folder, fake_sweep.storage, fake_sweep.protocol, problem
         )
-        self.keeper = DeadlineController(self.run_state)
+        self.controller = DeadlineController(self.run_state)
 
     def end_search_if_due(self):
-        return self.keeper.end_search_if_due(self.run_state.sweep_state(), self.PLAN)
+        return self.controller.end_search_if_due(self.run_state.sweep_state(), self.PLAN)
 
 
 def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals(fake_sweep, notes):
-    assert not Timed(fake_sweep, "9min").end_search_if_due()
+    assert not DeadlineHarness(fake_sweep, "9min").end_search_if_due()
     notes.clear()
-    timed = Timed(fake_sweep, "7min")
-    assert timed.end_search_if_due() and len(notes) == 1
-    timed.keeper.shorten_finals_if_due(timed.run_state.sweep_state(), Timed.PLAN)
-    assert len(timed.run_state.sweep_state().finals.pending_settings()) == 3
-    again = Timed(fake_sweep, "7min")
-    assert again.keeper.at == timed.keeper.at == pytest.approx(time.time() + 420, abs=60)
+    harness = DeadlineHarness(fake_sweep, "7min")
+    assert harness.end_search_if_due() and len(notes) == 1
+    harness.controller.shorten_finals_if_due(harness.run_state.sweep_state(), DeadlineHarness.PLAN)
+    assert len(harness.run_state.sweep_state().finals.pending_settings()) == 3
+    again = DeadlineHarness(fake_sweep, "7min")
+    assert again.controller.at == harness.controller.at == pytest.approx(time.time() + 420, abs=60)
     assert (
         again.run_state.cuts == DeadlineCuts(search=True)
-        and Timed(fake_sweep, "1h").run_state.cuts == DeadlineCuts()
+        and DeadlineHarness(fake_sweep, "1h").run_state.cuts == DeadlineCuts()
     )
 
 
 def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(fake_sweep, notes):
-    timed = Timed(fake_sweep, "1min")
-    assert timed.end_search_if_due() and "cannot be met" in notes[-1]
-    timed.keeper.shorten_finals_if_due(timed.run_state.sweep_state(), Timed.PLAN)
-    assert len(timed.run_state.sweep_state().finals.pending_settings()) == 2
+    harness = DeadlineHarness(fake_sweep, "1min")
+    assert harness.end_search_if_due() and "cannot be met" in notes[-1]
+    harness.controller.shorten_finals_if_due(harness.run_state.sweep_state(), DeadlineHarness.PLAN)
+    assert len(harness.run_state.sweep_state().finals.pending_settings()) == 2

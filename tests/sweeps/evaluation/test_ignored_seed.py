@@ -1,4 +1,4 @@
-"""Where every seed gives the same traffic, no figure is said to be of other traffic."""
+"""These tests check that no figure claims unseen traffic where the seed changes nothing."""
 
 import json
 import shutil
@@ -20,8 +20,8 @@ def test_evaluate_says_that_the_seed_changes_nothing_and_gives_no_interval(cli, 
     assert scored["ci95"] is None and "reset(seed=…)" in scored["warnings"][0]
 
 
-def test_the_same_return_on_every_seed_is_not_taken_for_the_same_traffic(folder):
-    (folder / "mine.py").write_text(
+def test_the_same_return_on_every_seed_is_not_taken_for_the_same_traffic(user_code_cwd):
+    (user_code_cwd / "mine.py").write_text(
         "import envs, gymnasium\n"
         "def make(config): return gymnasium.wrappers.ClipReward(envs.Copy(config), 1, 1)"
     )
@@ -40,7 +40,9 @@ def test_a_scenario_of_signals_with_nothing_random_gets_no_interval_either(cli, 
 def test_a_verdict_on_one_traffic_says_so(tmp_path):
     trips = {"never_let_in": 0, "unfinished": 0, "arrived": 9}
     fake_sweep = FakeSweep(tmp_path).open("ppo.lr=0.001,0.01 baselines.tuning_episodes=0")
-    sweep_state = fake_sweep.run(10.0, lambda e, _: {"delay_s": 10 + e.config.seed % 3, **trips})
+    sweep_state = fake_sweep.run(
+        10.0, lambda spec, _: {"delay_s": 10 + spec.config.seed % 3, **trips}
+    )
     assert "The seed changes nothing here" in sweep_state.verdict.sentence
     assert [baseline.ci95 for baseline in sweep_state.baselines.values()] == [None] * 4
     assert [cell.ci95 for cell in sweep_state.conditions[0].controllers[1:]] == [None] * 4

@@ -1,4 +1,4 @@
-"""Who is compared with whom: replicates, rules, finalists and the verdict, in sweeps on paper."""
+"""These tests cover how fake sweeps compare replicates, rules, finalists and baselines."""
 
 import math
 
@@ -6,7 +6,7 @@ import pytest
 
 from sweeps.config.keys import get
 from sweeps.training.messages import Fault, TrialReport
-from tests.helpers.fake_sweep import FakeSweep, marked, play
+from tests.helpers.fake_sweep import FakeSweep, eval_report, run_trial
 
 FINALS = "finals.top=2 finals.seeds=2 finals.episodes=3"
 RATES = "ppo.lr=1e-3,1e-2"
@@ -18,26 +18,28 @@ def fake_sweep(tmp_path):
 
 
 def by_rate(config):
-    """1e-2 has the one best trial, and 1e-3 the better mean."""
+    """Return a delay with which 1e-2 has the one best trial, and 1e-3 the better mean."""
     wobble = {1: -1, 2: 0, 3: 1}.get(config.seed, config.seed % 7 / 70)
     return {1e-3: 10 + 0.1 * wobble, 1e-2: 12 + 4 * wobble}.get(config.ppo.lr, 20 + wobble)
 
 
-def measured(delay, rivals=30.0):
-    """Baselines are as `rivals` says, and a trained policy is as it was in training."""
+def measured(delay, baseline_delay=30.0):
+    """Return a function that scores policies by `delay`, and baselines by `baseline_delay`."""
 
     def measures(spec, seed):
         if spec.record:
             return delay(spec.config) + seed % 3 / 100
-        return (rivals(spec) if callable(rivals) else rivals) + seed % 3 / 10
+        return (
+            baseline_delay(spec) if callable(baseline_delay) else baseline_delay
+        ) + seed % 3 / 10
 
     return measures
 
 
 def test_seeds_are_replicates_of_a_setting_which_their_mean_judges(fake_sweep):
-    stage = fake_sweep.open(f"seed=1,2,3 {RATES} finals.enabled=false").search()
-    while stage.remaining:
-        play(stage, by_rate)
+    queue = fake_sweep.open(f"seed=1,2,3 {RATES} finals.enabled=false").search()
+    while queue.remaining:
+        run_trial(queue, by_rate)
     first, second = fake_sweep.sweep_state.settings
     assert {trial.state for trial in fake_sweep.sweep_state.trials} == {"complete"}
     assert (first.params, first.trials) == ({"ppo.lr": 1e-3}, (0, 2, 4))
@@ -51,7 +53,7 @@ def test_seeds_are_replicates_of_a_setting_which_their_mean_judges(fake_sweep):
 
 def test_each_replicated_setting_has_one_place_in_the_finals(fake_sweep):
     sweep_state = fake_sweep.open(f"seed=1,2,3 {RATES} {FINALS}").run(by_rate, measured(by_rate))
-    placed = [(placing.name, placing.params) for placing in sweep_state.verdict.settings]
+    placed = [(finalist.name, finalist.params) for finalist in sweep_state.verdict.settings]
     assert placed == [
         ("lr=0.001", {"ppo.lr": 1e-3}),
         ("lr=0.01", {"ppo.lr": 1e-2}),
@@ -62,9 +64,9 @@ def test_each_replicated_setting_has_one_place_in_the_finals(fake_sweep):
 
 def test_a_suggestion_is_trained_on_every_seed_and_told_to_optuna_once(fake_sweep):
     line = "seed=1,2,3 ppo.lr=interval(1e-4,1e-2) budget.trials=8 finals.enabled=false"
-    stage = fake_sweep.open(line).search()
+    queue = fake_sweep.open(line).search()
     for _ in range(4):  # An invocation ends in the middle of a setting.
-        play(stage, lambda config: config.seed + config.ppo.lr)
+        run_trial(queue, lambda config: config.seed + config.ppo.lr)
     fake_sweep.train(fake_sweep.open(line).search(), lambda config: config.seed + config.ppo.lr)
     trials, told = fake_sweep.sweep_state.trials, fake_sweep.study().trials
     assert [trial.params["seed"] for trial in trials] == [1, 2, 3] * 3
@@ -82,8 +84,8 @@ def test_from_a_range_of_seeds_each_trial_draws_one_that_no_sampler_sees(fake_sw
 
 
 def test_no_replicate_is_pruned_and_a_repeated_seed_counts_once(fake_sweep, tmp_path):
-    stage = fake_sweep.open(f"seed=int(interval(1,999)) {RATES} budget.trials=8").search()
-    assert {play(stage, float(number)).state for number in range(8)} == {"complete"}
+    queue = fake_sweep.open(f"seed=int(interval(1,999)) {RATES} budget.trials=8").search()
+    assert {run_trial(queue, float(number)).state for number in range(8)} == {"complete"}
     fake_sweep = FakeSweep(tmp_path / "other").open("seed=1,2,3 ppo.num_epochs=int(interval(4,5))")
     fake_sweep.train(fake_sweep.search(), lambda config: 24.0 + config.seed)
     setting = max(fake_sweep.sweep_state.settings, key=lambda setting: len(setting.trials))
@@ -93,16 +95,16 @@ def test_no_replicate_is_pruned_and_a_repeated_seed_counts_once(fake_sweep, tmp_
 def test_max_pressure_decides_as_often_as_the_winner(fake_sweep):
     fake_sweep.open(f"scenario.decision_s=1,5 {FINALS}")
     sweep_state = fake_sweep.run(
-        lambda config: config.scenario.decision_s, lambda e, _: e.config.scenario.decision_s
+        lambda config: config.scenario.decision_s, lambda spec, _: spec.config.scenario.decision_s
     )
     assert sweep_state.baselines["max_pressure"].mean == sweep_state.best.mean == 1
 
 
 def test_a_setting_with_a_failed_replicate_is_not_judged_by_its_survivors(fake_sweep):
-    stage = fake_sweep.open(f"seed=1,2 {RATES} finals.enabled=false").search()
-    play(stage, 1.0)
-    stage.on_report(stage.take()[0], TrialReport(fault=Fault("Diverged")))
-    fake_sweep.train(stage, 50.0)
+    queue = fake_sweep.open(f"seed=1,2 {RATES} finals.enabled=false").search()
+    run_trial(queue, 1.0)
+    queue.on_report(queue.take()[0], TrialReport(fault=Fault("Diverged")))
+    fake_sweep.train(queue, 50.0)
     assert [(s.state, s.mean) for s in fake_sweep.sweep_state.settings] == [
         ("complete", 50),
         ("failed", None),
@@ -120,12 +122,12 @@ def test_a_setting_with_a_failed_replicate_is_not_judged_by_its_survivors(fake_s
         ("scenario.lights", "[A0,B0],[B0]", ["B0"], "control of only 1 of 2 lights"),
     ],
 )
-def test_rivals_run_under_the_winners_rules(fake_sweep, tiny, finals, key, values, best, phrase):
+def test_baselines_run_under_the_winners_rules(fake_sweep, tiny, finals, key, values, best, phrase):
     def delay(config):
         return 10.0 + config.seed % 5 / 100 if get(config, key) == best else 20.0
 
     sweep_state = fake_sweep.open(f"scenario.sumocfg={tiny} {key}={values} {finals}").run(
-        delay, measured(delay, lambda rival: delay(rival.config) + 0.01)
+        delay, measured(delay, lambda spec: delay(spec.config) + 0.01)
     )
     assert sweep_state.best.params == {key: best}
     means = {name: round(baseline.mean) for name, baseline in sweep_state.baselines.items()}
@@ -142,7 +144,7 @@ def test_rivals_run_under_the_winners_rules(fake_sweep, tiny, finals, key, value
         assert outcomes == dict.fromkeys(means, "unclear") | {"existing": "better"}
 
 
-def test_rivals_follow_a_winner_that_the_finals_overturn(fake_sweep, tiny):
+def test_baselines_follow_a_winner_that_the_finals_overturn(fake_sweep, tiny):
     def in_finals(spec, seed):
         return {2: 30.0, 5: 10.0, None: 20.0}[spec.config.scenario.yellow_s] + seed % 3
 
@@ -163,11 +165,11 @@ def test_a_rule_that_equals_the_networks_own_is_no_difference(fake_sweep, tiny):
 
 
 def test_no_baseline_is_shown_beside_a_leader_with_other_rules(fake_sweep, tiny):
-    stage = fake_sweep.open(f"scenario.sumocfg={tiny} scenario.yellow_s=5,2 {FINALS}").search()
-    play(stage, 20.0)
+    queue = fake_sweep.open(f"scenario.sumocfg={tiny} scenario.yellow_s=5,2 {FINALS}").search()
+    run_trial(queue, 20.0)
     fake_sweep.score(lambda *_: 30.0)
     assert len(fake_sweep.sweep_state.baselines) == 4
-    play(stage, 10.0)
+    run_trial(queue, 10.0)
     assert list(fake_sweep.sweep_state.baselines) == ["existing"]
 
 
@@ -178,7 +180,7 @@ def test_nothing_is_scored_or_trained_twice(fake_sweep):
         return 100 * config.ppo.lr + config.seed % 5 / 100
 
     first = fake_sweep.open(line).run(delay, measured(delay))
-    assert len(fake_sweep.episodes) == 4 * (2 + 3) + 2 * 2 + 4 * 3  # Rivals, run-off and finals.
+    assert len(fake_sweep.episodes) == 4 * (2 + 3) + 2 * 2 + 4 * 3  # Baselines, run-off, finals.
     assert fake_sweep.open(line).run(delay, None).verdict == first.verdict
     fake_sweep.episodes.clear()
     fake_sweep.open(f"{line} finals.episodes=4").run(delay, measured(delay))
@@ -197,10 +199,10 @@ def test_other_weights_under_the_same_number_get_no_earlier_score(fake_sweep, tm
     again = FakeSweep(tmp_path / "again").open(line)
     again.scores = fake_sweep.scores
     again.train(again.search(), by_rate)
-    stage = again.finals()
-    while stage.remaining:
-        stage.on_report(stage.take()[0], marked(600, mark=-1.0))
-        stage.answer(10.0)
+    queue = again.finals()
+    while queue.remaining:
+        queue.on_report(queue.take()[0], eval_report(600, variant=-1.0))
+        queue.answer(10.0)
     assert again.sweep_state.verdict is None
     assert {spec.name[:5] for spec in again.sweep_state.unscored().values()} == {"final"}
 
@@ -209,9 +211,9 @@ def test_other_weights_under_the_same_number_get_no_earlier_score(fake_sweep, tm
 def test_a_final_that_its_machine_failed_is_tried_again_next_time(fake_sweep, fault):
     line = f"{RATES} {FINALS} cluster.retries=0"
     fake_sweep.train(fake_sweep.open(line).search(), by_rate)
-    stage = fake_sweep.finals()
-    getattr(stage, fault)(stage.take()[0], "Its machine is ill.")
-    fake_sweep.train(stage, by_rate)
+    queue = fake_sweep.finals()
+    getattr(queue, fault)(queue.take()[0], "Its machine is ill.")
+    fake_sweep.train(queue, by_rate)
     fake_sweep.score(measured(by_rate))
     assert fake_sweep.sweep_state.best.params == {"ppo.lr": 1e-2}
     assert "The same command tries it again" in next(fake_sweep.sweep_state.warnings)
@@ -222,11 +224,14 @@ def test_a_final_that_its_machine_failed_is_tried_again_next_time(fake_sweep, fa
 
 def test_a_final_that_fails_by_itself_puts_its_settings_out(fake_sweep):
     fake_sweep.train(fake_sweep.open(f"{RATES} {FINALS}").search(), by_rate)
-    stage = fake_sweep.finals()
-    stage.on_report(stage.take()[0], TrialReport(fault=Fault("Diverged")))
-    fake_sweep.train(stage, by_rate)
+    queue = fake_sweep.finals()
+    queue.on_report(queue.take()[0], TrialReport(fault=Fault("Diverged")))
+    fake_sweep.train(queue, by_rate)
     sweep_state = fake_sweep.open(f"{RATES} {FINALS}").run(by_rate, measured(by_rate))
-    assert [placing.name for placing in sweep_state.verdict.settings] == ["trial 1", "the defaults"]
+    assert [finalist.name for finalist in sweep_state.verdict.settings] == [
+        "trial 1",
+        "the defaults",
+    ]
     assert list(sweep_state.warnings) == [
         "A training of trial 0 failed in the finals, so they are left out."
     ]

@@ -1,4 +1,4 @@
-"""On simulated results with known truth."""
+"""These tests check the verdict on simulated results whose truth is known."""
 
 import numpy as np
 import pytest
@@ -26,31 +26,44 @@ def simulate(
     baseline,
     training=0.3,
     traffic=1.0,
-    taste=0.1,
+    interaction=0.1,
     noise=0.2,
     interim_seed_counts=(3,),
-    days=5,
+    traffic_seeds=5,
 ):
-    """`taste` is how much each controller likes a traffic seed in a way of its own."""
-    shape = interim_seed_counts[-1], days
+    """Return the verdict on simulated finals, given each finalist's true delay in `truths`.
+
+    `training`, `traffic`, `interaction` and `noise` are standard deviations. `interaction` is the
+    part of a traffic seed's effect that differs between controllers.
+    """
+    shape = interim_seed_counts[-1], traffic_seeds
     shared = random.normal(0, traffic, shape[1])
 
-    def day():
-        return shared + random.normal(0, taste, shape[1])
+    def traffic_effects():
+        return shared + random.normal(0, interaction, shape[1])
 
     tables = [
-        truth + random.normal(0, training, (shape[0], 1)) + day() + random.normal(0, noise, shape)
+        truth
+        + random.normal(0, training, (shape[0], 1))
+        + traffic_effects()
+        + random.normal(0, noise, shape)
         for truth in truths
     ]
-    existing = baseline + day() + random.normal(0, noise, shape[1])
+    existing = baseline + traffic_effects() + random.normal(0, noise, shape[1])
     whole = {f.name: list(map(episodes, t)) for f, t in zip(FINALISTS, tables, strict=False)}
     going_on, shown = FINALISTS[: len(truths)], {}
-    for look in interim_seed_counts:
-        shown |= {each.name: (each, whole[each.name][:look]) for each in going_on}
+    for count in interim_seed_counts:
+        shown |= {each.name: (each, whole[each.name][:count]) for each in going_on}
         going_on = undecided_finalists([shown[each.name] for each in going_on], DELAY, MARGIN)
-    rivals = {"existing": episodes(existing)}
+    baselines = {"existing": episodes(existing)}
     return make_verdict(
-        list(shown.values()), rivals, range(days), DELAY, (), interim_seed_counts, MARGIN
+        list(shown.values()),
+        baselines,
+        range(traffic_seeds),
+        DELAY,
+        (),
+        interim_seed_counts,
+        MARGIN,
     )
 
 
@@ -60,12 +73,12 @@ def simulate(
     [
         {"training": 2.0, "traffic": 0.1},
         {"training": 0.0, "traffic": 2.0},
-        {"training": 0.5, "traffic": 0.5, "taste": 0.5, "noise": 0.5},
-        {"training": 1.0, "traffic": 1.0, "taste": 0.3},
+        {"training": 0.5, "traffic": 0.5, "interaction": 0.5, "noise": 0.5},
+        {"training": 1.0, "traffic": 1.0, "interaction": 0.3},
         {"training": 0.1, "traffic": 0.1, "noise": 1.0},
-        {"training": 1.0, "traffic": 1.0, "interim_seed_counts": (5,), "days": 10},
+        {"training": 1.0, "traffic": 1.0, "interim_seed_counts": (5,), "traffic_seeds": 10},
         {"training": 1.0, "traffic": 0.1, "interim_seed_counts": (3, 5)},
-        {"training": 2.0, "traffic": 0.5, "taste": 0.5, "interim_seed_counts": (3, 5, 8)},
+        {"training": 2.0, "traffic": 0.5, "interaction": 0.5, "interim_seed_counts": (3, 5, 8)},
     ],
 )
 def test_intervals_cover_the_truth_and_equal_settings_are_not_told_apart(settings, spread):
@@ -85,7 +98,7 @@ def test_pairing_finds_a_gain_that_traffic_variation_would_hide():
 
 
 def test_the_sentence_names_the_winners_values_and_what_is_alike_within_the_margin():
-    quiet = {"training": 0.01, "taste": 0.01, "noise": 0.01}
+    quiet = {"training": 0.01, "interaction": 0.01, "noise": 0.01}
     verdict = simulate(
         np.random.default_rng(1), [20, 20, 30], 40, **quiet, interim_seed_counts=(3, 5)
     )
@@ -101,7 +114,10 @@ def test_the_sentence_says_when_the_winner_loses_or_is_not_told_apart():
 
 
 def traffic(*delays):
-    """As on ingolstadt7, where the episode of 424 s leaves 40% stranded, and the others 5%."""
+    """Return episodes with these delays, of which those above 400 s are lock-ups.
+
+    As on ingolstadt7, a lock-up leaves 40% of the vehicles stranded, and other episodes 5%.
+    """
     stranded = [1202 if delay > 400 else 150 for delay in delays]
     return [
         {"delay_s": delay, "arrived": 3031 - left, "unfinished": left, "never_let_in": 0}
@@ -111,8 +127,8 @@ def traffic(*delays):
 
 def test_a_seed_that_locks_the_network_is_named_with_the_gain_with_and_without_it():
     winner = [traffic(20, 21, 20, 19), traffic(20, 21, 20.2, 18.8)]
-    rivals = {"existing": traffic(84, 424, 85, 86), "actuated": traffic(26, 60, 27, 28)}
-    verdict = make_verdict([(FINALISTS[0], winner)], rivals, [70, 71, 72, 73], DELAY)
+    baselines = {"existing": traffic(84, 424, 85, 86), "actuated": traffic(26, 60, 27, 28)}
+    verdict = make_verdict([(FINALISTS[0], winner)], baselines, [70, 71, 72, 73], DELAY)
     assert [vars(lockup) for lockup in verdict.lockups] == [
         {"controller": "existing", "seed": 71, "value": 424}
     ]

@@ -1,4 +1,4 @@
-"""Running statistics of observations and returns."""
+"""These tests cover normalising observations and rewards with running statistics."""
 
 import numpy as np
 import pytest
@@ -16,19 +16,19 @@ from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.policy import Origin, SavedPolicy, save_policy
 from tests.helpers.user_training import NORMALIZED, QUICK, iterate, load, train
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 RAW = "scenario.env=hard:raw"
 BEST = 10 * (3000 - 5000)
 
 
-def test_moments_are_those_of_all_rows_and_a_constant_stays_zero():
+def test_the_running_statistics_are_those_of_all_rows_and_a_constant_stays_zero():
     rows = np.random.default_rng(0).normal(5000, [300, 0.01, 0], (100, 3)).astype(np.float32)
-    moments = RunningMeanStd((3,))
+    statistics = RunningMeanStd((3,))
     for part in torch.tensor(rows).split([0, 1, 60, 0, 39]):
-        moments.add(part, list)
-    assert moments.mean.numpy() == pytest.approx(rows.mean(0, float))
-    assert moments.variance.numpy() == pytest.approx(rows.var(0, float), abs=1e-8)
-    assert moments(torch.tensor(rows)).std(0, correction=0).tolist() == pytest.approx(
+        statistics.add(part, list)
+    assert statistics.mean.numpy() == pytest.approx(rows.mean(0, float))
+    assert statistics.variance.numpy() == pytest.approx(rows.var(0, float), abs=1e-8)
+    assert statistics(torch.tensor(rows)).std(0, correction=0).tolist() == pytest.approx(
         [1, 1, 0], abs=0.01
     )
 
@@ -44,10 +44,12 @@ def test_without_normalising_they_are_not_learned():
     assert problem.score(policy, 1)["return"] < BEST
 
 
-def test_a_stored_policy_keeps_its_statistics_and_brings_them_as_a_start(folder):
+def test_a_stored_policy_keeps_its_statistics_and_brings_them_as_a_start(user_code_cwd):
     config, _, learner, rollout, _ = iterate(f"{QUICK} {RAW} {NORMALIZED}")
     origin = Origin("s", "raw", "trial 0", False, {}, 1500)
-    save_policy(folder / "p", SavedPolicy(learner.weights(), marked(config, Trait.CARRIED), origin))
+    save_policy(
+        user_code_cwd / "p", SavedPolicy(learner.weights(), marked(config, Trait.CARRIED), origin)
+    )
     assert (load_policy("p")(rollout.observations) == (rollout.observations[:, 0] > 5000)).all()
 
     checked = preflight(compose_sweeps(["scenario=gym", RAW, "model.init=p"])[0])

@@ -1,4 +1,4 @@
-"""Recurrent models: the built-in one, and users' stateful RLModules."""
+"""These tests cover recurrent models: the built-in one, and users' stateful RLModules."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from sweeps.ppo.trainer import try_model
 from sweeps.problems import load_problem
 from tests.helpers.user_training import COPY, NORMALIZED, QUICK, edit, iterate, load, train
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 RECALL = f"scenario.env=hard:Recall {QUICK} ppo.gamma=0.9 budget.steps=3000 model.hidden=[16]"
 RLLIBS = (
     "model.module=ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module:"
@@ -25,6 +25,7 @@ RLLIBS = (
 
 
 def recalled(problem, policy):
+    """Return a policy's mean return over 20 episodes."""
     return np.mean([problem.score(policy, seed)["return"] for seed in range(20)])
 
 
@@ -68,8 +69,8 @@ def test_the_learner_sees_each_action_once_and_as_the_runner_did(line):
     assert sorted(row for row in table.ravel() if row >= 0 and rollout.acted[row]) == [
         *np.flatnonzero(rollout.acted)
     ]
-    columns, pieces = learner.batch(rollout)
-    minibatch = pieces.minibatch(columns, torch.randperm(len(pieces)))
+    columns, minibatches = learner.batch(rollout)
+    minibatch = minibatches.minibatch(columns, torch.randperm(len(minibatches)))
     logits = learner.loss.module["default_policy"]._forward_train(minibatch)["action_dist_inputs"]
     assert torch.allclose(logits, minibatch["action_dist_inputs"], atol=1e-5)
 

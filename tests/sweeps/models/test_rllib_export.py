@@ -1,4 +1,4 @@
-"""The exported RLModule, and RLlib's way of counting."""
+"""These tests cover the exported RLModule, and the answer to a budget in RLlib's iterations."""
 
 import pickle
 import subprocess
@@ -14,7 +14,7 @@ from sweeps.models.export import to_checkpoint
 from sweeps.models.inference import Policy
 from tests.helpers.user_training import COPY, NORMALIZED, QUICK, iterate
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 STOCK_RLLIB = """
 import pathlib, pickle, sys
 sys.modules["sweeps"] = sys.modules["traffic_env"] = None
@@ -48,7 +48,7 @@ LINES = [
 
 @pytest.mark.long
 def test_stock_rllib_loads_the_module_without_our_code_and_chooses_the_same_actions(
-    trial, tmp_path
+    start_trial, tmp_path
 ):
     expected = {}
 
@@ -66,7 +66,7 @@ def test_stock_rllib_loads_the_module_without_our_code_and_chooses_the_same_acti
 
     for line in LINES:
         export(*iterate(f"{QUICK} {line}", 2)[:4])
-    config, problem, runner, _, learner = trial()
+    config, problem, runner, _, learner = start_trial()
     export(config, problem, learner, runner.sample(learner.weights(), 60).rollout)
     subprocess.run([sys.executable, "-c", STOCK_RLLIB], cwd=tmp_path / "exported", check=True)
     for folder, actions in expected.items():

@@ -1,4 +1,4 @@
-"""The array path, with stock RLlib as the oracle."""
+"""These tests check our PPO learner against stock RLlib, which serves as the oracle."""
 
 import copy
 import functools
@@ -41,13 +41,14 @@ OURS = {f"ppo.{key}": value for key, value in SETTINGS.items()}
 
 
 class Plain(ModelModule):
-    """Without the shortcuts that training takes."""
+    """This module runs the plain forward pass, without the shortcuts that our training takes."""
 
     def _forward_train(self, batch, **_):
         return self._forward(batch)
 
 
 def stock_learner(config, spaces, ours, settings):
+    """Return RLlib's own PPO learner, with these settings and our learner's weights."""
     spec = module_spec(spaces, functools.partial(make_model, spaces, config.model))
     spec.module_class = Plain
     settings = (
@@ -62,7 +63,7 @@ def stock_learner(config, spaces, ours, settings):
 
 
 def as_episodes(rollout, spaces, stock, more=lambda row: {}):
-    """The same experience as RLlib's runners would hand it over, and the rows in that order."""
+    """Return a rollout as RLlib's episodes, and the order in which they hold its rows."""
     distribution = stock.module[DEFAULT_MODULE_ID].get_exploration_action_dist_cls()
     logps = distribution.from_logits(torch.tensor(rollout.logits)).logp(
         torch.tensor(rollout.actions)
@@ -93,8 +94,9 @@ def as_episodes(rollout, spaces, stock, more=lambda row: {}):
 
 
 def all_rows(learner, rollout):
-    columns, pieces = learner.batch(rollout)
-    return pieces.minibatch(columns, torch.arange(len(pieces)))
+    """Return one minibatch with all the rows of a rollout."""
+    columns, minibatches = learner.batch(rollout)
+    return minibatches.minibatch(columns, torch.arange(len(minibatches)))
 
 
 def gradients(model, loss):
@@ -102,8 +104,8 @@ def gradients(model, loss):
 
 
 @pytest.mark.parametrize("values", [{}, HIGHWAY], ids=["signals", "highway"])
-def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
-    config, _, runner, spaces, ours = trial(**values, **OURS)
+def test_advantages_loss_and_gradients_are_stock_rllibs(start_trial, values):
+    config, _, runner, spaces, ours = start_trial(**values, **OURS)
     # Two runners' worth, each cut in mid-episode, across truncations and terminations.
     rollout = concatenate([runner.sample(ours.weights(), steps).rollout for steps in (80, 70)])
     if not values:  # A light's life never ends.
@@ -127,14 +129,14 @@ def test_advantages_loss_and_gradients_are_stock_rllibs(trial, values):
     assert torch.allclose(columns["advantages"], theirs["advantages"][real], atol=1e-4)
     batch = {DEFAULT_MODULE_ID: theirs}
     loss = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)
-    loss, own_loss = loss[DEFAULT_MODULE_ID], ours.loss.compute(columns)
-    assert own_loss.item() == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)
+    loss, our_loss = loss[DEFAULT_MODULE_ID], ours.loss.compute(columns)
+    assert our_loss.item() == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)
     expected = gradients(module.model, loss)
     assert expected.abs().max() > 0.01
-    assert torch.allclose(gradients(ours.model, own_loss), expected, atol=1e-5)
+    assert torch.allclose(gradients(ours.model, our_loss), expected, atol=1e-5)
 
 
-def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder):
+def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(user_code_cwd):
     settings = " ".join(f"{key}={value}" for key, value in OURS.items())
     line = f"{COPY} {settings} model.module=modules:Stateful model.args.max_seq_len=4"
     (config, problem, ours, *_), runner = iterate(line, 0), EnvRunner()
@@ -168,23 +170,23 @@ def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(folder
         theirs["value_targets"] - module.compute_values(theirs).detach(),
     )
 
-    columns, pieces = ours.batch(rollout)
-    assert real.sum(1).tolist() == [4, 4, 2] * 3 + [4, 3] and len(pieces) == 11
+    columns, minibatches = ours.batch(rollout)
+    assert real.sum(1).tolist() == [4, 4, 2] * 3 + [4, 3] and len(minibatches) == 11
     assert torch.allclose(columns["value_targets"], theirs["value_targets"][real], atol=1e-5)
     # Padding takes part in RLlib's standardising, so its advantages are borrowed.
     assert torch.allclose(columns["advantages"], raw[real], atol=1e-5)
     columns["advantages"] = theirs["advantages"][real]
     batch = {DEFAULT_MODULE_ID: theirs}
     loss = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)
-    own_loss = ours.loss.compute(pieces.minibatch(columns, torch.randperm(11)))
-    assert own_loss.item() == pytest.approx(loss[DEFAULT_MODULE_ID].item(), rel=1e-4, abs=1e-6)
+    our_loss = ours.loss.compute(minibatches.minibatch(columns, torch.randperm(11)))
+    assert our_loss.item() == pytest.approx(loss[DEFAULT_MODULE_ID].item(), rel=1e-4, abs=1e-6)
     expected = gradients(module, loss[DEFAULT_MODULE_ID])
     assert expected.abs().max() > 0.01
-    assert torch.allclose(gradients(ours.model, own_loss), expected, atol=1e-5)
+    assert torch.allclose(gradients(ours.model, our_loss), expected, atol=1e-5)
 
 
 def update_and_record(learner, rollout):
-    """The rollout's columns as RLlib would have them, and the rows of each minibatch taken."""
+    """Update the learner. Return the rollout's columns for RLlib, and each minibatch's rows."""
     columns, taken, loss_of = all_rows(learner, rollout), [], learner.loss.compute
     raw = columns["advantages"]
     columns["advantages"] = (raw - raw.mean()) / raw.std(correction=0)
@@ -202,6 +204,7 @@ def update_and_record(learner, rollout):
 
 
 def replay(stock, updates):
+    """Apply the recorded minibatches to RLlib's learner, and return its weights."""
     for columns, taken in updates:
         for rows in taken:
             stock._update({DEFAULT_MODULE_ID: {key: c[rows] for key, c in columns.items()}})
@@ -210,13 +213,14 @@ def replay(stock, updates):
 
 
 def gap(weights, expected):
+    """Return the largest difference between two sets of weights."""
     return max(np.abs(weights[name] - expected[name].numpy()).max() for name in expected)
 
 
 @pytest.mark.parametrize("use_kl_loss", [True, False])
-def test_updates_move_the_weights_as_stock_rllibs_do_and_every_key_counts(trial, use_kl_loss):
+def test_updates_move_the_weights_as_stock_rllibs_do_and_every_key_counts(start_trial, use_kl_loss):
     more = {"ppo.minibatch_size": 25, "ppo.use_kl_loss": use_kl_loss}
-    config, _, runner, spaces, ours = trial(**HIGHWAY, **OURS, **more)
+    config, _, runner, spaces, ours = start_trial(**HIGHWAY, **OURS, **more)
     settings = SETTINGS | {"use_kl_loss": use_kl_loss}
     in_the_loss = settings.keys() - {"gamma", "lambda_", "num_epochs", "use_kl_loss"}
     dropped = in_the_loss if use_kl_loss else {"use_kl_loss"}
@@ -233,12 +237,12 @@ def test_updates_move_the_weights_as_stock_rllibs_do_and_every_key_counts(trial,
 
 
 @pytest.mark.parametrize("parts", [1, 3, None])
-def test_each_epoch_is_split_as_stock_rllib_splits_it(trial, parts):
-    _, _, runner, _, sampler = trial(**HIGHWAY)
+def test_each_epoch_is_split_as_stock_rllib_splits_it(start_trial, parts):
+    _, _, runner, _, sampler = start_trial(**HIGHWAY)
     rollout = runner.sample(sampler.weights(), 50).rollout
     rows = int(rollout.acted.sum())
     size = -(-rows // (parts or 4))
-    *_, ours = trial(**HIGHWAY, **OURS, **{"ppo.minibatch_size": parts and size})
+    *_, ours = start_trial(**HIGHWAY, **OURS, **{"ppo.minibatch_size": parts and size})
     _, taken = update_and_record(ours, rollout)
     batch = MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch({"rewards": np.zeros(rows)})}, rows)
     stock = MiniBatchCyclicIterator(

@@ -1,4 +1,4 @@
-"""The learner on each device, alone and among peers. These tests start neither SUMO nor Ray."""
+"""These tests run the learner on each device, alone and in a group, without SUMO or Ray."""
 
 import multiprocessing
 
@@ -39,16 +39,20 @@ FIND = {"OnlyAnActor": OnlyAnActor, "Module": Module}.get
 
 
 class Game:
-    """Eight agents see noise, and earn 1 for a first action above 0."""
+    """A Game is a task in which eight agents see noise, and earn 1 for a first action above 0."""
 
     def __init__(self, model, **ppo):
-        self.spaces, own = MODELS[model]
-        self.config = Config(ppo=PPOConfig(**{"kl_coeff": 0.2} | ppo), model=ModelConfig(**own))
+        self.spaces, model_values = MODELS[model]
+        self.config = Config(
+            ppo=PPOConfig(**{"kl_coeff": 0.2} | ppo), model=ModelConfig(**model_values)
+        )
 
-    def learner(self, device, peers=None):
-        return Learner(self.spaces, self.config, device, peers, FIND)
+    def learner(self, device, group=None):
+        """Return a new learner for this task on a device."""
+        return Learner(self.spaces, self.config, device, group, FIND)
 
     def play(self, learner, steps=20, seed=0):
+        """Return a rollout of the learner's current policy."""
         policy = Policy(learner.weights(), self.config.model, FIND)
         random, agents = np.random.default_rng(seed), np.arange(8)
 
@@ -59,17 +63,18 @@ class Game:
                 seen[:, 0, -5:] += 1  # A scorer cannot tell the first phase by its place.
             return Step(agents, seen, rewards.astype(np.float32), agents < 0, False)
 
-        recording = RolloutBuffer(step := after(agents * 0))
+        buffer = RolloutBuffer(step := after(agents * 0))
         states = np.zeros((8, policy.state_size), np.float32)
         for _ in range(steps):
             logits, states = policy.forward_step(step.observations, before := states)
             actions = policy.actions.sample(logits, random)
             step = after(actions.reshape(8, -1)[:, 0] > 0)
-            recording.add(logits, actions, before, step)
-        return recording.close()[0]
+            buffer.add(logits, actions, before, step)
+        return buffer.close()[0]
 
 
 def assert_close(weights, expected):
+    """Assert that two sets of weights are equal but for rounding."""
     # Adam takes a full step even on a gradient that is only rounding error, so a few may differ.
     gaps = np.concatenate([np.abs(weights[key] - expected[key]).ravel() for key in expected])
     assert np.quantile(gaps, 0.95) < 1e-5
@@ -105,39 +110,40 @@ def test_a_restored_learner_goes_on_where_it_was(model, device):
     learner, restored = game.learner(device), game.learner(device)
     learner.update(rollout := game.play(learner), 0.0)
     restored.restore(learner.state())
-    health = learner.update(rollout, 0.5)
-    assert restored.update(rollout, 0.5) == pytest.approx(health, abs=1e-5)
+    stats = learner.update(rollout, 0.5)
+    assert restored.update(rollout, 0.5) == pytest.approx(stats, abs=1e-5)
     assert_close(restored.weights(), learner.weights())
-    assert health["lr"] == pytest.approx(0.55 * game.config.ppo.lr)
-    assert health["kl_coeff"] != pytest.approx(0.2)
+    assert stats["lr"] == pytest.approx(0.55 * game.config.ppo.lr)
+    assert stats["kl_coeff"] != pytest.approx(0.2)
 
 
 UNEVEN = (20, 3)
 
 
 def peer(rank, device, backend, ports, answers):
-    peers = ProcessGroup(device)
+    """Train as one of two learners in a process group, and put the results into `answers`."""
+    group = ProcessGroup(device)
     if not rank:
-        ports.put(port := peers.create_store("127.0.0.1", 2))
-    peers.init_process_group(("127.0.0.1", ports.get() if rank else port), rank, 2, backend)
+        ports.put(port := group.create_store("127.0.0.1", 2))
+    group.init_process_group(("127.0.0.1", ports.get() if rank else port), rank, 2, backend)
     game = Game("continuous", **SHARED)
-    learner = game.learner(device, peers)
+    learner = game.learner(device, group)
     learner.update(game.play(learner, UNEVEN[rank], rank), 0.0)
     # With more minibatches than the second learner has rows, and a model with buffers.
     game = Game("torch", minibatch_size=4)
-    other = game.learner(device, peers)
+    other = game.learner(device, group)
     other.model.own.layers[2].train = lambda _: None  # BatchNorm cannot train on one row.
-    health = other.update(game.play(other, (20, 1)[rank], rank), 0.0)
+    stats = other.update(game.play(other, (20, 1)[rank], rank), 0.0)
     answers.put(
         (
             learner.weights(),
-            (learner.weights().digest(), other.weights().digest(), health["kl_coeff"]),
+            (learner.weights().digest(), other.weights().digest(), stats["kl_coeff"]),
         )
     )
 
 
 @pytest.mark.parametrize(
-    ("places", "backend"),
+    ("device_names", "backend"),
     [
         (("cpu", "cpu"), "gloo"),
         pytest.param(("cuda:0", "cuda:0"), "gloo", marks=needs_gpu),
@@ -149,16 +155,16 @@ def peer(rank, device, backend, ports, answers):
     ],
 )
 def test_two_learners_with_uneven_batches_learn_as_one_would_from_both(
-    places, backend, monkeypatch
+    device_names, backend, monkeypatch
 ):
     context = multiprocessing.get_context("spawn")
     ports, answers = context.Queue(), context.Queue()
-    for rank, place in enumerate(places):
+    for rank, name in enumerate(device_names):
         if rank:  # As on a node with an older CPU, where Adam rounds differently.
             monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
-        arguments = (rank, torch.device(place), backend, ports, answers)
+        arguments = (rank, torch.device(name), backend, ports, answers)
         context.Process(target=peer, args=arguments, daemon=True).start()
-    (weights, first), (_, second) = (answers.get(timeout=PATIENCE_S) for _ in places)
+    (weights, first), (_, second) = (answers.get(timeout=PATIENCE_S) for _ in device_names)
     game = Game("continuous", **SHARED)
     alone = game.learner(CPU)
     alone.update(concatenate([game.play(alone, n, rank) for rank, n in enumerate(UNEVEN)]), 0.0)
@@ -189,8 +195,8 @@ def test_a_build_that_is_too_new_for_the_machine_names_the_one_that_works(
     assert ("+cu126" in devices.usable_gpu()[1]) == names_another
 
 
-def test_the_learners_meeting_point_listens_on_the_nodes_address_alone():
-    peers = ProcessGroup(torch.device("cpu"))
-    port = peers.create_store("127.0.0.1", 2)
+def test_the_process_groups_store_listens_on_the_nodes_address_alone():
+    group = ProcessGroup(torch.device("cpu"))
+    port = group.create_store("127.0.0.1", 2)
     listening = [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]
     assert [each.laddr.ip for each in listening if each.laddr.port == port] == ["127.0.0.1"]

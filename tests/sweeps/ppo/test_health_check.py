@@ -1,4 +1,4 @@
-"""What a training tells of itself: the health check, and its metrics."""
+"""These tests cover what a training run reports of itself: the health check and the metrics."""
 
 import re
 
@@ -12,7 +12,7 @@ from sweeps.ppo.health_check import HealthCheck
 from sweeps.storage.records import TrialRecord
 from tests.helpers.user_training import COPY, QUICK, edit, iterate, load
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 CARTPOLE = "scenario.env=CartPole-v1 ppo.train_batch_size=200 budget.steps=10000"
 
 
@@ -58,6 +58,7 @@ def test_a_finding_says_when_its_key_is_searched():
 
 
 def sampled(line, steps, index=0):
+    """Return successive samples of an untrained policy, one for each length in `steps`."""
     (config, problem, learner, *_), runner = iterate(f"{QUICK} {line}", 0), EnvRunner()
     runner.start_trial(problem, config, index)
     samples = [runner.sample(learner.weights(), count) for count in steps]

@@ -1,4 +1,4 @@
-"""One policy for several demand levels, route files and networks."""
+"""These tests cover training one policy on several demand levels, route files and networks."""
 
 import gzip
 import shutil
@@ -20,6 +20,7 @@ def problem_of(sumocfg, *overrides):
 
 @pytest.fixture
 def sunday(tmp_path):
+    """Return a gzipped route file with seven vehicles, a byte order mark and an odd name."""
     routes = '<routes><flow id="up" end="240" number="7" from="bottom0A0" to="A0top0"/></routes>'
     path = tmp_path / "dimanche à 8h.rou.xml.gz"
     path.write_bytes(gzip.compress(b"\xef\xbb\xbf" + routes.encode()))
@@ -36,18 +37,18 @@ def test_each_kind_of_day_brings_its_own_traffic(tiny, sunday):
 
 def test_a_heavy_day_weighs_no_more_than_a_light_one(tiny):
     problem = problem_of(tiny, "scenario.also=3")
-    today, ours = (
+    existing, ours = (
         np.array([day.score(name, 1_000_000)["delay_s"] for day in problem.days()])
         for name in ("existing", "actuated")
     )
-    assert today[1] > 2 * today[0]
-    assert problem.score("existing", 1_000_000)["delay_s"] == pytest.approx(today.mean())
-    relative = problem.score("actuated", 1_000_000)["delay_s"] / today.mean()
-    assert relative == pytest.approx((ours / today).mean())
+    assert existing[1] > 2 * existing[0]
+    assert problem.score("existing", 1_000_000)["delay_s"] == pytest.approx(existing.mean())
+    relative = problem.score("actuated", 1_000_000)["delay_s"] / existing.mean()
+    assert relative == pytest.approx((ours / existing).mean())
 
 
-def test_a_batch_holds_networks_with_other_numbers_of_lights_and_phases(trial):
-    _, _, runner, spaces, learner = trial(**{"scenario.also": ["town:104"]})
+def test_a_batch_holds_networks_with_other_numbers_of_lights_and_phases(start_trial):
+    _, _, runner, spaces, learner = start_trial(**{"scenario.also": ["town:104"]})
     rollout = runner.sample(learner.weights(), 100).rollout
     phases = rollout.observations[rollout.acted, :, 0].sum(1)
     assert spaces.action.n == 3 and phases.tolist() == [2] * 120 + [3] * 40

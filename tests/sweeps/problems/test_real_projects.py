@@ -1,4 +1,4 @@
-"""What environments from public projects do."""
+"""These tests cover the habits of environments from public projects."""
 
 import shlex
 import shutil
@@ -11,7 +11,7 @@ from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from tests.helpers.user_training import COPY, QUICK, edit, load, train
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Users' environments and models, from `tests/user_code`, in this process."""
+"""These tests run the environments and models of `tests/user_code`, in this process."""
 
 import shutil
 import textwrap
@@ -24,7 +24,7 @@ from sweeps.training.evaluator import Episode, Evaluator, score_episode
 from tests.helpers import scenarios
 from tests.helpers.user_training import COPY, QUICK, edit, load, train
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("user_code_cwd")
 
 
 @pytest.mark.parametrize(
@@ -84,9 +84,9 @@ def test_sumo_rls_environment_trains_unmodified(tiny, monkeypatch):
         "scenario.objective=system_total_waiting_time scenario.direction=min "
         "scenario.aggregate=mean " + " ".join(f"scenario.env_config.{v}" for v in values.split())
     )
-    own, random = (problem.score(controller, 1) for controller in (policy, "random"))
-    assert own["episode_steps"] == 40
-    assert own["system_total_waiting_time"] < random["system_total_waiting_time"]
+    learned, random = (problem.score(controller, 1) for controller in (policy, "random"))
+    assert learned["episode_steps"] == 40
+    assert learned["system_total_waiting_time"] < random["system_total_waiting_time"]
 
 
 def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
@@ -103,7 +103,7 @@ def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
         assert steps * scores["miss_rate"] == pytest.approx(10 - scores["return"])
 
 
-def test_code_and_files_travel_and_a_change_to_them_is_another_sweep(folder, monkeypatch):
+def test_code_and_files_travel_and_a_change_to_them_is_another_sweep(user_code_cwd, monkeypatch):
     Path("data").mkdir(), Path("data/steps é.txt").write_text("7")
     Path("helper.py").write_text("STEPS = int(open('data/steps é.txt').read())", "utf-8-sig")
     with pytest.raises(UserCodeError, match=r"(?s)helper.py, line 1.*list it in scenario.files"):
@@ -112,7 +112,7 @@ def test_code_and_files_travel_and_a_change_to_them_is_another_sweep(folder, mon
     assert set(problem.user_files.contents) == {"envs.py", "helper.py", "data/steps é.txt"}
     Path("data/steps é.txt").write_text("8")
     assert load(f"{COPY} scenario.files=[data]")[1].digest() != problem.digest()
-    monkeypatch.chdir(folder.parent), shutil.rmtree(folder)
+    monkeypatch.chdir(user_code_cwd.parent), shutil.rmtree(user_code_cwd)
     assert problem.score("random", 1)["episode_steps"] == 7
 
 
@@ -287,17 +287,19 @@ def test_sumo_runs_in_the_copy_with_the_wizards_files_and_its_outputs(wizard, tm
     (net / "output.add.xml").write_text('<add><edgeData id="all" file="edges/all.xml"/></add>')
     Path("out").mkdir(), Path("logs").mkdir(), Path("out/trips.xml").write_text("<tripinfos/>")
     Path("mine.py").write_text(f"NAMES = 'net/{wizard.name}', 'out/trips.xml', f'logs/{{1}}.csv'")
-    own = UserFiles.collect(Path.cwd(), ["mine:Env"])
-    assert {"out", "logs"} <= set(own.folders) and "out/trips.xml" not in own.contents
+    user_files = UserFiles.collect(Path.cwd(), ["mine:Env"])
+    assert {"out", "logs"} <= set(user_files.folders) and "out/trips.xml" not in user_files.contents
     command = ["-c", str(net / wizard.name), "--tripinfo-output", "out/trips.xml", "--end", "5"]
-    scenarios.tool("sumo", own.write(tmp_path / "copy"), command)
+    scenarios.tool("sumo", user_files.write(tmp_path / "copy"), command)
 
     Path(made_later := "net/osm.bus.trips.xml").unlink()
-    assert {*UserFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*own.contents} - {made_later}
+    assert {*UserFiles.collect(Path.cwd(), ["mine:Env"]).contents} == {*user_files.contents} - {
+        made_later
+    }
 
 
-def test_a_first_parameter_called_cfg_keeps_its_default(folder):
-    shutil.copytree(scenarios.CASES / "env-first-parameter-cfg", folder, dirs_exist_ok=True)
+def test_a_first_parameter_called_cfg_keeps_its_default(user_code_cwd):
+    shutil.copytree(scenarios.CASES / "env-first-parameter-cfg", user_code_cwd, dirs_exist_ok=True)
     lines = ("", "scenario.env_config.steps=3")
     problems = [load(f"scenario.env=crossing:Crossing {line}")[1] for line in lines]
     assert [problem.score("random", 1)["episode_steps"] for problem in problems] == [20, 3]

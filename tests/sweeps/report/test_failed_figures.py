@@ -1,4 +1,4 @@
-"""No picture or table can fail a sweep, and a fault of ours is not blamed on the user's files."""
+"""These tests check that a failed figure neither fails a sweep nor is blamed on the user."""
 
 import json
 import logging
@@ -39,9 +39,9 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
 def test_a_failed_episode_of_the_map_only_warns(tmp_path):
     (folder := restore("merge", tmp_path)).joinpath("roads.json").unlink()
     (run_state, _), warnings = open_run_state(folder), []
-    scoring = EpisodeScorer(run_state, lambda request: request.failed(Fault("It died.")))
+    scorer = EpisodeScorer(run_state, lambda request: request.failed(Fault("It died.")))
     with capture_messages(logging.WARNING, warnings.append):
-        scoring.request_map(read_policy(folder))
+        scorer.request_map(read_policy(folder))
     assert set(warnings) == {"The report's map is left out, and the results stand. It died."}
 
 

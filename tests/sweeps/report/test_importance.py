@@ -1,4 +1,4 @@
-"""What the report says of the keys, on made-up trials whose truth is known."""
+"""These tests check what the report says of the keys, on made-up trials whose truth is known."""
 
 import dataclasses
 import math
@@ -20,8 +20,12 @@ from tests.helpers.fake_sweep import protocol_of
 LINE = "ppo.lr=tag(log,interval(1e-4,1e-2)) ppo.gamma=interval(0.5,1.0) model.activation=relu,tanh"
 
 
-class Swept:
-    """`shape` gives the logarithm of the delay, from the rate's place in its range and the rest."""
+class SyntheticSweep:
+    """A SyntheticSweep holds made-up trials, and the importances that are computed from them.
+
+    `shape` returns the logarithm of the delay, from the learning rate's position in its range,
+    gamma and the activation.
+    """
 
     def __init__(self, shape, trials=24, seed=0):
         random, protocol, records = np.random.default_rng(seed), protocol_of(LINE), []
@@ -41,9 +45,11 @@ class Swept:
         self.named = [importance.key for importance in self.importances.significant]
 
     def said(self):
+        """Return the report's findings as one text."""
         return " ".join(advice.findings(self.importances, self.definition, self.result.objective))
 
     def titles(self):
+        """Return the titles of the report's figures of the keys."""
         return [title for title, _ in search_plots.key_figures(self.importances, self.result)]
 
 
@@ -53,12 +59,15 @@ def slow_below_a_rate(place, *_):
 
 @pytest.mark.parametrize("trials", [8, 24])
 def test_noise_is_seldom_taken_for_an_effect_and_a_real_one_is_found(trials):
-    assert sum(bool(Swept(lambda *_: 0, trials, seed).named) for seed in range(50)) <= 5
-    assert sum("ppo.lr" in Swept(slow_below_a_rate, trials, seed).named for seed in range(25)) >= 20
+    assert sum(bool(SyntheticSweep(lambda *_: 0, trials, seed).named) for seed in range(50)) <= 5
+    assert (
+        sum("ppo.lr" in SyntheticSweep(slow_below_a_rate, trials, seed).named for seed in range(25))
+        >= 20
+    )
 
 
 def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
-    swept = Swept(slow_below_a_rate)
+    swept = SyntheticSweep(slow_below_a_rate)
     good = swept.importances.keys[0].good
     assert (
         6e-4 < good[0].value < 1.5e-3
@@ -76,14 +85,14 @@ def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
 
 
 def test_importances_and_a_contour_need_two_keys_that_matter():
-    swept = Swept(lambda place, _, kind: slow_below_a_rate(place) + 0.3 * (kind == "tanh"))
+    swept = SyntheticSweep(lambda place, _, kind: slow_below_a_rate(place) + 0.3 * (kind == "tanh"))
     assert swept.titles()[3:] == ["Importance", "ppo.lr and model.activation"]
     assert "The best value is relu" in swept.said()
-    assert "6 trials or more" in Swept(slow_below_a_rate, trials=5).said()
+    assert "6 trials or more" in SyntheticSweep(slow_below_a_rate, trials=5).said()
 
 
 def test_logarithmic_axes_are_labelled_in_full():
-    swept = Swept(lambda place, *_: 3 * place)
+    swept = SyntheticSweep(lambda place, *_: 3 * place)
     _, figure = next(search_plots.key_figures(swept.importances, swept.result))
     for axis in (figure.layout.xaxis, figure.layout.yaxis):
         assert (axis.type, axis.minorloglabels) == ("log", "complete")
@@ -91,12 +100,12 @@ def test_logarithmic_axes_are_labelled_in_full():
 
 @pytest.mark.parametrize(("trials", "apart"), [(4, 1), (24, 3)])
 def test_the_history_marks_whole_trials(trials, apart):
-    ((_, figure),) = search_plots.history(Swept(lambda *_: 0, trials).result)
+    ((_, figure),) = search_plots.history(SyntheticSweep(lambda *_: 0, trials).result)
     assert figure.layout.xaxis.dtick == apart
 
 
 def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
-    swept = Swept(lambda place, *_: 1 - place)
+    swept = SyntheticSweep(lambda place, *_: 1 - place)
 
     def advised(outcome):
         verdict = Verdict(
@@ -109,12 +118,12 @@ def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
     words = shlex.split(advised("better").partition("Widen the range: sweeps run ")[2])
     words.remove("-m")
     (wider,) = compose_sweeps(words, True, ConfigSources(earlier=lambda *_: swept.definition))
-    was, now = (each.space["ppo.lr"] for each in (swept.definition, wider))
-    assert now.low == was.low and now.high > was.high and wider.trials > len(swept.result.trials)
+    was, wide = (each.space["ppo.lr"] for each in (swept.definition, wider))
+    assert wide.low == was.low and wide.high > was.high and wider.trials > len(swept.result.trials)
 
 
 def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():
-    rival = Baseline(23, None, (), {}, 23, {"delay_s": 23, "co2_kg": 5})
+    baseline = Baseline(23, None, (), {}, 23, {"delay_s": 23, "co2_kg": 5})
     trials = [
         TrialRecord(
             number, {}, state=state, objective=delay, measures={"delay_s": delay, "co2_kg": 4}
@@ -122,9 +131,9 @@ def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():
         for number, (state, delay) in enumerate([("complete", 14), ("pruned", 13), ("pruned", 30)])
     ]
     result = dataclasses.replace(
-        Swept(slow_below_a_rate).result,
+        SyntheticSweep(slow_below_a_rate).result,
         trials=tuple(trials),
-        baselines={"existing": rival},
+        baselines={"existing": baseline},
         limits=(Limit("collisions", 0), Limit("co2_kg", 5)),
     )
     names = tables.ranking_table(result, {"a": 1}, []).columns[0].cells
@@ -135,7 +144,9 @@ def test_a_pruned_trial_is_listed_ahead_of_the_baselines_that_it_beats():
 @pytest.mark.parametrize("trials", [6, 12, 24])
 def test_the_difference_that_could_hide_covers_the_true_one(trials):
     def hidden(seed):
-        importances = Swept(lambda _, __, kind: 0.04 * (kind == "tanh"), trials, seed).importances
+        importances = SyntheticSweep(
+            lambda _, __, kind: 0.04 * (kind == "tanh"), trials, seed
+        ).importances
         importance = next(each for each in importances.keys if each.key == "model.activation")
         return math.inf if importance.share or importance.hidden is None else importance.hidden
 
@@ -144,17 +155,17 @@ def test_the_difference_that_could_hide_covers_the_true_one(trials):
 
 
 def test_too_few_trials_are_not_said_to_show_anything():
-    assert {title.partition(": ")[2] for title in Swept(slow_below_a_rate, 5).titles()} == {
-        "too few trials to tell"
-    }
+    assert {
+        title.partition(": ")[2] for title in SyntheticSweep(slow_below_a_rate, 5).titles()
+    } == {"too few trials to tell"}
 
 
 def test_the_history_leaves_out_trials_that_cannot_win():
-    result = Swept(lambda *_: 0, 4).result
+    result = SyntheticSweep(lambda *_: 0, 4).result
     dropped = dataclasses.replace(result.trials[0], state="failed", dropped=True)
-    ruled_out = dataclasses.replace(result.trials[1], disqualified="collisions")
-    result = dataclasses.replace(result, trials=(dropped, ruled_out, *result.trials[2:]))
+    disqualified = dataclasses.replace(result.trials[1], disqualified="collisions")
+    result = dataclasses.replace(result, trials=(dropped, disqualified, *result.trials[2:]))
     ((_, figure),) = search_plots.history(result)
     assert list(figure.data[0].x) == [2, 3]
-    unfit = dataclasses.replace(result, trials=(dropped, ruled_out), best=None, state="finished")
+    unfit = dataclasses.replace(result, trials=(dropped, disqualified), best=None, state="finished")
     assert text.headline(unfit) == "No trial can win: of 2, 1 has collisions."

@@ -1,3 +1,5 @@
+"""These tests cover the diagnosis of a sweep's bottleneck, and the forecast of its duration."""
+
 import re
 
 import pytest
@@ -19,6 +21,7 @@ DELAY = Objective("delay_s", "min")
 
 
 def planned(nodes, overrides):
+    """Return a sweep of 64 trials, and the summary of its plan on these nodes."""
     (definition,) = compose_sweeps(["sweep=lr_entropy", "budget.trials=64", *overrides])
     return definition, make_plan(assumed_nodes(nodes), definition.config.cluster, 64).summary()
 

@@ -1,4 +1,4 @@
-"""Samplers, pruners, spaces and limits, in sweeps on paper."""
+"""These tests cover samplers, pruners, search spaces and limits, in fake sweeps."""
 
 import math
 
@@ -14,7 +14,7 @@ from sweeps.errors import BadInput
 from sweeps.problems import load_problem
 from sweeps.search.samplers import startup_trials_note
 from sweeps.training.messages import Fault, TrialReport
-from tests.helpers.fake_sweep import FakeSweep, now, play
+from tests.helpers.fake_sweep import FakeSweep, latest_record, run_trial
 
 RATE = "ppo.lr=tag(log,interval(1e-4,1e-2))"
 TWO_KEYS = f"{RATE} ppo.gamma=interval(0.5,1.0) search.pruner=none"
@@ -26,21 +26,23 @@ def fake_sweep(tmp_path):
 
 
 def bowl(config):
+    """Return a made-up delay with one minimum in the learning rate and gamma."""
     return 10 + (math.log10(config.ppo.lr) + 3.5) ** 2 + 20 * (config.ppo.gamma - 0.6) ** 2
 
 
 def searched(fake_sweep, line, delay):
+    """Run a whole search, and return its trials."""
     fake_sweep.train(fake_sweep.open(line).search(), delay)
     return fake_sweep.sweep_state.trials
 
 
-def together(stage, curves):
-    """All start at once, and reach each evaluation one after another."""
-    records = [stage.take()[0] for _ in curves]
-    for mark in range(6):
+def together(queue, curves):
+    """Start a trial for each curve, evaluate them in turn at each point, and return the records."""
+    records = [queue.take()[0] for _ in curves]
+    for eval_point in range(6):
         for record, curve in zip(records, curves, strict=True):
-            stage.evaluate(record, 100 * (mark + 1), float(curve[mark]))
-    return [now(stage, record) for record in records]
+            queue.evaluate(record, 100 * (eval_point + 1), float(curve[eval_point]))
+    return [latest_record(queue, record) for record in records]
 
 
 @pytest.mark.parametrize(("sampler", "trials"), [("tpe", 24), ("gp", 10), ("cmaes", 40)])
@@ -53,18 +55,18 @@ def test_samplers_that_learn_close_in_on_the_best_and_store_no_state(fake_sweep,
 
 
 def test_qmc_puts_one_of_eight_trials_in_each_eighth_though_none_has_ended(fake_sweep):
-    stage = fake_sweep.open(f"{TWO_KEYS} search=qmc budget.trials=9").search()
-    gammas = [stage.take()[0].params["ppo.gamma"] for _ in range(9)][1:]
+    queue = fake_sweep.open(f"{TWO_KEYS} search=qmc budget.trials=9").search()
+    gammas = [queue.take()[0].params["ppo.gamma"] for _ in range(9)][1:]
     assert sorted(int(16 * (gamma - 0.5)) for gamma in gammas) == list(range(8))
 
 
 def test_a_region_that_diverges_counts_as_bad(fake_sweep):
-    stage = fake_sweep.open(f"{RATE} search.pruner=none budget.trials=30").search()
-    while taken := stage.take():
+    queue = fake_sweep.open(f"{RATE} search.pruner=none budget.trials=30").search()
+    while taken := queue.take():
         if (rate := taken[1].config.ppo.lr) > 2e-3:
-            stage.on_report(taken[0], TrialReport(fault=Fault("Diverged")))
+            queue.on_report(taken[0], TrialReport(fault=Fault("Diverged")))
         else:
-            stage.evaluate(taken[0], 600, 10 + abs(math.log10(rate) + 3.3))
+            queue.evaluate(taken[0], 600, 10 + abs(math.log10(rate) + 3.3))
     assert sum(trial.state == "failed" for trial in fake_sweep.sweep_state.trials[10:]) <= 2
 
 
@@ -91,9 +93,9 @@ def test_trials_that_start_together_are_pruned_but_not_for_noise(fake_sweep):
 
 def test_a_slow_start_is_allowed_for_once_a_slow_starter_has_won(fake_sweep, tmp_path):
     def last_trial(fake_sweep, second):
-        stage = fake_sweep.open(f"{RATE} budget.trials=4").search()
-        together(stage, [[20] * 6]), together(stage, [second]), together(stage, [[21] * 6])
-        return together(stage, [[30, 26, 22, 20, 18, 17]])[0].state
+        queue = fake_sweep.open(f"{RATE} budget.trials=4").search()
+        together(queue, [[20] * 6]), together(queue, [second]), together(queue, [[21] * 6])
+        return together(queue, [[30, 26, 22, 20, 18, 17]])[0].state
 
     assert last_trial(fake_sweep, [30, 27, 24, 21, 19, 18]) == "complete"
     assert last_trial(FakeSweep(tmp_path / "other"), [20.5] * 6) == "pruned"
@@ -101,12 +103,13 @@ def test_a_slow_start_is_allowed_for_once_a_slow_starter_has_won(fake_sweep, tmp
 
 @pytest.mark.parametrize("pruner", ["median", "halving", "hyperband"])
 def test_optunas_pruners_stop_the_worse_trials(fake_sweep, pruner):
-    stage = fake_sweep.open(f"{RATE} search.pruner={pruner} budget.trials=12").search()
-    states = [play(stage, 10.0 + number).state for number in range(11)]
-    assert states.count("pruned") >= 8 and play(stage, 1.0).state == "complete"
+    queue = fake_sweep.open(f"{RATE} search.pruner={pruner} budget.trials=12").search()
+    states = [run_trial(queue, 10.0 + number).state for number in range(11)]
+    assert states.count("pruned") >= 8 and run_trial(queue, 1.0).state == "complete"
 
 
 def in_a_file(tmp_path, space, *words):
+    """Write a sweep file with this search space, and return the sweep that it defines."""
     (tmp_path / "sweep").mkdir(exist_ok=True)
     entries = "".join(f"    {entry}\n" for entry in space)
     (tmp_path / "sweep/mine.yaml").write_text(f"search:\n  space:\n{entries}")
@@ -166,7 +169,7 @@ def test_a_sampler_knows_the_order_of_a_stepped_range(fake_sweep):
     assert not any(size % 20 for size in sizes) and abs(np.median(sizes[-10:]) - 1500) < 200
 
 
-def test_a_limit_is_a_constraint_and_may_come_from_what_runs_today(fake_sweep):
+def test_a_limit_is_a_constraint_and_may_come_from_the_existing_plan(fake_sweep):
     def measures(config):
         return {"delay_p95_s": 100 - 1000 * config.ppo.lr, "co2_kg": 1000 * config.ppo.lr}
 

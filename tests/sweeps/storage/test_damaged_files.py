@@ -1,4 +1,4 @@
-"""A finished sweep's folder, damaged. Its answer stands, or the user is told."""
+"""These tests damage a finished sweep's folder. Its result must stand, or the user be told."""
 
 import contextlib
 import json
@@ -29,21 +29,21 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-def forget_the_last_final(store):
-    with contextlib.closing(sqlite3.connect(store)) as database, database:
+def forget_the_last_final(ledger):
+    with contextlib.closing(sqlite3.connect(ledger)) as database, database:
         database.execute("DELETE FROM trials WHERE trial_id = (SELECT max(trial_id) FROM trials)")
 
 
-def start_afresh(store):
-    store.unlink()
-    open_storage(store)
+def start_afresh(ledger):
+    ledger.unlink()
+    open_storage(ledger)
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda store: store.unlink(), "ledger.db is gone"),
-        (lambda store: store.write_bytes(b""), "ledger.db is empty"),
+        (lambda ledger: ledger.unlink(), "ledger.db is gone"),
+        (lambda ledger: ledger.write_bytes(b""), "ledger.db is empty"),
         (cut_short, "ledger.db is damaged"),
         (start_afresh, "does not know how finals/0, finals/1"),
         (forget_the_last_final, "does not know how finals/3 went"),
@@ -110,9 +110,9 @@ def test_damaged_scores_and_changed_versions_are_told_of(cli, folder):
     assert json.loads(folder.definition.read_text())["versions"] == stored["versions"]
 
 
-def test_a_damaged_mlflow_database_is_rebuilt_as_the_advice_says(cli, folder, tmp_path, output):
+def test_a_damaged_mlflow_database_is_rebuilt_as_the_advice_says(cli, folder, tmp_path, output_dir):
     restore(STOPPED, tmp_path), bring_up_to_date(folder.path)
-    whole = (database := output / "mlflow.db").read_bytes()
+    whole = (database := output_dir / "mlflow.db").read_bytes()
     cut_short(database)
     printed = cli(*RUN)
     assert "move that file away, and `sweeps ui" in printed and "delivers the rest" not in printed
@@ -123,6 +123,7 @@ def test_a_damaged_mlflow_database_is_rebuilt_as_the_advice_says(cli, folder, tm
 
 
 def fetch(source, folder, scratch):
+    """Copy one run folder over another, as `sweeps fetch` does."""
     fetched = transfer.unpack(transfer.pack(source), scratch)
     transfer.require_same_sweep(fetched, folder)
     transfer.replace_with(fetched, folder)

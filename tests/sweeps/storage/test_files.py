@@ -1,3 +1,5 @@
+"""These tests cover atomic writes, damaged files, locks, and stored definitions and weights."""
+
 import json
 import pickle
 

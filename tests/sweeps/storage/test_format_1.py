@@ -1,4 +1,4 @@
-"""What was written and stored in format 1 goes on working, whatever the defaults."""
+"""These tests check that what was stored in format 1 goes on working, whatever the defaults."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ from sweeps.problems import load_problem
 from sweeps.storage.definition import folder_for, read_stored, resumed, write_definition
 from sweeps.storage.old_formats import complete_values
 from sweeps.storage.run_folder import RunFolder
-from tests.helpers.commands import assert_whole, result
+from tests.helpers.commands import assert_finished, result
 from tests.helpers.scenarios import write_config
 from tests.helpers.stored_runs import (
     COMMANDS,
@@ -26,17 +26,19 @@ from tests.helpers.stored_runs import (
     STOPPED,
     bring_up_to_date,
     command,
-    holds,
-    lasting,
+    contains,
     later_conf,
     open_run_state,
     restore,
+    without_mlflow_ids,
 )
 from traffic_env.scenario import load_scenario
 
 
 @pytest.fixture
 def change_defaults(tmp_path, monkeypatch):
+    """Return a function that changes the defaults, as a later release might."""
+
     def change():
         monkeypatch.setitem(DEFAULTS, "ppo.gamma", 0.97)
         monkeypatch.setattr(loader, "BUILT_IN", later_conf(tmp_path) / "sweeps_conf")
@@ -46,6 +48,7 @@ def change_defaults(tmp_path, monkeypatch):
 
 
 def found(*words, digest="a", config_dir=None):
+    """Return the run folder that a command finds, and the definition that it would run with."""
     (definition,) = compose_sweeps(
         [w for w in words if w not in ("run", "-m")], "-m" in words, ConfigSources(config_dir)
     )
@@ -54,13 +57,15 @@ def found(*words, digest="a", config_dir=None):
 
 
 def begin(*words, **options):
+    """Make a command's run folder look like a begun sweep's. Return it and the definition."""
     folder, definition = found(*words, **options)
     write_definition(folder, definition, "a")
     folder.ledger.touch()
     return folder, definition
 
 
-def account_of(name, tmp_path, warnings):
+def sweep_state_of(name, tmp_path, warnings):
+    """Open a stored run, add what it logs to `warnings`, and return its SweepState."""
     with capture_messages(logging.WARNING, warnings.append):
         return open_run_state(tmp_path / "runs" / name)[0].sweep_state()
 
@@ -75,9 +80,10 @@ def test_every_stored_sweep_of_signals_opens(name, cli, tmp_path):
     observations = np.ones((1, 2, 47), np.float32)
     observations[0, 0, 1] = 0
     assert load_policy(folder)(observations).tolist() == [1]
-    sweep_state = account_of(name, tmp_path, warnings := [])
-    assert holds(
-        [vars(trial) for trial in sweep_state.trials], list(map(lasting, before["trials"]))
+    sweep_state = sweep_state_of(name, tmp_path, warnings := [])
+    assert contains(
+        [vars(trial) for trial in sweep_state.trials],
+        list(map(without_mlflow_ids, before["trials"])),
     )
     assert (
         sweep_state.baselines["existing"].search_mean
@@ -119,22 +125,24 @@ def test_a_finished_sweep_gives_the_same_answer_and_trains_nothing(cli, tmp_path
         (folder / "policy/policy.safetensors").read_bytes(),
     )
     for stage in ("trials", "finals"):
-        before[stage] = list(map(lasting, before[stage]))
+        before[stage] = list(map(without_mlflow_ids, before[stage]))
     bring_up_to_date(folder)
     figures = before["verdict"].pop("sentence").partition(" give ")[2].partition(":")[0]
-    del before["baselines"]["actuated"], before["verdict"]["comparisons"]  # It has been mended.
+    del before["baselines"]["actuated"], before["verdict"]["comparisons"]  # Its fault is fixed.
     assert "Plan" not in (printed := cli(*command("finished"))) and figures in printed
     assert before.pop("warnings") == [] and "goes on under the earlier ones" in printed
-    assert holds(assert_whole(tmp_path, 3, "finished"), lasting(before))
+    assert contains(assert_finished(tmp_path, 3, "finished"), without_mlflow_ids(before))
     assert (folder / "policy/policy.safetensors").read_bytes() == policy
 
 
 def test_a_sweep_of_seeds_and_rules_keeps_its_work_and_loses_its_unfair_verdict(tmp_path):
     restore("seeds", tmp_path)
-    sweep_state = account_of("seeds", tmp_path, [])
+    sweep_state = sweep_state_of("seeds", tmp_path, [])
     assert [setting.trials for setting in sweep_state.settings] == [(0, 2), (1, 3)]
     assert len(sweep_state.finals.trainings) == 4 and sweep_state.verdict is None
-    wanted = {(e.name, e.config.scenario.yellow_s) for e in sweep_state.unscored().values()}
+    wanted = {
+        (spec.name, spec.config.scenario.yellow_s) for spec in sweep_state.unscored().values()
+    }
     assert wanted == {("actuated", 2), ("max_pressure", 2)}
 
 
@@ -144,7 +152,7 @@ def test_scores_that_counted_vehicles_which_were_never_due_are_not_kept(tmp_path
     scores["episodes"]["existing"]["1000000"] |= {"vehicles": 999, "never_let_in": 900}
     path.write_text(json.dumps(scores))
     for _ in range(2):
-        sweep_state = account_of("finished", tmp_path, warnings := [])
+        sweep_state = sweep_state_of("finished", tmp_path, warnings := [])
         assert not sweep_state.scores and sweep_state.awaits_rescoring and sweep_state.best is None
         assert "scored again" in warnings[0]
 
@@ -160,7 +168,7 @@ def test_scores_that_counted_vehicles_which_were_never_due_are_not_kept(tmp_path
         ("seed=1,2,3 ppo.lr=1e-3,1e-2 ppo=default,large_batch", "multirun-arterial-1e9a49"),
     ],
 )
-def test_default_names_are_those_of_the_first_release(line, name):
+def test_default_names_are_those_of_format_1(line, name):
     (definition,) = compose_sweeps(line.split(), multirun=True)
     problem = load_problem(definition.config.scenario, definition.variants())
     assert definition.name(problem.name, problem.digest()) == name
@@ -168,12 +176,12 @@ def test_default_names_are_those_of_the_first_release(line, name):
 
 def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(cli, tmp_path):
     folder, before = restore("highway", tmp_path), result(tmp_path, "highway")
-    (today,) = compose_sweeps(["scenario=highway", "scenario.episode_steps=100"])
-    assert read_stored(RunFolder(folder)).definition.config.scenario == today.config.scenario
+    (current,) = compose_sweeps(["scenario=highway", "scenario.episode_steps=100"])
+    assert read_stored(RunFolder(folder)).definition.config.scenario == current.config.scenario
     assert "Plan" not in cli(*command("highway"))
-    after = assert_whole(tmp_path, 2, "highway")
+    after = assert_finished(tmp_path, 2, "highway")
     assert list(after["baselines"]) == ["existing"]
-    assert all(holds(after[key], before[key]) for key in ("baselines", "best"))
+    assert all(contains(after[key], before[key]) for key in ("baselines", "best"))
     assert "Where time is lost" in (folder / "report.html").read_text()
 
 
@@ -183,8 +191,8 @@ def test_a_stored_highway_policy_keeps_its_sight_and_its_pace_on_the_merge():
     assert (on_the_merge.sees_merge, on_the_merge.decision_steps) == (False, 1)
 
 
-def test_a_scenario_has_the_digest_that_the_first_release_gave_it(tmp_path):
-    """Whatever its encoding, and although files that name outputs are written again."""
+def test_a_scenario_has_the_same_digest_as_in_format_1(tmp_path):
+    """This holds for any encoding, and although files that name outputs are written again."""
     xsi = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:noNamespaceSchemaLocation="a"'
     loop = '<inductionLoop id="ü &amp; &lt;" lane="a" pos="1" file="out.xml"/>'
     (tmp_path / "a.xml").write_text(f'<add version="1" {xsi}>\n  <!-- - -->{loop}\n</add>', "utf-8")
@@ -196,7 +204,7 @@ def test_a_scenario_has_the_digest_that_the_first_release_gave_it(tmp_path):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_first_release_command_finds_its_folder_after_defaults_change(name, change_defaults):
+def test_a_command_of_format_1_finds_its_folder_after_defaults_change(name, change_defaults):
     stored = read_stored(RunFolder(restore(name, Path.cwd())))
     digest = stored.scenario_digest
     change_defaults()

@@ -1,4 +1,4 @@
-"""What was stored in format 2 opens whole, and its scores that were wrong are run again."""
+"""These tests check that runs of format 2 open whole, and that their wrong scores are redone."""
 
 import json
 from pathlib import Path
@@ -18,10 +18,10 @@ from tests.helpers.stored_runs import (
     WITH_SECRET,
     bring_up_to_date,
     command,
-    holds,
-    lasting,
+    contains,
     open_run_state,
     restore,
+    without_mlflow_ids,
 )
 
 
@@ -32,6 +32,7 @@ def in_the_tests_folder(tmp_path, monkeypatch):
 
 
 def checked(*words):
+    """Run the preflight checks of each sweep that a command defines, and return their results."""
     overrides = [word for word in words if word not in ("run", "-m")]
     definitions = compose_sweeps(overrides, "-m" in words, ConfigSources(earlier=parent_definition))
     return [preflight(definition) for definition in definitions]
@@ -45,7 +46,7 @@ def test_its_command_finds_it_and_only_max_pressure_is_scored_again(name, cli, t
     assert sweep.folder.path == folder and not any("defaults" in each for each in sweep.warnings)
     sweep_state = open_run_state(folder)[0].sweep_state()
     trials = json.loads(json.dumps(sweep_state.trials, default=vars))
-    assert holds(trials, list(map(lasting, before["trials"])))
+    assert contains(trials, list(map(without_mlflow_ids, before["trials"])))
     assert {spec.name for spec in sweep_state.unscored().values()} <= {"max_pressure"}
     assert "max_pressure" not in {key.controller_key.baseline for key in sweep_state.scores}
 

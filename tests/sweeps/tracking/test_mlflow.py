@@ -1,3 +1,5 @@
+"""These tests cover how a sweep's results become MLflow runs."""
+
 import dataclasses
 from collections import Counter
 
@@ -15,14 +17,17 @@ from tests.helpers.stored_runs import restore
 
 
 def deliver(folder, result, **tags):
+    """Send a result to MLflow, and return the client and the sweep's runs."""
     (definition := stored_definition(folder)).config.tracking.tags = tags
     BackgroundSync(MlflowTracker(definition, folder)).on_sweep_end(result)
     return mlflow_runs(folder.path.parents[1], result.name)
 
 
-def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output, tmp_path, notes):
+def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(
+    output_dir, tmp_path, notes
+):
     folder = RunFolder(restore("s", tmp_path))
-    (obstacle := output / mlflow_database.ARTIFACTS).touch()
+    (obstacle := output_dir / mlflow_database.ARTIFACTS).touch()
     for _ in range(2):
         client, runs = deliver(folder, Result.load(folder.result))
         assert sorted(run.info.status for run in runs) == [*["FINISHED"] * 4, "KILLED"]
@@ -33,7 +38,7 @@ def test_an_unusable_file_store_holds_up_no_metric_and_is_made_good_later(output
     assert len(notes) == 1 and "does not have everything" in notes[0]
 
 
-def test_what_later_finals_change_reaches_the_runs_that_had_ended(output, tmp_path):
+def test_what_later_finals_change_reaches_the_runs_that_had_ended(output_dir, tmp_path):
     folder = RunFolder(restore("finished", tmp_path))
     deliver(folder, before := Result.load(folder.result))
     after = dataclasses.replace(
@@ -48,7 +53,7 @@ def test_what_later_finals_change_reaches_the_runs_that_had_ended(output, tmp_pa
     assert runs["trial 0"].tags["disqualified"] == "collisions"
 
 
-def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output, tmp_path):
+def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output_dir, tmp_path):
     folder = RunFolder(restore("finished", tmp_path))
     result = complete_result(Result.load(folder.result), stored_definition(folder), folder.history)
     runs = deliver(folder, result, study="ring")[1]
@@ -69,7 +74,7 @@ def test_the_winner_comes_first_and_finals_are_children_of_their_settings(output
     assert by_label["trial 0"].data.params["log10.ppo.lr"] == "-2.824"
 
 
-def test_replicates_are_children_of_a_run_for_their_setting(output, tmp_path):
+def test_replicates_are_children_of_a_run_for_their_setting(output_dir, tmp_path):
     folder = RunFolder(restore("seeds", tmp_path))
     runs = deliver(folder, Result.load(folder.result))[1]
     settings = {run.info.run_id for run in runs if run.data.tags["kind"] == "setting"}
