@@ -18,7 +18,7 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.evaluation.baselines import BaselineTuning
 from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.problems import load_problem
-from sweeps.search.statistics import interval_over_seeds
+from sweeps.search.statistics import t_interval
 from traffic_env.signals.baselines.programs import run_programs
 
 PUBLIC = {"acosta": 1800, **dict.fromkeys(["ingolstadt7", "cologne8", "cologne1", "ingolstadt1"])}
@@ -54,9 +54,9 @@ def tuned_values(config, problem, baseline):
     protocol, scores = EvaluationProtocol(SweepConfig(config), problem, ""), {}
     while not (tuning := BaselineTuning(protocol, baseline, {}, dict(scores))).chosen:
         for spec, seed in tuning.episodes():
-            episode = problem.tuned(spec.controller_key.tuned).score(baseline, seed)
+            episode = problem.tuned(spec.controller.tuned).score(baseline, seed)
             scores[protocol.key(spec, seed)] = episode
-    return tuning.chosen.controller_key.tuned
+    return tuning.chosen.controller.tuned
 
 
 def delays(name, column):
@@ -91,9 +91,9 @@ def main():
         print("| Scenario | Controller | Delay, s | Against existing, % |\n|---|---|---|---|")
         for (name, column), job in work.items():
             ours, existing = np.array(job.result()), np.array(work[name, "existing"].result())
-            against = interval(interval_over_seeds(100 * (ours - existing) / existing.mean()))
+            against = interval(t_interval(100 * (ours - existing) / existing.mean()))
             print(
-                f"| {name} | {column} | {interval(interval_over_seeds(ours))} | {against} |",
+                f"| {name} | {column} | {interval(t_interval(ours))} | {against} |",
                 flush=True,
             )
 

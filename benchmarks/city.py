@@ -18,12 +18,12 @@ from sweeps.config.keys import with_values
 from sweeps.config.search_space import describe
 from sweeps.driver.warm_start import initial_weights
 from sweeps.models.inference import Policy
-from sweeps.search.statistics import interval_over_training_and_traffic
-from sweeps.storage.definition import read_stored
+from sweeps.search.statistics import two_way_interval
+from sweeps.storage.definition import read_definition_file
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import read_scores
-from sweeps.training.seeds import finals_traffic
+from sweeps.training.seeds import finals_traffic_seeds
 
 COLUMNS = (
     *("Network", "Scale", "Existing plan", "Best baseline", "`sweep=city`"),
@@ -44,7 +44,7 @@ def sweep(config, folder):
 def finals_table(folder, trainings, seeds):
     """Return the delays in the finals, by training run and traffic seed."""
     scored = {
-        (key.controller_key.weights, key.case.seed): scores["delay_s"]
+        (key.controller.weights, key.case.seed): scores["delay_s"]
         for key, scores in read_scores(folder.scores).items()
     }
     return np.array([[scored[each.scored.digest, seed] for seed in seeds] for each in trainings])
@@ -65,7 +65,7 @@ def percent(gain, ci95, of):
 
 
 def gain(ours, theirs):
-    return percent(*interval_over_training_and_traffic(theirs - ours), theirs.mean())
+    return percent(*two_way_interval(theirs - ours), theirs.mean())
 
 
 def row(name, scale, output, pool):
@@ -73,8 +73,8 @@ def row(name, scale, output, pool):
     plain, folder = config_of(name, scale), RunFolder(output / f"{name}-{scale:g}")
     minutes = sweep(plain, folder)
     result = Result.load(folder.result)
-    config = read_stored(folder).definition.trial_config(result.best.params)
-    seeds = finals_traffic(config)
+    config = read_definition_file(folder).definition.trial_config(result.best.params)
+    seeds = finals_traffic_seeds(config)
     trainings = [record for record in result.finals if record.params == result.best.params]
     ours = finals_table(folder, trainings, seeds)
 

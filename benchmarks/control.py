@@ -12,7 +12,7 @@ from benchmarks.figures import interval
 from benchmarks.training import delays, public_config, train
 from sweeps.config.keys import with_values
 from sweeps.problems import load_problem
-from sweeps.search.statistics import interval_over_training_and_traffic
+from sweeps.search.statistics import two_way_interval
 
 CASES = {
     "ingolstadt7": ("ingolstadt7", {}),
@@ -58,10 +58,9 @@ def main():
         for label, groups in work.items():
             ppo, best = (np.array([job.result() for job in jobs]) for jobs in groups)
             cells = [
-                interval(interval_over_training_and_traffic(ppo)),
+                interval(two_way_interval(ppo)),
                 ", ".join(f"{mean:.1f}" for mean in ppo.mean(axis=1)),
-                interval(interval_over_training_and_traffic(100 * (best - ppo) / best.mean()))
-                + " %",
+                interval(two_way_interval(100 * (best - ppo) / best.mean())) + " %",
             ]
             print(f"| {label} | {' | '.join(cells)} |", flush=True)
 

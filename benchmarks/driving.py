@@ -11,7 +11,7 @@ from benchmarks.baselines import tuned_values
 from benchmarks.figures import interval
 from benchmarks.training import UNSEEN_SEEDS, composed, scores, train
 from sweeps.problems import load_problem
-from sweeps.search.statistics import interval_over_seeds, interval_over_training_and_traffic
+from sweeps.search.statistics import t_interval, two_way_interval
 
 TUNING_EPISODES = {"merge": 100, "highway": 20}
 """The metering baseline is tuned for as many episodes as in a sweep of each road."""
@@ -42,11 +42,7 @@ def column(runs, key):
 
 def cell(table):
     """Format the mean and the interval of a table of training runs by traffic seeds."""
-    return interval(
-        interval_over_training_and_traffic(table)
-        if len(table) > 1
-        else interval_over_seeds(table[0])
-    )
+    return interval(two_way_interval(table) if len(table) > 1 else t_interval(table[0]))
 
 
 def compare(road):

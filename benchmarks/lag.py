@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.figures import interval
 from benchmarks.training import delays, public_config, train
-from sweeps.search.statistics import interval_over_training_and_traffic
+from sweeps.search.statistics import two_way_interval
 
 TRAINING_SEEDS = (11, 12, 13)
 
@@ -28,8 +28,8 @@ def main():
         without, ahead = (np.array([job.result() for job in row]) for row in jobs)
     for name, table in (("ppo.sample_ahead=false", without), ("ppo.sample_ahead=true", ahead)):
         each = ", ".join(f"{mean:.2f}" for mean in table.mean(axis=1))
-        print(f"{name}: {interval(interval_over_training_and_traffic(table))} s ({each})")
-    change = interval_over_training_and_traffic(100 * (ahead - without) / without.mean())
+        print(f"{name}: {interval(two_way_interval(table))} s ({each})")
+    change = two_way_interval(100 * (ahead - without) / without.mean())
     print(f"Sampling ahead changes the delay by {interval(change)} %")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.figures import interval
 from benchmarks.training import delays, public_config, train
 from sweeps.cluster.connect import connected
-from sweeps.search.statistics import interval_over_training_and_traffic
+from sweeps.search.statistics import two_way_interval
 
 STEPS, SEEDS = 9600, (11, 12, 13)
 
@@ -47,7 +47,7 @@ def main():
         ("difference", ours - stock),
     ):
         each = ", ".join(f"{mean:.1f}" for mean in table.mean(axis=1))
-        print(f"{name}: {interval(interval_over_training_and_traffic(table))} s; by seed {each}")
+        print(f"{name}: {interval(two_way_interval(table))} s; by seed {each}")
 
 
 if __name__ == "__main__":

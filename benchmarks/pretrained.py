@@ -13,7 +13,7 @@ from benchmarks.training import composed, delays, public_config, train
 from sweeps.config.keys import as_flat, with_values
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.search.statistics import interval_over_seeds, interval_over_training_and_traffic
+from sweeps.search.statistics import t_interval, two_way_interval
 from sweeps.storage.policy import SHIPPED, read_policy
 
 NETWORKS = ("cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
@@ -29,9 +29,9 @@ def row(name):
     trainings = [with_values(config, {"seed": s, "budget.steps": steps}) for s in (11, 12, 13)]
     trained = [delays(config, train(each, saved.weights)[1], SEEDS) for each in trainings]
     estimates = [
-        interval_over_seeds(delays(config, "max_pressure", SEEDS)),
-        interval_over_seeds(delays(config, Policy(saved.weights, config.model), SEEDS)),
-        interval_over_training_and_traffic(np.array(trained)),
+        t_interval(delays(config, "max_pressure", SEEDS)),
+        t_interval(delays(config, Policy(saved.weights, config.model), SEEDS)),
+        two_way_interval(np.array(trained)),
     ]
     return f"| {name} | {' | '.join(map(interval, estimates))} |"
 

@@ -7,7 +7,7 @@ import sweeps
 from benchmarks.figures import interval
 from benchmarks.training import composed, scores
 from sweeps.policy import load_policy
-from sweeps.search.statistics import interval_over_seeds
+from sweeps.search.statistics import t_interval
 
 TASKS = {"Pendulum-v1": (100_000, -172), "Acrobot-v1": (250_000, -73.5)}
 """Each task maps to the steps of a trial here, and the return that the zoo publishes."""
@@ -28,7 +28,7 @@ def row(task, output):
     cells = (
         task,
         published,
-        interval(interval_over_seeds(returns)),
+        interval(t_interval(returns)),
         f"{steps:,}",
         f"{sweep.trials.steps.sum():,}",
     )

@@ -143,7 +143,7 @@ class Replay:
         """
         while unscored := (sweep_state := self.sweep_state).unscored():
             for key, spec in unscored.items():
-                record, seed = spec.record, key.case.seed
+                record, seed = spec.record, key.episode_key.seed
                 delay = self._episode(record, record.scored.steps, seed) if record else 100.0
                 self.scores[key] = {"delay_s": delay}
         return sweep_state

@@ -117,7 +117,7 @@ def read_target(args: argparse.Namespace) -> Target:
     is_named = config.name and old_formats.former_name(definition) in (None, config.name)
     if not (name := names[0] if names else config.name if is_named else None):
         problem = load_problem(config.scenario, definition.variants())
-        sized = definition.sized(problem.steps_per_episode)
+        sized = definition.with_episode_budget(problem.steps_per_episode)
         name = folder_for(sized, problem.name, problem.digest()).path.name
     return Target(name, config.output_dir, config.tracking.uri)
 

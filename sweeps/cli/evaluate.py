@@ -21,12 +21,12 @@ from sweeps.cluster import nodes
 from sweeps.config.search_space import describe
 from sweeps.errors import BadInput
 from sweeps.evaluation import verdict_text
-from sweeps.evaluation.verdict import compare_controllers, locked
+from sweeps.evaluation.verdict import compare_controllers, detect_lockups
 from sweeps.logs import stdout_to_stderr
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
-from sweeps.search.statistics import Estimate, interval_over_seeds
+from sweeps.search.statistics import Estimate, t_interval
 from sweeps.storage.result import TrafficCondition
 from sweeps.training.evaluator import score_all
 from traffic_env.simulator import MAX_SEED
@@ -144,7 +144,7 @@ class _Estimator(NamedTuple):
     def estimate(self, episodes: list[Scores]) -> Estimate:
         """Return the mean of the objective, with its interval if the seed matters."""
         values = [episode[self.objective.metric] for episode in episodes]
-        estimate = interval_over_seeds(values).at_least(self.objective.floor)
+        estimate = t_interval(values).at_least(self.objective.floor)
         return estimate if self.seed_matters else estimate._replace(ci95=None)
 
     def in_words(self, episodes: list[Scores]) -> str:
@@ -211,5 +211,5 @@ def _print_comparison(
 
 def _locked_seeds(episodes: list[Scores]) -> list[int]:
     """Return the seeds of the episodes in which the network locked up."""
-    pairs = zip(episodes, locked(episodes), strict=True)
+    pairs = zip(episodes, detect_lockups(episodes), strict=True)
     return [int(episode["seed"]) for episode, is_locked in pairs if is_locked]

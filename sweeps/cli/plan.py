@@ -7,7 +7,7 @@ import sys
 from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
-from sweeps.cluster.planner import check_request, make_plan
+from sweeps.cluster.planner import check_cluster_config, make_plan
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked
 from sweeps.config.schema import ClusterConfig, Trait
@@ -40,9 +40,11 @@ def main(args: argparse.Namespace) -> int:
     """Measure a trial's costs, print the plan for the real or assumed nodes, and return 0."""
     definition = compose_sweeps(args.overrides, args.multirun, config_sources(args))[0]
     resources = (trainer := PPOTrainer()).resources(definition.config)
-    check_request(resources)
+    check_cluster_config(resources)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
-        definition = definition.sized(load_problem(definition.config.scenario).steps_per_episode)
+        definition = definition.with_episode_budget(
+            load_problem(definition.config.scenario).steps_per_episode
+        )
     definition = fit_to_initial_policies(definition, find_initial_policies(definition))
     nodes = _live_nodes(resources) if args.assume is None else assumed_nodes(args.assume)
     make_plan(nodes, resources, definition.trials)  # Refuse an impossible plan before measuring.

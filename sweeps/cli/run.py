@@ -15,7 +15,7 @@ from sweeps.cli.arguments import add_overrides, config_sources, resume_command
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import Submitted, preflight
-from sweeps.driver.stop_requests import TERMINATED, StopRequests, terminations
+from sweeps.driver.stop_requests import TERMINATED, StopRequests, termination_signals
 from sweeps.errors import BadInput
 from sweeps.storage.definition import DefinitionMismatch
 from sweeps.storage.run_folder import in_job_folder
@@ -54,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
         return 0
     if args.only_one and len(requested) > 1:
         raise BadInput(f"These arguments give {len(requested)} sweeps. Use sweeps.run_all.")
-    for number in terminations():
+    for number in termination_signals():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
     command = args.resume_with or resume_command(args, requested[0][0].pinned_location)
     try:

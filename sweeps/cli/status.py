@@ -102,7 +102,7 @@ def _job_statuses(address: str, python: str | None, name: str | None) -> list[St
 
     Ray knows each job's state, and the run folders on the head tell how far the sweeps have got.
     """
-    from sweeps.cluster.jobs import Jobs, names, own_lines
+    from sweeps.cluster.jobs import Jobs, job_output_lines, names
 
     jobs = Jobs(address, python)
     sweep_jobs = jobs.sweeps(name)[: 1 if name else None]
@@ -125,7 +125,7 @@ def _job_statuses(address: str, python: str | None, name: str | None) -> list[St
             state = sweep.state if job.status == "SUCCEEDED" else state
             entries.append(Status(title, state, sweep.progress, sweep.details, job_id))
         else:  # The job has stored nothing yet, or a later job has taken over its sweep.
-            output = [line.rstrip() for line in own_lines(jobs.output(job_id))]
+            output = [line.rstrip() for line in job_output_lines(jobs.output(job_id))]
             entries.append(Status(title, state, "", tuple(output[-_LOG_TAIL_LINES:]), job_id))
     return entries
 

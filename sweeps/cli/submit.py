@@ -85,7 +85,7 @@ def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, S
     """
     problem, config = sweep.problem, copy.deepcopy(sweep.definition.config)
     config.cluster.address = None
-    copy_initial_policies(sweep.starts, folder / f"starts-{index}")
+    copy_initial_policies(sweep.initial_policies, folder / f"starts-{index}")
     return dataclasses.replace(sweep.definition, config=config), Submitted(
         name=sweep.folder.path.name,
         packed=problem.pack(folder, f"scenario-{index}")

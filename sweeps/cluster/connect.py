@@ -120,7 +120,7 @@ class SweepRegistry:
             marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
             self._marker = marker.remote()
 
-    def look(self) -> ClusterView:
+    def get_view(self) -> ClusterView:
         """Return the live nodes, the number of sweeps on them, and this sweep's rank."""
         import ray
 

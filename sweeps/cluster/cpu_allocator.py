@@ -74,7 +74,7 @@ class CpuAllocator:
         """The number of urgent episodes that are waiting for a CPU."""
         self.overdue = 0
         """The number of urgent episodes that have waited for `max_wait_s` or longer."""
-        self.trials_wait = False
+        self.trials_are_waiting = False
         """Whether a trial is waiting for a slot. The scheduler keeps it up to date."""
 
     def allocate(self, attempt: str, slot: Slot, report: TrialReport, is_fixed: bool) -> list[int]:
@@ -183,10 +183,10 @@ class CpuAllocator:
 
     def _max_evaluators(self, node: str) -> float:
         """Return how many evaluators fit in a node's memory at present."""
-        if node not in self._slots.every_node:  # It joined after the last refresh.
+        if node not in self._slots.seen_nodes:  # It joined after the last refresh.
             return 1
         return self._slots.evaluators(
-            node, beside_trials=bool(self._allocations) or self.trials_wait
+            node, beside_trials=bool(self._allocations) or self.trials_are_waiting
         )
 
     def _choose_num_samplers(
@@ -254,7 +254,7 @@ class CpuAllocator:
                 limit = max(load.processes, 2 * load.num_samplers)
             elif report.left_s > 2 * costs.join_s:
                 limit = load.processes
-        if self.trials_wait:
+        if self.trials_are_waiting:
             return min(limit, allocation.reserved)
         memory_limit = allocation.reserved + self._slots.max_extra_runners(allocation.node)
         return int(

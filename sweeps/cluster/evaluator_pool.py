@@ -68,7 +68,7 @@ class EvaluatorPool:
         self._warming: dict[Future[Any], tuple[str, ActorHandle[Evaluator]]] = {}
 
     @property
-    def are_done(self) -> bool:
+    def is_done(self) -> bool:
         """Return whether every episode that is still wanted has finished."""
         waiting = (*self._queued[True], *self._queued[False], *self._retrying)
         attempts = (*waiting, *self._running.values())

@@ -94,7 +94,7 @@ class Jobs:
             with self._explain_errors():
                 info = self._client.get_job_info(job_id)
             if show:
-                lines = own_lines(self.output(job_id))
+                lines = job_output_lines(self.output(job_id))
                 print("".join(lines[shown:]), end="", flush=True)
                 shown = len(lines)
             if info.status.is_terminal():
@@ -121,7 +121,7 @@ class Jobs:
             (folder / "empty").touch()
             job_id = self.submit(arguments, folder, {_QUERY_KEY: "true"})
         status = self.follow(job_id, show=False)
-        lines = own_lines(self.output(job_id))
+        lines = job_output_lines(self.output(job_id))
         self._delete_queries_before(job_id)
         if status:
             raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
@@ -186,7 +186,7 @@ def names(job: Any) -> list[str]:
     return [name for name in (job.metadata or {}).get("sweeps", "").split("/") if name]
 
 
-def own_lines(output: str) -> list[str]:
+def job_output_lines(output: str) -> list[str]:
     """Return the complete lines of a job's output, without the start-up lines that Ray adds."""
     ray_notes = ("Running entrypoint for job", "Runtime env is setting up")
     lines = output.splitlines(keepends=True)

@@ -16,7 +16,13 @@ from dataclasses import dataclass
 from sweeps.cluster.nodes import Node
 from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
-from sweeps.storage.result import Expected, LearnerResources, PlanSummary, Resources, TrialResources
+from sweeps.storage.result import (
+    ExpectedUsage,
+    LearnerResources,
+    PlanSummary,
+    Resources,
+    TrialResources,
+)
 from sweeps.training.trainer import Bundle, Costs, split_evenly
 
 _DEFAULT_COSTS = Costs()
@@ -47,7 +53,7 @@ class Plan:
     is short. Otherwise Ray chooses the nodes."""
     idle: tuple[str, ...]
     """Sentences that say which resources stay unused and why, and which override would use them."""
-    expected: Expected | None
+    expected: ExpectedUsage | None
     learners: Mapping[str, int]
     """The number of learners, by node id."""
     spare_processes: Mapping[str, float]
@@ -87,7 +93,7 @@ def make_plan(
     Raise `BadInput` if no trial fits. With `strict`, also raise it if fewer trials fit at once than
     `cluster.concurrent_trials` asks for.
     """
-    check_request(cluster)
+    check_cluster_config(cluster)
     wanted = min(trials, cluster.concurrent_trials or trials)
     capacities = list(_capacities(nodes, cluster, costs, wanted))
     if cluster.concurrent_trials:
@@ -113,7 +119,7 @@ def may_share_gpus(nodes: Sequence[Node], cluster: ClusterConfig, trials: int) -
     return len(list(_capacities(nodes, cluster, _DEFAULT_COSTS, wanted))) > 1
 
 
-def check_request(cluster: ClusterConfig) -> None:
+def check_cluster_config(cluster: ClusterConfig) -> None:
     """Raise `BadInput` if no cluster could satisfy these `cluster.*` keys."""
     gpus, learners = cluster.gpus_per_trial or 0, cluster.learners
     if gpus > learners:
@@ -284,7 +290,7 @@ def _penalized_wall_s(plan: Plan) -> float:
 
 def _estimate(
     nodes: Sequence[Node], slots: Sequence[Sequence[Bundle]], trials: int, costs: Costs
-) -> Expected | None:
+) -> ExpectedUsage | None:
     """Estimate the trials' duration and utilisation, or return None if no update was measured.
 
     The duration is the longest of three times: all the work spread over all CPUs, the learning
@@ -308,7 +314,7 @@ def _estimate(
     if gpus := sum(node.gpus for node in nodes if node.cpus):
         bounds.append(on_gpus * costs.gpu_s / gpus)
     wall_s = max(bounds) + costs.episode_s  # The last evaluation follows the last update.
-    return Expected(wall_s, work_s / wall_s, min(gpus, on_gpus * costs.learning_s / wall_s))
+    return ExpectedUsage(wall_s, work_s / wall_s, min(gpus, on_gpus * costs.learning_s / wall_s))
 
 
 def _trial_s(cpus: int, learners: int, costs: Costs) -> float:

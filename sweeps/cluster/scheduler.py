@@ -247,8 +247,8 @@ class TrialScheduler:
         """Tell the allocator whether a trial would start if it had a slot, and return that."""
         limit = self._cluster.concurrent_trials
         is_full = limit is not None and self._queue.running >= limit
-        self._allocator.trials_wait = bool(self._queue.waiting) and not is_full
-        return self._allocator.trials_wait
+        self._allocator.trials_are_waiting = bool(self._queue.waiting) and not is_full
+        return self._allocator.trials_are_waiting
 
     def _held_slots(self) -> list[Slot]:
         return [placed.slot for placed in (*self._placed.values(), *self._idle.values())]

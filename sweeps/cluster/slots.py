@@ -46,7 +46,7 @@ class Slots:
         self._slots: tuple[Slot, ...] = ()
         self._plan: Plan | None = None
         self.costs = costs
-        self.every_node = {node.id: node for node in self.nodes}
+        self.seen_nodes = {node.id: node for node in self.nodes}
         """Every node that the sweep has seen, by id, including nodes that have left."""
 
     def __len__(self) -> int:
@@ -74,7 +74,7 @@ class Slots:
         memory that the plan leaves spare.
         """
         if self._plan is None or not beside_trials or not self._plan.learners.get(node):
-            limit = self.every_node[node].memory_gb / self.costs.runner_gb
+            limit = self.seen_nodes[node].memory_gb / self.costs.runner_gb
         else:
             limit = self._plan.learners[node] + self._plan.spare_processes[node] / 2
         return max(1.0, limit / self.sweeps - 0.5)
@@ -109,7 +109,7 @@ class Slots:
         self._refreshed_at = self._clock()
         if (view := self._get_view()) != self._view:
             self._view = view
-            self.every_node |= {node.id: node for node in view.nodes}
+            self.seen_nodes |= {node.id: node for node in view.nodes}
             if self._update_plan(max(1, trials)):
                 self._log_change()
 

@@ -191,7 +191,7 @@ class SweepConfig:
         return self.trials > 1 if enabled is None else enabled
 
     @property
-    def interim_seed_counts(self) -> list[int]:
+    def interim_seeds(self) -> list[int]:
         """Return the numbers of training seeds after which the finals may stop, in rising order."""
         finals = self.config.finals
         counts = [
@@ -209,9 +209,7 @@ class SweepConfig:
         if self.points is None or self.defaults in map(setting_of, self.points):
             others -= 1
         trainings = (
-            (min(finals.top or 1, others) + 1) * self.interim_seed_counts[0]
-            if self.has_finals
-            else 0
+            (min(finals.top or 1, others) + 1) * self.interim_seeds[0] if self.has_finals else 0
         )
         least, most = self._steps_range()
         return Budget(self.trials, most, trainings, seeds, least if least < most else None)
@@ -264,7 +262,7 @@ class SweepConfig:
         inits = (config.model.init for config in self.variants())
         return list(dict.fromkeys(filter(None, inits)))
 
-    def sized(self, episode_steps: int | None) -> "SweepConfig":
+    def with_episode_budget(self, episode_steps: int | None) -> "SweepConfig":
         """Return this definition with `budget.steps` computed from `budget.episodes`, if set.
 
         Args:

@@ -38,7 +38,7 @@ def check(definition: SweepConfig) -> None:
         grid(definition.space)
     _check_addresses(config)
     if config.budget.deadline:
-        due(config.budget.deadline, datetime.now())
+        parse_deadline(config.budget.deadline, datetime.now())
     if not config.model.module and (config.model.args or _searches_model_args(definition)):
         raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
     name = config.name
@@ -82,7 +82,7 @@ def resolve_conditions(space: Space, config: Config) -> Space:
     return kept
 
 
-def due(written: str, now: datetime) -> datetime:
+def parse_deadline(written: str, now: datetime) -> datetime:
     """Return the local time that the text of `budget.deadline` stands for.
 
     The text is a span from `now` such as `8h`, a date and time, or a time of day such as `07:30`,

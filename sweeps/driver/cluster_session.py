@@ -63,7 +63,7 @@ class ClusterSession(contextlib.ExitStack):
 
         self.callback(self._autoscaler.withdraw)
         self._wait_for_cpus(trials, check_stop)
-        nodes, dry_run, trainer = live_nodes(), self._checked.check, self._checked.trainer
+        nodes, dry_run, trainer = live_nodes(), self._checked.dry_run_result, self._checked.trainer
         make_plan(nodes, self._resources, trials)  # This raises at once if a trial can never fit.
         # Through the object store, the problem and its files are sent to each node only once.
         self._problem_ref: Any = ray.put(self._checked.problem)
@@ -71,7 +71,7 @@ class ClusterSession(contextlib.ExitStack):
         on_gpu = may_share_gpus(nodes, self._resources, trials)
         costs = probe(trainer, self._problem_ref, config, dry_run.inspection, on_gpu, check_stop)
         registry = SweepRegistry(shared=self._address is not None)
-        self._slots = Slots(self._resources, costs, registry.look)
+        self._slots = Slots(self._resources, costs, registry.get_view)
         self._allocator = CpuAllocator(self._slots, registry.unreserved_cpus)
         self.evaluators = EvaluatorPool(
             self._problem_ref, trainer, config, self._allocator, self._meter
@@ -95,7 +95,7 @@ class ClusterSession(contextlib.ExitStack):
 
     def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
         """Wait until all requested episodes have ended, or until `is_enough` returns True."""
-        while self.plan is not None and not (self.evaluators.are_done or is_enough()):
+        while self.plan is not None and not (self.evaluators.is_done or is_enough()):
             self._meter.start()
             self._tick()
             self._slots.refresh(1)
@@ -105,7 +105,7 @@ class ClusterSession(contextlib.ExitStack):
         """Return how busy the cluster has been so far, or None if it was never started."""
         if self.plan is None:
             return None
-        return self._meter.usage(list(self._slots.every_node.values()), time.time())
+        return self._meter.usage(list(self._slots.seen_nodes.values()), time.time())
 
     def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
         """Ask the autoscaler for nodes. If no node has a CPU, wait until a trial fits.

@@ -16,7 +16,7 @@ import numpy as np
 
 from sweeps.config.schema import Config
 from sweeps.config.sweep_config import Budget, SweepConfig
-from sweeps.config.validation import due
+from sweeps.config.validation import parse_deadline
 from sweeps.driver.run_state import RunState
 from sweeps.evaluation.finals import DeadlineCuts
 from sweeps.evaluation.sweep_state import SweepState
@@ -50,7 +50,7 @@ class Pace:
     """The number of trials that run at once."""
     cpus: int
 
-    def rest_of_s(self, records: Sequence[TrialRecord], budget: Budget) -> float:
+    def unfinished_s(self, records: Sequence[TrialRecord], budget: Budget) -> float:
         """Estimate the seconds until the unfinished trainings among `records` have ended."""
         left = [budget.steps_of(r.params) - r.steps for r in records if r.state == UNFINISHED]
         fractions = [steps / self.trial_steps for steps in left]
@@ -66,7 +66,7 @@ class Pace:
         return math.ceil(trainings / self.slots) * self.trial_s + scoring_s + _REPORT_S
 
 
-def pace_of(
+def estimate_pace(
     records: Sequence[TrialRecord], definition: SweepConfig, slots: int, cpus: int
 ) -> Pace | None:
     """Estimate the pace from the trainings so far, or return None until one has been evaluated."""
@@ -106,7 +106,7 @@ class DeadlineController:
         if stored.get("written") == self._configured:
             self.at, run_state.cuts = stored["at"], DeadlineCuts(**stored["cuts"])
         else:
-            self.at = due(self._configured, datetime.now()).timestamp()
+            self.at = parse_deadline(self._configured, datetime.now()).timestamp()
             self._save_cuts(DeadlineCuts())
 
     def end_search_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> bool:
@@ -126,8 +126,8 @@ class DeadlineController:
                 self._save_cuts(DeadlineCuts(search=True))
                 trials = count(len(sweep_state.trials), "trial")
                 logger.info(f"To meet the deadline, the search ends with {trials}.")
-            rest_s = pace.rest_of_s(sweep_state.trials, definition.budget)
-            self._warn_if_late(rest_s + finals_s * _MIN_SEEDS / definition.interim_seed_counts[0])
+            rest_s = pace.unfinished_s(sweep_state.trials, definition.budget)
+            self._warn_if_late(rest_s + finals_s * _MIN_SEEDS / definition.interim_seeds[0])
         return self._run_state.cuts.search
 
     def shorten_finals_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> None:
@@ -149,7 +149,7 @@ class DeadlineController:
             self.shorten_finals_if_due(self._run_state.sweep_state(), plan)
             return
         wanted = max(progress.seeds for progress in finals.progresses)
-        seeds = max((n for n in finals.interim_seed_counts if n < wanted), default=_MIN_SEEDS)
+        seeds = max((n for n in finals.interim_seeds if n < wanted), default=_MIN_SEEDS)
         if seeds < wanted:
             self._save_cuts(dataclasses.replace(cuts, seeds=seeds))
             logger.info(f"To meet the deadline, the finals end with {seeds} training seeds.")
@@ -164,7 +164,9 @@ class DeadlineController:
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
-        return pace_of([*sweep_state.trials, *sweep_state.records], self._definition, slots, cpus)
+        return estimate_pace(
+            [*sweep_state.trials, *sweep_state.records], self._definition, slots, cpus
+        )
 
     def _warn_if_late(self, least_s: float) -> None:
         """Tell the user, once, if even the shortest way to a verdict misses the deadline."""

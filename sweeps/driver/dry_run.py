@@ -103,7 +103,9 @@ def run_dry_run(
     raise faults[0]
 
 
-def remember(folder: RunFolder, definition: SweepConfig, digest: str, result: DryRunResult) -> None:
+def save_result(
+    folder: RunFolder, definition: SweepConfig, digest: str, result: DryRunResult
+) -> None:
     """Write a dry run's result to the run folder, without the inspection's details."""
     brief = dataclasses.replace(
         result, inspection=dataclasses.replace(result.inspection, details={})
@@ -112,7 +114,7 @@ def remember(folder: RunFolder, definition: SweepConfig, digest: str, result: Dr
     write_json(folder.checked, {"format": _FORMAT, "of": identity, **dataclasses.asdict(brief)})
 
 
-def recall(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunResult | None:
+def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunResult | None:
     """Return the stored dry run of the same sweep on the same files, or None if there is none."""
     with contextlib.suppress(OSError, DamagedFile, ValidationError):
         stored = read_json(folder.checked, _FORMAT)

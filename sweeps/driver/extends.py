@@ -29,7 +29,7 @@ from sweeps.storage.checkpoints import Checkpoint, TrialFiles
 from sweeps.storage.definition import (
     StoredDefinition,
     installed_versions,
-    read_stored,
+    read_definition_file,
     version_warnings,
 )
 from sweeps.storage.files import copy_folder
@@ -38,7 +38,7 @@ from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNF
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import ConfigValues, ScoreKey
-from sweeps.training.seeds import search_traffic
+from sweeps.training.seeds import search_traffic_seeds
 from traffic_env.scratch import Scratch
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def extend_parent(run_state: RunState, parent: RunFolder, problem: Problem, dige
     with Scratch() as scratch:
         # Work on a copy: opening a folder may upgrade it, and reading a ledger leaves files behind.
         copy = RunFolder(copy_folder(parent.path, scratch / parent.path.name))
-        stored, summary, warnings = read_stored(copy), "", list[str]()
+        stored, summary, warnings = read_definition_file(copy), "", list[str]()
         if digest.startswith(stored.scenario_digest):
             summary, warnings = _copy_results(run_state, copy, stored, problem)
         if not store.records:
@@ -89,7 +89,7 @@ def reusable_trials(parent: SweepState, definition: SweepConfig) -> list[list[Re
 
     The search's settings come first. Each training of the finals follows as a group of its own.
     """
-    if search_traffic(definition.config) != parent.protocol.search_seeds:
+    if search_traffic_seeds(definition.config) != parent.protocol.search_seeds:
         return []  # The traffic follows from `seed`, even where the trials' seeds are searched.
     promising, numbers = _promising(parent), itertools.count()
     by_number = {trial.number: trial for trial in parent.trials}
@@ -130,18 +130,18 @@ def reusable_scores(
     scales = protocol.definition.config.finals.scales or ()
     traffics = {baseline.traffic, *(protocol.at_scale(baseline, scale).traffic for scale in scales)}
     ignored = ("scenario.reward", "scenario.observation")
-    current = {k: v for k, v in baseline.controller_key.settings.values.items() if k in ignored}
+    current = {k: v for k, v in baseline.controller.settings.values.items() if k in ignored}
     scores = {}
     for key, measures in parent.scores.items():
-        controller_key = key.controller_key
-        if controller_key.baseline:
-            controller_key = dataclasses.replace(
-                controller_key, settings=ConfigValues(controller_key.settings.values | current)
+        controller = key.controller
+        if controller.baseline:
+            controller = dataclasses.replace(
+                controller, settings=ConfigValues(controller.settings.values | current)
             )
-        if key.case.traffic in traffics and (
-            controller_key.baseline or controller_key.weights in digests
+        if key.episode_key.traffic in traffics and (
+            controller.baseline or controller.weights in digests
         ):
-            scores[key._replace(controller_key=controller_key)] = measures
+            scores[key._replace(controller=controller)] = measures
     return scores
 
 
@@ -195,7 +195,7 @@ def _copy_results(
     # The parent's warnings apply only if trainings are reused.
     warnings = [warning for warning in warnings if settings and not warning.startswith("Extends ")]
     warnings += version_warnings([*stored.versions, installed_versions()])
-    baselines = sum(key.controller_key.baseline is not None for key in scores)
+    baselines = sum(key.controller.baseline is not None for key in scores)
     return _summary(
         [r for each in settings for r in each], len(sweep_state.trials), baselines
     ), warnings
@@ -234,7 +234,7 @@ def _reopen(record: TrialRecord, files: TrialFiles) -> TrialRecord:
     state = files.load_last_state() or files.load_checkpoint()[0]
     if state is None and (saved := files.load_last() or files.load_best()):
         state = Checkpoint.of_weights(saved.weights, saved.evaluated.steps)
-    files.go_back_to(state)
+    files.rewind_to(state)
     if state is None:
         return TrialRecord(record.number, record.params, record.stage, seed=record.seed)
     return dataclasses.replace(

@@ -104,7 +104,7 @@ class BestPolicyWriter:
             metric=self._protocol.objective.metric,
             finals=finals,
         )
-        if self.policy is None or not self.policy.is_like(policy):
+        if self.policy is None or not self.policy.is_same_policy(policy):
             save_policy(self._folder.policy, policy)
             self.policy = policy
 
@@ -204,7 +204,7 @@ def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunF
         if (space := sweep_state.protocol.baseline_spaces.get(spec.name)) is None:
             continue
         path = folder.baseline_file(spec.name)
-        tuned, rules = spec.controller_key.tuned, spec.rules.values
+        tuned, rules = spec.controller.tuned, spec.rules.values
         programs = folder.path / space.programs_file if space.programs_file else None
         with contextlib.suppress(FileNotFoundError, DamagedFile):
             saved = BaselineFile.load(path)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.cluster.planner import check_request
+from sweeps.cluster.planner import check_cluster_config
 from sweeps.config.keys import as_flat, with_values
 from sweeps.config.secrets import require_secrets
 from sweeps.config.sweep_config import SweepConfig
@@ -20,7 +20,12 @@ from sweeps.errors import BadInput
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.base import UsesInspection
-from sweeps.storage.definition import folder_for, kept_defaults, parent_folder, resumed
+from sweeps.storage.definition import (
+    changed_defaults_warnings,
+    folder_for,
+    parent_folder,
+    resumed_definition,
+)
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import check_tracking
 from sweeps.training.trainer import Trainer
@@ -33,12 +38,12 @@ class CheckedSweep:
     definition: SweepConfig
     problem: Problem
     trainer: Trainer
-    check: dry_run.DryRunResult
+    dry_run_result: dry_run.DryRunResult
     warnings: tuple[str, ...]
     digest: str
     """The digest of the scenario, which ties the run folder to the scenario's files."""
     folder: RunFolder
-    starts: InitialPolicies
+    initial_policies: InitialPolicies
     parent: RunFolder | None = None
     """The run folder of the sweep that `extends` names, or None once this sweep has begun."""
 
@@ -80,7 +85,7 @@ def preflight(
         )
     if config.finals.scales and not definition.has_finals:
         raise BadInput("finals.scales needs finals. Add finals.enabled=true, or leave it out.")
-    check_request(trainer.resources(config))
+    check_cluster_config(trainer.resources(config))
     check_tracking(config.tracking, runs_here)
     problem = load_problem(
         with_values(config, packed or {}).scenario,
@@ -89,9 +94,9 @@ def preflight(
         definition.secrets,
     )
     _require_same_direction(definition, problem)
-    digest, definition = problem.digest(), definition.sized(problem.steps_per_episode)
+    digest, definition = problem.digest(), definition.with_episode_budget(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
-    continued = resumed(folder, definition, digest) if runs_here else definition
+    continued = resumed_definition(folder, definition, digest) if runs_here else definition
     for variant in continued.variants():
         arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
         require_secrets(arguments, definition.secrets)
@@ -103,13 +108,13 @@ def preflight(
     continued = fit_to_initial_policies(continued, policies)
     for variant in continued.variants():
         problem.configured(variant.scenario)
-    result = dry_run.recall(folder, continued, digest) if runs_here else None
+    result = dry_run.load_result(folder, continued, digest) if runs_here else None
     result = result or _dry_run(continued, problem, trainer, policies)
     with_detour = dataclasses.replace(continued, detour=result.detour)
     warnings = [
         *definition.notes,
         *result.warnings(continued),
-        *kept_defaults(definition, continued),
+        *changed_defaults_warnings(definition, continued),
     ]
     warnings += changed_policy_warnings(policies)
     if config.ppo.decentralized and config.cluster.learners == 1:

@@ -25,7 +25,7 @@ from sweeps.problems import Scores, mean_of
 from sweeps.storage.checkpoints import ScoredWeights, Weights
 from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
-from sweeps.storage.records import FAILED, FINALS, Row, TrialRecord, WeightsEvaluation
+from sweeps.storage.records import FAILED, FINALS, MetricsRow, TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import ScoreKey
 from sweeps.training.evaluator import (
     Episode,
@@ -58,7 +58,7 @@ class EpisodeScorer:
         for key, spec in sweep_state.unscored().items():
             if key not in self._requested and not (only_baselines and spec.record):
                 self._requested.add(key)
-                episode = self._episode(spec, key.case.seed)
+                episode = self._episode(spec, key.episode_key.seed)
                 done = functools.partial(self._on_episode, key, episode)
                 self._request(required_episode(score_episode, episode, done))
 
@@ -126,7 +126,7 @@ class EpisodeScorer:
     def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
         """Return the episode of a baseline, or of a training's weights, on a traffic seed."""
         if spec.record is None:
-            return Episode(spec.name, seed, spec.config, tuned=spec.controller_key.tuned)
+            return Episode(spec.name, seed, spec.config, tuned=spec.controller.tuned)
         if (weights := self._run_state.weights(spec.record, spec.record.scored)) is None:
             raise SweepFailed(
                 f"The weights of {spec.name} are missing or damaged in "
@@ -143,7 +143,7 @@ class EpisodeScorer:
             )
         self._run_state.add_score(key, scores)
         # With this score, the tuning of a baseline may be able to request its next episodes.
-        if key.controller_key.baseline in self._run_state.protocol.baseline_spaces:
+        if key.controller.baseline in self._run_state.protocol.baseline_spaces:
             self.request_missing(self._run_state.sweep_state(), only_baselines=True)
 
 
@@ -197,16 +197,16 @@ class Rescoring:
                 [self._episodes[steps, seed] for seed in run_state.protocol.search_seeds]
             )
             scores[steps] = finite_scores(means)
-            value, breach = means[objective.metric], objective.breach(means)
+            value, violation = means[objective.metric], objective.violation(means)
             scored[steps] = ScoredWeights(
-                weights, WeightsEvaluation(weights.digest(), steps, value, breach)
+                weights, WeightsEvaluation(weights.digest(), steps, value, violation)
             )
             metrics = {f"eval/{key}": value for key, value in scores[steps].items()}
-            files.extend_history([Row(steps, time.time(), metrics)])
+            files.extend_history([MetricsRow(steps, time.time(), metrics)])
         latest = scored[max(scored)].evaluated
         # A training without last weights is scored by its best, so those must not be swapped.
         choice = scored.values() if record.last else [scored[max(scored)]]
-        best = min(choice, key=lambda each: each.evaluated.standing(objective))
+        best = min(choice, key=lambda each: each.evaluated.sort_key(objective))
         files.save_best(best)
         has_last = record.last is not None and record.last.steps in scored
         if has_last:

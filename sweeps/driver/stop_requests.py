@@ -37,7 +37,7 @@ class StopRequests:
 
         Call this again after `ray.init`, which installs a SIGTERM handler of its own.
         """
-        for number in (signal.SIGINT, *terminations()):
+        for number in (signal.SIGINT, *termination_signals()):
             signal.signal(number, self._on_signal)
 
     @property
@@ -62,7 +62,7 @@ class StopRequests:
         self._signal = self._signal or number
 
 
-def terminations() -> list[signal.Signals]:
+def termination_signals() -> list[signal.Signals]:
     """Return the signals that terminate a sweep: SIGTERM, and SIGHUP unless it is ignored.
 
     So closing the terminal stops a sweep as SIGTERM does, unless it was started with `nohup`.

@@ -61,9 +61,9 @@ def run_sweep(
     with _storage_errors(folder), folder.locked():
         storage = open_verified_storage(folder)
         stored = write_definition(folder, checked.definition, checked.digest)
-        dry_run.remember(folder, checked.definition, checked.digest, checked.check)
+        dry_run.save_result(folder, checked.definition, checked.digest, checked.dry_run_result)
         results = _result_builder(checked, stored, stop)
-        found = checked.check.inspection
+        found = checked.dry_run_result.inspection
         protocol = EvaluationProtocol(
             stored.definition, problem, checked.digest, found.episode_steps, found.ignores_seed
         )
@@ -75,7 +75,7 @@ def run_sweep(
             run_state = RunState(folder, storage, protocol, problem)
             if checked.parent and not run_state.stores[SEARCH].get_attr(PARENT_ATTR):
                 extend_parent(run_state, checked.parent, problem, checked.digest)
-            copy_initial_policies(checked.starts, folder.path)
+            copy_initial_policies(checked.initial_policies, folder.path)
             apply_edits(run_state.stores[SEARCH], edits)
             callbacks = make_callbacks(stored.definition, folder, terminal, command)
             with capture_messages(logging.INFO, callbacks.on_note):
@@ -102,7 +102,7 @@ class SweepDriver:
         callbacks: CallbackList,
         stop: StopRequests,
     ) -> None:
-        problem, self._initial_policies = checked.problem, checked.starts
+        problem, self._initial_policies = checked.problem, checked.initial_policies
         self._run_state, self._problem = run_state, problem
         self._definition = run_state.protocol.definition
         self._results, self._callbacks, self._stop = results, callbacks, stop
@@ -336,7 +336,7 @@ def _result_builder(
             previous = found
     initial = dataclasses.replace(
         blank,
-        scenario=f"{problem.name}: {checked.check.inspection.summary}",
+        scenario=f"{problem.name}: {checked.dry_run_result.inspection.summary}",
         warnings=(*checked.warnings, *version_warnings(stored.versions)),
         plan=previous.plan,
         usage=previous.usage,

@@ -26,7 +26,7 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import Submitted
 from sweeps.errors import BadInput
 from sweeps.search.trial_store import all_records, open_verified_storage
-from sweeps.storage.definition import read_stored, redacted
+from sweeps.storage.definition import read_definition_file, redacted
 from sweeps.storage.files import DamagedFile, write_bytes
 from sweeps.storage.records import COMPLETE, PRUNED, TrialRecord
 from sweeps.storage.result import Result
@@ -101,7 +101,7 @@ def unpack(packed: bytes, into: Path) -> RunFolder:
 def require_same_sweep(fetched: RunFolder, folder: RunFolder) -> None:
     """Raise `BadInput` if `folder` holds a different sweep than the fetched copy does."""
     with contextlib.suppress(DamagedFile):
-        if read_stored(folder).id != read_stored(fetched).id:
+        if read_definition_file(folder).id != read_definition_file(fetched).id:
             raise BadInput(f"{folder.path} holds a different sweep of that name. Pass --to DIR.")
 
 

@@ -17,7 +17,7 @@ from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.trial_store import TrialStore
 from sweeps.storage import old_formats
 from sweeps.storage.checkpoints import Checkpoint, ScoredWeights, TrialFiles, Weights
-from sweeps.storage.records import FINALS, Row, TrialRecord, WeightsEvaluation
+from sweeps.storage.records import FINALS, MetricsRow, TrialRecord, WeightsEvaluation
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Episode, EpisodeRequest, EpisodeResult, score_episode
 from sweeps.training.messages import Fault, TrialReport
@@ -151,8 +151,8 @@ class TrialProgress:
         latest, weights = self._record_weights(number, evaluation), evaluation.weights
         eval_points = eval_points_passed(latest.steps, config.budget.steps, config.evaluation.count)
         finals = self._store.records if self._store.stage == FINALS else ()
-        keeps_last = latest.steps >= config.budget.steps and not old_formats.finals_score_the_best(
-            finals
+        keeps_last = (
+            latest.steps >= config.budget.steps and not old_formats.finals_use_best_weights(finals)
         )
         curve = record.curve + [scores[objective.metric]] * (eval_points - len(record.curve))
         if keeps_last:
@@ -172,10 +172,13 @@ class TrialProgress:
         """Add an evaluation to the trial's history and times, and keep its weights if best."""
         record, objective, scores = self._store[number], self._objective, mean_scores(evaluation)
         metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
-        self.files(number).extend_history([Row(evaluation.steps, time.time(), metrics)])
+        self.files(number).extend_history([MetricsRow(evaluation.steps, time.time(), metrics)])
         weights, results = evaluation.weights, evaluation.results.values()
         evaluated = WeightsEvaluation(
-            weights.digest(), evaluation.steps, scores[objective.metric], objective.breach(scores)
+            weights.digest(),
+            evaluation.steps,
+            scores[objective.metric],
+            objective.violation(scores),
         )
         # The times of the other activities are means over the trial's CPUs, so this is one too.
         spent = {
@@ -190,7 +193,7 @@ class TrialProgress:
         """Save `latest` if it beats the saved best weights, and return the best's evaluation."""
         files, objective = self.files(record.number), self._objective
         saved = files.load_best()
-        if saved and saved.evaluated.standing(objective) <= latest.evaluated.standing(objective):
+        if saved and saved.evaluated.sort_key(objective) <= latest.evaluated.sort_key(objective):
             return saved.evaluated
         if saved is None and record.best:
             logger.info(

@@ -253,7 +253,7 @@ class TrialQueue:
 
     def _on_fault(self, record: TrialRecord, fault: Fault) -> None:
         """Stop the sweep on a disk error, retry a lost trial, and fail the trial otherwise."""
-        if fault.of_disk:
+        if fault.is_disk_error:
             self.requeue(record)
             raise SweepFailed(f"{fault.error}. Fix that disk; the same command then resumes.")
         if fault.lost:

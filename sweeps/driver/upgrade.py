@@ -90,12 +90,10 @@ def _write_valid_scores(
     kept = {
         key: measures
         for key, measures in scores.items()
-        if key.controller_key.baseline not in changed_baselines
-        and key.case.traffic == sweep_traffic
+        if key.controller.baseline not in changed_baselines
+        and key.episode_key.traffic == sweep_traffic
     }
-    if names := sorted(
-        {key.controller_key.baseline for key in scores} & {*changed_baselines}, key=str
-    ):
+    if names := sorted({key.controller.baseline for key in scores} & {*changed_baselines}, key=str):
         store.add_warning(
             f"This sweep was begun under a release in which {' and '.join(map(str, names))} had "
             "faults. The figures here come from the corrected code, and may differ from an "
@@ -155,7 +153,7 @@ def _mark_for_rescoring(folder: RunFolder, stores: Mapping[str, TrialStore]) -> 
     """Clear the scores of every evaluated training, mark it for rescoring, and warn the user."""
     for store in stores.values():
         for record in (record for record in store.records if record.best):
-            folder.trial(record.stage, record.number).set_evaluations_aside()
+            folder.trial(record.stage, record.number).supersede_evaluations()
             unscored = dataclasses.replace(
                 record,
                 objective=None,

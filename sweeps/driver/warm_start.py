@@ -138,7 +138,7 @@ class BehaviorCloning:
         observation = {"scenario.observation": self._student.settings["scenario.observation"]}
         config = with_values(expert.config, observation)
         for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
-            episode = Episode(expert.name, seed, config, tuned=expert.controller_key.tuned)
+            episode = Episode(expert.name, seed, config, tuned=expert.controller.tuned)
             request(
                 required_episode(
                     demonstrate_episode, episode, functools.partial(self._on_episode, seed)

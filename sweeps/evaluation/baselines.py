@@ -18,7 +18,7 @@ from sweeps.config.search_space import Params
 from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.problems import EXISTING, BaselineSpace, Scores, mean_of
 from sweeps.search.samplers import distribution_of
-from sweeps.search.statistics import interval_over_seeds
+from sweeps.search.statistics import t_interval
 from sweeps.storage.result import Baseline
 from sweeps.storage.run_folder import baseline_file
 from sweeps.storage.scores import ScoreKey
@@ -71,7 +71,7 @@ class Baselines:
         """Yield a warning for each baseline whose tuning ended at the network's own programs."""
         for spec in self.specs:
             baseline_space = self.protocol.baseline_spaces.get(spec.name)
-            if baseline_space and spec.controller_key.tuned == baseline_space.existing_params:
+            if baseline_space and spec.controller.tuned == baseline_space.existing_params:
                 yield (
                     f"Tuning found no {spec.name} control that does better than the network's "
                     "own programs, so that baseline keeps them."
@@ -108,9 +108,7 @@ class Baselines:
         all_scored = len(searched) == len(protocol.baselines)
         for spec in self.specs:
             if (name := spec.name) in searched and (all_scored or name == EXISTING):
-                estimate = interval_over_seeds(
-                    [episode[objective.metric] for episode in shown[name]]
-                )
+                estimate = t_interval([episode[objective.metric] for episode in shown[name]])
                 search_measures = mean_of(searched[name])
                 baselines[name] = Baseline(
                     *estimate.at_least(objective.floor),
@@ -119,7 +117,7 @@ class Baselines:
                     search_mean=search_measures[objective.metric],
                     search_measures=search_measures,
                     rules={} if name == EXISTING else protocol.searched_rules(self.setting or {}),
-                    tuned=spec.controller_key.tuned,
+                    tuned=spec.controller.tuned,
                     tuning_episodes=self.tunings[name].budget,
                     file=self.files.get(name),
                 )
@@ -195,9 +193,9 @@ class BaselineTuning:
         """Return the candidates that have been scored, in the order in which the scores arrived."""
         untuned = self.protocol.key(self._spec({}), self._first_seed)
         return [
-            self._spec(key.controller_key.tuned)
+            self._spec(key.controller.tuned)
             for key in self.scores
-            if key.controller_key.baseline == self.name and key[1:] == untuned[1:]
+            if key.controller.baseline == self.name and key[1:] == untuned[1:]
         ]
 
     @cached_property
@@ -209,7 +207,7 @@ class BaselineTuning:
         """
 
         def sort_key(spec: ControllerSpec) -> tuple[float, int]:
-            return self._loss(spec, [self._first_seed]), len(spec.controller_key.tuned)
+            return self._loss(spec, [self._first_seed]), len(spec.controller.tuned)
 
         best, *others = sorted(self._tried, key=sort_key)
         untuned, best_loss = self._spec({}), sort_key(best)[0]
@@ -228,7 +226,7 @@ class BaselineTuning:
         size = min(size, self._num_candidates - len(earlier))
         baseline_space = self.protocol.baseline_space_for(self.name, self.setting)
         history = sorted(
-            (self._loss(each, [self._first_seed]), json.dumps(each.controller_key.tuned))
+            (self._loss(each, [self._first_seed]), json.dumps(each.controller.tuned))
             for each in earlier
         )
         suggested = _suggestions(
@@ -238,7 +236,7 @@ class BaselineTuning:
             self.protocol.definition.config.seed,
         )
         candidates = {
-            spec.controller_key: spec
+            spec.controller: spec
             for spec in map(self._spec, ({}, *baseline_space.initial_points, *suggested))
         }
         fresh = [spec for spec in candidates.values() if spec not in earlier][:size]

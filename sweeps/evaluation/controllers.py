@@ -32,7 +32,7 @@ class ControllerSpec:
     """A ControllerSpec describes a controller to score, with its rules, traffic and config."""
 
     name: str
-    controller_key: ControllerKey
+    controller: ControllerKey
     rules: ConfigValues
     traffic: ConfigValues
     config: Config
@@ -71,9 +71,9 @@ class EvaluationProtocol:
         self.tuning_episodes = (
             min(per_trial, _MAX_TUNING_EPISODES) if requested is None else requested
         )
-        self.search_seeds = seeds.search_traffic(config)
-        self.run_off_seeds = seeds.run_off_traffic(config)
-        self.finals_seeds = seeds.finals_traffic(config)
+        self.search_seeds = seeds.search_traffic_seeds(config)
+        self.run_off_seeds = seeds.run_off_traffic_seeds(config)
+        self.finals_seeds = seeds.finals_traffic_seeds(config)
         self._existing_problem = problem.configured(definition.baseline_config.scenario)
         self._scenario_digest = scenario_digest[:16]
         self._sweep_traffic = _traffic(config)
@@ -95,9 +95,9 @@ class EvaluationProtocol:
             config = with_values(self.definition.baseline_config, rules)
             settings = _scenario_keys(marked(config, Role.LEARNING))
             settings |= {TUNED + key: value for key, value in (tuned or {}).items()}
-            controller_key = ControllerKey(name, None, ConfigValues(settings))
+            controller = ControllerKey(name, None, ConfigValues(settings))
             self._specs[cache_key] = ControllerSpec(
-                name, controller_key, _rules(config), self._sweep_traffic, config
+                name, controller, _rules(config), self._sweep_traffic, config
             )
         return self._specs[cache_key]
 
@@ -118,7 +118,7 @@ class EvaluationProtocol:
 
     def at_scale(self, spec: ControllerSpec, scale: float) -> ControllerSpec:
         """Return a copy of `spec` that runs at another demand level, `scenario.scale`."""
-        if (cache_key := (spec.name, spec.controller_key, spec.rules, scale)) not in self._specs:
+        if (cache_key := (spec.name, spec.controller, spec.rules, scale)) not in self._specs:
             config = with_values(spec.config, {SCALE: scale})
             self._specs[cache_key] = dataclasses.replace(
                 spec, traffic=_traffic(config), config=config
@@ -132,18 +132,18 @@ class EvaluationProtocol:
             config = self.definition.trial_config(record.params, record.seed)
             learning, carried = marked(config, Role.LEARNING), marked(config, Trait.CARRIED)
             model = {key: value for key, value in carried.items() if key.startswith("model.")}
-            controller_key = ControllerKey(
+            controller = ControllerKey(
                 None, record.scored.digest, ConfigValues(_scenario_keys(learning) | model)
             )
             self._specs[cache_key] = ControllerSpec(
-                record.label, controller_key, _rules(config), self._sweep_traffic, config, record
+                record.label, controller, _rules(config), self._sweep_traffic, config, record
             )
         return self._specs[cache_key]
 
     def key(self, spec: ControllerSpec, traffic_seed: int) -> ScoreKey:
         """Return the key under which a controller's episode on one traffic seed is stored."""
         episode_key = EpisodeKey(self._scenario_digest, spec.traffic, traffic_seed)
-        return ScoreKey(spec.controller_key, spec.rules, episode_key)
+        return ScoreKey(spec.controller, spec.rules, episode_key)
 
     def episodes(
         self, scores: Mapping[ScoreKey, Scores], spec: ControllerSpec, seeds: Sequence[int]
@@ -161,7 +161,9 @@ class EvaluationProtocol:
         if not self.objective.needs_existing:
             return self.objective
         existing = self.episodes(scores, self.baseline(EXISTING, {}), seeds)
-        return self.objective.beside(mean_of(existing)) if existing else self.objective
+        return (
+            self.objective.with_existing_bounds(mean_of(existing)) if existing else self.objective
+        )
 
     def unlike_existing(self, setting: Params) -> tuple[str, ...]:
         """Return a phrase for each rule of `setting` that `existing` does not follow."""

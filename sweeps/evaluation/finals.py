@@ -16,7 +16,7 @@ from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.verdict import ScoreTable, rank_finalists, undecided_finalists
 from sweeps.problems import Scores, mean_of
 from sweeps.search import next_trials
-from sweeps.search.next_trials import THE_DEFAULTS, Finalist, PendingSetting, name_of
+from sweeps.search.next_trials import THE_DEFAULTS, Finalist, PendingSetting, setting_name
 from sweeps.search.pruners import as_losses, as_table, is_relative, leader_level_at
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
@@ -182,7 +182,7 @@ class FinalistProgress:
     """Whether every training run has ended, and the complete ones have been scored."""
     table: ScoreTable | None
     """The finalist's scores, or None unless all its training runs are complete and scored."""
-    breach: str | None
+    violation: str | None
     """A phrase for the limit that the finalist broke, such as "collisions", or None."""
 
 
@@ -204,9 +204,9 @@ class Finals:
     cuts: DeadlineCuts
 
     @cached_property
-    def interim_seed_counts(self) -> list[int]:
+    def interim_seeds(self) -> list[int]:
         """Return the number of training seeds at each interim analysis, after a deadline's cuts."""
-        planned, max_seeds = self.protocol.definition.interim_seed_counts, self.cuts.seeds
+        planned, max_seeds = self.protocol.definition.interim_seeds, self.cuts.seeds
         return (
             planned
             if max_seeds is None
@@ -235,8 +235,7 @@ class Finals:
         promoted: list[Finalist] = []
         for alternate in self.run_off.alternates()[: self.cuts.reserves]:
             progresses = [
-                self._progress_of(each, self.interim_seed_counts[0])
-                for each in (*finalists, *promoted)
+                self._progress_of(each, self.interim_seeds[0]) for each in (*finalists, *promoted)
             ]
             if not all(s.is_decided and self._falls_short(s, alternate) for s in progresses):
                 break
@@ -249,7 +248,7 @@ class Finals:
         finalists = (self.run_off.finalists() if self.run_off else None) or []
         remaining = [*finalists[:-1], *self.promoted, *finalists[-1:]]
         progresses: dict[str, FinalistProgress] = {}
-        for seeds in self.interim_seed_counts:
+        for seeds in self.interim_seeds:
             progresses |= {
                 finalist.name: self._progress_of(finalist, seeds) for finalist in remaining
             }
@@ -303,16 +302,16 @@ class Finals:
         failed = sum(record.state == FAILED for record in trainings)
         objective = protocol.objective_on(self.scores, protocol.finals_seeds)
         is_complete = len(table) == seeds and not objective.needs_existing
-        breaches = [r.disqualified for r in trainings if r.disqualified_in_finals]
+        violations = [r.disqualified for r in trainings if r.disqualified_in_finals]
         if is_complete:
-            breaches.append(objective.breach(mean_of([each for row in table for each in row])))
+            violations.append(objective.violation(mean_of([each for row in table for each in row])))
         return FinalistProgress(
             finalist,
             seeds,
             trainings,
             is_decided=len(table) + failed == seeds and not objective.needs_existing,
             table=table if is_complete else None,
-            breach=next(filter(None, breaches), None),
+            violation=next(filter(None, violations), None),
         )
 
     def _falls_short(self, progress: FinalistProgress, alternate: Setting) -> bool:
@@ -320,7 +319,7 @@ class Finals:
 
         Both are judged on the search's traffic seeds.
         """
-        if progress.breach or not progress.table:
+        if progress.violation or not progress.table:
             return True
         loss, alternate_mean = self.protocol.objective.loss, alternate.mean or 0.0
         mean = statistics.fmean(record.objective or 0.0 for record in progress.trainings)
@@ -344,7 +343,7 @@ class Finals:
 
 def _as_finalist(setting: Setting) -> Finalist:
     """Return the Finalist that stands for one of the search's settings."""
-    return Finalist(name_of(setting), setting.params, setting.best_trial)
+    return Finalist(setting_name(setting), setting.params, setting.best_trial)
 
 
 def _qualified(progresses: Sequence[FinalistProgress]) -> list[tuple[Finalist, ScoreTable]]:
@@ -355,4 +354,4 @@ def _qualified(progresses: Sequence[FinalistProgress]) -> list[tuple[Finalist, S
     """
     if not all(progress.is_decided for progress in progresses):
         return []
-    return [(s.finalist, s.table) for s in progresses if s.table and not s.breach]
+    return [(s.finalist, s.table) for s in progresses if s.table and not s.violation]

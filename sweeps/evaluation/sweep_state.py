@@ -19,14 +19,14 @@ from sweeps.evaluation import verdict_text
 from sweeps.evaluation.baselines import Baselines
 from sweeps.evaluation.controllers import SCALE, ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS, DeadlineCuts, FinalistProgress, Finals
-from sweeps.evaluation.verdict import compare_controllers, locked, make_verdict
+from sweeps.evaluation.verdict import compare_controllers, detect_lockups, make_verdict
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
 from sweeps.search.next_trials import pending_search_settings
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha
 from sweeps.storage import old_formats
 from sweeps.storage.records import COMPLETE, FAILED, SEARCH, UNFINISHED, TrialRecord
-from sweeps.storage.result import Baseline, Best, Lockup, Setting, TrafficCondition, Verdict
+from sweeps.storage.result import Baseline, BestSetting, Lockup, Setting, TrafficCondition, Verdict
 from sweeps.storage.scores import ScoreKey
 
 WINNER = "winner"
@@ -130,7 +130,7 @@ class SweepState:
             protocol.finals_seeds,
             protocol.objective,
             protocol.unlike_existing(self.winner.finalist.params),
-            protocol.definition.interim_seed_counts,
+            protocol.definition.interim_seeds,
             protocol.definition.config.finals.margin,
             self._effort(),
             self.seed_matters,
@@ -146,7 +146,7 @@ class SweepState:
                 for name, each in specs.items()
             }
             if all(row for table in rows.values() for row in table):
-                share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seed_counts)
+                share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seeds)
                 alpha_divisor = len(self.finals.qualified) / share
                 conditions.append(
                     compare_controllers(
@@ -156,16 +156,16 @@ class SweepState:
         return tuple(conditions)
 
     @cached_property
-    def best(self) -> Best | None:
+    def best(self) -> BestSetting | None:
         """Return the verdict's winner, or else the search's leading setting, or else None."""
         if self.verdict and self.winner and self.winner.table:
             first = self.verdict.settings[0]
             measures = mean_of([episode for row in self.winner.table for episode in row])
-            return Best(first.trial, first.params, first.mean, first.ci95, measures)
+            return BestSetting(first.trial, first.params, first.mean, first.ci95, measures)
         if self._leader is None or self._leader.mean is None:
             return None
         params = self._leader.params
-        return Best(
+        return BestSetting(
             self._leader.best_trial, params, self._leader.mean, caveats=self._caveats(params)
         )
 
@@ -208,8 +208,8 @@ class SweepState:
                 )
             elif failed:
                 yield f"A training run of {name} failed in the finals, so that setting is left out."
-            elif progress.breach:
-                yield f"In the finals {name} had {progress.breach}, and so cannot win."
+            elif progress.violation:
+                yield f"In the finals {name} had {progress.violation}, and so cannot win."
 
     def unscored(self) -> dict[ScoreKey, ControllerSpec]:
         """Return the episodes that must be scored next, each with the controller to run."""
@@ -237,9 +237,7 @@ class SweepState:
         episodes += sum(each.episodes_left + finals.episodes for each in tunings if not each.chosen)
         if not self.verdict:
             num_scales = len(finals.scales or ())
-            episodes += (
-                num_scales * finals.episodes * (baselines + definition.interim_seed_counts[0])
-            )
+            episodes += num_scales * finals.episodes * (baselines + definition.interim_seeds[0])
         return episodes
 
     def newly_disqualified(self) -> list[TrialRecord]:
@@ -249,9 +247,11 @@ class SweepState:
         in the ledger.
         """
         return [
-            dataclasses.replace(record, disqualified=progress.breach, disqualified_in_finals=True)
+            dataclasses.replace(
+                record, disqualified=progress.violation, disqualified_in_finals=True
+            )
             for progress in self.finals.progresses
-            if progress.breach
+            if progress.violation
             for record in (*self.trials, *self.records)
             if setting_of(record.params) == progress.finalist.params and not record.disqualified
         ]
@@ -269,7 +269,7 @@ class SweepState:
         searched = [trial for trial in self.trials if setting and trial.number in setting.trials]
         objective = self.protocol.objective
         records = [*trainings, *(rank_trials(searched, objective) if trainings else searched)]
-        keyed = [(record.best.standing(objective), record) for record in records if record.best]
+        keyed = [(record.best.sort_key(objective), record) for record in records if record.best]
         return [record for _, record in sorted(keyed, key=lambda entry: entry[0])]
 
     def is_ruled_out(self, label: str) -> bool:
@@ -380,7 +380,7 @@ class SweepState:
             Lockup(name, seed, episode[objective.metric])
             for name, row in self.compared_baselines.episodes_by_name(protocol.search_seeds).items()
             for seed, episode, is_locked in zip(
-                protocol.search_seeds, row, locked(row), strict=True
+                protocol.search_seeds, row, detect_lockups(row), strict=True
             )
             if is_locked
         ]

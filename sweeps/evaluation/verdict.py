@@ -2,8 +2,8 @@
 
 `make_verdict` compares the winner of the finals with the other finalists and the baselines.
 `undecided_finalists` is the stopping rule of the finals. `compare_controllers` compares any
-controllers on the same traffic, and `locked` finds the episodes that ended in gridlock. All are
-pure functions of the scores.
+controllers on the same traffic, and `detect_lockups` finds the episodes that ended in gridlock.
+All are pure functions of the scores.
 """
 
 import math
@@ -18,10 +18,10 @@ from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.next_trials import Finalist
 from sweeps.search.statistics import (
     Estimate,
-    interval_over_seeds,
-    interval_over_training_and_traffic,
     lower_confidence_bound,
     share_of_alpha,
+    t_interval,
+    two_way_interval,
 )
 from sweeps.storage.result import (
     Comparison,
@@ -38,7 +38,7 @@ from traffic_env.arrays import Array
 _CONTINUE_PROBABILITY = 0.15
 """The finals go on while a finalist has this chance to beat the leader by more than the margin."""
 
-# A lock-up exceeds the controller's best episode by all four of these. See `locked`.
+# A lock-up exceeds the controller's best episode by all four of these. See `detect_lockups`.
 _STRANDED_FACTOR = 2.0
 _STRANDED_INCREASE = 0.05
 _DELAY_FACTOR = 1.5
@@ -57,7 +57,7 @@ def make_verdict(
     traffic_seeds: Sequence[int],
     objective: Objective,
     unlike_existing: tuple[str, ...] = (),
-    interim_seed_counts: Sequence[int] = (0,),
+    interim_seeds: Sequence[int] = (0,),
     margin: float | None = None,
     effort: verdict_text.Effort | None = None,
     seed_matters: bool = True,
@@ -89,16 +89,16 @@ def make_verdict(
     winner = learned[0]
 
     def alpha_divisor(hypotheses: int, sample: _Sample) -> float:
-        return hypotheses / share_of_alpha(len(sample.values), interim_seed_counts)
+        return hypotheses / share_of_alpha(len(sample.values), interim_seeds)
 
     results = tuple(
         FinalistResult(
             finalist.name,
             finalist.trial,
             finalist.params,
-            *interval_over_training_and_traffic(
-                sample.values, alpha_divisor(count, sample)
-            ).at_least(objective.floor),
+            *two_way_interval(sample.values, alpha_divisor(count, sample)).at_least(
+                objective.floor
+            ),
             training_seeds=len(sample.values),
         )
         for (finalist, _), sample in zip(ranked, learned, strict=True)
@@ -199,7 +199,7 @@ def compare_controllers(
         tables: Each controller's scores, all on the same traffic seeds.
         objective: The measure by which the controllers are compared.
         alpha_divisor: The Bonferroni correction, if the first controller was picked as the best of
-            several. See `interval_over_training_and_traffic`.
+            several. See `two_way_interval`.
         seed_matters: False if every traffic seed gives the same episode. A table with one row then
             gets no interval.
     """
@@ -211,12 +211,8 @@ def compare_controllers(
 
     def estimate(table: Array) -> Estimate:
         if len(table) == 1:
-            return (
-                interval_over_seeds(table[0])
-                if seed_matters
-                else Estimate(float(table.mean()), None)
-            )
-        return interval_over_training_and_traffic(table, alpha_divisor)
+            return t_interval(table[0]) if seed_matters else Estimate(float(table.mean()), None)
+        return two_way_interval(table, alpha_divisor)
 
     results = []
     for name, table in tables.items():
@@ -227,7 +223,7 @@ def compare_controllers(
     return TrafficCondition(values, tuple(results))
 
 
-def locked(episodes: Sequence[Scores]) -> list[bool]:
+def detect_lockups(episodes: Sequence[Scores]) -> list[bool]:
     """Return, for each of one controller's episodes, whether the network locked up in it.
 
     With teleporting off a jam can become permanent, and one such episode outweighs all others in a
@@ -254,7 +250,9 @@ class _Sample:
     @classmethod
     def of(cls, name: str, table: ScoreTable, metric: str) -> "_Sample":
         """Build a controller's sample from its scores, with `metric` as the objective."""
-        return cls(name, _metric_array(table, metric), np.array([locked(row) for row in table]))
+        return cls(
+            name, _metric_array(table, metric), np.array([detect_lockups(row) for row in table])
+        )
 
 
 def _metric_array(table: ScoreTable, metric: str) -> Array:
@@ -265,7 +263,7 @@ def _close_to_the_best(baselines: Sequence[_Sample], objective: Objective) -> li
     """Return the baselines that do not differ significantly from the one with the best mean."""
     ranked = sorted(baselines, key=lambda sample: objective.loss(float(sample.values.mean())))
     gaps = {sample.name: (sample.values - ranked[0].values)[0].tolist() for sample in ranked[1:]}
-    return [name for name, gap in gaps.items() if not interval_over_seeds(gap).excludes_zero]
+    return [name for name, gap in gaps.items() if not t_interval(gap).excludes_zero]
 
 
 def _compare(
@@ -301,7 +299,7 @@ def _compare(
 
 def _gain(winner: Array, other: Array, alpha_divisor: float, objective: Objective) -> Gain:
     """Return the winner's mean paired advantage, its interval, and whether it is significant."""
-    gain = interval_over_training_and_traffic(objective.loss(1.0) * (other - winner), alpha_divisor)
+    gain = two_way_interval(objective.loss(1.0) * (other - winner), alpha_divisor)
     outcome: ComparisonOutcome = "unclear"
     if gain.excludes_zero:
         outcome = "better" if gain.mean > 0 else "worse"

@@ -122,7 +122,7 @@ class EnvRunnerGroup:
         them in `finish_batch`.
         """
         remote = self._ready[: self.num_sampling - 1]
-        local_steps, *parts = divide(steps, self.num_sampling, local_step_deficit)
+        local_steps, *parts = divide_steps(steps, self.num_sampling, local_step_deficit)
         calls = [
             runner.call_timed(EnvRunner.sample, weights, part)
             for runner, part in zip(remote, parts, strict=True)
@@ -180,7 +180,7 @@ class EnvRunnerGroup:
         return [result for result, _ in results]
 
 
-def divide(steps: int, num_samplers: int, local_step_deficit: float) -> list[int]:
+def divide_steps(steps: int, num_samplers: int, local_step_deficit: float) -> list[int]:
     """Divide `steps` among `num_samplers` runners, and return the steps of each.
 
     The first runner is the local one, and gets about `local_step_deficit` fewer than the others.

@@ -59,7 +59,7 @@ class HealthCheck:
         if config.model.init:
             self._skip_checks_for_untrained_policy()
 
-    def after(
+    def check_update(
         self, rollout: Rollout, ppo: Mapping[str, float], progress: float, has_ending: bool
     ) -> dict[str, str]:
         """Record one update, run the checks, and return the text of each new finding by its kind.

@@ -89,7 +89,7 @@ class Learner:
             1 - progress * (1 - ppo.lr_final_fraction)
         )
         rollout = self._normalize(rollout)
-        columns, source = self.batch(rollout)
+        columns, source = self.build_batch(rollout)
         is_clipped = columns[Columns.ADVANTAGES].square() > ppo.vf_clip_param
         rows, total = (
             len(columns[Columns.ACTIONS]),
@@ -126,7 +126,7 @@ class Learner:
         clipped = {"vf_clipped_share": is_clipped.float().mean().item()} if rows else {}
         return {**self._finish_update(losses, rows / total), **clipped, "lr": lr}
 
-    def batch(
+    def build_batch(
         self, rollout: Rollout
     ) -> tuple[dict[str, Tensor], "RowMinibatches | SequenceMinibatches"]:
         """Return the columns that PPO's loss reads of a rollout, and the source of minibatches.
@@ -295,7 +295,7 @@ class SequenceMinibatches:
     """
 
     def __init__(self, rollout: Rollout, observations: Tensor, length: int) -> None:
-        self._table, self._rows = cut(rollout, length), len(observations)
+        self._table, self._rows = cut_sequences(rollout, length), len(observations)
         device = observations.device
         # Padding has the index -1, which selects the extra entry at the end of these two arrays.
         padded = torch.cat([observations, observations.new_zeros(1, *observations.shape[1:])])
@@ -329,7 +329,7 @@ class SequenceMinibatches:
         }
 
 
-def cut(rollout: Rollout, length: int) -> Array:
+def cut_sequences(rollout: Rollout, length: int) -> Array:
     """Cut a rollout into sequences of up to `length` actions, and return their row indices.
 
     The result has one line for each sequence, padded with -1. A sequence stays within one agent's

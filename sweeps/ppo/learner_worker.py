@@ -116,7 +116,7 @@ class LearnerWorker:
         remote_cpu_s = sum(sample.cpu_s for sample in samples if sample.pid != os.getpid())
         seconds["cpu"] = time.process_time() - cpu_s + remote_cpu_s
         (endings,) = self._group.all_reduce([float((rollout.terminated | rollout.truncated).any())])
-        findings = self._health_check.after(rollout, ppo, iteration.progress, bool(endings))
+        findings = self._health_check.check_update(rollout, ppo, iteration.progress, bool(endings))
         metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _train_metrics(
             samples, rollout
         )

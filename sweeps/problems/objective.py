@@ -39,7 +39,7 @@ class Limit:
         return over if self.direction == "min" else -over
 
     @property
-    def breach(self) -> str:
+    def violation(self) -> str:
         """Return a phrase for a violation of this limit, such as "too much delay_s"."""
         if self.bound == 0 and self.direction == "min":
             return self.measure
@@ -67,7 +67,7 @@ class Objective:
         """
         return any(limit.bound is None for limit in self.limits)
 
-    def beside(self, existing: Mapping[str, float]) -> "Objective":
+    def with_existing_bounds(self, existing: Mapping[str, float]) -> "Objective":
         """Return a copy whose missing bounds are taken from the scores of the existing control."""
         limits = (
             dataclasses.replace(limit, bound=existing[limit.measure])
@@ -77,9 +77,9 @@ class Objective:
         )
         return dataclasses.replace(self, limits=tuple(limits))
 
-    def breach(self, scores: Mapping[str, float]) -> str | None:
+    def violation(self, scores: Mapping[str, float]) -> str | None:
         """Return a phrase for the first limit that these scores break, or None if all are kept."""
-        return next((limit.breach for limit in self.limits if limit.excess(scores) > 0), None)
+        return next((limit.violation for limit in self.limits if limit.excess(scores) > 0), None)
 
     def loss(self, value: float) -> float:
         """Return the value, negated if the objective is maximised, so that lower is better."""

@@ -19,8 +19,8 @@ from sweeps.evaluation.verdict_text import join_words
 from sweeps.problems import EXISTING
 from sweeps.report import dataframes, text
 from sweeps.report.html_report import TEMPLATES
-from sweeps.search.statistics import interval_over_training_and_traffic
-from sweeps.storage.definition import read_stored
+from sweeps.search.statistics import two_way_interval
+from sweeps.storage.definition import read_definition_file
 from sweeps.storage.files import DamagedFile, read_json, write_bytes
 from sweeps.storage.records import FINALS
 from sweeps.storage.result import Result
@@ -38,7 +38,11 @@ class ComparedSweep:
     """
 
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.result, stored = folder, Result.load(folder.result), read_stored(folder)
+        self.folder, self.result, stored = (
+            folder,
+            Result.load(folder.result),
+            read_definition_file(folder),
+        )
         self.name, definition = folder.path.name, stored.definition
         identity = definition.identity(stored.scenario_digest)
         self.values = {k: as_written(v) for k, v in identity.items() if k in KEYS or k == CONTENTS}
@@ -167,7 +171,7 @@ def _paired_comparison(sweep: ComparedSweep, other: ComparedSweep) -> str:
     seeds, objective = sweep.shared_seeds(other), sweep.result.objective
     pairs = zip(sweep.finals, other.finals, strict=False)
     table = np.array([[ours[seed] - theirs[seed] for seed in seeds] for ours, theirs in pairs])
-    difference = interval_over_training_and_traffic(table)
+    difference = two_way_interval(table)
     outcome = "not told apart from"
     if difference.excludes_zero:
         outcome = "better than" if objective.loss(difference.mean) < 0 else "worse than"

@@ -14,10 +14,10 @@ import plotly.graph_objects as go
 
 from sweeps.config.schedule import evaluation_step
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.search.next_trials import name_of
+from sweeps.search.next_trials import setting_name
 from sweeps.search.ranking import can_win, rank_trials
-from sweeps.storage.records import Row
-from sweeps.storage.result import Result, Span
+from sweeps.storage.records import MetricsRow
+from sweeps.storage.result import IntervalBounds, Result
 from traffic_env.recording import TimeSpace
 
 INK, ACCENT, FAINT, LIGHT = "#1b2430", "#0b5cad", "#aab3bd", "#6fa8dc"
@@ -36,7 +36,7 @@ class _Bar(NamedTuple):
 
     name: str
     mean: float
-    ci95: Span | None
+    ci95: IntervalBounds | None
     is_learned: bool
 
 
@@ -48,7 +48,7 @@ def comparison(result: Result) -> go.Figure:
         bars += [_Bar(each.name, each.mean, each.ci95, True) for each in result.verdict.settings]
     elif result.settings:
         settings = list(filter(can_win, result.settings))[:_MOST_BARS]
-        bars += [_Bar(name_of(each), each.mean or 0.0, each.ci95, True) for each in settings]
+        bars += [_Bar(setting_name(each), each.mean or 0.0, each.ci95, True) for each in settings]
     elif result.best:
         bars.append(_Bar(f"trial {result.best.trial}", result.best.mean, None, True))
     bars.sort(key=lambda bar: -objective.loss(bar.mean))
@@ -68,7 +68,7 @@ def comparison(result: Result) -> go.Figure:
     return styled(go.Figure(trace), 70 + 38 * len(bars), xaxis_title=objective.metric)
 
 
-def curves(result: Result, history: Callable[[int], list[Row]]) -> go.Figure:
+def curves(result: Result, history: Callable[[int], list[MetricsRow]]) -> go.Figure:
     """Return the learning curves of the best trials, with each baseline as a horizontal line.
 
     `history` returns the logged metrics of the trial with a given number.

@@ -23,7 +23,13 @@ from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
 from sweeps.storage.files import DamagedFile, read_json
 from sweeps.storage.records import COMPLETE, PRUNED, UNFINISHED
-from sweeps.storage.result import LearnerResources, PlanSummary, Result, Span, TrafficCondition
+from sweeps.storage.result import (
+    IntervalBounds,
+    LearnerResources,
+    PlanSummary,
+    Result,
+    TrafficCondition,
+)
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import BaselineFile
 
@@ -251,7 +257,7 @@ def _setting_rows(result: Result) -> list[_Row]:
     ]
 
 
-def _with_interval(value: str, ci95: Span | None, objective: Objective) -> str:
+def _with_interval(value: str, ci95: IntervalBounds | None, objective: Objective) -> str:
     return f"{value} ({objective.span(ci95)})" if ci95 else value
 
 

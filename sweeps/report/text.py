@@ -12,7 +12,7 @@ from rich.table import Table
 
 from sweeps.config.sweep_config import Budget
 from sweeps.evaluation.verdict_text import best_baseline_sentence, display_name, join_words
-from sweeps.search.next_trials import name_of
+from sweeps.search.next_trials import setting_name
 from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import PlanSummary, Result, Setting
 
@@ -135,12 +135,12 @@ def headline(result: Result) -> str | None:
         return result.verdict.sentence
     if best is None:
         return _why_none_wins(result)
-    lead = f"Trial {best.trial} leads, with a {objective.noun} of {objective.text(best.mean)}"
+    lead = f"Trial {best.trial} leads, with a mean {objective.noun} of {objective.text(best.mean)}"
     setting = next((setting for setting in result.settings if setting.params == best.params), None)
     if setting and setting.ci95:
-        leader = f"{name_of(setting)} is" if setting.params else "the defaults are"
+        leader = f"{setting_name(setting)} is" if setting.params else "the defaults are"
         lead = (
-            f"Over the training seeds, {leader} ahead, with a "
+            f"Over the training seeds, {leader} ahead, with a mean "
             f"{objective.noun} of {objective.text(best.mean)} "
             f"(95% interval {objective.span(setting.ci95)})"
         )
@@ -225,11 +225,13 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
 
 def _why_none_wins(result: Result) -> str | None:
     """Return a sentence that says why trials are disqualified, or None if no trial is."""
-    breaches = Counter(trial.disqualified for trial in result.trials if trial.disqualified)
-    if not breaches:
+    violations = Counter(trial.disqualified for trial in result.trials if trial.disqualified)
+    if not violations:
         return None
     lead = "No trial can win" if result.state == "finished" else "No trial can win so far"
-    if list(breaches.values()) == [len(result.trials)]:
-        return f"{lead}, since each has {next(iter(breaches))}."
-    reasons = [f"{n} {'has' if n == 1 else 'have'} {breach}" for breach, n in breaches.items()]
+    if list(violations.values()) == [len(result.trials)]:
+        return f"{lead}, since each has {next(iter(violations))}."
+    reasons = [
+        f"{n} {'has' if n == 1 else 'have'} {violation}" for violation, n in violations.items()
+    ]
     return f"{lead}: of {len(result.trials)}, {join_words(reasons)}."

@@ -123,7 +123,7 @@ def as_pending_setting(records: Sequence[TrialRecord]) -> PendingSetting:
     return PendingSetting(setting_of(first.params), replicates, first.seed, first.of_trial)
 
 
-def name_of(setting: Setting) -> str:
+def setting_name(setting: Setting) -> str:
     """Return a setting's name for display: "trial 3", or its values if it has replicates."""
     if len(setting.trials) == 1:
         return f"trial {setting.best_trial}"

@@ -146,7 +146,7 @@ def as_table(curves: Sequence[Sequence[float]]) -> Array:
     return table
 
 
-def optunas_pruner(definition: SweepConfig) -> pruners.BasePruner:
+def create_optuna_pruner(definition: SweepConfig) -> pruners.BasePruner:
     """Create the Optuna pruner that `search.pruner` names, or a `NopPruner` if it names none."""
     config = definition.config
     if make := _OPTUNA_PRUNERS.get(config.search.pruner):

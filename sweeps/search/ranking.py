@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
-from sweeps.search.statistics import interval_over_seeds
+from sweeps.search.statistics import t_interval
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Setting
 
@@ -61,7 +61,7 @@ def _summarize_setting(replicates: list[TrialRecord], objective: Objective) -> S
         for trial in ranked:
             by_seed[trial.params.get("seed")].append(trial.objective or 0.0)
         values = [statistics.fmean(objectives) for objectives in by_seed.values()]
-        mean, ci95 = interval_over_seeds(values).at_least(objective.floor)
+        mean, ci95 = t_interval(values).at_least(objective.floor)
     return Setting(
         params=setting_of(replicates[0].params),
         trials=tuple(trial.number for trial in replicates),

@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
         return self.ci95 is not None and (self.ci95[0] > 0 or self.ci95[1] < 0)
 
 
-def interval_over_seeds(values: Sequence[float]) -> Estimate:
+def t_interval(values: Sequence[float]) -> Estimate:
     """Return the mean of `values` with its 95% confidence interval from Student's t distribution.
 
     There is one value for each traffic seed, or one for each training seed. A single value gives
@@ -48,7 +48,7 @@ def interval_over_seeds(values: Sequence[float]) -> Estimate:
     return _estimate(mean, [(float(np.var(values, ddof=1)) / count, count)], ALPHA)
 
 
-def interval_over_training_and_traffic(table: Array, alpha_divisor: float = 1) -> Estimate:
+def two_way_interval(table: Array, alpha_divisor: float = 1) -> Estimate:
     """Return a table's mean with a 95% confidence interval that covers both kinds of seed.
 
     Training seeds and traffic seeds are treated as crossed random effects, whose variance
@@ -76,22 +76,22 @@ def interval_over_training_and_traffic(table: Array, alpha_divisor: float = 1) -
     return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / alpha_divisor)
 
 
-def share_of_alpha(seeds: int, interim_seed_counts: Sequence[int]) -> float:
+def share_of_alpha(seeds: int, interim_seeds: Sequence[int]) -> float:
     """Return the fraction of `ALPHA` that the analysis after `seeds` training seeds may spend.
 
-    The finals hold an interim analysis at each of `interim_seed_counts`, and may stop at any of
+    The finals hold an interim analysis at each of `interim_seeds`, and may stop at any of
     them. The fractions add up to 1 (alpha spending), so stopping early does not raise the overall
     error rate above `ALPHA`.
 
     The first analysis gets 70%, and the later ones share the rest equally. Most finals end at the
     first, and with so few seeds a small fraction would make its intervals very wide.
     """
-    if len(interim_seed_counts) == 1:
+    if len(interim_seeds) == 1:
         return 1.0
     return (
         _FIRST_ANALYSIS_SHARE
-        if seeds <= interim_seed_counts[0]
-        else (1 - _FIRST_ANALYSIS_SHARE) / (len(interim_seed_counts) - 1)
+        if seeds <= interim_seeds[0]
+        else (1 - _FIRST_ANALYSIS_SHARE) / (len(interim_seeds) - 1)
     )
 
 

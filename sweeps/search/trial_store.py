@@ -60,7 +60,7 @@ class TrialStore:
             study_name=stage,
             direction="minimize" if objective.direction == "min" else "maximize",
             sampler=optuna.samplers.RandomSampler(),  # Unused: `suggest` chooses the settings.
-            pruner=pruners.optunas_pruner(definition),
+            pruner=pruners.create_optuna_pruner(definition),
             load_if_exists=True,
         )
         self._storage, self._study_id = storage, storage.get_study_id_from_name(stage)

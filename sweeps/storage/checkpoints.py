@@ -19,7 +19,7 @@ from sweeps.storage.files import (
     write_arrays,
     write_json,
 )
-from sweeps.storage.records import Row, WeightsEvaluation
+from sweeps.storage.records import MetricsRow, WeightsEvaluation
 from traffic_env.arrays import Array
 
 KEPT_CHECKPOINTS = 2
@@ -139,7 +139,7 @@ class TrialFiles:
         if other._path.exists():
             copy_folder(other._path, self._path)
 
-    def go_back_to(self, checkpoint: Checkpoint | None) -> None:
+    def rewind_to(self, checkpoint: Checkpoint | None) -> None:
         """Rewind the files to those of an unfinished run that has reached this checkpoint.
 
         With None, delete the run's whole folder.
@@ -169,14 +169,14 @@ class TrialFiles:
         """Return the run's last weights, or None if their file is missing or damaged."""
         return _read_weights(self._last_path)
 
-    def history(self) -> list[Row]:
+    def history(self) -> list[MetricsRow]:
         """Return the run's recorded metrics, or an empty list if the file is missing or damaged."""
         try:
-            return [Row(*row) for row in read_json(self._history)["rows"]]
+            return [MetricsRow(*row) for row in read_json(self._history)["rows"]]
         except (FileNotFoundError, DamagedFile):
             return []
 
-    def extend_history(self, rows: Sequence[Row]) -> None:
+    def extend_history(self, rows: Sequence[MetricsRow]) -> None:
         """Append rows to the metric history, skipping steps that a metric already covers.
 
         So training that is repeated after a fault adds nothing, and a step keeps its first value.
@@ -190,7 +190,7 @@ class TrialFiles:
             history += [row._replace(metrics=new)] if new else []
         write_json(self._history, {"rows": history})
 
-    def set_evaluations_aside(self) -> None:
+    def supersede_evaluations(self) -> None:
         """Rename the history's `eval/` metrics to `superseded/`, so that nothing compares them."""
         rows = [
             row._replace(

@@ -70,7 +70,7 @@ class DefinitionMismatch(BadInput):
         """The overrides that make the command extend the stored sweep instead."""
 
 
-def read_stored(folder: RunFolder) -> StoredDefinition:
+def read_definition_file(folder: RunFolder) -> StoredDefinition:
     """Read a run folder's `definition.json`. Raise `DamagedFile` if it is missing or damaged."""
     try:
         data = read_json(folder.definition, FORMAT)
@@ -93,17 +93,17 @@ def read_stored(folder: RunFolder) -> StoredDefinition:
 
 def stored_definition(folder: RunFolder) -> SweepConfig:
     """Return the definition of the sweep in a run folder."""
-    return read_stored(folder).definition
+    return read_definition_file(folder).definition
 
 
 def write_definition(
     folder: RunFolder, definition: SweepConfig, scenario_digest: str
 ) -> StoredDefinition:
     """Write `definition.json` and `config.yaml`, or raise if the folder holds a different sweep."""
-    definition = resumed(folder, definition, scenario_digest)
+    definition = resumed_definition(folder, definition, scenario_digest)
     sweep_id, versions = uuid.uuid4().hex, [installed_versions()]
     if _has_begun(folder):
-        stored = read_stored(folder)
+        stored = read_definition_file(folder)
         sweep_id = stored.id
         versions = [*stored.versions, *(v for v in versions if v not in stored.versions)]
     public = dataclasses.replace(definition, config=redacted(definition.config))
@@ -138,12 +138,14 @@ def folder_for(
         if _holds_sweep(folder, definition, scenario_digest):
             return folder
     with contextlib.suppress(BadInput):  # `write_definition` reports an unreadable definition.
-        read_stored(usual)
+        read_definition_file(usual)
         return RunFolder(output / definition.name(scenario_name, scenario_digest, True))
     return usual
 
 
-def resumed(folder: RunFolder, definition: SweepConfig, scenario_digest: str) -> SweepConfig:
+def resumed_definition(
+    folder: RunFolder, definition: SweepConfig, scenario_digest: str
+) -> SweepConfig:
     """Return the definition with the defaults that the folder's sweep began with.
 
     If no sweep has begun in the folder, the definition is returned unchanged.
@@ -153,7 +155,7 @@ def resumed(folder: RunFolder, definition: SweepConfig, scenario_digest: str) ->
     """
     if not _has_begun(folder):
         return definition
-    stored = read_stored(folder)
+    stored = read_definition_file(folder)
     continued = _continued(definition, stored)
     if differences := _differences(stored, continued, scenario_digest):
         # With `extends`, a key that the command omits keeps the parent's value. So the suggested
@@ -208,7 +210,7 @@ def with_stored_defaults(wanted: SweepConfig, stored: SweepConfig) -> SweepConfi
     return dataclasses.replace(wanted, config=config, space=space, presets=presets)
 
 
-def kept_defaults(wanted: SweepConfig, continued: SweepConfig) -> list[str]:
+def changed_defaults_warnings(wanted: SweepConfig, continued: SweepConfig) -> list[str]:
     """Return a warning if a resumed sweep keeps any default that a new sweep would not have.
 
     `continued` is what `with_stored_defaults` made of `wanted`.
@@ -321,7 +323,7 @@ def _has_begun(folder: RunFolder) -> bool:
 def _holds_sweep(folder: RunFolder, definition: SweepConfig, scenario_digest: str) -> bool:
     """Return whether the folder holds the sweep that this definition would resume."""
     with contextlib.suppress(BadInput):
-        stored = read_stored(folder)
+        stored = read_definition_file(folder)
         return not _differences(stored, _continued(definition, stored), scenario_digest)
     return False
 

@@ -25,7 +25,7 @@ from sweeps.config.sweep_config import ExplicitKeys, SweepConfig, numbered, slug
 from sweeps.problems import Objective, Problem, Scores
 from sweeps.problems.multi_scenario import MultiScenarioProblem
 from sweeps.problems.signals import SignalsProblem
-from sweeps.storage.records import COMPLETE, PRUNED, Row, TrialRecord, WeightsEvaluation
+from sweeps.storage.records import COMPLETE, PRUNED, MetricsRow, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import Result
 from traffic_env.scenario.corrections import ignored_options
 
@@ -143,7 +143,7 @@ def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | 
 
 
 def complete_result(
-    result: Result, definition: SweepConfig, history: Callable[[TrialRecord], list[Row]]
+    result: Result, definition: SweepConfig, history: Callable[[TrialRecord], list[MetricsRow]]
 ) -> Result:
     """Return a result with the learning curves and the finals' `of_trial` that format 1 lacks."""
 
@@ -162,7 +162,7 @@ def complete_result(
 def with_curve(
     record: TrialRecord,
     definition: SweepConfig,
-    history: Callable[[TrialRecord], list[Row]],
+    history: Callable[[TrialRecord], list[MetricsRow]],
     objective: Objective,
 ) -> TrialRecord:
     """Return a record with its learning curve and measures, which format 1 has only as metrics."""
@@ -180,16 +180,16 @@ def with_curve(
 
 
 def best_evaluation(
-    record: TrialRecord, rows: Sequence[Row], objective: Objective
+    record: TrialRecord, rows: Sequence[MetricsRow], objective: Objective
 ) -> WeightsEvaluation:
     """Return the best evaluation of a format 1 record whose best weights are lost."""
     digest = f"lost {record.label}"
     evaluations = (
-        WeightsEvaluation(digest, steps, scores[objective.metric], objective.breach(scores))
+        WeightsEvaluation(digest, steps, scores[objective.metric], objective.violation(scores))
         for steps, scores in _evaluations(rows, objective)
     )
     last = WeightsEvaluation(digest, record.evaluated_steps, record.objective, record.disqualified)
-    return min(evaluations, key=lambda each: each.standing(objective), default=last)
+    return min(evaluations, key=lambda each: each.sort_key(objective), default=last)
 
 
 def is_machine_fault(record: TrialRecord) -> bool:
@@ -197,7 +197,7 @@ def is_machine_fault(record: TrialRecord) -> bool:
     return (record.error or "").startswith(_MACHINE_FAULTS)
 
 
-def finals_score_the_best(finals: Sequence[TrialRecord]) -> bool:
+def finals_use_best_weights(finals: Sequence[TrialRecord]) -> bool:
     """Return whether these finals began in format 1, which scores a run's best weights."""
     return any(record.state == COMPLETE and record.last is None for record in finals)
 
@@ -226,7 +226,7 @@ def has_fix_beyond_existing(problem: Problem) -> bool:
     )
 
 
-def _evaluations(rows: Sequence[Row], objective: Objective) -> Iterator[tuple[int, Scores]]:
+def _evaluations(rows: Sequence[MetricsRow], objective: Objective) -> Iterator[tuple[int, Scores]]:
     """Yield the step count and the measures of each evaluation in a run's metric history."""
     for steps, _, metrics in rows:
         if _EVALUATION + objective.metric in metrics:

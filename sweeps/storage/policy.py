@@ -68,7 +68,7 @@ class SavedPolicy(NamedTuple):
         """Return the default config with the policy's stored values applied."""
         return with_values(Config(), self.settings)
 
-    def is_like(self, other: "SavedPolicy") -> bool:
+    def is_same_policy(self, other: "SavedPolicy") -> bool:
         """Return whether two policies have the same weights, source run and evaluation.
 
         The other fields are ignored, since they depend on the release that wrote them.

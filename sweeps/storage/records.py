@@ -19,7 +19,7 @@ class WeightsEvaluation:
     objective: float | None
     disqualified: str | None = None
 
-    def standing(self, objective: Objective) -> tuple[bool, float]:
+    def sort_key(self, objective: Objective) -> tuple[bool, float]:
         """Return a sort key that puts better weights first, and all disqualified weights last."""
         return self.disqualified is not None, objective.loss(self.objective or 0.0)
 
@@ -101,8 +101,8 @@ class TrialRecord:
         return f"{'trial' if self.stage == SEARCH else 'final'} {self.number}"
 
 
-class Row(NamedTuple):
-    """A Row holds the metrics that a training run reported at one step count."""
+class MetricsRow(NamedTuple):
+    """A MetricsRow holds the metrics that a training run reported at one step count."""
 
     steps: int
     time: float

@@ -20,7 +20,7 @@ from sweeps.problems import Limit, Objective, Scores
 from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.records import TrialRecord
 
-Span = tuple[float, float]
+IntervalBounds = tuple[float, float]
 """The two ends of a 95% confidence interval."""
 ComparisonOutcome = Literal["better", "worse", "unclear"]
 
@@ -34,7 +34,7 @@ class Setting:
     best_trial: int
     state: str
     mean: float | None
-    ci95: Span | None
+    ci95: IntervalBounds | None
     disqualified: str | None
 
 
@@ -43,7 +43,7 @@ class Baseline:
     """A Baseline holds one baseline's results, on the finals' seeds if any, and on the search's."""
 
     mean: float
-    ci95: Span | None
+    ci95: IntervalBounds | None
     seeds: tuple[int, ...]
     measures: Scores
     search_mean: float
@@ -62,14 +62,14 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Best:
-    """A Best holds the winning setting and its results."""
+class BestSetting:
+    """A BestSetting holds the winning setting and its results."""
 
     trial: int | None
     """The winning trial's number, or None if the defaults won and the search did not try them."""
     params: Params
     mean: float
-    ci95: Span | None = None
+    ci95: IntervalBounds | None = None
     measures: Scores = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
     """Sentences that should accompany every comparison of the winner."""
@@ -83,7 +83,7 @@ class FinalistResult:
     trial: int | None
     params: Params
     mean: float
-    ci95: Span | None
+    ci95: IntervalBounds | None
     training_seeds: int | None = None
     """None, which only an old file has, stands for the verdict's `training_seeds`."""
 
@@ -94,7 +94,7 @@ class Gain:
 
     mean: float
     gain: float
-    gain_ci95: Span | None
+    gain_ci95: IntervalBounds | None
     outcome: ComparisonOutcome
 
 
@@ -142,10 +142,10 @@ class ControllerResult:
 
     controller: str
     mean: float
-    ci95: Span | None
+    ci95: IntervalBounds | None
     difference: float | None
     """The mean difference from the condition's first controller, paired by seed."""
-    difference_ci95: Span | None
+    difference_ci95: IntervalBounds | None
     class_delay_s: dict[str, float]
 
 
@@ -183,8 +183,8 @@ class LearnerResources(Resources):
 
 
 @dataclass(frozen=True)
-class Expected:
-    """An Expected holds the wall time and hardware use that are forecast if no trial is pruned.
+class ExpectedUsage:
+    """An ExpectedUsage holds the forecast wall time and hardware use, if no trial is pruned.
 
     The forecast comes from the measured costs of a trial.
     """
@@ -207,7 +207,7 @@ class PlanSummary:
     """For each concurrent trial, the resources of each of its learners."""
     idle: tuple[str, ...]
     """Sentences that say what is left unused and why, with the override that would use it."""
-    expected: Expected | None = None
+    expected: ExpectedUsage | None = None
 
 
 @dataclass(frozen=True)
@@ -261,7 +261,7 @@ class Result:
     run_off: dict[int, float] = field(default_factory=dict)
     """The mean of each trial in the run-off, by trial number and best first."""
     baselines: dict[str, Baseline] = field(default_factory=dict)
-    best: Best | None = None
+    best: BestSetting | None = None
     verdict: Verdict | None = None
     conditions: tuple[TrafficCondition, ...] = ()
     """The winner and the baselines at the sweep's own demand, and at each of `finals.scales`."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweeps.errors import BadInput
 from sweeps.storage.checkpoints import TrialFiles
-from sweeps.storage.records import Row, TrialRecord
+from sweeps.storage.records import MetricsRow, TrialRecord
 
 
 class RunFolder:
@@ -41,7 +41,7 @@ class RunFolder:
         """Return the files of the training run with this number, in the search or the finals."""
         return TrialFiles(self.path / stage / str(number))
 
-    def history(self, record: TrialRecord) -> list[Row]:
+    def history(self, record: TrialRecord) -> list[MetricsRow]:
         """Return the metrics that a training run has recorded."""
         return self.trial(record.stage, record.number).history()
 

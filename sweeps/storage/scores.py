@@ -75,9 +75,9 @@ class EpisodeKey:
 class ScoreKey(NamedTuple):
     """A ScoreKey identifies a scored episode by its controller, its rules and its traffic."""
 
-    controller_key: ControllerKey
+    controller: ControllerKey
     rules: ConfigValues
-    case: EpisodeKey
+    episode_key: EpisodeKey
 
 
 @dataclass(frozen=True)
@@ -140,9 +140,9 @@ def has_all_scores(path: Path, of: Path) -> bool:
 
 def _key_to_json(key: ScoreKey) -> dict[str, Any]:
     """Return a score's key as the JSON fields of its entry in `scores.json`."""
-    controller_key, rules, episode_key = key
+    controller, rules, episode_key = key
     return {
-        "contender": {**vars(controller_key), "settings": controller_key.settings.values},
+        "contender": {**vars(controller), "settings": controller.settings.values},
         "rules": rules.values,
         "case": {**vars(episode_key), "traffic": episode_key.traffic.values},
     }
@@ -150,13 +150,13 @@ def _key_to_json(key: ScoreKey) -> dict[str, Any]:
 
 def _key_from_json(entry: dict[str, Any]) -> ScoreKey:
     """Return the key of an entry in `scores.json`, with any secrets in it concealed."""
-    controller_key, episode_key = entry["contender"], entry["case"]
+    controller, episode_key = entry["contender"], entry["case"]
     settings, rules, traffic = (
         ConfigValues(concealed(each)[0])
-        for each in (controller_key["settings"], entry["rules"], episode_key["traffic"])
+        for each in (controller["settings"], entry["rules"], episode_key["traffic"])
     )
     return ScoreKey(
-        ControllerKey(controller_key["baseline"], controller_key["weights"], settings),
+        ControllerKey(controller["baseline"], controller["weights"], settings),
         rules,
         EpisodeKey(episode_key["scenario"], traffic, episode_key["seed"]),
     )

@@ -14,7 +14,7 @@ from typing import Protocol
 from sweeps.config.search_space import describe
 from sweeps.config.secrets import without_secrets
 from sweeps.storage.files import DamagedFile
-from sweeps.storage.records import Row, TrialRecord
+from sweeps.storage.records import MetricsRow, TrialRecord
 from sweeps.storage.result import Baseline, Result
 from sweeps.tracking.callbacks import Callback
 
@@ -170,13 +170,13 @@ def run_name(record: TrialRecord) -> str:
     return f"{record.label}{origin} {describe(record.params)}".strip()
 
 
-def baseline_rows(baseline: Baseline, budget_steps: int) -> list[Row]:
+def baseline_rows(baseline: Baseline, budget_steps: int) -> list[MetricsRow]:
     """Return a baseline's measures as two rows of metrics, at step 0 and at the last step.
 
     A tracker then draws the baseline as a horizontal line among the learning curves.
     """
     measures = {f"eval/{key}": value for key, value in baseline.search_measures.items()}
-    return [Row(steps, time.time(), measures) for steps in (0, budget_steps)]
+    return [MetricsRow(steps, time.time(), measures) for steps in (0, budget_steps)]
 
 
 def _short_message(error: Exception) -> str:

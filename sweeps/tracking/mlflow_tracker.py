@@ -18,7 +18,7 @@ from sweeps.errors import BadInput
 from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
 from sweeps.storage.old_formats import complete_result
 from sweeps.storage.policy import read_policy
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, Row, TrialRecord
+from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, MetricsRow, TrialRecord
 from sweeps.storage.result import MlflowIds, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database, mlflow_view
@@ -71,7 +71,7 @@ class MlflowRun:
         self._latest: dict[str, float] = dict(run.data.metrics)
         self._last_steps = mlflow_database.latest_steps(run)
 
-    def log(self, rows: Sequence[Row]) -> None:
+    def log(self, rows: Sequence[MetricsRow]) -> None:
         """Log, in batches, the values in these rows that lie beyond each metric's last step."""
         from mlflow.entities import Metric
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
-from sweeps.storage.records import Row, TrialRecord
+from sweeps.storage.records import MetricsRow, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
@@ -31,7 +31,7 @@ class TensorBoardTracker:
         for name, baseline in result.baselines.items():
             self._write(baseline.label(name), baseline_rows(baseline, result.budget.steps))
 
-    def _write(self, name: str, rows: Sequence[Row]) -> None:
+    def _write(self, name: str, rows: Sequence[MetricsRow]) -> None:
         """Append the rows that are not written yet to the event folder of the named run."""
         from tensorboardX import SummaryWriter
 

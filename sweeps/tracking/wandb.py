@@ -10,7 +10,7 @@ from typing import Any
 
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.storage.files import read_json, write_json
-from sweeps.storage.records import FAILED, UNFINISHED, Row, TrialRecord
+from sweeps.storage.records import FAILED, UNFINISHED, MetricsRow, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking.background_sync import baseline_rows, run_name
@@ -52,7 +52,9 @@ class WandbTracker:
             if label in self._runs:
                 self._runs.pop(label).finish()
 
-    def _log(self, label: str, name: str, params: dict[str, Any], rows: Sequence[Row]) -> None:
+    def _log(
+        self, label: str, name: str, params: dict[str, Any], rows: Sequence[MetricsRow]
+    ) -> None:
         """Log the rows that have not been sent yet, and record on disk that they have been."""
         if not (new := rows[self._sent.get(label, 0) :]):
             return

@@ -92,7 +92,7 @@ def fault_of(error: BaseException, host: str) -> Fault:
     if isinstance(error, RayError):
         return Fault("Its process or node died.", lost=True)
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return Fault(f"On {host}: {error}", of_disk=True)
+        return Fault(f"On {host}: {error}", is_disk_error=True)
     text = str(error) if isinstance(error, UserCodeError) else f"{type(error).__name__}: {error}"
     # When one learner dies, the others fail in their next exchange of gradients.
     peer_died = isinstance(error, RuntimeError) and ("gloo" in text or "NCCL" in text)

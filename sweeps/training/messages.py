@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sweeps.config.schema import Config
 from sweeps.storage.checkpoints import Checkpoint, Weights
-from sweeps.storage.records import Row
+from sweeps.storage.records import MetricsRow
 
 ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation", "waiting")
 """The activities into which a trial's time is split."""
@@ -31,7 +31,7 @@ class Fault(NamedTuple):
     error: str
     lost: bool = False
     """Whether a process or node died or hung, which says nothing about the trial's setting."""
-    of_disk: bool = False
+    is_disk_error: bool = False
     """Whether a disk was at fault, for example because it is full."""
 
 
@@ -87,7 +87,7 @@ class TrialReport:
     """The trial's latest state. It is None until the runners have reached their starting points."""
     is_eval_point: bool = False
     """Whether the checkpoint's weights are due to be evaluated."""
-    rows: list[Row] = field(default_factory=list)
+    rows: list[MetricsRow] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent since the last report, with the keys of `IterationResult.seconds`."""
     minibatches: int = 0

@@ -21,18 +21,18 @@ def evaluation_seeds(seed_range: range, seed: int, count: int) -> list[int]:
     return [seed_range[(seed * 1000 + index) % len(seed_range)] for index in range(count)]
 
 
-def search_traffic(config: Config) -> list[int]:
+def search_traffic_seeds(config: Config) -> list[int]:
     """Return the traffic seeds on which every trial of the search is evaluated."""
     return evaluation_seeds(SEARCH, config.seed, config.evaluation.episodes)
 
 
-def run_off_traffic(config: Config) -> list[int]:
+def run_off_traffic_seeds(config: Config) -> list[int]:
     """Return the extra traffic seeds of the run-off, for trials that are too close to rank."""
     episodes = config.evaluation.episodes
     return evaluation_seeds(SEARCH, config.seed, episodes + _RUN_OFF_EPISODES)[episodes:]
 
 
-def finals_traffic(config: Config) -> list[int]:
+def finals_traffic_seeds(config: Config) -> list[int]:
     """Return the traffic seeds on which the finalists and the baselines are compared."""
     return evaluation_seeds(FINALS, config.seed, config.finals.episodes)
 

@@ -18,7 +18,7 @@ from ray import tune
 
 from sweeps.config.schedule import passes_eval_point
 from sweeps.problems import Problem, mean_of
-from sweeps.storage.records import Row
+from sweeps.storage.records import MetricsRow
 from sweeps.training.actors import ProcessLost, fault_of
 from sweeps.training.messages import (
     ACTIVITIES,
@@ -123,7 +123,7 @@ class TrainingLoop:
         if self._passed_point(self._logged_steps, ROWS_PER_TRIAL):
             report.rows.append(self._take_row())
 
-    def _take_row(self) -> Row:
+    def _take_row(self) -> MetricsRow:
         """Average the iterations since the last row into a new row of metrics, and forget them."""
         metrics = mean_of([result.metrics for result in self._unlogged])
         seconds = mean_of([result.seconds for result in self._unlogged])
@@ -134,7 +134,7 @@ class TrainingLoop:
         metrics["speed/steps_per_s"] = (self._steps - self._logged_steps) / wall_s
         self._unlogged, self._logged_steps = [], self._steps
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
-        return Row(self._steps, time.time(), finite)
+        return MetricsRow(self._steps, time.time(), finite)
 
     def _passed_point(self, since: int, count: int) -> bool:
         """Return whether training has passed one of `count` evenly spaced steps after `since`."""

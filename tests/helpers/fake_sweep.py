@@ -133,8 +133,8 @@ class FakeSweep:
         """Score all missing episodes with `measures(spec, seed)`, a delay or a dict of measures."""
         while unscored := self.sweep_state.unscored():
             for key, spec in unscored.items():
-                self.episodes.append((spec, key.case.seed))
-                scores = measures(spec, key.case.seed)
+                self.episodes.append((spec, key.episode_key.seed))
+                scores = measures(spec, key.episode_key.seed)
                 self.scores[key] = scores if isinstance(scores, dict) else {"delay_s": scores}
         for record in self.sweep_state.newly_disqualified():
             self.stores[record.stage].replace_record(record)

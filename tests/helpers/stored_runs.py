@@ -9,7 +9,7 @@ from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.search.trial_store import open_verified_storage
-from sweeps.storage.definition import read_stored
+from sweeps.storage.definition import read_definition_file
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Evaluator
 from tests.helpers.scenarios import CASES
@@ -81,7 +81,7 @@ def command(name):
 def open_run_state(path):
     """Open a run folder as the driver would, and return its RunState and its problem."""
     folder = RunFolder(path)
-    stored = read_stored(folder)
+    stored = read_definition_file(folder)
     config = stored.definition.config
     problem = load_problem(config.scenario, secrets={"scenario.env_config.api_key": "any"})
     protocol = EvaluationProtocol(stored.definition, problem, stored.scenario_digest)

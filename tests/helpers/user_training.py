@@ -51,7 +51,7 @@ def iterate(line, updates=None):
                 done / config.budget.steps,
             )
             has_ending = (rollout.terminated | rollout.truncated).any()
-            findings |= health.after(
+            findings |= health.check_update(
                 rollout, learner.update(rollout, progress), progress, has_ending
             )
     runner.close()

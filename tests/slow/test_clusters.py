@@ -82,7 +82,7 @@ def test_every_node_and_gpu_works_with_no_shared_storage(tiny, project):
     )
 
     assert doctor.count("SUMO step") == 3
-    assert doctor.count("To mend") == doctor.count("To mend CUDA") == 2 * status
+    assert doctor.count("To fix") == doctor.count("To fix CUDA") == 2 * status
 
 
 def test_two_learners_on_two_nodes_learn_and_survive_a_kill(project):

@@ -35,7 +35,7 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
             )
         )
         noticed = time.monotonic() + 2
-        while not pool.are_done:
+        while not pool.is_done:
             pool.poll(0.05)
             if time.monotonic() > noticed:
                 nodes = live_nodes()

@@ -60,6 +60,8 @@ def test_a_policy_of_ones_own_environment_starts_only_where_it_fits(tmp_path):
     weights = weights_of(make_model(Spaces(Box(-1, 1, (4,)), Discrete(2)), config.model))
     origin = Origin("s", "CartPole-v1", "trial 0", False, {}, 100)
     save_policy(tmp_path, SavedPolicy(weights, marked(config, Trait.CARRIED), origin))
-    assert checked("CartPole-v1").starts[str(tmp_path)].weights.digest() == weights.digest()
+    assert (
+        checked("CartPole-v1").initial_policies[str(tmp_path)].weights.digest() == weights.digest()
+    )
     with pytest.raises(BadInput, match="trained on other observations or actions"):
         checked("Acrobot-v1")

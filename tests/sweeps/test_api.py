@@ -46,5 +46,7 @@ def test_bad_input_is_raised_and_nothing_exits(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(sweeps.BadInput, match="There is no sweep called nowhere"):
         sweeps.load("nowhere")
-    with pytest.raises(sweeps.BadInput, match=r"^These words give 2 sweeps\. Use sweeps\.run_all"):
+    with pytest.raises(
+        sweeps.BadInput, match=r"^These arguments give 2 sweeps\. Use sweeps\.run_all"
+    ):
         sweeps.run("-m", "scenario.scale=1,2")

@@ -59,7 +59,7 @@ class ConfigSources(NamedTuple):
     """This is like `config_dir`, but is searched first, and its config.yaml is the primary."""
     config_name: str | None = None
     """This names the primary config file to read in place of config.yaml."""
-    earlier: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
+    read_parent: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
     """This reads the sweep that `extends` names. See `storage.definition.parent_definition`."""
     scenario: dict[str, Any] | None = None
     """These are the `scenario` values to start from, unless the command names a scenario."""

@@ -330,13 +330,13 @@ def _inherited(
     paths = written.leaves | {IN_THE_SPACE + override.key_or_group for override in searched}
     if sources.scenario and not names_a_scenario(paths, {*written.options, *_keys(searched)}):
         return InheritedConfig(without_paths(sources.scenario, paths))
-    if "extends" not in written.keys or sources.earlier is None:
+    if "extends" not in written.keys or sources.read_parent is None:
         return InheritedConfig()
     where = composer.values_of(plain, ["extends", "output_dir", "name"])
     if where["extends"] is None:
         return InheritedConfig()
     changes = lasting_changes(paths, written.options)
-    parent = sources.earlier(where["extends"], where["output_dir"], where["name"], changes)
+    parent = sources.read_parent(where["extends"], where["output_dir"], where["name"], changes)
     # An option that the parent chose too is no change, so its shipped values replace nothing.
     new = {g: o for g, o in written.options.items() if parent.given.options.get(g) != o}
     paths |= composer.leaves_of_options(plain, new)

@@ -65,7 +65,7 @@ def test_overdue_evaluations_take_up_to_half_of_the_cpus_from_training_but_never
 
 def test_trials_that_cannot_give_up_samplers_share_their_cpus_with_a_few_evaluations():
     harness = AllocatorHarness("1x2", 2)
-    harness.allocator.trials_wait = True
+    harness.allocator.trials_are_waiting = True
     assert harness.report("a", 1) == harness.report("b", 1) == 1
     assert harness.start_episodes(is_urgent=False) == {"node-1": 1}
     assert harness.start_episodes(is_urgent=True) == {"node-1": 2}
@@ -73,10 +73,10 @@ def test_trials_that_cannot_give_up_samplers_share_their_cpus_with_a_few_evaluat
 
 def test_the_last_trials_get_the_cpus_of_those_that_have_ended_where_that_pays():
     harness = AllocatorHarness("1x12", 4)
-    harness.allocator.trials_wait = True
+    harness.allocator.trials_are_waiting = True
     harness.report("b", 3), harness.allocator.mark_idle("b")
     assert harness.report("a", 3) == 3
-    harness.allocator.trials_wait = False
+    harness.allocator.trials_are_waiting = False
     assert harness.report("a", 3, left_s=2) == harness.report("a", 3, busy=1.4) == 3
     assert [harness.report("a", num_samplers) for num_samplers in (3, 6, 12)] == [6, 12, 12]
     harness.report("b", 3)

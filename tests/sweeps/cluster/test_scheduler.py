@@ -116,7 +116,9 @@ def test_only_silence_after_the_start_is_a_hang(harness, notes):
     harness.now_s = 59
     harness.reach("a", 300)
     assert not scheduler.cancel_if_unplaceable("b", lambda: (0, 0))
-    assert notes == ["trial 1 is waiting for 1 CPUs and 0 GPUs. Other work leaves 0 and 0 free."]
+    assert notes == [
+        "trial 1 is waiting for 1 CPUs and 0 GPUs. Other work leaves only 0 CPUs and 0 GPUs free."
+    ]
     harness.now_s = 100
     assert not scheduler.is_hung("a") and not scheduler.is_hung("b")
     harness.now_s = 120

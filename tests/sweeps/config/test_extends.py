@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sweeps.errors import BadInput
-from sweeps.storage.definition import DefinitionMismatch, resumed, write_definition
+from sweeps.storage.definition import DefinitionMismatch, resumed_definition, write_definition
 from sweeps.storage.run_folder import RunFolder
 from tests.sweeps.driver.test_extends import compose_one
 
@@ -94,7 +94,7 @@ def test_the_command_that_extends_leaves_out_an_entry_that_the_user_has_removed(
     stored("r", "name=r scenario.limits={waiting_s:9,stops:5}")
     (folder := RunFolder(Path("runs/r"))).ledger.touch()
     with pytest.raises(DefinitionMismatch) as raised:
-        resumed(folder, compose_one(line := "name=r scenario.limits.stops=5"), "digest")
+        resumed_definition(folder, compose_one(line := "name=r scenario.limits.stops=5"), "digest")
     assert compose_one(" ".join([line, *raised.value.overrides])).config.scenario.limits == {
         "stops": 5
     }

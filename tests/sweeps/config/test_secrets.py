@@ -11,7 +11,7 @@ from sweeps.config.secrets import reveal, use_secrets, without_secrets
 from sweeps.driver.preflight import Submitted, preflight
 from sweeps.driver.transfer import read_definitions, write_definitions
 from sweeps.errors import BadInput
-from sweeps.storage.definition import as_yaml, resumed, write_definition
+from sweeps.storage.definition import as_yaml, resumed_definition, write_definition
 from sweeps.storage.run_folder import RunFolder
 
 TOKEN = "made-up-8c1f07"
@@ -85,7 +85,7 @@ def test_a_password_that_is_a_plain_word_is_not_looked_for_in_other_values():
 def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypatch):
     begun, folder = compose_one(f"{KEY}={TOKEN}"), RunFolder(Path("runs/s"))
     write_definition(folder, begun, "digest"), folder.ledger.touch()
-    renewed = resumed(folder, compose_one(f"{KEY}=renewed-token"), "digest")
+    renewed = resumed_definition(folder, compose_one(f"{KEY}=renewed-token"), "digest")
     assert (
         renewed.name("a", "digest")
         == begun.name("a", "digest")
@@ -93,8 +93,8 @@ def test_a_secret_is_no_part_of_a_sweeps_identity_but_a_resume_needs_it(monkeypa
     )
     assert renewed.secrets == {KEY: "renewed-token"}
     with pytest.raises(BadInput, match=f"Set it again: add {KEY}=VALUE"):
-        resumed(folder, compose_one(), "digest")
-    assert resumed(folder, compose_one(f"{KEY}=null"), "digest").secrets == {}
+        resumed_definition(folder, compose_one(), "digest")
+    assert resumed_definition(folder, compose_one(f"{KEY}=null"), "digest").secrets == {}
     monkeypatch.delenv("FEED")
     with pytest.raises(BadInput, match="'FEED' not found"):
         compose_one(f"{KEY}=${{oc.env:FEED}}")

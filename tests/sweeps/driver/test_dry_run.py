@@ -10,7 +10,7 @@ from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.driver import dry_run
 from sweeps.driver.preflight import preflight
 from sweeps.ppo.env_runner import EnvRunner
-from sweeps.ppo.env_runner_group import divide
+from sweeps.ppo.env_runner_group import divide_steps
 from sweeps.ppo.profiling import measure
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
@@ -43,12 +43,12 @@ def test_it_is_not_repeated_for_the_same_sweep_and_files(project, monkeypatch):
     monkeypatch.chdir(project)
     line = ["name=s", "scenario=gym", "scenario.env=envs:Clock", "scenario.env_config.steps=70"]
     checked = preflight(defined(*line)[0])
-    assert checked.check.inspection.episode_steps == 70
-    dry_run.remember(checked.folder, checked.definition, checked.digest, checked.check)
+    assert checked.dry_run_result.inspection.episode_steps == 70
+    dry_run.save_result(checked.folder, checked.definition, checked.digest, checked.dry_run_result)
     monkeypatch.setattr(dry_run, "run_dry_run", lambda *_: pytest.fail("It was checked again."))
     assert preflight(defined(*line)[0]).problem == checked.problem
     for other, digest in [(defined(*line, "seed=1")[0], checked.digest), (checked.definition, "")]:
-        assert dry_run.recall(checked.folder, other, digest) is None
+        assert dry_run.load_result(checked.folder, other, digest) is None
 
 
 def test_fourteen_runners_train_evenly_on_a_users_whole_episode(project, monkeypatch):
@@ -82,6 +82,6 @@ def test_the_costs_are_those_of_the_environment(project, monkeypatch):
 
 
 def test_a_learner_that_samples_ahead_leaves_more_of_the_batch_to_its_runners():
-    assert divide(240, 4, 0) == [60] * 4
-    assert divide(240, 4, 40) == [30, 70, 70, 70]
-    assert (divide(240, 4, 500), divide(240, 1, 500)) == ([0, 80, 80, 80], [240])
+    assert divide_steps(240, 4, 0) == [60] * 4
+    assert divide_steps(240, 4, 40) == [30, 70, 70, 70]
+    assert (divide_steps(240, 4, 500), divide_steps(240, 1, 500)) == ([0, 80, 80, 80], [240])

@@ -34,7 +34,7 @@ from sweeps.storage.result import Diagnosis, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import write_scores
 from sweeps.training.evaluator import EpisodeResult
-from sweeps.training.seeds import search_traffic
+from sweeps.training.seeds import search_traffic_seeds
 from tests.helpers.fake_sweep import FakeSweep, eval_report
 from tests.helpers.stored_runs import command, restore
 
@@ -52,7 +52,7 @@ def delay(config):
 
 def compose_one(line):
     """Return the one sweep that a line of overrides defines, with its parent read from disk."""
-    (definition,) = compose_sweeps(line.split(), True, ConfigSources(earlier=parent_definition))
+    (definition,) = compose_sweeps(line.split(), True, ConfigSources(read_parent=parent_definition))
     return definition
 
 
@@ -381,7 +381,7 @@ def test_what_is_reused_is_what_a_fresh_sweep_would_have_scored(parent_sweeps, o
     for record in (*new.sweep_state.trials, *new.sweep_state.records):
         if record.objective is not None:
             config = fresh.trial_config(record.params, record.seed)
-            steps, seeds = record.evaluated_steps, search_traffic(fresh.config)
+            steps, seeds = record.evaluated_steps, search_traffic_seeds(fresh.config)
             expected = np.mean([new.measures(config, steps, seed)["delay_s"] for seed in seeds])
             assert record.objective == pytest.approx(expected)
     taken, new.scores = new.scores, {}
@@ -392,7 +392,7 @@ def test_what_is_reused_is_what_a_fresh_sweep_would_have_scored(parent_sweeps, o
             len({new.sweep_state.trials[number].evaluated_steps for number in setting.trials}) == 1
         )
     assert not any("release" in each for each in (*new.notes, *new.sweep_state.warnings))
-    assert protocol.search_seeds == search_traffic(fresh.config)
+    assert protocol.search_seeds == search_traffic_seeds(fresh.config)
 
 
 def test_after_a_change_of_network_no_setting_is_trained_twice(tmp_path, monkeypatch):

@@ -187,8 +187,10 @@ def test_alike_failures_stop_the_sweep_and_run_again_after_the_others(fake_sweep
 def test_a_faulty_machine_stops_the_sweep_before_it_eats_the_budget(fake_sweep):
     queue = open_queue(fake_sweep, "cluster.retries=0")
     run_trial(queue, 10.0)
-    with pytest.raises(SweepFailed, match="Mend that disk"):
-        queue.on_report(queue.take()[0], TrialReport(fault=Fault("No space left", of_disk=True)))
+    with pytest.raises(SweepFailed, match="Fix that disk"):
+        queue.on_report(
+            queue.take()[0], TrialReport(fault=Fault("No space left", is_disk_error=True))
+        )
     with pytest.raises(SweepFailed, match="kept dying"):
         while queue.remaining:
             queue.on_lost(queue.take()[0], "CUDA error")

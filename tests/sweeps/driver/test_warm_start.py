@@ -73,7 +73,7 @@ def test_a_sweep_goes_on_from_its_own_copy_whatever_becomes_of_the_folder(old_po
     assert "has changed since" in next(changed_policy_warnings(again))
     shutil.rmtree(old_policy)
     (start,) = find_initial_policies(definition, tmp_path / "run").values()
-    assert start.is_like(first[str(old_policy)]) and not list(changed_policy_warnings(again))
+    assert start.is_same_policy(first[str(old_policy)]) and not list(changed_policy_warnings(again))
 
 
 @pytest.mark.parametrize(("end", "did_harm"), [(30.0, True), (20.5, False), (15.0, False)])
@@ -145,13 +145,20 @@ def test_the_city_sweep_counts_episodes_and_begins_with_the_pretrained_policy(ti
     definition = preflight(compose_sweeps(typed)[0]).definition
     assert definition.budget.steps == 60 * definition.config.budget.episodes
     assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 5e-4}
-    assert compose_sweeps([*typed, "budget.steps=100"])[0].sized(60).budget.steps == 100
+    assert (
+        compose_sweeps([*typed, "budget.steps=100"])[0].with_episode_budget(60).budget.steps == 100
+    )
     with pytest.raises(BadInput, match=r"Set budget\.steps"):
-        compose_sweeps(["scenario=highway", "budget.episodes=3"])[0].sized(None)
+        compose_sweeps(["scenario=highway", "budget.episodes=3"])[0].with_episode_budget(None)
 
 
 def test_other_episodes_are_a_change_and_never_resume_in_silence():
     begun, wanted = (
         compose_sweeps(["sweep=city", *more])[0] for more in ([], ["budget.episodes=3"])
     )
-    assert with_stored_defaults(wanted.sized(100), begun.sized(100)).budget.steps == 300
+    assert (
+        with_stored_defaults(
+            wanted.with_episode_budget(100), begun.with_episode_budget(100)
+        ).budget.steps
+        == 300
+    )

@@ -18,7 +18,7 @@ UNTUNED = {"existing": 40.0, "actuated": 30.0, "max_pressure": 25.0, "retimed": 
 
 def made_up(spec, seed):
     """Return a made-up delay. A longer gap helps actuated control; tuning harms max-pressure."""
-    noise, tuned = seed % 7 / 10, spec.controller_key.tuned
+    noise, tuned = seed % 7 / 10, spec.controller.tuned
     if spec.record:
         return (20 + noise + spec.record.number / 100) * spec.config.scenario.scale**2
     gain = {"actuated": 4 * tuned.get("gap_s", 0), "max_pressure": -len(tuned)}.get(spec.name, 0)
@@ -39,11 +39,11 @@ def test_each_baseline_gets_its_episodes_on_the_searchs_seeds_with_the_untuned_a
     spent = Counter(spec.name for spec, _ in tuning)
     # The chosen one is also scored on the search's second seed.
     assert spent == {"existing": 2, "actuated": 17, "max_pressure": 17, "retimed": 17}
-    assert {each.name for each, _ in tuning if not each.controller_key.tuned} == set(UNTUNED)
+    assert {each.name for each, _ in tuning if not each.controller.tuned} == set(UNTUNED)
     assert sweep_state.baselines["actuated"].tuned["gap_s"] >= 3
     assert sweep_state.baselines["max_pressure"].tuned == {}
     in_finals = {
-        each.controller_key
+        each.controller
         for each, seed in fake_sweep.episodes
         if not each.record and seed >= 2_000_000
     }
@@ -61,11 +61,11 @@ def test_by_default_a_baseline_is_tuned_for_as_long_as_the_longest_trial_trains(
 
 def test_a_baseline_that_wins_is_named_first_with_its_file_and_each_sides_effort(tmp_path):
     sentence = swept(tmp_path)[1].verdict.sentence
-    assert sentence.startswith("The best is actuated control, with a delay of 1")
+    assert sentence.startswith("The best controller is actuated control, with a mean delay of 1")
     assert "see actuated.add.xml" in sentence.partition(". The")[0]
     assert sentence.endswith(
-        "PPO had 2 trials, and actuated control, max-pressure and the retimed plan had 16 episodes "
-        "of tuning each."
+        "The learned controller had 2 trials, while actuated control, max-pressure and the retimed "
+        "plan had 16 episodes of tuning each."
     )
 
 
@@ -74,7 +74,7 @@ def test_tuning_resumes_from_any_moment_and_more_episodes_add_to_it(tmp_path):
     for kept in (3, 9, 30):
         fake_sweep = FakeSweep(tmp_path / str(kept)).open(SWEEP)
         fake_sweep.scores = dict(
-            [each for each in whole.scores.items() if each[0].controller_key.baseline][:kept]
+            [each for each in whole.scores.items() if each[0].controller.baseline][:kept]
         )
         assert fake_sweep.run(20.0, made_up).baselines == sweep_state.baselines
     assert not whole.open(SWEEP).sweep_state.unscored()
@@ -93,7 +93,7 @@ def test_where_rules_are_searched_only_the_winners_are_tuned_for(tmp_path):
         each for each, _ in fake_sweep.episodes if not each.record and each.name != "existing"
     ]
     assert {each.config.scenario.yellow_s for each in baselines} == {2} and sweep_state.verdict
-    assert not any("own_plan" in spec.controller_key.tuned for spec in baselines)
+    assert not any("own_plan" in spec.controller.tuned for spec in baselines)
 
 
 def test_a_skipped_baseline_is_never_run(tmp_path):
@@ -112,9 +112,7 @@ def test_further_scales_score_the_same_controllers_with_paired_intervals(tmp_pat
     assert existing.difference_ci95 == pytest.approx(gain.gain_ci95)
     assert doubled.controllers[0].mean == pytest.approx(4 * winner.mean)
     assert doubled.controllers[2].difference_ci95[1] < 0
-    scaled = {
-        each.controller_key for each, _ in fake_sweep.episodes if each.config.scenario.scale == 2
-    }
+    scaled = {each.controller for each, _ in fake_sweep.episodes if each.config.scenario.scale == 2}
     assert len(scaled) == 4 + len(sweep_state.winner.trainings)
 
 
@@ -178,7 +176,7 @@ def test_evaluate_sets_controllers_against_conditions(cli, tmp_path):
     ("words", "message"),
     [
         ("evaluate -m ppo.lr=0.1,0.2", "ppo.lr cannot be swept here"),
-        ("evaluate -m scenario.yellow_s=interval(3,4)", "List the values"),
+        ("evaluate -m scenario.yellow_s=interval(3,4)", "Only scenario keys can list values"),
         ("evaluate --controller existing,retimd", "Did you mean retimed"),
         ("evaluate --controller odd.json", "holds no settings that actuated can run with"),
         ("evaluate --controller empty.xml", "holds no tlLogic"),

@@ -9,7 +9,7 @@ import pytest
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
 from sweeps.config.schema import ClusterConfig
-from sweeps.config.validation import due
+from sweeps.config.validation import parse_deadline
 from sweeps.driver.deadline import DeadlineController
 from sweeps.driver.run_state import RunState
 from sweeps.errors import BadInput
@@ -115,7 +115,7 @@ def test_the_finals_score_the_last_weights_as_the_ranking_does(fake_sweep):
     queue.evaluate(record, 600, 9.0)
     record = latest_record(queue, record)
     (scored,) = {
-        spec.controller_key.weights
+        spec.controller.weights
         for spec in fake_sweep.sweep_state.unscored().values()
         if spec.record
     }
@@ -134,13 +134,13 @@ def test_the_finals_score_the_last_weights_as_the_ranking_does(fake_sweep):
     ],
 )
 def test_a_deadline_is_a_time_or_a_span(written, moment):
-    assert due(written, datetime(2027, 1, 1, 22)) == datetime.fromisoformat(moment)
+    assert parse_deadline(written, datetime(2027, 1, 1, 22)) == datetime.fromisoformat(moment)
 
 
 @pytest.mark.parametrize("written", ["0001-01-01", "9999-12-31T23:59-12:00", "9999999d", "25:00"])
 def test_a_deadline_that_no_clock_can_hold_is_refused(written):
     with pytest.raises(BadInput, match="Write a time of day"):
-        due(written, datetime(2027, 1, 1, 22))
+        parse_deadline(written, datetime(2027, 1, 1, 22))
 
 
 class DeadlineHarness:

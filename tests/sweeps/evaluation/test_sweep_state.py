@@ -137,7 +137,8 @@ def test_baselines_run_under_the_winners_rules(fake_sweep, tiny, finals, key, va
         sweep_state.verdict.sentence if sweep_state.verdict else " ".join(sweep_state.best.caveats)
     )
     assert (
-        f"Unlike the existing plan, the winner and the other baselines run with {phrase}." in said
+        "Unlike the existing plan, the learned controller and the other baselines run with "
+        f"{phrase}." in said
     )
     if sweep_state.verdict:
         outcomes = {c.against: c.outcome for c in sweep_state.verdict.comparisons if c.baseline}
@@ -233,7 +234,7 @@ def test_a_final_that_fails_by_itself_puts_its_settings_out(fake_sweep):
         "the defaults",
     ]
     assert list(sweep_state.warnings) == [
-        "A training of trial 0 failed in the finals, so they are left out."
+        "A training run of trial 0 failed in the finals, so that setting is left out."
     ]
 
 

@@ -28,7 +28,7 @@ def simulate(
     traffic=1.0,
     interaction=0.1,
     noise=0.2,
-    interim_seed_counts=(3,),
+    interim_seeds=(3,),
     traffic_seeds=5,
 ):
     """Return the verdict on simulated finals, given each finalist's true delay in `truths`.
@@ -36,7 +36,7 @@ def simulate(
     `training`, `traffic`, `interaction` and `noise` are standard deviations. `interaction` is the
     part of a traffic seed's effect that differs between controllers.
     """
-    shape = interim_seed_counts[-1], traffic_seeds
+    shape = interim_seeds[-1], traffic_seeds
     shared = random.normal(0, traffic, shape[1])
 
     def traffic_effects():
@@ -52,7 +52,7 @@ def simulate(
     existing = baseline + traffic_effects() + random.normal(0, noise, shape[1])
     whole = {f.name: list(map(episodes, t)) for f, t in zip(FINALISTS, tables, strict=False)}
     going_on, shown = FINALISTS[: len(truths)], {}
-    for count in interim_seed_counts:
+    for count in interim_seeds:
         shown |= {each.name: (each, whole[each.name][:count]) for each in going_on}
         going_on = undecided_finalists([shown[each.name] for each in going_on], DELAY, MARGIN)
     baselines = {"existing": episodes(existing)}
@@ -62,7 +62,7 @@ def simulate(
         range(traffic_seeds),
         DELAY,
         (),
-        interim_seed_counts,
+        interim_seeds,
         MARGIN,
     )
 
@@ -76,9 +76,9 @@ def simulate(
         {"training": 0.5, "traffic": 0.5, "interaction": 0.5, "noise": 0.5},
         {"training": 1.0, "traffic": 1.0, "interaction": 0.3},
         {"training": 0.1, "traffic": 0.1, "noise": 1.0},
-        {"training": 1.0, "traffic": 1.0, "interim_seed_counts": (5,), "traffic_seeds": 10},
-        {"training": 1.0, "traffic": 0.1, "interim_seed_counts": (3, 5)},
-        {"training": 2.0, "traffic": 0.5, "interaction": 0.5, "interim_seed_counts": (3, 5, 8)},
+        {"training": 1.0, "traffic": 1.0, "interim_seeds": (5,), "traffic_seeds": 10},
+        {"training": 1.0, "traffic": 0.1, "interim_seeds": (3, 5)},
+        {"training": 2.0, "traffic": 0.5, "interaction": 0.5, "interim_seeds": (3, 5, 8)},
     ],
 )
 def test_intervals_cover_the_truth_and_equal_settings_are_not_told_apart(settings, spread):
@@ -99,17 +99,15 @@ def test_pairing_finds_a_gain_that_traffic_variation_would_hide():
 
 def test_the_sentence_names_the_winners_values_and_what_is_alike_within_the_margin():
     quiet = {"training": 0.01, "interaction": 0.01, "noise": 0.01}
-    verdict = simulate(
-        np.random.default_rng(1), [20, 20, 30], 40, **quiet, interim_seed_counts=(3, 5)
-    )
-    assert f"(a={verdict.settings[0].params['a']}) give" in verdict.sentence
-    assert "they are within 3% of trial" in verdict.sentence and verdict.training_seeds == 3
+    verdict = simulate(np.random.default_rng(1), [20, 20, 30], 40, **quiet, interim_seeds=(3, 5))
+    assert f"(a={verdict.settings[0].params['a']})." in verdict.sentence
+    assert "It is within 3% of trial" in verdict.sentence and verdict.training_seeds == 3
     assert [c.alike_within for c in verdict.comparisons] == [0.03, None, None]
 
 
 def test_the_sentence_says_when_the_winner_loses_or_is_not_told_apart():
     sentence = simulate(np.random.default_rng(0), [30, 30, 30], 20, traffic=0).sentence
-    assert "they lose to the existing plan (20." in sentence
+    assert "It loses to the existing plan (20." in sentence
     assert "cannot be told apart from" in sentence and "default" in sentence.lower()
 
 

@@ -10,7 +10,7 @@ from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
 from sweeps.ppo.env_runner import EnvRunner
-from sweeps.ppo.learner import cut
+from sweeps.ppo.learner import cut_sequences
 from sweeps.ppo.rollout import concatenate
 from sweeps.ppo.trainer import try_model
 from sweeps.problems import load_problem
@@ -65,11 +65,11 @@ def test_the_learner_sees_each_action_once_and_as_the_runner_did(line):
     runner.start_trial(problem, config)
     rollout = concatenate([runner.sample(learner.weights(), n).rollout for n in (13, 1, 24)])
     runner.close()
-    table = cut(rollout, 3)
+    table = cut_sequences(rollout, 3)
     assert sorted(row for row in table.ravel() if row >= 0 and rollout.acted[row]) == [
         *np.flatnonzero(rollout.acted)
     ]
-    columns, minibatches = learner.batch(rollout)
+    columns, minibatches = learner.build_batch(rollout)
     minibatch = minibatches.minibatch(columns, torch.randperm(len(minibatches)))
     logits = learner.loss.module["default_policy"]._forward_train(minibatch)["action_dist_inputs"]
     assert torch.allclose(logits, minibatch["action_dist_inputs"], atol=1e-5)

@@ -95,7 +95,7 @@ def as_episodes(rollout, spaces, stock, more=lambda row: {}):
 
 def all_rows(learner, rollout):
     """Return one minibatch with all the rows of a rollout."""
-    columns, minibatches = learner.batch(rollout)
+    columns, minibatches = learner.build_batch(rollout)
     return minibatches.minibatch(columns, torch.arange(len(minibatches)))
 
 
@@ -170,7 +170,7 @@ def test_a_stateful_modules_sequences_loss_and_gradients_are_stock_rllibs(user_c
         theirs["value_targets"] - module.compute_values(theirs).detach(),
     )
 
-    columns, minibatches = ours.batch(rollout)
+    columns, minibatches = ours.build_batch(rollout)
     assert real.sum(1).tolist() == [4, 4, 2] * 3 + [4, 3] and len(minibatches) == 11
     assert torch.allclose(columns["value_targets"], theirs["value_targets"][real], atol=1e-5)
     # Padding takes part in RLlib's standardising, so its advantages are borrowed.

@@ -43,7 +43,11 @@ def test_a_resumed_training_may_be_certain_and_stand_still():
     def found(begun_at):
         check = HealthCheck(config, Categorical(2), expects_endings=True)
         rollouts = enumerate([rollout, rollout, rollout, certain])
-        return [k for n, each in rollouts for k in check.after(each, ppo, begun_at + n / 50, True)]
+        return [
+            k
+            for n, each in rollouts
+            for k in check.check_update(each, ppo, begun_at + n / 50, True)
+        ]
 
     assert found(0.0) == ["standstill", "entropy"] and not found(0.1)
 
@@ -52,7 +56,7 @@ def test_a_finding_says_when_its_key_is_searched():
     (definition,) = compose_sweeps(["ppo.lr=1e-6,1e-3", "ppo.lr_final_fraction=0,1"], True)
     record = TrialRecord(3, {}, health={"a": "Set ppo.lr=0.1.", "b": "Set ppo.gamma=1."})
     assert health_warnings(record, definition) == {
-        "a": "Trial 3: Set ppo.lr=0.1. The sweep searches ppo.lr, so other trials may be well.",
+        "a": "Trial 3: Set ppo.lr=0.1. The sweep searches ppo.lr, so other trials may be fine.",
         "b": "Trial 3: Set ppo.gamma=1.",
     }
 

@@ -14,7 +14,7 @@ from sweeps.problems import Limit
 from sweeps.report import advice, search_plots, tables, text
 from sweeps.report.importance import compute_importances
 from sweeps.storage.records import TrialRecord
-from sweeps.storage.result import Baseline, Best, Comparison, Result, Verdict
+from sweeps.storage.result import Baseline, BestSetting, Comparison, Result, Verdict
 from tests.helpers.fake_sweep import protocol_of
 
 LINE = "ppo.lr=tag(log,interval(1e-4,1e-2)) ppo.gamma=interval(0.5,1.0) model.activation=relu,tanh"
@@ -39,7 +39,7 @@ class SyntheticSweep:
         self.result = Result(
             *("s", "id", protocol.objective, self.definition.budget),
             trials=tuple(records),
-            best=Best(best.number, best.params, best.objective),
+            best=BestSetting(best.number, best.params, best.objective),
         )
         self.importances = compute_importances(self.definition, records, protocol.objective)
         self.named = [importance.key for importance in self.importances.significant]
@@ -117,7 +117,7 @@ def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
     assert "ppo.lr still improves at the upper edge" in advised("better") and not advised("unclear")
     words = shlex.split(advised("better").partition("Widen the range: sweeps run ")[2])
     words.remove("-m")
-    (wider,) = compose_sweeps(words, True, ConfigSources(earlier=lambda *_: swept.definition))
+    (wider,) = compose_sweeps(words, True, ConfigSources(read_parent=lambda *_: swept.definition))
     was, wide = (each.space["ppo.lr"] for each in (swept.definition, wider))
     assert wide.low == was.low and wide.high > was.high and wider.trials > len(swept.result.trials)
 

@@ -8,7 +8,7 @@ from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.planner import make_plan
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.sweep_config import Budget
-from sweeps.driver.deadline import pace_of
+from sweeps.driver.deadline import estimate_pace
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Objective
 from sweeps.report.text import budget_line
@@ -96,5 +96,5 @@ def test_the_forecast_and_the_deadline_count_each_trials_own_steps():
         for number, steps in enumerate([1000, 90_000])
     )
     assert steps_left(Result("s", "", DELAY, definition.budget, trials=trials)) == 500 + 89_500
-    pace = pace_of(trials, definition, slots=1, cpus=1)
-    assert pace.rest_of_s(trials, definition.budget) == pytest.approx(900, rel=0.15)
+    pace = estimate_pace(trials, definition, slots=1, cpus=1)
+    assert pace.unfinished_s(trials, definition.budget) == pytest.approx(900, rel=0.15)

@@ -195,7 +195,7 @@ def test_a_limit_on_emissions_has_them_measured(tiny):
     scores = problem.score("max_pressure", 1)
     assert problem.objective.direction == "max" and scores["co2_kg"] > 3
     assert scores["longest_wait_s"] > scores["waiting_s"] > 0
-    assert problem.objective.breach(scores) == "too much co2_kg"
+    assert problem.objective.violation(scores) == "too much co2_kg"
 
 
 @pytest.mark.parametrize(

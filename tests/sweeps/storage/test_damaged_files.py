@@ -74,7 +74,7 @@ def test_damaged_weights_change_neither_the_verdict_nor_the_policy(cli, folder, 
     for path in (f"{source[0]}s/{source[1]}", "finals/1"):
         cut_short(folder.path / path / "best.safetensors")
     bring_up_to_date(folder.path)
-    figures = before["verdict"]["sentence"].partition(" give ")[2].partition(":")[0]
+    figures = before["verdict"]["sentence"].partition(" give a ")[2].partition(":")[0]
     assert figures in cli(*RUN, ONLY_LOOKING)
     assert scenarios.snapshot(folder.policy) == policy
     assert f"weights of {' '.join(source)}" not in cli(*RUN, "finals.episodes=3", ONLY_LOOKING)

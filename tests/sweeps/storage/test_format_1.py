@@ -15,7 +15,12 @@ from sweeps.errors import BadInput
 from sweeps.logs import capture_messages
 from sweeps.policy import load_policy
 from sweeps.problems import load_problem
-from sweeps.storage.definition import folder_for, read_stored, resumed, write_definition
+from sweeps.storage.definition import (
+    folder_for,
+    read_definition_file,
+    resumed_definition,
+    write_definition,
+)
 from sweeps.storage.old_formats import complete_values
 from sweeps.storage.run_folder import RunFolder
 from tests.helpers.commands import assert_finished, result
@@ -53,7 +58,7 @@ def found(*words, digest="a", config_dir=None):
         [w for w in words if w not in ("run", "-m")], "-m" in words, ConfigSources(config_dir)
     )
     folder = folder_for(definition, "arterial", digest)
-    return folder, resumed(folder, definition, digest)
+    return folder, resumed_definition(folder, definition, digest)
 
 
 def begin(*words, **options):
@@ -90,7 +95,7 @@ def test_every_stored_sweep_of_signals_opens(name, cli, tmp_path):
         == before["baselines"]["existing"]["search_mean"]
     )
     assert ["actuated and max_pressure had faults" in warning for warning in warnings] == [True]
-    assert {key.controller_key.baseline for key in sweep_state.scores} <= {None, "existing"}
+    assert {key.controller.baseline for key in sweep_state.scores} <= {None, "existing"}
     config = sweep_state.protocol.definition.config
     assert config.scenario.switching == load_policy(folder).scenario["switching"] == "uniform"
     assert (
@@ -127,7 +132,7 @@ def test_a_finished_sweep_gives_the_same_answer_and_trains_nothing(cli, tmp_path
     for stage in ("trials", "finals"):
         before[stage] = list(map(without_mlflow_ids, before[stage]))
     bring_up_to_date(folder)
-    figures = before["verdict"].pop("sentence").partition(" give ")[2].partition(":")[0]
+    figures = before["verdict"].pop("sentence").partition(" give a ")[2].partition(":")[0]
     del before["baselines"]["actuated"], before["verdict"]["comparisons"]  # Its fault is fixed.
     assert "Plan" not in (printed := cli(*command("finished"))) and figures in printed
     assert before.pop("warnings") == [] and "goes on under the earlier ones" in printed
@@ -177,7 +182,10 @@ def test_default_names_are_those_of_format_1(line, name):
 def test_a_stored_highway_sweep_keeps_its_task_its_one_baseline_and_its_answer(cli, tmp_path):
     folder, before = restore("highway", tmp_path), result(tmp_path, "highway")
     (current,) = compose_sweeps(["scenario=highway", "scenario.episode_steps=100"])
-    assert read_stored(RunFolder(folder)).definition.config.scenario == current.config.scenario
+    assert (
+        read_definition_file(RunFolder(folder)).definition.config.scenario
+        == current.config.scenario
+    )
     assert "Plan" not in cli(*command("highway"))
     after = assert_finished(tmp_path, 2, "highway")
     assert list(after["baselines"]) == ["existing"]
@@ -205,7 +213,7 @@ def test_a_scenario_has_the_same_digest_as_in_format_1(tmp_path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_of_format_1_finds_its_folder_after_defaults_change(name, change_defaults):
-    stored = read_stored(RunFolder(restore(name, Path.cwd())))
+    stored = read_definition_file(RunFolder(restore(name, Path.cwd())))
     digest = stored.scenario_digest
     change_defaults()
     folder, definition = found(*command(name), digest=digest)

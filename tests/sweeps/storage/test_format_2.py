@@ -34,7 +34,9 @@ def in_the_tests_folder(tmp_path, monkeypatch):
 def checked(*words):
     """Run the preflight checks of each sweep that a command defines, and return their results."""
     overrides = [word for word in words if word not in ("run", "-m")]
-    definitions = compose_sweeps(overrides, "-m" in words, ConfigSources(earlier=parent_definition))
+    definitions = compose_sweeps(
+        overrides, "-m" in words, ConfigSources(read_parent=parent_definition)
+    )
     return [preflight(definition) for definition in definitions]
 
 
@@ -48,7 +50,7 @@ def test_its_command_finds_it_and_only_max_pressure_is_scored_again(name, cli, t
     trials = json.loads(json.dumps(sweep_state.trials, default=vars))
     assert contains(trials, list(map(without_mlflow_ids, before["trials"])))
     assert {spec.name for spec in sweep_state.unscored().values()} <= {"max_pressure"}
-    assert "max_pressure" not in {key.controller_key.baseline for key in sweep_state.scores}
+    assert "max_pressure" not in {key.controller.baseline for key in sweep_state.scores}
 
 
 @pytest.mark.parametrize("name", ["tuned", "merge", WITH_SECRET])
