@@ -9,7 +9,6 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
-from operator import attrgetter
 
 from sweeps.config.keys import DEFAULTS, checked
 from sweeps.config.schedule import evaluation_step
@@ -74,7 +73,8 @@ def range_advice(
     if result.best is None or (result.verdict and not beats_defaults):
         return
     for importance in importances.significant:
-        axis, value = importance.axis, result.best.params.get(importance.key)
+        key, axis = importance.key, importance.axis
+        value = result.best.params.get(key)
         low, high = importance.good[0].position, importance.good[-1].position
         if value is None or not axis.is_ordered or high - low > _MAX_GOOD_FRACTION:
             continue
@@ -83,15 +83,11 @@ def range_advice(
         is_at_an_edge = is_lower or (importance.grid_points[-1].is_good and position >= _EDGE)
         edge, inner = importance.grid_points[:2] if is_lower else importance.grid_points[:-3:-1]
         improves = result.objective.loss(edge.mean) < result.objective.loss(inner.mean)
-        if (
-            is_at_an_edge
-            and improves
-            and (wider := widened(importance.key, axis.dimension, is_lower))
-        ):
+        if is_at_an_edge and improves and (wider := widened(key, axis.dimension, is_lower)):
             yield (
-                f"{importance.key} still improves at the {'lower' if is_lower else 'upper'} edge "
+                f"{key} still improves at the {'lower' if is_lower else 'upper'} edge "
                 f"of its range, where the best value, {short(value)}, lies. Widen the range: "
-                + _widening_command(result, definition, importance.key, wider)
+                + _widening_command(result, definition, key, wider)
             )
 
 
@@ -160,10 +156,8 @@ def _widening_command(result: Result, definition: SweepConfig, key: str, wider: 
     """
     words = _extends_command(result, definition)
     written = dataclasses.replace(wider, condition=None).written()
-    words += [
-        "-m",
-        f"{key}={','.join(map(str, written)) if isinstance(written, list) else written}",
-    ]
+    values = ",".join(map(str, written)) if isinstance(written, list) else written
+    words += ["-m", f"{key}={values}"]
     if definition.points is None:
         words.append(f"budget.trials={math.ceil(1.5 * len(result.trials))}")
     return shlex.join(words)
@@ -171,17 +165,15 @@ def _widening_command(result: Result, definition: SweepConfig, key: str, wider: 
 
 def _noise_caveat(importance: Importance, importances: Importances, objective: Objective) -> str:
     """Return the end of a sentence that says how large a difference the noise could hide."""
-    if importance.hidden is None:
+    if (hidden := importance.hidden) is None:
         return ", but too few trials had them to tell how much they may differ"
-    amount = (
-        f"{importance.hidden:.0%}" if importances.is_relative else objective.text(importance.hidden)
-    )
+    amount = f"{hidden:.0%}" if importances.is_relative else objective.text(hidden)
     return f", but they may differ by up to {amount}"
 
 
 def _good_values(importance: Importance, caveat: str) -> str:
     """Return a sentence that names a key's best value, or the values that tie for best."""
-    values = list(dict.fromkeys(map(short, map(attrgetter("value"), importance.good))))
+    values = list(dict.fromkeys(short(point.value) for point in importance.good))
     if len(values) == 1:
         return f"The best value is {values[0]}."
     if not importance.axis.is_ordered:

@@ -42,9 +42,8 @@ def animate(episodes: Mapping[str, EpisodeRecorder]) -> bytes:
         x, y = (point[0] - low[0]) * scale, (point[1] - low[1]) * scale
         return corner[0] + _MARGIN_PX + x, corner[1] + height - _MARGIN_PX - y
 
-    background = Image.new(
-        "P", (corners[-1][0] + width, corners[-1][1] + height), _COLOURS["paper"]
-    )
+    size = corners[-1][0] + width, corners[-1][1] + height
+    background = Image.new("P", size, _COLOURS["paper"])
     for corner in corners:
         for road in first.roads.values():
             ImageDraw.Draw(background).line([pixel(p, corner) for p in road], _COLOURS["road"], 5)
@@ -69,8 +68,6 @@ def animate(episodes: Mapping[str, EpisodeRecorder]) -> bytes:
         return image
 
     images = [draw(frames) for frames in zip(*(e.frames for e in episodes.values()), strict=True)]
-    output = io.BytesIO()
-    images[0].save(
-        output, "GIF", save_all=True, append_images=images[1:], duration=_FRAME_MS, loop=0
-    )
-    return output.getvalue()
+    gif = io.BytesIO()
+    images[0].save(gif, "GIF", save_all=True, append_images=images[1:], duration=_FRAME_MS, loop=0)
+    return gif.getvalue()

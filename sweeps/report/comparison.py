@@ -38,11 +38,9 @@ class ComparedSweep:
     """
 
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.result, stored = (
-            folder,
-            Result.load(folder.result),
-            read_definition_file(folder),
-        )
+        self.folder = folder
+        self.result = Result.load(folder.result)
+        stored = read_definition_file(folder)
         self.name, definition = folder.path.name, stored.definition
         identity = definition.identity(stored.scenario_digest)
         self.values = {k: as_written(v) for k, v in identity.items() if k in KEYS or k == CONTENTS}
@@ -70,11 +68,8 @@ class ComparedSweep:
         scores: dict[int, dict[int, float]] = {record.number: {} for record in winners}
         table = dataframes.episodes(self.folder, result)
         for row in (dict(zip(table.columns, cells, strict=True)) for cells in table.rows):
-            if (
-                row["stage"] == FINALS
-                and row["trial"] in scores
-                and row.get(_SCALE, scale) == scale
-            ):
+            is_winner = row["stage"] == FINALS and row["trial"] in scores
+            if is_winner and row.get(_SCALE, scale) == scale:
                 scores[row["trial"]][row["traffic_seed"]] = row[result.objective.metric]
         return list(scores.values())
 
@@ -127,16 +122,10 @@ def summary(sweeps: Sequence[ComparedSweep]) -> list[list[str]]:
         existing = means.pop(EXISTING, None)
         best = min(means, key=lambda name: objective.loss(means[name]), default=None)
         other = next((each for each in sweeps[:index] if each.shared_seeds(sweep)), None)
-        rows.append(
-            [
-                sweep.name,
-                (describe(result.best.params) or "the defaults") if result.best else "-",
-                _score(result),
-                objective.text(existing),
-                f"{objective.text(means[best])} ({best})" if best else "-",
-                _paired_comparison(sweep, other) if other else "",
-            ]
-        )
+        winner = (describe(result.best.params) or "the defaults") if result.best else "-"
+        rival = f"{objective.text(means[best])} ({best})" if best else "-"
+        against = _paired_comparison(sweep, other) if other else ""
+        rows.append([sweep.name, winner, _score(result), objective.text(existing), rival, against])
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
 

@@ -78,11 +78,10 @@ def episodes(folder: RunFolder, result: Result) -> TidyTable:
     scored: list[tuple[_Cells, _Cells]] = []
     with contextlib.suppress(FileNotFoundError):
         labelled = old_formats.labelled_scores(read_json(folder.scores, score_file.FORMAT))
-        scored = (
-            list(_scored_episodes(folder, result))
-            if labelled is None
-            else [(_labelled_row(*each), {}) for each in labelled]
-        )
+        if labelled is None:
+            scored = list(_scored_episodes(folder, result))
+        else:
+            scored = [(_labelled_row(*each), {}) for each in labelled]
     keys = dict.fromkeys(key for _, values in scored for key in values)
     differing = [key for key in keys if len({repr(each.get(key)) for _, each in scored}) > 1]
     rows = (row | {key: values.get(key) for key in differing} for row, values in scored)

@@ -191,9 +191,9 @@ def compute_importances(
     losses, relative = as_losses(values, objective), is_relative(values)
     margin = definition.config.finals.margin or _DEFAULT_MARGIN
     margin *= 1.0 if relative else abs(float(losses.min()))
+    tried = [p.record.params for p in points]
     axes, positions = {}, {}
     for key, dimension in definition.searched.items():
-        tried = [p.record.params for p in points]
         axis = axes[key] = Axis.of(dimension, [params[key] for params in tried if key in params])
         positions[key] = np.array([axis.position(p[key]) if key in p else math.nan for p in tried])
     found, residuals = _select_keys(losses, positions, axes, margin)
@@ -229,9 +229,8 @@ def compute_importances(
             hidden = math.expm1(min(hidden, _LARGEST_LOG))
         return Importance(key, axes[key], share, grid_points, hidden)
 
-    return Importances(
-        eval_point, points, sorted(map(importance, axes), key=lambda each: -each.share), relative
-    )
+    largest_first = sorted(map(importance, axes), key=lambda each: -each.share)
+    return Importances(eval_point, points, largest_first, relative)
 
 
 def fit_curve(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
@@ -322,11 +321,10 @@ def _select_keys(
         fits = {}
         for key in [key for key in axes if key not in found]:
             known = np.isfinite(positions[key])
-            if known.any() and (
-                fit := fit_curve(positions[key][known], residuals[known], axes[key].is_ordered)
-            ):
+            x = positions[key][known]
+            if known.any() and (fit := fit_curve(x, residuals[known], axes[key].is_ordered)):
                 explained = np.zeros(len(residuals))
-                explained[known] = fit.predict(positions[key][known])
+                explained[known] = fit.predict(x)
                 if fit.p_value <= _SIGNIFICANCE / len(axes) and np.ptp(explained[known]) > margin:
                     fits[key] = fit, explained
         if not fits:
@@ -363,9 +361,7 @@ def _slopes_and_plateaus(positions: Array) -> Iterator[Basis]:
     """Yield the shapes for an ordered key: a line, and plateaus that slope on one side or both."""
     distinct = np.unique(positions)
     knots = np.unique(np.quantile(distinct, np.linspace(0, 1, _KNOTS + 2)[1:-1]))
-    inner = (
-        [knot for knot in knots if distinct[1] < knot < distinct[-2]] if distinct[3:].size else []
-    )
+    inner = [knot for knot in knots if len(distinct) > 3 and distinct[1] < knot < distinct[-2]]
     yield lambda x: x[:, None]
     for low, high in itertools.combinations_with_replacement([-np.inf, *inner, np.inf], 2):
         if np.isfinite([low, high]).any():

@@ -75,13 +75,9 @@ def curves(result: Result, history: Callable[[int], list[MetricsRow]]) -> go.Fig
     """
     figure, metric = go.Figure(), f"eval/{result.objective.metric}"
     best = {result.best.trial} if result.best else set()
-    best |= {
-        number for each in result.settings if each.best_trial in best for number in each.trials
-    }
+    best |= {n for setting in result.settings if setting.best_trial in best for n in setting.trials}
     ranking = rank_trials(result.trials, result.objective)
-    shown = [
-        trial for rank, trial in enumerate(ranking) if rank < MOST_CURVES or trial.number in best
-    ]
+    shown = ranking[:MOST_CURVES] + [t for t in ranking[MOST_CURVES:] if t.number in best]
     others = 0
     for trial in sorted(shown, key=lambda trial: trial.number in best):
         rows = [row for row in history(trial.number) if metric in row.metrics]

@@ -20,7 +20,6 @@ from sweeps.storage.result import Result
 
 _TRIALS_FOR_A_CONTOUR = 20
 _WINNER = "winner"
-_NOT_TOLD_APART = "its values cannot be told apart"
 _MARKERS = {
     COMPLETE: {"symbol": "circle", "color": INK, "size": 8},
     PRUNED: {"symbol": "circle-open", "color": INK, "size": 8},
@@ -38,15 +37,10 @@ def key_figures(importances: Importances, result: Result) -> Iterator[tuple[str,
     """
     for importance in importances.keys:
         if importance.grid_points:
-            title = (
-                f"{importance.key} matters"
-                if importance.share
-                else f"{importance.key}: {_NOT_TOLD_APART}"
-            )
-            if len(importances.points) < FEWEST_TRIALS or not (
-                importance.share or importance.hidden
-            ):
-                title = f"{importance.key}: too few trials to tell"
+            key, share = importance.key, importance.share
+            title = f"{key} matters" if share else f"{key}: its values cannot be told apart"
+            if len(importances.points) < FEWEST_TRIALS or not (share or importance.hidden):
+                title = f"{key}: too few trials to tell"
             yield title, _key_figure(importance, importances, result)
     if len(significant := importances.significant) > 1:
         yield "Importance", _importance_bars(significant)
@@ -64,11 +58,10 @@ def history(result: Result) -> Iterator[tuple[str, go.Figure]]:
     scores = {trial.number: trial.objective for trial in trials if trial.objective is not None}
     if len(scores) > 1:
         better = min if result.objective.direction == "min" else max
-        numbers, best = list(scores), list(itertools.accumulate(scores.values(), better))
+        numbers, values = list(scores), list(scores.values())
+        best = list(itertools.accumulate(values, better))
         figure = go.Figure()
-        figure.add_scatter(
-            x=numbers, y=list(scores.values()), name="trial", mode="markers", marker_color=INK
-        )
+        figure.add_scatter(x=numbers, y=values, name="trial", mode="markers", marker_color=INK)
         line = {"color": ACCENT, "shape": "hv"}
         figure.add_scatter(x=numbers, y=best, name="best so far", mode="lines", line=line)
         figure.update_xaxes(tick0=0, dtick=1 + len(result.trials) // 10)  # Only at whole numbers.
@@ -126,14 +119,10 @@ def _key_figure(importance: Importance, importances: Importances, result: Result
     if span:
         figure.update_xaxes(type="log" if span.log else "linear", exponentformat="none")
         figure.update_xaxes(dtick="D2" if span.log and span.high < 1000 * span.low else None)
-    elif len(axis.levels) <= 12:
-        labels = [escaped(short(level)) for level in axis.levels]
-        figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels)
     else:
-        ticks = list(range(0, len(axis.levels), len(axis.levels) // 8))
-        figure.update_xaxes(
-            tickvals=ticks, ticktext=[escaped(short(axis.levels[n])) for n in ticks]
-        )
+        stride = 1 if len(axis.levels) <= 12 else len(axis.levels) // 8
+        labels = [escaped(short(level)) for level in axis.levels[::stride]]
+        figure.update_xaxes(tickvals=list(range(0, len(axis.levels), stride)), ticktext=labels)
     scale = scale_for([point.value for point in importances.points])
     metric = result.objective.metric
     return styled(figure, 320, xaxis_title=escaped(key), yaxis_title=metric, yaxis_type=scale)
@@ -180,6 +169,5 @@ def _contour(pair: Sequence[Importance], importances: Importances, result: Resul
                 trial = optuna.create_trial(params=params, distributions=distributions, value=value)
                 study.add_trial(trial)
         metric = result.objective.metric
-        return styled(
-            optuna.visualization.plot_contour(study, list(space), target_name=metric), 380
-        )
+        figure = optuna.visualization.plot_contour(study, list(space), target_name=metric)
+        return styled(figure, 380)

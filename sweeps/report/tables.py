@@ -18,7 +18,6 @@ from rich.table import Table
 from sweeps.config.search_space import Params, describe, short
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Objective
-from sweeps.report import text
 from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
 from sweeps.storage.files import DamagedFile, read_json
@@ -170,11 +169,11 @@ def trial_table(
     measures = [name for name in dict.fromkeys(names) if name != metric]
     rows = [
         [
-            *(trial.number, text.state(trial), trial.objective),
+            *(trial.number, state(trial), trial.objective),
             *map(trial.params.get, definition.space),
             trial.steps,
             round(trial.ended - trial.started) if trial.ended and trial.started else None,
-            *(text.where(trial), trial.error),
+            *(where(trial), trial.error),
             *map(trial.measures.get, measures),
         ]
         for trial in (*ranked, *(trial for trial in result.trials if trial.number not in numbers))
@@ -205,10 +204,8 @@ def timings(folder: RunFolder) -> Rows:
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         for light in BaselineFile.load(folder.baseline_file("retimed")).details["lights"]:
             for name, plan in ((light["id"], "before"), ("", "after")):
-                cycle_s, offset_s, greens_s = map(
-                    light[plan].get, ("cycle_s", "offset_s", "greens_s")
-                )
-                rows.append([name, plan, f"{cycle_s:g}", f"{offset_s:g}", _joined(greens_s, "g")])
+                seconds = [f"{light[plan].get(key):g}" for key in ("cycle_s", "offset_s")]
+                rows.append([name, plan, *seconds, _joined(light[plan].get("greens_s"), "g")])
     return rows if rows[1:] else []
 
 
@@ -273,12 +270,8 @@ def _either(counts: Iterable[int]) -> str:
 def _phase_use_cells(use: dict[str, Any]) -> list[str]:
     """Return the table cells for one light's stored `PhaseUse`."""
     cycle = "{1:g} ({0:g} to {2:g})".format(*use["cycle_s"]) if use["cycle_s"] else "-"
-    return [
-        _joined(use["shares"], ".0%"),
-        _joined(use["turns"], "d"),
-        f"{use['out_of_order']} of {use['switches']}",
-        cycle,
-    ]
+    shares, turns = _joined(use["shares"], ".0%"), _joined(use["turns"], "d")
+    return [shares, turns, f"{use['out_of_order']} of {use['switches']}", cycle]
 
 
 def _joined(numbers: Iterable[float], form: str) -> str:

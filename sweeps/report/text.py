@@ -210,9 +210,7 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
     for index, finding in enumerate(findings):
         yield f"{'' if index else 'Keys':10}{finding}"
-    if failed := [
-        record for record in result.records if record.state == FAILED and not record.dropped
-    ]:
+    if failed := [r for r in result.records if r.state == FAILED and not r.dropped]:
         noun = "trial" if all(record in result.trials for record in failed) else "training"
         first = f"The first, {failed[0].label}: {failed[0].error}"
         yield f"Failed    {count(len(failed), noun)}. {first}"
@@ -231,7 +229,5 @@ def _why_none_wins(result: Result) -> str | None:
     lead = "No trial can win" if result.state == "finished" else "No trial can win so far"
     if list(violations.values()) == [len(result.trials)]:
         return f"{lead}, since each has {next(iter(violations))}."
-    reasons = [
-        f"{n} {'has' if n == 1 else 'have'} {violation}" for violation, n in violations.items()
-    ]
+    reasons = [f"{n} {'has' if n == 1 else 'have'} {reason}" for reason, n in violations.items()]
     return f"{lead}: of {len(result.trials)}, {join_words(reasons)}."

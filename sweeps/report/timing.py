@@ -40,9 +40,8 @@ class Forecast:
         if done != self._latest[1]:
             self._latest = (now_s, done)
         elapsed_s, gained = self._latest[0] - self._start[0], done - self._start[1]
-        if gained <= 0 or not (
-            elapsed_s >= ENOUGH_TRAINING_S or any(r.evaluated_steps for r in records)
-        ):
+        is_speed_known = elapsed_s >= ENOUGH_TRAINING_S or any(r.evaluated_steps for r in records)
+        if gained <= 0 or not is_speed_known:
             return None
         return round(max(0.0, steps_left(result) * elapsed_s / gained - (now_s - self._latest[0])))
 
@@ -95,8 +94,8 @@ def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[s
         if used.cpus == total.cpus:
             yield "More of them would, on this machine or on further nodes."
         else:
-            fixed = "cluster.runners" if config.cluster.runners is not None else None
-            remedy = f"Set {fixed}=null" if fixed else "`sweeps plan` tells how"
+            is_fixed = config.cluster.runners is not None
+            remedy = "Set cluster.runners=null" if is_fixed else "`sweeps plan` tells how"
             yield f"{remedy} to use the {total.cpus - used.cpus} that are idle."
     elif bottleneck == "inference":
         smaller = "A smaller model" if config.model.module else "A narrower model.hidden"
@@ -104,9 +103,7 @@ def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[s
     elif bottleneck == "evaluation":
         count, episodes = config.evaluation.count, config.evaluation.episodes
         fewer = f"count={(count + 1) // 2}" if count > 1 else f"episodes={(episodes + 1) // 2}"
-        remedy = (
-            f"evaluation.{fewer} would shorten it"
-            if count * episodes > 1
-            else "Shorter episodes would"
-        )
-        yield f"{_NO_GPU}. {remedy}."
+        if count * episodes > 1:
+            yield f"{_NO_GPU}. evaluation.{fewer} would shorten it."
+        else:
+            yield f"{_NO_GPU}. Shorter episodes would."

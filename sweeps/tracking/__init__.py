@@ -33,9 +33,8 @@ def make_callbacks(
     result_file = ResultFileCallback(folder)
     # At the end, result.json is saved twice: first in case the later callbacks are cut short, and
     # then with MLflow's run ids.
-    return CallbackList(
-        [result_file, ReportCallback(folder), *syncs, result_file, console], mlflow.ids
-    )
+    callbacks = [result_file, ReportCallback(folder), *syncs, result_file, console]
+    return CallbackList(callbacks, mlflow.ids)
 
 
 def check_tracking(tracking: TrackingConfig, runs_here: bool) -> None:

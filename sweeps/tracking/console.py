@@ -73,9 +73,8 @@ class ConsoleCallback(Callback):
         if result.trials:
             self._print(f"Resuming  {text.progress_line(result)}")
         self._print_new_warnings(result)
-        if not result.trials and (
-            note := startup_trials_note(definition, result.plan.concurrent_trials)
-        ):
+        at_once = result.plan.concurrent_trials
+        if not result.trials and (note := startup_trials_note(definition, at_once)):
             self.on_note(note)
         if self._console.is_terminal:
             self._live = Live(
@@ -116,11 +115,9 @@ class ConsoleCallback(Callback):
 
     def on_progress(self, result: Result) -> None:
         """Show the progress and, once they are known, the baselines and the expected time."""
-        if result.baselines:
-            scores = (
-                f"{b.label(n)} {result.objective.text(b.search_mean)}"
-                for n, b in result.baselines.items()
-            )
+        objective = result.objective
+        if baselines := result.baselines:
+            scores = (f"{b.label(n)} {objective.text(b.search_mean)}" for n, b in baselines.items())
             self._print_once(f"Baselines {', '.join(scores)}")
         if result.expected_s and result.diagnosis and time.monotonic() >= self._next_diagnosis:
             self._next_diagnosis = math.inf
@@ -141,7 +138,8 @@ class ConsoleCallback(Callback):
 
     def on_sweep_end(self, result: Result) -> None:
         """Print the ranking, the conclusions, and where to find the results."""
-        definition = self._definition
+        definition, objective = self._definition, result.objective
+        is_finished = result.state == "finished"
         if self._live:
             self._live.stop()
         if self._result is None:
@@ -151,11 +149,9 @@ class ConsoleCallback(Callback):
         self._print("")
         findings, range_advice = [], []
         with omit_on_failure("The effect of each key", logging.INFO):
-            is_finished = result.state == "finished"
-            if is_finished and (
-                importances := compute_importances(definition, result.trials, result.objective)
-            ):
-                findings = list(advice.findings(importances, definition, result.objective))
+            trials = result.trials
+            if is_finished and (importances := compute_importances(definition, trials, objective)):
+                findings = list(advice.findings(importances, definition, objective))
                 range_advice = list(advice.range_advice(importances, result, definition))
         for line in text.conclusions(result, findings):
             self._print(line)
@@ -163,7 +159,7 @@ class ConsoleCallback(Callback):
         for warning in range_advice:
             self.on_note(warning)
         self._print(f"Results   {self._folder.path}")
-        if result.state == "finished" and self._folder.report.exists():
+        if is_finished and self._folder.report.exists():
             self._print(f"Report    {self._folder.report}")
         self._print(f"MLflow    {self._mlflow_hint(result)}")
         if result.state == "stopped":

@@ -176,14 +176,9 @@ def _relocate_artifacts(output: Path) -> None:
     with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            rows = (
-                database.execute(f"SELECT rowid, {column} FROM {table}") if table in tables else ()
-            )
-            for rowid, address in list(rows):
-                if (
-                    address.startswith("file:")
-                    and marker in address
-                    and not address.startswith(here)
-                ):
-                    moved = f"{here}/{address.rpartition(marker)[2]}"
+            if table not in tables:
+                continue
+            for rowid, uri in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
+                if uri.startswith("file:") and marker in uri and not uri.startswith(here):
+                    moved = f"{here}/{uri.rpartition(marker)[2]}"
                     database.execute(f"UPDATE {table} SET {column}=? WHERE rowid=?", (moved, rowid))

@@ -23,17 +23,7 @@ from sweeps.storage.result import MlflowIds, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database, mlflow_view
 from sweeps.tracking.background_sync import BackgroundSync, baseline_rows, run_name
-from sweeps.tracking.mlflow_view import (
-    ORDER,
-    VIEW_TAG,
-    ParentRun,
-    as_key,
-    as_name,
-    is_log,
-    parent_run_above,
-    parent_run_of,
-    view_state,
-)
+from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, as_key, as_name
 
 _METRICS_PER_BATCH = 900
 _LONGEST_TAG = 4000
@@ -160,9 +150,7 @@ class MlflowTracker:
             client.restore_experiment(experiment.experiment_id)
         self._experiment = experiment.experiment_id
         self._set_view(result, is_ordered=False)
-        client.set_experiment_tag(
-            self._experiment, "mlflow.experimentKind", "custom_model_development"
-        )
+        self._tag_experiment("mlflow.experimentKind", "custom_model_development")
         self._runs = self._find_runs()
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
@@ -175,7 +163,7 @@ class MlflowTracker:
         for rank, learner in enumerate(record.learners):
             tags |= {f"learner{rank}.{key}": str(learner[key]) for key in _PLACEMENT}
         tags[NAME_TAG] = as_name(run_name(record))
-        if parent := parent_run_above(self._definition, record):
+        if parent := mlflow_view.parent_run_above(self._definition, record):
             if not parent.is_a_trial:
                 self._ensure_run(parent.label, parent.name, "setting", record.started)
             tags |= {PARENT_TAG: self._runs[parent.label].id} if parent.label in self._runs else {}
@@ -199,9 +187,8 @@ class MlflowTracker:
             for key, value in baseline.search_measures.items():  # It may have been scored again.
                 run.set_metric(f"eval/{key}", value, steps)
             run.set_tags({"state": "baseline", "tuned": describe(baseline.tuned)})
-            run.set_metric(
-                f"finals/{self._metric}", baseline.mean if result.verdict else None, steps
-            )
+            if result.verdict:
+                run.set_metric(f"finals/{self._metric}", baseline.mean, steps)
             run.set_status("FINISHED", now)
         if result.state == "running":
             return
@@ -225,19 +212,16 @@ class MlflowTracker:
         """Log each setting's mean in the search and in the finals to the setting's run."""
         steps = result.budget.steps
         for setting in result.settings:
-            if run := self._update_setting_run(
-                parent_run_of(self._definition, setting.params, None)
-            ):
+            if run := self._update_setting_run(setting.params, None):
                 run.set_metric(f"eval/{self._metric}", setting.mean, steps)
                 run.set_tags({"state": setting.state})
         for finalist in result.verdict.settings if result.verdict else ():
-            if run := self._update_setting_run(
-                parent_run_of(self._definition, finalist.params, finalist.trial)
-            ):
+            if run := self._update_setting_run(finalist.params, finalist.trial):
                 run.set_metric(f"finals/{self._metric}", finalist.mean, steps)
 
-    def _update_setting_run(self, parent: ParentRun) -> MlflowRun | None:
+    def _update_setting_run(self, params: Params, trial: int | None) -> MlflowRun | None:
         """Return a setting's run if it exists. Unless it is a trial's, name and describe it."""
+        parent = mlflow_view.parent_run_of(self._definition, params, trial)
         if (run := self._runs.get(parent.label)) and not parent.is_a_trial:
             run.set_params(self._params(parent.params))
             run.set_tags({NAME_TAG: as_name(parent.name)})
@@ -249,9 +233,8 @@ class MlflowTracker:
         MLflow does not nest the runs of a sorted table, so children are placed just after their
         parent run.
         """
-        labels = [
-            each for each in mlflow_view.order(self._definition, result) if each in self._runs
-        ]
+        ordered = mlflow_view.order(self._definition, result)
+        labels = [label for label in ordered if label in self._runs]
         positions = {self._runs[label].id: position for position, label in enumerate(labels, 1)}
         for run in self._runs.values():
             position = positions.get(run.tags.get(PARENT_TAG, run.id), len(positions) + 1)
@@ -263,8 +246,11 @@ class MlflowTracker:
 
     def _set_view(self, result: Result, is_ordered: bool) -> None:
         """Store the saved view that the sweep's link opens."""
-        view = view_state(self._definition, result.objective, is_ordered)
-        self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
+        view = mlflow_view.view_state(self._definition, result.objective, is_ordered)
+        self._tag_experiment(VIEW_TAG, view)
+
+    def _tag_experiment(self, key: str, value: str) -> None:
+        self._client.set_experiment_tag(self._experiment, key, value)
 
     def _send_outcome(self, result: Result) -> None:
         """Attach the policy and the report to the run that trained the policy, and tag it.
@@ -279,7 +265,7 @@ class MlflowTracker:
                 self._client.log_artifacts(run.id, str(self._folder.policy), "policy")
                 if self._folder.report.exists():
                     self._client.log_artifact(run.id, str(self._folder.report))
-                self._client.set_experiment_tag(self._experiment, "mlflow.note.content", sentence)
+                self._tag_experiment("mlflow.note.content", sentence)
                 run.set_tags({"winner": outcome})
             elif label != origin.run:
                 run.remove_tag("winner")
@@ -287,11 +273,10 @@ class MlflowTracker:
     def _find_runs(self) -> dict[str, MlflowRun]:
         """Return the runs that the server has of this sweep, by label."""
         runs: dict[str, MlflowRun] = {}
+        query = f"tags.sweep_id = '{self._sweep_id}'"
         token = None
         while True:
-            page = self._client.search_runs(
-                [self._experiment], f"tags.sweep_id = '{self._sweep_id}'", page_token=token
-            )
+            page = self._client.search_runs([self._experiment], query, page_token=token)
             runs |= {run.data.tags["label"]: MlflowRun(self._client, run) for run in page}
             if not (token := page.token):
                 return runs
@@ -300,9 +285,8 @@ class MlflowTracker:
         """Return the run with this label, which is created if there is none."""
         if label not in self._runs:
             tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
-            created = self._client.create_run(
-                self._experiment, int(started * 1000), tags, as_name(name)
-            )
+            started_ms = int(started * 1000)
+            created = self._client.create_run(self._experiment, started_ms, tags, as_name(name))
             self._runs[label] = MlflowRun(self._client, created)
         run = self._runs[label]
         run.set_params({"network": self._network})
@@ -317,7 +301,7 @@ class MlflowTracker:
             config["scenario.env"] = code
         shown = flatten(config, whole=()) | params | definition.values(params)
         for key, dimension in definition.space.items():
-            if is_log(dimension) and (params.get(key) or 0) > 0:
+            if mlflow_view.is_log(dimension) and (params.get(key) or 0) > 0:
                 shown[f"log10.{key}"] = round(math.log10(params[key]), 3)
         return shown
 

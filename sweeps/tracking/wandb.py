@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.storage.files import read_json, write_json
 from sweeps.storage.records import FAILED, UNFINISHED, MetricsRow, TrialRecord
@@ -31,9 +32,8 @@ class WandbTracker:
     def open(self, result: Result) -> None:
         """Read from the run folder how many rows of each run have been sent before."""
         self._sweep, self._sweep_id = result.name, result.id
-        self._sent: dict[str, int] = (
-            read_json(self._sent_file)["rows"] if self._sent_file.exists() else {}
-        )
+        file = self._sent_file
+        self._sent: dict[str, int] = read_json(file)["rows"] if file.exists() else {}
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
         """Log the trial's new metrics, and finish its run if the trial or the sweep has ended."""
@@ -52,9 +52,7 @@ class WandbTracker:
             if label in self._runs:
                 self._runs.pop(label).finish()
 
-    def _log(
-        self, label: str, name: str, params: dict[str, Any], rows: Sequence[MetricsRow]
-    ) -> None:
+    def _log(self, label: str, name: str, params: Params, rows: Sequence[MetricsRow]) -> None:
         """Log the rows that have not been sent yet, and record on disk that they have been."""
         if not (new := rows[self._sent.get(label, 0) :]):
             return
@@ -65,7 +63,7 @@ class WandbTracker:
         self._sent[label] = len(rows)
         write_json(self._sent_file, {"rows": self._sent})
 
-    def _start_run(self, label: str, name: str, params: dict[str, Any]) -> Any:
+    def _start_run(self, label: str, name: str, params: Params) -> Any:
         """Start or resume the W&B run with this label, and return it."""
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
