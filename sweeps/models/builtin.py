@@ -194,9 +194,8 @@ class PhaseScorer(Model):
         self.actor = nn.Sequential(*layers(sizes, config), nn.Linear(sizes[-1], 1, bias=False))
         self.critic_rows = nn.Sequential(*layers(sizes[:2], config))
         self.critic = nn.Sequential(*layers(sizes[1:], config), nn.Linear(sizes[-1], 1))
-        self.direct = nn.Parameter(
-            torch.tensor([float(name in _FAVOURED_FEATURES) for name in features])
-        )
+        is_favoured = [float(name in _FAVOURED_FEATURES) for name in features]
+        self.direct = nn.Parameter(torch.tensor(is_favoured))
         with torch.no_grad():
             self.actor[-1].get_parameter("weight").mul_(0.1)
             self.direct.mul_(_FAVOURED_WEIGHT)

@@ -70,9 +70,8 @@ class CustomModel(BoundModel):
         outputs, critic_values = (
             self._forward_train(batch) if values else (self.own.forward_exploration(batch), None)
         )
-        return outputs.get("action_dist_inputs") if isinstance(
-            outputs, dict
-        ) else None, critic_values
+        logits = outputs.get("action_dist_inputs") if isinstance(outputs, dict) else None
+        return logits, critic_values
 
     def _forward_train(self, batch: dict[str, Any]) -> tuple[Any, Any]:
         """Return an RLModule's outputs for training, and its values if it computes any."""
@@ -199,10 +198,8 @@ def build_module(spaces: Spaces, config: ModelConfig, cls: Any) -> Any:
     constructor: Any = cls
     if _is_rl_module(cls):
         return _checked_rl_module(constructor(**offered, model_config=arguments), spaces)
-    offered |= {
-        "obs_space": spaces.observation,
-        "num_outputs": distribution_for(spaces.action).width,
-    }
+    offered["obs_space"] = spaces.observation
+    offered["num_outputs"] = distribution_for(spaces.action).width
     signature = inspect.signature(cls)
     keywords = {name: offered[name] for name in offered if name in signature.parameters}
     try:
@@ -256,8 +253,5 @@ def _shape_of(output: Any) -> tuple[int, ...] | None:
 
 def _describe(output: Any) -> str:
     """Return a tensor's shape, or the type of anything else, as words for an error message."""
-    return (
-        f"shape {_shape_of(output)}"
-        if isinstance(output, Tensor)
-        else f"type {type(output).__name__}"
-    )
+    shape = _shape_of(output)
+    return f"type {type(output).__name__}" if shape is None else f"shape {shape}"

@@ -128,9 +128,7 @@ def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
 
 def spaces_in(weights: Mapping[str, Array]) -> Spaces:
     """Return the spaces that `spaces_as_arrays` stored among these weights."""
-    arrays = {
-        name.removeprefix(SPACES): weights[name] for name in weights if name.startswith(SPACES)
-    }
+    arrays = {key.removeprefix(SPACES): weights[key] for key in weights if key.startswith(SPACES)}
     action: Space[Any]
     if "action_low" in arrays:
         action = Box(arrays["action_low"], arrays["action_high"])

@@ -11,7 +11,7 @@ from sweeps.errors import BadInput
 from sweeps.models.builtin import MLP, Model, PhaseScorer, RecurrentMLP, RunningMeanStd
 from sweeps.models.custom import CustomModel, StatefulCustomModel, build_module, is_stateful
 from sweeps.models.distributions import SPACES, distribution_for, spaces_as_arrays, spaces_in
-from sweeps.models.numpy_models import RETURNS, is_normalized
+from sweeps.models.numpy_models import RETURNS, ForwardStep, is_normalized
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Array, Spaces
 
@@ -33,9 +33,8 @@ def make_model(
         if find is None:
             raise BadInput(f"This policy needs its model's code, {config.module}.")
         module = build_module(spaces, config, find(config.module))
-        model = (StatefulCustomModel if is_stateful(module) else CustomModel)(
-            spaces, config, module
-        )
+        wrapper = StatefulCustomModel if is_stateful(module) else CustomModel
+        model = wrapper(spaces, config, module)
     elif spaces.features:
         model = PhaseScorer(spaces.features, config)
     else:
@@ -51,9 +50,8 @@ def trained_model(
 ) -> Model:
     """Return a model with these weights in evaluation mode, leaving torch's generator as it was."""
     with torch.random.fork_rng(devices=[]):  # Building a model draws from the learner's generator.
-        return load_weights(
-            make_model(spaces, config, find, is_normalized(weights)), weights
-        ).eval()
+        model = make_model(spaces, config, find, is_normalized(weights))
+        return load_weights(model, weights).eval()
 
 
 def weights_of(model: Model) -> Weights:
@@ -84,7 +82,7 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
 
 def torch_forward_step(
     weights: Mapping[str, Array], config: ModelConfig, find: Find | None
-) -> tuple[Callable[[Array, Array], tuple[Array, Array]], int]:
+) -> tuple[ForwardStep, int]:
     """Return a trained model's `forward_step` as a function of arrays, and its state's size."""
     spaces = spaces_in(weights)
     model = trained_model(weights, spaces, config, find)
@@ -93,9 +91,8 @@ def torch_forward_step(
         if not len(observations):
             return np.empty((0, distribution_for(spaces.action).width), np.float32), states
         with torch.no_grad():
-            logits, next_states = model.forward_step(
-                torch.from_numpy(observations.copy()), torch.tensor(states)
-            )
+            inputs = torch.from_numpy(observations.copy())
+            logits, next_states = model.forward_step(inputs, torch.tensor(states))
         return logits.numpy(), next_states.numpy()
 
     return forward_step, model.state_size

@@ -21,10 +21,7 @@ class Policy:
     """
 
     def __init__(
-        self,
-        weights: Weights,
-        config: ModelConfig,
-        find: Callable[[str], Any] | None = None,
+        self, weights: Weights, config: ModelConfig, find: Callable[[str], Any] | None = None
     ) -> None:
         self.spaces = None if weights.kind == "scorer" else spaces_in(weights)
         self.actions = distribution_for(self.spaces.action) if self.spaces else Categorical(0)
@@ -65,10 +62,9 @@ class Policy:
                 "for your own, through policy.acting_in(env)."
             )
         agents = range(len(observations)) if agents is None else agents
-        logits, states = self.forward_step(
-            observations, self._recurrent_state.get(agents, self.state_size)
-        )
-        self._recurrent_state.set(agents, states)
+        states = self._recurrent_state.get(agents, self.state_size)
+        logits, next_states = self.forward_step(observations, states)
+        self._recurrent_state.set(agents, next_states)
         return self.actions.for_env(self.actions.mode(logits))
 
     def reset(self) -> None:

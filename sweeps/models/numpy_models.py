@@ -99,9 +99,8 @@ def normalizer(weights: Mapping[str, Array]) -> Callable[[Array], Array]:
     if not is_normalized(weights):
         return lambda rows: rows
     mean = weights[f"{OBSERVED}mean"].astype(np.float32).ravel()
-    deviation = (
-        np.sqrt(weights[f"{OBSERVED}variance"] + VARIANCE_EPSILON).astype(np.float32).ravel()
-    )
+    variance = weights[f"{OBSERVED}variance"]
+    deviation = np.sqrt(variance + VARIANCE_EPSILON).astype(np.float32).ravel()
     return lambda rows: ((rows - mean) / deviation).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
@@ -133,12 +132,10 @@ def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward
     """
     activation = _ACTIVATIONS[config.activation]
     scale = 0.5 if activation is _silu_of_twice else 1.0
+    names = [f"actor.{2 * layer}" for layer in range(len(config.hidden))]
     layers = [
-        (
-            weights[f"actor.{2 * layer}.weight"].T.copy() * scale,
-            weights[f"actor.{2 * layer}.bias"] * scale,
-        )
-        for layer in range(len(config.hidden))
+        (weights[f"{name}.weight"].T.copy() * scale, weights[f"{name}.bias"] * scale)
+        for name in names
     ]
 
     def forward(rows: Array) -> Array:

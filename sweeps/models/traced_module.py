@@ -28,10 +28,8 @@ class TracedModule(TorchRLModule, ValueFunctionAPI):
         if self.action_space is None:  # A phase scorer takes any number of phases.
             self.action_dist_cls = distributions.TorchCategorical
         elif isinstance(self.action_space, MultiDiscrete):
-            distribution, counts = (
-                distributions.TorchMultiCategorical,
-                self.action_space.nvec.tolist(),
-            )
+            distribution = distributions.TorchMultiCategorical
+            counts = self.action_space.nvec.tolist()
             self.action_dist_cls = distribution.get_partial_dist_cls(input_lens=counts)
 
     def get_initial_state(self) -> dict[str, Tensor]:

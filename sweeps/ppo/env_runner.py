@@ -57,11 +57,9 @@ class EnvRunner:
         self.close()
         problem.user_files.refresh()
         self._env = problem.configured(config.scenario).make_env(index)
-        self._model_config, self._user_files, self._step_info = (
-            config.model,
-            problem.user_files,
-            problem.step_info,
-        )
+        self._model_config = config.model
+        self._user_files = problem.user_files
+        self._step_info = problem.step_info
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # The runners start at different points, so that every batch covers the whole episode.

@@ -48,7 +48,7 @@ class HealthCheck:
         self._history: list[UpdateStats] = []
         self._peaks = np.empty(0)
         """The largest absolute value of each observation entry in the first batch."""
-        self._pending_checks: dict[str, Callable[[], str | None]] = {
+        self._checks: dict[str, Callable[[], str | None]] = {
             "few updates": self._few_updates,
             "observations": self._unscaled_observations,
             "critic": self._critic_cannot_learn,
@@ -56,6 +56,7 @@ class HealthCheck:
             "standstill": self._standstill,
             "endings": self._no_endings,
         }
+        """The checks that have not reported anything yet, by kind."""
         if config.model.init:
             self._skip_checks_for_untrained_policy()
 
@@ -77,10 +78,8 @@ class HealthCheck:
             self._peaks = np.abs(rollout.observations).max(axis=0).ravel()
         reward, spread = rollout.rewards[acted].mean(), self._actions.spread(rollout.logits[acted])
         self._history.append(UpdateStats(ppo, float(reward), spread, has_ending))
-        found = {kind: text for kind, check in self._pending_checks.items() if (text := check())}
-        self._pending_checks = {
-            kind: check for kind, check in self._pending_checks.items() if kind not in found
-        }
+        found = {kind: text for kind, check in self._checks.items() if (text := check())}
+        self._checks = {kind: check for kind, check in self._checks.items() if kind not in found}
         return found
 
     def _skip_checks_for_untrained_policy(self) -> None:
@@ -89,8 +88,8 @@ class HealthCheck:
         An initial policy or a resumed trial has learned already, so it may rightly be certain of
         its actions and change little.
         """
-        self._pending_checks.pop("entropy", None)
-        self._pending_checks.pop("standstill", None)
+        self._checks.pop("entropy", None)
+        self._checks.pop("standstill", None)
 
     def _latest(self, count: int) -> list[UpdateStats]:
         """Return the stats of the last `count` updates, or none while there are fewer.
@@ -114,10 +113,7 @@ class HealthCheck:
         """Return a finding if unnormalised observations are large, or differ widely in scale."""
         if self._config.ppo.normalize_observations or not self._peaks.any():
             return None
-        largest, smallest = (
-            self._peaks.max(),
-            self._peaks[self._peaks > 0].min(),
-        )
+        largest, smallest = self._peaks.max(), self._peaks[self._peaks > 0].min()
         scales_differ = largest > _LARGE_INPUT / 10 and largest > _LARGE_INPUT_RATIO * smallest
         if largest <= _LARGE_INPUT and not scales_differ:
             return None
@@ -134,14 +130,12 @@ class HealthCheck:
             return None
         last = recent[-1].ppo
         if all(stats.ppo["vf_clipped_share"] > 0.5 for stats in recent):
-            way_out = (
-                "ppo.vf_clip_param=10" if ppo.normalize_rewards else "ppo.normalize_rewards=true"
-            )
+            fix = "ppo.vf_clip_param=10" if ppo.normalize_rewards else "ppo.normalize_rewards=true"
             return (
                 f"The clip has silenced the critic: its squared error, "
                 f"{_rounded(last['vf_loss'])} on average, is beyond "
                 f"ppo.vf_clip_param={ppo.vf_clip_param:g} in {last['vf_clipped_share']:.0%} of the "
-                f"steps, which then give it no gradient. Set {way_out}."
+                f"steps, which then give it no gradient. Set {fix}."
             )
         if all(stats.ppo["vf_loss"] > _LARGE_ERROR**2 for stats in recent):
             return (
@@ -187,11 +181,8 @@ class HealthCheck:
     def _no_endings(self) -> str | None:
         """Return a finding if episodes are expected to end, and none has in several batches."""
         count, batch = len(self._history), self._config.ppo.train_batch_size
-        if (
-            not self._expects_endings
-            or count < _MIN_CHECKED_UPDATES
-            or any(s.has_ending for s in self._history)
-        ):
+        any_ended = any(stats.has_ending for stats in self._history)
+        if not self._expects_endings or count < _MIN_CHECKED_UPDATES or any_ended:
             return None
         return (
             f"No episode has ended in {count} batches of {batch:,} steps, so a reward at the end "

@@ -85,16 +85,13 @@ class Learner:
             Diverged: If the loss or the weights become infinite or NaN.
         """
         ppo, group = self._ppo, self._group
-        lr = self._optimizer.param_groups[0]["lr"] = ppo.lr * (
-            1 - progress * (1 - ppo.lr_final_fraction)
-        )
+        lr = ppo.lr * (1 - progress * (1 - ppo.lr_final_fraction))
+        self._optimizer.param_groups[0]["lr"] = lr
         rollout = self._normalize(rollout)
         columns, source = self.build_batch(rollout)
         is_clipped = columns[Columns.ADVANTAGES].square() > ppo.vf_clip_param
-        rows, total = (
-            len(columns[Columns.ACTIONS]),
-            self._standardize_advantages(columns[Columns.ADVANTAGES]),
-        )
+        rows = len(columns[Columns.ACTIONS])
+        total = self._standardize_advantages(columns[Columns.ADVANTAGES])
         # All learners take the same number of gradient steps, however many rows each has.
         count = round(total / ppo.minibatch_size) if ppo.minibatch_size else DEFAULT_MINIBATCHES
         count = max(1, min(count, total // (2 * group.count)))
@@ -111,16 +108,14 @@ class Learner:
                 self._optimizer.zero_grad()
                 if len(indices):
                     minibatch = source.minibatch(columns, indices)
-                    loss = self.loss.compute(
-                        minibatch, has_kl_penalty or epoch * number == self.minibatches
-                    )
+                    with_kl = has_kl_penalty or epoch * number == self.minibatches
+                    loss = self.loss.compute(minibatch, with_kl)
                     loss.backward()
                     losses.append(loss.detach())
                 self._optimizer_step(rows / total)
         torch.set_num_threads(1)
-        group.all_reduce_mean(
-            [b for b in self.model.buffers() if b.is_floating_point()], 1 / group.count
-        )
+        buffers = [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
+        group.all_reduce_mean(buffers, 1 / group.count)
         # Adam rounds differently on other instruction sets, so the nodes' weights could drift.
         group.broadcast(self._shared_tensors())
         clipped = {"vf_clipped_share": is_clipped.float().mean().item()} if rows else {}
@@ -152,9 +147,8 @@ class Learner:
         }
         columns = {key: torch.from_numpy(a[acted]).to(self.device) for key, a in arrays.items()}
         if len(acted):
-            columns[Columns.ACTION_LOGP] = self.loss.logp(
-                columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
-            )
+            logits, actions = columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
+            columns[Columns.ACTION_LOGP] = self.loss.logp(logits, actions)
         return columns, source
 
     def weights(self) -> Weights:
@@ -177,9 +171,8 @@ class Learner:
         """Return the weights, the optimiser's state and the KL coefficient, for a checkpoint."""
         state = {f"weights/{key}": value for key, value in self.weights().items()}
         for index, moments in self._optimizer.state_dict()["state"].items():
-            state |= {
-                f"optimizer/{index}/{key}": _to_array(value) for key, value in moments.items()
-            }
+            for key, value in moments.items():
+                state[f"optimizer/{index}/{key}"] = _to_array(value)
         return {**state, "kl_coeff": _to_array(self.loss.kl_coeff)}
 
     def restore(self, state: dict[str, Array]) -> None:
@@ -206,9 +199,8 @@ class Learner:
         """
         if self.model.observed is not None:
             observations = torch.tensor(rollout.observations, device=self.device)
-            self.model.observed.add(
-                self.model.rows_for_statistics(observations), self._group.all_reduce
-            )
+            rows = self.model.rows_for_statistics(observations)
+            self.model.observed.add(rows, self._group.all_reduce)
         if self._returns is None:
             return rollout
         returns = rollouts.discounted_returns(rollout, self._ppo.gamma)
@@ -246,9 +238,8 @@ class Learner:
     def _standardize_advantages(self, advantages: Tensor) -> int:
         """Standardise the advantages in place over all learners, and return their total number."""
         doubles = advantages.double()
-        count, total, squares = self._group.all_reduce(
-            [len(doubles), doubles.sum().item(), doubles.dot(doubles).item()]
-        )
+        local_sums = [len(doubles), doubles.sum().item(), doubles.dot(doubles).item()]
+        count, total, squares = self._group.all_reduce(local_sums)
         mean = total / max(1, count)
         deviation = max(0.0, squares / max(1, count) - mean**2) ** 0.5
         advantages.sub_(mean).div_(max(1e-4, deviation))

@@ -39,9 +39,8 @@ class LearnerGroup(TrainingSession):
         if count > 1:
             # NCCL refuses two learners on one GPU.
             have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
-            backend = (
-                "nccl" if have_gpus and all(bundle.gpus == 1 for bundle in bundles) else "gloo"
-            )
+            have_whole_gpus = have_gpus and all(bundle.gpus == 1 for bundle in bundles)
+            backend = "nccl" if have_whole_gpus else "gloo"
             (address,) = self._foreach(lambda worker, _: worker.create_store(count), limit=1)
             self._foreach(
                 lambda worker, rank: worker.init_process_group(address, rank, count, backend)
@@ -60,9 +59,7 @@ class LearnerGroup(TrainingSession):
         # Cutting the last batch short would only leave a smaller one to follow.
         may_preempt = ppo.decentralized and learners > 1 and next_steps > 0
         parts = [max(1, part) for part in split_evenly(steps, learners)]
-        next_parts = [
-            max(1, part) if next_steps else 0 for part in split_evenly(next_steps, learners)
-        ]
+        next_parts = [max(1, n) if next_steps else 0 for n in split_evenly(next_steps, learners)]
         progress = steps_done / budget
         iterations = [
             IterationSpec(*pair, progress, may_preempt)

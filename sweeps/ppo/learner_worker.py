@@ -117,13 +117,10 @@ class LearnerWorker:
         seconds["cpu"] = time.process_time() - cpu_s + remote_cpu_s
         (endings,) = self._group.all_reduce([float((rollout.terminated | rollout.truncated).any())])
         findings = self._health_check.check_update(rollout, ppo, iteration.progress, bool(endings))
-        metrics = {f"ppo/{key}": value for key, value in ppo.items()} | _train_metrics(
-            samples, rollout
-        )
-        minibatches = self._learner.minibatches
-        return IterationResult(
-            all_steps, metrics, seconds, learned - started, minibatches, findings
-        )
+        metrics = {f"ppo/{key}": value for key, value in ppo.items()}
+        metrics |= _train_metrics(samples, rollout)
+        wall_s, minibatches = learned - started, self._learner.minibatches
+        return IterationResult(all_steps, metrics, seconds, wall_s, minibatches, findings)
 
     def take_usage(self) -> tuple[LearnerLoad, list[BusyInterval]]:
         """Return this worker's CPU load and its busy intervals since the last call."""
@@ -132,12 +129,9 @@ class LearnerWorker:
             busy = min(self._busy_s / self._wall_s, runners.num_sampling) + runners.num_joining
         else:
             busy = runners.num_joining or runners.num_samplers
+        node = self._placement["node"]
         load = LearnerLoad(
-            self._placement["node"],
-            runners.num_samplers,
-            busy,
-            runners.num_started,
-            runners.num_processes,
+            node, runners.num_samplers, busy, runners.num_started, runners.num_processes
         )
         intervals = [*runners.take_busy_intervals(), *self._update_intervals]
         self._update_intervals, self._busy_s, self._wall_s = [], 0.0, 0.0
@@ -164,14 +158,11 @@ class LearnerWorker:
         runners.add_ready_runners()
         if iteration.may_be_preempted:
             return self._sample_until_preempted(acting_weights, iteration.steps)
-        batch, self._next_batch = (
-            self._next_batch or runners.start_batch(acting_weights, iteration.steps),
-            None,
-        )
+        batch = self._next_batch or runners.start_batch(acting_weights, iteration.steps)
+        self._next_batch = None
         if self._samples_ahead and iteration.next_steps:
-            self._next_batch = runners.start_batch(
-                latest, iteration.next_steps, self._local_step_deficit
-            )
+            deficit = self._local_step_deficit
+            self._next_batch = runners.start_batch(latest, iteration.next_steps, deficit)
         return runners.finish_batch(batch), batch.steps
 
     def _sample_until_preempted(self, weights: Weights, steps: int) -> tuple[list[Sample], int]:

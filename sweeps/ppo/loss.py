@@ -71,9 +71,8 @@ class PPOLoss(PPOTorchLearner):
 
     def logp(self, logits: Tensor, actions: Tensor) -> Tensor:
         """Return the log-probability of each action under the distribution of its logits."""
-        return (
-            self._model_module.get_exploration_action_dist_cls().from_logits(logits).logp(actions)
-        )
+        distribution = self._model_module.get_exploration_action_dist_cls().from_logits(logits)
+        return distribution.logp(actions)
 
     def stats(self) -> dict[str, float]:
         """Return the last minibatch's losses, explained variance, entropy and KL divergence."""

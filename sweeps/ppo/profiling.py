@@ -1,10 +1,10 @@
 """This module measures what a PPO trial costs, and says which keys would make it quicker."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
@@ -69,7 +69,7 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
         return costs
     sampled = max(_MIN_STEPS, min(batch, round(0.5 / steps.step_s)))
     update = _time_update(problem, config, sampled, round(batch / sampled))
-    return dataclasses.replace(
+    return replace(
         costs,
         learning_s=updates * update.wall_s,
         gpu_s=updates * update.gpu_s,
@@ -85,11 +85,10 @@ def speed_advice(
     `shares` holds each activity's fraction of the time, and `bottleneck` names the largest.
     """
     assert result.plan is not None
+    learners = result.plan.trial.learners
     if bottleneck == "learning":
         yield from _learning_advice(result, config)
-    elif (
-        bottleneck == "waiting" and result.plan.trial.learners > 2 and not config.ppo.decentralized
-    ):
+    elif bottleneck == "waiting" and learners > 2 and not config.ppo.decentralized:
         yield "Learners wait for the slowest. ppo.decentralized=true would end its sampling early."
     elif bottleneck == "waiting":
         yield (
@@ -132,9 +131,8 @@ def _time_steps(problem: Problem, config: Config, max_steps: int, timeout_s: flo
             step = env.step(controller(step.observations[step.acting]))
             sizes.append(step.observations.nbytes)
         step_s = (time.perf_counter() - reset_done) / max(1, len(sizes))
-        return _StepCosts(
-            reset_done - started, step_s, max(sizes, default=0) / 2**30, _process_memory_gb()
-        )
+        step_gb = max(sizes, default=0) / 2**30
+        return _StepCosts(reset_done - started, step_s, step_gb, _process_memory_gb())
 
 
 def _time_update(problem: Problem, config: Config, steps: int, copies: int) -> _UpdateCosts:
@@ -146,9 +144,7 @@ def _time_update(problem: Problem, config: Config, steps: int, copies: int) -> _
 
     device, _ = usable_gpu()
     epochs = min(_TIMED_EPOCHS, config.ppo.num_epochs)
-    short_config = dataclasses.replace(
-        config, ppo=dataclasses.replace(config.ppo, num_epochs=epochs)
-    )
+    short_config = replace(config, ppo=replace(config.ppo, num_epochs=epochs))
     with contextlib.closing(EnvRunner()) as runner:
         spaces = runner.start_trial(problem, short_config)
         with problem.user_files.entered():

@@ -105,12 +105,8 @@ class RolloutBuffer:
         if steps[-1].truncated or not waiting.any():
             return rollout, RolloutBuffer(steps[-1])
         columns = (agents, observations, np.zeros_like(rewards), terminated)
-        ids, waiting_observations, zero_rewards, is_terminal = (
-            column[waiting] for column in columns
-        )
-        next_buffer = RolloutBuffer(
-            Step(ids, waiting_observations, zero_rewards, is_terminal, truncated=False)
-        )
+        ids, last_seen, no_rewards, is_terminal = (column[waiting] for column in columns)
+        next_buffer = RolloutBuffer(Step(ids, last_seen, no_rewards, is_terminal, truncated=False))
         logits, actions, states = rollout.logits, rollout.actions, rollout.states
         next_buffer.add(logits[waiting], actions[waiting], states[waiting], steps[-1])
         return rollout, next_buffer

@@ -77,8 +77,7 @@ def try_model(problem: Problem, config: Config) -> None:
 
     from sweeps.models.factory import make_model, weights_of
 
-    runner = EnvRunner()
-    try:
+    with contextlib.closing(EnvRunner()) as runner:
         spaces = runner.start_trial(problem, config)
         with problem.user_files.entered():
             model = make_model(spaces, config.model, problem.user_files.find)
@@ -101,8 +100,6 @@ def try_model(problem: Problem, config: Config) -> None:
                     "from its parameters."
                 )
             (logits.sum() + values.sum()).backward()
-    finally:
-        runner.close()
 
 
 def try_initial_weights(problem: Problem, config: Config, init: str, weights: Weights) -> None:
@@ -116,9 +113,8 @@ def try_initial_weights(problem: Problem, config: Config, init: str, weights: We
     with contextlib.closing(EnvRunner()) as runner:
         spaces = runner.start_trial(problem, config)
     with problem.user_files.entered():
-        expected = weights_of(
-            make_model(spaces, config.model, problem.user_files.find, is_normalized(weights))
-        )
+        model = make_model(spaces, config.model, problem.user_files.find, is_normalized(weights))
+        expected = weights_of(model)
     shapes = [
         {name: array.shape for name, array in each.items() if not name.startswith(RETURNS)}
         for each in (expected, weights)

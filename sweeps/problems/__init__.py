@@ -54,12 +54,6 @@ def load_problem(
     targets = [scenario.code, *(trial.model.module for trial in trials)]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]
     values += [[trial.model.args] for trial in trials]
-    user_files = UserFiles.collect(
-        (folder or Path()).absolute(),
-        [target for target in targets if target and ":" in target],
-        scenario.files or (),
-        values,
-    )
-    return _LOADERS[type(scenario)](
-        scenario, dataclasses.replace(user_files, secrets=secrets or {})
-    )
+    named = [target for target in targets if target and ":" in target]
+    files = UserFiles.collect((folder or Path()).absolute(), named, scenario.files or (), values)
+    return _LOADERS[type(scenario)](scenario, dataclasses.replace(files, secrets=secrets or {}))

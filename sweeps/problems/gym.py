@@ -189,9 +189,9 @@ class GymProblem:
         """
         with self._make(self.config.existing if controller == "existing" else {}) as env:
             step, values, means = env.reset(seed), [], Means()
-            choose = _start_episode(
-                random_controller(env.spaces, seed) if isinstance(controller, str) else controller
-            )
+            if isinstance(controller, str):
+                controller = random_controller(env.spaces, seed)
+            choose = _start_episode(controller)
             while not step.truncated:
                 step = env.step(choose(step))
                 values += self._objective_values(env)
@@ -199,11 +199,8 @@ class GymProblem:
             scores = {"return": env.episode_return, "episode_steps": env.steps, **means.values()}
             if self.config.objective:
                 self._require_objective(env, values)
-                aggregates = {
-                    "last": values[-1],
-                    "sum": sum(values),
-                    "mean": sum(values) / len(values),
-                }
+                total = sum(values)
+                aggregates = {"last": values[-1], "sum": total, "mean": total / len(values)}
                 scores[self.objective.metric] = aggregates[self.config.aggregate]
             return scores
 
@@ -304,9 +301,8 @@ class GymProblem:
 
 def _step_hash(step: Step, numbers: Mapping[str, float]) -> int:
     """Return a hash of a step's observations, rewards and metrics, for comparing episodes."""
-    return hash(
-        (step.observations.tobytes(), step.rewards.tobytes(), step.truncated, repr(numbers))
-    )
+    contents = (step.observations.tobytes(), step.rewards.tobytes(), step.truncated, repr(numbers))
+    return hash(contents)
 
 
 def _start_episode(controller: Controller) -> Callable[[Step], Array]:

@@ -10,15 +10,8 @@ from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem
 from sweeps.problems.user_code.working_dir import UserFiles
+from traffic_env.highway import rivals
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures
-from traffic_env.highway.rivals import (
-    MeteringTuning,
-    drivers,
-    existing,
-    full_throttle,
-    metering,
-    run_existing,
-)
 from traffic_env.highway.road import automated_ids, highway_scenario
 from traffic_env.highway.settings import DRIVERS_ACCELERATION_MPS2
 from traffic_env.highway.time_space import TimeSpaceRecorder
@@ -32,7 +25,7 @@ BASELINE_SPACES = {
             "slow_mps": Range(1.0, 20.0),
             "queue": Range(1.0, 8.0, log=True),
         },
-        asdict(MeteringTuning()),
+        asdict(rivals.MeteringTuning()),
         ({"slow_mps": 0.0}, {"hold_m": 50.0}, {"hold_m": 120.0}),  # The first is full throttle.
     )
 }
@@ -60,9 +53,8 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         """
         chosen = objective_of(self.config, HighwayMeasures)
         no_collisions = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
-        return replace(
-            chosen, limits=(*no_collisions, *chosen.limits), existing="SUMO's own drivers"
-        )
+        limits = (*no_collisions, *chosen.limits)
+        return replace(chosen, limits=limits, existing="SUMO's own drivers")
 
     @classmethod
     def load(cls, config: HighwayConfig, user_files: UserFiles) -> "HighwayProblem":
@@ -80,7 +72,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
         """Run an episode with SUMO's own drivers, and summarise the road and its traffic."""
-        config, (measures, end_s) = self.config, run_existing(self.scenario, on_progress)
+        config, (measures, end_s) = self.config, rivals.run_existing(self.scenario, on_progress)
         automated, warnings = len(automated_ids(config)), []
         is_whole = end_s == self.scenario.end_s
         which = f"of which {automated:,} automated" if is_whole else f"by {end_s:.10g} s"
@@ -114,21 +106,18 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         """Run one episode of a policy or of a named controller, and return its measures."""
         scenario, config = self.scenario, self.config
         if controller == "existing":
-            measures = existing(scenario, seed)
+            measures = rivals.existing(scenario, seed)
         elif controller == "drivers":
-            measures = drivers(scenario, config, seed)
+            measures = rivals.drivers(scenario, config, seed)
         elif controller == "full_throttle":
-            measures = full_throttle(scenario, config, seed)
+            measures = rivals.full_throttle(scenario, config, seed)
         elif controller == "metering":
-            measures = metering(scenario, config, seed, MeteringTuning(**self.tuning))
+            measures = rivals.metering(scenario, config, seed, rivals.MeteringTuning(**self.tuning))
         else:
             with self._measured_env() as env:
-                choose = (
-                    random_controller(env.spaces, seed)
-                    if isinstance(controller, str)
-                    else controller
-                )
-                measures = env.run(choose, seed)
+                if isinstance(controller, str):
+                    controller = random_controller(env.spaces, seed)
+                measures = env.run(controller, seed)
         return measures.as_dict()
 
     def _make_recorder(self, filming: tuple[float, float]) -> TimeSpaceRecorder:

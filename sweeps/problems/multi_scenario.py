@@ -55,9 +55,8 @@ def load_signals(config: SignalsConfig, user_files: UserFiles) -> SignalsProblem
     if not config.also:
         return first
     fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
-    return MultiScenarioProblem(
-        **fields, variants=tuple(_load_variant(entry, first) for entry in config.also)
-    )
+    variants = tuple(_load_variant(entry, first) for entry in config.also)
+    return MultiScenarioProblem(**fields, variants=variants)
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,9 @@ class MultiScenarioProblem(SignalsProblem):
         """Return a single-scenario problem for each day, beginning with the main scenario."""
         fields = {f.name: getattr(self, f.name) for f in dataclasses.fields(SignalsProblem)}
         days = [first := SignalsProblem(**fields)]
+        light_ids = [light.id for light in self.loaded.lights]
         for day in self.variants:
-            has_other_lights = [light.id for light in day.network.lights] != [
-                light.id for light in self.loaded.lights
-            ]
+            has_other_lights = [light.id for light in day.network.lights] != light_ids
             config = replace(self.config, lights=None) if has_other_lights else self.config
             scenario = day.network.scenario.scaled(day.scale * config.scale)
             # One fixed plan serves every demand level of the same routes.
@@ -142,10 +140,8 @@ class MultiScenarioProblem(SignalsProblem):
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
         """Run an episode of a baseline on each day, and return all observations and actions."""
         days = self.days()
-        episodes, phases = (
-            [d.demonstrate(controller, seed) for d in days],
-            max(d.phases for d in days),
-        )
+        episodes = [day.demonstrate(controller, seed) for day in days]
+        phases = max(day.phases for day in days)
         return Demonstration(
             np.concatenate([_pad_phases(each.observations, phases) for each in episodes]),
             np.concatenate([each.actions for each in episodes]),

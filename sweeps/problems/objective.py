@@ -3,10 +3,9 @@
 It also reads both from the config of a SUMO scenario.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 from sweeps.config.schema import HighwayConfig, SignalsConfig
 from sweeps.errors import BadInput
@@ -63,19 +62,17 @@ class Objective:
     def needs_existing(self) -> bool:
         """Return whether any limit still needs its bound from the baseline `existing`.
 
-        Such limits cannot be judged until `beside` has filled in their bounds.
+        Such limits cannot be judged until `with_existing_bounds` has filled in their bounds.
         """
         return any(limit.bound is None for limit in self.limits)
 
     def with_existing_bounds(self, existing: Mapping[str, float]) -> "Objective":
         """Return a copy whose missing bounds are taken from the scores of the existing control."""
         limits = (
-            dataclasses.replace(limit, bound=existing[limit.measure])
-            if limit.bound is None
-            else limit
+            replace(limit, bound=existing[limit.measure]) if limit.bound is None else limit
             for limit in self.limits
         )
-        return dataclasses.replace(self, limits=tuple(limits))
+        return replace(self, limits=tuple(limits))
 
     def violation(self, scores: Mapping[str, float]) -> str | None:
         """Return a phrase for the first limit that these scores break, or None if all are kept."""
@@ -111,7 +108,7 @@ def objective_of(config: SignalsConfig | HighwayConfig, measures: type[Measures]
     Raises:
         BadInput: A name is not a usable field of `measures`, or a bound is invalid.
     """
-    known = [f.name for f in dataclasses.fields(measures) if f.name not in _NOT_OBJECTIVES]
+    known = [f.name for f in fields(measures) if f.name not in _NOT_OBJECTIVES]
     metric = _require_known("scenario.objective", config.objective or "delay_s", known)
     return Objective(metric, _direction(metric), tuple(_limits(config, known)), floor=0.0)
 

@@ -113,9 +113,8 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
             scenario = town_scenario(config.town, config.begin, config.end)
         else:
             scenario = arterial_scenario(config.begin, config.end)
-        return cls(
-            config, user_files, scenario.scaled(config.scale), load_network(scenario), config.scale
-        )
+        scaled = scenario.scaled(config.scale)
+        return cls(config, user_files, scaled, load_network(scenario), config.scale)
 
     @property
     def network(self) -> Network:
@@ -160,15 +159,11 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     def unlike_existing(self, config: SignalsConfig) -> list[str]:
         """Return a phrase for each rule in `config` that the existing plan does not follow."""
-        lights, no_rules = (
-            self.network.controlled(config),
-            SignalSettings(switching=config.switching),
-        )
+        lights = self.network.controlled(config)
+        no_rules = SignalSettings(switching=config.switching)
         pairs = [(light.timings(no_rules), light.timings(config)) for light in lights]
         phrases = []
-        yellows = {
-            pair for old, new in pairs for pair in zip(old.yellow_s, new.yellow_s, strict=True)
-        }
+        yellows = {pair for a, b in pairs for pair in zip(a.yellow_s, b.yellow_s, strict=True)}
         if replaced := sorted(old for old, new in yellows if old != new):
             span = " to ".join(f"{s:g}" for s in sorted({replaced[0], replaced[-1]}))
             phrases.append(f"yellows of {config.yellow_s:g} s in place of {span} s")
@@ -198,10 +193,8 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         """Run an episode of the existing plan, and summarise the network, lights and demand."""
         found = inspect(self.network, self.config, on_progress)
         source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
-        starts_anywhere = self.scenario.starts_anywhere
-        return Inspection(
-            source, summary, tuple(warnings), found, found["episode_steps"], starts_anywhere
-        )
+        steps, starts_anywhere = found["episode_steps"], self.scenario.starts_anywhere
+        return Inspection(source, summary, tuple(warnings), found, steps, starts_anywhere)
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         """Return a training environment, which collects no measures."""
@@ -268,10 +261,5 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return self.config.co2 or bool(named & {"co2_kg", "fuel_kg"})
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> SignalsEnv:
-        return SignalsEnv(
-            self.network,
-            self.config,
-            backend=backend,
-            co2=self._needs_emissions,
-            sumo_options=options,
-        )
+        co2 = self._needs_emissions
+        return SignalsEnv(self.network, self.config, backend=backend, co2=co2, sumo_options=options)

@@ -19,13 +19,7 @@ import numpy as np
 
 from sweeps.problems.measures import Means, StepInfo
 from sweeps.problems.user_code import env_adapters
-from sweeps.problems.user_code.env_adapters import (
-    AgentResults,
-    EnvConfig,
-    refuse_running_statistics,
-    tap_raw_reward,
-    wrapper_warnings,
-)
+from sweeps.problems.user_code.env_adapters import AgentResults, EnvConfig
 from sweeps.problems.user_code.spaces import SpaceMapper, UnsupportedSpace, why_outside
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, Step
@@ -58,13 +52,14 @@ class UserEnv:
         except BaseException:
             self.close()
             raise
-        self._raw_reward, self._numbers = tap_raw_reward(self._env.env), InfoNumbers()
+        self._raw_reward = env_adapters.tap_raw_reward(self._env.env)
+        self._numbers = InfoNumbers()
         self._has_begun = False
 
     def warnings(self) -> list[str]:
         """Return warnings about the environment's wrappers and the steps that it has taken."""
         assert self._env is not None
-        warnings = wrapper_warnings(self._env.env)
+        warnings = env_adapters.wrapper_warnings(self._env.env)
         if left_out := self._numbers.left_out:
             warnings.append(
                 f"Only the first {MAX_METRICS} numbers in info are recorded, so not {left_out}. "
@@ -97,7 +92,7 @@ class UserEnv:
             if self._raw_reward:
                 self._raw_reward.take()  # Discard the rewards of a wrapper's steps in a reset.
             if not self._has_begun:
-                refuse_running_statistics(self._env.env)
+                env_adapters.refuse_running_statistics(self._env.env)
                 self._read_spaces()
             return self._as_step(outcome, "reset")
 
@@ -144,14 +139,10 @@ class UserEnv:
         assert self._env is not None
         self.infos, self._reward = outcome.infos, 0.0
         for agent, reward in outcome.rewards.items():
-            if (
-                np.size(reward) != 1
-                or reward is None
-                or not math.isfinite(reward := np.sum(reward))
-            ):
-                raise self._env.make_error(
-                    method, f"returns the reward {reward!r}. It must be a number."
-                )
+            is_scalar = np.size(reward) == 1 and reward is not None
+            if not is_scalar or not math.isfinite(reward := np.sum(reward)):
+                complaint = f"returns the reward {reward!r}. It must be a number."
+                raise self._env.make_error(method, complaint)
             self._pending_rewards[agent] = self._pending_rewards.get(agent, 0.0) + float(reward)
             self._reward += float(reward)
         all_end = bool(outcome.terminated.get("__all__"))
@@ -167,14 +158,12 @@ class UserEnv:
         if "__all__" not in {*outcome.terminated, *outcome.truncated} and self._last_rows:
             over = over or all(map(ends, self._last_rows))
         agents = [a for a in self._last_rows if over or a in outcome.observations or ends(a)]
+        ids = np.array([self._ids[agent] for agent in agents], np.int64)
+        rows = np.array([self._last_rows[agent] for agent in agents], np.float32)
         step = Step(
-            agents=np.array([self._ids[agent] for agent in agents], np.int64),
-            observations=np.array([self._last_rows[a] for a in agents], np.float32).reshape(
-                -1, *self.spaces.observation.shape
-            ),
-            rewards=np.array(
-                [self._pending_rewards.pop(agent, 0.0) for agent in agents], np.float32
-            ),
+            agents=ids,
+            observations=rows.reshape(-1, *self.spaces.observation.shape),
+            rewards=np.array([self._pending_rewards.pop(a, 0.0) for a in agents], np.float32),
             terminated=np.array([all_end or outcome.terminated.get(a) for a in agents], bool),
             truncated=over,
             cut_short=np.array([outcome.truncated.get(agent) for agent in agents], bool),

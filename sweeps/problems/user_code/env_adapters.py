@@ -81,14 +81,9 @@ def make(working_dir: WorkingDir, target: str, config: EnvConfig) -> "GymnasiumA
 def adapt(env: Any) -> "GymnasiumAdapter":
     """Wrap an environment in the adapter for its API: RLlib's, PettingZoo's or Gymnasium's."""
     class_names = _class_names(env)
-    adapter = (
-        MultiAgentAdapter
-        if "MultiAgentEnv" in class_names
-        else PettingZooAdapter
-        if "ParallelEnv" in class_names
-        else GymnasiumAdapter
-    )
-    return adapter(env)
+    if "MultiAgentEnv" in class_names:
+        return MultiAgentAdapter(env)
+    return PettingZooAdapter(env) if "ParallelEnv" in class_names else GymnasiumAdapter(env)
 
 
 class GymnasiumAdapter:
@@ -172,9 +167,8 @@ class MultiAgentAdapter(GymnasiumAdapter):
 
     def step(self, actions: ByAgent) -> AgentResults:
         """Apply the agents' actions. The episode is over once `__all__` terminates or truncates."""
-        observations, rewards, terminated, truncated, infos = self._by_agent(
-            "step", self._step(actions)
-        )
+        result = self._step(actions)
+        observations, rewards, terminated, truncated, infos = self._by_agent("step", result)
         over = bool(terminated.get("__all__") or truncated.get("__all__"))
         return AgentResults(observations, rewards, terminated, truncated, infos, over)
 

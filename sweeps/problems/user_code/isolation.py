@@ -88,12 +88,9 @@ class FileAccessAudit:
         The hook cannot see the files that libsumo opens, but libsumo names them in its errors. So
         any file that is named in `output` counts as used.
         """
-        named = {
-            word
-            for word in _words(output)
-            if os.path.isfile(origin / _relative_to_copy(word, copy))
-        }
-        paths = {_relative_to_copy(path, copy) for path in {*self._paths, *named}}
+        mentioned = {_relative_to_copy(word, copy) for word in _words(output)}
+        paths = {_relative_to_copy(path, copy) for path in self._paths}
+        paths |= {path for path in mentioned if os.path.isfile(origin / path)}
         return sorted(path for path in paths if _is_lacking(origin / path, copy / path))
 
 
@@ -122,18 +119,12 @@ def _with_missing_files(error: BaseException, printed: str, audit: FileAccessAud
         return fault
     files = working_dir.files
     paths = audit.missing(files.origin, Path(working_dir.folder), output)
+    if not paths:
+        return fault
     return (
-        f"{fault.removesuffix(MAY_BE_MISSING)}\n{_missing_files_hint(paths, files.listed)}"
-        if paths
-        else fault
-    )
-
-
-def _missing_files_hint(paths: list[str], listed: tuple[str, ...]) -> str:
-    """Return a hint with the `scenario.files` override that adds these missing paths."""
-    return (
+        f"{fault.removesuffix(MAY_BE_MISSING)}\n"
         f"Your code runs in a private copy of its files, which lacks {', '.join(paths)}. "
-        f"Add 'scenario.files={as_written([*listed, *paths])}'"
+        f"Add 'scenario.files={as_written([*files.listed, *paths])}'"
     )
 
 
@@ -164,8 +155,5 @@ def _is_lacking(original: Path, copied: Path) -> bool:
     """Return whether the copy lacks a file or folder, or lacks all of a folder's contents."""
     if os.path.isdir(original) and os.path.isdir(copied):
         return bool(os.listdir(original)) and not os.listdir(copied)
-    return (
-        os.path.exists(original)
-        and not os.path.exists(copied)
-        and "__pycache__" not in copied.parts
-    )
+    is_cache = "__pycache__" in copied.parts
+    return os.path.exists(original) and not os.path.exists(copied) and not is_cache

@@ -46,15 +46,13 @@ class SpaceMapper:
         masked = uneven or any(_has_mask(*pair) for pair in by_agent.values())
         self._mask_width = int(shared.n) if isinstance(shared, spaces.Discrete) and masked else 0
         self._width = max(spaces.flatdim(pair[0]) for pair in by_agent.values())
-        self._keeps_shape = (
-            self._alike and isinstance(observation, spaces.Box) and observation.shape
-        )
+        is_box = isinstance(observation, spaces.Box)
+        self._keeps_shape = self._alike and is_box and observation.shape
         width = self._width + len(self._agent_indices) + self._mask_width
         box = spaces.Box(-np.inf, np.inf, (width,))
         if self._keeps_shape:
-            box = spaces.Box(
-                *(end.astype(np.float32) for end in (observation.low, observation.high))
-            )
+            low, high = observation.low.astype(np.float32), observation.high.astype(np.float32)
+            box = spaces.Box(low, high)
         self.spaces = Spaces(box, shared, tuple(range(width - self._mask_width, width)))
 
     def agent_spaces(self, agent: Hashable) -> tuple[Any, Any]:
@@ -72,9 +70,8 @@ class SpaceMapper:
         if self._agent_indices:
             row[self._width + self._agent_indices[agent]] = 1
         if self._mask_width:
-            row[-self._mask_width :][: action.n] = (
-                observation[MASK] if _has_mask(space, action) else 1
-            )
+            allowed = observation[MASK] if _has_mask(space, action) else 1
+            row[-self._mask_width :][: action.n] = allowed
         return row
 
     def action(self, agent: Hashable, chosen: Array) -> Any:
@@ -126,9 +123,8 @@ def _check_spaces(observation: Any, action: Any) -> None:
     if not observation.is_np_flattenable:
         raise UnsupportedSpace(f"has the observation_space {observation}. Use one of a fixed size.")
     continuous = isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating)
-    if not continuous and not isinstance(
-        action, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
+    discrete = isinstance(action, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    if not (continuous or discrete):
         raise UnsupportedSpace(
             f"has the action_space {action}. Use Discrete, MultiDiscrete, MultiBinary or a Box "
             "of floats."
@@ -146,7 +142,6 @@ def _flat_action_space(action: Any) -> spaces.Space[Any]:
     if isinstance(action, spaces.Discrete):
         return spaces.Discrete(int(action.n))
     if isinstance(action, spaces.Box):
-        return spaces.Box(
-            action.low.astype(np.float32).ravel(), action.high.astype(np.float32).ravel()
-        )
+        low, high = action.low.astype(np.float32), action.high.astype(np.float32)
+        return spaces.Box(low.ravel(), high.ravel())
     return spaces.MultiDiscrete(np.ravel(getattr(action, "nvec", np.full(action.shape, 2))))

@@ -119,11 +119,10 @@ class UserFiles:
 
         It does nothing if there are no files. See `WorkingDir.entered`.
         """
-        with (
-            self.working_dir.entered(is_user_code=False)
-            if self.contents
-            else contextlib.nullcontext()
-        ):
+        if self.contents:
+            with self.working_dir.entered(is_user_code=False):
+                yield
+        else:
             yield
 
     def find(self, target: str) -> Any:
@@ -177,14 +176,11 @@ class WorkingDir:
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             user_frames = [frame for frame in frames if frame.filename.startswith(self.folder)]
-            if (isinstance(error, OSError) and error.errno in DISK_ERRORS) or not (
-                user_frames or is_user_code
-            ):
+            is_disk_error = isinstance(error, OSError) and error.errno in DISK_ERRORS
+            if is_disk_error or not (user_frames or is_user_code):
                 raise
-            our_prefixes = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
-            other_frames = [
-                frame for frame in frames if not frame.filename.startswith(our_prefixes)
-            ]
+            ours = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
+            other_frames = [frame for frame in frames if not frame.filename.startswith(ours)]
             raise UserCodeError(_error_message(error, user_frames or other_frames)) from error
         finally:
             self.is_entered = was_entered
