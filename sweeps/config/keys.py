@@ -16,7 +16,7 @@ from annotated_types import Interval
 from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from sweeps.config.schema import KINDS, Config, Role, Trait
-from sweeps.config.secrets import Secrets, conceal
+from sweeps.config.secrets import Concealed, Secrets, conceal
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, did_you_mean
 
@@ -70,9 +70,8 @@ class ValueType:
     def __init__(self, hint: Any) -> None:
         self._hint, self._parts = hint, list(_parts(hint))
         self.is_list = list in self._parts
-        self.kind: type = next(
-            (part for part in self._parts if part in (dict, int, float, bool, str)), object
-        )
+        kinds = (part for part in self._parts if part in (dict, int, float, bool, str))
+        self.kind: type = next(kinds, object)
         """This is the type of the value, or of each entry of a list. `object` means any JSON."""
         self.takes_numbers = self.kind in (int, float, object) and not self.is_list
 
@@ -91,9 +90,8 @@ class ValueType:
         except ValidationError as error:
             failure = error.errors()[0]
             shown = failure["input"] if self.is_list else given
-            raise BadInput(
-                f"{key} is {shown!r}, but {self._requirement(failure['type'])}."
-            ) from None
+            requirement = self._requirement(failure["type"])
+            raise BadInput(f"{key} is {shown!r}, but {requirement}.") from None
 
     @functools.cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -196,18 +194,14 @@ def is_user_key(key: str) -> bool:
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
 
 
-def concealed(
-    values: Mapping[str, Any], known: Secrets | None = None
-) -> tuple[dict[str, Any], Secrets]:
+def concealed(values: Mapping[str, Any], known: Secrets | None = None) -> Concealed:
     """Return flat config values with placeholders for their secrets, and the secrets.
 
     Only `OPEN_KEYS`, the keys within them and the user's variables are searched for secrets. The
     returned secrets include the `known` ones.
     """
-    user_values = {
-        k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)
-    }
-    hidden, secrets = conceal(user_values, known)
+    own = {k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)}
+    hidden, secrets = conceal(own, known)
     return {**values, **hidden}, secrets
 
 
@@ -230,10 +224,8 @@ def require_key(key: str) -> Key:
         mapping = next(KEYS[mapping] for mapping in OPEN_KEYS if key.startswith(f"{mapping}."))
         return dataclasses.replace(mapping, type=_STORABLE, default=None)
     last = key.rpartition(".")[2]
-    if last in _RLLIB_KEYS:
-        raise BadInput(
-            f"{key} is an RLlib key that does not apply here. Write {_RLLIB_KEYS[last]}."
-        )
+    if instead := _RLLIB_KEYS.get(last):
+        raise BadInput(f"{key} is an RLlib key that does not apply here. Write {instead}.")
     if key in SECTIONS:
         example = next(known for known in KEYS if known.startswith(f"{key}."))
         raise BadInput(f"{key} is a section of keys such as {example}, not a value.")
@@ -279,11 +271,9 @@ def as_flat(config: Config) -> dict[str, Any]:
 
 def marked(config: Config, *marks: Role | Trait) -> dict[str, Any]:
     """Return the config's values, by dotted key, of the keys with any of these roles or traits."""
-    return {
-        key: get(config, key)
-        for key, spec in _KEYS_BY_KIND[config.scenario.kind].items()
-        if spec.role in marks or spec.traits.intersection(marks)
-    }
+    specs = keys_of(config.scenario.kind).items()
+    keys = (key for key, spec in specs if spec.role in marks or spec.traits.intersection(marks))
+    return {key: get(config, key) for key in keys}
 
 
 def get(config: Config, key: str) -> Any:
@@ -343,10 +333,8 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 def _wrong_kind_error(key: str, kind: str) -> BadInput:
     """Return the error for a `scenario` key that this kind of scenario does not have."""
-    if kind == "highway" and key in _HIGHWAY_EQUIVALENTS:
-        return BadInput(
-            f"{key} is a key of signals. On the highway, set {_HIGHWAY_EQUIVALENTS[key]}."
-        )
+    if kind == "highway" and (instead := _HIGHWAY_EQUIVALENTS.get(key)):
+        return BadInput(f"{key} is a key of signals. On the highway, set {instead}.")
     owner = next(other for other, keys in _KEYS_BY_KIND.items() if key in keys)
     return BadInput(
         f"{key} is a key of scenario={'arterial' if owner == 'signals' else owner}, and this "

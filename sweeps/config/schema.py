@@ -58,6 +58,9 @@ class Trait(Enum):
     """
 
 
+CARRIED, FIXED, PATH = Trait.CARRIED, Trait.FIXED, Trait.PATH
+OPEN, LATER = Trait.OPEN, Trait.LATER
+
 Positive = Annotated[float, Interval(gt=0)]
 NotNegative = Annotated[float, Interval(ge=0)]
 Fraction = Annotated[float, Interval(ge=0, le=1)]
@@ -65,6 +68,7 @@ Scale = Annotated[float, Interval(gt=0, le=LARGEST_SCALE)]
 AtLeast0 = Annotated[int, Interval(ge=0)]
 AtLeast1 = Annotated[int, Interval(ge=1)]
 AtLeast2 = Annotated[int, Interval(ge=2)]
+LayerWidth = Annotated[int, Interval(ge=1, le=8192)]
 BaselineName = Literal[
     "actuated", "max_pressure", "retimed", "drivers", "full_throttle", "metering"
 ]
@@ -99,7 +103,7 @@ class _AnyScenario:
 class _SumoScenario(_AnyScenario):
     """This base class holds the `scenario` keys that the built-in SUMO scenarios share."""
 
-    limits: Annotated[dict[str, Any], Trait.OPEN, Trait.LATER] = field(default_factory=dict)
+    limits: Annotated[dict[str, Any], OPEN, LATER] = field(default_factory=dict)
     """This maps a measure to its worst accepted value, which is a number or `existing`."""
 
 
@@ -111,28 +115,24 @@ class SignalsConfig(_SumoScenario, SignalSettings):
     """
 
     kind: Literal["signals"] = "signals"
-    sumocfg: Annotated[str | None, Trait.PATH] = None
-    town: Annotated[AtLeast0 | None, Trait.LATER] = None
+    sumocfg: Annotated[str | None, PATH] = None
+    town: Annotated[AtLeast0 | None, LATER] = None
     """This is the number of a generated network to use in place of the arterial."""
-    also: Annotated[list[str] | None, Trait.PATH, Trait.LATER] = None
+    also: Annotated[list[str] | None, PATH, LATER] = None
     """These are further days for the same policy: demand levels, route files, networks or towns."""
     begin: str | None = None
     end: str | None = None
-    scale: Annotated[Scale, Trait.LATER] = 1.0
+    scale: Annotated[Scale, LATER] = 1.0
     lights: Annotated[list[str] | None, Role.RULES] = SignalSettings.lights
     yellow_s: Annotated[float | None, Role.RULES] = SignalSettings.yellow_s
-    min_green_s: Annotated[float | None, Role.RULES, Trait.CARRIED] = SignalSettings.min_green_s
-    max_red_s: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.max_red_s
-    max_green_s: Annotated[float | None, Role.RULES, Trait.CARRIED, Trait.LATER] = (
-        SignalSettings.max_green_s
-    )
-    phase_order: Annotated[str, Role.RULES, Trait.CARRIED, Trait.LATER] = SignalSettings.phase_order
-    switching: Annotated[str, Role.RULES, Trait.CARRIED, Trait.LATER] = SignalSettings.switching
-    decision_s: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.decision_s
-    reach_m: Annotated[float, Role.RULES, Trait.CARRIED] = SignalSettings.reach_m
-    observation: Annotated[str, Role.LEARNING, Trait.CARRIED, Trait.FIXED] = (
-        SignalSettings.observation
-    )
+    min_green_s: Annotated[float | None, Role.RULES, CARRIED] = SignalSettings.min_green_s
+    max_red_s: Annotated[float, Role.RULES, CARRIED] = SignalSettings.max_red_s
+    max_green_s: Annotated[float | None, Role.RULES, CARRIED, LATER] = SignalSettings.max_green_s
+    phase_order: Annotated[str, Role.RULES, CARRIED, LATER] = SignalSettings.phase_order
+    switching: Annotated[str, Role.RULES, CARRIED, LATER] = SignalSettings.switching
+    decision_s: Annotated[float, Role.RULES, CARRIED] = SignalSettings.decision_s
+    reach_m: Annotated[float, Role.RULES, CARRIED] = SignalSettings.reach_m
+    observation: Annotated[str, Role.LEARNING, CARRIED, FIXED] = SignalSettings.observation
     reward: Annotated[str, Role.LEARNING] = SignalSettings.reward
     co2: Annotated[bool, Role.LEARNING] = False
 
@@ -150,35 +150,27 @@ class HighwayConfig(_SumoScenario, HighwaySettings):
     The keys that it shares with `HighwaySettings` get their defaults and valid ranges from there.
     """
 
-    kind: Annotated[Literal["highway"], Trait.CARRIED] = "highway"
-    step_s: Annotated[float, Trait.CARRIED] = HighwaySettings.step_s
-    acceleration_mps2: Annotated[float, Role.RULES, Trait.CARRIED] = (
-        HighwaySettings.acceleration_mps2
-    )
-    safe_speed: Annotated[bool, Role.RULES, Trait.CARRIED] = HighwaySettings.safe_speed
-    entry_speed: Annotated[str, Trait.LATER] = HighwaySettings.entry_speed
-    decision_steps: Annotated[int, Role.RULES, Trait.CARRIED, Trait.LATER] = (
-        HighwaySettings.decision_steps
-    )
-    sees_merge: Annotated[bool, Role.LEARNING, Trait.CARRIED, Trait.FIXED, Trait.LATER] = (
-        HighwaySettings.sees_merge
-    )
-    shared_reward: Annotated[bool, Role.LEARNING, Trait.LATER] = HighwaySettings.shared_reward
+    kind: Annotated[Literal["highway"], CARRIED] = "highway"
+    step_s: Annotated[float, CARRIED] = HighwaySettings.step_s
+    acceleration_mps2: Annotated[float, Role.RULES, CARRIED] = HighwaySettings.acceleration_mps2
+    safe_speed: Annotated[bool, Role.RULES, CARRIED] = HighwaySettings.safe_speed
+    entry_speed: Annotated[str, LATER] = HighwaySettings.entry_speed
+    decision_steps: Annotated[int, Role.RULES, CARRIED, LATER] = HighwaySettings.decision_steps
+    sees_merge: Annotated[bool, Role.LEARNING, CARRIED, FIXED, LATER] = HighwaySettings.sees_merge
+    shared_reward: Annotated[bool, Role.LEARNING, LATER] = HighwaySettings.shared_reward
 
 
 @dataclass
 class GymConfig(_AnyScenario):
     """A GymConfig holds the `scenario` keys for an environment that the user supplies."""
 
-    kind: Annotated[Literal["gym"], Trait.CARRIED] = "gym"
+    kind: Annotated[Literal["gym"], CARRIED] = "gym"
     env: str | None = None
-    env_config: Annotated[dict[str, Any], Role.RULES, Trait.OPEN, Trait.CARRIED] = field(
-        default_factory=dict
-    )
+    env_config: Annotated[dict[str, Any], Role.RULES, OPEN, CARRIED] = field(default_factory=dict)
     """Only the user knows which arguments constrain a controller, so all count as rules."""
     direction: Literal["min", "max"] | None = None
     aggregate: Literal["last", "mean", "sum"] = "last"
-    existing: Annotated[dict[str, Any], Trait.OPEN] = field(default_factory=dict)
+    existing: Annotated[dict[str, Any], OPEN] = field(default_factory=dict)
     """These changes to `env_config` make the environment run its existing controller."""
     max_episode_steps: AtLeast1 | None = None
 
@@ -231,29 +223,27 @@ class PPOConfig:
     """
     num_epochs: AtLeast1 = 4
     decentralized: bool = False
-    sample_ahead: Annotated[bool, Trait.LATER] = False
+    sample_ahead: Annotated[bool, LATER] = False
     """If true, the next batch is sampled during each update, with weights one update old."""
-    normalize_observations: Annotated[bool, Trait.CARRIED, Trait.FIXED, Trait.LATER] = False
-    normalize_rewards: Annotated[bool, Trait.LATER] = False
+    normalize_observations: Annotated[bool, CARRIED, FIXED, LATER] = False
+    normalize_rewards: Annotated[bool, LATER] = False
 
 
 @dataclass
 class ModelConfig:
     """A ModelConfig holds the `model` keys: the policy's neural network and its initial weights."""
 
-    hidden: Annotated[list[Annotated[int, Interval(ge=1, le=8192)]], Trait.CARRIED, Trait.FIXED] = (
-        field(default_factory=lambda: [64, 64])
-    )
-    activation: Annotated[Literal["tanh", "relu", "silu"], Trait.CARRIED, Trait.FIXED] = "silu"
-    memory: Annotated[int, Interval(ge=0, le=2048), Trait.CARRIED, Trait.FIXED, Trait.LATER] = 0
+    hidden: Annotated[list[LayerWidth], CARRIED, FIXED] = field(default_factory=lambda: [64, 64])
+    activation: Annotated[Literal["tanh", "relu", "silu"], CARRIED, FIXED] = "silu"
+    memory: Annotated[int, Interval(ge=0, le=2048), CARRIED, FIXED, LATER] = 0
     """This is the size of the built-in model's recurrent state. With 0, the model has none."""
-    max_seq_len: Annotated[int, Interval(ge=1, le=10_000), Trait.LATER] = 20
+    max_seq_len: Annotated[int, Interval(ge=1, le=10_000), LATER] = 20
     """A recurrent model's gradients flow back through this many steps."""
-    module: Annotated[str | None, Trait.CARRIED] = None
-    args: Annotated[dict[str, Any], Trait.CARRIED, Trait.OPEN] = field(default_factory=dict)
-    init: Annotated[str | None, Trait.LATER] = None
+    module: Annotated[str | None, CARRIED] = None
+    args: Annotated[dict[str, Any], CARRIED, OPEN] = field(default_factory=dict)
+    init: Annotated[str | None, LATER] = None
     """This names the policy that training starts from."""
-    lean: Annotated[float, Trait.LATER] = 0.0
+    lean: Annotated[float, LATER] = 0.0
     """This bonus is added to the model's score for the phase that is green, before any training."""
 
 
@@ -272,10 +262,10 @@ class BudgetConfig:
 
     trials: AtLeast1 | None = None
     steps: Annotated[AtLeast2, Role.LEARNING] = 18000
-    episodes: Annotated[Positive | None, Trait.LATER] = None
+    episodes: Annotated[Positive | None, LATER] = None
     """If set, this determines `steps` once the length of the scenario's episodes is known."""
     minutes: Positive | None = None
-    deadline: Annotated[str | None, Trait.LATER] = None
+    deadline: Annotated[str | None, LATER] = None
 
 
 @dataclass
@@ -296,10 +286,10 @@ class FinalsConfig:
     """With None, one setting enters the finals, and the next best follow if it does badly."""
     seeds: Annotated[int, Interval(ge=2, le=100)] = 5
     """Each finalist is trained on at most this many seeds."""
-    margin: Annotated[Fraction | None, Trait.LATER] = 0.03
+    margin: Annotated[Fraction | None, LATER] = 0.03
     """Differences below this fraction count as a tie. With None, the finals never stop early."""
     episodes: Annotated[int, Interval(ge=2, le=1000)] = 5
-    scales: Annotated[list[Scale] | None, Trait.LATER] = None
+    scales: Annotated[list[Scale] | None, LATER] = None
     """The winner and the baselines are also scored at these values of `scenario.scale`."""
 
 
@@ -333,7 +323,7 @@ class TrackingConfig:
     """A TrackingConfig holds the `tracking` keys, for MLflow, TensorBoard and Weights & Biases."""
 
     uri: str | None = None
-    tags: Annotated[dict[str, Any], Trait.OPEN, Trait.LATER] = field(default_factory=dict)
+    tags: Annotated[dict[str, Any], OPEN, LATER] = field(default_factory=dict)
     tensorboard: bool = False
     wandb: bool = False
     wandb_project: str = "traffic-sweeps"
@@ -345,7 +335,7 @@ class Config:
 
     name: Annotated[str | None, Role.INVOCATION] = None
     output_dir: Annotated[str, Role.INVOCATION] = "runs"
-    extends: Annotated[str | None, Role.SEARCH, Trait.LATER] = None
+    extends: Annotated[str | None, Role.SEARCH, LATER] = None
     """This names the parent sweep, whose definition and results this sweep builds on."""
     seed: Annotated[int, Interval(ge=0, le=2**31 - 1), Role.REPLICATE] = 0
     scenario: Annotated[ScenarioConfig, Role.TRAFFIC] = field(default_factory=SignalsConfig)
@@ -355,7 +345,7 @@ class Config:
     budget: Annotated[BudgetConfig, Role.INVOCATION] = field(default_factory=BudgetConfig)
     evaluation: Annotated[EvaluationConfig, Role.TRAFFIC] = field(default_factory=EvaluationConfig)
     finals: Annotated[FinalsConfig, Role.INVOCATION] = field(default_factory=FinalsConfig)
-    baselines: Annotated[BaselinesConfig, Role.INVOCATION, Trait.LATER] = field(
+    baselines: Annotated[BaselinesConfig, Role.INVOCATION, LATER] = field(
         default_factory=BaselinesConfig
     )
     cluster: Annotated[ClusterConfig, Role.INVOCATION] = field(default_factory=ClusterConfig)

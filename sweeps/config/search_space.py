@@ -254,11 +254,9 @@ def extremes(space: Mapping[str, Dimension]) -> Iterator[Params]:
 
     A conditional key comes together with a value that meets its condition.
     """
-    for key, dimension in space.items():
-        ends = (
-            dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
-        )
-        parent = dimension.condition
+    for key, axis in space.items():
+        ends = axis.values if isinstance(axis, Choice) else (axis.low, axis.high)
+        parent = axis.condition
         met = {parent.key: parent.values[0]} if parent else {}
         yield from (met | {key: value} for value in ends)
 

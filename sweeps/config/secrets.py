@@ -14,6 +14,8 @@ from sweeps.errors import BadInput
 
 Secrets = dict[str, Any]
 """This type maps the dotted key that a placeholder names to the secret's real value."""
+Concealed = tuple[dict[str, Any], Secrets]
+"""This type pairs values that hold placeholders with the secrets that those stand for."""
 
 HIDDEN = "***"
 _PLACEHOLDER = re.compile(r"<secret:([^<>]+)>")
@@ -39,9 +41,7 @@ _seen: set[str] = set()
 """These are all the secret values that this process has seen, for `without_secrets` to hide."""
 
 
-def conceal(
-    values: Mapping[str, Any], known: Secrets | None = None
-) -> tuple[dict[str, Any], Secrets]:
+def conceal(values: Mapping[str, Any], known: Secrets | None = None) -> Concealed:
     """Replace each secret in `values` with a placeholder.
 
     A secret is a value under a key such as `api_key` or `password`, the login of a URL, a parameter
@@ -66,9 +66,8 @@ def conceal(
             if found["login"]:
                 return placeholder_for(f"{key} (its login)", found["login"])
             name = found["name"]
-            if not _is_secret(
-                name, found["value"], is_sure=name.lower() == "key" and "://" in value
-            ):
+            is_url_key = name.lower() == "key" and "://" in value
+            if not _is_secret(name, found["value"], is_sure=is_url_key):
                 return found[0]
             return f"{name}={placeholder_for(f'{key} (its {name})', found['value'])}"
 
@@ -81,9 +80,8 @@ def conceal(
         for key, secret in secrets.items():
             is_other_text = isinstance(value, str) and not _PLACEHOLDER.fullmatch(value)
             if is_other_text and _is_distinctive(str(secret)):
-                value = re.sub(
-                    rf"(?<![^\W_]){re.escape(str(secret))}(?![^\W_])", f"<secret:{key}>", value
-                )
+                whole_word = rf"(?<![^\W_]){re.escape(str(secret))}(?![^\W_])"
+                value = re.sub(whole_word, f"<secret:{key}>", value)
         return value
 
     hidden = _map_leaves(hide_copies, _map_leaves(hide_by_name, dict(values)))
@@ -164,9 +162,8 @@ def _is_secret(name: str, value: Any, is_sure: bool) -> bool:
     if isinstance(value, str) and _AMBIGUOUS_NAME.fullmatch(_snake_case(name)):
         is_sure = is_sure or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])\S{12,}", value))
     is_pin = type(value) is int and value >= _SMALLEST_PIN
-    return (is_sure or _is_secret_name(name)) and (
-        is_pin or (isinstance(value, str) and value != "")
-    )
+    is_text = isinstance(value, str) and value != ""
+    return (is_sure or _is_secret_name(name)) and (is_pin or is_text)
 
 
 def _is_secret_name(name: str) -> bool:
@@ -202,9 +199,8 @@ def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
     entries = []
     for index, (before, inner) in enumerate(itertools.pairwise(["", *value])):
         follows_a_flag = str(before).startswith("--") and _is_secret_name(str(before))
-        entries.append(
-            (index, f"{key} (its {before})" if follows_a_flag else f"{key}.{index}", inner)
-        )
+        inner_key = f"{key} (its {before})" if follows_a_flag else f"{key}.{index}"
+        entries.append((index, inner_key, inner))
     return entries
 
 

@@ -16,29 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from sweeps.config import keys, search_space
 from sweeps.config.interpolation import Interpolations, resolve_for_trial
-from sweeps.config.keys import (
-    DEFAULTS,
-    KEYS,
-    as_flat,
-    concealed,
-    get,
-    is_user_key,
-    is_variable,
-    role_of,
-    with_values,
-)
+from sweeps.config.keys import DEFAULTS, KEYS
 from sweeps.config.schema import Config, Role, Trait
-from sweeps.config.search_space import (
-    Params,
-    Range,
-    Space,
-    applicable,
-    as_json,
-    extremes,
-    from_json,
-    grid,
-)
+from sweeps.config.search_space import Params, Range, Space, applicable, extremes, grid
 from sweeps.config.secrets import Secrets, without_secret_keys
 from sweeps.errors import BadInput
 
@@ -137,11 +119,11 @@ class SweepConfig:
         The finals then do the precise measuring. Nothing changes if the user set an `evaluation`
         key.
         """
-        is_unset = all(get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
+        is_unset = all(keys.get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
         is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
         if is_given or not (is_unset and self.has_finals):
             return self
-        config = with_values(self.config, _LIGHT_EVALUATION)
+        config = keys.with_values(self.config, _LIGHT_EVALUATION)
         return dataclasses.replace(self, config=config, has_light_evaluation=True)
 
     @functools.cached_property
@@ -194,9 +176,8 @@ class SweepConfig:
     def interim_seeds(self) -> list[int]:
         """Return the numbers of training seeds after which the finals may stop, in rising order."""
         finals = self.config.finals
-        counts = [
-            finals.seeds if finals.margin is None else min(_FIRST_INTERIM_SEEDS, finals.seeds)
-        ]
+        first = finals.seeds if finals.margin is None else min(_FIRST_INTERIM_SEEDS, finals.seeds)
+        counts = [first]
         while counts[-1] < finals.seeds:
             counts.append(min(finals.seeds, round(_INTERIM_SEEDS_GROWTH * counts[-1])))
         return counts
@@ -208,9 +189,8 @@ class SweepConfig:
         others = self.trials // seeds
         if self.points is None or self.defaults in map(setting_of, self.points):
             others -= 1
-        trainings = (
-            (min(finals.top or 1, others) + 1) * self.interim_seeds[0] if self.has_finals else 0
-        )
+        finalists = min(finals.top or 1, others) + 1
+        trainings = finalists * self.interim_seeds[0] if self.has_finals else 0
         least, most = self._steps_range()
         return Budget(self.trials, most, trainings, seeds, least if least < most else None)
 
@@ -239,13 +219,13 @@ class SweepConfig:
         if (cache_key := repr(params)) not in self._resolved_cache:
             links = {key: link for key, link in self.links.items() if key not in params}
             dependent_values = resolve_for_trial(links, self.config, values)
-            self._resolved_cache[cache_key] = concealed(dependent_values, self.secrets)[0]
+            self._resolved_cache[cache_key] = keys.concealed(dependent_values, self.secrets)[0]
         return values | self._resolved_cache[cache_key]
 
     @property
     def dependent_keys(self) -> list[str]:
         """Return the config keys whose values are interpolated from a searched key."""
-        return [key for key in self.links if not is_variable(key)]
+        return [key for key in self.links if not keys.is_variable(key)]
 
     def trial_config(self, params: Params, seed: int | None = None) -> Config:
         """Return the whole config of a trial with these searched values.
@@ -254,7 +234,7 @@ class SweepConfig:
         """
         values = self.values(params if seed is None else params | {"seed": seed})
         values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
-        return with_values(self.config, values)
+        return keys.with_values(self.config, values)
 
     @functools.cached_property
     def inits(self) -> list[str]:
@@ -276,7 +256,7 @@ class SweepConfig:
                 "Set budget.steps in its place."
             )
         steps = {_STEPS: max(2, round(episodes * episode_steps))}
-        return dataclasses.replace(self, config=with_values(self.config, steps))
+        return dataclasses.replace(self, config=keys.with_values(self.config, steps))
 
     def variants(self) -> list[Config]:
         """Return the base config, and a config for each listed value and each end of a range.
@@ -293,7 +273,7 @@ class SweepConfig:
         code may need a value for each of them.
         """
         values = self.defaults | self.detour
-        return self.trial_config({key: value for key, value in values.items() if is_user_key(key)})
+        return self.trial_config({k: v for k, v in values.items() if keys.is_user_key(k)})
 
     def identity(self, scenario_digest: str) -> dict[str, Any]:
         """Return, as JSON data, everything that must be equal for trials to be comparable.
@@ -302,13 +282,12 @@ class SweepConfig:
         """
         identity = {
             key: without_secret_keys(value)
-            for key, value in as_flat(self.config).items()
+            for key, value in keys.as_flat(self.config).items()
             if KEYS[key].role is not Role.INVOCATION and Trait.PATH not in KEYS[key].traits
         }
         del identity["search.space"]
         identity[CONTENTS] = scenario_digest[:16]
-        for key, dimension in self.space.items():
-            identity[f"space of {key}"] = as_json(dimension)
+        identity |= {f"space of {k}": search_space.as_json(each) for k, each in self.space.items()}
         identity |= {f"presets of {group}": options for group, options in self.presets.items()}
         identity |= {f"interpolation of {key}": link for key, link in self.links.items()}
         return json.loads(json.dumps(identity))
@@ -323,19 +302,17 @@ class SweepConfig:
         if self.config.name:
             return self.config.name
         defaults = DEFAULTS | _LIGHT_EVALUATION if self.has_light_evaluation else DEFAULTS
-        chosen = {
-            key: value
-            for key, value in self.identity(scenario_digest).items()
-            if with_defaults or key not in KEYS or value != defaults[key]
-        }
+        chosen = self.identity(scenario_digest)
+        if not with_defaults:
+            chosen = {k: v for k, v in chosen.items() if k not in KEYS or v != defaults[k]}
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
         return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:HASH_LENGTH]}"
 
     def to_json(self) -> dict[str, Any]:
         """Return the definition as JSON data for definition.json. Secrets stay placeholders."""
         return {
-            "config": as_flat(self.config),
-            "space": {key: as_json(dimension) for key, dimension in self.space.items()},
+            "config": keys.as_flat(self.config),
+            "space": {key: search_space.as_json(each) for key, each in self.space.items()},
             "presets": self.presets,
             "shapes": self.shapes,
             "links": self.links,
@@ -346,16 +323,15 @@ class SweepConfig:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "SweepConfig":
         """Rebuild a definition from the data that `to_json` returned."""
-        space = {key: from_json(fields) for key, fields in data["space"].items()}
-        given, changes = data["given"], data["given"]["changes"]
+        space = {key: search_space.from_json(fields) for key, fields in data["space"].items()}
+        given = data["given"]
+        changes = None if given["changes"] is None else tuple(given["changes"])
         return cls(
-            with_values(Config(), data["config"]),
+            keys.with_values(Config(), data["config"]),
             space,
             data["presets"],
             data["label"],
-            given=ExplicitKeys(
-                given["options"], tuple(given["keys"]), None if changes is None else tuple(changes)
-            ),
+            given=ExplicitKeys(given["options"], tuple(given["keys"]), changes),
             shapes=data["shapes"],
             links=data["links"],
         )
@@ -386,14 +362,14 @@ class SweepConfig:
         if key in self.presets:
             return next(iter(self.presets[key]))
         try:
-            return get(self.config, key)
+            return keys.get(self.config, key)
         except KeyError:  # Only the user's code knows its own default.
             return self.space[key].typical()
 
 
 def setting_of(params: Params) -> Params:
     """Return a trial's setting: its searched values without the seed, which replicates share."""
-    return {key: value for key, value in params.items() if role_of(key) is not Role.REPLICATE}
+    return {key: value for key, value in params.items() if keys.role_of(key) is not Role.REPLICATE}
 
 
 def slug(text: str) -> str:

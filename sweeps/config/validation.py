@@ -41,18 +41,14 @@ def check(definition: SweepConfig) -> None:
         parse_deadline(config.budget.deadline, datetime.now())
     if not config.model.module and (config.model.args or _searches_model_args(definition)):
         raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
-    name = config.name
-    if name and (
-        name in (".", "..")
-        or "/" in name
-        or name.startswith("mlflow.db")
-        or not name.isprintable()
-        or len(name.encode()) > _LONGEST_NAME_BYTES
-    ):
-        raise BadInput(
-            f"name is {name!r}, which cannot be a folder's name. Use a short name with no slash, "
-            "and output_dir for where it goes."
-        )
+    if name := config.name:
+        is_reserved = name in (".", "..") or name.startswith("mlflow.db")
+        has_bad_characters = "/" in name or not name.isprintable()
+        if is_reserved or has_bad_characters or len(name.encode()) > _LONGEST_NAME_BYTES:
+            raise BadInput(
+                f"name is {name!r}, which cannot be a folder's name. Use a short name with no "
+                "slash, and output_dir for where it goes."
+            )
 
 
 def splits_sweep(key: str) -> bool:
@@ -71,8 +67,7 @@ def resolve_conditions(space: Space, config: Config) -> Space:
     """
     kept: Space = {}
     for key, dimension in space.items():
-        condition = dimension.condition
-        if condition is None:
+        if (condition := dimension.condition) is None:
             kept[key] = dimension
         elif condition.key in space:
             _check_condition(key, condition, space)

@@ -1,24 +1,14 @@
 """This module stores a training run's checkpoints, best and last weights, and metric history."""
 
 import contextlib
-import hashlib
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from sweeps.storage import old_formats
-from sweeps.storage.files import (
-    DamagedFile,
-    copy_folder,
-    read_arrays,
-    read_json,
-    write_arrays,
-    write_json,
-)
+from sweeps.storage import files, old_formats
+from sweeps.storage.files import DamagedFile
 from sweeps.storage.records import MetricsRow, WeightsEvaluation
 from traffic_env.arrays import Array
 
@@ -41,10 +31,7 @@ class Weights(dict[str, Array]):
 
     def digest(self) -> str:
         """Return a short hash of the model's kind and arrays, which identifies these weights."""
-        digest = hashlib.sha256(self.kind.encode())
-        for name in sorted(self):
-            digest.update(name.encode() + np.ascontiguousarray(self[name]).tobytes())
-        return digest.hexdigest()[:16]
+        return files.checksum(self, self.kind)[:16]
 
 
 class Checkpoint(NamedTuple):
@@ -90,7 +77,7 @@ class TrialFiles:
         Checkpoints at the step counts in `unscored` are kept too, since they await evaluation.
         """
         about = {"steps": checkpoint.steps, "model": checkpoint.model}
-        write_arrays(self._checkpoint_at(checkpoint.steps), checkpoint.state, about)
+        files.write_arrays(self._checkpoint_at(checkpoint.steps), checkpoint.state, about)
         needed = {self._checkpoint_at(steps) for steps in unscored}
         for path in self._checkpoints()[KEPT_CHECKPOINTS:]:
             if path not in needed:
@@ -137,7 +124,7 @@ class TrialFiles:
     def copy_from(self, other: "TrialFiles") -> None:
         """Copy all files of another training run into this run's folder."""
         if other._path.exists():
-            copy_folder(other._path, self._path)
+            files.copy_folder(other._path, self._path)
 
     def rewind_to(self, checkpoint: Checkpoint | None) -> None:
         """Rewind the files to those of an unfinished run that has reached this checkpoint.
@@ -149,7 +136,7 @@ class TrialFiles:
             return
         self.save_checkpoint(checkpoint)
         rows = [row for row in self.history() if row.steps <= checkpoint.steps]
-        write_json(self._history, {"rows": rows})
+        files.write_json(self._history, {"rows": rows})
         self._state_path.unlink(missing_ok=True)
         self._last_path.unlink(missing_ok=True)
 
@@ -172,7 +159,7 @@ class TrialFiles:
     def history(self) -> list[MetricsRow]:
         """Return the run's recorded metrics, or an empty list if the file is missing or damaged."""
         try:
-            return [MetricsRow(*row) for row in read_json(self._history)["rows"]]
+            return [MetricsRow(*row) for row in files.read_json(self._history)["rows"]]
         except (FileNotFoundError, DamagedFile):
             return []
 
@@ -184,22 +171,18 @@ class TrialFiles:
         history = self.history()
         last = {key: row.steps for row in history for key in row.metrics}
         for row in rows:
-            new = {
-                key: value for key, value in row.metrics.items() if row.steps > last.get(key, -1)
-            }
+            new = {k: value for k, value in row.metrics.items() if row.steps > last.get(k, -1)}
             history += [row._replace(metrics=new)] if new else []
-        write_json(self._history, {"rows": history})
+        files.write_json(self._history, {"rows": history})
 
     def supersede_evaluations(self) -> None:
         """Rename the history's `eval/` metrics to `superseded/`, so that nothing compares them."""
-        rows = [
-            row._replace(
-                metrics={re.sub("^eval/", "superseded/", k): v for k, v in row.metrics.items()}
-            )
-            for row in self.history()
-        ]
+        rows = []
+        for row in self.history():
+            metrics = {re.sub("^eval/", "superseded/", k): v for k, v in row.metrics.items()}
+            rows.append(row._replace(metrics=metrics))
         if rows:
-            write_json(self._history, {"rows": rows})
+            files.write_json(self._history, {"rows": rows})
 
     def _checkpoint_at(self, steps: int) -> Path:
         return self._path / f"checkpoint-{steps:012}.safetensors"
@@ -212,25 +195,24 @@ class TrialFiles:
 def _write_weights(path: Path, saved: ScoredWeights) -> None:
     """Write weights to a safetensors file, with their evaluation as its description."""
     weights, evaluated = saved
-    write_arrays(path, weights, {**vars(evaluated), "model": weights.kind})
+    files.write_arrays(path, weights, {**vars(evaluated), "model": weights.kind})
 
 
 def _read_weights(path: Path) -> ScoredWeights | None:
     """Read weights with their evaluation, or return None if the file is missing or damaged."""
     try:
-        arrays, about = read_arrays(path)
+        arrays, about = files.read_arrays(path)
     except (FileNotFoundError, DamagedFile):
         return None
     weights = Weights.stored(arrays, about)
-    evaluated = WeightsEvaluation(
-        weights.digest(), about["steps"], about["objective"], about.get("disqualified")
-    )
+    steps, objective = about["steps"], about["objective"]
+    evaluated = WeightsEvaluation(weights.digest(), steps, objective, about.get("disqualified"))
     return ScoredWeights(weights, evaluated)
 
 
 def _read_checkpoint(path: Path) -> Checkpoint:
     """Read a checkpoint's file. Raise `DamagedFile` if it is damaged."""
-    state, about = read_arrays(path)
+    state, about = files.read_arrays(path)
     return Checkpoint(about["steps"], state, Weights.stored(_weights_in(state), about).kind)
 
 

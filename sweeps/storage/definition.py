@@ -8,7 +8,6 @@ run under. The module also finds the parent sweep that `extends` names.
 import contextlib
 import copy
 import dataclasses
-import functools
 import importlib.metadata
 import json
 import platform
@@ -157,22 +156,18 @@ def resumed_definition(
         return definition
     stored = read_definition_file(folder)
     continued = _continued(definition, stored)
+    was, now = as_flat(stored.definition.config), as_flat(continued.config)
     if differences := _differences(stored, continued, scenario_digest):
         # With `extends`, a key that the command omits keeps the parent's value. So the suggested
         # overrides must set or remove each such key.
-        was, given = as_flat(stored.definition.config), continued.given.keys
-        now = {k: v for k, v in as_flat(continued.config).items() if was.get(k, v) != v}
         identity = continued.identity(scenario_digest)
-        unwritten = {k: v for k, v in now.items() if k in identity and k not in given}
-        entries = flatten(as_flat(continued.config), whole=())
-        removed = [key for key in flatten(was, whole=()) if is_user_key(key) and key not in entries]
-        raise DefinitionMismatch(
-            folder,
-            differences,
-            {key: value for key, value in unwritten.items() if key not in OPEN_KEYS},
-            [key for key in removed if not key.startswith("tracking.")],
-        )
-    require_same_places(as_flat(stored.definition.config), as_flat(continued.config))
+        changed = {k: v for k, v in now.items() if k in identity and was.get(k, v) != v}
+        unwritten = {k: changed[k] for k in changed if k not in (*continued.given.keys, *OPEN_KEYS)}
+        entries = flatten(now, whole=())
+        gone = [key for key in flatten(was, whole=()) if is_user_key(key) and key not in entries]
+        removed = [key for key in gone if not key.startswith("tracking.")]
+        raise DefinitionMismatch(folder, differences, unwritten, removed)
+    require_same_places(was, now)
     return continued
 
 
@@ -182,9 +177,8 @@ def with_stored_defaults(wanted: SweepConfig, stored: SweepConfig) -> SweepConfi
     Whatever still differs between the two after that is a change that the user made.
     """
     # Keep the stored order of the keys, since it determines how a grid's trials are numbered.
-    ordered = {
-        key: wanted.space[key] for key in (*stored.space, *wanted.space) if key in wanted.space
-    }
+    keys = (*stored.space, *wanted.space)
+    ordered = {key: wanted.space[key] for key in keys if key in wanted.space}
     wanted = dataclasses.replace(wanted, space=ordered)
     same_kind = wanted.config.scenario.kind == stored.config.scenario.kind
     if not same_kind or wanted.given.options != stored.given.options:
@@ -252,15 +246,12 @@ def parent_definition(
     try:
         return stored_definition(find_sweep(name, output_dir))
     except BadInput:
-        for folder in sorted(
-            find_sweeps(output_dir), key=lambda each: each.path.name != child_name
-        ):
+        folders = sorted(find_sweeps(output_dir), key=lambda each: each.path.name != child_name)
+        for folder in folders:
             with contextlib.suppress(BadInput):
-                definition = stored_definition(folder)
-                if definition.config.extends == name and _is_same_child(
-                    definition, child_name, changes
-                ):
-                    return definition
+                stored = stored_definition(folder)
+                if stored.config.extends == name and _is_same_child(stored, child_name, changes):
+                    return stored
         raise
 
 
@@ -279,9 +270,9 @@ def as_yaml(definition: SweepConfig) -> str:
     config["search"]["space"] = {key: d.written() for key, d in definition.space.items()}
     for key, link in definition.links.items():
         *sections, name = key.split(".")
-        holder = functools.reduce(
-            lambda within, part: within.setdefault(part, {}), sections, config
-        )
+        holder = config
+        for section in sections:
+            holder = holder.setdefault(section, {})
         holder[name] = link
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
@@ -341,17 +332,12 @@ def _continued(definition: SweepConfig, stored: StoredDefinition) -> SweepConfig
     return with_stored_defaults(definition, begun)
 
 
-def _differences(
-    stored: StoredDefinition, definition: SweepConfig, scenario_digest: str
-) -> list[str]:
+def _differences(stored: StoredDefinition, wanted: SweepConfig, scenario_digest: str) -> list[str]:
     """Return a line for each difference that makes two definitions' trials incomparable."""
     was = stored.definition.identity(stored.scenario_digest)
-    now = definition.identity(scenario_digest)
-    return [
-        f"  {key}: was {_shown(was, key)}, now {_shown(now, key)}"
-        for key in {**was, **now}
-        if was.get(key) != now.get(key)
-    ]
+    now = wanted.identity(scenario_digest)
+    changed = (key for key in was | now if was.get(key) != now.get(key))
+    return [f"  {key}: was {_shown(was, key)}, now {_shown(now, key)}" for key in changed]
 
 
 def _shown(identity: dict[str, Any], key: str) -> str:
@@ -374,9 +360,6 @@ def _is_explicit(key: str, given: set[str]) -> bool:
 
     A mapping such as `model.args` and the keys within it count as set together.
     """
-    return any(
-        key == other
-        or other.startswith(f"{key}.")
-        or (key.startswith(f"{other}.") and "." in other)
-        for other in given
-    )
+    holds_a_given_key = any(other.startswith(f"{key}.") for other in given)
+    is_in_a_given_mapping = any(key.startswith(f"{other}.") for other in given if "." in other)
+    return key in given or holds_a_given_key or is_in_a_given_mapping

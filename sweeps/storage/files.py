@@ -83,7 +83,7 @@ def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
 def write_arrays(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
     """Write a safetensors file atomically, with the JSON description `about` and a checksum."""
     described = json.dumps({"format": FORMAT, **about})
-    metadata = {"about": described, "sha256": _checksum(arrays, described)}
+    metadata = {"about": described, "sha256": checksum(arrays, described)}
     write_bytes(path, safetensors.numpy.save(dict(arrays), metadata))
 
 
@@ -95,7 +95,7 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError) as error:
         raise DamagedFile(f"{path} is damaged: {error}.") from None
-    if metadata.get("sha256") != _checksum(arrays, metadata.get("about", "")):
+    if metadata.get("sha256") != checksum(arrays, metadata.get("about", "")):
         raise DamagedFile(f"{path} is damaged: its checksum does not match.")
     return arrays, check_format(path, json.loads(metadata["about"]))
 
@@ -132,7 +132,7 @@ def sqlite_url(path: Path) -> str:
     return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
 
 
-def _checksum(arrays: Mapping[str, Array], described: str) -> str:
+def checksum(arrays: Mapping[str, Array], described: str) -> str:
     """Return the SHA-256 of a file's description and of its arrays with their names."""
     digest = hashlib.sha256(described.encode())
     for name in sorted(arrays):

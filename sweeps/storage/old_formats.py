@@ -87,14 +87,12 @@ def with_given_keys(
     table = importlib.resources.files(__package__).joinpath("format_1_defaults.json")
     shipped = json.loads(table.read_bytes())
     chosen = {"schema", *(f"{group}={option}" for group, option in options.items())}
-    defaults = {
-        k: v for name, values in shipped.items() if name in chosen for k, v in values.items()
-    }
+    layers = (values for name, values in shipped.items() if name in chosen)
+    defaults = {key: value for values in layers for key, value in values.items()}
     stored, space = definition.to_json(), defaults.pop("search.space")
     keys = {key for key, value in defaults.items() if stored["config"].get(key, value) != value}
-    keys |= {
-        key for key in (*space, *definition.space) if space.get(key) != stored["space"].get(key)
-    }
+    searched = (*space, *definition.space)
+    keys |= {key for key in searched if space.get(key) != stored["space"].get(key)}
     return dataclasses.replace(definition, given=ExplicitKeys(options, tuple(sorted(keys))))
 
 

@@ -91,7 +91,6 @@ def policy_of(
 ) -> SavedPolicy:
     """Return a training run's weights as a policy. `config` is the one that it was trained with."""
     weights, evaluated = best
-    settings = marked(config, Trait.CARRIED)
     rules = uncarried_rules(config)
     evaluation: dict[str, Any] = {metric: evaluated.objective}
     if violation := evaluated.disqualified or (not finals and record.disqualified):
@@ -100,7 +99,7 @@ def policy_of(
     origin = Origin(
         sweep, scenario, record.label, finals, params, evaluated.steps, network, rules, evaluation
     )
-    return SavedPolicy(weights, settings, origin)
+    return SavedPolicy(weights, marked(config, Trait.CARRIED), origin)
 
 
 def save_policy(folder: Path, policy: SavedPolicy) -> None:

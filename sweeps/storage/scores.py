@@ -108,10 +108,8 @@ class BaselineFile:
 def read_scores(path: Path) -> dict[ScoreKey, Scores]:
     """Return the measures of each episode in a `scores.json`, by the episode's key."""
     try:
-        return {
-            _key_from_json(entry): entry["measures"]
-            for entry in read_json(path, FORMAT)["episodes"]
-        }
+        episodes = read_json(path, FORMAT)["episodes"]
+        return {_key_from_json(entry): entry["measures"] for entry in episodes}
     except (KeyError, TypeError):
         raise DamagedFile(f"{path} is damaged: it does not hold scores.") from None
 

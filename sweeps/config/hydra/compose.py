@@ -40,7 +40,7 @@ from sweeps.errors import BadInput, first_lines
 _COUNT = ValueType(AtLeast1)
 _KEYS_WITH_IDS = {"lights", "env_config", "existing", "args"}
 """The values under these keys may be SUMO ids."""
-_PLUGIN_KEYS = ("sweeper._target_", "sweeper.sampler._target_")
+_PLUGIN_KEYS = ("hydra.sweeper._target_", "hydra.sweeper.sampler._target_")
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,8 @@ class Composer:
             wanted = [top for top in unresolved if top not in variables]
             links = interpolations_in(unresolved)
             # A variable such as `feed_token` passes its secret on to the keys that use it.
-            _, secrets = concealed(
-                _resolved(composed, sorted(filter(is_variable, named & {*links})))
-            )
+            used_variables = sorted(filter(is_variable, named & {*links}))
+            _, secrets = concealed(_resolved(composed, used_variables))
             values, secrets = concealed(flatten(_resolved(composed, wanted)), secrets)
             self._refuse_stray_sections(values)
             _refuse_iterations(values)
@@ -117,9 +116,8 @@ class Composer:
 
     def written(self, overrides: Sequence[Override]) -> UserOverrides:
         """Return the keys and options that these overrides and the user's config files set."""
-        options = {
-            o.key_or_group: self.option_name(o) for o in overrides if self._chooses_option(o)
-        }
+        choices = filter(self._chooses_option, overrides)
+        options = {override.key_or_group: self.option_name(override) for override in choices}
         typed = [override for override in overrides if not self._chooses_option(override)]
         keys = {override.key_or_group for override in typed}
         leaves = {leaf for o in typed for leaf in _leaves_of({o.key_or_group: o.value()})}
@@ -155,9 +153,9 @@ class Composer:
             return {}
         composed = self._load(overrides)
         sections = {".".join(key.split(".")[:3]) for key in keys}
-        sections |= {f"hydra.{key}" for key in _PLUGIN_KEYS}
+        sections.update(_PLUGIN_KEYS)
         values = flatten(_resolved(composed, sorted(sections)), whole=())
-        wanted = (*keys, *(f"hydra.{key}" for key in _PLUGIN_KEYS))
+        wanted = (*keys, *_PLUGIN_KEYS)
         return {k: v for k, v in values.items() if any(f"{k}.".startswith(f"{w}.") for w in wanted)}
 
     def used(self, overrides: Sequence[Override]) -> list[ConfigFile]:
@@ -184,8 +182,7 @@ class Composer:
     def _load(self, overrides: Sequence[Override]) -> DictConfig:
         """Return Hydra's unresolved config, after refusing overrides of keys that do not exist."""
         files = self._files(overrides)
-        variables = [o for o in overrides if self._is_unknown(o)]
-        if variables:
+        if variables := [o for o in overrides if self._is_unknown(o)]:
             others = [override for override in overrides if override not in variables]
             known = self.loader.load(self._lines(others), files)
             for override in variables:
