@@ -24,13 +24,10 @@ def resource_requests(cluster: ClusterConfig, trials: int) -> list[ResourceReque
     """
     concurrent_trials = min(trials, cluster.concurrent_trials or trials)
     gpus = [{"GPU": 1}] * math.ceil(concurrent_trials * (cluster.gpus_per_trial or 0))
+    learners = concurrent_trials * cluster.learners
     if cluster.runners is None:
-        return gpus + [{"CPU": 1}] * (
-            concurrent_trials * cluster.learners * _DEFAULT_CPUS_PER_LEARNER
-        )
-    return gpus + [{"CPU": 1 + cluster.runners // cluster.learners}] * (
-        concurrent_trials * cluster.learners
-    )
+        return gpus + [{"CPU": 1}] * (learners * _DEFAULT_CPUS_PER_LEARNER)
+    return gpus + [{"CPU": 1 + cluster.runners // cluster.learners}] * learners
 
 
 class AutoscalerRequest:

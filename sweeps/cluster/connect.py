@@ -191,10 +191,8 @@ def _short_temp_dir() -> Iterator[str | None]:
     if len(os.fsencode(default)) <= _MAX_TMPDIR_BYTES:
         yield None
         return
-    with tempfile.TemporaryDirectory(
-        prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
-    ) as short:
-        yield short
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as path:
+        yield path
 
 
 @contextlib.contextmanager

@@ -82,18 +82,16 @@ class CpuAllocator:
 
         With `is_fixed`, each learner always samples with all the CPUs of its bundle.
         """
+        reserved = [bundle.cpus for bundle in slot]
         allocations = self._allocations[attempt] = [
-            _Allocation(
-                load.node, bundle.cpus, bundle.cpus if is_fixed else min_samplers(bundle.cpus)
-            )
-            for bundle, load in zip(slot, report.loads, strict=True)
+            _Allocation(load.node, cpus, cpus if is_fixed else min_samplers(cpus))
+            for cpus, load in zip(reserved, report.loads, strict=True)
         ]
         for allocation, load in zip(allocations, report.loads, strict=True):
-            allocation.num_samplers = (
-                allocation.reserved
-                if is_fixed
-                else self._choose_num_samplers(allocation, load, report)
-            )
+            if is_fixed:
+                allocation.num_samplers = allocation.reserved
+            else:
+                allocation.num_samplers = self._choose_num_samplers(allocation, load, report)
             allocation.busy = _busy_cpus(allocation.num_samplers, load)
         return [allocation.num_samplers for allocation in allocations]
 
@@ -125,9 +123,7 @@ class CpuAllocator:
     def has_lost_a_node(self, attempt: str) -> bool:
         """Return whether any of an attempt's learners is on a node that has left the cluster."""
         alive = {node.id for node in self._slots.nodes}
-        return any(
-            allocation.node not in alive for allocation in self._allocations.get(attempt, ())
-        )
+        return any(each.node not in alive for each in self._allocations.get(attempt, ()))
 
     def transfer(self, old_attempt: str, new_attempt: str) -> None:
         """Pass an idle attempt's allocations to the attempt that reuses its processes."""
@@ -139,35 +135,26 @@ class CpuAllocator:
         """Return the id of the idlest node that may start an episode, or None if none may."""
         nodes = [node.id for node in self._slots.nodes if node.cpus]
         nodes = [node for node in nodes if self.episodes[node] < self._max_evaluators(node)]
-        if is_urgent:
-            nodes = [
-                n for n in nodes if self.idle_cpus(n) >= _IDLE_THRESHOLD or self._must_share(n)
-            ]
-        else:
-            # One episode may run even with no idle CPU, so that the baselines are known early.
-            none_running = not self.episodes.total()
-            nodes = [n for n in nodes if self.idle_cpus(n) >= _IDLE_THRESHOLD or none_running]
-        return max(nodes, key=self.idle_cpus, default=None)
+        # One non-urgent episode may run with no idle CPU, so that the baselines are known early.
+        none_running = not self.episodes.total()
+
+        def may_start(node: str) -> bool:
+            is_idle = self.idle_cpus(node) >= _IDLE_THRESHOLD
+            return is_idle or (self._must_share(node) if is_urgent else none_running)
+
+        candidates = list(filter(may_start, nodes))
+        return max(candidates, key=self.idle_cpus, default=None)
 
     def idle_cpus(self, node: str) -> float:
         """Return how many CPUs of a node are idle, with the runners' pauses overbooked."""
-        paused = sum(
-            allocation.num_samplers - allocation.busy
-            for allocation in self._allocations_on(node)
-            if allocation.busy
-        )
-        busy = (
-            sum(allocation.busy for allocation in self._allocations_on(node)) + self.episodes[node]
-        )
+        allocations = self._allocations_on(node)
+        paused = sum(each.num_samplers - each.busy for each in allocations if each.busy)
+        busy = sum(each.busy for each in allocations) + self.episodes[node]
         return self._available_cpus(node) - busy + _OVERBOOKING * paused
 
     def _allocations_on(self, node: str) -> list[_Allocation]:
-        return [
-            allocation
-            for allocations in self._allocations.values()
-            for allocation in allocations
-            if allocation.node == node
-        ]
+        by_attempt = self._allocations.values()
+        return [each for allocations in by_attempt for each in allocations if each.node == node]
 
     def _available_cpus(self, node: str) -> float:
         """Return how many of a node's CPUs this sweep may use.
@@ -185,9 +172,8 @@ class CpuAllocator:
         """Return how many evaluators fit in a node's memory at present."""
         if node not in self._slots.seen_nodes:  # It joined after the last refresh.
             return 1
-        return self._slots.evaluators(
-            node, beside_trials=bool(self._allocations) or self.trials_are_waiting
-        )
+        beside_trials = bool(self._allocations) or self.trials_are_waiting
+        return self._slots.evaluators(node, beside_trials=beside_trials)
 
     def _choose_num_samplers(
         self, allocation: _Allocation, load: LearnerLoad, report: TrialReport
@@ -205,9 +191,8 @@ class CpuAllocator:
                 return busy <= idle - self._episodes_for_node(self.urgent, node)
             return not self.overdue or busy <= idle - self._episodes_for_node(self.overdue, node)
 
-        sampler_counts = range(
-            allocation.min_samplers + 1, self._max_samplers(allocation, load, report) + 1
-        )
+        max_samplers = self._max_samplers(allocation, load, report)
+        sampler_counts = range(allocation.min_samplers + 1, max_samplers + 1)
         return max(filter(fits, sampler_counts), default=allocation.min_samplers)
 
     def _episodes_for_node(self, episodes: int, node: str) -> float:
@@ -222,17 +207,14 @@ class CpuAllocator:
         That is allowed, for a limited number of episodes, where no learner can give up a CPU.
         Otherwise no score would arrive until the training was over, which is too late for pruning.
         """
-        can_free_cpus = any(
-            allocation.min_samplers < allocation.reserved
-            for allocation in self._allocations_on(node)
-        )
+        allocations = self._allocations_on(node)
+        can_free_cpus = any(each.min_samplers < each.reserved for each in allocations)
         return not can_free_cpus and self.episodes[node] <= self._available_cpus(node) // 2
 
     def _fair_cpus(self, node: str) -> float:
         """Return a node's CPUs divided by the number of learners that are training there."""
-        return self._available_cpus(node) / max(
-            1, sum(bool(allocation.num_samplers) for allocation in self._allocations_on(node))
-        )
+        training = sum(bool(allocation.num_samplers) for allocation in self._allocations_on(node))
+        return self._available_cpus(node) / max(1, training)
 
     def _max_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
         """Return the most samplers that are worth giving to a learner, however many CPUs are idle.
@@ -246,10 +228,8 @@ class CpuAllocator:
         if report.checkpoint is None:  # Its runners have not reached their starting points yet.
             return load.num_samplers
         limit = load.begun
-        if (
-            load.num_samplers == 1
-            or (load.busy - 1) / (load.num_samplers - 1) >= _MIN_RUNNER_UTILIZATION
-        ):
+        runners = load.num_samplers - 1
+        if runners == 0 or (load.busy - 1) / runners >= _MIN_RUNNER_UTILIZATION:
             if report.left_s > 2 * (costs.join_s + costs.process_s):
                 limit = max(load.processes, 2 * load.num_samplers)
             elif report.left_s > 2 * costs.join_s:
@@ -257,11 +237,8 @@ class CpuAllocator:
         if self.trials_are_waiting:
             return min(limit, allocation.reserved)
         memory_limit = allocation.reserved + self._slots.max_extra_runners(allocation.node)
-        return int(
-            min(
-                limit, max(allocation.reserved, min(self._fair_cpus(allocation.node), memory_limit))
-            )
-        )
+        fair_share = min(self._fair_cpus(allocation.node), memory_limit)
+        return int(min(limit, max(allocation.reserved, fair_share)))
 
 
 def _busy_cpus(num_samplers: int, load: LearnerLoad) -> float:
@@ -269,8 +246,6 @@ def _busy_cpus(num_samplers: int, load: LearnerLoad) -> float:
 
     An added sampler counts as fully busy until it has been measured.
     """
-    return (
-        min(num_samplers, load.busy)
-        if num_samplers <= load.num_samplers
-        else load.busy + num_samplers - load.num_samplers
-    )
+    if num_samplers <= load.num_samplers:
+        return min(num_samplers, load.busy)
+    return load.busy + num_samplers - load.num_samplers

@@ -127,10 +127,8 @@ class EvaluatorPool:
             # Use an evaluator that is still warming up. Ray queues the episode behind that call.
             self._mark_ready(next(c for c, (where, _) in self._warming.items() if where == node))
         attempt.node, attempt.evaluator, attempt.started = node, self._idle[node].pop(), time.time()
-        request = attempt.request
-        call = attempt.evaluator.call_timed(
-            Evaluator.run, self._problem, request.run, request.episode
-        )
+        run, episode = attempt.request.run, attempt.request.episode
+        call = attempt.evaluator.call_timed(Evaluator.run, self._problem, run, episode)
         self._running[call] = attempt
         self._allocator.episodes[node] += 1
 

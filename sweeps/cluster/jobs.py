@@ -64,13 +64,10 @@ class Jobs:
         if files:
             environment["working_dir"] = str(files)
         with self._explain_errors():
-            return str(
-                self._client.submit_job(
-                    entrypoint=self._entrypoint(arguments),
-                    runtime_env=environment,
-                    metadata=metadata,
-                )
+            job_id = self._client.submit_job(
+                entrypoint=self._entrypoint(arguments), runtime_env=environment, metadata=metadata
             )
+            return str(job_id)
 
     def sweeps(self, name: str | None = None) -> list[Any]:
         """Return Ray's details of the jobs that run sweeps, newest first.

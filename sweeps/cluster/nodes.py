@@ -53,9 +53,8 @@ def cpus() -> int:
     limits: list[float] = [len(psutil.Process().cpu_affinity())]
     limits += _slurm_limit("SLURM_CPUS_ON_NODE")
     for folder in _cgroup_folders("cpu"):
-        version_1 = _read_numbers(folder / "cpu.cfs_quota_us") + _read_numbers(
-            folder / "cpu.cfs_period_us"
-        )
+        version_1 = _read_numbers(folder / "cpu.cfs_quota_us")
+        version_1 += _read_numbers(folder / "cpu.cfs_period_us")
         for numbers in (_read_numbers(folder / "cpu.max"), version_1):
             if len(numbers) == 2:  # A quota, and the period that it is for.
                 limits.append(numbers[0] / numbers[1])
@@ -68,9 +67,8 @@ def memory_bytes() -> int:
     limits += [mib * 2**20 for mib in _slurm_limit("SLURM_MEM_PER_NODE")]
     limits += [mib * 2**20 * cpus() for mib in _slurm_limit("SLURM_MEM_PER_CPU")]
     for folder in _cgroup_folders("memory"):
-        limits += _read_numbers(folder / "memory.max") + _read_numbers(
-            folder / "memory.limit_in_bytes"
-        )
+        limits += _read_numbers(folder / "memory.max")
+        limits += _read_numbers(folder / "memory.limit_in_bytes")
     return min(limits)
 
 

@@ -68,11 +68,10 @@ class Plan:
             resources = vars(_total_resources([bundle]))
             return LearnerResources(**resources, node=names[bundle.node], runners=bundle.runners)
 
+        per_trial = vars(_total_resources(first))
         return PlanSummary(
             concurrent_trials=len(self.slots),
-            trial=TrialResources(
-                **vars(_total_resources(first)), runners=runners, learners=len(first)
-            ),
+            trial=TrialResources(**per_trial, runners=runners, learners=len(first)),
             used=_total_resources([bundle for slot in self.slots for bundle in slot]),
             total=_total_resources(self.nodes),
             slots=tuple(tuple(map(learner_resources, slot)) for slot in self.slots),
@@ -97,20 +96,15 @@ def make_plan(
     wanted = min(trials, cluster.concurrent_trials or trials)
     capacities = list(_capacities(nodes, cluster, costs, wanted))
     if cluster.concurrent_trials:
-        capacities = [
-            next(
-                (capacity for capacity in capacities if capacity.max_trials >= wanted),
-                capacities[-1],
-            )
-        ]
+        large_enough = (capacity for capacity in capacities if capacity.max_trials >= wanted)
+        capacities = [next(large_enough, capacities[-1])]
     max_trials = capacities[-1].max_trials
     if max_trials == 0 or (strict and cluster.concurrent_trials and max_trials < wanted):
         raise BadInput(_explain_no_fit(capacities[-1], wanted if max_trials else 1))
     plans = [_build_plan(capacity, wanted, trials) for capacity in capacities]
     times = list(map(_penalized_wall_s, plans))
-    return next(
-        p for p, wall_s in zip(plans, times, strict=True) if wall_s <= _TIE_FACTOR * min(times)
-    )
+    tied_s = _TIE_FACTOR * min(times)
+    return next(plan for plan, wall_s in zip(plans, times, strict=True) if wall_s <= tied_s)
 
 
 def may_share_gpus(nodes: Sequence[Node], cluster: ClusterConfig, trials: int) -> bool:
@@ -164,9 +158,8 @@ class NodeCapacity:
 
     def max_learners(self, node: Node) -> int:
         """Return the most learners that a node's CPUs, GPUs and memory allow."""
-        count = int(
-            min(node.cpus // self.min_cpus, node.memory_gb / self.memory_gb(1, self.min_cpus))
-        )
+        in_memory = node.memory_gb / self.memory_gb(1, self.min_cpus)
+        count = int(min(node.cpus // self.min_cpus, in_memory))
         if gpus := self.min_gpus(node):
             return min(count, node.gpus * int(1 / gpus))
         cluster, gpu_nodes = self.cluster, self._gpu_nodes
@@ -232,10 +225,8 @@ def _capacities(
         return
     is_given = cluster.runners is not None or cluster.concurrent_trials
     min_cpus = capacity.min_cpus if is_given else _MIN_CPUS_ON_SHARED_GPU
-    max_per_gpu = min(
-        (node.cpus // (node.gpus * min_cpus) for node in nodes if node.gpus and node.cpus),
-        default=1,
-    )
+    limits = (node.cpus // (node.gpus * min_cpus) for node in nodes if node.gpus and node.cpus)
+    max_per_gpu = min(limits, default=1)
     for learners_per_gpu in range(2, max_per_gpu + 1):
         if capacity.max_trials >= wanted or learners_per_gpu * costs.gpu_memory_share > 1:
             return
@@ -305,9 +296,8 @@ def _estimate(
         slot = slots[index]
         cpus = sum(bundle.cpus for bundle in slot)
         heapq.heappush(ends, (start_s + _trial_s(cpus, len(slot), costs), index))
-        work_s += (
-            costs.sampling_s + costs.learning_s + costs.evaluation_s + cpus * _join_s(cpus, costs)
-        )
+        joining_s = cpus * _join_s(cpus, costs)
+        work_s += costs.sampling_s + costs.learning_s + costs.evaluation_s + joining_s
         overhead_s += (cpus - 1) * costs.updates * _EXCHANGE_S
         on_gpus += slot[0].gpus > 0
     bounds = [(work_s + overhead_s) / sum(node.cpus for node in nodes), max(ends)[0]]
@@ -350,10 +340,8 @@ def _explain_no_fit(capacity: NodeCapacity, wanted: int) -> str:
             f"A trial needs {min_cpus} CPUs on one node, and the largest has {largest}. "
             f"Set cluster.runners={(largest - 1) * learners} or less."
         )
-    cpus, gpus = (
-        wanted * min_cpus * learners,
-        wanted * learners * max(map(capacity.min_gpus, nodes)),
-    )
+    cpus = wanted * min_cpus * learners
+    gpus = wanted * learners * max(map(capacity.min_gpus, nodes))
     need = f"{wanted} trial(s) at once need {cpus} CPUs and {round(gpus, 2):g} GPUs"
     ways = [f"cluster.concurrent_trials={capacity.max_trials}"] if capacity.max_trials else []
     if gpus > all_gpus:
@@ -421,10 +409,9 @@ def _why_idle(capacity: NodeCapacity, node: Node, learners: int, wanted: int, tr
 
 def _total_resources(holders: Sequence[Bundle] | Sequence[Node]) -> Resources:
     """Return the total CPUs and GPUs of some bundles or nodes."""
+    cpus = sum(holder.cpus for holder in holders)
     gpus = round(sum(holder.gpus for holder in holders), 3)
-    return Resources(
-        sum(holder.cpus for holder in holders), int(gpus) if gpus == int(gpus) else gpus
-    )
+    return Resources(cpus, int(gpus) if gpus == int(gpus) else gpus)
 
 
 def _round_down_gpus(gpus: float) -> float:

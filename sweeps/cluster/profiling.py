@@ -42,9 +42,8 @@ def probe(
     on_gpu = on_gpu and ray.available_resources().get("GPU", 0) >= _PROBE_GPUS
     # Asking for a little CPU keeps the task off a small head node that offers no CPUs.
     cpus = min(0.01, ray.available_resources().get("CPU", 0))
-    task = ray.remote(type(trainer).measure_costs).options(
-        num_cpus=cpus, num_gpus=_PROBE_GPUS if on_gpu else 0
-    )
+    gpus = _PROBE_GPUS if on_gpu else 0
+    task = ray.remote(type(trainer).measure_costs).options(num_cpus=cpus, num_gpus=gpus)
     call = task.remote(trainer, problem, config, inspection, on_gpu)
     for _ in range(int(_PROBE_TIMEOUT_S / _TICK_S)):
         if ray.wait([call], timeout=_TICK_S)[0]:
@@ -91,15 +90,14 @@ class UtilizationMeter:
         if self._origin is None or now <= self._origin:
             return None
         wall_s, cpus = now - self._origin, {node.id: node.cpus for node in nodes}
-        gpu_seconds = {key: timeline.busy_s(1) for key, timeline in self._gpus.items()}
+        gpu_s = {key: timeline.busy_s(1) for key, timeline in self._gpus.items()}
         return Usage(
             cpus=sum(cpus.values()),
             gpus=sum(node.gpus for node in nodes),
             wall_s=wall_s,
             cpus_busy=sum(self._nodes[node].busy_s(cpus[node]) for node in cpus) / wall_s,
-            gpus_busy=sum(s for (*_, on_gpu), s in gpu_seconds.items() if on_gpu) / wall_s,
-            unusable_gpus_busy=sum(s for (*_, on_gpu), s in gpu_seconds.items() if not on_gpu)
-            / wall_s,
+            gpus_busy=sum(s for (*_, on_gpu), s in gpu_s.items() if on_gpu) / wall_s,
+            unusable_gpus_busy=sum(s for (*_, on_gpu), s in gpu_s.items() if not on_gpu) / wall_s,
         )
 
 

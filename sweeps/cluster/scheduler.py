@@ -95,12 +95,8 @@ class TrialScheduler:
         cluster: ClusterConfig,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._queue, self._later_queues, self.slots, self._allocator = (
-            queue,
-            later_queues,
-            slots,
-            allocator,
-        )
+        self._queue, self._later_queues = queue, later_queues
+        self.slots, self._allocator = slots, allocator
         self._cluster, self._clock = cluster, clock
         slots.replan(queue.remaining)
         self._placed: dict[str, _Attempt] = {}
@@ -155,9 +151,8 @@ class TrialScheduler:
         self._placed[attempt] = placed
         if report.checkpoint or report.learners:
             placed.last_alive_at, placed.has_trained = self._clock(), report.checkpoint is not None
-        return self._allocator.allocate(
-            attempt, placed.slot, report, self._cluster.runners is not None
-        )
+        is_fixed = self._cluster.runners is not None
+        return self._allocator.allocate(attempt, placed.slot, report, is_fixed)
 
     def on_death(self, attempt: str, cause: str) -> None:
         """Free the slot of an attempt whose process or node died, and tell the trial's queue."""

@@ -98,9 +98,8 @@ class TuneAdapter:
             if idle_attempt:
                 self._is_handing_over = True
                 self.controller.stop_trial(self.controller.get_trial(idle_attempt))
-            return trainable_config(
-                self._problem, self._trainer, spec, list(slot), scheduler.slots.pinned
-            )
+            pinned = scheduler.slots.pinned
+            return trainable_config(self._problem, self._trainer, spec, list(slot), pinned)
 
     def on_report(self, trial: Any, report: TrialReport) -> bool:
         """Pass a trial's report to the scheduler, and return whether the trial goes on training.

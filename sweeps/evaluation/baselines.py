@@ -44,11 +44,8 @@ class Baselines:
     @cached_property
     def tunings(self) -> dict[str, "BaselineTuning"]:
         """Return the tuning of each baseline, by name."""
-        protocol, setting = self.protocol, self.setting or {}
-        return {
-            name: BaselineTuning(protocol, name, setting, self.scores)
-            for name in protocol.baselines
-        }
+        names, setting = self.protocol.baselines, self.setting or {}
+        return {name: BaselineTuning(self.protocol, name, setting, self.scores) for name in names}
 
     @cached_property
     def specs(self) -> list[ControllerSpec]:
@@ -145,9 +142,8 @@ class BaselineTuning:
 
         A budget of one episode counts as 0, since one candidate leaves nothing to choose.
         """
-        episodes = (
-            self.protocol.tuning_episodes if self.name in self.protocol.baseline_spaces else 0
-        )
+        is_tunable = self.name in self.protocol.baseline_spaces
+        episodes = self.protocol.tuning_episodes if is_tunable else 0
         return episodes if episodes > 1 else 0
 
     @cached_property
@@ -211,9 +207,8 @@ class BaselineTuning:
 
         best, *others = sorted(self._tried, key=sort_key)
         untuned, best_loss = self._spec({}), sort_key(best)[0]
-        is_close = untuned in others and sort_key(untuned)[0] - best_loss <= _CLOSE_LEAD * abs(
-            best_loss
-        )
+        close_lead = _CLOSE_LEAD * abs(best_loss)
+        is_close = untuned in others and sort_key(untuned)[0] - best_loss <= close_lead
         return [untuned, best] if is_close else [best, *others[:1]]
 
     def _unscored_in_round(self) -> list[ControllerSpec]:
@@ -229,16 +224,10 @@ class BaselineTuning:
             (self._loss(each, [self._first_seed]), json.dumps(each.controller.tuned))
             for each in earlier
         )
-        suggested = _suggestions(
-            baseline_space,
-            tuple(history),
-            size + _SPARE_SUGGESTIONS,
-            self.protocol.definition.config.seed,
-        )
-        candidates = {
-            spec.controller: spec
-            for spec in map(self._spec, ({}, *baseline_space.initial_points, *suggested))
-        }
+        seed = self.protocol.definition.config.seed
+        suggested = _suggestions(baseline_space, tuple(history), size + _SPARE_SUGGESTIONS, seed)
+        specs = map(self._spec, ({}, *baseline_space.initial_points, *suggested))
+        candidates = {spec.controller: spec for spec in specs}
         fresh = [spec for spec in candidates.values() if spec not in earlier][:size]
         return [spec for spec in fresh if spec not in self._tried]
 
@@ -262,11 +251,9 @@ def _suggestions(
     can be cached. Candidates outside the search space are not shown to the sampler.
     """
     space = {key: distribution_of(dimension) for key, dimension in baseline_space.space.items()}
+    round_seed = (seed + len(history)) % 2**32
     sampler = optuna.samplers.TPESampler(
-        n_startup_trials=1,
-        multivariate=True,
-        constant_liar=True,
-        seed=(seed + len(history)) % 2**32,
+        n_startup_trials=1, multivariate=True, constant_liar=True, seed=round_seed
     )
     study = optuna.create_study(sampler=sampler)
     for loss, params_json in history:

@@ -58,19 +58,16 @@ class EvaluationProtocol:
     ) -> None:
         config = definition.config
         self.definition, self.objective = definition, problem.objective
-        self.baselines = tuple(
-            b for b in problem.baselines if b not in (config.baselines.skip or ())
-        )
-        self.baseline_spaces = (
-            problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
-        )
+        skipped = config.baselines.skip or ()
+        self.baselines = tuple(name for name in problem.baselines if name not in skipped)
+        spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
+        self.baseline_spaces = spaces
         self.episode_steps = episode_steps
         self.ignores_seed, self.ignored_seed_warning = ignores_seed, problem.ignored_seed_warning
         per_trial = round(definition.budget.steps / episode_steps) if episode_steps else 0
+        by_default = min(per_trial, _MAX_TUNING_EPISODES)
         requested = config.baselines.tuning_episodes
-        self.tuning_episodes = (
-            min(per_trial, _MAX_TUNING_EPISODES) if requested is None else requested
-        )
+        self.tuning_episodes = by_default if requested is None else requested
         self.search_seeds = seeds.search_traffic_seeds(config)
         self.run_off_seeds = seeds.run_off_traffic_seeds(config)
         self.finals_seeds = seeds.finals_traffic_seeds(config)
@@ -110,9 +107,8 @@ class EvaluationProtocol:
         if cache_key not in self._spaces_by_rules:
             space = self.baseline_spaces[name]
             if space.existing_params and not self.unlike_existing(setting):
-                space = dataclasses.replace(
-                    space, initial_points=(space.existing_params, *space.initial_points)
-                )
+                points = (space.existing_params, *space.initial_points)
+                space = dataclasses.replace(space, initial_points=points)
             self._spaces_by_rules[cache_key] = space
         return self._spaces_by_rules[cache_key]
 
@@ -120,9 +116,8 @@ class EvaluationProtocol:
         """Return a copy of `spec` that runs at another demand level, `scenario.scale`."""
         if (cache_key := (spec.name, spec.controller, spec.rules, scale)) not in self._specs:
             config = with_values(spec.config, {SCALE: scale})
-            self._specs[cache_key] = dataclasses.replace(
-                spec, traffic=_traffic(config), config=config
-            )
+            scaled = dataclasses.replace(spec, traffic=_traffic(config), config=config)
+            self._specs[cache_key] = scaled
         return self._specs[cache_key]
 
     def trained(self, record: TrialRecord) -> ControllerSpec:
@@ -132,9 +127,8 @@ class EvaluationProtocol:
             config = self.definition.trial_config(record.params, record.seed)
             learning, carried = marked(config, Role.LEARNING), marked(config, Trait.CARRIED)
             model = {key: value for key, value in carried.items() if key.startswith("model.")}
-            controller = ControllerKey(
-                None, record.scored.digest, ConfigValues(_scenario_keys(learning) | model)
-            )
+            settings = _scenario_keys(learning) | model
+            controller = ControllerKey(None, record.scored.digest, ConfigValues(settings))
             self._specs[cache_key] = ControllerSpec(
                 record.label, controller, _rules(config), self._sweep_traffic, config, record
             )
@@ -158,12 +152,11 @@ class EvaluationProtocol:
         Such a bound is the mean of `existing` on `seeds`. It stays open until that baseline has
         been scored on all of them.
         """
-        if not self.objective.needs_existing:
-            return self.objective
+        objective = self.objective
+        if not objective.needs_existing:
+            return objective
         existing = self.episodes(scores, self.baseline(EXISTING, {}), seeds)
-        return (
-            self.objective.with_existing_bounds(mean_of(existing)) if existing else self.objective
-        )
+        return objective.with_existing_bounds(mean_of(existing)) if existing else objective
 
     def unlike_existing(self, setting: Params) -> tuple[str, ...]:
         """Return a phrase for each rule of `setting` that `existing` does not follow."""

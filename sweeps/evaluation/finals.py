@@ -207,11 +207,9 @@ class Finals:
     def interim_seeds(self) -> list[int]:
         """Return the number of training seeds at each interim analysis, after a deadline's cuts."""
         planned, max_seeds = self.protocol.definition.interim_seeds, self.cuts.seeds
-        return (
-            planned
-            if max_seeds is None
-            else ([n for n in planned if n <= max_seeds] or [max_seeds])
-        )
+        if max_seeds is None:
+            return planned
+        return [n for n in planned if n <= max_seeds] or [max_seeds]
 
     @cached_property
     def run_off(self) -> RunOff | None:
@@ -234,9 +232,8 @@ class Finals:
             return []
         promoted: list[Finalist] = []
         for alternate in self.run_off.alternates()[: self.cuts.reserves]:
-            progresses = [
-                self._progress_of(each, self.interim_seeds[0]) for each in (*finalists, *promoted)
-            ]
+            entered = (*finalists, *promoted)
+            progresses = [self._progress_of(each, self.interim_seeds[0]) for each in entered]
             if not all(s.is_decided and self._falls_short(s, alternate) for s in progresses):
                 break
             promoted.append(_as_finalist(alternate))
@@ -249,10 +246,8 @@ class Finals:
         remaining = [*finalists[:-1], *self.promoted, *finalists[-1:]]
         progresses: dict[str, FinalistProgress] = {}
         for seeds in self.interim_seeds:
-            progresses |= {
-                finalist.name: self._progress_of(finalist, seeds) for finalist in remaining
-            }
-            latest = [progresses[finalist.name] for finalist in remaining]
+            progresses |= {each.name: self._progress_of(each, seeds) for each in remaining}
+            latest = [progresses[each.name] for each in remaining]
             margin = self.protocol.definition.config.finals.margin or 0.0
             remaining = undecided_finalists(_qualified(latest), self.protocol.objective, margin)
         return list(progresses.values())
@@ -274,10 +269,8 @@ class Finals:
     @cached_property
     def trainings(self) -> list[TrialRecord]:
         """Return the finalists' training runs, each with its mean in the finals once known."""
-        records = (
-            self._with_finals_mean(r, s.finalist) for s in self.progresses for r in s.trainings
-        )
-        return sorted(records, key=lambda record: record.number)
+        runs = (self._with_finals_mean(r, s.finalist) for s in self.progresses for r in s.trainings)
+        return sorted(runs, key=lambda record: record.number)
 
     def pending_settings(self) -> list[PendingSetting]:
         """Return the training runs that the finals need and the ledger does not have yet."""

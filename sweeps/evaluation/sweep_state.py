@@ -80,9 +80,8 @@ class SweepState:
         """Return whether the traffic differs from seed to seed, as far as is known."""
         protocol = self.protocol
         baseline = protocol.baseline(protocol.baselines[0], {})
-        keys = (
-            protocol.key(baseline, seed) for seed in protocol.search_seeds + protocol.finals_seeds
-        )
+        seeds = protocol.search_seeds + protocol.finals_seeds
+        keys = (protocol.key(baseline, seed) for seed in seeds)
         # The dry run tests a user's environment. For SUMO, equal trip measures show it.
         simulated = [e for key in keys if "never_let_in" in (e := self.scores.get(key, {}))]
         return not (protocol.ignores_seed or are_all_equal(simulated))
@@ -139,7 +138,8 @@ class SweepState:
     @cached_property
     def conditions(self) -> tuple[TrafficCondition, ...]:
         """Return a comparison of the winner and the baselines at each fully scored demand level."""
-        protocol, conditions = self.protocol, []
+        protocol, objective = self.protocol, self.protocol.objective
+        conditions = []
         for values, specs in self._specs_by_condition():
             rows = {
                 name: [protocol.episodes(self.scores, e, protocol.finals_seeds) or [] for e in each]
@@ -149,9 +149,7 @@ class SweepState:
                 share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seeds)
                 alpha_divisor = len(self.finals.qualified) / share
                 conditions.append(
-                    compare_controllers(
-                        values, rows, protocol.objective, alpha_divisor, self.seed_matters
-                    )
+                    compare_controllers(values, rows, objective, alpha_divisor, self.seed_matters)
                 )
         return tuple(conditions)
 
@@ -162,12 +160,10 @@ class SweepState:
             first = self.verdict.settings[0]
             measures = mean_of([episode for row in self.winner.table for episode in row])
             return BestSetting(first.trial, first.params, first.mean, first.ci95, measures)
-        if self._leader is None or self._leader.mean is None:
+        if (leader := self._leader) is None or leader.mean is None:
             return None
-        params = self._leader.params
-        return BestSetting(
-            self._leader.best_trial, params, self._leader.mean, caveats=self._caveats(params)
-        )
+        caveats = self._caveats(leader.params)
+        return BestSetting(leader.best_trial, leader.params, leader.mean, caveats=caveats)
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
@@ -175,10 +171,8 @@ class SweepState:
 
         The results are on the finals' seeds if there is a verdict, and otherwise on the search's.
         """
-        protocol = self.protocol
-        results = self.compared_baselines.results(
-            protocol.finals_seeds if self.verdict else protocol.search_seeds
-        )
+        seeds = self.protocol.finals_seeds if self.verdict else self.protocol.search_seeds
+        results = self.compared_baselines.results(seeds)
         if self.seed_matters:
             return results
         return {name: dataclasses.replace(each, ci95=None) for name, each in results.items()}
@@ -214,11 +208,8 @@ class SweepState:
     def unscored(self) -> dict[ScoreKey, ControllerSpec]:
         """Return the episodes that must be scored next, each with the controller to run."""
         protocol = self.protocol
-        needed = list(
-            self.compared_baselines.needed_episodes(
-                bool(self.winner) or not self._rules_are_searched
-            )
-        )
+        rules_are_final = bool(self.winner) or not self._rules_are_searched
+        needed = list(self.compared_baselines.needed_episodes(rules_are_final))
         if INIT_FROM_BASELINE in protocol.definition.inits:
             needed += self._expert_candidates.needed_episodes(rules_are_final=False)
         needed += self.finals.episodes()
@@ -247,11 +238,9 @@ class SweepState:
         in the ledger.
         """
         return [
-            dataclasses.replace(
-                record, disqualified=progress.violation, disqualified_in_finals=True
-            )
+            dataclasses.replace(record, disqualified=violation, disqualified_in_finals=True)
             for progress in self.finals.progresses
-            if progress.violation
+            if (violation := progress.violation)
             for record in (*self.trials, *self.records)
             if setting_of(record.params) == progress.finalist.params and not record.disqualified
         ]
@@ -296,11 +285,9 @@ class SweepState:
     @cached_property
     def _expert_candidates(self) -> Baselines:
         """Return the baselines under the configured rules, whichever rules the sweep searches."""
-        return (
-            Baselines(self.protocol, self.scores, {})
-            if self._rules_are_searched
-            else self.compared_baselines
-        )
+        if self._rules_are_searched:
+            return Baselines(self.protocol, self.scores, {})
+        return self.compared_baselines
 
     @cached_property
     def _leader(self) -> Setting | None:
@@ -362,26 +349,19 @@ class SweepState:
 
     def _effort(self) -> verdict_text.Effort:
         """Return how much training the search did, and how much tuning each baseline had."""
-        steps = self.protocol.episode_steps
-        return verdict_text.Effort(
-            len(self.trials),
-            round(sum(trial.steps for trial in self.trials) / steps) if steps else None,
-            {
-                name: self.compared_baselines.tunings[name].budget
-                for name in self.compared_baselines.files
-            },
-            self.compared_baselines.files,
-        )
+        steps, baselines = self.protocol.episode_steps, self.compared_baselines
+        trained = round(sum(trial.steps for trial in self.trials) / steps) if steps else None
+        budgets = {name: baselines.tunings[name].budget for name in baselines.files}
+        return verdict_text.Effort(len(self.trials), trained, budgets, baselines.files)
 
     def _caveats(self, setting: Params) -> tuple[str, ...]:
         """Return the verdict's sentences on rules and lock-ups, for a sweep without a verdict."""
         protocol, objective = self.protocol, self.protocol.objective
+        seeds = protocol.search_seeds
         lockups = [
             Lockup(name, seed, episode[objective.metric])
-            for name, row in self.compared_baselines.episodes_by_name(protocol.search_seeds).items()
-            for seed, episode, is_locked in zip(
-                protocol.search_seeds, row, detect_lockups(row), strict=True
-            )
+            for name, row in self.compared_baselines.episodes_by_name(seeds).items()
+            for seed, episode, is_locked in zip(seeds, row, detect_lockups(row), strict=True)
             if is_locked
         ]
         unlike, has_others = protocol.unlike_existing(setting), len(protocol.baselines) > 1

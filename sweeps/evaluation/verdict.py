@@ -75,7 +75,7 @@ def make_verdict(
         traffic_seeds: The traffic seed of each column of the scores.
         objective: The measure by which the controllers are compared.
         unlike_existing: A phrase for each of the winner's rules that `existing` does not follow.
-        interim_seed_counts: The numbers of training seeds at which the finals could stop.
+        interim_seeds: The numbers of training seeds at which the finals could stop.
         margin: The equivalence margin. Two controllers count as alike if the whole interval of
             their difference lies within this fraction of the other controller's mean.
         effort: How much training and tuning the controllers had, for the verdict's text.
@@ -83,37 +83,27 @@ def make_verdict(
     """
     ranked, count = rank_finalists(finalists, objective), len(finalists)
     learned = [_Sample.of(finalist.name, table, objective.metric) for finalist, table in ranked]
-    baseline_samples = [
-        _Sample.of(name, [row], objective.metric) for name, row in baselines.items()
-    ]
+    baseline_samples = [_Sample.of(n, [row], objective.metric) for n, row in baselines.items()]
     winner = learned[0]
 
     def alpha_divisor(hypotheses: int, sample: _Sample) -> float:
         return hypotheses / share_of_alpha(len(sample.values), interim_seeds)
 
-    results = tuple(
-        FinalistResult(
-            finalist.name,
-            finalist.trial,
-            finalist.params,
-            *two_way_interval(sample.values, alpha_divisor(count, sample)).at_least(
-                objective.floor
-            ),
-            training_seeds=len(sample.values),
-        )
-        for (finalist, _), sample in zip(ranked, learned, strict=True)
+    def result_of(finalist: Finalist, sample: _Sample) -> FinalistResult:
+        estimate = two_way_interval(sample.values, alpha_divisor(count, sample))
+        mean, ci95 = estimate.at_least(objective.floor)
+        seeds = len(sample.values)
+        return FinalistResult(finalist.name, finalist.trial, finalist.params, mean, ci95, seeds)
+
+    results = tuple(result_of(f, sample) for (f, _), sample in zip(ranked, learned, strict=True))
+    pairs = math.comb(count, 2)
+    comparisons = tuple(
+        _compare(winner, other, alpha_divisor(pairs, other), False, objective, margin)
+        for other in learned[1:]
     )
-    comparisons = (
-        *(
-            _compare(
-                winner, other, alpha_divisor(math.comb(count, 2), other), False, objective, margin
-            )
-            for other in learned[1:]
-        ),
-        *(
-            _compare(winner, other, alpha_divisor(count, winner), True, objective, margin)
-            for other in baseline_samples
-        ),
+    comparisons += tuple(
+        _compare(winner, other, alpha_divisor(count, winner), True, objective, margin)
+        for other in baseline_samples
     )
     lockups = tuple(
         Lockup(sample.name, seed, float(sample.values[:, column].max()))
@@ -203,10 +193,7 @@ def compare_controllers(
         seed_matters: False if every traffic seed gives the same episode. A table with one row then
             gets no interval.
     """
-    arrays = {
-        name: np.array([[episode[objective.metric] for episode in row] for row in table])
-        for name, table in tables.items()
-    }
+    arrays = {name: _metric_array(table, objective.metric) for name, table in tables.items()}
     first = next(iter(arrays))
 
     def estimate(table: Array) -> Estimate:
@@ -250,9 +237,8 @@ class _Sample:
     @classmethod
     def of(cls, name: str, table: ScoreTable, metric: str) -> "_Sample":
         """Build a controller's sample from its scores, with `metric` as the objective."""
-        return cls(
-            name, _metric_array(table, metric), np.array([detect_lockups(row) for row in table])
-        )
+        is_locked = np.array([detect_lockups(row) for row in table])
+        return cls(name, _metric_array(table, metric), is_locked)
 
 
 def _metric_array(table: ScoreTable, metric: str) -> Array:
@@ -282,9 +268,8 @@ def _compare(
     flowing = ~(winner.is_locked.any(axis=0) | other.is_locked.any(axis=0))
     without_lockups = None
     if flowing.any() and not flowing.all():
-        without_lockups = _gain(
-            paired[:, flowing], other.values[:, flowing], alpha_divisor, objective
-        )
+        flowing_scores = paired[:, flowing], other.values[:, flowing]
+        without_lockups = _gain(*flowing_scores, alpha_divisor, objective)
     overall = _gain(paired, other.values, alpha_divisor, objective)
     largest_gap = max(map(abs, overall.gain_ci95 or (math.inf,)))
     alike_within = margin if margin and largest_gap <= margin * abs(overall.mean) else None

@@ -65,20 +65,19 @@ def describe_verdict(
     named = {winner.name, *(comparison.against for comparison in shown)}
     is_beaten = any(c.baseline and c.outcome == "worse" for c in shown)
     means = {c.against: c.mean for c in shown if c.baseline and is_beaten}
-    return " ".join(
-        [
-            *best_baseline_sentence(means, effort.files if effort else {}, objective),
-            *_close_baselines_sentence(close_to_the_best if is_beaten else (), objective),
-            _headline(winner, objective),
-            *_comparison_sentences(shown, objective),
-            *_uncertainty_sentence(shown, objective),
-            *_collisions_sentence(collisions, objective),
-            *rule_sentences(unlike_existing, has_other_baselines, objective),
-            *lockup_sentences([each for each in lockups if each.controller in named], objective),
-            *_gain_without_lockups_sentences(shown, objective),
-            *(_effort_sentence(effort, objective) if effort else ()),
-        ]
-    )
+    sentences = [
+        *best_baseline_sentence(means, effort.files if effort else {}, objective),
+        *_close_baselines_sentence(close_to_the_best if is_beaten else (), objective),
+        _headline(winner, objective),
+        *_comparison_sentences(shown, objective),
+        *_uncertainty_sentence(shown, objective),
+        *_collisions_sentence(collisions, objective),
+        *rule_sentences(unlike_existing, has_other_baselines, objective),
+        *lockup_sentences([each for each in lockups if each.controller in named], objective),
+        *_gain_without_lockups_sentences(shown, objective),
+        *(_effort_sentence(effort, objective) if effort else ()),
+    ]
+    return " ".join(sentences)
 
 
 def best_baseline_sentence(
@@ -108,11 +107,8 @@ def rule_sentences(
 def lockup_sentences(lockups: Sequence[Lockup], objective: Objective) -> Iterator[str]:
     """Yield a sentence for each controller that locked the network, with the seeds and scores."""
     for controller in dict.fromkeys(lockup.controller for lockup in lockups):
-        seeds = [
-            f"{lockup.seed} ({objective.text(lockup.value)})"
-            for lockup in lockups
-            if lockup.controller == controller
-        ]
+        own = [lockup for lockup in lockups if lockup.controller == controller]
+        seeds = [f"{lockup.seed} ({objective.text(lockup.value)})" for lockup in own]
         noun = "seed" if len(seeds) == 1 else "seeds"
         name = display_name(controller, objective)
         yield f"The network locks up under {name} on traffic {noun} {join_words(seeds)}."
@@ -126,14 +122,11 @@ def health_warnings(record: TrialRecord, definition: SweepConfig) -> dict[str, s
     """
     warnings = {}
     for kind, finding in record.health.items():
-        searched = [
-            key for key in definition.searched if re.search(rf"{re.escape(key)}\b", finding)
-        ]
-        warnings[kind] = f"{record.label.capitalize()}: {finding}"
-        if searched:
-            warnings[kind] += (
-                f" The sweep searches {join_words(searched)}, so other trials may be fine."
-            )
+        keys = [key for key in definition.searched if re.search(rf"{re.escape(key)}\b", finding)]
+        warning = f"{record.label.capitalize()}: {finding}"
+        if keys:
+            warning += f" The sweep searches {join_words(keys)}, so other trials may be fine."
+        warnings[kind] = warning
     return warnings
 
 

@@ -59,20 +59,15 @@ def pending_search_settings(
         for point in definition.points:
             if fingerprint(point) not in tried:
                 missing[fingerprint(setting_of(point))].append((next(numbers), point))
-        return [
-            PendingSetting(setting_of(points[0][1]), dict(points)) for points in missing.values()
-        ]
+        return [PendingSetting(setting_of(runs[0][1]), dict(runs)) for runs in missing.values()]
     pending: list[PendingSetting] = []
     seeds = definition.budget.seeds
     started = sum(trial.again_as is None for trial in trials)
     for _ in range((definition.trials - started) // seeds):
         replicate_numbers = list(itertools.islice(numbers, seeds))
-        replicates = dict(
-            zip(replicate_numbers, definition.replicates(replicate_numbers[0]), strict=True)
-        )
-        pending.append(
-            PendingSetting(None if trials or pending else definition.defaults, replicates)
-        )
+        params = definition.replicates(replicate_numbers[0])
+        setting = None if trials or pending else definition.defaults
+        pending.append(PendingSetting(setting, dict(zip(replicate_numbers, params, strict=True))))
     return pending
 
 
@@ -86,14 +81,10 @@ def pending_finals_settings(
         wanted: Each finalist, with the number of training seeds that it needs.
         finals: The records that the finals already have.
     """
-    missing = [
-        (seed_index, finalist, seed)
-        for finalist, seeds in wanted
-        for seed_index, (seed, record) in enumerate(
-            trainings_by_seed(definition, finalist, seeds, finals).items()
-        )
-        if record is None
-    ]
+    missing: list[tuple[int, Finalist, int]] = []
+    for finalist, seeds in wanted:
+        by_seed = trainings_by_seed(definition, finalist, seeds, finals)
+        missing += [(i, finalist, seed) for i, seed in enumerate(by_seed) if by_seed[seed] is None]
     missing.sort(key=lambda each: each[0])
     return [
         PendingSetting(finalist.params, {number: {}}, seed, finalist.trial)

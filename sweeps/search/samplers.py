@@ -194,11 +194,11 @@ def _sample(
     """Draw the sweep's setting with this `number` from a new study that holds the results."""
     config, space = definition.config, definition.searched
     sampler = SAMPLERS[config.search.sampler]
-    history = (
-        _observations(tried, objective, sampler.supports_constraints) if sampler.learns else []
-    )
-    if sampler.learns and sum(each.loss is not None for each in history) < _results_needed(space):
-        sampler, history = STARTUP_SAMPLER, []
+    history = []
+    if sampler.learns:
+        history = _observations(tried, objective, sampler.supports_constraints)
+        if sum(each.loss is not None for each in history) < _results_needed(space):
+            sampler, history = STARTUP_SAMPLER, []
     distributions = {key: _sampler_distribution(dimension) for key, dimension in space.items()}
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     is_conditional = any(dimension.condition for dimension in space.values())
@@ -274,19 +274,18 @@ def _add_observation(
     """Add an earlier setting to `study`, by ask and tell if the sampler needs a replay."""
     params = {key: _to_sampler(space[key], value) for key, value in observation.params.items()}
     used = {key: distributions[key] for key in params}
+    loss = observation.loss
     if not sampler.needs_replay:
-        state = TrialState.RUNNING if observation.loss is None else TrialState.COMPLETE
-        frozen = optuna.create_trial(
-            state=state, value=observation.loss, params=params, distributions=used
-        )
+        state = TrialState.RUNNING if loss is None else TrialState.COMPLETE
+        frozen = optuna.create_trial(state=state, value=loss, params=params, distributions=used)
         for measure, violation in observation.violations.items():
             frozen.set_constraint(measure, violation)
         study.add_trial(frozen)
-    elif observation.loss is not None:
+    elif loss is not None:
         study.enqueue_trial(params)
         trial = study.ask(used)
         _ = trial.relative_params  # CMA-ES assigns a trial to a generation only when it samples.
-        study.tell(trial, observation.loss)
+        study.tell(trial, loss)
 
 
 def _suggest(trial: optuna.Trial, key: str, among: distributions.BaseDistribution) -> Any:

@@ -88,11 +88,9 @@ def share_of_alpha(seeds: int, interim_seeds: Sequence[int]) -> float:
     """
     if len(interim_seeds) == 1:
         return 1.0
-    return (
-        _FIRST_ANALYSIS_SHARE
-        if seeds <= interim_seeds[0]
-        else (1 - _FIRST_ANALYSIS_SHARE) / (len(interim_seeds) - 1)
-    )
+    if seeds <= interim_seeds[0]:
+        return _FIRST_ANALYSIS_SHARE
+    return (1 - _FIRST_ANALYSIS_SHARE) / (len(interim_seeds) - 1)
 
 
 def lower_confidence_bound(table: Array, alpha: float) -> float:
@@ -113,7 +111,6 @@ def _estimate(mean: float, components: list[tuple[float, int]], alpha: float) ->
     Each component gets its own quantile of Student's t. Pooling the degrees of freedom
     (Satterthwaite's approximation) would call equal settings different too often with three seeds.
     """
-    half_width = (
-        sum(float(stdtrit(n - 1, 1 - alpha / 2)) ** 2 * var for var, n in components) ** 0.5
-    )
+    squares = (float(stdtrit(n - 1, 1 - alpha / 2)) ** 2 * var for var, n in components)
+    half_width = sum(squares) ** 0.5
     return Estimate(mean, (mean - half_width, mean + half_width))

@@ -20,15 +20,8 @@ from pydantic import TypeAdapter
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
-from sweeps.search import pruners
+from sweeps.search import pruners, samplers
 from sweeps.search.next_trials import PendingSetting
-from sweeps.search.samplers import (
-    constraint_violations,
-    distribution_of,
-    encode,
-    lies_within,
-    suggest,
-)
 from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
@@ -139,7 +132,7 @@ class TrialStore:
         """
         if (setting := pending.setting) is None:
             tried = [[self[number] for number in numbers] for numbers in self._settings]
-            setting = suggest(self._definition, self._objective, tried)
+            setting = samplers.suggest(self._definition, self._objective, tried)
         trial = self._blank.pop(0) if self._blank else self._study.ask()
         self._set_params(trial, setting)
         self._settings.append(tuple(pending.replicates))
@@ -147,10 +140,8 @@ class TrialStore:
         for number, replicate in pending.replicates.items():
             values = setting | replicate
             params = {key: values[key] for key in self._definition.space if key in values}
-            record = TrialRecord(number, params, self.stage)
-            records.append(
-                dataclasses.replace(record, seed=pending.seed, of_trial=pending.of_trial)
-            )
+            seed, of_trial = pending.seed, pending.of_trial
+            records.append(TrialRecord(number, params, self.stage, seed=seed, of_trial=of_trial))
         self._records |= {record.number: record for record in records}
         self._keep_open(trial, records)
         self.save(records[0].number)
@@ -195,10 +186,9 @@ class TrialStore:
             return []
         # After rescoring, Optuna's pruners would still use the old scores, which a study cannot
         # forget. The pruner `unlikely` then takes their place.
-        has_stale_scores = (
-            any(each.rescored for each in self.records) and config.search.pruner != "none"
-        )
-        if config.search.pruner == pruners.UNLIKELY or has_stale_scores:
+        pruner = config.search.pruner
+        has_stale_scores = any(each.rescored for each in self.records) and pruner != "none"
+        if pruner == pruners.UNLIKELY or has_stale_scores:
             behind = pruners.unlikely_to_win(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []
@@ -219,12 +209,14 @@ class TrialStore:
     def _tell(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
         """Finish an Optuna trial as failed, as pruned, or with the mean score of its records."""
         # Optuna's plots drop any key that one complete trial lacks.
-        is_outside = not lies_within(self._definition.searched, setting_of(records[0].params))
+        setting = setting_of(records[0].params)
+        is_outside = not samplers.lies_within(self._definition.searched, setting)
         if is_outside or any(record.state == FAILED for record in records):
             self._study.tell(trial, state=TrialState.FAIL)
             return
         with warnings.catch_warnings(action="ignore"):  # A driver that died may have set these.
-            for measure, violation in constraint_violations(records, self._objective).items():
+            violations = samplers.constraint_violations(records, self._objective)
+            for measure, violation in violations.items():
                 trial.set_constraint(measure, violation)
         if any(record.state == PRUNED for record in records):
             self._study.tell(trial, state=TrialState.PRUNED)
@@ -248,12 +240,11 @@ class TrialStore:
         """Store a setting's values as an Optuna trial's params, except any outside the space."""
         for key, dimension in self._definition.searched.items():
             if key in setting and setting[key] in dimension:
-                distribution = distribution_of(dimension)
-                internal = distribution.to_internal_repr(encode(setting[key]))
+                distribution = samplers.distribution_of(dimension)
+                internal = distribution.to_internal_repr(samplers.encode(setting[key]))
                 if key not in trial.params:
-                    self._storage.set_trial_param(
-                        self._trial_id(trial.number), key, internal, distribution
-                    )
+                    trial_id = self._trial_id(trial.number)
+                    self._storage.set_trial_param(trial_id, key, internal, distribution)
 
 
 def open_verified_storage(folder: RunFolder) -> Storage | None:
@@ -314,10 +305,8 @@ def read_records(storage: Storage, stage: str) -> list[TrialRecord]:
     if stage not in optuna.get_all_study_names(storage):
         return []
     study = optuna.load_study(study_name=stage, storage=storage)
-    study_attrs = study.user_attrs
-    return [
-        record for t in study.get_trials(deepcopy=False) for record in _records_in(t, study_attrs)
-    ]
+    study_attrs, trials = study.user_attrs, study.get_trials(deepcopy=False)
+    return [record for trial in trials for record in _records_in(trial, study_attrs)]
 
 
 def all_records(storage: Storage) -> list[TrialRecord]:

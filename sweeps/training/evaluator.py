@@ -79,9 +79,8 @@ def required_episode(
     """
 
     def failed(fault: Fault) -> None:
-        raise SweepFailed(
-            f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
-        )
+        message = f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
+        raise SweepFailed(message)
 
     return EpisodeRequest(run, episode, lambda result: done(result.value), failed)
 

@@ -93,10 +93,8 @@ class TrainingLoop:
         """Count all reserved CPUs as busy, for a session that does not measure their use."""
         for learner, bundle in zip(self._learners, self._bundles, strict=True):
             node, cpus = learner["node"], bundle.cpus
-            yield (
-                LearnerLoad(node, cpus, cpus, cpus, cpus),
-                [BusyInterval(node, since, time.time())] * cpus,
-            )
+            work = [BusyInterval(node, since, time.time())] * cpus
+            yield LearnerLoad(node, cpus, cpus, cpus, cpus), work
 
     def _train(self, report: TrialReport) -> None:
         """Run iterations until the weights are due to be evaluated or it is time to report."""
@@ -154,9 +152,8 @@ class TuneTrainable(tune.Trainable):
             return None
         bundles = [Bundle(*fields) for fields in config["bundles"]]
         resources = [{"CPU": bundle.cpus, "GPU": bundle.gpus} for bundle in bundles]
-        nodes = (
-            [{"ray.io/node-id": bundle.node} for bundle in bundles] if config["pinned"] else None
-        )
+        labels = [{"ray.io/node-id": bundle.node} for bundle in bundles]
+        nodes = labels if config["pinned"] else None
         # Tune's actor takes the whole first bundle. With several learners, the actor only
         # coordinates them, so it gets an empty bundle.
         head: list[dict[str, float]] = [{}] if len(bundles) > 1 else []
@@ -203,9 +200,8 @@ class TuneTrainable(tune.Trainable):
 
     def _start_trial(self) -> TrainingLoop:
         """Fetch the trial from the object store, and start it, in a new session if need be."""
-        problem, (trainer, spec) = ray.get(
-            list(ray.cloudpickle.loads(bytes.fromhex(self.config["references"])))
-        )
+        references = ray.cloudpickle.loads(bytes.fromhex(self.config["references"]))
+        problem, (trainer, spec) = ray.get(list(references))
         bundles = [Bundle(*fields) for fields in self.config["bundles"]]
         self._session = session = self._session or trainer.create_session(bundles)
         return TrainingLoop(problem, spec, session, bundles)
@@ -215,8 +211,6 @@ class TuneTrainable(tune.Trainable):
         fault = fault_of(error, socket.gethostname())
         shares_a_gpu = any(0 < Bundle(*fields).gpus < 1 for fields in self.config["bundles"])
         if shares_a_gpu and fault.error.startswith("OutOfMemoryError"):
-            cause = (
-                "Its shared GPU ran out of memory. Set cluster.gpus_per_trial=1 for a whole GPU."
-            )
-            return Fault(cause, lost=True)
+            text = "Its shared GPU ran out of memory. Set cluster.gpus_per_trial=1 for a whole GPU."
+            return Fault(text, lost=True)
         return fault
