@@ -96,18 +96,14 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
         definition = compose_sweeps(typed, args.multirun, config_sources(args))[0]
     else:
         definition = compose_sweeps([f"scenario.kind={base.scenario.kind}", *changes])[0]
+    changed_keys = _override_keys(changes)
     # The sweep's config is not used for another network, which its period and lights would not fit.
-    if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & _override_keys(
-        changes
-    ):
+    if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & changed_keys:
         base = stored_definition(run).trial_config(saved.origin.params)
-    values = {
-        key: get(definition.config, key) for key in (*_override_keys(changes), "model.module")
-    }
+    values = {key: get(definition.config, key) for key in (*changed_keys, "model.module")}
     config = with_policy_settings(with_values(base, values), saved, changes)
-    return TargetPolicy(
-        run.path if run.definition.exists() else folder, saved, config, definition.secrets
-    )
+    folder = run.path if run.definition.exists() else folder
+    return TargetPolicy(folder, saved, config, definition.secrets)
 
 
 def load_problem_and_policy(
@@ -158,11 +154,10 @@ def compose_conditions(
     """Return one setup for each combination of the scenario values that the overrides list."""
     configs, secrets = [], []
     for definition in compose_sweeps(overrides, multirun, sources):
-        if "scenario.env" not in definition.given.keys and sources.scenario:
+        given = definition.given.keys
+        if "scenario.env" not in given and sources.scenario:
             require_trusted(definition.config.scenario.code, sources.scenario)
-        listed = {
-            k: d for k, d in definition.space.items() if multirun and k in definition.given.keys
-        }
+        listed = {k: d for k, d in definition.space.items() if multirun and k in given}
         for key, dimension in listed.items():
             if not key.startswith("scenario.") or not isinstance(dimension, Choice):
                 raise BadInput(
@@ -174,9 +169,8 @@ def compose_conditions(
             configs.append(definition.trial_config(user_defaults | point))
             secrets.append(definition.secrets)
     values = [flatten(vars(config.scenario), "scenario.", whole=()) for config in configs]
-    differing = [
-        key for key in values[0] if any(each.get(key) != values[0][key] for each in values)
-    ]
+    first = values[0]
+    differing = [key for key in first if any(each.get(key) != first[key] for each in values)]
     return [
         EvaluationSetup({key: each.get(key) for key in differing}, config, its_secrets)
         for each, config, its_secrets in zip(values, configs, secrets, strict=True)
@@ -229,10 +223,8 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
 def read_saved_policy(folder: Path) -> SavedPolicy:
     """Read a policy from a `policy/` folder, a run folder, or the folder of a trial or a final."""
     folder = folder.resolve()
-    if folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal():
-        return _read_training_run(
-            RunFolder(folder.parents[1]), folder.parent.name, int(folder.name)
-        )
+    if (stage := folder.parent.name) in (SEARCH, FINALS) and folder.name.isdecimal():
+        return _read_training_run(RunFolder(folder.parents[1]), stage, int(folder.name))
     saved = read_policy(folder)
     run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
     if saved.origin.network is None:  # A format 1 policy has its rules in the run folder.
@@ -266,10 +258,8 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
     for key, value in marked(trained, Trait.FIXED).items():
         if key in typed_keys and get(config, key) != value:
             raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")
-    flat_config = as_flat(config)
-    overridden = {
-        key: get(config, key) for key in typed_keys if key in flat_config or is_user_key(key)
-    }
+    flat = as_flat(config)
+    overridden = {key: get(config, key) for key in typed_keys if key in flat or is_user_key(key)}
     overridden["model.module"] = trained.model.module and config.model.module
     return with_values(config, saved.settings | overridden)
 
@@ -287,13 +277,10 @@ def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Con
         if marked(config, Trait.PATH).get("scenario.sumocfg", "") is None:
             warning += " For its own network, add scenario.sumocfg=PATH."
         return [warning]
-    changed = {
-        k: value for k, value in origin.rules.items() if k in KEYS and get(config, k) != value
-    }
+    changed = {k: v for k, v in origin.rules.items() if k in KEYS and get(config, k) != v}
     if changed:
-        return [
-            f"This policy was trained under other rules. For those, add {as_overrides(changed)}"
-        ]
+        overrides = as_overrides(changed)
+        return [f"This policy was trained under other rules. For those, add {overrides}"]
     return []
 
 
@@ -303,10 +290,8 @@ def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]
     This can happen because a policy brings the rules that it was trained with. The existing plan
     and signal programs from a file are not checked.
     """
-    episodes = [
-        each.episode for each in controllers if each.episode.name not in (EXISTING, PROGRAMS)
-    ]
-    rules = [marked(episode.config, Role.RULES) for episode in episodes]
+    episodes = [each.episode for each in controllers]
+    rules = [marked(e.config, Role.RULES) for e in episodes if e.name not in (EXISTING, PROGRAMS)]
     unequal = {key: None for each in rules for key in each if each[key] != rules[0].get(key)}
     if unequal:
         return [
@@ -346,20 +331,15 @@ def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedC
             )
         return LoadedController(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
     baseline = BaselineFile.load(path)
-    baseline_space = (
-        problem.baseline_spaces.get(baseline.controller)
-        if isinstance(problem, HasTunableBaselines)
-        else None
-    )
-    if baseline_space is None or not baseline_space.admits(baseline.tuned):
+    spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
+    space = spaces.get(baseline.controller)
+    if space is None or not space.admits(baseline.tuned):
         raise BadInput(
             f"{path} holds no settings that {baseline.controller} can run with in this scenario. "
             "Pass the file as the sweep wrote it, with the sweep's scenario."
         )
     rules = marked(config, Role.RULES)
-    changed = {
-        key: value for key, value in baseline.rules.items() if rules.get(key, value) != value
-    }
+    changed = {k: v for k, v in baseline.rules.items() if rules.get(k, v) != v}
     warning = f"{path} was tuned under other rules. For those, add {as_overrides(changed)}"
     episode = Episode(baseline.controller, 0, config, tuned=baseline.tuned)
     return LoadedController(problem, episode, [warning] if changed else [])

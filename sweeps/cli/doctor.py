@@ -83,16 +83,11 @@ def check_nodes(nodes: list[Node], expected: dict[str, str]) -> dict[Node, list[
 
         return [(f.check, f.found, f.remedy) for f in check_here(gpus, versions)]
 
-    tasks: dict[Node, Any] = {
-        node: ray.remote(run)
-        .options(
-            num_cpus=0,
-            max_retries=0,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False),
-        )
-        .remote(node.gpus, expected)
-        for node in nodes
-    }
+    tasks: dict[Node, Any] = {}
+    for node in nodes:
+        on_node = NodeAffinitySchedulingStrategy(node.id, False)
+        check = ray.remote(run).options(num_cpus=0, max_retries=0, scheduling_strategy=on_node)
+        tasks[node] = check.remote(node.gpus, expected)
     ray.wait(list(tasks.values()), num_returns=len(tasks), timeout=_TIMEOUT_S)
     findings = {}
     for node, task in tasks.items():
@@ -117,13 +112,8 @@ def check_here(gpus: int, expected: dict[str, str]) -> list[Finding]:
         same = release(version) == release(expected[name])
         remedy = f"The driver has {expected[name]}. Install that here, and start Ray again."
         findings.append(Finding(name, version, None if same else remedy))
-    findings.append(
-        _run_check(
-            "SUMO step",
-            _step_sumo,
-            "Install the system libraries that the message names, or else `make install` again.",
-        )
-    )
+    remedy = "Install the system libraries that the message names, or else `make install` again."
+    findings.append(_run_check("SUMO step", _step_sumo, remedy))
     return [*findings, _check_cuda(gpus), _check_disk(tempfile.gettempdir())]
 
 
@@ -132,6 +122,7 @@ def _check_driver(config: Config) -> list[Finding]:
     output, uri = output_folder(config.output_dir), config.tracking.uri
     existing = next(folder for folder in (output, *output.parents) if folder.exists())
     writable = existing.is_dir() and os.access(existing, os.W_OK)
+    remedy = None if writable else "Choose a folder that is writable."
 
     def reach_tracking() -> str:
         if uri:
@@ -140,9 +131,7 @@ def _check_driver(config: Config) -> list[Finding]:
         return without_secrets(mlflow_database.tracking_uri(uri, output))
 
     return [
-        Finding(
-            "output_dir", str(output), None if writable else "Choose a folder that is writable."
-        ),
+        Finding("output_dir", str(output), remedy),
         _check_disk(str(existing)),
         _run_check(
             "tracking",

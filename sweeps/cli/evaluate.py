@@ -8,15 +8,8 @@ import dataclasses
 import re
 from typing import Any, NamedTuple
 
+from sweeps.cli import controllers
 from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
-from sweeps.cli.controllers import (
-    LoadedController,
-    compose_conditions,
-    load_controller,
-    split_names,
-    trained_scenario,
-    unequal_rules_warnings,
-)
 from sweeps.cluster import nodes
 from sweeps.config.search_space import describe
 from sweeps.errors import BadInput
@@ -51,31 +44,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Score each controller under each condition on each seed, print the results, and return 0."""
-    seeds, names = parse_seeds(args.seeds), split_names(args.controller or [EXISTING])
-    sources = config_sources(args)._replace(scenario=trained_scenario(names))
-    conditions = compose_conditions(args.overrides, args.multirun, sources)
+    seeds, names = parse_seeds(args.seeds), controllers.split_names(args.controller or [EXISTING])
+    sources = config_sources(args)._replace(scenario=controllers.trained_scenario(names))
+    conditions = controllers.compose_conditions(args.overrides, args.multirun, sources)
     with stdout_to_stderr():
         loaded = [
-            [load_controller(name, each, args.overrides) for name in names] for each in conditions
+            [controllers.load_controller(name, each, args.overrides) for name in names]
+            for each in conditions
         ]
-    all_controllers = [controller for controllers in loaded for controller in controllers]
+    all_controllers = [each for of_condition in loaded for each in of_condition]
     problem = all_controllers[0].problem
     if any(each.problem.objective.metric != problem.objective.metric for each in all_controllers):
         raise BadInput("These conditions have different objectives. Evaluate each on its own.")
-    all_warnings = [
-        *(w for each in all_controllers for w in each.warnings),
-        *unequal_rules_warnings(loaded[0]),
-    ]
-    warnings = list(dict.fromkeys(all_warnings))
+    of_each = [warning for each in all_controllers for warning in each.warnings]
+    warnings = list(dict.fromkeys(of_each + controllers.unequal_rules_warnings(loaded[0])))
     for warning in () if args.json else warnings:
         text.make_console().print(warning, style="yellow")
-    to_score = [
-        (each.problem, each.episode._replace(seed=seed))
-        for each in all_controllers
-        for seed in seeds
-    ]
+    runs = [(c.problem, c.episode._replace(seed=seed)) for c in all_controllers for seed in seeds]
     with stdout_to_stderr():
-        scores = iter(score_all(to_score, PPOTrainer(), nodes.cpus()))
+        scores = iter(score_all(runs, PPOTrainer(), nodes.cpus()))
         rows = [[next(scores) for _ in seeds] for _ in all_controllers]
         seed_matters = _seed_matters(all_controllers, rows)
     if not seed_matters:
@@ -154,15 +141,15 @@ class _Estimator(NamedTuple):
         return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
 
 
-def _seed_matters(controllers: list[LoadedController], rows: list[list[Scores]]) -> bool:
+def _seed_matters(loaded: list[controllers.LoadedController], rows: list[list[Scores]]) -> bool:
     """Return whether the seeds gave different traffic.
 
     The `random` controller is ignored, because its scores differ even on the same traffic.
     """
-    pairs = zip(controllers, rows, strict=True)
+    pairs = zip(loaded, rows, strict=True)
     deterministic = [row for controller, row in pairs if controller.episode.name != "random"]
     is_repeated = bool(deterministic) and all(map(are_all_equal, deterministic))
-    return not (is_repeated and controllers[0].problem.confirms_seed_is_ignored())
+    return not (is_repeated and loaded[0].problem.confirms_seed_is_ignored())
 
 
 def _as_json(name: str, scored: _EpisodesByController, estimator: _Estimator) -> dict[str, Any]:
@@ -204,9 +191,8 @@ def _print_comparison(
                 listed = verdict_text.join_words(list(map(str, lockups)))
                 console.print(f"The network locks up under {name}{where} on seed {listed}.")
             if collisions := round(sum(episode.get("collisions", 0) for episode in episodes)):
-                console.print(
-                    f"SUMO counted {text.count(collisions, 'collision')} under {name}{where}."
-                )
+                counted = text.count(collisions, "collision")
+                console.print(f"SUMO counted {counted} under {name}{where}.")
 
 
 def _locked_seeds(episodes: list[Scores]) -> list[int]:

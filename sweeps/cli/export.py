@@ -33,9 +33,8 @@ def main(args: argparse.Namespace) -> int:
     model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
     config, user_files = trained.config, UserFiles()
     if module := config.model.module:
-        user_files = UserFiles.collect(
-            Path.cwd(), [module], config.scenario.files or (), config.model.args
-        )
+        files = config.scenario.files or ()
+        user_files = UserFiles.collect(Path.cwd(), [module], files, config.model.args)
         user_files = dataclasses.replace(user_files, secrets=trained.secrets)
     with user_files.entered():
         onnx_bytes = to_onnx(trained.saved.weights, config, user_files.find)
@@ -52,8 +51,6 @@ def main(args: argparse.Namespace) -> int:
     print(f"Wrote {model}\nWrote {settings}")
     if checkpoint:
         print(f"Wrote {output / 'rl_module'}")
-    print(
-        "To train these settings again:",
-        shlex.join(["sweeps", "run", "--config-dir", str(output), "sweep=winner"]),
-    )
+    command = ["sweeps", "run", "--config-dir", str(output), "sweep=winner"]
+    print("To train these settings again:", shlex.join(command))
     return 0

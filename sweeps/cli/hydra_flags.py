@@ -39,9 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--package", "-p", help="with --cfg, show only this section")
     parser.add_argument(
-        "--resolve",
-        action="store_true",
-        help="no effect: --cfg always resolves the config",
+        "--resolve", action="store_true", help="no effect: --cfg always resolves the config"
     )
     parser.add_argument(
         "--info",

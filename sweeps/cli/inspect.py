@@ -24,9 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Do a dry run of the scenario, print what it found, and return 0."""
     definition = compose_sweeps(args.overrides, False, config_sources(args))[0]
-    problem = load_problem(
-        definition.config.scenario, definition.variants(), secrets=definition.secrets
-    )
+    scenario = definition.config.scenario
+    problem = load_problem(scenario, definition.variants(), secrets=definition.secrets)
     dry_run = run_dry_run(definition, problem, PPOTrainer(), is_quiet=args.json)
     inspection, warnings = dry_run.inspection, dry_run.warnings(definition)
     details = inspection.details
@@ -71,8 +70,7 @@ def _print_lights(console: Console, details: dict[str, Any]) -> None:
         ]
         for light in details["lights"]
     ]
-    console.print(
-        text.table(["light", "program", "actions", "min_green_s", *_TIMING_COLUMNS], rows)
-    )
+    headers = ["light", "program", "actions", "min_green_s", *_TIMING_COLUMNS]
+    console.print(text.table(headers, rows))
     for skipped in details["skipped"]:
         console.print(f"Skipped   {skipped['id']}: {skipped['reason']}")

@@ -42,9 +42,8 @@ def main(args: argparse.Namespace) -> int:
     resources = (trainer := PPOTrainer()).resources(definition.config)
     check_cluster_config(resources)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
-        definition = definition.with_episode_budget(
-            load_problem(definition.config.scenario).steps_per_episode
-        )
+        problem = load_problem(definition.config.scenario)
+        definition = definition.with_episode_budget(problem.steps_per_episode)
     definition = fit_to_initial_policies(definition, find_initial_policies(definition))
     nodes = _live_nodes(resources) if args.assume is None else assumed_nodes(args.assume)
     make_plan(nodes, resources, definition.trials)  # Refuse an impossible plan before measuring.
@@ -88,9 +87,8 @@ def _measure_costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) ->
     With the defaults, a rougher plan can still be made on a laptop that cannot run the user's code.
     """
     try:
-        problem = load_problem(
-            definition.config.scenario, definition.variants(), secrets=definition.secrets
-        )
+        scenario = definition.config.scenario
+        problem = load_problem(scenario, definition.variants(), secrets=definition.secrets)
         dry_run = run_dry_run(definition, problem, trainer, _DRY_RUN_LIMIT_S, is_quiet)
         config = dry_run.config(definition)
         return run_in_subprocess(trainer.measure_costs, problem, config, dry_run.inspection, True)

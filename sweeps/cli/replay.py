@@ -5,12 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from sweeps.cli import controllers
 from sweeps.cli.arguments import add_target
-from sweeps.cli.controllers import (
-    load_problem_and_policy,
-    read_target_policy,
-    training_mismatch_warnings,
-)
 from sweeps.errors import BadInput
 from sweeps.problems import Controller
 from sweeps.problems.base import Watchable
@@ -23,19 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `sweeps replay` to the parser."""
     add_target(parser)
     parser.add_argument("--seed", type=int, default=1, help="SUMO's seed")
-    parser.add_argument(
-        "--output",
-        "-o",
-        type=Path,
-        metavar="FILE.gif",
-        help="write an animation, even if there is a screen",
-    )
-    parser.add_argument(
-        "--skip",
-        type=float,
-        metavar="SECONDS",
-        help="start the animation this far into the episode",
-    )
+    text = "write an animation, even if there is a screen"
+    parser.add_argument("--output", "-o", type=Path, metavar="FILE.gif", help=text)
+    text = "start the animation this far into the episode"
+    parser.add_argument("--skip", type=float, metavar="SECONDS", help=text)
     parser.add_argument("--seconds", type=float, default=240, help="simulated seconds to animate")
 
 
@@ -49,9 +36,9 @@ def main(args: argparse.Namespace) -> int:
             f"--seed must be from 0 to {MAX_SEED}, --skip cannot be negative, and --seconds must "
             "be at least 1."
         )
-    trained = read_target_policy(args)
-    problem, policy = load_problem_and_policy(trained.config, trained.saved, trained.secrets)
-    for warning in training_mismatch_warnings(trained.saved, problem, trained.config):
+    folder, saved, config, secrets = controllers.read_target_policy(args)
+    problem, policy = controllers.load_problem_and_policy(config, saved, secrets)
+    for warning in controllers.training_mismatch_warnings(saved, problem, config):
         print(warning)
     if not isinstance(problem, Watchable):
         raise BadInput(
@@ -62,17 +49,15 @@ def main(args: argparse.Namespace) -> int:
     if has_screen and args.output is None:
         problem.show(policy, args.seed)
         return 0
-    controllers: dict[str, str | Controller] = {
-        problem.baselines[0]: problem.baselines[0],
-        "policy": policy,
-    }
+    baseline = problem.baselines[0]
+    shown: dict[str, str | Controller] = {baseline: baseline, "policy": policy}
     recordings = {
         name: problem.watch(controller, args.seed, args.seconds, args.skip)
-        for name, controller in controllers.items()
+        for name, controller in shown.items()
     }
     if not recordings["policy"].frames:
         raise BadInput(f"--skip {args.skip:g} lies beyond the end of the episode.")
-    output = args.output or trained.folder / "replay.gif"
+    output = args.output or folder / "replay.gif"
     with writing_to(output):
         write_bytes(output, animate(recordings))
     print(f"Wrote {output}")

@@ -46,9 +46,8 @@ def main(args: argparse.Namespace) -> int:
 
         requested = [*read_definitions(args.definitions)]
     else:
-        requested = [
-            (d, None) for d in compose_sweeps(args.overrides, args.multirun, config_sources(args))
-        ]
+        definitions = compose_sweeps(args.overrides, args.multirun, config_sources(args))
+        requested = [(definition, None) for definition in definitions]
     if args.help or args.cfg or args.info:
         hydra_flags.show(args, [definition for definition, *_ in requested])
         return 0

@@ -63,9 +63,8 @@ def _print_statuses(entries: list[Status]) -> None:
     """Print a table of the sweeps, and the details if there is only one sweep."""
     console = text.make_console()
     rows = [[entry.name, entry.state, entry.progress] for entry in entries]
-    console.print(
-        text.table(["sweep", "state", "progress"], rows) if rows else "There are no sweeps."
-    )
+    headers = ["sweep", "state", "progress"]
+    console.print(text.table(headers, rows) if rows else "There are no sweeps.")
     if len(entries) == 1:
         for line in entries[0].details:
             console.print(line)

@@ -46,12 +46,9 @@ def main(args: argparse.Namespace) -> int:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         variables = write_definitions(folder / "definitions.json", packed)
         _require_small(folder)
-        job_id = jobs.submit(
-            ["run", "--definitions", "definitions.json", "--resume-with", command],
-            folder,
-            {"sweeps": "/".join(names), "output_dir": output_dir},
-            variables,
-        )
+        arguments = ["run", "--definitions", "definitions.json", "--resume-with", command]
+        metadata = {"sweeps": "/".join(names), "output_dir": output_dir}
+        job_id = jobs.submit(arguments, folder, metadata, variables)
     address = without_secrets(args.address)
     print(f"Submitted as {job_id}. The job keeps running if you close this terminal.")
     for name in names:

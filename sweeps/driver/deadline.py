@@ -119,10 +119,8 @@ class DeadlineController:
             definition = self._definition
             unscored = sweep_state.episodes_to_come()
             finals_s = pace.finals_s(definition.budget.finals, definition.config, unscored)
-            if (
-                pace.trial_s + finals_s > self._left_s
-                and len(sweep_state.trials) < definition.trials
-            ):
+            is_due = pace.trial_s + finals_s > self._left_s
+            if is_due and len(sweep_state.trials) < definition.trials:
                 self._save_cuts(DeadlineCuts(search=True))
                 trials = count(len(sweep_state.trials), "trial")
                 logger.info(f"To meet the deadline, the search ends with {trials}.")
@@ -164,9 +162,8 @@ class DeadlineController:
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
-        return estimate_pace(
-            [*sweep_state.trials, *sweep_state.records], self._definition, slots, cpus
-        )
+        records = [*sweep_state.trials, *sweep_state.records]
+        return estimate_pace(records, self._definition, slots, cpus)
 
     def _warn_if_late(self, least_s: float) -> None:
         """Tell the user, once, if even the shortest way to a verdict misses the deadline."""

@@ -60,11 +60,8 @@ class DryRunResult:
 
     def warnings(self, definition: SweepConfig) -> list[str]:
         """Return the scenario's warnings, and one more if evaluation would dwarf training."""
-        config = self.config(definition)
-        return [
-            *self.inspection.warnings,
-            *_evaluation_warnings(config, self.inspection.episode_steps),
-        ]
+        of_evaluation = _evaluation_warnings(self.config(definition), self.inspection.episode_steps)
+        return [*self.inspection.warnings, *of_evaluation]
 
 
 def run_dry_run(
@@ -82,10 +79,8 @@ def run_dry_run(
     printed unless `is_quiet`.
     """
     first = definition.first_setting
-    user_space = {
-        k: d for k, d in definition.space.items() if is_user_key(k) or k.startswith("model")
-    }
-    changes = list(extremes(user_space))
+    varied = {k: d for k, d in definition.space.items() if is_user_key(k) or k.startswith("model")}
+    changes = list(extremes(varied))
     opposite = {key: value for change in changes for key, value in change.items()}
     tried: list[dict[str, Any]] = []
     faults = []
@@ -94,10 +89,8 @@ def run_dry_run(
             if (params := first | change) not in tried and len(tried) < _MAX_ATTEMPTS:
                 tried.append(params)
                 try:
-                    return DryRunResult(
-                        _try_config(problem, trainer, definition.trial_config(params), on_progress),
-                        change,
-                    )
+                    config = definition.trial_config(params)
+                    return DryRunResult(_try_config(problem, trainer, config, on_progress), change)
                 except UserCodeError as fault:
                     faults.append(fault)
     raise faults[0]
@@ -107,9 +100,8 @@ def save_result(
     folder: RunFolder, definition: SweepConfig, digest: str, result: DryRunResult
 ) -> None:
     """Write a dry run's result to the run folder, without the inspection's details."""
-    brief = dataclasses.replace(
-        result, inspection=dataclasses.replace(result.inspection, details={})
-    )
+    inspection = dataclasses.replace(result.inspection, details={})
+    brief = dataclasses.replace(result, inspection=inspection)
     identity = definition.identity(digest)
     write_json(folder.checked, {"format": _FORMAT, "of": identity, **dataclasses.asdict(brief)})
 

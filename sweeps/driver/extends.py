@@ -135,12 +135,10 @@ def reusable_scores(
     for key, measures in parent.scores.items():
         controller = key.controller
         if controller.baseline:
-            controller = dataclasses.replace(
-                controller, settings=ConfigValues(controller.settings.values | current)
-            )
-        if key.episode_key.traffic in traffics and (
-            controller.baseline or controller.weights in digests
-        ):
+            values = ConfigValues(controller.settings.values | current)
+            controller = dataclasses.replace(controller, settings=values)
+        is_reused = controller.baseline or controller.weights in digests
+        if key.episode_key.traffic in traffics and is_reused:
             scores[key._replace(controller=controller)] = measures
     return scores
 
@@ -196,9 +194,8 @@ def _copy_results(
     warnings = [warning for warning in warnings if settings and not warning.startswith("Extends ")]
     warnings += version_warnings([*stored.versions, installed_versions()])
     baselines = sum(key.controller.baseline is not None for key in scores)
-    return _summary(
-        [r for each in settings for r in each], len(sweep_state.trials), baselines
-    ), warnings
+    trainings = [reused for setting in settings for reused in setting]
+    return _summary(trainings, len(sweep_state.trials), baselines), warnings
 
 
 def _copy_setting(run_state: RunState, copy: RunFolder, setting: Sequence[ReusedTrial]) -> None:
@@ -215,12 +212,10 @@ def _copy_setting(run_state: RunState, copy: RunFolder, setting: Sequence[Reused
         files.copy_from(copy.trial(original.stage, original.number))
         if reused.trains_on:
             record = _reopen(record, files)
-        record = with_curve(
-            record, protocol.definition, run_state.folder.history, protocol.objective
-        )
-        store.replace_record(
-            dataclasses.replace(record, taken_from=f"{copy.path.name}: {original.label}")
-        )
+        history = run_state.folder.history
+        record = with_curve(record, protocol.definition, history, protocol.objective)
+        taken_from = f"{copy.path.name}: {original.label}"
+        store.replace_record(dataclasses.replace(record, taken_from=taken_from))
         if record.curve:
             store.report_and_prune(record.number, 0)  # Optuna's pruners compare with these too.
     store.tell_finished()
@@ -259,9 +254,8 @@ def _queue_best_settings(run_state: RunState, copy: RunFolder, parent: SweepConf
 
 def _summary(trainings: Sequence[ReusedTrial], total: int, baseline_episodes: int) -> str:
     """Return sentences that tell the user what was reused, and which trials train on."""
-    trials, finals = (
-        [r for r in trainings if r.record.stage == stage] for stage in (SEARCH, FINALS)
-    )
+    trials = [reused for reused in trainings if reused.record.stage == SEARCH]
+    finals = [reused for reused in trainings if reused.record.stage == FINALS]
     text = (
         f" It takes over {len(trials)} of its {total} trials, {len(finals)} trainings of the "
         f"finals and {baseline_episodes} episodes of the baselines."
@@ -303,20 +297,17 @@ def _reuse(
     The new sweep may have more steps, so that the parent's training is the beginning of its own.
     """
     parent_definition = parent.protocol.definition
+    is_final = record.seed is not None
     try:
         old = parent_definition.trial_config(record.params, record.seed)
         for params in _candidate_params(definition, old):
             new = definition.trial_config(params, record.seed)
             is_longer = new.budget.steps > old.budget.steps
-            is_same = (
-                _training_values(new) == _training_values(old)
-                and new.budget.steps >= old.budget.steps
-            )
-            if record.seed is not None:
+            is_same = _training_values(new) == _training_values(old)
+            fits = is_same and new.budget.steps >= old.budget.steps
+            if is_final:
                 params = setting_of(params)
-            if is_same and _is_in_space(
-                parent_definition, definition, params, record.seed is not None
-            ):
+            if fits and _is_in_space(parent_definition, definition, params, is_final):
                 return _adapt_record(record, params, is_longer, is_promising)
     except (BadInput, KeyError):  # The trial's values are invalid in the new sweep.
         pass
@@ -336,9 +327,8 @@ def _adapt_record(
         return ReusedTrial(record, original, False)
     record = dataclasses.replace(record, curve=[], last=None, disqualified_in_finals=False)
     trains_on = original.state == UNFINISHED or (original.state == COMPLETE and is_promising)
-    return ReusedTrial(
-        record if trains_on else dataclasses.replace(record, state=PRUNED), original, trains_on
-    )
+    record = record if trains_on else dataclasses.replace(record, state=PRUNED)
+    return ReusedTrial(record, original, trains_on)
 
 
 def _candidate_params(definition: SweepConfig, config: Config) -> Iterator[Params]:

@@ -77,9 +77,8 @@ class BestPolicyWriter:
 
     def _write_unevaluated(self, sweep_state: SweepState) -> None:
         """Write a checkpoint's weights, for a sweep stopped before its first evaluation."""
-        for record in (
-            each for each in sweep_state.trials if not sweep_state.is_ruled_out(each.label)
-        ):
+        eligible = (each for each in sweep_state.trials if not sweep_state.is_ruled_out(each.label))
+        for record in eligible:
             if checkpoint := self._folder.trial(record.stage, record.number).load_checkpoint()[0]:
                 evaluated = WeightsEvaluation(checkpoint.weights.digest(), checkpoint.steps, None)
                 self._write(record, ScoredWeights(checkpoint.weights, evaluated), finals=False)
@@ -188,10 +187,8 @@ class ResultBuilder:
             usage=self.usage,
             warnings=(*self._warnings, *sweep_state.warnings),
         )
-        diagnosed = dataclasses.replace(
-            result, diagnosis=diagnose(result, definition.config, self._trainer)
-        )
-        return diagnosed.with_mlflow_ids(self._mlflow_ids)
+        diagnosis = diagnose(result, definition.config, self._trainer)
+        return dataclasses.replace(result, diagnosis=diagnosis).with_mlflow_ids(self._mlflow_ids)
 
 
 def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunFolder) -> None:

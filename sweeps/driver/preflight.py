@@ -9,13 +9,7 @@ from sweeps.cluster.planner import check_cluster_config
 from sweeps.config.keys import as_flat, with_values
 from sweeps.config.secrets import require_secrets
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.driver import dry_run
-from sweeps.driver.warm_start import (
-    InitialPolicies,
-    changed_policy_warnings,
-    find_initial_policies,
-    fit_to_initial_policies,
-)
+from sweeps.driver import dry_run, warm_start
 from sweeps.errors import BadInput
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import Problem, load_problem
@@ -43,7 +37,7 @@ class CheckedSweep:
     digest: str
     """The digest of the scenario, which ties the run folder to the scenario's files."""
     folder: RunFolder
-    initial_policies: InitialPolicies
+    initial_policies: warm_start.InitialPolicies
     parent: RunFolder | None = None
     """The run folder of the sweep that `extends` names, or None once this sweep has begun."""
 
@@ -87,12 +81,8 @@ def preflight(
         raise BadInput("finals.scales needs finals. Add finals.enabled=true, or leave it out.")
     check_cluster_config(trainer.resources(config))
     check_tracking(config.tracking, runs_here)
-    problem = load_problem(
-        with_values(config, packed or {}).scenario,
-        definition.variants(),
-        Path(user_code),
-        definition.secrets,
-    )
+    scenario = with_values(config, packed or {}).scenario
+    problem = load_problem(scenario, definition.variants(), Path(user_code), definition.secrets)
     _require_same_direction(definition, problem)
     digest, definition = problem.digest(), definition.with_episode_budget(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
@@ -104,8 +94,9 @@ def preflight(
         continued.config.name = folder.path.name
     parent = _parent_to_copy(continued, folder) if runs_here else None
     roots = [each.path for each in (folder, parent) if each and runs_here]
-    policies = find_initial_policies(continued, *roots, *([Path(copies)] if copies else []))
-    continued = fit_to_initial_policies(continued, policies)
+    roots += [Path(copies)] if copies else []
+    policies = warm_start.find_initial_policies(continued, *roots)
+    continued = warm_start.fit_to_initial_policies(continued, policies)
     for variant in continued.variants():
         problem.configured(variant.scenario)
     result = dry_run.load_result(folder, continued, digest) if runs_here else None
@@ -116,7 +107,7 @@ def preflight(
         *result.warnings(continued),
         *changed_defaults_warnings(definition, continued),
     ]
-    warnings += changed_policy_warnings(policies)
+    warnings += warm_start.changed_policy_warnings(policies)
     if config.ppo.decentralized and config.cluster.learners == 1:
         warnings.append(
             "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
@@ -124,15 +115,7 @@ def preflight(
     if isinstance(problem, UsesInspection):
         problem = problem.with_inspection(result.config(continued).scenario, result.inspection)
     return CheckedSweep(
-        with_detour,
-        problem,
-        trainer,
-        result,
-        tuple(warnings),
-        digest,
-        folder,
-        policies,
-        parent,
+        with_detour, problem, trainer, result, tuple(warnings), digest, folder, policies, parent
     )
 
 
@@ -159,7 +142,10 @@ def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:
 
 
 def _dry_run(
-    definition: SweepConfig, problem: Problem, trainer: Trainer, policies: InitialPolicies
+    definition: SweepConfig,
+    problem: Problem,
+    trainer: Trainer,
+    policies: warm_start.InitialPolicies,
 ) -> dry_run.DryRunResult:
     """Do the dry run, and check that the weights of each initial policy fit the model."""
     result = dry_run.run_dry_run(definition, problem, trainer, dry_run.PATIENCE_S)

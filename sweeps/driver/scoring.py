@@ -27,14 +27,8 @@ from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
 from sweeps.storage.records import FAILED, FINALS, MetricsRow, TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import ScoreKey
-from sweeps.training.evaluator import (
-    Episode,
-    EpisodeRequest,
-    EpisodeResult,
-    required_episode,
-    score_episode,
-    watch_episode,
-)
+from sweeps.training import evaluator
+from sweeps.training.evaluator import Episode, EpisodeRequest, EpisodeResult
 from sweeps.training.messages import Fault
 from traffic_env.recording import EpisodeRecorder
 
@@ -60,7 +54,7 @@ class EpisodeScorer:
                 self._requested.add(key)
                 episode = self._episode(spec, key.episode_key.seed)
                 done = functools.partial(self._on_episode, key, episode)
-                self._request(required_episode(score_episode, episode, done))
+                self._request(evaluator.required_episode(evaluator.score_episode, episode, done))
 
     def replace_lost_weights(self) -> None:
         """Work around each training that still has to be scored but whose weights are lost.
@@ -117,11 +111,8 @@ class EpisodeScorer:
             )
 
         for episode in episodes:
-            self._request(
-                EpisodeRequest(
-                    watch_episode, episode, functools.partial(done, episode.name), failed
-                )
-            )
+            on_done = functools.partial(done, episode.name)
+            self._request(EpisodeRequest(evaluator.watch_episode, episode, on_done, failed))
 
     def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
         """Return the episode of a baseline, or of a training's weights, on a traffic seed."""
@@ -169,11 +160,8 @@ class Rescoring:
         for steps, weights in self._weights.items():
             for seed in self._run_state.protocol.search_seeds:
                 episode = Episode(self._record.label, seed, self._config, weights)
-                request(
-                    required_episode(
-                        score_episode, episode, functools.partial(self._on_episode, steps, seed)
-                    )
-                )
+                done = functools.partial(self._on_episode, steps, seed)
+                request(evaluator.required_episode(evaluator.score_episode, episode, done))
         self._update_if_scored()
 
     def _on_episode(self, steps: int, seed: int, scores: Scores) -> None:
@@ -192,15 +180,13 @@ class Rescoring:
         run_state = self._run_state
         files = run_state.folder.trial(record.stage, record.number)
         objective, scores, scored = run_state.sweep_state().search_objective, {}, {}
+        seeds = run_state.protocol.search_seeds
         for steps, weights in sorted(self._weights.items()):
-            means = mean_of(
-                [self._episodes[steps, seed] for seed in run_state.protocol.search_seeds]
-            )
+            means = mean_of([self._episodes[steps, seed] for seed in seeds])
             scores[steps] = finite_scores(means)
             value, violation = means[objective.metric], objective.violation(means)
-            scored[steps] = ScoredWeights(
-                weights, WeightsEvaluation(weights.digest(), steps, value, violation)
-            )
+            evaluated = WeightsEvaluation(weights.digest(), steps, value, violation)
+            scored[steps] = ScoredWeights(weights, evaluated)
             metrics = {f"eval/{key}": value for key, value in scores[steps].items()}
             files.extend_history([MetricsRow(steps, time.time(), metrics)])
         latest = scored[max(scored)].evaluated

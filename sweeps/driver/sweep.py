@@ -31,7 +31,7 @@ from sweeps.errors import DISK_ERRORS, BadInput, SweepFailed
 from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.logs import capture_messages, redirect_output
 from sweeps.problems.base import Watchable
-from sweeps.search import next_trials
+from sweeps.search.next_trials import PendingSetting, pending_search_settings
 from sweeps.search.trial_store import open_storage, open_verified_storage
 from sweeps.storage.definition import StoredDefinition, version_warnings, write_definition
 from sweeps.storage.files import DamagedFile
@@ -120,10 +120,11 @@ class SweepDriver:
         Each step does only the work that the run folder does not hold yet, so this also resumes a
         sweep. Ray starts when the first episode or trial needs it.
         """
+        run_state = self._run_state
         with self._cluster:
             try:
                 # 1. Correct what earlier invocations left in the run folder.
-                self._policy_writer.remove_if_ruled_out(self._run_state.sweep_state())
+                self._policy_writer.remove_if_ruled_out(run_state.sweep_state())
                 self._rescore()
 
                 # 2. Start scoring the baselines. The trials wait only for what they depend on:
@@ -141,17 +142,15 @@ class SweepDriver:
                 self._finish_scoring()
 
                 # 5. Write the best policy, the data for the report's map and the baselines' files.
-                self._policy_writer.update(self._run_state.sweep_state(), is_last=True)
+                self._policy_writer.update(run_state.sweep_state(), is_last=True)
                 if self._policy_writer.policy and isinstance(self._problem, Watchable):
                     self._scorer.request_map(self._policy_writer.policy)
                 self._cluster.finish_episodes()
-                write_baseline_files(
-                    self._run_state.sweep_state(), self._problem, self._run_state.folder
-                )
+                write_baseline_files(run_state.sweep_state(), self._problem, run_state.folder)
             except BaseException:
                 # A stopped or failed sweep leaves its best policy too, unless the disk has failed.
                 with contextlib.suppress(OSError):
-                    self._policy_writer.update(self._run_state.sweep_state())
+                    self._policy_writer.update(run_state.sweep_state())
                 raise
             finally:
                 self._results.usage = self._cluster.usage() or self._results.usage
@@ -186,20 +185,17 @@ class SweepDriver:
         The trials wait for this policy, and so they also wait for the tuning of the baselines.
         """
         run_state, root = self._run_state, self._run_state.folder.path
-        if INIT_FROM_BASELINE not in self._initial_policies or read_initial_policy_copy(
-            INIT_FROM_BASELINE, root
-        ):
+        init = INIT_FROM_BASELINE
+        if init not in self._initial_policies or read_initial_policy_copy(init, root):
             return
         self._cluster.finish_episodes(lambda: run_state.sweep_state().expert is not None)
         expert = run_state.sweep_state().expert
         assert expert is not None
-        logger.info(
-            f"model.init={INIT_FROM_BASELINE} imitates {expert.name}, the best baseline here."
-        )
-        cloning = BehaviorCloning(self._initial_policies[INIT_FROM_BASELINE], expert)
+        logger.info(f"model.init={init} imitates {expert.name}, the best baseline here.")
+        cloning = BehaviorCloning(self._initial_policies[init], expert)
         cloning.request_episodes(self._request_episode)
         self._cluster.finish_episodes(lambda: cloning.has_all_demonstrations)
-        folder = initial_policy_folder(INIT_FROM_BASELINE, root)
+        folder = initial_policy_folder(init, root)
         save_policy(folder, cloning.train_policy(root.name, self._problem))
 
     def _train(self, queues: Iterator[TrialQueue]) -> None:
@@ -226,7 +222,7 @@ class SweepDriver:
     def _search_queue(self) -> TrialQueue:
         """Build the queue of the search's unfinished trials and of the settings yet to try."""
         trials, is_cut = self._run_state.sweep_state().trials, self._run_state.cuts.search
-        pending = [] if is_cut else next_trials.pending_search_settings(self._definition, trials)
+        pending = [] if is_cut else pending_search_settings(self._definition, trials)
         return self._queue(SEARCH, trials, pending)
 
     def _finals_queue(self) -> TrialQueue:
@@ -236,26 +232,16 @@ class SweepDriver:
         return self._queue(FINALS, finals.trainings, finals.pending_settings())
 
     def _queue(
-        self,
-        stage: str,
-        records: Sequence[TrialRecord],
-        pending: Sequence[next_trials.PendingSetting],
+        self, stage: str, records: Sequence[TrialRecord], pending: Sequence[PendingSetting]
     ) -> TrialQueue:
         """Build a queue for `stage` from its existing trainings and its pending settings."""
         run_state = self._run_state
         store, reopened = run_state.stores[stage], run_state.reopened[stage]
         protocol, folder, request = run_state.protocol, run_state.folder, self._request_episode
         objective = run_state.sweep_state().search_objective
+        on_update = self._on_trial_update
         return TrialQueue(
-            store,
-            records,
-            pending,
-            protocol,
-            folder,
-            request,
-            self._on_trial_update,
-            reopened,
-            objective,
+            store, records, pending, protocol, folder, request, on_update, reopened, objective
         )
 
     def _finish_scoring(self) -> None:
@@ -288,9 +274,8 @@ class SweepDriver:
             plan = self._cluster.start(max(1, trials), self._stop, self._check_stop)
             self._results.plan = plan.summary()
             self._results.usage = None
-            self._callbacks.on_sweep_start(
-                self._results.running_result(self._run_state.sweep_state())
-            )
+            result = self._results.running_result(self._run_state.sweep_state())
+            self._callbacks.on_sweep_start(result)
 
     def _on_trial_update(self, record: TrialRecord) -> None:
         """Pass a trial's new record to the callbacks.
@@ -318,9 +303,8 @@ class SweepDriver:
             self._callbacks.on_progress(self._results.running_result(sweep_state))
 
     def _check_stop(self) -> None:
-        self._stop.raise_if_requested(
-            self._definition.config.budget.minutes, self._run_state.folder.stop_request
-        )
+        minutes = self._definition.config.budget.minutes
+        self._stop.raise_if_requested(minutes, self._run_state.folder.stop_request)
 
 
 def _result_builder(
@@ -328,9 +312,8 @@ def _result_builder(
 ) -> ResultBuilder:
     """Create the `ResultBuilder`, with the plan, usage and MLflow ids of the last invocation."""
     problem, folder = checked.problem, checked.folder
-    previous = blank = Result(
-        folder.path.name, stored.id, problem.objective, stored.definition.budget
-    )
+    blank = Result(folder.path.name, stored.id, problem.objective, stored.definition.budget)
+    previous = blank
     with contextlib.suppress(FileNotFoundError, DamagedFile):
         if (found := Result.load(folder.result)).id == stored.id:
             previous = found
@@ -357,11 +340,8 @@ def _run_to_end(driver: SweepDriver, folder: RunFolder) -> tuple[str, str | None
     except Exception as error:
         traceback.print_exc()
         is_expected = isinstance(error, SweepFailed)
-        return (
-            "failed",
-            str(error) if is_expected else f"{error!r}. The traceback is in {folder.log}.",
-            1,
-        )
+        cause = str(error) if is_expected else f"{error!r}. The traceback is in {folder.log}."
+        return "failed", cause, 1
     return "finished", None, 0
 
 

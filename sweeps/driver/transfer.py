@@ -49,9 +49,8 @@ def write_definitions(
         public = dataclasses.replace(definition, config=redacted(definition.config))
         private = json.dumps([definition.secrets, definition.config.tracking.uri])
         encrypted = Fernet(key).encrypt(private.encode()).decode()
-        entries.append(
-            {"definition": public.to_json(), "secrets": encrypted, **submitted._asdict()}
-        )
+        entry = {"definition": public.to_json(), "secrets": encrypted}
+        entries.append(entry | submitted._asdict())
     path.write_text(json.dumps(entries))
     return {_KEY_VARIABLE: key.decode()}
 
@@ -64,9 +63,8 @@ def read_definitions(path: Path) -> list[tuple[SweepConfig, Submitted]]:
         secrets, uri = json.loads(cipher.decrypt(entry.pop("secrets")))
         config = with_values(definition.config, {"tracking.uri": uri})
         use_secrets(secrets)
-        sweeps.append(
-            (dataclasses.replace(definition, config=config, secrets=secrets), Submitted(**entry))
-        )
+        definition = dataclasses.replace(definition, config=config, secrets=secrets)
+        sweeps.append((definition, Submitted(**entry)))
     return sweeps
 
 

@@ -151,9 +151,8 @@ class TrialProgress:
         latest, weights = self._record_weights(number, evaluation), evaluation.weights
         eval_points = eval_points_passed(latest.steps, config.budget.steps, config.evaluation.count)
         finals = self._store.records if self._store.stage == FINALS else ()
-        keeps_last = (
-            latest.steps >= config.budget.steps and not old_formats.finals_use_best_weights(finals)
-        )
+        is_at_end = latest.steps >= config.budget.steps
+        keeps_last = is_at_end and not old_formats.finals_use_best_weights(finals)
         curve = record.curve + [scores[objective.metric]] * (eval_points - len(record.curve))
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
@@ -174,12 +173,8 @@ class TrialProgress:
         metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
         self.files(number).extend_history([MetricsRow(evaluation.steps, time.time(), metrics)])
         weights, results = evaluation.weights, evaluation.results.values()
-        evaluated = WeightsEvaluation(
-            weights.digest(),
-            evaluation.steps,
-            scores[objective.metric],
-            objective.violation(scores),
-        )
+        value, violation = scores[objective.metric], objective.violation(scores)
+        evaluated = WeightsEvaluation(weights.digest(), evaluation.steps, value, violation)
         # The times of the other activities are means over the trial's CPUs, so this is one too.
         spent = {
             "evaluation": sum(result.wall_s for result in results) / record.cpus,

@@ -29,6 +29,9 @@ from sweeps.storage.scores import ScoreKey
 _FORMAT_ATTR = "format"
 """The ledger attribute that stores the format to which the run folder has been upgraded."""
 
+_Stores = Mapping[str, TrialStore]
+"""The `TrialStore` of each stage."""
+
 
 def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationProtocol) -> None:
     """Fill in what old records lack: the curve, the best weights and `machine_fault`."""
@@ -36,9 +39,8 @@ def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationP
     for record in store.records:
         completed = with_curve(record, protocol.definition, folder.history, objective)
         if record.evaluated_steps and record.best is None:
-            completed = dataclasses.replace(
-                completed, best=_best_evaluation(record, folder, objective)
-            )
+            best = _best_evaluation(record, folder, objective)
+            completed = dataclasses.replace(completed, best=best)
         if old_formats.is_machine_fault(record):
             completed = dataclasses.replace(completed, machine_fault=True)
         if completed != record:
@@ -46,10 +48,7 @@ def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationP
 
 
 def upgrade(
-    folder: RunFolder,
-    stores: Mapping[str, TrialStore],
-    protocol: EvaluationProtocol,
-    problem: Problem,
+    folder: RunFolder, stores: _Stores, protocol: EvaluationProtocol, problem: Problem
 ) -> None:
     """Drop the scores that later fixes have made wrong, so that their episodes are run again.
 
@@ -70,9 +69,8 @@ def upgrade(
                 _mark_for_rescoring(folder, stores)
         _remove_secrets(folder, search)
         if written_in:  # `RunState` warns of a file that is damaged or missing.
-            _write_valid_scores(
-                folder, search, protocol, scores, old_formats.CHANGED_BASELINES[written_in]
-            )
+            changed = old_formats.CHANGED_BASELINES[written_in]
+            _write_valid_scores(folder, search, protocol, scores, changed)
     if not is_upgraded:
         search.set_attr(_FORMAT_ATTR, score_file.FORMAT)
 
@@ -149,7 +147,7 @@ def _is_measured_differently(
     return any(not math.isclose(again[key], stored[key]) for key in again.keys() & stored.keys())
 
 
-def _mark_for_rescoring(folder: RunFolder, stores: Mapping[str, TrialStore]) -> None:
+def _mark_for_rescoring(folder: RunFolder, stores: _Stores) -> None:
     """Clear the scores of every evaluated training, mark it for rescoring, and warn the user."""
     for store in stores.values():
         for record in (record for record in store.records if record.best):

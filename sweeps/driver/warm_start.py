@@ -51,10 +51,8 @@ def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolic
     policies = {}
     for init in definition.inits:
         # Another sweep's cloned policy may imitate a baseline of another network.
-        copies = (
-            read_initial_policy_copy(init, root)
-            for root in (roots[:1] if init == INIT_FROM_BASELINE else roots)
-        )
+        usable = roots[:1] if init == INIT_FROM_BASELINE else roots
+        copies = (read_initial_policy_copy(init, root) for root in usable)
         policies[init] = next(filter(None, copies), None) or read_initial_policy(init)
     return policies
 
@@ -94,11 +92,10 @@ def copy_initial_policies(policies: InitialPolicies, root: Path) -> None:
 def changed_policy_warnings(policies: InitialPolicies) -> Iterator[str]:
     """Yield a warning for each initial policy whose original differs from the sweep's copy."""
     for init, policy in policies.items():
+        if init == INIT_FROM_BASELINE:
+            continue
         with contextlib.suppress(BadInput):  # The original is gone, which does no harm.
-            if (
-                init != INIT_FROM_BASELINE
-                and read_initial_policy(init).weights.digest() != policy.weights.digest()
-            ):
+            if read_initial_policy(init).weights.digest() != policy.weights.digest():
                 yield (
                     f"model.init={init} has changed since this sweep was begun. It goes on from "
                     "its own copy. To start from the present one, give the sweep another name."
@@ -139,11 +136,8 @@ class BehaviorCloning:
         config = with_values(expert.config, observation)
         for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
             episode = Episode(expert.name, seed, config, tuned=expert.controller.tuned)
-            request(
-                required_episode(
-                    demonstrate_episode, episode, functools.partial(self._on_episode, seed)
-                )
-            )
+            done = functools.partial(self._on_episode, seed)
+            request(required_episode(demonstrate_episode, episode, done))
 
     def train_policy(self, sweep: str, problem: Problem) -> SavedPolicy:
         """Train the student on the demonstrations, and return it with the expert's rules.
