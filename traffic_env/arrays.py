@@ -59,7 +59,10 @@ class ArrayEnv(Protocol):
         """Begin an episode, skipping the fraction `start` of it."""
 
     def step(self, actions: Array) -> Step:
-        """Apply one action for each agent in the last step's `acting`, and return the next step."""
+        """Apply the agents' actions, and return the observations and rewards that follow.
+
+        `actions` has one entry for each agent that the previous `Step.acting` marks.
+        """
 
     def close(self) -> None:
         """Stop the simulation and release its resources."""

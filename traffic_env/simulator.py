@@ -277,7 +277,10 @@ class Simulator:
                 self._kill()
 
     def _port_was_taken(self) -> bool:
-        """Return whether SUMO still waits for a client, or has ended with a socket error."""
+        """Return whether a connection to SUMO failed because another process had its port.
+
+        The signs are that SUMO still waits for a client, or has ended with a socket error.
+        """
         if self._process is None:
             return False
         try:

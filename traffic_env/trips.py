@@ -151,7 +151,10 @@ def read_measures(
 
 
 def _is_surplus(trip: ElementTree.Element) -> bool:
-    """Return whether a calibrator removed the vehicle before it had met any queue."""
+    """Return whether a calibrator removed this vehicle as excess demand, before it met a queue.
+
+    A delay below `_SURPLUS_DELAY_S` counts as having met no queue.
+    """
     return trip.get("vaporized") == "calibrator" and _vehicle_trip(trip).delay_s < _SURPLUS_DELAY_S
 
 

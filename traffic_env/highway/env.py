@@ -23,7 +23,7 @@ _TERMINAL_OBSERVATION = (0.0, 1.0, 0.0, 1.0, 0.0)
 
 @dataclass(frozen=True, kw_only=True)
 class HighwayMeasures(Measures):
-    """HighwayMeasures adds the throughput, in arrivals an hour, to the usual measures."""
+    """HighwayMeasures adds the throughput, in arrivals an hour, to an episode's `Measures`."""
 
     throughput_per_hour: float
 
@@ -165,7 +165,11 @@ class HighwayEnv:
         self.simulator.close()
 
     def _take_control(self, entered: Sequence[str], left: Container[str] = ()) -> list[str]:
-        """Take control of the automated cars among the entered vehicles, and return their ids."""
+        """Stop newly entered automated cars from changing lanes, and return their ids.
+
+        Cars in `left` are already off the road, and are skipped. SUMO's safe-speed check is turned
+        off too if `settings.safe_speed` is false.
+        """
         cars = [id_ for id_ in entered if is_automated(id_) and id_ not in left]
         for id_ in cars:
             self.simulator.sumo.vehicle.setLaneChangeMode(id_, KEEP_LANE)
@@ -184,7 +188,11 @@ class HighwayEnv:
         self.simulator.advance(self._steps * step_s)
 
     def _observe(self, on_road: Collection[str], crashed: Container[str], elapsed_s: float) -> Step:
-        """Return a step with rows for the known cars, then the new ones, then those that left."""
+        """Return the automated cars' observations and rewards after `elapsed_s` of driving.
+
+        The rows hold the cars that were already on the road, then the new ones, then those that
+        left since the previous observation.
+        """
         before, shared = self._cars, self.settings.shared_reward
         gone = {id_: row for row, id_ in enumerate(before) if id_ not in on_road}
         cars = before

@@ -31,9 +31,10 @@ class IndividualReward:
         return rewards
 
     def _total_loss(self) -> float:
-        """Return log1p of the seconds lost each second, per vehicle on the road in free flow.
+        """Return log1p of the seconds that all vehicles lose each second, scaled by the demand.
 
-        The loss includes the vehicles that cannot enter.
+        The loss includes the vehicles that cannot enter. Before the logarithm, it is divided by the
+        number of vehicles that the road would hold in free flow.
         """
         delay_rate = float(self._simulation.getParameter("", "stats.vehicles.waiting"))
         for edge, limit_mps in self._limits_mps.items():
@@ -43,7 +44,10 @@ class IndividualReward:
 
 
 class SharedReward:
-    """A SharedReward gives every car the flow beyond the merge, minus the demand."""
+    """A SharedReward rewards all cars alike for the traffic that gets past the on-ramp's merge.
+
+    The reward is the flow beyond the merge minus the demand, times the elapsed time.
+    """
 
     def __init__(self, sumo: Any, settings: HighwaySettings) -> None:
         self._edge = sumo.edge

@@ -20,7 +20,7 @@ __all__ = ["MeteringTuning", "drivers", "existing", "full_throttle", "metering",
 
 @dataclass(frozen=True)
 class MeteringTuning:
-    """A MeteringTuning holds the parameters of the `metering` baseline."""
+    """A MeteringTuning sets where and when a `metering` car waits to let the ramp's queue merge."""
 
     hold_m: float = 80.0
     """How far before the merge a car waits."""
@@ -130,7 +130,7 @@ def metering(
 
 
 def metering_rule(observations: Array, settings: HighwaySettings, tuning: MeteringTuning) -> Array:
-    """Apply the `metering` rule to one step's observations.
+    """Brake the cars that near the merge while the ramp is jammed, and accelerate all others.
 
     Args:
         observations: One row for each car, as a policy with `sees_merge` observes it.

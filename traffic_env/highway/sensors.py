@@ -41,7 +41,11 @@ def feature_names(settings: HighwaySettings) -> tuple[str, ...]:
 
 
 class CarSensors:
-    """CarSensors reads the automated cars' features during one episode."""
+    """CarSensors reads from SUMO what each automated car observes, during one episode.
+
+    That is its speed, and the gap and relative speed to the vehicles ahead and behind. With
+    `sees_merge`, it also observes the merge and the traffic on the on-ramp.
+    """
 
     def __init__(self, sumo: Any, settings: HighwaySettings) -> None:
         self._settings = settings
@@ -82,7 +86,10 @@ class CarSensors:
         return min(distance_m / RANGE_M, MAX_FEATURE), min(ahead / JAM_VEHICLES, MAX_FEATURE)
 
     def _ramp_features(self) -> tuple[float, float, float]:
-        """Return the ramp's distance, speed and vehicle count.
+        """Return the on-ramp's first vehicle's distance to the merge, its speed, and a count.
+
+        The count is of the ramp's vehicles within `RANGE_M` of the merge. The three are fractions
+        of `RANGE_M`, the ramp's speed limit and `JAM_VEHICLES`.
 
         An empty ramp reads as if a vehicle were just coming into range at the speed limit.
         """

@@ -13,7 +13,11 @@ _HEADWAY_S = 1.5
 
 
 class TimeSpaceRecorder(EpisodeRecorder):
-    """A TimeSpaceRecorder is an episode recorder that also fills `time_space`."""
+    """A TimeSpaceRecorder is an episode recorder that also collects a time-space diagram.
+
+    Its `time_space` holds the speeds along the lane that the on-ramp joins, and the automated cars'
+    paths on that lane.
+    """
 
     time_space: TimeSpace
 

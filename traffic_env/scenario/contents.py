@@ -109,7 +109,10 @@ class FileContents:
             self.flows[file, fault] = min(begin_s, self.flows.get((file, fault), math.inf))
 
     def _add_departure(self, file: str, attributes: dict[str, str], written: str) -> float:
-        """Record a departure and return its time, which is infinite for a word like `triggered`."""
+        """Note whether a departure breaks the time order of `file`, and return its time in seconds.
+
+        `written` is the time as the file gives it. A word like `triggered` gives infinity.
+        """
         try:
             time_s = parse_time(written)
         except ValueError:

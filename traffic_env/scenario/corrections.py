@@ -22,7 +22,12 @@ _WITHOUT_EFFECT_ON_TRAFFIC = ("emissions.volumetric-fuel", "keep-after-arrival")
 
 
 def apply_corrections(scenario: Scenario, start_s: float) -> Scenario:
-    """Return the corrected scenario, to be simulated from `start_s` (its begin or later)."""
+    """Return a copy of the scenario, changed so that an episode's measures cover all its demand.
+
+    Options that would spoil the measures are dropped, teleports are off by default, and flows that
+    SUMO would get wrong are rewritten. The copy begins at `start_s`, which is the scenario's begin
+    or later.
+    """
     left_out = {*ignored_options(scenario), *_WITHOUT_EFFECT_ON_TRAFFIC}
     if "time-to-teleport.remove" in left_out:  # The user asked for no teleports, only removals.
         left_out |= {key for key in scenario.options if key.startswith("time-to-teleport")}
@@ -84,7 +89,11 @@ def _correct_elements(scenario: Scenario, name: str, root: Element) -> None:
 
 
 def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
-    """Keep a calibrator from making up for the time before the begin, or from undoing a scale."""
+    """Fit a calibrator's target flow, in place, to the scenario's begin and demand factor.
+
+    Otherwise the calibrator would insert vehicles to make up for the time before the begin, and
+    would undo any scaling of the demand.
+    """
     begin_s, end_s = parse_time(flow.get("begin", 0)), parse_time(flow.get("end", -1))
     if begin_s < scenario.begin_s and not 0 <= end_s <= scenario.begin_s:
         flow.set("begin", str(scenario.begin_s))
@@ -95,9 +104,10 @@ def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
 
 
 def _with_flow_remainders(scenario: Scenario, start_s: float) -> Scenario:
-    """Return the scenario with the faulty flows that began before `start_s` rewritten.
+    """Return the scenario with flows cut to begin at `start_s`, where SUMO would get them wrong.
 
-    The remainder of each such flow moves to a new file, so that all files stay sorted.
+    This concerns flows that began earlier and have a `FlowFault`. The part of each from `start_s`
+    on moves to a new route file, so that all files stay sorted.
     """
     faults = _faults_at(scenario, start_s)
     begins = scenario.contents.flows.items()

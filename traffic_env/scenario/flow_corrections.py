@@ -64,7 +64,10 @@ def extract_remainders(
 
 
 def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
-    """Yield each flow's parent, its element, and its attributes with its interval's times."""
+    """Yield (parent, element, attributes) for each flow in a file's XML tree.
+
+    A flow inside an `<interval>` inherits that interval's `begin` and `end` unless it has its own.
+    """
     for parent in (root, *root.findall("interval")):
         times = {} if parent is root else parent.attrib
         times = {key: value for key, value in times.items() if key in ("begin", "end")}

@@ -108,7 +108,11 @@ def load_scenario(
 
 
 def _begin_of_state(saved_s: float, options: dict[str, str], asked_s: float | None) -> float:
-    """Return the begin of a scenario with a saved state: the state's time less its offset."""
+    """Return the begin of a scenario that loads a SUMO state saved at the time `saved_s`.
+
+    The begin is `saved_s` less the option `load-state.offset`. If the requested begin, `asked_s`,
+    is later than that, a ScenarioError is raised.
+    """
     offset_s = parse_time(options.get("load-state.offset", 0))
     begin_s = saved_s - offset_s
     if asked_s is not None and asked_s > begin_s:
@@ -138,7 +142,11 @@ class _FileCopier:
         self._names: dict[Path, str] = {}
 
     def copy(self, path: Path, xml: bool = True) -> str:
-        """Copy a file into `files` under a plain name, and return that name."""
+        """Read a file into `files` under a generated name like `input-0.xml`, and return that name.
+
+        With `xml`, the file is also scanned, the input files that it names are copied, and its
+        outputs are disabled. Without it, the bytes are stored as they are.
+        """
         if name := self._names.get(path.resolve()):
             if name not in self.files:
                 raise ScenarioError(f"{path} includes itself. Remove that <include>.")

@@ -68,7 +68,7 @@ class DepartureSpan:
             self._interval = {}
 
     def period(self, begin_s: float | None, end_s: float | None) -> tuple[float, float]:
-        """Return the begin and the end, deriving a missing one from the departures."""
+        """Return a scenario's begin and end in seconds, deriving any None from the departures."""
         if begin_s is None:
             # SUMO would start at midnight; hours of empty roads teach a policy nothing.
             late = self.after_begin_s < 0 and self.first_s < (math.inf if end_s is None else end_s)

@@ -10,7 +10,10 @@ from traffic_env.scenario.xmlfiles import parse
 
 
 def scheduled_programs(scenario: Scenario, light: str) -> list[str]:
-    """Return the programs that the light is switched to in the period, longest-running first."""
+    """Return the ids of the programs that a light's schedules run, longest-running first.
+
+    Only the time between the scenario's begin and end counts.
+    """
     roots = [parse(scenario.files[name]) for name in scenario.contents.waut_files]
     junctions = (each for root in roots for each in root.iter("wautJunction"))
     ids = {each.get("wautID") for each in junctions if each.get("junctionID") == light}

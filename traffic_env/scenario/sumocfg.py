@@ -40,7 +40,11 @@ class _Option:
 
 
 def read_options(path: Path, data: bytes) -> tuple[dict[str, str], dict[str, list[Path]]]:
-    """Return the options that affect the traffic, and the options that name input files."""
+    """Parse a `.sumocfg`'s bytes into two dictionaries, both keyed by option name.
+
+    The first holds the values of the options that affect the traffic. The second holds the paths of
+    the input files that options name.
+    """
     xmlfiles.scan(path, data, functools.partial(_refuse_other_files, path))
     known = _known_options()
     plain: dict[str, str] = {}

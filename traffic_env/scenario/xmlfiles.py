@@ -125,7 +125,7 @@ class _ParserTarget:
         self._visit(tag.rpartition("}")[2], dict(named))
 
     def end(self, tag: str) -> None:
-        """Pass on a closing tag."""
+        """Call the `leave` callback, if any, with a closing tag's name without its namespace."""
         if self._leave:
             self._leave(tag.rpartition("}")[2])
 
@@ -138,7 +138,7 @@ class _ParserTarget:
 
 
 def _read(data: bytes, target: Any) -> None:
-    """Parse `data` into `target`.
+    """Parse an XML file's bytes, and send each parse event to the lxml parser target `target`.
 
     lxml refuses entities that would read other files, or expand out of all proportion.
     """

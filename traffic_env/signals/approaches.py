@@ -38,7 +38,7 @@ class Approach:
 def read_approaches(
     sumo: Any, links: Sequence[Sequence[tuple[str, str, str]]], signalled: Container[str]
 ) -> tuple[Approach, ...]:
-    """Return a light's approaches.
+    """Read from SUMO the lanes that end at one light, and return an `Approach` for each.
 
     `links` are SUMO's controlled links for the light. `signalled` holds the lanes that end at any
     signal.

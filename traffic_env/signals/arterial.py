@@ -145,7 +145,10 @@ def _connections() -> Iterator[ElementTree.Element]:
 
 
 def _path(stops: tuple[str, ...]) -> list[str]:
-    """Return the nodes along `stops`, including the start of the turning lane before each light."""
+    """Return a route's node ids: those in `stops`, plus the start of each turning lane passed.
+
+    A turning lane lies before each light that the route reaches along the arterial.
+    """
     nodes = [stops[0]]
     for source, target in itertools.pairwise(stops):
         if target in LIGHTS and source in _ROAD:
@@ -155,7 +158,7 @@ def _path(stops: tuple[str, ...]) -> list[str]:
 
 
 def _demand(third: int) -> Iterator[tuple[list[str], float]]:
-    """Yield each route's nodes and its vehicles an hour, in one third of the episode."""
+    """Yield each route's nodes and its vehicles an hour, in third 0, 1 or 2 of the episode."""
 
     def along(
         stops: tuple[str, ...], road: tuple[str, ...], rate: float

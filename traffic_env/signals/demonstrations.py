@@ -82,7 +82,10 @@ def _record(
     seed: int,
     programs: Mapping[str, str],
 ) -> tuple[dict[int, Readings], list[deque[_Switch]]]:
-    """Return the sensor readings at each decision, and each light's switches.
+    """Run an episode under SUMO's programs, and return the sensor readings and the switches.
+
+    The readings are keyed by each decision's time in milliseconds. The switches between greens are
+    listed by light.
 
     The target of a switch is known only once the switch is over. So the features are computed after
     the episode.

@@ -122,7 +122,10 @@ def _unsorted_departures(scenario: Scenario) -> list[str]:
 
 
 def _lost_demand_warnings(messages: list[str]) -> list[str]:
-    """Return one warning for each kind of message from SUMO, quoting its first example."""
+    """Turn SUMO's messages about trips that it left out into one warning for each kind.
+
+    Messages that differ only in ids and numbers are one kind, and the warning quotes the first.
+    """
     kinds: dict[str, list[str]] = {}
     for message in messages:
         kinds.setdefault(re.sub(r"'[^']*'|[\d.]+", "", message), []).append(message)

@@ -65,7 +65,10 @@ class Light:
         return program_timings(*arguments, self._travel_s())
 
     def _travel_s(self) -> dict[tuple[int, int], float]:
-        """Return the travel time from each link to this light's links at the next edge's end."""
+        """Return the travel times between the signals that one light has in a row along a road.
+
+        A key is a pair of link indices: a link, and one at the end of the edge that it leads into.
+        """
         return {
             (outer, inner): (_JUNCTION_M + beyond.segments[0].length_m) / _CROSSING_MPS
             for approach in self.approaches
@@ -293,7 +296,10 @@ def _read_link(lane: Any, connections: list[tuple[str, str, str]]) -> Link:
 
 
 def _exit_lanes_m(lane: Any, start: str) -> dict[str, float]:
-    """Return the lengths of `start` and the lanes straight beyond it, until a queue has room."""
+    """Return the lengths, by lane id, of the lane `start` and the lanes straight beyond it.
+
+    Lanes are added until they total `_EXIT_M`, or none goes straight on. `lane` is SUMO's lane API.
+    """
     lengths_m, last = {start: lane.getLength(start)}, start
     while sum(lengths_m.values()) < _EXIT_M:
         onward = [link[0] for link in lane.getLinks(last) if link[6] == "s"]

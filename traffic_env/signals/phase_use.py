@@ -10,9 +10,9 @@ from traffic_env.signals.timing.timings import SignalTimings
 
 @dataclass(frozen=True)
 class PhaseUse:
-    """A PhaseUse holds one light's statistics.
+    """A PhaseUse says how long, how often and how regularly one light showed its greens.
 
-    `shares` and `turns` have an entry for each green.
+    For each green, `shares` holds its fraction of the episode and `turns` how often it was shown.
     """
 
     id: str
@@ -28,7 +28,10 @@ class PhaseUse:
 
 
 def phase_use(id_: str, timings: SignalTimings, shown: Sequence[str]) -> PhaseUse:
-    """Return a light's statistics, given its state at each second in `shown`."""
+    """Summarise how long and how often a light showed each green, and how it switched.
+
+    `shown` holds the light's SUMO state string at each second.
+    """
     seconds = [
         (at_s, timings.greens.index(s)) for at_s, s in enumerate(shown) if s in timings.greens
     ]

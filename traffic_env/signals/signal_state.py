@@ -103,7 +103,7 @@ class LightState:
         return self.order[(self._slot + 1) % len(self.order)]
 
     def update(self, now_ms: int, waiting: int, present: int) -> None:
-        """Update the waits at red and `allowed`.
+        """Update how long each link has waited at red, and which greens may be chosen next.
 
         Call this once for each decision. `waiting` is the bitmask of the links at which someone
         stands, and `present` of those at which anyone is detected.
@@ -139,7 +139,10 @@ class LightState:
         return self.current if self.allowed >> self.current & 1 else bit_indices(self.allowed)[0]
 
     def red_limit_inputs(self, decision_ms: int) -> tuple[Durations, Durations, int, int]:
-        """Return the switch times, service times, decision interval and limit for a red limit.
+        """Return the timing arguments of `InOrderLimit` and `LongestWaitLimit`, in milliseconds.
+
+        Those classes cap the wait at red. The arguments are the switch times and the service times
+        between greens, the decision interval, and the longest wait that the settings allow.
 
         A service time runs from one free choice to the next: the transition and the minimum green,
         rounded up to whole decisions.
@@ -148,7 +151,11 @@ class LightState:
         return self.switch_ms, service_ms.tolist(), decision_ms, self._asked_max_red_ms
 
     def _allowed_in_order(self, waiting: int) -> int:
-        """Return the current green, and those after it up to the first that someone waits for."""
+        """Return the bitmask of the greens that may be chosen if the program's order is kept.
+
+        These are the current green, and those after it up to the first that someone waits for.
+        `waiting` is the bitmask of the links at which someone waits.
+        """
         allowed = 1 << self.current
         for ahead in range(1, len(self.order)):
             slot = (self._slot + ahead) % len(self.order)
@@ -215,7 +222,11 @@ class SignalState:
             self._switch(now_ms, index, transition, 0)
 
     def update(self, now_ms: int, waiting: Sequence[int], present: Sequence[int]) -> None:
-        """Update each light's allowed greens, from its bitmasks of waiting and present links."""
+        """Work out which greens each light may choose at this decision.
+
+        For each light, `waiting` holds the bitmask of the links at which someone stands, and
+        `present` of those at which anyone is detected.
+        """
         for light, waiting_links, present_links in zip(self.lights, waiting, present, strict=True):
             light.update(now_ms, waiting_links, present_links)
 

@@ -32,7 +32,7 @@ _SHOWN_WARNINGS = 3
 
 @dataclass(frozen=True)
 class ActuatedTuning:
-    """An ActuatedTuning holds the parameters of the `actuated` baseline."""
+    """An ActuatedTuning sets how long the `actuated` baseline extends a green for its traffic."""
 
     gap_s: float = 2.0
     """A green is extended while a vehicle is within this many seconds of the stop line."""
@@ -205,7 +205,11 @@ class _ProgramBuilder:
         return transition
 
     def _call(self, slot: int, target: int) -> str:
-        """Return the condition that someone needs the target green, and is served worse now."""
+        """Return a SUMO condition that someone waits for a green that serves them better.
+
+        `slot` is the position of the current green in the order of greens, and `target` that of the
+        green that is waited for.
+        """
         gaining = self._gaining(self._order[slot], green := self._order[target])
         calls = [f"p:{link}" for link in self._crossings if link in gaining]
         for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
@@ -219,7 +223,10 @@ class _ProgramBuilder:
         return any_of(calls)
 
     def _max_red_conditions(self, slot: int) -> Iterator[str]:
-        """Yield conditions under which the green must end now, to keep the limit on red."""
+        """Yield SUMO conditions under which a green must end now, lest a wait exceed `max_red_s`.
+
+        `slot` is that green's position in the order of greens.
+        """
         limit, green_in = self._limit, self._state.green_in
 
         def left_s(link: int) -> float:

@@ -25,7 +25,7 @@ def both(first: str, second: str) -> str:
 
 
 class LaneDetectors:
-    """LaneDetectors covers one lane with two zones, and writes conditions on them.
+    """LaneDetectors places two detector zones on a lane, and writes SUMO conditions on them.
 
     One zone covers the first vehicle at the stop line. The other, the approach zone, covers the
     last `gap_s` of travel. A zone that is longer than the lane continues over the lanes that feed
@@ -41,19 +41,29 @@ class LaneDetectors:
 
     @property
     def is_occupied(self) -> str:
-        """Return the condition that a vehicle is in the approach zone."""
+        """Return a SUMO condition that a vehicle is within the last `gap_s` before the light."""
         return any_of(f"a:{area.get('id')}" for area in self._zone)
 
     def has_waited(self, seconds: float) -> str:
-        """Return the condition that a vehicle in the approach zone has stood over `seconds`."""
+        """Return a SUMO condition that a vehicle near the stop line has stood over `seconds`.
+
+        Near means in the approach zone, which covers the last `gap_s` of travel.
+        """
         return any_of(f"w:{area.get('id')} > {seconds:g}" for area in self._zone)
 
     def is_stuck(self, seconds: str) -> str:
-        """Return the condition that the first vehicle has stood over `seconds`, an expression."""
+        """Return a SUMO condition that the vehicle at the stop line has stood over `seconds`.
+
+        `seconds` is itself an expression in SUMO's language for conditions.
+        """
         return any_of(f"w:{area.get('id')} > {seconds}" for area in self._stop_line)
 
     def is_flowing(self, seconds: float) -> str:
-        """Return the condition that the zone is occupied and its leader stood under `seconds`."""
+        """Return a SUMO condition that the lane has traffic near the stop line, and is not stuck.
+
+        That is, a vehicle is within the last `gap_s` of travel, and none at the stop line has stood
+        for `seconds` or more.
+        """
         moving = " and ".join(f"w:{area.get('id')} < {seconds:g}" for area in self._stop_line)
         return both(self.is_occupied, moving or NEVER)
 

@@ -28,7 +28,7 @@ _SAME_PLACE_M = 1.0
 
 @dataclass(frozen=True)
 class PressureTuning:
-    """A PressureTuning holds the parameters of the `max_pressure` baseline."""
+    """A PressureTuning sets how the `max_pressure` baseline weighs vehicles and switch times."""
 
     fade_m: float = FADE_M
     """A vehicle's weight falls by a factor of e over this distance from the light."""
@@ -97,7 +97,9 @@ class MaxPressure:
         return choose_phases(env.readings, env.signal_state, self._tuning, blocked)
 
     def _update_stalls(self, number: int) -> dict[int, int]:
-        """Update one light's stalls, and return each blocked lane's phases that do not move it.
+        """Find the lanes of light `number` whose first vehicle stays put even during green.
+
+        The result maps each such lane to the bitmask of the phases that do not move it.
 
         A blockage may clear undetected during red. So a lane is tried again after a pause, which
         grows with the green that the lane has wasted.
@@ -132,7 +134,9 @@ def choose_phases(
 ) -> Array:
     """Return each light's allowed phase with the most pressure, discounted for the switch time.
 
-    `blocked` holds, by light and lane, the phases for which that lane's vehicles do not count.
+    A phase's pressure is a weighted count of the vehicles and pedestrians that it lets go.
+    `blocked` holds, by light and lane, the bitmask of the phases for which that lane's vehicles do
+    not count.
     """
     fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
         tuning or PressureTuning()

@@ -25,7 +25,10 @@ _CRAWL_MPS = 3.0
 
 
 def serving_phases(seen: list[Detection], light: LightState) -> Iterator[tuple[Detection, int]]:
-    """Yield each detection with the phases that let it go and everyone ahead of it in its lane."""
+    """Yield each vehicle in `seen`, nearest first, with a bitmask of the phases that serve it.
+
+    A phase serves a vehicle if it gives green to that vehicle and to all ahead of it in its lane.
+    """
     green_in = light.green_in
     lanes: dict[int, tuple[float, int, int]] = {}
     for detection in sorted(seen):
@@ -38,7 +41,9 @@ def serving_phases(seen: list[Detection], light: LightState) -> Iterator[tuple[D
 
 
 def arrival_features(readings: Readings, signals: SignalState, now_ms: int) -> Array:
-    """Return the values of `FEATURES`, by light, phase and feature.
+    """Return the `arrivals` observation as an array by light, phase and feature.
+
+    `FEATURES` names the columns: mostly counts of queued and approaching vehicles, on a log scale.
 
     Most counts are 0, so adding up the others one by one is quicker than NumPy on whole arrays.
     """
@@ -82,7 +87,11 @@ def _count(
     number: int,
     exit_full: dict[tuple[int, int], float],
 ) -> tuple[float, float]:
-    """Add each vehicle to its groups in `rows`, and return the numbers queued and moving."""
+    """Add one light's detected vehicles to its feature rows, and return (queued, moving) totals.
+
+    `rows` is flat, with a row for each phase. A vehicle counts in the columns for the phases that
+    would serve it, make it yield, start it or stop it. `number` is the light's index.
+    """
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.num_phases
     for (distance_m, link, _, speed, held, outside), serving in serving_phases(seen, light):
@@ -142,7 +151,11 @@ def group_offsets(
 
 @functools.lru_cache(maxsize=2**14)
 def _signal_columns(num_rows: int, current: int, allowed: int, *switch_ms: int) -> bytes:
-    """Return the bytes of a light's rows, with only the columns that ignore traffic filled in."""
+    """Return a light's float32 feature rows as bytes, with only the signal columns filled in.
+
+    These say whether each phase exists, is allowed and is current, and how long a switch to it
+    takes. `allowed` is a bitmask of phases.
+    """
     fixed = np.zeros((num_rows, _WIDTH), np.float32)
     for phase, ms in enumerate(switch_ms):
         fixed[phase, [EXISTS, ALLOWED, _CURRENT]] = (1, allowed >> phase & 1, phase == current)

@@ -24,7 +24,11 @@ _START_UP_MS = 3000
 
 
 def flow_features(readings: Readings, signals: SignalState, now_ms: int) -> Array:
-    """Return the values of `FLOW_FEATURES`, by light, phase and feature."""
+    """Return the features that the `flow` observation adds, by light, phase and feature.
+
+    `FLOW_FEATURES` names the columns, such as the lanes that a phase keeps flowing and how full
+    their exits are.
+    """
     size = signals.max_phases * _WIDTH
     counts = np.zeros(len(signals.lights) * size, np.float32)
     cells: Any = counts.data
@@ -47,7 +51,11 @@ def flow_features(readings: Readings, signals: SignalState, now_ms: int) -> Arra
 def _count_lanes(
     rows: Any, readings: Readings, light: LightState, number: int, is_past_start_up: bool
 ) -> None:
-    """Count the vehicles near the stop line in `rows`, and each lane by its first vehicle."""
+    """Add the vehicles and lanes near light `number`'s stop lines to its feature rows, `rows`.
+
+    A lane counts as flowing or stalled by its first vehicle. It can be stalled only if
+    `is_past_start_up`, which says that the green has lasted long enough for a queue to move.
+    """
     near = [detection for detection in readings.detections[number] if detection[0] < NEAR_M]
     current, lanes = light.current, set()
     for (distance_m, link, lane, speed, held, _), serving in serving_phases(near, light):

@@ -202,7 +202,10 @@ class LightSensors:
         return ids, speeds, next_lights, totals_s, inside
 
     def _first_light_of_trip(self, sumo: Any, id_: str) -> NextTLS:
-        """Find the first light of a waiting trip, which SUMO routes only once it can enter."""
+        """Return a list with the first light that a vehicle waiting to enter will meet, if any.
+
+        SUMO routes a trip only once it can enter, so this method looks the route up itself.
+        """
         stops = sumo.vehicle.getRoute(id_)
         if stops not in self._routed:
             type_id = sumo.vehicle.getTypeID(id_)

@@ -83,9 +83,10 @@ def assign_flows(lights: Sequence[Light], counts: RouteCounts) -> LaneFlows:
 
 
 def _balanced(light: Light, movements: dict[_Movement, float]) -> Array:
-    """Return the flows by approach and link, with each movement spread over its lanes.
+    """Spread each turn's flow over the lanes that allow it, so that lane loads even out.
 
-    In each round, a part of the drivers takes the emptiest lane.
+    The result holds the flows by approach and link. In each round, a part of the drivers takes the
+    emptiest lane.
     """
     flows = np.zeros((len(light.approaches), len(light.links)))
     fewest_choices_first = sorted(movements, key=lambda movement: len(movement.options))

@@ -70,7 +70,11 @@ def _by_second(cycle: Sequence[SignalInterval]) -> Array:
 
 
 def _waits_s(upstream: Array, downstream: Array, travel_s: float) -> Array:
-    """Return a vehicle's mean wait at the downstream link, for each offset in seconds."""
+    """Return a vehicle's mean wait at the second of two lights, for each offset between them.
+
+    `upstream` and `downstream` say whether the vehicle's link at each light may go, by second of
+    the cycle. The result has an entry for each whole second of offset.
+    """
     times = np.arange(len(upstream))
     if not (upstream.any() and downstream.any()):
         return np.zeros(len(times))

@@ -23,7 +23,7 @@ _MIN_COORDINATED_PER_S = 100 / 3600
 
 @dataclass(frozen=True)
 class RetimedTuning:
-    """A RetimedTuning holds the parameters of the retiming."""
+    """A RetimedTuning sets how a fixed-time plan's cycles, splits and offsets are computed."""
 
     cycles: str = "common"
     """How cycle times are chosen.
@@ -160,7 +160,11 @@ def _cycles_s(splits: Sequence[SplitSearch], flows: LaneFlows, tuning: RetimedTu
 
 
 def _coordinated_groups(count: int, flows: LaneFlows | None) -> list[set[int]]:
-    """Group the lights that much traffic passes in quick succession."""
+    """Partition the indices of `count` lights into groups that are worth coordinating.
+
+    Two lights share a group if much traffic passes both in quick succession. Without `flows`, each
+    light is a group of its own.
+    """
     between = defaultdict[frozenset[int], float](float)
     for platoon, per_s in flows.platoons.items() if flows else ():
         if platoon.travel_s <= _MAX_PLATOON_TRAVEL_S:

@@ -85,7 +85,10 @@ class SplitSearch:
         return min(max(round(cycle_s), self.cycles_s[0]), self.cycles_s[-1])
 
     def greens_s(self, cycle_s: int, kept: float = 0.0) -> Array:
-        """Return the green times for a cycle. `kept` is the weight of the network's own splits."""
+        """Return each green's duration in a cycle of `cycle_s`.
+
+        `kept` blends the splits: 0 gives those with the least delay, and 1 the network's own.
+        """
         webster_s = self._by_cycle[cycle_s - self.cycles_s[0]]
         wanted_s = (1 - kept) * webster_s + kept * self.planned_s * webster_s.sum() / sum(
             self.planned_s
@@ -102,7 +105,10 @@ class SplitSearch:
         return greens_s
 
     def delay_rate(self, cycle_s: int) -> float:
-        """Return the seconds lost each second at the nearest feasible cycle's best splits."""
+        """Return the seconds that the light's traffic loses each second at this cycle time.
+
+        The estimate is for the best splits of the feasible cycle time that is nearest to `cycle_s`.
+        """
         return self._delay_rate(self._by_cycle[self.nearest_cycle_s(cycle_s) - self.cycles_s[0]])
 
     def _grow_splits(self) -> list[Array]:
@@ -125,7 +131,7 @@ class SplitSearch:
         return bool(np.all(red_s[served.any(axis=0)] < self._max_red_s))
 
     def _delay_rate(self, greens_s: Array) -> float:
-        """Return the seconds that are lost each second with these green times."""
+        """Estimate the seconds that the light's traffic loses each second with these greens."""
         cycle_s, flow = greens_s.sum() + self.transitions_s, self._flows.sum(axis=1)
         shares = np.clip((greens_s @ self._rates + self._fixed_s) / cycle_s, 0.01, 0.99)
         saturation = (self._flows / shares).sum(axis=1) / self._saturation_per_s

@@ -43,7 +43,10 @@ class Cycle:
         self.greens = [index for index in range(len(phases)) if self._is_green(index)]
 
     def branch_variants(self) -> Iterator["Cycle"]:
-        """Yield this cycle, and then one copy for each branch, with that branch taken."""
+        """Yield this cycle, and then a copy for each alternative successor that a phase lists.
+
+        In each copy, that one phase leads to the alternative in place of its usual next phase.
+        """
         yield self
         for index, phase in enumerate(self.phases):
             for branch in phase.branches:

@@ -20,9 +20,10 @@ TravelTimes = Mapping[tuple[int, int], float]
 
 
 def rights_gained(before: str, after: str) -> list[LinkRight]:
-    """Return the rights that `after` has and `before` lacks.
+    """Return the rights of way that the signal state `after` gives and `before` does not.
 
-    Swap the states for the rights lost.
+    Each is a link's index with a level: 1 to go while yielding, 2 to go with priority. Swap the
+    states for the rights lost.
     """
     return [
         (link, level)
@@ -32,7 +33,10 @@ def rights_gained(before: str, after: str) -> list[LinkRight]:
 
 
 def phases_before(right: LinkRight, phases: Iterable[Phase]) -> Iterator[Phase]:
-    """Return the phases up to, but not including, the first that gives this right."""
+    """Return the leading phases in which a link does not yet have a given right of way.
+
+    `right` holds the link's index and the level: 1 to go while yielding, 2 to go with priority.
+    """
     link, level = right
     return itertools.takewhile(lambda phase: right_of_way(phase.state[link]) < level, phases)
 
@@ -102,9 +106,11 @@ def read_transitions(
 def read_start_delays(
     greens: Sequence[str], transitions: Mapping[tuple[int, int], Transition], conflicts: Conflicts
 ) -> list[dict[LinkRight, float]]:
-    """Return, for each green, how long after its start each foe of a clearing link must wait.
+    """Return, for each green, the seconds after its start that conflicting links must stay red.
 
-    A program may start a green while links that do not conflict with it are still clearing.
+    A program may start a green while links that do not conflict with it are still clearing the
+    junction. Links that do conflict with those must wait, even if the light switches again. Each
+    dictionary is keyed by the waiting link's index and level of right of way.
     """
     waits_s: list[dict[LinkRight, float]] = [{} for _ in greens]
     for (source, green), transition in transitions.items():
@@ -138,7 +144,10 @@ def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int]
 
 
 def _gaps(cycle: Cycle) -> Iterator[tuple[LinkRight, LinkRight, float, bool]]:
-    """Yield (ended right, right started later, gap, whether no green lies between them)."""
+    """Yield the time from each end of a link's right of way to each later start of one.
+
+    An item is (ended right, started right, gap in seconds, whether no green lies between them).
+    """
     states = [
         (phase.state, cycle.phases[cycle.next(i)].state) for i, phase in enumerate(cycle.phases)
     ]

@@ -11,9 +11,11 @@ Durations = Sequence[Sequence[int]]
 
 
 class InOrderLimit:
-    """An InOrderLimit allows a green if minimum greens in order can then serve all in time.
+    """An InOrderLimit caps the wait at red, assuming that greens follow the program's order.
 
-    So the program's own plan is never interrupted, as long as its reds are within the limit.
+    It allows a green if minimum greens in that order can then serve every waiting link within
+    `max_red_ms`. So the program's own plan is never interrupted, as long as its reds are within the
+    limit.
     """
 
     def __init__(
@@ -38,7 +40,11 @@ class InOrderLimit:
         """Waits up to this long rule out no green."""
 
     def allowed(self, slot: int, waits_ms: Mapping[int, int]) -> int:
-        """Return the bitmask of the greens that may follow the one at `slot`."""
+        """Return the bitmask of the greens that may come next without anyone waiting too long.
+
+        `slot` is the current green's position in the program's order. `waits_ms` holds each link's
+        wait at red so far. The next green in the order is always allowed.
+        """
         order = self._order
         current = order[slot]
         allowed = 1 << order[(slot + 1) % len(order)]
@@ -66,9 +72,9 @@ class InOrderLimit:
 
 
 class LongestWaitLimit:
-    """A LongestWaitLimit forces the longest wait to be served once the limit is at risk.
+    """A LongestWaitLimit caps the wait at red by forcing a green for the longest-waiting link.
 
-    The limit is at risk if one more free choice could break it.
+    It does so only once one more free choice of green could make a wait exceed `max_red_ms`.
     """
 
     def __init__(
@@ -86,7 +92,11 @@ class LongestWaitLimit:
         self.safe_wait_ms = self.max_red_ms - cycle_ms
 
     def allowed(self, slot: int, waits_ms: Mapping[int, int]) -> int:
-        """Return the bitmask of the greens that may follow. `slot` makes no difference here."""
+        """Return the bitmask of the greens that may come next, given each link's wait at red.
+
+        That is every green, or only those for the longest-waiting link if a wait risks exceeding
+        `max_red_ms`. `slot`, the current green's position in the order, makes no difference here.
+        """
         waits: dict[int, int] = {}
         for link, wait_ms in waits_ms.items():
             waits[self._green_in[link]] = max(waits.get(self._green_in[link], 0), wait_ms)
@@ -100,6 +110,6 @@ class LongestWaitLimit:
 
 
 def next_slot(phase: int, order: Sequence[int], start: int) -> int:
-    """Return the first slot of `phase` in `order` from `start` on, wrapping around."""
+    """Return the first index of `phase` in `order` from `start` on, wrapping around."""
     slots = ((start + ahead) % len(order) for ahead in range(len(order)))
     return next(slot for slot in slots if order[slot] == phase)

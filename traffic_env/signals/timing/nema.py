@@ -40,7 +40,10 @@ def as_phases(logic: ElementTree.Element) -> tuple[Phase, ...]:
 
 
 def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_Movement]]]:
-    """Yield the two rings' movements, for each side of the barrier."""
+    """Yield a NEMA program's `phase` elements as (ring 1, ring 2), for each side of its barrier.
+
+    The barrier is the point in the cycle that both rings must cross together.
+    """
     values = {each.get("key"): each.get("value", "") for each in logic.iter("param")}
     movements = {each.get("name"): each for each in logic.iter("phase")}
 
@@ -65,7 +68,9 @@ def _sides(logic: ElementTree.Element) -> Iterator[tuple[list[_Movement], list[_
 
 
 def _pairs(first: list[_Movement], second: list[_Movement]) -> list[tuple[list[_Movement], bool]]:
-    """Return each pair of movements, and whether the rings are in step in that pair.
+    """Pair each movement of one NEMA ring with each of the other's, and flag the pairs in step.
+
+    A pair is in step if it shows when both rings move on together.
 
     A ring that has run out of movements waits in its last one.
     """

@@ -46,7 +46,11 @@ class SignalTimings:
     green_lags_s: TravelTimes = field(default_factory=dict)
 
     def shortfall_s(self, source: int, target: int, transition: Sequence[Phase]) -> float:
-        """Return how long past its minimum `source` must last before `transition` may follow."""
+        """Return how long past its minimum the green `source` must last before `transition`.
+
+        Links may still be clearing from before `source` began. The extra time keeps `transition`
+        and the green `target` from starting a conflicting link too early.
+        """
         states = [*transition, Phase(self.greens[target], self.min_green_s[target])]
         shortfall_s = 0.0
         for right, delay_s in self.start_delays_s[source].items() if self.start_delays_s else ():

@@ -45,7 +45,7 @@ def flows(streets: Streets, rng: random.Random) -> Iterator[Element]:
 
 
 def _rates(streets: Streets, rng: random.Random) -> dict[Route, float]:
-    """Draw the routes, each with a rate that is only relative to the others."""
+    """Draw random routes through a town, and return each one's relative weight in the demand."""
     rates: dict[Route, float] = defaultdict(float)
     ahead = rng.uniform(3, 10)
     for entry in streets.entries:
