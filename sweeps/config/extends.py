@@ -47,7 +47,10 @@ class InheritedConfig:
     """See `ExplicitKeys.changes`."""
 
     def is_newly_searched(self, searched_key: str) -> bool:
-        """Return whether the command itself searches this key of the composed `search.space`."""
+        """Return whether the new sweep's own command searches this key of `search.space`.
+
+        It is false for a key that only the parent sweep, which `extends` names, searched.
+        """
         return self.newly_searched is None or searched_key in self.newly_searched
 
 
@@ -94,7 +97,11 @@ def inherited_config(
 
 
 def without_paths(values: Mapping[str, Any], paths: Collection[str], prefix: str = "") -> Params:
-    """Return `values` without the entries that `paths` set. A mapping keeps its other entries."""
+    """Return nested config values without those that the dotted keys in `paths` replace.
+
+    A mapping keeps its other entries. `prefix` is the dotted key at which `values` lies, with a
+    trailing dot.
+    """
 
     def is_replaced(key: str, value: Any) -> bool:
         becomes_a_mapping = not isinstance(value, dict) and any(_is_within(p, [key]) for p in paths)
@@ -108,9 +115,10 @@ def without_paths(values: Mapping[str, Any], paths: Collection[str], prefix: str
 
 
 def lasting_changes(paths: Collection[str], options: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the paths and `group=option` choices that identify a command with `extends`.
+    """Return the dotted keys and `group=option` choices by which a command changes its parent.
 
-    Keys that may differ each time the command is run, such as those of `cluster`, are left out.
+    The parent is the sweep that `extends` names, and the sorted result identifies the command when
+    it is run again. Keys that may differ each time, such as those of `cluster`, are left out.
     """
     chosen = (f"{group}={option}" for group, option in options.items())
     lasting = (each for each in (*paths, *chosen) if each.partition("=")[0] not in _INVOCATION_KEYS)
@@ -125,16 +133,20 @@ def names_a_scenario(paths: Collection[str], groups: Collection[str]) -> bool:
 
 
 def _unused_variables(values: Params) -> list[str]:
-    """Return the user's variables that no interpolation uses.
+    """Return the keys in `values` that are outside the schema and that no `${...}` refers to.
 
-    They must not be inherited, because composing would refuse them as unknown keys.
+    A new sweep must not inherit them, because composing would refuse them as unknown keys.
     """
     named = {name.partition(".")[0] for key in values for name in references(key, values[key])}
     return [key for key in values if is_variable(key) and key.partition(".")[0] not in named]
 
 
 def _is_same_network(value: Any, parent_value: Any) -> bool:
-    """Return whether two values of a network key are equal, or are paths of the same file."""
+    """Return whether a sweep's and its parent's values of a key name the same road network.
+
+    The key is `scenario.sumocfg` or `scenario.town`. The values must be equal, or be paths of the
+    same file.
+    """
     if isinstance(value, str) and isinstance(parent_value, str):
         return Path(value).expanduser().resolve() == Path(parent_value).expanduser().resolve()
     return bool(value == parent_value)

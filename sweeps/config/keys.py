@@ -190,15 +190,18 @@ def keys_of(kind: str) -> dict[str, Key]:
 
 
 def is_user_key(key: str) -> bool:
-    """Return whether the key lies within one of `OPEN_KEYS`, as `model.args.width` does."""
+    """Return whether the key lies in a mapping whose keys the user chooses, as `model.args.x` does.
+
+    `OPEN_KEYS` lists those mappings.
+    """
     return key.startswith(tuple(f"{mapping}." for mapping in OPEN_KEYS)) and all(key.split("."))
 
 
 def concealed(values: Mapping[str, Any], known: Secrets | None = None) -> Concealed:
-    """Return flat config values with placeholders for their secrets, and the secrets.
+    """Return flat config values with placeholders for passwords and tokens, and those secrets.
 
-    Only `OPEN_KEYS`, the keys within them and the user's variables are searched for secrets. The
-    returned secrets include the `known` ones.
+    Only the mappings whose keys the user chooses (`OPEN_KEYS`), the keys within them and keys
+    outside the schema are searched. The returned secrets include the `known` ones.
     """
     own = {k: v for k, v in values.items() if k in OPEN_KEYS or is_user_key(k) or is_variable(k)}
     hidden, secrets = conceal(own, known)
@@ -235,7 +238,7 @@ def require_key(key: str) -> Key:
 
 
 def role_of(key: str) -> Role:
-    """Return the role of a key, or of a swept config group such as `ppo`."""
+    """Return the `Role`, which says how a sweep treats it, of a key or a group such as `ppo`."""
     if key in SECTIONS:
         return next(spec.role for name, spec in KEYS.items() if name.startswith(f"{key}."))
     return require_key(key).role

@@ -24,7 +24,10 @@ PRETRAINED, INIT_FROM_BASELINE = "pretrained", "rival"
 
 
 class Role(Enum):
-    """A Role says what a key means to a sweep. Each key has one: its own, or else its section's."""
+    """A Role says how a sweep treats a config key, such as whether each value gets its own sweep.
+
+    Each key has one: its own, or else its section's.
+    """
 
     TRAFFIC = auto()
     """The key changes what is measured. Scores are not comparable, so each value gets a sweep."""
@@ -41,7 +44,10 @@ class Role(Enum):
 
 
 class Trait(Enum):
-    """A Trait is a further property of a key. A key may have any number of them."""
+    """A Trait marks a config key for special handling, such as being saved with a policy.
+
+    A key has exactly one `Role`, but may have any number of traits.
+    """
 
     CARRIED = auto()
     """The value is saved with a policy, and is used wherever the policy is loaded."""

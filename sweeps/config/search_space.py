@@ -69,7 +69,7 @@ class Range:
         return round(middle) if self.integer else middle
 
     def written(self) -> Any:
-        """Return the range as it is written in `search.space`."""
+        """Return the range in Hydra's sweep syntax, such as `tag(log, interval(0.1, 1.0))`."""
         text = f"interval({self.low}, {self.high})"
         text = f"int({text})" if self.integer else text
         text = f"tag(log, {text})" if self.log else text

@@ -119,7 +119,10 @@ def require_secrets(values: Mapping[str, Any], secrets: Secrets) -> None:
 
 
 def require_same_places(stored: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-    """Raise `BadInput` if `values` lacks a key that holds a secret in the `stored` values."""
+    """Raise `BadInput` if a secret that a stored config had is not set again in `values`.
+
+    Each key that holds a secret's placeholder in `stored` must be present in `values`.
+    """
     given = dict(_leaves(values))
     for key, value in _leaves(stored):
         if _PLACEHOLDER.fullmatch(str(value)) and key not in given:

@@ -141,7 +141,10 @@ class SweepConfig:
 
     @property
     def is_replicated(self) -> bool:
-        """Return whether `seed` is swept, so that a setting's trials are replicates."""
+        """Return whether `seed` is swept, so that trials are replicates of a setting by seed.
+
+        A setting is the values of all other searched keys.
+        """
         return self.searched != self.space
 
     def replicates(self, number: int) -> list[Params]:
@@ -168,7 +171,10 @@ class SweepConfig:
 
     @property
     def has_finals(self) -> bool:
-        """Return whether the sweep holds finals. By default it does if it has several trials."""
+        """Return whether the sweep ends with finals, which retrain its best settings on new seeds.
+
+        Unless `finals.enabled` is set, it does if it has several trials.
+        """
         enabled = self.config.finals.enabled
         return self.trials > 1 if enabled is None else enabled
 
@@ -238,7 +244,7 @@ class SweepConfig:
 
     @functools.cached_property
     def inits(self) -> list[str]:
-        """Return every value of `model.init` that a trial may have."""
+        """Return each distinct `model.init`, the policy to start from, that a trial may have."""
         inits = (config.model.init for config in self.variants())
         return list(dict.fromkeys(filter(None, inits)))
 

@@ -109,7 +109,10 @@ def _check_secrets(definition: SweepConfig) -> None:
 
 
 def _check_lean(config: Config) -> None:
-    """Refuse `model.lean` unless the built-in model controls traffic lights."""
+    """Raise `BadInput` if `model.lean` is set without the built-in model for traffic lights.
+
+    That key makes the initial policy keep its green phases longer.
+    """
     if config.model.lean and (config.scenario.kind != "signals" or config.model.module):
         raise BadInput(
             "model.lean works on the built-in model of signal control alone. Leave it out, or "
@@ -118,7 +121,10 @@ def _check_lean(config: Config) -> None:
 
 
 def _check_memory(config: Config) -> None:
-    """Refuse `model.memory` unless the built-in model runs in the user's environment."""
+    """Raise `BadInput` if `model.memory` is set without the built-in model and `scenario=gym`.
+
+    That key is the size of the model's recurrent state.
+    """
     if config.model.memory and (config.scenario.kind != "gym" or config.model.module):
         raise BadInput(
             "model.memory works on the built-in model with scenario=gym alone. Leave it out. "
@@ -154,7 +160,10 @@ def _check_addresses(config: Config) -> None:
 
 
 def _is_met(condition: ParentCondition, config: Config) -> bool:
-    """Return whether the config's fixed value meets the condition."""
+    """Return whether the config's value of `condition.key` is one that the condition lists.
+
+    Raise `BadInput` if the config has no value for that key.
+    """
     try:
         return get(config, condition.key) in condition.values
     except KeyError:
@@ -165,7 +174,11 @@ def _is_met(condition: ParentCondition, config: Config) -> bool:
 
 
 def _check_condition(key: str, condition: ParentCondition, space: Space) -> None:
-    """Refuse a condition that involves the seed, depends on no plain `Choice`, or is never met."""
+    """Raise `BadInput` if the condition under which `key` is searched is invalid.
+
+    It is invalid if either key is the seed, if the key that it tests is not an unconditional
+    `Choice` in `space`, or if none of that key's values meets it.
+    """
     parent = space[condition.key]
     if Role.REPLICATE in (role_of(key), role_of(condition.key)):
         raise BadInput("Every setting is trained on the same seeds, so seed takes no condition.")

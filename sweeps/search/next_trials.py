@@ -21,7 +21,10 @@ THE_DEFAULTS = "the defaults"
 
 @dataclass(frozen=True)
 class PendingSetting:
-    """A PendingSetting describes a setting, with its training runs, that the ledger still lacks."""
+    """A PendingSetting describes a set of searched values that is still to be trained.
+
+    It lists the training runs that must be added for it to the ledger, the database of trials.
+    """
 
     setting: Params | None
     """The values of the searched keys, or None to let the sampler choose them."""
@@ -35,7 +38,10 @@ class PendingSetting:
 
 @dataclass(frozen=True)
 class Finalist:
-    """A Finalist is a setting that is trained again in the finals."""
+    """A Finalist is one of the sets of searched values that are retrained on new seeds at the end.
+
+    That last stage, the finals, decides which of them wins the sweep.
+    """
 
     name: str
     params: Params
@@ -108,7 +114,10 @@ def trainings_by_seed(
 
 
 def as_pending_setting(records: Sequence[TrialRecord]) -> PendingSetting:
-    """Return the PendingSetting that would add the records of one setting to a ledger again."""
+    """Return a PendingSetting from which these trial records could be created again.
+
+    The records must be the training runs of one setting, so they differ at most in their seeds.
+    """
     first = records[0]
     replicates = {r.number: {k: v for k, v in r.params.items() if k == "seed"} for r in records}
     return PendingSetting(setting_of(first.params), replicates, first.seed, first.of_trial)

@@ -36,7 +36,10 @@ def rank_settings(
 
 
 def can_win(setting: Setting) -> bool:
-    """Return whether a setting has a mean score and has broken no limit."""
+    """Return whether a setting may win the sweep: it has a mean score and is not disqualified.
+
+    A setting is disqualified if it has broken a limit on one of its measures.
+    """
     return setting.mean is not None and setting.disqualified is None
 
 

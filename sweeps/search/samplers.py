@@ -63,7 +63,7 @@ class SamplerSpec:
 
 @dataclass(frozen=True)
 class _Observation:
-    """An _Observation holds what the sampler is told about one earlier setting."""
+    """An _Observation tells the sampler an earlier setting's values, loss and broken limits."""
 
     params: Params
     loss: float | None
@@ -82,7 +82,7 @@ class _SobolSampler(samplers.QMCSampler):
         self._draw = draw
 
     def infer_relative_search_space(self, *_: Any, **__: Any) -> Distributions:
-        """Return the distributions that have more than one possible value."""
+        """Tell Optuna which keys to sample jointly: all with more than one possible value."""
         return {key: each for key, each in self._draw.space.items() if not each.single()}
 
     def _find_sample_id(self, *_: Any, **__: Any) -> int:
@@ -191,7 +191,11 @@ def decode(dimension: Dimension, encoded: Any) -> Any:
 def _sample(
     definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], number: int
 ) -> Params:
-    """Draw the sweep's setting with this `number` from a new study that holds the results."""
+    """Ask the sweep's sampler for one setting, a value for each searched key that applies.
+
+    `tried` holds the records of each earlier setting, which a sampler that learns is given in a new
+    study. `number` counts the draws, and determines this draw's random seed.
+    """
     config, space = definition.config, definition.searched
     sampler = SAMPLERS[config.search.sampler]
     history = []
@@ -271,7 +275,11 @@ def _add_observation(
     space: Space,
     distributions: Distributions,
 ) -> None:
-    """Add an earlier setting to `study`, by ask and tell if the sampler needs a replay."""
+    """Add an earlier setting and its loss to an Optuna study, for the sampler to learn from.
+
+    For a sampler that keeps state in its study, such as CMA-ES, the setting is replayed by ask and
+    tell, or is skipped if it has no loss yet.
+    """
     params = {key: _to_sampler(space[key], value) for key, value in observation.params.items()}
     used = {key: distributions[key] for key in params}
     loss = observation.loss
@@ -309,14 +317,20 @@ def _sampler_distribution(dimension: Dimension) -> optuna.distributions.BaseDist
 
 
 def _to_sampler(dimension: Dimension, value: Any) -> Any:
-    """Convert a key's value to its form in `_sampler_distribution`."""
+    """Convert a searched key's value to the form in which Optuna's sampler draws it.
+
+    One of evenly spaced choices becomes its index in sorted order, and a list or dict becomes JSON.
+    """
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values).index(value)
     return encode(value)
 
 
 def _from_sampler(dimension: Dimension, drawn: Any) -> Any:
-    """Convert a value drawn from `_sampler_distribution` back to the key's value."""
+    """Convert what Optuna's sampler drew for a searched key to the key's config value.
+
+    For evenly spaced choices, `drawn` is an index in sorted order. A list or dict is drawn as JSON.
+    """
     if isinstance(dimension, Choice) and dimension.step:
         return sorted(dimension.values)[drawn]
     return decode(dimension, drawn)

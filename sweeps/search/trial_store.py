@@ -77,7 +77,7 @@ class TrialStore:
 
     @property
     def records(self) -> tuple[TrialRecord, ...]:
-        """Return all records, ordered by number."""
+        """Return the record of each training run in this store's stage, ordered by number."""
         return tuple(self._records[number] for number in sorted(self._records))
 
     def __getitem__(self, number: int) -> TrialRecord:
@@ -101,7 +101,11 @@ class TrialStore:
         self._study.set_user_attr(name, value)
 
     def reopen_failed(self) -> set[int]:
-        """Reopen the failed trials whose setting was not at fault, and return their numbers."""
+        """Mark runs that failed by a machine's fault as unfinished, and return their trial numbers.
+
+        After `reopen_failed_next_time`, other failed runs are reopened too, if their Optuna trial
+        has not finished. Runs that the user dropped stay failed.
+        """
         nothing_worked = self.get_attr("reopen_failed")
         numbers = {
             record.number
@@ -153,7 +157,7 @@ class TrialStore:
         return self._records[number]
 
     def save(self, number: int) -> None:
-        """Write the record with this number to the ledger."""
+        """Write the in-memory record of the training run `number` to the Optuna database."""
         if number not in self._open:
             self._study.set_user_attr(f"record {number}", _as_json(self[number]))
             return
@@ -232,7 +236,10 @@ class TrialStore:
         self._open |= dict.fromkeys(numbers, (trial, numbers))
 
     def _unshared_trial(self, number: int) -> optuna.Trial | None:
-        """Return a record's Optuna trial, if that trial is open and holds no other record."""
+        """Return the unfinished Optuna trial that holds only the training run `number`.
+
+        Return None if the run's Optuna trial has finished, or also holds runs with other seeds.
+        """
         trial, numbers = self._open.get(number, (None, ()))
         return trial if len(numbers) == 1 else None
 
@@ -315,7 +322,11 @@ def all_records(storage: Storage) -> list[TrialRecord]:
 
 
 def _records_in(trial: FrozenTrial, study_attrs: dict[str, Any]) -> list[TrialRecord]:
-    """Return the records in an Optuna trial, or their later versions in the study's attributes."""
+    """Return the latest version of each training run's record that an Optuna trial holds.
+
+    A record that changed after the trial finished is read from `study_attrs`, the study's user
+    attributes.
+    """
     attributes = trial.user_attrs
     stored = [attributes["record"]] if "record" in attributes else attributes.get("replicates", [])
     latest = (study_attrs.get(f"record {fields['number']}", fields) for fields in stored)

@@ -26,7 +26,10 @@ class Weights(dict[str, Array]):
 
     @classmethod
     def stored(cls, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> "Weights":
-        """Return the weights of a stored file, given its arrays and its description."""
+        """Build Weights from the arrays of a safetensors file and its JSON description `about`.
+
+        The kind of model comes from the description, or in old files from the arrays' names.
+        """
         return cls(about.get("model") or old_formats.model_kind(arrays), arrays)
 
     def digest(self) -> str:
@@ -110,7 +113,10 @@ class TrialFiles:
             path.unlink()
 
     def keep_last_state(self) -> None:
-        """Rename the newest checkpoint to `state.safetensors`, so that `extends` can train on."""
+        """Rename the run's newest checkpoint to `state.safetensors`, so that it is not deleted.
+
+        A later sweep that `extends` this one can continue the training from it.
+        """
         for path in self._checkpoints()[:1]:
             path.replace(self._state_path)
 
@@ -176,7 +182,10 @@ class TrialFiles:
         files.write_json(self._history, {"rows": history})
 
     def supersede_evaluations(self) -> None:
-        """Rename the history's `eval/` metrics to `superseded/`, so that nothing compares them."""
+        """Rename the `eval/` metrics in the run's stored history to `superseded/`.
+
+        Their values stay on record, but are no longer compared as evaluation scores.
+        """
         rows = []
         for row in self.history():
             metrics = {re.sub("^eval/", "superseded/", k): v for k, v in row.metrics.items()}
@@ -217,6 +226,9 @@ def _read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _weights_in(state: dict[str, Array]) -> dict[str, Array]:
-    """Return the model's arrays in a checkpoint's state, without their prefix."""
+    """Pick the model's weights out of a checkpoint's arrays, by the prefix of their names.
+
+    The returned names lack that prefix.
+    """
     names = (name for name in state if name.startswith(_WEIGHTS))
     return {name.removeprefix(_WEIGHTS): state[name] for name in names}

@@ -42,7 +42,11 @@ Versions = dict[str, str]
 
 @dataclass(frozen=True)
 class StoredDefinition:
-    """A StoredDefinition holds the contents of `definition.json`."""
+    """A StoredDefinition holds the contents of a run folder's `definition.json`.
+
+    That is the sweep's id and definition, the digest of its scenario, the software versions that it
+    has run under, and the file's format number.
+    """
 
     id: str
     definition: SweepConfig
@@ -278,7 +282,10 @@ def as_yaml(definition: SweepConfig) -> str:
 
 
 def installed_versions() -> Versions:
-    """Return the installed versions of Python and of each of `PACKAGES`."""
+    """Return the installed versions of Python and of the packages that results may depend on.
+
+    `PACKAGES` lists them, among them Ray, torch and SUMO.
+    """
     installed = {package: importlib.metadata.version(package) for package in PACKAGES}
     return {"python": platform.python_version(), **installed}
 
@@ -289,7 +296,10 @@ def release(version: str) -> str:
 
 
 def version_warnings(history: Sequence[Versions]) -> list[str]:
-    """Return a warning if any later entry of `history` has other versions than the first."""
+    """Return a list with one warning if software versions changed during a sweep, or else none.
+
+    `history` holds the versions that the sweep began with, then any that it ran under later.
+    """
     first, *later = history
     changes = {
         f"{name} {first[name]} then {version}": None
@@ -320,7 +330,7 @@ def _holds_sweep(folder: RunFolder, definition: SweepConfig, scenario_digest: st
 
 
 def _named_alike(path: Path) -> list[RunFolder]:
-    """Return the folders whose default names differ from this one's only in the hash."""
+    """Return the run folders beside `path` whose names differ from it only in the final hash."""
     stem = path.name[:-HASH_LENGTH]
     others = path.parent.glob(f"{stem}{'[0-9a-f]' * HASH_LENGTH}")
     return [RunFolder(other) for other in sorted(others) if other != path]
@@ -345,7 +355,11 @@ def _shown(identity: dict[str, Any], key: str) -> str:
 
 
 def _is_same_child(stored: SweepConfig, child_name: str | None, changes: tuple[str, ...]) -> bool:
-    """Return whether a stored sweep was begun by the command with this name and these changes."""
+    """Return whether a stored sweep was begun by the same `extends` command as the present one.
+
+    `child_name` is the `name` that the command sets, if any, and `changes` are the keys and group
+    options by which it departs from its parent sweep.
+    """
     name = stored.config.name
     if name and name == child_name:
         return True

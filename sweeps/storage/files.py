@@ -101,7 +101,10 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
 
 
 def check_format(path: Path, data: Any, newest: int = FORMAT) -> dict[str, Any]:
-    """Return a file's parsed `data`, or raise if it has no format or one newer than `newest`."""
+    """Return the JSON `data` read from `path`, after checking its `format` version number.
+
+    Raise `DamagedFile` if it has no such number, and `BadInput` if the number is above `newest`.
+    """
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise DamagedFile(f"{path} was not written by traffic-sweeps.")
     if data["format"] > newest:
@@ -133,7 +136,7 @@ def sqlite_url(path: Path) -> str:
 
 
 def checksum(arrays: Mapping[str, Array], described: str) -> str:
-    """Return the SHA-256 of a file's description and of its arrays with their names."""
+    """Return the SHA-256 of a safetensors file's named arrays and its description `described`."""
     digest = hashlib.sha256(described.encode())
     for name in sorted(arrays):
         digest.update(name.encode() + np.ascontiguousarray(arrays[name]).tobytes())

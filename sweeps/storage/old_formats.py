@@ -48,9 +48,10 @@ _EVALUATION = "eval/"
 
 
 def complete_values(values: Mapping[str, Any], section: str = "") -> dict[str, Any]:
-    """Return stored config values, with the implied value of each key that was added later.
+    """Return stored config values, with the keys added that did not exist when they were stored.
 
-    Only keys that begin with `section` are added.
+    Each such key gets the value that the older release implied. Only keys that begin with `section`
+    are added.
     """
     keys = keys_of(values.get("scenario.kind", Config().scenario.kind))
     implied = {k: v for k, v in _IMPLIED_VALUES.items() if k in keys and k.startswith(section)}
@@ -97,9 +98,10 @@ def with_given_keys(
 
 
 def has_same_changes(given: ExplicitKeys, changes: tuple[str, ...]) -> bool:
-    """Return whether a sweep with `extends` was begun with these changes to its parent.
+    """Return whether a stored sweep was begun with these changes to the sweep that it extends.
 
-    Format 2 did not record the changes, but only all the keys that the user had ever set.
+    `given` is its record of what the user set, and `changes` are dotted keys and `group=option`
+    choices. Format 2 did not record the changes, but only all the keys that the user had ever set.
     """
     if given.changes is not None:
         return given.changes == changes
@@ -119,7 +121,10 @@ def former_name(definition: SweepConfig) -> str | None:
 
 
 def model_kind(arrays: Mapping[str, Any]) -> str:
-    """Return the kind of model of format 1 weights, which only their arrays' names tell."""
+    """Return "users", "scorer" or "perceptron": the kind of model that these weights fit.
+
+    Files of format 1, the oldest, do not record the kind, so only the arrays' names tell it.
+    """
     if any(name.startswith("own.") for name in arrays):
         return "users"
     return "scorer" if "direct" in arrays else "perceptron"
@@ -143,7 +148,11 @@ def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | 
 def complete_result(
     result: Result, definition: SweepConfig, history: Callable[[TrialRecord], list[MetricsRow]]
 ) -> Result:
-    """Return a result with the learning curves and the finals' `of_trial` that format 1 lacks."""
+    """Return a sweep's result with the fields filled in that format 1, the oldest, lacks.
+
+    These are each run's learning curve, rebuilt from the metrics that `history` returns for it, and
+    each final's `of_trial`, the number of the search trial whose setting it trains again.
+    """
 
     def with_curves(records: tuple[TrialRecord, ...]) -> tuple[TrialRecord, ...]:
         return tuple(with_curve(each, definition, history, result.objective) for each in records)
@@ -163,7 +172,11 @@ def with_curve(
     history: Callable[[TrialRecord], list[MetricsRow]],
     objective: Objective,
 ) -> TrialRecord:
-    """Return a record with its learning curve and measures, which format 1 has only as metrics."""
+    """Return a run's record with its learning curve and latest measures rebuilt from its metrics.
+
+    Format 1, the oldest, has them only in the metrics, which `history` returns for a record. A
+    record that has a curve, was scored again or was never evaluated is returned unchanged.
+    """
     if record.curve or record.rescored or not record.evaluated_steps:
         return record
     config = definition.trial_config(record.params, record.seed)
@@ -180,7 +193,11 @@ def with_curve(
 def best_evaluation(
     record: TrialRecord, rows: Sequence[MetricsRow], objective: Objective
 ) -> WeightsEvaluation:
-    """Return the best evaluation of a format 1 record whose best weights are lost."""
+    """Return the best evaluation in a run's metric `rows`, for a run whose best weights are lost.
+
+    This serves records of format 1, the oldest. The digest is a placeholder, and if the rows hold
+    no evaluation, the record's own score is used.
+    """
     digest = f"lost {record.label}"
     evaluations = (
         WeightsEvaluation(digest, steps, scores[objective.metric], objective.violation(scores))
@@ -191,27 +208,37 @@ def best_evaluation(
 
 
 def is_machine_fault(record: TrialRecord) -> bool:
-    """Return whether a format 1 record failed by hanging or by losing its processes."""
+    """Return whether a run's error text says that it hung or lost its processes.
+
+    This tells a machine's fault from a bad setting in records of format 1, the oldest.
+    """
     return (record.error or "").startswith(_MACHINE_FAULTS)
 
 
 def finals_use_best_weights(finals: Sequence[TrialRecord]) -> bool:
-    """Return whether these finals began in format 1, which scores a run's best weights."""
+    """Return whether these final training runs are scored by their best weights, not their last.
+
+    That is so if they began in format 1, the oldest, whose complete runs record no last weights.
+    """
     return any(record.state == COMPLETE and record.last is None for record in finals)
 
 
 def has_pruned_replicates(definition: SweepConfig, trials: Sequence[TrialRecord]) -> bool:
-    """Return whether single replicates were pruned, which only format 1 did."""
+    """Return whether a sweep over several seeds had single trials stopped early by a pruner.
+
+    Only format 1, the oldest, pruned some of a setting's seeds (its replicates) on their own.
+    """
     # Replicates that `extends` left at fewer steps count as pruned too, but all together.
     is_pruned = any(trial.state == PRUNED and not trial.taken_from for trial in trials)
     return definition.is_replicated and is_pruned
 
 
 def has_fix_beyond_existing(problem: Problem) -> bool:
-    """Return whether a fix since format 2 may change scores without changing the existing plan's.
+    """Return whether a bug fix since format 2 may change this scenario's scores unnoticed.
 
-    That is so if any day of the scenario has calibrators, SUMO options that are ignored, or signal
-    programs that are scheduled for later.
+    Such a fix may leave the score of the network's existing signal plan as it was. That is so if
+    any day of the scenario has calibrators, SUMO options that are ignored, or signal programs that
+    are scheduled for later.
     """
     if not isinstance(problem, SignalsProblem):
         return False

@@ -89,7 +89,12 @@ def policy_of(
     metric: str = "objective",
     finals: bool = False,
 ) -> SavedPolicy:
-    """Return a training run's weights as a policy. `config` is the one that it was trained with."""
+    """Return the weights `best` of the training run `record` as a policy that can be saved.
+
+    `config` is the one that the run was trained with. The keyword arguments go into the policy's
+    `Origin`: the names of the sweep and the scenario, the road network's digest, the name under
+    which the score is stored, and whether the weights come from the finals.
+    """
     weights, evaluated = best
     rules = uncarried_rules(config)
     evaluation: dict[str, Any] = {metric: evaluated.objective}
@@ -139,7 +144,11 @@ def read_policy(folder: Path) -> SavedPolicy:
 
 
 def uncarried_rules(config: Config) -> Params:
-    """Return the rules in a config that a saved policy does not apply when it is run elsewhere."""
+    """Return the config's rules that a saved policy does not apply when it is run elsewhere.
+
+    Rules are the keys that constrain all controllers alike (`Role.RULES`). The result holds, by
+    dotted key, the values of those that are not saved with a policy (`Trait.CARRIED`).
+    """
     carried = marked(config, Trait.CARRIED)
     return {key: value for key, value in marked(config, Role.RULES).items() if key not in carried}
 

@@ -87,7 +87,10 @@ class TrialRecord:
 
     @property
     def scored(self) -> WeightsEvaluation | None:
-        """Return the weights that the run is scored by: its last, or else its best."""
+        """Return the evaluation of the run's last weights, or else of its best, or else None.
+
+        This is the evaluation that the run is scored by.
+        """
         return self.last or self.best
 
     @property

@@ -27,7 +27,7 @@ ComparisonOutcome = Literal["better", "worse", "unclear"]
 
 @dataclass(frozen=True)
 class Setting:
-    """A Setting holds one set of searched values, and its trials' mean on the search's seeds."""
+    """A Setting holds one combination of searched values, and its trials' mean search score."""
 
     params: Params
     trials: tuple[int, ...]
@@ -40,7 +40,10 @@ class Setting:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A Baseline holds one baseline's results, on the finals' seeds if any, and on the search's."""
+    """A Baseline holds the scores of a reference controller that the policies are compared with.
+
+    `mean` is on the finals' traffic seeds if there are any, and `search_mean` is on the search's.
+    """
 
     mean: float
     ci95: IntervalBounds | None
@@ -57,13 +60,16 @@ class Baseline:
     """The file with which a user can run the baseline, relative to the run folder."""
 
     def label(self, name: str) -> str:
-        """Return the baseline's name, followed by the searched rules under which it ran."""
+        """Return the baseline's `name` for display, with the searched rules under which it ran.
+
+        Rules are config values that constrain all controllers alike. Each is shown as `key=value`.
+        """
         return f"{name} {describe(self.rules)}".strip()
 
 
 @dataclass(frozen=True)
 class BestSetting:
-    """A BestSetting holds the winning setting and its results."""
+    """A BestSetting holds the searched values that won the sweep, with their score and measures."""
 
     trial: int | None
     """The winning trial's number, or None if the defaults won and the search did not try them."""
@@ -90,7 +96,10 @@ class FinalistResult:
 
 @dataclass(frozen=True)
 class Gain:
-    """A Gain holds the winner's lead over another controller, whose own result is `mean`."""
+    """A Gain holds the lead of the sweep's winning setting over another controller.
+
+    `mean` is the other controller's own mean score.
+    """
 
     mean: float
     gain: float
@@ -100,7 +109,10 @@ class Gain:
 
 @dataclass(frozen=True)
 class Comparison(Gain):
-    """A Comparison holds the winner's gain over the finalist or baseline that `against` names."""
+    """A Comparison holds the lead of the sweep's winning setting over one named controller.
+
+    `against` names that controller, which is a baseline or another setting in the finals.
+    """
 
     against: str
     baseline: bool
@@ -212,9 +224,9 @@ class PlanSummary:
 
 @dataclass(frozen=True)
 class Usage(Resources):
-    """A Usage holds how many of the CPUs and GPUs were busy on average.
+    """A Usage holds how many of the CPUs and GPUs were busy on average during a sweep.
 
-    It is measured over one invocation of the sweep, from the start of its first trial.
+    It is measured over one run of the sweep's command, from the start of its first trial.
     """
 
     wall_s: float
@@ -226,7 +238,10 @@ class Usage(Resources):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A Diagnosis holds each activity's share of the time, the bottleneck, and advice on it."""
+    """A Diagnosis says where a sweep's training runs spent their time, and how to speed them up.
+
+    It holds each activity's share of the time, the name of the bottleneck, and advice on it.
+    """
 
     shares: dict[str, float]
     bottleneck: str
@@ -286,7 +301,7 @@ class Result:
 
     @property
     def total_seconds(self) -> Counter[str]:
-        """Return the seconds of each activity, summed over all trials and finals."""
+        """Return the seconds that all trials and finals spent, summed by the activity's name."""
         total: Counter[str] = Counter()
         for record in self.records:
             total.update(record.seconds)
@@ -313,7 +328,10 @@ class Result:
         )
 
     def save(self, path: Path) -> None:
-        """Write the result atomically as JSON, with only the objective's metric and direction."""
+        """Write the whole result to `path` as JSON, atomically.
+
+        Of the objective, only the metric and the direction are written.
+        """
         fields = _adapter().dump_python(self, mode="json")
         objective = {"metric": self.objective.metric, "direction": self.objective.direction}
         write_json(path, {**fields, "objective": objective})

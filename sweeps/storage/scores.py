@@ -64,7 +64,7 @@ class ControllerKey:
 
 @dataclass(frozen=True)
 class EpisodeKey:
-    """An EpisodeKey identifies the traffic of one episode."""
+    """An EpisodeKey identifies an episode's traffic by scenario digest, config values and seed."""
 
     scenario: str
     """The digest of the scenario's files."""
@@ -73,7 +73,11 @@ class EpisodeKey:
 
 
 class ScoreKey(NamedTuple):
-    """A ScoreKey identifies a scored episode by its controller, its rules and its traffic."""
+    """A ScoreKey is the key under which one episode's measures are stored in `scores.json`.
+
+    It identifies the controller, the rules (config values that constrain all controllers alike) and
+    the traffic.
+    """
 
     controller: ControllerKey
     rules: ConfigValues

@@ -135,7 +135,11 @@ class Composer:
     def leaves_of_options(
         self, overrides: Sequence[Override], options: Mapping[str, str]
     ) -> set[str]:
-        """Return the paths that the files of these group options set, whether shipped or not."""
+        """Return the dotted keys that the config files of the chosen group options set.
+
+        `options` maps each config group to its chosen option. Shipped files and the user's both
+        count.
+        """
         names = {f"{group}/{option}" for group, option in options.items()}
         chosen = [used for used in self.used(overrides) if used.name in names] if names else []
         return {leaf for used in chosen for leaf in _leaves_of(_values_of(used))}
@@ -231,7 +235,11 @@ class Composer:
         return lines
 
     def _refuse_stray_sections(self, values: dict[str, Any]) -> None:
-        """Refuse unused keys that a user's group placed under its name, and `optimized_metric`."""
+        """Raise `BadInput` for unused keys that a user's config group put under its own name.
+
+        That happens when the group's files lack `# @package _global_`. The key `optimized_metric`
+        is refused too, with the advice to write `scenario.objective`.
+        """
         for key in filter(is_variable, values):
             if self.loader.is_group(group := key.partition(".")[0]):
                 raise BadInput(
@@ -252,7 +260,10 @@ def _values_of(used: ConfigFile) -> dict[str, Any]:
 
 
 def _leaves_of(values: Mapping[str, Any]) -> set[str]:
-    """Return the path of each value. An empty mapping such as `model.args={}` is a value too."""
+    """Return the dotted key of each innermost value in nested config mappings.
+
+    An empty mapping whose keys the user chooses, such as `model.args={}`, is a value too.
+    """
     leaves = set()
     for key, value in values.items():
         if isinstance(value, Mapping) and (value or not (key in OPEN_KEYS or is_user_key(key))):

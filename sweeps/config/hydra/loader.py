@@ -51,7 +51,11 @@ _WRAPPER_PRIMARY = "traffic_sweeps_primary"
 
 
 class ConfigSources(NamedTuple):
-    """ConfigSources says where a sweep's definition comes from, apart from its overrides."""
+    """ConfigSources says where a sweep's definition comes from, apart from its overrides.
+
+    It names the user's config folders and the file that Hydra starts from. It may also hold a
+    function that reads a parent sweep, and `scenario` values to start from.
+    """
 
     config_dir: str | None = None
     """This folder adds options and groups to the shipped ones. The default is ./conf, if any."""
@@ -164,27 +168,37 @@ class HydraLoader:
         return found[0]
 
     def load(self, lines: Sequence[str], files: str) -> DictConfig:
-        """Return the config that Hydra composes from these overrides, unresolved and unchecked."""
+        """Return the config that Hydra composes from the overrides in `lines`.
+
+        It is unresolved and unchecked. `files` names the user's config files for an error message.
+        """
         with _as_bad_input(files):
             return self.config_loader.load_configuration(self._primary, list(lines), RunMode.RUN)
 
     def chosen_groups(self, lines: Sequence[str], files: str) -> set[str]:
-        """Return the groups that have an entry in the defaults list, even if that entry is null."""
+        """Return the config groups that have an entry, even null, in Hydra's defaults list.
+
+        `lines` are the overrides as text, and `files` names the user's files for an error message.
+        """
         with _as_bad_input(files):
             used = self.config_loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
         return set(used.overrides.known_choices)
 
     def used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
-        """Return the files that Hydra merges for these overrides, in order.
+        """Return the config files that Hydra merges for the overrides in `lines`, in order.
 
-        The result is cached, because Hydra would read all the files again each time.
+        `files` names the user's files for an error message. The result is cached, because Hydra
+        would read all the files again each time.
         """
         if (key := tuple(lines)) not in self._used:
             self._used[key] = self._read_used(lines, files)
         return self._used[key]
 
     def _read_used(self, lines: Sequence[str], files: str) -> list[ConfigFile]:
-        """Read each file in the defaults list that these overrides give."""
+        """Read and return the config files that Hydra merges for the overrides in `lines`.
+
+        `files` names the user's files for an error message.
+        """
         with _as_bad_input(files):
             used = self.config_loader.compute_defaults_list(self._primary, list(lines), RunMode.RUN)
             load = self.config_loader.repository.load_config
@@ -197,7 +211,10 @@ class HydraLoader:
         ]
 
     def _users_path(self, name: str, provider: str) -> Path | None:
-        """Return the path of the config with this name if it is the user's, or else None."""
+        """Return the path of the config file `name` if the user wrote it, or else None.
+
+        `provider` is Hydra's label for the entry of its search path in which it found the file.
+        """
         if provider == _USER_PROVIDER or (provider == _OUR_PROVIDER and name not in SHIPPED):
             return self._by_path.get(name.removeprefix("sweep/")) or self._find_files("", name)[0]
         return None
@@ -210,7 +227,10 @@ class HydraLoader:
         return [path for folder in self.folders if (path := folder / group / name).is_file()]
 
     def _find_primary(self, sources: ConfigSources) -> Path | None:
-        """Return the user's primary config file, or None if the shipped one is used."""
+        """Return the user's primary config, the file that Hydra starts composing from.
+
+        Return None if the file that is shipped with the package is used.
+        """
         if not (sources.config_name or sources.config_path):
             return None
         found = self._find_files("", sources.config_name or _PRIMARY)

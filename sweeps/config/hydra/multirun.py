@@ -220,9 +220,10 @@ def _translate_hydra_keys(
 def _split_by_groups(
     composer: Composer, overrides: list[Override]
 ) -> Iterator[tuple[list[Any], list[Override]]]:
-    """Yield the options and all the overrides for each combination of swept config groups.
+    """Split a command that sweeps config groups, such as `scenario`, into separate sweeps.
 
-    Each combination is a sweep of its own. The groups in `_UNSPLIT_GROUPS` stay as they are.
+    For each combination of the groups' options, this yields the options' names and all the
+    overrides of that sweep. The groups in `_UNSPLIT_GROUPS`, such as `ppo`, stay as they are.
     """
     splitting = [
         override
@@ -237,9 +238,10 @@ def _split_by_groups(
 
 
 def _split_by_keys(definition: SweepConfig) -> Iterator[tuple[list[Any], SweepConfig]]:
-    """Yield one checked sweep for each combination of the searched keys that split a sweep.
+    """Split a definition by the searched keys across whose values scores cannot be compared.
 
-    Each sweep comes with its values of those keys. See `splits_sweep`.
+    For each combination of those keys' values, this yields the values and a checked sweep in which
+    they are fixed. `splits_sweep` says which keys these are.
     """
     splitting = {key: d for key, d in definition.space.items() if splits_sweep(key)}
     space = {key: d for key, d in definition.space.items() if key not in splitting}
@@ -386,7 +388,11 @@ def _explicit_keys(
     searched: list[Override],
     groups: dict[str, list[Override]],
 ) -> ExplicitKeys:
-    """Return the keys and options that the user chose, in overrides and in their own files."""
+    """Return the keys and group options that the user chose, in overrides and in their own files.
+
+    `plain` holds the overrides with one value, `searched` those that sweep a key, and `groups` one
+    override for each option of each swept config group.
+    """
     written = composer.written(plain)
     keys = written.keys | {override.key_or_group for override in searched}
     for option in itertools.chain(*groups.values()):
@@ -396,9 +402,10 @@ def _explicit_keys(
 
 
 def _presets(group: str, configs: dict[str, Config]) -> dict[str, dict[str, Any]]:
-    """Return the values that each option of a swept config group sets, given each one's config.
+    """Return the values, by dotted key, that each option of a swept config group sets.
 
-    These are the keys of the group's section, except those with `Trait.LATER`, and every `ppo` or
+    `configs` maps each option to the config composed with it. The values are those of the group's
+    section, except keys that the oldest stored sweeps lack (`Trait.LATER`), and of every `ppo` or
     `model` key in which the options differ.
     """
     flat = {option: as_flat(config) for option, config in configs.items()}

@@ -138,9 +138,10 @@ def translate(
 
 
 def _sampler(remaining: dict[str, Any], written: Collection[str]) -> str | None:
-    """Return the `search` option that Hydra's sweeper and sampler ask for, or None.
+    """Return the option of our `search` group that Hydra's sweeper and sampler ask for, or None.
 
-    This removes the keys that name the sweeper and the sampler from `remaining`.
+    `remaining` holds the `hydra.*` values not yet translated, and this removes the sweeper and the
+    sampler from it. `written` holds all keys that the user set.
     """
     sweeper, target = remaining.pop(_SWEEPER, _BASIC), remaining.pop(_SAMPLER, None)
     if sweeper not in (_BASIC, _OPTUNA):
