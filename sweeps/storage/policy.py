@@ -93,7 +93,7 @@ def policy_of(
 
     `config` is the one that the run was trained with. The keyword arguments go into the policy's
     `Origin`: the names of the sweep and the scenario, the road network's digest, the name under
-    which the score is stored, and whether the weights come from the finals.
+    which the score is stored, and whether the setting won the finals.
     """
     weights, evaluated = best
     rules = uncarried_rules(config)
