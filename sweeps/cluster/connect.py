@@ -121,7 +121,10 @@ class SweepRegistry:
             self._marker = marker.remote()
 
     def get_view(self) -> ClusterView:
-        """Return the live nodes, the number of sweeps on them, and this sweep's rank."""
+        """Return the live nodes, the number of sweeps on them, and this sweep's rank.
+
+        The rank is this sweep's index among the sorted names of all the sweeps, from 0.
+        """
         import ray
 
         names = ray.util.list_named_actors() if self._marker else []

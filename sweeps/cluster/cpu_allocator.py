@@ -78,9 +78,10 @@ class CpuAllocator:
         """Whether a trial is waiting for a slot. The scheduler keeps it up to date."""
 
     def allocate(self, attempt: str, slot: Slot, report: TrialReport, is_fixed: bool) -> list[int]:
-        """Allocate CPUs to a trial until its next report, and return each learner's samplers.
+        """Allocate CPUs to a trial until its next report, and return each learner's sampler count.
 
-        With `is_fixed`, each learner always samples with all the CPUs of its bundle.
+        A sampler is a process that steps the environment. With `is_fixed`, each learner always
+        samples with all the CPUs that `slot` reserves for it.
         """
         reserved = [bundle.cpus for bundle in slot]
         allocations = self._allocations[attempt] = [
@@ -97,11 +98,11 @@ class CpuAllocator:
 
     @property
     def max_wait_s(self) -> float:
-        """Return how long an urgent episode waits for an idle CPU before training gives one up."""
+        """Return how long a trial's evaluation waits for a CPU before training gives one up."""
         return self._slots.costs.episode_s
 
     def mark_idle(self, attempt: str) -> None:
-        """Count an attempt's CPUs as idle, because it has stopped training.
+        """Count the CPUs of an attempt (one try at a trial) as idle, as it has stopped training.
 
         The attempt keeps its reservation and its processes for the next trial.
         """
@@ -109,12 +110,12 @@ class CpuAllocator:
             allocation.num_samplers, allocation.busy = 0, 0.0
 
     def release(self, attempt: str) -> None:
-        """Forget an attempt's allocations, because it has given up its slot."""
+        """Forget the CPUs of an attempt (one try at a trial) that has given up its reservation."""
         self._allocations.pop(attempt, None)
 
     @property
     def is_behind(self) -> bool:
-        """Return whether more urgent episodes are waiting than the cluster has CPUs.
+        """Return whether more of the trials' evaluation episodes wait than the cluster has CPUs.
 
         A smaller backlog is useful: it fills the CPUs until a new trial has weights to evaluate.
         """
@@ -126,13 +127,17 @@ class CpuAllocator:
         return any(each.node not in alive for each in self._allocations.get(attempt, ()))
 
     def transfer(self, old_attempt: str, new_attempt: str) -> None:
-        """Pass an idle attempt's allocations to the attempt that reuses its processes."""
+        """Pass the CPUs of a trial that has stopped to the trial that reuses its processes."""
         self._allocations[new_attempt] = self._allocations.pop(old_attempt, [])
         for allocation in self._allocations[new_attempt]:
             allocation.num_samplers = allocation.busy = allocation.min_samplers
 
     def node_for_episode(self, is_urgent: bool) -> str | None:
-        """Return the id of the idlest node that may start an episode, or None if none may."""
+        """Return the id of the idlest node that may start an episode, or None if none may.
+
+        `is_urgent` marks an episode of a trial's evaluation, which may share busy CPUs where no
+        learner can give one up. Other episodes need an idle CPU, unless no episode is running.
+        """
         nodes = [node.id for node in self._slots.nodes if node.cpus]
         nodes = [node for node in nodes if self.episodes[node] < self._max_evaluators(node)]
         # One non-urgent episode may run with no idle CPU, so that the baselines are known early.
@@ -146,7 +151,10 @@ class CpuAllocator:
         return max(candidates, key=self.idle_cpus, default=None)
 
     def idle_cpus(self, node: str) -> float:
-        """Return how many CPUs of a node are idle, with the runners' pauses overbooked."""
+        """Return how many of a node's CPUs neither training nor an episode keeps busy.
+
+        The time for which runners pause during updates counts one and a half times as idle.
+        """
         allocations = self._allocations_on(node)
         paused = sum(each.num_samplers - each.busy for each in allocations if each.busy)
         busy = sum(each.busy for each in allocations) + self.episodes[node]
@@ -178,10 +186,10 @@ class CpuAllocator:
     def _choose_num_samplers(
         self, allocation: _Allocation, load: LearnerLoad, report: TrialReport
     ) -> int:
-        """Return the largest number of samplers that a learner can have at present.
+        """Return the largest number of sampling processes that a learner can have at present.
 
-        The learner gets its reserved CPUs unless episodes are overdue. Beyond those, it gets only
-        idle CPUs that no urgent episode is waiting for.
+        The learner gets its reserved CPUs unless evaluation episodes have waited too long. Beyond
+        those, it gets only idle CPUs that no trial's evaluation is waiting for.
         """
         node, idle = allocation.node, self.idle_cpus(allocation.node)
 
@@ -202,7 +210,7 @@ class CpuAllocator:
         return max(0, min(count, self._max_evaluators(node) - self.episodes[node]))
 
     def _must_share(self, node: str) -> bool:
-        """Return whether an urgent episode may start on a node's busy CPUs.
+        """Return whether a trial's evaluation episode may start on a node's busy CPUs.
 
         That is allowed, for a limited number of episodes, where no learner can give up a CPU.
         Otherwise no score would arrive until the training was over, which is too late for pruning.

@@ -75,7 +75,10 @@ class EvaluatorPool:
         return not any(attempt.request.is_wanted() for attempt in attempts)
 
     def prepare(self, evaluators: Mapping[str, int]) -> None:
-        """Start this many evaluators on each node, so that they start up while the trials do."""
+        """Start evaluator actors ahead of need, so that they start up while the trials do.
+
+        `evaluators` gives the number to start on each node, by node id.
+        """
         for node, count in evaluators.items():
             for _ in range(count):
                 self._spawn(node)
@@ -115,7 +118,7 @@ class EvaluatorPool:
         self._warming[evaluator.call(Evaluator.warm_up, self._config)] = node, evaluator
 
     def _mark_ready(self, call: Future[Any]) -> None:
-        """Make the evaluator of a warm-up call available for episodes."""
+        """Make an evaluator actor available for episodes, now that its warm-up `call` has ended."""
         node, evaluator = self._warming.pop(call)
         self._idle[node].append(evaluator)
 
@@ -148,7 +151,10 @@ class EvaluatorPool:
             attempt.request.done(result)
 
     def _on_fault(self, attempt: _Attempt, fault: Fault) -> None:
-        """Retry a lost episode while it has retries left, and report any other fault."""
+        """Queue an episode again if its process or node died and it has retries left.
+
+        Otherwise pass the fault to the request's `failed`, if the episode is still wanted.
+        """
         request = attempt.request
         if fault.lost and attempt.losses < _RETRIES:
             self._retrying.append(_Attempt(request, attempt.losses + 1))
@@ -156,7 +162,10 @@ class EvaluatorPool:
             request.failed(fault)
 
     def _kill_unwanted_and_hung(self) -> None:
-        """Kill the evaluators whose episodes are unwanted or have run for too long."""
+        """Kill the evaluator actors whose episodes are no longer needed or have run too long.
+
+        An episode that has run too long is reported to its requester as failed.
+        """
         now, minutes = time.time(), max(self._config.cluster.stall_minutes, START_UP_S / 60)
         for call, attempt in list(self._running.items()):
             if not attempt.request.is_wanted():
@@ -173,7 +182,7 @@ class EvaluatorPool:
                 attempt.request.failed(Fault(hung, lost=True))
 
     def _pop_running(self, call: Future[Any]) -> _Attempt:
-        """Stop counting a call as a running episode, and return its attempt."""
+        """Stop counting an actor call as a running episode, and return the record of that try."""
         attempt = self._running.pop(call)
         self._allocator.episodes[attempt.node] -= 1
         return attempt

@@ -126,10 +126,10 @@ class Jobs:
         return base64.b64decode("".join(line.removeprefix(_ANSWER_PREFIX) for line in encoded))
 
     def _delete_queries_before(self, job_id: str) -> None:
-        """Delete earlier status and fetch jobs that ended over a minute before this one began.
+        """Delete the status and fetch jobs that ended over a minute before job `job_id` began.
 
-        Ray watches a job for some seconds after its end. If the job is deleted meanwhile, Ray
-        lists it again, as a failed one.
+        Newer ones are kept, because Ray watches a job for some seconds after its end. If the job is
+        deleted meanwhile, Ray lists it again, as a failed one.
         """
         with self._explain_errors():
             cutoff_ms = self._client.get_job_info(job_id).start_time - 1000 * _QUERY_KEPT_S
@@ -196,7 +196,7 @@ def _is_sweep(job: Any) -> bool:
 
 
 class _Client(JobSubmissionClient):
-    """This client adds timeouts to Ray's, which would wait for ever on a host that is silent."""
+    """This Jobs API client adds timeouts, as Ray's own would wait for ever on a silent host."""
 
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
         timeout = _TIMEOUT_S if options.get("data") is None else _UPLOAD_TIMEOUT_S

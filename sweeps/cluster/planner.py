@@ -216,7 +216,7 @@ class NodeCapacity:
 def _capacities(
     nodes: Sequence[Node], cluster: ClusterConfig, costs: Costs, wanted: int
 ) -> Iterator[NodeCapacity]:
-    """Yield the capacity with one learner per GPU, then with two, and so on.
+    """Yield what fits on the nodes with one learner per GPU, then with two, and so on.
 
     This stops when `wanted` trials fit at once, or when the CPUs or the GPU's memory run out.
     """
@@ -234,7 +234,10 @@ def _capacities(
 
 
 def _build_plan(capacity: NodeCapacity, wanted: int, trials: int) -> Plan:
-    """Return the plan that spreads up to `wanted` concurrent trials over the nodes."""
+    """Return a plan that spreads up to `wanted` concurrent trials over the nodes.
+
+    `trials` is the number to run in all, from which the plan's duration is estimated.
+    """
     nodes, learners = capacity.nodes, capacity.cluster.learners
     limits = {node: capacity.max_learners(node) for node in nodes}
     counts: Counter[Node] = Counter()
@@ -272,7 +275,10 @@ def _build_plan(capacity: NodeCapacity, wanted: int, trials: int) -> Plan:
 
 
 def _penalized_wall_s(plan: Plan) -> float:
-    """Return the expected duration by which plans are compared, or 0 if it is unknown."""
+    """Return a plan's expected seconds, for comparison with other plans, or 0 if unknown.
+
+    The time is multiplied by `_FEW_RUNNERS_PENALTY` if a trial on a GPU has too few runners.
+    """
     if plan.expected is None:
         return 0.0
     has_few_runners = any(slot[0].gpus and slot[0].runners < _FEW_RUNNERS for slot in plan.slots)
@@ -320,9 +326,10 @@ def _trial_s(cpus: int, learners: int, costs: Costs) -> float:
 
 
 def _join_s(cpus: int, costs: Costs) -> float:
-    """Return the mean time that a trial's samplers take to reach their starting points.
+    """Return the mean seconds for a trial's samplers to reach their starting points in an episode.
 
-    The first sampler starts at the beginning of an episode, and so takes no time.
+    There is one sampling process on each of `cpus`. The first starts at the beginning of an
+    episode, and so takes no time.
     """
     return costs.join_s * (cpus - 1) / cpus
 

@@ -102,13 +102,16 @@ class UtilizationMeter:
 
 
 class _Timeline:
-    """A timeline holds the seconds of work in each bin of `_BIN_S` since the meter started."""
+    """A timeline holds the seconds of CPU or GPU work in each `_BIN_S` seconds of a sweep.
+
+    Its time counts from the start of the `UtilizationMeter`.
+    """
 
     def __init__(self) -> None:
         self._bins: list[float] = []
 
     def add(self, start_s: float, end_s: float) -> None:
-        """Add an interval of work to the bins that it overlaps."""
+        """Record work from `start_s` to `end_s`, split among the time bins that it overlaps."""
         start_s = max(0.0, start_s)
         last = math.ceil(end_s / _BIN_S)
         self._bins += [0.0] * (last - len(self._bins))
@@ -116,7 +119,7 @@ class _Timeline:
             self._bins[index] += min(end_s, (index + 1) * _BIN_S) - max(start_s, index * _BIN_S)
 
     def busy_s(self, devices: int) -> float:
-        """Return the total seconds of work, with each bin capped at what `devices` can do.
+        """Return the total seconds of work, capped in each time bin at `devices` busy CPUs or GPUs.
 
         Processes that take turns on the same CPUs or GPU cannot make them more than fully busy.
         """

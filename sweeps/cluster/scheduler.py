@@ -29,7 +29,7 @@ class TrialSource(Protocol):
 
     @property
     def waiting(self) -> int:
-        """Return the number of trials that need a slot."""
+        """Return the number of trials that are queued for resources on which to train."""
 
     @property
     def running(self) -> int:
@@ -105,12 +105,12 @@ class TrialScheduler:
 
     @property
     def is_idle(self) -> bool:
-        """Return whether no attempt holds a slot, not even an idle attempt."""
+        """Return whether no trial holds resources, not even one that has stopped training."""
         return not self._placed and not self._idle
 
     @property
     def remaining(self) -> int:
-        """Return the number of unfinished trials in the present queue."""
+        """Return the number of unfinished trials in the present stage, such as the search."""
         return self._queue.remaining
 
     def place(self, attempt: str) -> Placement | None:
@@ -160,11 +160,14 @@ class TrialScheduler:
             placed.queue.on_lost(placed.record, cause)
 
     def refresh_cluster(self) -> None:
-        """Plan the slots again if nodes or other sweeps have come or gone."""
+        """Divide the cluster among trials again if nodes or other sweeps have come or gone."""
         self.slots.refresh(self._queue.remaining)
 
     def release_if_unused(self, attempt: str) -> bool:
-        """Free an idle attempt's slot if no trial will reuse it, and return whether it did."""
+        """Free the resources of a try at a trial that has stopped, if no trial will reuse them.
+
+        Return whether they were freed.
+        """
         if (placed := self._idle.get(attempt)) is None:
             return False
         is_gone = not self._is_offered(placed) or self._allocator.has_lost_a_node(attempt)
@@ -196,7 +199,7 @@ class TrialScheduler:
         return False
 
     def is_hung(self, attempt: str) -> bool:
-        """Return whether an attempt has made no progress for longer than is allowed."""
+        """Return whether an attempt (one try at a trial) has made no progress for too long."""
         if (placed := self._placed.get(attempt)) is None:
             return False
         return self._clock() - placed.last_alive_at > self._stall_limit_s(placed)
@@ -218,10 +221,10 @@ class TrialScheduler:
                 placed.queue.requeue(placed.record)
 
     def _is_offered(self, placed: _Attempt) -> bool:
-        """Return whether the present plan still has an attempt's slot.
+        """Return whether the cluster's present plan still has the resources given to a trial.
 
-        If the plan has changed between pinned and unpinned slots, the answer is no: the slot then
-        does not tell on which node Ray holds or awaits the resources.
+        If the plan has changed between pinning trials to nodes and letting Ray choose, the answer
+        is no: the trial's slot then does not tell on which node Ray holds or awaits the resources.
         """
         return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
 
@@ -239,7 +242,10 @@ class TrialScheduler:
             self.is_done = True
 
     def _update_waiting(self) -> bool:
-        """Tell the allocator whether a trial would start if it had a slot, and return that."""
+        """Return whether a queued trial lacks only the resources to start, and tell the allocator.
+
+        This is false while `cluster.concurrent_trials` trials are already running.
+        """
         limit = self._cluster.concurrent_trials
         is_full = limit is not None and self._queue.running >= limit
         self._allocator.trials_are_waiting = bool(self._queue.waiting) and not is_full
@@ -249,7 +255,10 @@ class TrialScheduler:
         return [placed.slot for placed in (*self._placed.values(), *self._idle.values())]
 
     def _forget(self, attempt: str) -> _Attempt | None:
-        """Free an attempt's slot and CPUs, and return the attempt unless it was idle or unknown."""
+        """Free the resources of an attempt (one try at a trial), and return its record.
+
+        Return None if the attempt is unknown, or had already stopped training.
+        """
         self._allocator.release(attempt)
         self._idle.pop(attempt, None)
         return self._placed.pop(attempt, None)

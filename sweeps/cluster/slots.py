@@ -64,14 +64,14 @@ class Slots:
 
     @property
     def pinned(self) -> bool:
-        """Return whether each bundle must run on the node that the plan names for it."""
+        """Return whether each learner must run on its planned node, not where Ray chooses."""
         return self._plan is not None and self._plan.pinned
 
     def evaluators(self, node: str, beside_trials: bool) -> float:
         """Return how many of this sweep's evaluators fit in a node's memory, and at least 1.
 
-        With `beside_trials`, there is one for each learner, and further evaluators get half of the
-        memory that the plan leaves spare.
+        `beside_trials` says that trials use the node too. There is then one evaluator for each
+        learner, and further ones get half of the memory that the trials leave spare.
         """
         if self._plan is None or not beside_trials or not self._plan.learners.get(node):
             limit = self.seen_nodes[node].memory_gb / self.costs.runner_gb
@@ -80,16 +80,19 @@ class Slots:
         return max(1.0, limit / self.sweeps - 0.5)
 
     def max_extra_runners(self, node: str) -> float:
-        """Return how many runners each learner on a node may add beyond its bundle's.
+        """Return how many runners each learner on a node has memory for beyond its planned ones.
 
-        Extra runners get the half of the spare memory that evaluators do not get.
+        Extra runners get half of the node's spare memory, and evaluators get the other half.
         """
         if self._plan is None or node not in self._plan.spare_processes:
             return 0
         return self._plan.spare_processes[node] / 2 / max(1, self._plan.learners[node])
 
     def plan(self, trials: int) -> Plan:
-        """Make the first plan and return it. Raise `BadInput` if the trials do not fit."""
+        """Divide the cluster among this many trials for the first time, and return that plan.
+
+        Raise `BadInput` if the trials do not fit.
+        """
         nodes, sweeps, _ = self._view
         plan = make_plan(nodes, self._cluster, trials, self.costs)
         self._update_plan(trials)
@@ -114,7 +117,7 @@ class Slots:
                 self._log_change()
 
     def free(self, taken: Iterable[Slot]) -> Slot | None:
-        """Return a slot that is not among the `taken` ones, or None if all are in use."""
+        """Return a slot (one trial's resources) that is not `taken`, or None if all are in use."""
         left = Counter(map(self._shape, self._slots))
         left.subtract(map(self._shape, taken))
         if left.total() <= 0:
@@ -122,15 +125,21 @@ class Slots:
         return next(slot for slot in self._slots if left[self._shape(slot)] > 0)
 
     def offers(self, slot: Slot) -> bool:
-        """Return whether the present plan has this slot, or one that is equivalent to it."""
+        """Return whether this sweep may still use a slot (one trial's resources), or its equal."""
         return self._shape(slot) in map(self._shape, self._slots)
 
     def _shape(self, slot: Slot) -> Any:
-        """Return a key that is equal for equivalent slots. Nodes count only if slots are pinned."""
+        """Return a key that is equal for interchangeable slots, each one trial's resources.
+
+        The key has the CPUs and GPUs, and also the nodes if trials are pinned to them.
+        """
         return slot if self.pinned else tuple((bundle.cpus, bundle.gpus) for bundle in slot)
 
     def _update_plan(self, trials: int) -> bool:
-        """Plan for the present nodes, keep this sweep's slots, and return whether any fit."""
+        """Divide the live nodes among trials again, and return whether any trial fits.
+
+        If several sweeps share the cluster, this sweep keeps only its share of the result.
+        """
         nodes, sweeps, rank = self._view
         try:
             # Plan as if every sweep on the cluster were like this one, then take this one's slots.

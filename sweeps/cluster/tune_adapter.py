@@ -121,13 +121,20 @@ class TuneAdapter:
             self._scheduler.on_death(trial.trial_id, str(raised or "Its process or node died."))
 
     def on_step(self) -> None:
-        """Do the periodic checks at the end of each step of Tune's event loop."""
+        """End the trials that hang or hold needless resources, after each step of Tune's loop.
+
+        This also calls `tick`, and plans again if the cluster has changed.
+        """
         self._is_handing_over = False
         with self._abort_on_error():
             self._check_trials()
 
     def _check_trials(self) -> None:
-        """Call `tick`, then end the Tune trials that are unplaceable, unused or hung."""
+        """Call `tick`, plan again if the cluster has changed, and end needless Tune trials.
+
+        Those are pending trials whose planned resources are gone, idle trials whose actor no trial
+        will reuse, and trials that hang.
+        """
         self._tick()
         self._scheduler.refresh_cluster()
         for trial in list(self.controller.get_live_trials()) if self.controller else ():
@@ -152,7 +159,7 @@ class TuneAdapter:
 
     @contextlib.contextmanager
     def _abort_on_error(self) -> Iterator[None]:
-        """Keep any exception for `run` to raise, and leave `Tuner.fit`."""
+        """Abort `Tuner.fit` if the `with` block raises, and save the error for `run` to raise."""
         try:
             yield
         except Exception as error:
@@ -182,7 +189,7 @@ class _Searcher(_Hook, Searcher):
     """This searcher gets each new trial from the adapter."""
 
     def suggest(self, trial_id: str) -> Any:
-        """Return the adapter's next trial."""
+        """Return the Tune config of the next trial, None if none can start yet, or `FINISHED`."""
         return self._adapter.suggest(trial_id)
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
@@ -198,7 +205,10 @@ class _Scheduler(_Hook, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         # NOOP leaves the trial idle. STOP would end its actor unless the next trial were ready.
-        """Pass a trial's report to the adapter, and return the decision in Tune's terms."""
+        """Pass a trial's report to the `TuneAdapter`, and return CONTINUE if it is to train on.
+
+        Otherwise return NOOP, which leaves the trial's actor idle for reuse.
+        """
         return self.CONTINUE if self._adapter.on_report(trial, result["report"]) else self.NOOP
 
 
@@ -206,7 +216,10 @@ class _Callback(_Hook, tune.Callback):
     """This callback forwards errors and the steps of Tune's event loop to the adapter."""
 
     def on_trial_result(self, *, result: dict[str, Any], **_: Any) -> None:
-        """Remove the report from a result that the scheduler has already seen."""
+        """Delete the trial's report from a Tune result, so that Tune does not keep its weights.
+
+        The scheduler has already seen the report.
+        """
         del result["report"]  # Otherwise Tune would keep every trial's weights in memory.
 
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
@@ -214,7 +227,7 @@ class _Callback(_Hook, tune.Callback):
         self._adapter.on_error(trial)
 
     def on_step_end(self, **_: Any) -> None:
-        """Let the adapter do its periodic checks."""
+        """Let the `TuneAdapter` check for hung trials and cluster changes after each Tune step."""
         self._adapter.on_step()
 
 

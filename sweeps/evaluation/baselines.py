@@ -34,7 +34,10 @@ _SPARE_SUGGESTIONS = 2
 
 @dataclass(frozen=True)
 class Baselines:
-    """This class tracks the tuning and the scores of all baselines, under one setting's rules."""
+    """This class tracks the tuning and the scores of all baseline controllers.
+
+    They run under the rules, such as the yellow time, of one setting of the searched keys.
+    """
 
     protocol: EvaluationProtocol
     scores: Mapping[ScoreKey, Scores]
@@ -49,9 +52,10 @@ class Baselines:
 
     @cached_property
     def specs(self) -> list[ControllerSpec]:
-        """Return the tuned baselines, ready to be scored.
+        """Return each baseline with its best parameters, ready to be scored.
 
-        Until the rules are known and every tuning is over, the list holds at most `existing`.
+        Until the rules to run under (such as the yellow time) are known and every tuning is over,
+        the list holds at most `existing`, the network's own control.
         """
         chosen = [tuning.chosen for tuning in self.tunings.values()]
         are_ready = all(chosen) and self.setting is not None
@@ -65,7 +69,7 @@ class Baselines:
 
     @property
     def warnings(self) -> Iterator[str]:
-        """Yield a warning for each baseline whose tuning ended at the network's own programs."""
+        """Yield a warning for each baseline whose tuning did not beat the network's own signals."""
         for spec in self.specs:
             baseline_space = self.protocol.baseline_spaces.get(spec.name)
             if baseline_space and spec.controller.tuned == baseline_space.existing_params:
@@ -75,9 +79,10 @@ class Baselines:
                 )
 
     def needed_episodes(self, rules_are_final: bool) -> Iterator[tuple[ControllerSpec, int]]:
-        """Yield the episodes that the baselines need at present, including those already scored.
+        """Yield the (controller, traffic seed) pairs that the baselines need now, scored or not.
 
-        Except for `existing`, the episodes on the finals' seeds wait until `rules_are_final`.
+        Except for the baseline `existing`, episodes on the finals' seeds wait until
+        `rules_are_final`, which says that rules such as the yellow time can no longer change.
         """
         protocol = self.protocol
         for name, tuning in self.tunings.items():
@@ -176,7 +181,10 @@ class BaselineTuning:
 
     @property
     def _run_off_seeds(self) -> list[int]:
-        """Return the run-off's traffic seeds, or none if the budget is too small for a run-off."""
+        """Return the extra traffic seeds on which the best two tuning candidates are compared.
+
+        The list is empty if the tuning's budget of episodes is too small for that.
+        """
         seeds = self.protocol.run_off_seeds
         return seeds if self.budget >= _MIN_ROUND_SIZE + _RUN_OFF_SIZE * len(seeds) else []
 
@@ -196,7 +204,7 @@ class BaselineTuning:
 
     @cached_property
     def _best_two(self) -> list[ControllerSpec]:
-        """Return the two candidates that enter the run-off.
+        """Return the two sets of baseline parameters that are compared on extra traffic seeds.
 
         A narrow lead on one seed may be luck. So if the untuned baseline is close to the best
         candidate, it is one of the two, and it wins a tie.
@@ -212,9 +220,9 @@ class BaselineTuning:
         return [untuned, best] if is_close else [best, *others[:1]]
 
     def _unscored_in_round(self) -> list[ControllerSpec]:
-        """Return the candidates of the current round that have no score yet.
+        """Return the baseline parameters in the present round of tuning that have no score yet.
 
-        The untuned baseline and the initial points come before the sampler's suggestions.
+        The untuned baseline and the search space's initial points come before Optuna's suggestions.
         """
         size = max(_MIN_ROUND_SIZE, math.ceil(self._num_candidates / _MAX_ROUNDS))
         earlier = self._tried[: len(self._tried) // size * size]

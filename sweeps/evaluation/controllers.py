@@ -121,7 +121,10 @@ class EvaluationProtocol:
         return self._specs[cache_key]
 
     def trained(self, record: TrialRecord) -> ControllerSpec:
-        """Return the spec of a training run's scored weights, under the rules of its training."""
+        """Return the controller that plays a training run's scored weights, ready to be scored.
+
+        It runs under the rules of its training, such as the yellow time.
+        """
         assert record.scored is not None
         if (cache_key := (record.label, record.scored.digest)) not in self._specs:
             config = self.definition.trial_config(record.params, record.seed)
@@ -159,7 +162,11 @@ class EvaluationProtocol:
         return objective.with_existing_bounds(mean_of(existing)) if existing else objective
 
     def unlike_existing(self, setting: Params) -> tuple[str, ...]:
-        """Return a phrase for each rule of `setting` that `existing` does not follow."""
+        """Return a phrase for each rule of `setting` that the network's own control breaks.
+
+        A rule is a constraint such as the yellow time. The result is empty if the baseline
+        `existing` is not among the sweep's baselines.
+        """
         if EXISTING not in self.baselines:
             return ()
         ruled = with_values(self.definition.baseline_config, self.searched_rules(setting))

@@ -68,7 +68,10 @@ class RunOff:
         return [(spec, seed) for spec in specs for seed in self.protocol.run_off_seeds]
 
     def finalists(self) -> list[Finalist] | None:
-        """Return the best settings and then the defaults, or None until the run-off is scored."""
+        """Return the entrants of the finals: the search's best settings, and then the defaults.
+
+        Return None until the extra episodes that rank close trials have been scored.
+        """
         if self._ranked is None:
             return None
         defaults = self.protocol.definition.defaults
@@ -107,7 +110,11 @@ class RunOff:
 
     @cached_property
     def _ranked(self) -> list[Setting] | None:
-        """Return the eligible settings in their order after the run-off, or None until it ends."""
+        """Return the settings that may enter the finals, best first, with close ones reranked.
+
+        Close settings are ordered with the help of extra episodes. Return None until those are
+        scored.
+        """
         losses = self._losses
         if None in losses.values():
             return None
@@ -139,7 +146,7 @@ class RunOff:
 
     @cached_property
     def _close_trials(self) -> list[TrialRecord]:
-        """Return the trials of the run-off, or none if the search's ranking is clear.
+        """Return the trials that need extra episodes to be ranked, or none if the order is clear.
 
         They are the trials that qualify for the finals, and those within the noise of the last
         qualifier.
@@ -160,7 +167,10 @@ class RunOff:
         return leading if len(leading) > self._places else []
 
     def _loss(self, trial: TrialRecord) -> float | None:
-        """Return a trial's mean loss over the search's and the run-off's episodes, once known."""
+        """Return a trial's mean score, signed so that less is better, or None until it is known.
+
+        The mean is over the search's episodes and the extra ones that rank close trials.
+        """
         protocol, objective = self.protocol, self.protocol.objective
         extra = protocol.episodes(self.scores, protocol.trained(trial), protocol.run_off_seeds)
         if extra is None:
@@ -205,7 +215,10 @@ class Finals:
 
     @cached_property
     def interim_seeds(self) -> list[int]:
-        """Return the number of training seeds at each interim analysis, after a deadline's cuts."""
+        """Return the numbers of training seeds after which the finals check whether to stop.
+
+        If a deadline has capped the number of seeds, none exceeds that cap.
+        """
         planned, max_seeds = self.protocol.definition.interim_seeds, self.cuts.seeds
         if max_seeds is None:
             return planned
@@ -213,7 +226,10 @@ class Finals:
 
     @cached_property
     def run_off(self) -> RunOff | None:
-        """Return the run-off, or None if the search is not over or the sweep has no finals."""
+        """Return the `RunOff`, which picks the finalists from the search's trials.
+
+        Return None if the search is not over or the sweep has no finals.
+        """
         definition = self.protocol.definition
         if not definition.has_finals or any(trial.state == UNFINISHED for trial in self.trials):
             return None
@@ -223,7 +239,7 @@ class Finals:
 
     @cached_property
     def promoted(self) -> list[Finalist]:
-        """Return the alternates that enter the finals.
+        """Return the search's next best settings that enter the finals late, as alternates.
 
         An alternate enters if every finalist before it has failed, has broken a limit, or is
         clearly worse than the alternate's own trial.
@@ -254,9 +270,9 @@ class Finals:
 
     @cached_property
     def qualified(self) -> list[tuple[Finalist, ScoreTable]]:
-        """Return the finalists that can win, with their scores and with the winner first.
+        """Return the finalists that neither failed nor broke a limit, with scores, winner first.
 
-        The list is empty until every finalist is decided.
+        The list is empty until every finalist's outcome is known.
         """
         return rank_finalists(_qualified(self.progresses), self.protocol.objective)
 
@@ -273,7 +289,7 @@ class Finals:
         return sorted(runs, key=lambda record: record.number)
 
     def pending_settings(self) -> list[PendingSetting]:
-        """Return the training runs that the finals need and the ledger does not have yet."""
+        """Return the training runs that the finals need and that have no trial record yet."""
         wanted = [(progress.finalist, progress.seeds) for progress in self.progresses]
         return next_trials.pending_finals_settings(self.protocol.definition, wanted, self.records)
 
@@ -308,9 +324,10 @@ class Finals:
         )
 
     def _falls_short(self, progress: FinalistProgress, alternate: Setting) -> bool:
-        """Return whether a finalist cannot win, or is clearly worse than an alternate's trial.
+        """Return whether a finalist cannot win, or is clearly worse than the setting `alternate`.
 
-        Both are judged on the search's traffic seeds.
+        The alternate is a candidate for late entry to the finals. Both are judged on the search's
+        traffic seeds.
         """
         if progress.violation or not progress.table:
             return True
@@ -324,7 +341,11 @@ class Finals:
         return protocol.episodes(self.scores, protocol.trained(record), protocol.finals_seeds)
 
     def _with_finals_mean(self, record: TrialRecord, finalist: Finalist) -> TrialRecord:
-        """Return a training run's record for display, with its trial and its mean in the finals."""
+        """Return a copy of the record of a finalist's training run, filled in for display.
+
+        It has the number of the search trial that the run repeats, and the run's mean objective on
+        the finals' traffic seeds, once known.
+        """
         row = self._finals_scores(record) if record.state == COMPLETE else None
         return dataclasses.replace(
             record,

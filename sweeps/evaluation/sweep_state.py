@@ -72,7 +72,11 @@ class SweepState:
 
     @cached_property
     def search_objective(self) -> Objective:
-        """Return the objective, with the bounds that its limits have on the search's seeds."""
+        """Return the objective by which the search's trials are judged, with its limits resolved.
+
+        A limit that refers to the baseline `existing` takes that baseline's mean on the search's
+        traffic seeds as its bound.
+        """
         return self.protocol.objective_on(self.scores, self.protocol.search_seeds)
 
     @cached_property
@@ -284,7 +288,11 @@ class SweepState:
 
     @cached_property
     def _expert_candidates(self) -> Baselines:
-        """Return the baselines under the configured rules, whichever rules the sweep searches."""
+        """Return the baselines from which `model.init=rival` picks the one to imitate.
+
+        They run under the configured rules, such as the yellow time, even if the sweep searches
+        those.
+        """
         if self._rules_are_searched:
             return Baselines(self.protocol, self.scores, {})
         return self.compared_baselines
@@ -310,9 +318,10 @@ class SweepState:
         return all(progress.is_decided for progress in self.finals.progresses)
 
     def _specs_by_condition(self) -> Iterator[tuple[Params, dict[str, list[ControllerSpec]]]]:
-        """Yield each demand level's config values, with the winner's runs and the baselines.
+        """Yield each demand level's config values, with the controllers to score there by name.
 
-        The sweep's own demand comes first, and then each of `finals.scales`.
+        The controllers are the winner's training runs and the baselines. The sweep's own demand
+        comes first, and then each of `finals.scales`. Nothing is yielded before there is a verdict.
         """
         if not (self.verdict and self.winner):
             return
@@ -355,7 +364,11 @@ class SweepState:
         return verdict_text.Effort(len(self.trials), trained, budgets, baselines.files)
 
     def _caveats(self, setting: Params) -> tuple[str, ...]:
-        """Return the verdict's sentences on rules and lock-ups, for a sweep without a verdict."""
+        """Return sentences that qualify the comparison of `setting` with the baselines.
+
+        They name the rules that the baseline `existing` does not follow, and the baselines that
+        gridlocked on the search's seeds. They serve a sweep that has no verdict to say this.
+        """
         protocol, objective = self.protocol, self.protocol.objective
         seeds = protocol.search_seeds
         lockups = [

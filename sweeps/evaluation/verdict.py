@@ -260,9 +260,10 @@ def _compare(
     objective: Objective,
     margin: float | None,
 ) -> Comparison:
-    """Compare the winner with one other controller, on all seeds and without the lock-ups.
+    """Return the winner's paired gain over one other controller, on all traffic seeds.
 
-    Two finalists are compared only on the training seeds that both have.
+    If only some seeds ended in gridlock, the result also has the gain without those. Two finalists
+    are compared only on the training seeds that both have.
     """
     paired = winner.values if is_baseline else winner.values[: len(other.values)]
     flowing = ~(winner.is_locked.any(axis=0) | other.is_locked.any(axis=0))

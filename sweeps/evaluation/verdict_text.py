@@ -97,7 +97,10 @@ def best_baseline_sentence(
 def rule_sentences(
     unlike_existing: Sequence[str], has_other_baselines: bool, objective: Objective
 ) -> Iterator[str]:
-    """Yield a sentence that lists the winner's rules which `existing` does not follow, if any."""
+    """Yield a sentence on the winner's rules that the network's own control breaks, if any.
+
+    `unlike_existing` has a phrase for each such rule, for example the yellow time.
+    """
     if unlike_existing:
         who = "and the other baselines run" if has_other_baselines else "runs"
         rules = join_words(unlike_existing)
@@ -155,7 +158,10 @@ def _headline(winner: FinalistResult, objective: Objective) -> str:
 
 
 def _comparison_sentences(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
-    """Yield a sentence for each outcome, such as "It beats max-pressure (12.0 s) by 20%"."""
+    """Yield sentences that say which controllers the winner beats, loses to or ties with.
+
+    An example is "It beats max-pressure (12.0 s) by 20%".
+    """
     alike = [c for c in comparisons if c.alike_within and c.outcome == "unclear"]
     unlike = [comparison for comparison in comparisons if comparison not in alike]
     for outcome, verb in _VERBS.items():
@@ -174,7 +180,11 @@ def _close_baselines_sentence(names: Sequence[str], objective: Objective) -> Ite
 
 
 def _uncertainty_sentence(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
-    """Yield a sentence with the largest difference that each unclear comparison allows, if any."""
+    """Yield a sentence on how far the winner may differ from controllers that it ties with.
+
+    It covers the comparisons that show neither a significant difference nor equivalence. Nothing is
+    yielded if there are none.
+    """
     bounds = []
     for each in comparisons:
         if each.outcome == "unclear" and each.gain_ci95 and not each.alike_within:
@@ -195,7 +205,10 @@ def _collisions_sentence(collisions: Mapping[str, int], objective: Objective) ->
 def _gain_without_lockups_sentences(
     comparisons: Sequence[Comparison], objective: Objective
 ) -> Iterator[str]:
-    """Yield the gain with and without the lock-ups, for each comparison that has some."""
+    """Yield sentences on the winner's gain with and without the seeds that ended in gridlock.
+
+    There is one for each comparison in which some seeds, but not all, did so.
+    """
     for each in comparisons:
         if each.without_lockups:
             yield (
@@ -206,7 +219,10 @@ def _gain_without_lockups_sentences(
 
 
 def _effort_sentence(effort: Effort, objective: Objective) -> Iterator[str]:
-    """Yield a sentence that sets the search's training beside the tunable baselines' tuning."""
+    """Yield a sentence that compares the search's trials with the baselines' tuning episodes.
+
+    Nothing is yielded if no baseline can be tuned.
+    """
     if not effort.tuning_episodes:
         return
     names = join_words([display_name(name, objective) for name in effort.tuning_episodes])
@@ -220,7 +236,10 @@ def _effort_sentence(effort: Effort, objective: Objective) -> Iterator[str]:
 
 
 def _describe_other(comparison: Comparison, objective: Objective) -> str:
-    """Return the other controller's name and mean, with the relative gap if it is significant."""
+    """Return the name and mean of a controller that the winner is compared with, as text.
+
+    A significant gap is added as a percentage, as in "max-pressure (12.0 s) by 20%".
+    """
     named = f"{display_name(comparison.against, objective)} ({objective.text(comparison.mean)})"
     if comparison.outcome != "unclear" and comparison.mean > 0:
         return f"{named} by {abs(comparison.gain) / comparison.mean:.0%}"
@@ -228,5 +247,8 @@ def _describe_other(comparison: Comparison, objective: Objective) -> str:
 
 
 def _format_gain(gain: Gain, objective: Objective) -> str:
-    """Format a gain as a percentage of the other's mean if that is positive, else as an amount."""
+    """Format the winner's gain over another controller as a percentage of that one's mean.
+
+    If that mean is not positive, the gain is given in the objective's own unit.
+    """
     return f"{gain.gain / gain.mean:.0%}" if gain.mean > 0 else objective.text(gain.gain)

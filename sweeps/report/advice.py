@@ -164,7 +164,10 @@ def _widening_command(result: Result, definition: SweepConfig, key: str, wider: 
 
 
 def _noise_caveat(importance: Importance, importances: Importances, objective: Objective) -> str:
-    """Return the end of a sentence that says how large a difference the noise could hide."""
+    """Return a clause on how much the score may differ between a key's values that seem to tie.
+
+    An example is ", but they may differ by up to 5%".
+    """
     if (hidden := importance.hidden) is None:
         return ", but too few trials had them to tell how much they may differ"
     amount = f"{hidden:.0%}" if importances.is_relative else objective.text(hidden)
@@ -172,7 +175,10 @@ def _noise_caveat(importance: Importance, importances: Importances, objective: O
 
 
 def _good_values(importance: Importance, caveat: str) -> str:
-    """Return a sentence that names a key's best value, or the values that tie for best."""
+    """Return a sentence that names a key's best value, or the values that tie for best.
+
+    `caveat` is a clause that ends the sentence if there is a tie.
+    """
     values = list(dict.fromkeys(short(point.value) for point in importance.good))
     if len(values) == 1:
         return f"The best value is {values[0]}."

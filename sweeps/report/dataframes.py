@@ -110,14 +110,21 @@ def _scored_episodes(folder: RunFolder, result: Result) -> Iterator[tuple[_Cells
 
 
 def _labelled_row(label: str, seed: int, measures: Scores) -> _Cells:
-    """Return the row of an episode that is filed under a baseline's name or `finals/N`."""
+    """Return the table row of a scored episode, with the controller that `label` names.
+
+    `label` is a baseline's name, or `finals/N` for a policy, whose row also gets its stage and
+    number.
+    """
     stage, _, number = label.partition("/")
     origin = {"stage": stage, "trial": int(number)} if number else {}
     return _episode_row(_POLICY if number else label, seed, measures) | origin
 
 
 def _episode_row(controller: str, seed: int, measures: Scores) -> _Cells:
-    """Return an episode's row, whose `traffic` column names the range that its seed is from."""
+    """Return a table row with an episode's measures, controller and traffic seed.
+
+    The `traffic` column says whether the seed is one for the search, the finals or training.
+    """
     ranges = {"search": seeds.SEARCH, "finals": seeds.FINALS}
     traffic = next((name for name, span in ranges.items() if seed in span), "training")
     return {**measures, "controller": controller, "traffic": traffic, "traffic_seed": seed}

@@ -150,7 +150,10 @@ def _as_json(draw: Callable[[], _Figures]) -> list[tuple[str, Any]]:
 
 
 def _conditions(result: Result) -> list[list[str]]:
-    """Return the table by demand and vehicle class, or no rows if the verdict says it all."""
+    """Return a table of each controller's score by demand level and delay by vehicle class.
+
+    Return no rows if there is at most one demand level and there are no delays by class.
+    """
     conditions = result.conditions
     if conditions[1:] or any(each.controllers[0].class_delay_s for each in conditions):
         return tables.conditions_rows(conditions, result.objective)

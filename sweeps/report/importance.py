@@ -82,7 +82,7 @@ class Axis:
         return (value - span.low) / (span.high - span.low)
 
     def value(self, position: float) -> Any:
-        """Return the key's value at a position."""
+        """Return the searched key's value at a position, where 0 and 1 are the ends of its axis."""
         if not isinstance(span := self.dimension, Range):
             return self.levels[round(position * (len(self.levels) - 1))]
         if span.log:
@@ -142,7 +142,7 @@ class Importance:
 
     @property
     def good(self) -> list[GridPoint]:
-        """Return the grid points whose predicted score ties with the best."""
+        """Return the points along a key's fitted curve whose predicted score ties with the best."""
         return [grid_point for grid_point in self.grid_points if grid_point.is_good]
 
 
@@ -165,7 +165,11 @@ class Importances:
 
 
 class Fit(NamedTuple):
-    """A Fit is a curve of the loss against one key's position."""
+    """A Fit is a curve fitted to the trials' scores against one searched key, with its p-value.
+
+    It maps a position (the key's value scaled from 0 to 1) to a loss (a score where less is
+    better).
+    """
 
     p_value: float
     """The probability of a fit at least this good if the key had no effect."""
@@ -336,7 +340,10 @@ def _select_keys(
 
 
 def _are_good(positions: Array, grid_points: Sequence[GridPoint]) -> Array:
-    """Return, for each position, whether the nearest grid point is a good one."""
+    """Return a mask of the `positions` on a key's axis at which the fitted score ties for best.
+
+    Each position is judged by the nearest of `grid_points`.
+    """
     nearest = np.abs(positions[:, None] - [point.position for point in grid_points]).argmin(axis=1)
     return np.array([grid_point.is_good for grid_point in grid_points])[nearest]
 
@@ -369,7 +376,10 @@ def _slopes_and_plateaus(positions: Array) -> Iterator[Basis]:
 
 
 def _plateau(low: float, high: float) -> Basis:
-    """Return the basis of a curve that is flat from `low` to `high`, and linear on either side."""
+    """Return a function that builds the regression columns of a curve with a flat middle.
+
+    The curve is flat from `low` to `high`, and linear beyond each of these that is finite.
+    """
 
     def columns(x: Array) -> Array:
         sides = [np.maximum(0, low - x), np.maximum(0, x - high)]
@@ -380,6 +390,9 @@ def _plateau(low: float, high: float) -> Basis:
 
 
 def _one_hot(positions: Array) -> Basis:
-    """Return the basis that gives each distinct position a mean of its own."""
+    """Return a function that builds regression columns which fit a mean to each distinct value.
+
+    `positions` are the values that trials gave to a key, scaled from 0 to 1.
+    """
     others = np.unique(positions)[1:]
     return lambda x: (x[:, None] == others).astype(float)

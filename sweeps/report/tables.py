@@ -268,7 +268,11 @@ def _either(counts: Iterable[int]) -> str:
 
 
 def _phase_use_cells(use: dict[str, Any]) -> list[str]:
-    """Return the table cells for one light's stored `PhaseUse`."""
+    """Return four table cells that describe how one traffic light used its green phases.
+
+    They give each green's share of the time, how often each was shown, the switches out of order,
+    and the cycle time. `use` is a `PhaseUse` as a dict.
+    """
     cycle = "{1:g} ({0:g} to {2:g})".format(*use["cycle_s"]) if use["cycle_s"] else "-"
     shares, turns = _joined(use["shares"], ".0%"), _joined(use["turns"], "d")
     return [shares, turns, f"{use['out_of_order']} of {use['switches']}", cycle]

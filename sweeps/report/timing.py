@@ -60,7 +60,7 @@ def steps_left(result: Result) -> float:
 
 
 def time_split(result: Result) -> dict[str, float]:
-    """Return the seconds spent on each activity, summed over all trials and finals."""
+    """Return the seconds that all trials and finals spent on each activity, such as learning."""
     total = result.total_seconds
     return {activity: total[activity] for activity in ACTIVITIES}
 
@@ -86,7 +86,10 @@ def diagnose(result: Result, config: Config, trainer: Trainer) -> Diagnosis | No
 
 
 def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
-    """Yield the sentences of advice on a bottleneck that hold for any trainer."""
+    """Yield sentences on how to speed up `bottleneck`, the activity that takes the most time.
+
+    They cover simulation, observation, inference and evaluation, and hold for any trainer.
+    """
     assert result.plan is not None
     used, total = result.plan.used, result.plan.total
     if bottleneck in ("simulation", "observation"):

@@ -47,7 +47,7 @@ class Tracker(Protocol):
         """Send what is new of one trial. `closing` says that the sweep is ending."""
 
     def send_summary(self, result: Result) -> None:
-        """Send the baselines and, once the sweep has ended, the verdict and the files."""
+        """Send the baselines' scores and, once the sweep has ended, its verdict and files."""
 
 
 class BackgroundSync(Callback):
@@ -69,7 +69,7 @@ class BackgroundSync(Callback):
         self._last_sent = 0.0
 
     def on_sweep_start(self, result: Result) -> None:
-        """Queue all that the sweep has so far, and start the thread."""
+        """Queue the sweep's results so far for the tracker, and start the sending thread."""
         self._queue_all(result)
         self._thread = threading.Thread(target=self._send_loop, args=(result,), daemon=True)
         self._thread.start()
@@ -94,7 +94,10 @@ class BackgroundSync(Callback):
             )
 
     def on_sweep_end(self, result: Result) -> None:
-        """Queue everything, wait a limited time for it to be sent, and log a note if it is not."""
+        """Queue the sweep's final results for the tracker, and wait a limited time for delivery.
+
+        If some remain unsent, log a note that says why.
+        """
         self._queue_all(result)
         self._closing.set()
         started = self._last_sent = time.monotonic()

@@ -61,12 +61,12 @@ class CallbackList(Callback):
             callback.on_trial_update(record)
 
     def on_note(self, text: str) -> None:
-        """Pass the note to each callback."""
+        """Pass a message for the user to each callback."""
         for callback in self._callbacks:
             callback.on_note(text)
 
     def on_progress(self, result: Result) -> None:
-        """Pass the snapshot, with MLflow's ids, to each callback."""
+        """Pass the sweep's present result, with its MLflow ids added, to each callback."""
         linked = result.with_mlflow_ids(self._mlflow_ids())
         for callback in self._callbacks:
             callback.on_progress(linked)
@@ -90,16 +90,16 @@ class ResultFileCallback(Callback):
         self._next_save = 0.0
 
     def on_sweep_start(self, result: Result) -> None:
-        """Save the first snapshot."""
+        """Write the sweep's initial state to `result.json`."""
         self.on_progress(result)
 
     def on_progress(self, result: Result) -> None:
-        """Save the snapshot, unless the last one was saved too recently."""
+        """Write the sweep's state to `result.json`, at most every `_SAVE_EVERY_S` seconds."""
         if time.monotonic() >= self._next_save:
             self.on_sweep_end(result)
 
     def on_sweep_end(self, result: Result) -> None:
-        """Save the result at once."""
+        """Write `result` to `result.json`, however recently that file was last written."""
         result.save(self._path)
         self._next_save = time.monotonic() + _SAVE_EVERY_S
 

@@ -209,7 +209,10 @@ class MlflowTracker:
         return MlflowIds(self._experiment, {label: run.id for label, run in runs})
 
     def _send_settings(self, result: Result) -> None:
-        """Log each setting's mean in the search and in the finals to the setting's run."""
+        """Log each setting's mean objective, in the search and in the finals, to its MLflow run.
+
+        A setting is one combination of searched values.
+        """
         steps = result.budget.steps
         for setting in result.settings:
             if run := self._update_setting_run(setting.params, None):
@@ -220,7 +223,10 @@ class MlflowTracker:
                 run.set_metric(f"finals/{self._metric}", finalist.mean, steps)
 
     def _update_setting_run(self, params: Params, trial: int | None) -> MlflowRun | None:
-        """Return a setting's run if it exists. Unless it is a trial's, name and describe it."""
+        """Return the top-level MLflow run for these searched values, or None if there is none.
+
+        Unless that run is a trial's own, its name and parameters are brought up to date first.
+        """
         parent = mlflow_view.parent_run_of(self._definition, params, trial)
         if (run := self._runs.get(parent.label)) and not parent.is_a_trial:
             run.set_params(self._params(parent.params))
@@ -228,7 +234,7 @@ class MlflowTracker:
         return run
 
     def _send_order(self, result: Result) -> None:
-        """Log each run's position in the table, and mark the winner's name.
+        """Log the `ORDER` metric that sorts MLflow's table of runs, and mark the winner's name.
 
         MLflow does not nest the runs of a sorted table, so children are placed just after their
         parent run.
@@ -245,7 +251,11 @@ class MlflowTracker:
         self._set_view(result, is_ordered=True)
 
     def _set_view(self, result: Result, is_ordered: bool) -> None:
-        """Store the saved view that the sweep's link opens."""
+        """Store the layout of MLflow's table and charts as a saved view in the experiment's tags.
+
+        The link that is printed for the sweep opens this view. With `is_ordered`, it sorts runs by
+        the `ORDER` metric, and otherwise by their latest evaluation.
+        """
         view = mlflow_view.view_state(self._definition, result.objective, is_ordered)
         self._tag_experiment(VIEW_TAG, view)
 
@@ -253,9 +263,10 @@ class MlflowTracker:
         self._client.set_experiment_tag(self._experiment, key, value)
 
     def _send_outcome(self, result: Result) -> None:
-        """Attach the policy and the report to the run that trained the policy, and tag it.
+        """Upload `policy/` and the report to the MLflow run that trained that policy.
 
-        The verdict becomes the experiment's description.
+        That run gets the `winner` tag, and all others lose it. The verdict becomes the experiment's
+        description.
         """
         origin = read_policy(self._folder.policy).origin
         sentence = result.verdict.sentence if result.verdict else ""
@@ -282,7 +293,10 @@ class MlflowTracker:
                 return runs
 
     def _ensure_run(self, label: str, name: str, kind: str, started: float) -> MlflowRun:
-        """Return the run with this label, which is created if there is none."""
+        """Return the sweep's MLflow run with this label, such as "trial 3", creating it if needed.
+
+        A new run gets the display `name`, the `kind` tag and the start time `started`.
+        """
         if label not in self._runs:
             tags = {"sweep_id": self._sweep_id, "label": label, "kind": kind, **self._versions}
             started_ms = int(started * 1000)
@@ -294,7 +308,10 @@ class MlflowTracker:
         return run
 
     def _params(self, params: Params) -> Params:
-        """Return the MLflow parameters of a run with these searched values."""
+        """Return the MLflow parameters of a run: its config values and its searched `params`.
+
+        A positive value of a key that is searched on a log scale also gets a `log10.` parameter.
+        """
         definition = self._definition
         config = marked(definition.config, Role.LEARNING, Role.RULES, Role.REPLICATE)
         if code := definition.config.scenario.code:

@@ -39,7 +39,11 @@ class ParentRun(NamedTuple):
 
 
 def parent_run_of(definition: SweepConfig, params: Params, trial: int | None) -> ParentRun:
-    """Return the top-level run of the setting with these values, whose trial may be given."""
+    """Return the label and name of the top-level MLflow run for these searched values.
+
+    It is the run of trial number `trial` if that is given and the sweep has no replicates.
+    Otherwise it is an extra run that stands for the values.
+    """
     setting = setting_of(params)
     values = describe(setting)
     if trial is not None and not definition.is_replicated:
