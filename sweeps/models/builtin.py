@@ -227,7 +227,11 @@ class PhaseScorer(Model):
         return logits.view_as(allowed), self.values(observations)
 
     def rows_for_statistics(self, observations: Tensor) -> Tensor:
-        """Return the rows of the phases that exist, without the padding."""
+        """Return the feature rows that go into the observations' running mean and variance.
+
+        These are the rows of the phases that exist, without the rows that pad a light's
+        observation.
+        """
         return observations[observations[..., EXISTS] != 0]
 
     def _scores(self, rows: Tensor) -> Tensor:
@@ -247,7 +251,10 @@ class RunningMeanStd(nn.Module):
         self.register_buffer("variance", torch.ones(*shape, dtype=torch.float64))
 
     def add(self, rows: Tensor, all_reduce: AllReduce) -> None:
-        """Add the rows of all learners to the statistics, which so stay equal among learners."""
+        """Update the running mean and variance with the `rows` of all learners together.
+
+        `all_reduce` sums numbers over the learners, so their statistics stay equal.
+        """
         offsets = rows.double() - self.mean
         local_sums = torch.stack([offsets.sum(0), offsets.square().sum(0)])
         count, *sums = all_reduce([len(rows), *local_sums.flatten().tolist()])

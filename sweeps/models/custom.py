@@ -50,18 +50,25 @@ class CustomModel(BoundModel):
         return self.complete_logits(logits.clamp(min=MASKED), observations)
 
     def values(self, observations: Tensor) -> Tensor:
-        """Return the value of each observation."""
+        """Return the critic's value of each observation."""
         return self.logits_and_values(observations)[1]
 
     def logits_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits and the values, the latter from the added critic if there is one."""
+        """Return the action logits and the critic's value for each observation.
+
+        If the user's module has no critic, the values come from the one that this wrapper adds.
+        """
         logits, values = self._outputs(observations)
         if self.critic is not None:
             values = self.critic(self.inputs(observations).flatten(1))
         return self.complete_logits(logits.clamp(min=MASKED), observations), values.reshape(-1)
 
     def _outputs(self, observations: Tensor, values: bool = True) -> tuple[Any, Any]:
-        """Call the user's module, and return its unchecked logits and its values, or None."""
+        """Call the user's module, and return its logits and its critic's values, both unchecked.
+
+        The values are None if the module gives none. With `values=False`, an RLModule is not asked
+        for them.
+        """
         inputs = self.inputs(observations)
         if not self._wraps_rl_module:
             outputs = self.own(inputs)
@@ -74,7 +81,10 @@ class CustomModel(BoundModel):
         return logits, critic_values
 
     def _forward_train(self, batch: dict[str, Any]) -> tuple[Any, Any]:
-        """Return an RLModule's outputs for training, and its values if it computes any."""
+        """Return the outputs of the user's `forward_train`, and the critic's values or None.
+
+        The values come from the RLModule's `compute_values`, if it has one.
+        """
         outputs = self.own.forward_train(batch)
         if not (isinstance(outputs, dict) and hasattr(self.own, "compute_values")):
             return outputs, None

@@ -66,7 +66,10 @@ class MultiCategorical(Categorical):
         return self.mode(logits + random.gumbel(size=logits.shape))
 
     def spread(self, logits: Array) -> float:
-        """Return the sum of the choices' spreads."""
+        """Return how many of the choices are expected to differ from their most likely option.
+
+        This measures exploration, and is a mean over the rows of logits.
+        """
         return sum(Categorical.spread(self, part) for part in np.split(logits, self._starts, -1))
 
 
@@ -113,7 +116,7 @@ def distribution_for(space: Space[Any]) -> Categorical:
 
 
 def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
-    """Return the spaces as named arrays, to be stored among a model's weights."""
+    """Return the observation and action spaces as named arrays, to store among model weights."""
     observation, action = spaces.observation, spaces.action
     arrays = {"observation_low": observation.low, "observation_high": observation.high}
     arrays["mask"] = np.array(spaces.mask, np.int64)

@@ -158,5 +158,8 @@ class _OneStep(torch.nn.Module):
 
 
 def _break_ties(logits: Tensor) -> Tensor:
-    """Return the logits with each action's small lead over the next, as in `Categorical.mode`."""
+    """Return the logits less a tiny amount that grows with the index, so the first wins a tie.
+
+    This matches `Categorical.mode`.
+    """
     return logits - TIE * (torch.ones_like(logits).cumsum(-1) - 1)

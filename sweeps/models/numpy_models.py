@@ -34,7 +34,10 @@ ForwardStep = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
-    """Return the forward step of a `PhaseScorer` with these weights."""
+    """Return a NumPy function that computes a `PhaseScorer`'s logits with these weights.
+
+    It maps observations and recurrent states to a logit for each phase, and the unchanged states.
+    """
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
     direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
@@ -50,7 +53,10 @@ def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
 
 
 def mlp(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
-    """Return the forward step of an `MLP` with these weights."""
+    """Return a NumPy function that computes an `MLP`'s logits with these weights.
+
+    It maps observations and recurrent states to the logits and the unchanged states.
+    """
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = _linear(weights, f"actor.{2 * len(config.hidden)}.{{}}")
     width, complete_logits = weights["spaces.observation_low"].size, _logits_completer(weights)
@@ -63,7 +69,10 @@ def mlp(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
 
 
 def recurrent(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
-    """Return the forward step of a `RecurrentMLP` with these weights."""
+    """Return a NumPy function that runs one step of a `RecurrentMLP` with these weights.
+
+    It maps observations and the GRU's states to the logits and the next states.
+    """
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     input_layer, state_layer = (_linear(weights, f"memory.{{}}_{of}h_l0") for of in "ih")
     head, size = _linear(weights, "head.{}"), config.memory
@@ -149,7 +158,11 @@ def _hidden_layers(weights: Mapping[str, Array], config: ModelConfig) -> Forward
 
 
 def _logits_completer(weights: Mapping[str, Array]) -> Callable[[Array, Array], Array]:
-    """Return the NumPy equivalent of `BoundModel.complete_logits` for these weights."""
+    """Return a function from an actor's outputs and its flat observations to the logits.
+
+    Like `BoundModel.complete_logits`, it appends the log standard deviations of continuous actions,
+    and masks forbidden discrete ones.
+    """
     mask, log_std = np.array(spaces_in(weights).mask, np.int64), weights.get("log_std", np.empty(0))
 
     def complete_logits(outputs: Array, rows: Array) -> Array:

@@ -23,7 +23,7 @@ class TracedModule(TorchRLModule, ValueFunctionAPI):
     """
 
     def setup(self) -> None:
-        """Load the graph, and choose the action distribution where RLlib has no default."""
+        """Load the TorchScript policy, and choose an action distribution where RLlib has none."""
         self.graph = torch.jit.load(io.BytesIO(self.model_config["graph"]))
         if self.action_space is None:  # A phase scorer takes any number of phases.
             self.action_dist_cls = distributions.TorchCategorical
@@ -42,7 +42,10 @@ class TracedModule(TorchRLModule, ValueFunctionAPI):
         return self._forward(batch)[Columns.VF_PREDS]
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        """Run the graph on a batch, step by step along the time axis if it is recurrent."""
+        """Run the TorchScript policy on a batch, and return its logits and values.
+
+        A recurrent policy runs step by step along the time axis, and also returns its last state.
+        """
         observations = batch[Columns.OBS].float()
         if not self.model_config["state_size"]:
             no_states = observations.new_zeros(len(observations), 0)

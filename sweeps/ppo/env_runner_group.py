@@ -66,7 +66,11 @@ class EnvRunnerGroup:
 
     @property
     def num_joining(self) -> int:
-        """Return the number of runners that are still on the way to their starting points."""
+        """Return the number of runners that have been told to start this trial but are not ready.
+
+        They are still building their environments, or simulating up to their starting points in
+        mid-episode.
+        """
         return len(self._joining)
 
     @property
@@ -77,10 +81,11 @@ class EnvRunnerGroup:
     def start_trial(
         self, problem: Problem, config: Config, steps: int, num_samplers: int
     ) -> Spaces:
-        """Start a trial that has trained for `steps` on the runners, and return its spaces.
+        """Start a trial on the runners, and return its observation and action spaces.
 
-        The call does not wait for the remote runners to reach their starting points. They join
-        later, through `add_ready_runners`.
+        The trial has trained for `steps` so far, and `num_samplers` runners may sample. The call
+        does not wait for the remote runners to reach their starting points in mid-episode. They
+        join later, through `add_ready_runners`.
         """
         self._problem, self._config, self._steps = ray.put(problem), config, steps
         self._ready: list[ActorHandle[EnvRunner]] = []
@@ -106,7 +111,10 @@ class EnvRunnerGroup:
             self._joining[call] = runner
 
     def add_ready_runners(self, timeout_s: float = 0.0) -> None:
-        """Mark as ready the runners that reach their starting points within `timeout_s`."""
+        """Wait up to `timeout_s` for runners that are starting a trial, and mark those now ready.
+
+        A runner is ready to sample once it has reached its starting point in its first episode.
+        """
         if calls := list(self._joining):
             ended, _ = ray.wait(calls, num_returns=len(calls), timeout=timeout_s)
             self._results(ended)

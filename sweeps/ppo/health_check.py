@@ -35,10 +35,10 @@ class UpdateStats(NamedTuple):
 
 
 class HealthCheck:
-    """A HealthCheck watches a trial's first updates, and reports why the trial may not learn.
+    """A HealthCheck watches a trial's first updates, and warns of why the trial may not learn.
 
-    Each kind of finding is reported once, and names the override that would help. With
-    `expects_endings`, it is also a finding if no episode ends.
+    Each kind of warning, or finding, is given once, and names the override that would help. With
+    `expects_endings`, it also warns if no episode ends.
     """
 
     def __init__(self, config: Config, actions: Categorical, expects_endings: bool) -> None:
@@ -63,9 +63,10 @@ class HealthCheck:
     def check_update(
         self, rollout: Rollout, ppo: Mapping[str, float], progress: float, has_ending: bool
     ) -> dict[str, str]:
-        """Record one update, run the checks, and return the text of each new finding by its kind.
+        """Record one update, run the checks, and return the text of each new warning by its kind.
 
         `ppo` holds the update's metrics, and `progress` is the fraction of the budget used.
+        `has_ending` says whether an agent's episode ended in the batch.
         """
         if "kl" not in ppo or (
             progress > _EARLY_FRACTION and not 0 < len(self._history) < _MIN_CHECKED_UPDATES
@@ -99,7 +100,7 @@ class HealthCheck:
         return self._history[-count:] if len(self._history) >= min(count, self._updates) else []
 
     def _few_updates(self) -> str | None:
-        """Return a finding if large batches leave the budget too few updates."""
+        """Return a warning if the batches are so large that training makes too few updates."""
         batch = self._config.ppo.train_batch_size
         if batch <= _LARGE_BATCH or self._updates >= _MIN_UPDATES:
             return None
@@ -110,7 +111,7 @@ class HealthCheck:
         )
 
     def _unscaled_observations(self) -> str | None:
-        """Return a finding if unnormalised observations are large, or differ widely in scale."""
+        """Return a warning if unnormalised observations are large, or differ widely in scale."""
         if self._config.ppo.normalize_observations or not self._peaks.any():
             return None
         largest, smallest = self._peaks.max(), self._peaks[self._peaks > 0].min()
@@ -124,7 +125,7 @@ class HealthCheck:
         )
 
     def _critic_cannot_learn(self) -> str | None:
-        """Return a finding if the critic's error is mostly clipped, or too large to learn away."""
+        """Return a warning if the critic's error is mostly clipped, or too large to learn away."""
         ppo, recent = self._config.ppo, self._latest(2)
         if not recent:
             return None
@@ -145,7 +146,7 @@ class HealthCheck:
         return None
 
     def _collapsed_entropy(self) -> str | None:
-        """Return a finding if the policy has stopped exploring without earning more reward.
+        """Return a warning if the policy has stopped exploring without earning more reward.
 
         A policy that has become certain and earns more has simply learned.
         """
@@ -160,7 +161,7 @@ class HealthCheck:
         )
 
     def _standstill(self) -> str | None:
-        """Return a finding if all updates together would hardly change the policy.
+        """Return a warning if all updates together would hardly change the policy.
 
         The KL divergence grows with the square of a change, so n equal updates in one direction
         give n squared times the divergence of one.
@@ -179,7 +180,7 @@ class HealthCheck:
         )
 
     def _no_endings(self) -> str | None:
-        """Return a finding if episodes are expected to end, and none has in several batches."""
+        """Return a warning if episodes are expected to end, and none has in several batches."""
         count, batch = len(self._history), self._config.ppo.train_batch_size
         any_ended = any(stats.has_ending for stats in self._history)
         if not self._expects_endings or count < _MIN_CHECKED_UPDATES or any_ended:

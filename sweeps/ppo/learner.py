@@ -152,7 +152,10 @@ class Learner:
         return columns, source
 
     def weights(self) -> Weights:
-        """Return a copy of the model's weights, with the returns' statistics if there are any."""
+        """Return a copy of the model's weights.
+
+        If rewards are normalised, the running statistics of the returns are included.
+        """
         weights = weights_of(self.model)
         if self._returns is not None:
             state = self._returns.state_dict(prefix=RETURNS)
@@ -224,7 +227,11 @@ class Learner:
         self._optimizer.step()
 
     def _finish_update(self, losses: list[Tensor], row_fraction: float) -> dict[str, float]:
-        """Check that training has not diverged, adapt the KL coefficient, and return metrics."""
+        """Check that training has not diverged, adapt the KL coefficient, and return metrics.
+
+        `losses` are the update's minibatch losses. `row_fraction` is this learner's fraction of the
+        batch's rows, and its weight in the mean KL divergence.
+        """
         stats = self.loss.stats() if losses else {}
         local_loss = torch.stack(losses).sum().item() if losses else 0.0
         # Each learner measures its own KL divergence, and their coefficients would drift apart.

@@ -23,9 +23,10 @@ R = TypeVar("R")
 
 
 class LearnerGroup(TrainingSession):
-    """A LearnerGroup trains one trial after another, with one `LearnerWorker` for each bundle.
+    """A LearnerGroup trains one trial after another, with one or more `LearnerWorker`s.
 
-    A single worker lives in this process. If there are several, each gets its own Ray actor.
+    There is one worker for each bundle of reserved CPUs and GPUs. A single worker lives in this
+    process. If there are several, each gets its own Ray actor.
     """
 
     def __init__(self, bundles: Sequence[Bundle]) -> None:
@@ -79,11 +80,14 @@ class LearnerGroup(TrainingSession):
         return self._foreach(lambda worker, _: worker.checkpoint(steps_done), limit=1)[0]
 
     def set_num_samplers(self, counts: Sequence[int]) -> None:
-        """Let each worker sample with its number of processes."""
+        """Set how many processes may sample for each worker, with one count for each rank."""
         self._foreach(lambda worker, rank: worker.set_num_samplers(counts[rank]), len(counts))
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
-        """Return whether all runners have reached their starting points within `timeout_s`."""
+        """Wait up to `timeout_s` for each worker, and return whether all runners can now sample.
+
+        A runner can sample once it has reached its starting point in its first episode.
+        """
         return all(self._foreach(lambda worker, _: worker.wait_for_samplers(timeout_s)))
 
     def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]]:

@@ -55,7 +55,7 @@ class LearnerWorker:
         self._group.init_process_group(address, rank, learners, backend)
 
     def setup(self, bundle: Bundle, rank: int, learners: int) -> None:
-        """Create one runner for each CPU of this worker's bundle, the local runner included."""
+        """Create one runner for each CPU that `bundle` reserves, one of them in this process."""
         self._bundle, self._runners = bundle, EnvRunnerGroup(rank, learners, bundle.cpus)
         self._runner_placements = self._runners.request_placements()
 
@@ -93,7 +93,10 @@ class LearnerWorker:
         self._runners.set_num_samplers(num_samplers)
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
-        """Wait up to `timeout_s`, and return whether all runners are at their starting points."""
+        """Wait up to `timeout_s`, and return whether all runners are ready to sample.
+
+        A runner is ready once it has reached its starting point in its first episode.
+        """
         self._runners.add_ready_runners(timeout_s)
         return not self._runners.num_joining
 
@@ -146,7 +149,7 @@ class LearnerWorker:
         self._runners.close()
 
     def _sample(self, iteration: IterationSpec) -> tuple[list[Sample], int]:
-        """Sample this learner's part of the batch, and return the samples and their steps.
+        """Sample this learner's part of the batch, and return the samples and their step count.
 
         With `ppo.sample_ahead`, the remote runners also start on the next batch. A batch is then
         always sampled with weights that are one update old, even where sampling and learning cannot
@@ -183,10 +186,12 @@ class LearnerWorker:
     def _record_timing(
         self, sampling_s: float, steps: int, started: float, sampled: float, learned: float
     ) -> None:
-        """Record an iteration's busy time, and how many sampling steps its learning was worth.
+        """Record an iteration's busy time, and how many steps could be sampled during its update.
 
         When sampling ahead, the local runner takes that many fewer steps, since its process also
-        has to learn.
+        has to learn. `sampling_s` is the runners' total time for `steps` steps. The last three
+        arguments are the times at which the iteration began, finished sampling and finished
+        learning.
         """
         placement, learning_s = self._placement, learned - sampled
         self._update_intervals.append(

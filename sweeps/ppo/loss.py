@@ -161,7 +161,7 @@ class _Categorical:
 
     @property
     def logps(self) -> Tensor:
-        """Return the log-probabilities, with one row for each action."""
+        """Return the log-probabilities of all possible actions, indexed by action and batch row."""
         # Actions go first, since torch is slow at a softmax along a short last axis.
         if self._logps is None:
             self._logps = torch.log_softmax(self._inputs.t(), 0)
@@ -187,8 +187,8 @@ class _NullMetrics:
     """
 
     def log_dict(self, values: dict[str, Tensor], **_: Any) -> None:
-        """Keep these values as `last`."""
+        """Store the metrics that RLlib's loss logs in `self.last`, replacing the previous ones."""
         self.last = values
 
     def log_value(self, *_: Any, **__: Any) -> None:
-        """Discard the value."""
+        """Ignore a single metric that RLlib logs."""

@@ -25,11 +25,11 @@ class PPOTrainer(Trainer):
     """This trainer samples with runners of our own, and learns with RLlib's PPO loss."""
 
     def resources(self, config: Config) -> ClusterConfig:
-        """Return the user's request as it is, since PPO trains with any number of runners."""
+        """Return `config.cluster` unchanged, since PPO trains with any number of runners."""
         return config.cluster
 
     def create_session(self, bundles: Sequence[Bundle]) -> TrainingSession:
-        """Return a group with one learner for each bundle."""
+        """Return a `LearnerGroup` with one learner on each bundle of reserved CPUs and GPUs."""
         # This imports Ray, whose environment must be set up first.
         from sweeps.ppo.learner_group import LearnerGroup
 
@@ -40,7 +40,7 @@ class PPOTrainer(Trainer):
         return Policy(weights, config.model, problem.user_files.find)
 
     def warm_up(self, config: Config) -> None:
-        """Import torch if the model is the user's."""
+        """Import torch ahead of acting if the config names the user's own model, which needs it."""
         warm_up(config.model)
 
     def check_model(self, problem: Problem, config: Config) -> None:
@@ -50,14 +50,21 @@ class PPOTrainer(Trainer):
     def check_initial_weights(
         self, problem: Problem, config: Config, init: str, weights: Weights
     ) -> None:
-        """Compare the weights' shapes with those of a new model, in a process of its own."""
+        """Raise if the weights to start training from do not have the shapes of a new model's.
+
+        `init` is the value of `model.init` that named them. The check runs in a process of its own,
+        and is skipped for a phase scorer, which fits every road network.
+        """
         if weights.kind != "scorer":  # A phase scorer fits every network.
             run_in_subprocess(try_initial_weights, problem, config, init, weights)
 
     def measure_costs(
         self, problem: Problem, config: Config, inspection: Inspection, with_update: bool
     ) -> Costs:
-        """Time a few steps, and with `with_update` one update."""
+        """Estimate a trial's time and memory by timing a few environment steps.
+
+        With `with_update`, one PPO update is timed too.
+        """
         return profiling.measure(problem, config, inspection, with_update)
 
     def speed_advice(

@@ -83,7 +83,7 @@ class Problem(Protocol):
 
     @property
     def ignored_seed_warning(self) -> str:
-        """Return the warning, with its way out, for episodes that are the same on every seed."""
+        """Return the warning to show if every seed gives the same episode, with how to fix that."""
 
     @property
     def steps_per_episode(self) -> int | None:
@@ -96,10 +96,17 @@ class Problem(Protocol):
         """Return a string that identifies the road network or environment, whatever the demand."""
 
     def configured(self, config: Any) -> "Problem":
-        """Return this problem under a trial's scenario config. Raise if the config does not fit."""
+        """Return a copy of this problem that uses a trial's scenario config.
+
+        Raise if the config does not fit the scenario.
+        """
 
     def unlike_existing(self, config: Any) -> list[str]:
-        """Return a phrase for each rule in `config` that the existing control does not follow."""
+        """Return a phrase for each rule that `config` sets for a policy but not for `existing`.
+
+        `existing` is the baseline that controls the scenario as it is today. An example of a phrase
+        is "a minimum green of 5 s".
+        """
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
         """Run one episode as a dry run, and return a summary of the scenario with any warnings.
@@ -109,7 +116,10 @@ class Problem(Protocol):
         """
 
     def confirms_seed_is_ignored(self) -> bool:
-        """Return whether scores that are equal on every seed mean that the episodes are."""
+        """Return whether every seed really gives the same episode, once scores have suggested so.
+
+        Ask this only after a controller has earned exactly the same scores on several seeds.
+        """
 
     def make_env(self, index: int = 0) -> ArrayEnv:
         """Return a training environment for the runner that has this index in its trial."""
@@ -173,7 +183,10 @@ class HasSignalPrograms(Protocol):
     """A problem with these methods has traffic lights, whose programs SUMO can run alone."""
 
     def with_programs(self, path: Path) -> "Problem":
-        """Return a copy in which the controller `PROGRAMS` runs this file's signal programs."""
+        """Return a copy of this problem that can score the SUMO signal programs in a file.
+
+        Pass `PROGRAMS` to `score` as the controller to run them.
+        """
 
     def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
         """Return the signal programs and report details of a baseline with these parameters."""
@@ -222,7 +235,10 @@ class UsesInspection(Protocol):
     """A problem with this method uses the dry run's findings to save its runners work."""
 
     def with_inspection(self, config: Any, inspection: Inspection) -> "Problem":
-        """Return a copy of this problem that knows what the dry run found under this config."""
+        """Return a copy of this problem that reuses a dry run's findings, such as episode length.
+
+        `inspection` is the result of the dry run under the scenario config `config`.
+        """
 
 
 def random_controller(spaces: Spaces, seed: int) -> Controller:

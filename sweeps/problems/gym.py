@@ -48,7 +48,7 @@ class StaggeredEnv:
 
     @property
     def spaces(self) -> Spaces:
-        """Return the spaces that all agents share."""
+        """Return the observation space and the action space that all agents share."""
         return self._env.spaces
 
     @property
@@ -168,7 +168,10 @@ class GymProblem:
         return self.inspect().ignores_seed
 
     def with_inspection(self, config: GymConfig, inspection: Inspection) -> "GymProblem":
-        """Return a copy that knows the episode's length, so that runners need not count it."""
+        """Return a copy of this problem that knows the episode's length from a dry run.
+
+        Runners with the scenario config `config` then need not play an episode to count its steps.
+        """
         steps = inspection.episode_steps
         return dataclasses.replace(self, episode_steps={repr(config): steps} if steps else {})
 
@@ -207,7 +210,11 @@ class GymProblem:
     def _make(
         self, changes: Mapping[str, Any], worker_index: int = 0, strict: bool = False
     ) -> UserEnv:
-        """Build the user's environment, with these changes to its `env_config`."""
+        """Build the user's environment, with these changes to its `env_config`.
+
+        The environment can read `worker_index` as an attribute of that config. With `strict`, every
+        observation is checked against its space.
+        """
         values = EnvConfig({**self.config.env_config, **changes})
         values.worker_index = worker_index
         return UserEnv(
@@ -252,10 +259,11 @@ class GymProblem:
         return Inspection(source, summary, warnings, details, episode_steps, False, ignores_seed)
 
     def _repeats_on_other_seeds(self, step_hashes: list[int]) -> bool:
-        """Return whether the first episode's actions lead to the same steps on other seeds.
+        """Return whether the dry run's random actions lead to the same steps on other seeds.
 
-        Each seed gets a new environment, as each scored episode does. Several are tried, since
-        an environment may choose among only a few cases.
+        `step_hashes` holds a hash of each step of the dry run's first episode. Each seed gets a new
+        environment, as each scored episode does. Several are tried, since an environment may choose
+        among only a few cases.
         """
         deadline = time.monotonic() + _CHECK_S
         for seed in range(1, _MAX_CHECKED_SEEDS + 1):
@@ -288,7 +296,7 @@ class GymProblem:
         return [float(np.mean(found))] if found else []
 
     def _require_objective(self, env: UserEnv, values: list[float]) -> None:
-        """Raise if no step of the episode reported the objective in its `info`."""
+        """Raise if `values`, which an episode's `info` gave for `scenario.objective`, is empty."""
         if not values:
             key = str(self.config.objective)
             known = sorted({str(name) for info in agent_infos(env.infos) for name in info})

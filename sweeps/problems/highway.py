@@ -62,7 +62,10 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return cls(config, user_files, highway_scenario(config))
 
     def unlike_existing(self, config: HighwayConfig) -> list[str]:
-        """Return a phrase for each rule of the automated cars that SUMO's drivers do not follow."""
+        """Return a phrase for each rule that binds the automated cars but not SUMO's drivers.
+
+        An example is "no lane changes".
+        """
         phrases = ["no lane changes"] if config.lanes > 1 else []
         if config.acceleration_mps2 < DRIVERS_ACCELERATION_MPS2:
             phrases.append(f"accelerations of at most {config.acceleration_mps2:g} m/s²")
@@ -99,7 +102,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return Inspection(source, summary, tuple(warnings), details, steps)
 
     def make_env(self, index: int = 0) -> HighwayEnv:
-        """Return a training environment, which collects no measures."""
+        """Return a highway environment for training, which skips the measures used for scoring."""
         return HighwayEnv(self.config, scenario=self.scenario, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:

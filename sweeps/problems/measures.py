@@ -38,17 +38,17 @@ class Means:
         self._counts: dict[str, int] = defaultdict(int)
 
     def add(self, numbers: Mapping[str, float]) -> None:
-        """Add one value for each of these names."""
+        """Add each number to the running mean that is kept under its name."""
         for name, number in numbers.items():
             self._sums[name] += number
             self._counts[name] += 1
 
     def include(self, other: "Means") -> None:
-        """Add all the values that `other` has collected."""
+        """Merge all the numbers that `other` has collected into these running means."""
         for name, total in other._sums.items():
             self._sums[name] += total
             self._counts[name] += other._counts[name]
 
     def values(self) -> dict[str, float]:
-        """Return the mean of each name so far."""
+        """Return, for each name, the mean of the numbers that have been added under it."""
         return {name: total / self._counts[name] for name, total in self._sums.items()}

@@ -63,14 +63,14 @@ def load_signals(config: SignalsConfig, user_files: UserFiles) -> SignalsProblem
 class MultiScenarioProblem(SignalsProblem):
     """A MultiScenarioProblem is signal control on the main scenario and on its variants.
 
-    The main scenario is the first day. Only that day is run for an inspection, a recording or the
-    export of a baseline.
+    Each of these is called a day, and the main scenario is the first. Only that day is run for an
+    inspection, a recording or the export of a baseline.
     """
 
     variants: Sequence[ScenarioVariant] = ()
 
     def days(self) -> list[SignalsProblem]:
-        """Return a single-scenario problem for each day, beginning with the main scenario."""
+        """Return one problem for the main scenario, then one for each `scenario.also` variant."""
         fields = {f.name: getattr(self, f.name) for f in dataclasses.fields(SignalsProblem)}
         days = [first := SignalsProblem(**fields)]
         light_ids = [light.id for light in self.loaded.lights]
@@ -92,12 +92,15 @@ class MultiScenarioProblem(SignalsProblem):
         return days
 
     def digest(self) -> str:
-        """Return a hash of the files of all days, and of the variants' demand levels."""
+        """Return a hash of the main scenario's files, and each variant's files and demand level."""
         parts = [f"{day.network.scenario.digest()}*{day.scale}" for day in self.variants]
         return hashlib.sha256(" ".join([super().digest(), *parts]).encode()).hexdigest()
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        """Write the files of all days below `root`, and return the overrides that name them."""
+        """Write the files of the main scenario and its variants below `root`, for a submitted job.
+
+        Return the config overrides that name the written files.
+        """
         packed, entries = super().pack(root, folder), []
         for index, day in enumerate(self.variants):
             source = day.source
@@ -108,7 +111,7 @@ class MultiScenarioProblem(SignalsProblem):
         return packed | {"scenario.also": entries}
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
-        """Inspect the main scenario, and add the warnings that the other days' files give."""
+        """Do a dry run of the main scenario, and add any warnings about its variants' files."""
         found, count = super().inspect(on_progress), len(self.variants)
         summary = f"{found.summary}, and {count} further day{'' if count == 1 else 's'}"
         warnings = (
@@ -120,15 +123,19 @@ class MultiScenarioProblem(SignalsProblem):
         return replace(found, summary=summary, warnings=(*found.warnings, *warnings))
 
     def make_env(self, index: int = 0) -> ArrayEnv:
-        """Return a training environment that runs an episode of each day in turn."""
+        """Return a training environment whose episodes cycle through the scenario's variants.
+
+        The main scenario is part of the cycle. `index`, the runner's number, selects where it
+        begins.
+        """
         days = self.days()
         return RoundRobinEnv([day.make_env for day in days], max(day.phases for day in days), index)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
-        """Run one episode on each day, and return the means of their measures.
+        """Run one episode on the main scenario and on each variant, and return the mean measures.
 
-        Each day's objective is weighted by the inverse of the existing plan's value on that day, so
-        that all days count equally.
+        Each episode's objective is weighted by the inverse of the existing signal plan's value on
+        that scenario, so that all scenarios count equally.
         """
         days, metric = self.days(), self.objective.metric
         episodes = [day.score(controller, seed) for day in days]
@@ -138,7 +145,10 @@ class MultiScenarioProblem(SignalsProblem):
         return mean_of(episodes) | {metric: mean}
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
-        """Run an episode of a baseline on each day, and return all observations and actions."""
+        """Return a baseline's observations and actions on the main scenario and on each variant.
+
+        The baseline runs one episode on each.
+        """
         days = self.days()
         episodes = [day.demonstrate(controller, seed) for day in days]
         phases = max(day.phases for day in days)
@@ -152,7 +162,7 @@ class RoundRobinEnv:
     """A RoundRobinEnv runs one episode of each of several environments in turn.
 
     Only one environment is open at a time, since libsumo holds one simulation. Each runner begins
-    on the day that its `index` selects, so that a batch holds several days.
+    with the one that its `index` selects, so that a batch holds several variants of the scenario.
     """
 
     def __init__(self, days: Sequence[Callable[[], ArrayEnv]], phases: int, index: int) -> None:
@@ -162,11 +172,11 @@ class RoundRobinEnv:
 
     @property
     def simulation_s(self) -> float:
-        """Return the wall time spent in the simulator, over all days so far."""
+        """Return the wall time spent in the simulator so far, summed over all the environments."""
         return self._closed_s + self._env.simulation_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Close the current environment, and begin an episode of the next day."""
+        """Close the current environment, and begin an episode in the one whose turn is next."""
         self._env.close()
         self._closed_s = self.simulation_s
         self._env = self._days[self._next % len(self._days)]()
@@ -174,7 +184,7 @@ class RoundRobinEnv:
         return self._padded(self._env.reset(seed, start=start))
 
     def step(self, actions: Array) -> Step:
-        """Step the current environment, and pad its observations to the shared shape."""
+        """Step the current environment, and pad its observations to one shape for all variants."""
         return self._padded(self._env.step(actions))
 
     def close(self) -> None:
@@ -186,14 +196,21 @@ class RoundRobinEnv:
 
 
 def _existing_score(day: SignalsProblem, metric: str) -> float:
-    """Return the existing plan's value of a measure on one day. Each process simulates it once."""
+    """Return the value of `metric` that the existing signal plan gets on the scenario `day`.
+
+    Each process simulates it once.
+    """
     if (key := (day.scenario.digest(), metric)) not in _existing_scores:
         _existing_scores[key] = day.score(EXISTING, _WEIGHTING_SEED)[metric]
     return _existing_scores[key]
 
 
 def _load_variant(entry: str, first: SignalsProblem) -> ScenarioVariant:
-    """Load one entry of `scenario.also`, which is `SCALE`, `SOURCE` or `SOURCE*SCALE`."""
+    """Load one entry of `scenario.also` as a variant of the main scenario `first`.
+
+    The entry is `SCALE`, `SOURCE` or `SOURCE*SCALE`. A scale multiplies the demand, and a source is
+    a route file, a `.sumocfg` or `town:NUMBER`.
+    """
     parts = None if os.path.isfile(entry) else _ENTRY.fullmatch(entry)
     source, scale = (parts["source"], float(parts["scale"])) if parts else (entry, 1.0)
     if not 0 < scale <= LARGEST_SCALE:

@@ -47,7 +47,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Objective:
-    """An Objective names the measure that ranks a sweep's settings, and holds the limits."""
+    """An Objective names the measure that ranks a sweep's settings, and limits other measures."""
 
     metric: str
     direction: str
@@ -67,7 +67,11 @@ class Objective:
         return any(limit.bound is None for limit in self.limits)
 
     def with_existing_bounds(self, existing: Mapping[str, float]) -> "Objective":
-        """Return a copy whose missing bounds are taken from the scores of the existing control."""
+        """Return a copy of this objective in which each limit without a bound has been given one.
+
+        The bound is that measure's value in `existing`, the scores of the scenario's existing
+        control.
+        """
         limits = (
             replace(limit, bound=existing[limit.measure]) if limit.bound is None else limit
             for limit in self.limits

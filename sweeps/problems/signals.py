@@ -106,7 +106,10 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     @classmethod
     def load(cls, config: SignalsConfig, user_files: UserFiles) -> "SignalsProblem":
-        """Load the config's `.sumocfg`, or else its generated town, or else the arterial."""
+        """Load a signal control problem from the `.sumocfg` that the config names.
+
+        Without one, generate the town `scenario.town`, or else use the built-in arterial road.
+        """
         if config.sumocfg is not None:
             scenario = load_scenario(config.sumocfg, config.begin, config.end)
         elif config.town is not None:
@@ -118,7 +121,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     @property
     def network(self) -> Network:
-        """Return the network with the scaled demand."""
+        """Return the road network, with its demand multiplied by `scenario.scale`."""
         return replace(self.loaded, scenario=self.scenario)
 
     @property
@@ -140,11 +143,17 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return replace(self, config=config, scenario=self.loaded.scenario.scaled(config.scale))
 
     def with_programs(self, path: Path) -> Self:
-        """Return a copy in which the controller `PROGRAMS` runs this file's signal programs."""
+        """Return a copy of this problem that can score the SUMO signal programs in a file.
+
+        Pass `PROGRAMS` to `score` as the controller to run them.
+        """
         return replace(self, programs=Programs.read(path))
 
     def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
-        """Return a baseline's signal programs, and for `retimed` the old and new timings too."""
+        """Return the SUMO signal programs, if any, of a baseline with the parameters `tuned`.
+
+        For the fixed-time baseline `retimed`, each light's old and new timings are included too.
+        """
         problem = self.tuned(tuned)
         if baseline != "retimed":
             programs = problem._programs_of(baseline)
@@ -158,7 +167,10 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
 
     def unlike_existing(self, config: SignalsConfig) -> list[str]:
-        """Return a phrase for each rule in `config` that the existing plan does not follow."""
+        """Return a phrase for each rule in `config` that the network's own signal plan lacks.
+
+        An example is "a minimum green of 5 s".
+        """
         lights = self.network.controlled(config)
         no_rules = SignalSettings(switching=config.switching)
         pairs = [(light.timings(no_rules), light.timings(config)) for light in lights]
@@ -197,7 +209,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return Inspection(source, summary, tuple(warnings), found, steps, starts_anywhere)
 
     def make_env(self, index: int = 0) -> ArrayEnv:
-        """Return a training environment, which collects no measures."""
+        """Return a signals environment for training, which skips the measures used for scoring."""
         return SignalsEnv(self.network, self.config, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
@@ -242,7 +254,10 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return recorder
 
     def _programs_of(self, controller: str) -> Programs | None:
-        """Return the signal programs with which SUMO runs a controller by itself, or None."""
+        """Return the signal programs with which SUMO runs a named controller by itself.
+
+        Return None for a controller that has no such programs.
+        """
         if controller == "actuated":
             return actuated_programs(self.network, self.config, ActuatedTuning(**self.tuning))
         if controller == "retimed":

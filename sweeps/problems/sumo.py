@@ -58,7 +58,10 @@ class SumoProblem(Generic[ConfigT]):
         return dataclasses.replace(self, tuning=values)
 
     def confirms_seed_is_ignored(self) -> bool:
-        """Return True, since different traffic would never give exactly the same measures."""
+        """Return True, meaning that equal scores on every seed prove that the seed has no effect.
+
+        Different traffic would never give exactly the same measures.
+        """
         return True
 
     def step_info(self, env: ArrayEnv, step: Step) -> StepInfo:

@@ -31,7 +31,7 @@ _OTHER_INPUT_ROOTS = {
 
 
 class NeededPaths(NamedTuple):
-    """A NeededPaths holds the files and folders that a copy needs, as relative paths."""
+    """A NeededPaths holds the files and folders that the user's code needs, as relative paths."""
 
     files: set[str]
     folders: set[str]
@@ -107,7 +107,7 @@ def _sumo_files(folder: Path, texts: list[str]) -> tuple[set[str], list[str]]:
 
 
 def _relative(paths: Iterable[str]) -> set[str]:
-    """Return the relative paths among these, normalised, and without the current folder."""
+    """Return those of `paths` that are relative, in normalised form and leaving out "."."""
     return {os.path.normpath(path) for path in paths if not os.path.isabs(path)} - {"."}
 
 

@@ -176,7 +176,10 @@ class UserEnv:
         return step
 
     def _row(self, agent: Hashable, observation: object, method: str) -> Array:
-        """Convert an agent's observation to an array, or raise an error that says what is wrong."""
+        """Convert an agent's observation to an array, or raise an error that says what is wrong.
+
+        The error blames `method`, the environment's method that returned the observation.
+        """
         assert self._env is not None
         try:
             if not (self._strict and why_outside(self._mapper.agent_spaces(agent)[0], observation)):

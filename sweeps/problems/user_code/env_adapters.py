@@ -173,7 +173,7 @@ class MultiAgentAdapter(GymnasiumAdapter):
         return AgentResults(observations, rewards, terminated, truncated, infos, over)
 
     def _by_agent(self, method: str, result: tuple[Any, ...]) -> tuple[ByAgent, ...]:
-        """Return a method's result, or raise if any part of it is not a dict."""
+        """Return the `result` of the environment's `method`, or raise unless it is all dicts."""
         if not all(isinstance(part, Mapping) for part in result):
             raise self.make_error(method, "must return dicts, each with an entry for every agent.")
         return result
@@ -214,7 +214,10 @@ class RawReward(gymnasium.RewardWrapper[Any, Any]):
 
 
 def tap_raw_reward(env: Any) -> RawReward | None:
-    """Insert and return a `RawReward` inside the innermost `NormalizeReward`, if there is one."""
+    """Insert and return a wrapper that records rewards before Gymnasium normalises them.
+
+    The `RawReward` goes inside the innermost `NormalizeReward`. If there is none, return None.
+    """
     normalizing = [wrapper for wrapper in _wrappers(env) if isinstance(wrapper, NormalizeReward)]
     if not normalizing:
         return None
@@ -249,7 +252,10 @@ def refuse_running_statistics(env: Any) -> None:
 
 
 def _class_names(env: Any) -> set[str]:
-    """Return the names of an object's classes, so that RLlib and PettingZoo need no import."""
+    """Return the names of an object's class and base classes.
+
+    They identify an RLlib or PettingZoo environment without importing either library.
+    """
     return {kind.__name__ for kind in type(env).__mro__}
 
 
@@ -284,7 +290,10 @@ def _call_creator(creator: Any, config: EnvConfig) -> Any:
 
 
 def _takes_config(parameters: list[inspect.Parameter], config: EnvConfig) -> bool:
-    """Return whether the first parameter is for the whole dict, as is RLlib's custom."""
+    """Return whether an environment's constructor takes all of `config` as its first argument.
+
+    That is RLlib's custom. `parameters` are those of the constructor or factory function.
+    """
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if not named or named[0].name in config or not _may_be_dict(named[0]):
         return False

@@ -1,7 +1,7 @@
 """This module runs the user's code in a subprocess, where a crash or a print does no harm.
 
-If the code fails, the error also names the files that it tried to open, and that the user's folder
-has but the private copy lacks.
+The code runs in a private copy of the user's files. If it fails, the error also names the files
+that it tried to open, and that the user's folder has but that copy lacks.
 """
 
 import functools
@@ -83,10 +83,11 @@ class FileAccessAudit:
         return WorkingDir.current is not None and WorkingDir.current.is_entered
 
     def missing(self, origin: Path, copy: Path, output: str) -> list[str]:
-        """Return the paths that the code used, and that `origin` has but `copy` lacks.
+        """Return the paths that the user's code used, but that were not copied for it.
 
-        The hook cannot see the files that libsumo opens, but libsumo names them in its errors. So
-        any file that is named in `output` counts as used.
+        `origin` is the user's folder, and `copy` is the folder in which the code ran. The hook
+        cannot see the files that libsumo opens, but libsumo names them in its errors. So any file
+        that is named in `output` counts as used.
         """
         mentioned = {_relative_to_copy(word, copy) for word in _words(output)}
         paths = {_relative_to_copy(path, copy) for path in self._paths}
@@ -95,7 +96,10 @@ class FileAccessAudit:
 
 
 def _child_main() -> None:
-    """Run the call that is pickled on standard input, and write its outcome to `answer`."""
+    """Run the call that is pickled on standard input, as the subprocess's entry point.
+
+    Its result, or its error about bad input, is pickled to the file `answer` in the current folder.
+    """
     folder = Path(os.getcwd())
     call = pickle.loads(sys.stdin.buffer.read())
     answer: tuple[str | None, Any]
@@ -110,7 +114,11 @@ def _child_main() -> None:
 
 
 def _with_missing_files(error: BaseException, printed: str, audit: FileAccessAudit) -> str:
-    """Return an error's message, with a hint about any files that the private copy lacks."""
+    """Return an error's message, with a hint to list any uncopied files in `scenario.files`.
+
+    These are files that the user's code used, but that the private copy in which it runs lacks.
+    They are found from `audit`, the error's text and the output `printed`.
+    """
     fault, output = str(error), printed
     cause: BaseException | None = error
     while cause:
@@ -144,15 +152,19 @@ def _words(text: str) -> list[str]:
 
 
 def _relative_to_copy(path: str, copy: Path) -> str:
-    """Return a path relative to the copy.
+    """Return a path relative to `copy`, the folder in which the user's copied files lie.
 
-    An absolute path that leads elsewhere stays absolute, and so is the same in both folders.
+    An absolute path that leads elsewhere stays absolute, and so names the same file whether it is
+    joined to `copy` or to the user's own folder.
     """
     return os.path.normpath(path.removeprefix(f"{copy}{os.sep}"))
 
 
 def _is_lacking(original: Path, copied: Path) -> bool:
-    """Return whether the copy lacks a file or folder, or lacks all of a folder's contents."""
+    """Return whether the user's file or folder `original` has no counterpart at `copied`.
+
+    An empty folder is no counterpart of one with contents. A missing `__pycache__` does not count.
+    """
     if os.path.isdir(original) and os.path.isdir(copied):
         return bool(os.listdir(original)) and not os.listdir(copied)
     is_cache = "__pycache__" in copied.parts

@@ -13,7 +13,10 @@ MASK = "action_mask"
 
 
 class UnsupportedSpace(ValueError):
-    """An environment has spaces that no policy can use. The message follows its name."""
+    """This error means that no policy can use an environment's observation or action space.
+
+    Its message continues a sentence that begins with the environment's name.
+    """
 
 
 class SpaceMapper:

@@ -109,13 +109,16 @@ class UserFiles:
         return folder
 
     def refresh(self) -> None:
-        """Restore this process's copy, so that one trial or episode cannot affect the next."""
+        """Undo what the user's code wrote in this process's on-disk copy of their files.
+
+        This keeps one trial or episode from affecting the next.
+        """
         if self.contents:
             self.working_dir.refresh()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Run a block of our code that may call the user's model in the copy of their files.
+        """Run a block that may call the user's model, in the folder of their copied files.
 
         It does nothing if there are no files. See `WorkingDir.entered`.
         """
@@ -126,14 +129,15 @@ class UserFiles:
             yield
 
     def find(self, target: str) -> Any:
-        """Import and return the object that `module:Name` names, from the copy of the files."""
+        """Import and return the object that `module:Name` names, from the user's copied files."""
         return self.working_dir.find(target)
 
     @property
     def working_dir(self) -> "WorkingDir":
-        """Return this process's copy of the files, and write it first if needed.
+        """Return this process's on-disk copy of the user's files, and write it first if needed.
 
-        A process holds one copy at a time. This also makes the secrets available in the process.
+        A process holds one copy at a time. This also makes the secrets among the code's arguments
+        available in the process.
         """
         use_secrets(self.secrets)
         if WorkingDir.current is None or WorkingDir.current.key != (self._hash, self.folders):
@@ -160,7 +164,7 @@ class WorkingDir:
 
     @contextlib.contextmanager
     def entered(self, is_user_code: bool = True) -> Iterator[None]:
-        """Run a block with the copy as the current folder, and turn errors into `UserCodeError`.
+        """Run a block in the folder of the user's copied files, raising errors as `UserCodeError`.
 
         The message names the user's line. Disk errors pass through unchanged. So does an error
         whose traceback has none of the user's files, unless `is_user_code` says that the whole
@@ -207,7 +211,7 @@ class WorkingDir:
         return getattr(module, name) if name else module
 
     def refresh(self) -> None:
-        """Undo what the user's code wrote in the copy, and make the next import run it afresh."""
+        """Undo what the user's code wrote in this folder, and have that code imported afresh."""
         self._forget_modules()
         changed = {p for p, stamp in self._stamps().items() if stamp != self._written.get(p)}
         for path in changed:
@@ -218,18 +222,24 @@ class WorkingDir:
         self._write()
 
     def _write(self) -> None:
-        """Write any files that are missing, and note the state of everything in the copy."""
+        """Write those of the user's files that this folder lacks, and note each file's state.
+
+        `refresh` compares with that state to find out what the user's code has changed.
+        """
         self.folder = str(self.files.write(self._root))
         self._written = self._stamps()
         importlib.invalidate_caches()
 
     def _stamps(self) -> dict[Path, tuple[int, ...]]:
-        """Return the size and change time of each file in the copy, and () for each folder."""
+        """Return the size and change time of each file in this directory tree, by its path.
+
+        A folder's entry is the empty tuple.
+        """
         found = {path: path.lstat() for path in self._root.rglob("*")}
         return {p: () if p.is_dir() else (s.st_size, s.st_ctime_ns) for p, s in found.items()}
 
     def _forget_modules(self) -> None:
-        """Remove the modules that were imported from the copy from `sys.modules`."""
+        """Remove the user's modules, which were imported from this folder, from `sys.modules`."""
         for name, module in list(sys.modules.items()):
             spec: Any = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
             with contextlib.suppress(AttributeError, KeyError, TypeError):
@@ -249,7 +259,10 @@ def error_in(function: Any, complaint: str) -> UserCodeError:
 
 
 def _with_user_paths(text: str) -> str:
-    """Remove the copy's folder from the paths in a text, so that they read as the user's own."""
+    """Shorten the paths in a text that lead to the user's copied files to relative paths.
+
+    They then read as the user's own paths, without the temporary folder in which their code runs.
+    """
     return text.replace(WorkingDir.current.folder + os.sep, "") if WorkingDir.current else text
 
 
