@@ -151,7 +151,11 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
 def compose_conditions(
     overrides: list[str], multirun: bool, sources: ConfigSources
 ) -> list[EvaluationSetup]:
-    """Return one setup for each combination of the scenario values that the overrides list."""
+    """Return the config of each condition under which `sweeps evaluate` scores controllers.
+
+    A condition is one combination of the scenario values that the overrides list, as in
+    `scenario.scale=1,1.5`. Such lists need `multirun`.
+    """
     configs, secrets = [], []
     for definition in compose_sweeps(overrides, multirun, sources):
         given = definition.given.keys
@@ -178,10 +182,10 @@ def compose_conditions(
 
 
 def require_trusted(env: str | None, stored: Params) -> None:
-    """Refuse an environment that only a stored file names, unless the current folder defines it.
+    """Raise `BadInput` if only a stored policy names the code `env`, and no local file defines it.
 
-    A policy may come from anyone, so its files must not choose the code that runs. `stored` holds
-    the `scenario.*` values that came with the policy.
+    A policy may come from anyone, so its files must not choose the environment code that runs,
+    unless the current folder defines it. `stored` holds the policy's `scenario.*` values.
     """
     if env and env == stored.get("scenario.env") and ":" in env and not defines(Path(), env):
         raise BadInput(

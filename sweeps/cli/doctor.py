@@ -30,7 +30,7 @@ _TIMEOUT_S = 90
 
 
 class Finding(NamedTuple):
-    """A Finding holds the outcome of one check."""
+    """A Finding holds what one check of `sweeps doctor` found, and the remedy if it failed."""
 
     check: str
     found: str

@@ -129,13 +129,19 @@ class _Estimator(NamedTuple):
     seed_matters: bool
 
     def estimate(self, episodes: list[Scores]) -> Estimate:
-        """Return the mean of the objective, with its interval if the seed matters."""
+        """Return the objective's mean over the episodes, with its 95% confidence interval.
+
+        The interval is left out if every seed gave the same traffic.
+        """
         values = [episode[self.objective.metric] for episode in episodes]
         estimate = t_interval(values).at_least(self.objective.floor)
         return estimate if self.seed_matters else estimate._replace(ci95=None)
 
     def in_words(self, episodes: list[Scores]) -> str:
-        """Return the estimate as a phrase, such as "a mean delay of 9.6 s"."""
+        """Return the objective's mean over the episodes as a phrase: "a mean delay of 9.6 s".
+
+        Its 95% interval follows in brackets, if there is one.
+        """
         objective, (mean, ci95) = self.objective, self.estimate(episodes)
         interval = f" (95% interval {objective.span(ci95)})" if ci95 else ""
         return f"a mean {objective.noun} of {objective.text(mean)}{interval}"
@@ -153,7 +159,11 @@ def _seed_matters(loaded: list[controllers.LoadedController], rows: list[list[Sc
 
 
 def _as_json(name: str, scored: _EpisodesByController, estimator: _Estimator) -> dict[str, Any]:
-    """Return one controller's estimate, episodes and locked seeds as the fields of `--json`."""
+    """Return the fields that `--json` prints for the controller `name`.
+
+    They are its mean objective with the 95% interval, each episode's scores, and the seeds on which
+    the traffic locked up.
+    """
     episodes = scored[name]
     fields = {"episodes": episodes, "locked_seeds": _locked_seeds(episodes)}
     return {"controller": name, **estimator.estimate(episodes)._asdict(), **fields}

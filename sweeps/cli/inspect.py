@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _existing_line(existing: dict[str, float]) -> str:
-    """Return a line with the delay and the vehicle counts under the existing plan."""
+    """Return a line with the delay and vehicle counts under the scenario's own signal plan."""
     return (
         f"Existing  {existing['delay_s']:.1f} s of delay: {existing['arrived']:,} arrived, "
         f"{existing['unfinished']:,} unfinished, {existing['never_let_in']:,} never let in"
@@ -56,7 +56,11 @@ def _existing_line(existing: dict[str, float]) -> str:
 
 
 def _print_lights(console: Console, details: dict[str, Any]) -> None:
-    """Print the step lengths, the existing plan's delay, and each traffic light's timings."""
+    """Print a table of each traffic light's timings, and the lights that were skipped.
+
+    Before it come SUMO's step length, the time between decisions, and the delay under the
+    scenario's own signal plan.
+    """
     console.print(
         f"          SUMO steps by {details['step_s']:g} s, and lights decide every "
         f"{details['decision_s']:g} s\n"

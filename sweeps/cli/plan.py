@@ -37,7 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    """Measure a trial's costs, print the plan for the real or assumed nodes, and return 0."""
+    """Print how a sweep would use the CPUs and GPUs of real or assumed nodes, and return 0.
+
+    A trial's costs are measured on this machine first.
+    """
     definition = compose_sweeps(args.overrides, args.multirun, config_sources(args))[0]
     resources = (trainer := PPOTrainer()).resources(definition.config)
     check_cluster_config(resources)

@@ -34,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def compare(folders: list[RunFolder]) -> None:
-    """Print a table that compares the sweeps, and write the comparison page."""
+    """Print a table that compares the sweeps in these run folders, and write a comparison page."""
     sweeps = [ComparedSweep(folder) for folder in folders]
     headers, *rows = summary(sweeps)
     text.make_console().print(text.table(headers, rows))

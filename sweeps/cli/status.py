@@ -60,7 +60,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _print_statuses(entries: list[Status]) -> None:
-    """Print a table of the sweeps, and the details if there is only one sweep."""
+    """Print a table of each sweep's name, state and progress.
+
+    If there is only one sweep, its details follow, such as its running trials and its conclusions.
+    """
     console = text.make_console()
     rows = [[entry.name, entry.state, entry.progress] for entry in entries]
     headers = ["sweep", "state", "progress"]

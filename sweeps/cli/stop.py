@@ -64,7 +64,10 @@ def _stop_job(address: str, name: str | None) -> str | None:
 
 
 def _only(running: dict[str, T]) -> T | None:
-    """Return the only running sweep's entry, or None. Raise `BadInput` if several are running."""
+    """Return the single value in `running`, which is keyed by sweep name, or None if it is empty.
+
+    Raise `BadInput` if several sweeps are running, since the user must then name one.
+    """
     if len(running) > 1:
         raise BadInput(f"Several sweeps are running. Name one: {', '.join(running)}.")
     return next(iter(running.values()), None)

@@ -109,7 +109,10 @@ def _mlflow_server(uri: str, port: int, output: Path) -> Iterator[subprocess.Pop
 
 
 def _free_port(requested: int | None) -> int:
-    """Return the requested port if it is free. With no request, prefer 5000 to any free port."""
+    """Return a free local port for the MLflow UI: `requested`, or else 5000 or any other.
+
+    Raise `BadInput` if a port was requested and is not free.
+    """
     for port in (_DEFAULT_PORT, 0) if requested is None else (requested,):
         with (
             contextlib.suppress(OSError, OverflowError),

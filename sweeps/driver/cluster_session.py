@@ -47,9 +47,10 @@ class ClusterSession(contextlib.ExitStack):
         """The resource plan, which is None until `start` has been called."""
 
     def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
-        """Start or join Ray, measure a trial's costs, and return the plan for this many trials.
+        """Start or join Ray, measure a trial's costs, and plan the resources for `trials` trials.
 
-        `check_stop` is called during the waits, and raises if the sweep is to stop.
+        The plan is returned, and kept as `self.plan`. `check_stop` is called during the waits, and
+        raises if the sweep is to stop.
         """
         try:
             self.enter_context(connected(self._address))

@@ -59,7 +59,8 @@ class Pace:
     def finals_s(self, trainings: int, config: Config, unscored: int) -> float:
         """Estimate the seconds for this many finals trainings, all scoring and the report.
 
-        `unscored` is the number of episodes still to run apart from those of these trainings.
+        The finals train the search's best settings again with new seeds. `unscored` is the number
+        of episodes still to run apart from those of these trainings.
         """
         episodes = unscored + trainings * config.finals.episodes + _OTHER_EPISODES
         scoring_s = (episodes / self.cpus + 2) * self.episode_s
@@ -69,7 +70,11 @@ class Pace:
 def estimate_pace(
     records: Sequence[TrialRecord], definition: SweepConfig, slots: int, cpus: int
 ) -> Pace | None:
-    """Estimate the pace from the trainings so far, or return None until one has been evaluated."""
+    """Estimate how long a training and an episode take, from the trainings in `records`.
+
+    `slots` is the number of trials that run at once, and `cpus` the number of CPUs that run
+    episodes. Return None until a training has been evaluated.
+    """
     evaluated = [record for record in records if record.curve and record.steps]
     if not evaluated:
         return None
@@ -158,7 +163,10 @@ class DeadlineController:
         return self.at - time.time()
 
     def _pace(self, sweep_state: SweepState, plan: PlanSummary | None) -> Pace | None:
-        """Return the pace so far, or None without a deadline, a plan or an evaluated trial."""
+        """Estimate how long this sweep's trainings and episodes take, from its trials so far.
+
+        Return None if there is no deadline, no resource plan or no evaluated trial yet.
+        """
         if self.at is None or plan is None:
             return None
         slots, cpus = plan.concurrent_trials, max(1, plan.used.cpus)
@@ -166,7 +174,10 @@ class DeadlineController:
         return estimate_pace(records, self._definition, slots, cpus)
 
     def _warn_if_late(self, least_s: float) -> None:
-        """Tell the user, once, if even the shortest way to a verdict misses the deadline."""
+        """Tell the user, once, if the sweep cannot reach a verdict before its deadline.
+
+        `least_s` is the number of seconds that it still needs even with the shortest finals.
+        """
         if least_s > self._left_s and not self._has_warned:
             self._has_warned = True
             logger.info(
@@ -175,7 +186,10 @@ class DeadlineController:
             )
 
     def _save_cuts(self, cuts: DeadlineCuts) -> None:
-        """Apply these cuts to the run state, and store them in the ledger with the deadline."""
+        """Put into effect `cuts`, which say how the search and the finals are shortened.
+
+        They are stored with the deadline in the ledger, the trials' database, for a resume to find.
+        """
         self._run_state.cuts = cuts
         stored = {"written": self._configured, "at": self.at, "cuts": dataclasses.asdict(cuts)}
         self._store.set_attr(_DEADLINE_ATTR, stored)

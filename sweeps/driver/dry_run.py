@@ -44,7 +44,10 @@ _MAX_EVALUATION_RATIO = 3
 
 @dataclass(frozen=True)
 class DryRunResult:
-    """A DryRunResult holds what the dry run found, and the searched values it had to change."""
+    """A DryRunResult holds what one test episode before the sweep showed of the scenario.
+
+    If the user's code failed with the first trial's values, it also holds the values that worked.
+    """
 
     inspection: Inspection
     detour: Params
@@ -99,7 +102,10 @@ def run_dry_run(
 def save_result(
     folder: RunFolder, definition: SweepConfig, digest: str, result: DryRunResult
 ) -> None:
-    """Write a dry run's result to the run folder, without the inspection's details."""
+    """Write a dry run's result to `checked.json`, so that a resumed sweep can skip the dry run.
+
+    `digest` identifies the scenario's files. The `details` of the result's inspection are left out.
+    """
     inspection = dataclasses.replace(result.inspection, details={})
     brief = dataclasses.replace(result, inspection=inspection)
     identity = definition.identity(digest)

@@ -1,4 +1,4 @@
-"""This module copies into a new sweep what still holds of its parent, which `extends` names.
+"""This module lets a new sweep reuse the results of its parent, the sweep that `extends` names.
 
 `extend_parent` does the copying, and never writes to the parent's run folder. `reusable_trials`,
 `reusable_scores` and `best_parent_settings` decide what to copy, and read and run nothing.
@@ -117,10 +117,11 @@ def reusable_trials(parent: SweepState, definition: SweepConfig) -> list[list[Re
 def reusable_scores(
     parent: SweepState, protocol: EvaluationProtocol, settings: Sequence[Sequence[ReusedTrial]]
 ) -> dict[ScoreKey, Scores]:
-    """Return the parent's episode scores that are valid in the new sweep, under its keys.
+    """Return the parent sweep's episode scores that are valid in the new sweep, keyed for it.
 
-    These are the scores on the same traffic of the baselines, and of reused weights that do not
-    train on. No baseline depends on the reward or the observation, so those two keys may differ.
+    These are the scores on the same traffic of the baselines, and of the reused trainings in
+    `settings` that train no further. No baseline depends on the reward or the observation, so those
+    two config keys may differ between the sweeps.
     """
     if protocol.search_seeds[0] != parent.protocol.search_seeds[0]:
         return {}
@@ -172,7 +173,11 @@ def best_parent_settings(
 def _copy_results(
     run_state: RunState, copy: RunFolder, stored: StoredDefinition, problem: Problem
 ) -> tuple[str, list[str]]:
-    """Copy the reusable trainings and scores, and return a summary and the warnings that apply."""
+    """Copy the parent sweep's reusable trainings and episode scores into the new sweep.
+
+    `copy` is a scratch copy of the parent's run folder, and `stored` is the parent's definition.
+    Return a summary for the user, empty if nothing was reused, and the warnings that apply.
+    """
     if (storage := open_verified_storage(copy)) is None:
         return "", []
     parent_problem = problem.configured(stored.definition.baseline_config.scenario)
@@ -199,9 +204,10 @@ def _copy_results(
 
 
 def _copy_setting(run_state: RunState, copy: RunFolder, setting: Sequence[ReusedTrial]) -> None:
-    """Copy one setting's trainings into the new sweep's ledger and run folder.
+    """Copy the parent sweep's trainings of one hyperparameter setting into the new sweep.
 
-    The ledger is written first, since it must know of every trial's folder.
+    `copy` is a scratch copy of the parent's run folder. The new sweep's ledger, its database of
+    trials, is written before the files, since it must know of every trial's folder.
     """
     store, protocol = run_state.stores[setting[0].record.stage], run_state.protocol
     if all(reused.record.number != record.number for reused in setting for record in store.records):
@@ -222,7 +228,7 @@ def _copy_setting(run_state: RunState, copy: RunFolder, setting: Sequence[Reused
 
 
 def _reopen(record: TrialRecord, files: TrialFiles) -> TrialRecord:
-    """Make a copied training unfinished again, and return its new record.
+    """Mark a training copied from the parent sweep as unfinished, and return its new record.
 
     It continues from its last state, or else from its latest stored weights, or else from scratch.
     """
@@ -243,7 +249,11 @@ def _reopen(record: TrialRecord, files: TrialFiles) -> TrialRecord:
 
 
 def _queue_best_settings(run_state: RunState, copy: RunFolder, parent: SweepConfig) -> str:
-    """Add the parent's best settings to the search, and return sentences that say so."""
+    """Add the parent sweep's best settings to the new sweep's search, to be tried first.
+
+    `copy` is a scratch copy of the parent's run folder. Return sentences that tell the user whether
+    any of the settings fitted.
+    """
     result = Result.load(copy.result)
     settings = best_parent_settings(parent, result, run_state.protocol.definition)
     for setting in settings:
@@ -253,7 +263,11 @@ def _queue_best_settings(run_state: RunState, copy: RunFolder, parent: SweepConf
 
 
 def _summary(trainings: Sequence[ReusedTrial], total: int, baseline_episodes: int) -> str:
-    """Return sentences that tell the user what was reused, and which trials train on."""
+    """Return sentences that say what was reused from the parent sweep, and which trials go on.
+
+    `total` is the number of trials in the parent's search, and `baseline_episodes` the number of
+    baseline episodes whose scores were reused.
+    """
     trials = [reused for reused in trainings if reused.record.stage == SEARCH]
     finals = [reused for reused in trainings if reused.record.stage == FINALS]
     text = (
@@ -269,9 +283,10 @@ def _summary(trainings: Sequence[ReusedTrial], total: int, baseline_episodes: in
 
 
 def _promising(parent: SweepState) -> set[int]:
-    """Return the number of the best trial of each setting that deserves further steps.
+    """Return the ids of the parent sweep's trials whose settings deserve longer training.
 
-    These settings are the defaults and the better half of those that ran to the end.
+    Each id is the trial number of one setting's best trial. The settings are the defaults and the
+    better half of those that ran to the end, or all of them if the parent awaits rescoring.
     """
     if parent.awaits_rescoring:  # There is no ranking to go by.
         return {setting.best_trial for setting in parent.settings}
@@ -284,7 +299,10 @@ def _promising(parent: SweepState) -> set[int]:
 def _reuse_all(
     parent: SweepState, definition: SweepConfig, trials: Sequence[TrialRecord], is_promising: bool
 ) -> list[ReusedTrial]:
-    """Return those of one setting's trials that the new sweep can reuse."""
+    """Return those of a parent sweep's `trials`, all of one setting, that a new sweep can reuse.
+
+    With `is_promising`, completed trials train further if the new sweep has more steps.
+    """
     found = (_reuse(parent, definition, trial, is_promising) for trial in trials)
     return [reused for reused in found if reused]
 
@@ -292,9 +310,10 @@ def _reuse_all(
 def _reuse(
     parent: SweepState, definition: SweepConfig, record: TrialRecord, is_promising: bool
 ) -> ReusedTrial | None:
-    """Return a training as a `ReusedTrial` if the new sweep could have run it, or else None.
+    """Return a parent sweep's training as a `ReusedTrial`, or None if it does not fit the new one.
 
-    The new sweep may have more steps, so that the parent's training is the beginning of its own.
+    It fits if the new sweep, `definition`, could have run it, if only as the beginning of a longer
+    training. With `is_promising`, a completed training then continues to the new step budget.
     """
     parent_definition = parent.protocol.definition
     is_final = record.seed is not None
@@ -317,10 +336,10 @@ def _reuse(
 def _adapt_record(
     original: TrialRecord, params: Params, is_longer: bool, is_promising: bool
 ) -> ReusedTrial:
-    """Adapt a parent's record to the new sweep, which may train for longer.
+    """Return a parent sweep's trial as the new sweep records it, with the searched values `params`.
 
-    With more steps, unfinished and promising trainings continue. The others count as pruned, unless
-    they failed.
+    `is_longer` says that the new sweep has more steps. An unfinished training then continues, and
+    so does a completed one that `is_promising`. The others count as pruned, unless they failed.
     """
     record = dataclasses.replace(original, params=params, mlflow_run_id=None, running=False)
     if not is_longer or original.state == FAILED:
@@ -332,7 +351,11 @@ def _adapt_record(
 
 
 def _candidate_params(definition: SweepConfig, config: Config) -> Iterator[Params]:
-    """Yield a config's values for the new sweep's searched keys, with each choice of presets."""
+    """Yield each set of searched values with which the new sweep might reproduce `config`.
+
+    Ordinary keys take their values from `config`. The sets differ in the options of the swept
+    config groups, such as `ppo`, and cover every combination of them.
+    """
     values = {key: get(config, key) for key in definition.space if key not in definition.presets}
     for options in itertools.product(*definition.presets.values()):
         both = values | dict(zip(definition.presets, options, strict=True))

@@ -40,8 +40,8 @@ class BestPolicyWriter:
     def update(self, sweep_state: SweepState, is_last: bool = False) -> None:
         """Write the best weights so far to `policy/`, unless it holds them already.
 
-        The winner of earlier finals stays there until the next verdict, or until the sweep ends,
-        which `is_last` says. If the best weights are lost, the same setting's next best are
+        A policy that won earlier finals stays there until the next verdict, unless `is_last` says
+        that the sweep is ending. If the best weights are lost, the same setting's next best are
         written.
         """
         if sweep_state.awaits_rescoring:
@@ -76,7 +76,10 @@ class BestPolicyWriter:
         return ScoredWeights(weights, record.best) if weights else None
 
     def _write_unevaluated(self, sweep_state: SweepState) -> None:
-        """Write a checkpoint's weights, for a sweep stopped before its first evaluation."""
+        """Save a trial's checkpoint as `policy/`, for a sweep stopped before its first evaluation.
+
+        If no eligible trial has a checkpoint, `policy/` is removed.
+        """
         eligible = (each for each in sweep_state.trials if not sweep_state.is_ruled_out(each.label))
         for record in eligible:
             if checkpoint := self._folder.trial(record.stage, record.number).load_checkpoint()[0]:
@@ -86,13 +89,19 @@ class BestPolicyWriter:
         self._remove()
 
     def _remove(self) -> None:
-        """Remove the policy and its map. The weights stay in their training's folder."""
+        """Delete `policy/` and the data from which the report draws that policy's road map.
+
+        The weights stay in their training's folder.
+        """
         shutil.rmtree(self._folder.policy, ignore_errors=True)
         self._folder.roads.unlink(missing_ok=True)
         self.policy = None
 
     def _write(self, record: TrialRecord, best: ScoredWeights, finals: bool) -> None:
-        """Save these weights as `policy/`, unless that folder holds the same policy already."""
+        """Save the weights `best` of a training as `policy/`, unless it holds that policy already.
+
+        `finals` says whether the finals chose these weights, and is stored with the policy.
+        """
         policy = policy_of(
             record,
             best,
@@ -122,8 +131,9 @@ class BestPolicyWriter:
 class ResultBuilder:
     """A ResultBuilder makes the sweep's `Result`, which the callbacks show and save.
 
-    It combines a `SweepState` with what only this invocation knows: the plan, the usage, the
-    warnings and the time left. `initial` is the result as the invocation begins, without trials.
+    It combines a `SweepState` with what only the running driver knows: the resource plan, the
+    cluster's usage, the warnings and the time left. `initial` is the result as the driver starts,
+    without trials.
     """
 
     def __init__(

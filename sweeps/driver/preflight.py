@@ -120,9 +120,10 @@ def preflight(
 
 
 def _parent_to_copy(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
-    """Return the parent sweep's run folder, or None if there is nothing left to copy from one.
+    """Return the run folder of the sweep that `extends` names, if its results are yet to be copied.
 
-    A sweep writes `result.json` only after it has copied everything from its parent.
+    Return None without `extends`, or if `folder` has a `result.json`, which a sweep writes only
+    after it has copied everything from its parent.
     """
     config = definition.config
     if config.extends is None or folder.result.exists():
@@ -147,7 +148,10 @@ def _dry_run(
     trainer: Trainer,
     policies: warm_start.InitialPolicies,
 ) -> dry_run.DryRunResult:
-    """Do the dry run, and check that the weights of each initial policy fit the model."""
+    """Try the scenario and the user's code in one episode, and return what that showed.
+
+    This also checks that the weights of each policy that `model.init` names fit the model.
+    """
     result = dry_run.run_dry_run(definition, problem, trainer, dry_run.PATIENCE_S)
     for init, policy in policies.items():
         config = with_values(result.config(definition), definition.shapes[init])

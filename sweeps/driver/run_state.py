@@ -1,4 +1,4 @@
-"""This module opens a run folder's ledger and scores for the one driver that may write to them.
+"""This module opens a sweep's trial database (the ledger) and scores for its one writing driver.
 
 It also applies `--drop` and `--rerun`, with which a user drops a trial or has it trained again.
 """
@@ -82,10 +82,9 @@ class RunState:
         self.stores[record.stage].replace_record(record)
 
     def weights(self, record: TrialRecord, wanted: WeightsEvaluation | None) -> Weights | None:
-        """Load the weights that `wanted` describes, or return None if no file holds them.
+        """Load the weights whose digest is in `wanted`, or return None if no file holds them.
 
-        The training's best and last weights are tried first, and then `policy/`. The digest must
-        match.
+        The best and last weights of the training `record` are tried first, and then `policy/`.
         """
         files = self.folder.trial(record.stage, record.number)
         copies = [saved.weights for saved in (files.load_best(), files.load_last()) if saved]

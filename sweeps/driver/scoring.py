@@ -48,7 +48,10 @@ class EpisodeScorer:
         self._requested: set[ScoreKey] = set()
 
     def request_missing(self, sweep_state: SweepState, only_baselines: bool = False) -> None:
-        """Request each needed episode that has no score and has not been requested yet."""
+        """Request each episode that the sweep needs, unless it is scored or requested already.
+
+        With `only_baselines`, the episodes of trained policies are left out.
+        """
         for key, spec in sweep_state.unscored().items():
             if key not in self._requested and not (only_baselines and spec.record):
                 self._requested.add(key)
@@ -60,7 +63,7 @@ class EpisodeScorer:
         """Work around each training that still has to be scored but whose weights are lost.
 
         A training of the finals is replaced by a new one. For a trial of the search, the finalists
-        are chosen without a run-off.
+        are chosen without a run-off, the extra episodes that separate trials with close scores.
         """
         run_state = self._run_state
         records = (spec.record for spec in run_state.sweep_state().unscored().values())
@@ -80,7 +83,7 @@ class EpisodeScorer:
             )
 
     def request_map(self, policy: SavedPolicy) -> None:
-        """Request an episode of the first baseline and one of `policy`, for the report's map.
+        """Request an episode of the first baseline and one of `policy`, for the report's road map.
 
         Nothing is requested if the stored map is of this policy already. If an episode fails, the
         sweep continues without the map.
@@ -156,7 +159,10 @@ class Rescoring:
         self._episodes: dict[tuple[int, int], Scores] = {}
 
     def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
-        """Request all the episodes. The record is corrected when the last of them has ended."""
+        """Request episodes that score the training's stored weights on each seed of the search.
+
+        The training's record gets its new scores when the last of the episodes has ended.
+        """
         for steps, weights in self._weights.items():
             for seed in self._run_state.protocol.search_seeds:
                 episode = Episode(self._record.label, seed, self._config, weights)
@@ -165,18 +171,24 @@ class Rescoring:
         self._update_if_scored()
 
     def _on_episode(self, steps: int, seed: int, scores: Scores) -> None:
-        """Keep an episode's measures, and update the record if this episode was the last."""
+        """Keep the scores that the weights from step `steps` got on one traffic seed.
+
+        If no other episode is outstanding, the training's record is saved with its new scores.
+        """
         self._episodes[steps, seed] = scores
         self._update_if_scored()
 
     def _update_if_scored(self) -> None:
-        """Save the corrected record once every episode has its scores."""
+        """Save the training's record with its new scores, if all rescoring episodes have ended."""
         record = dataclasses.replace(self._record, needs_rescoring=False)
         if len(self._episodes) == len(self._weights) * len(self._run_state.protocol.search_seeds):
             self._run_state.replace_record(self._with_scores(record) if self._weights else record)
 
     def _with_scores(self, record: TrialRecord) -> TrialRecord:
-        """Write the weights' files again with their new scores, and return the updated record."""
+        """Save a training's best and last weights with their new scores, and return its new record.
+
+        The scores are also added to the training's history.
+        """
         run_state = self._run_state
         files = run_state.folder.trial(record.stage, record.number)
         objective, scores, scored = run_state.sweep_state().search_objective, {}, {}

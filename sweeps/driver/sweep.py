@@ -156,7 +156,11 @@ class SweepDriver:
                 self._results.usage = self._cluster.usage() or self._results.usage
 
     def _rescore(self) -> None:
-        """Score again the trainings that `upgrade` has marked, before anything is ranked."""
+        """Score again the weights of trainings that an older release may have measured wrongly.
+
+        `upgrade` has marked these trainings. This waits for their scores, so that no ranking lacks
+        them.
+        """
         sweep_state = self._run_state.sweep_state()
         if not sweep_state.awaits_rescoring:
             return
@@ -170,13 +174,20 @@ class SweepDriver:
         self._search = self._search_queue()
 
     def _request_missing_episodes(self, stage: str) -> None:
-        """Request the episodes that are needed at this point of `stage`, without waiting."""
+        """Request the episodes that baselines and trained policies still need, without waiting.
+
+        If `stage` is the search, trainings whose weights are lost are first replaced or passed
+        over.
+        """
         if stage == SEARCH:  # At this point a training of the finals can still be replaced.
             self._scorer.replace_lost_weights()
         self._scorer.request_missing(self._run_state.sweep_state())
 
     def _limits_are_known(self) -> bool:
-        """Return whether every limit has its bound. Some take it from `existing`'s scores."""
+        """Return whether every limit that the objective puts on a measure has a numeric bound.
+
+        A limit relative to the baseline `existing` has none until that baseline has been scored.
+        """
         return not self._run_state.sweep_state().search_objective.needs_existing
 
     def _clone_best_baseline(self) -> None:
@@ -234,7 +245,11 @@ class SweepDriver:
     def _queue(
         self, stage: str, records: Sequence[TrialRecord], pending: Sequence[PendingSetting]
     ) -> TrialQueue:
-        """Build a queue for `stage` from its existing trainings and its pending settings."""
+        """Build the trial queue of `stage`, which is the search or the finals.
+
+        `records` are the trainings that the stage has already, and `pending` the settings not yet
+        begun.
+        """
         run_state = self._run_state
         store, reopened = run_state.stores[stage], run_state.reopened[stage]
         protocol, folder, request = run_state.protocol, run_state.folder, self._request_episode
@@ -263,7 +278,10 @@ class SweepDriver:
             self._run_state.replace_record(record)
 
     def _request_episode(self, request: EpisodeRequest) -> None:
-        """Queue an episode. It runs beside the trials, or at the latest in `finish_episodes`."""
+        """Queue an episode for the cluster's evaluators, and start Ray first if need be.
+
+        The episode runs beside the trials, or at the latest in `ClusterSession.finish_episodes`.
+        """
         self._start_cluster(self._search.remaining)
         self._cluster.evaluators.add(request)
 
@@ -310,7 +328,10 @@ class SweepDriver:
 def _result_builder(
     checked: CheckedSweep, stored: StoredDefinition, stop: StopRequests
 ) -> ResultBuilder:
-    """Create the `ResultBuilder`, with the plan, usage and MLflow ids of the last invocation."""
+    """Create the `ResultBuilder` for a sweep that is starting or resuming.
+
+    A resumed sweep takes its resource plan, cluster usage and MLflow ids from its `result.json`.
+    """
     problem, folder = checked.problem, checked.folder
     blank = Result(folder.path.name, stored.id, problem.objective, stored.definition.budget)
     previous = blank

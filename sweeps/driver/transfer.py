@@ -123,7 +123,10 @@ def replace_with(fetched: RunFolder, folder: RunFolder) -> None:
 
 
 def _has_reached(fetched: TrialRecord | None, local: TrialRecord) -> bool:
-    """Return whether the fetched record is of the same training, and is at least as far along."""
+    """Return whether a trial's record from the cluster is at least as far along as the local one.
+
+    It is not if it is missing, or if it has other hyperparameters or another seed.
+    """
     if fetched is None or (fetched.params, fetched.seed) != (local.params, local.seed):
         return False
     if local.state in (COMPLETE, PRUNED):
@@ -145,7 +148,7 @@ def _records(folder: RunFolder) -> list[TrialRecord]:
 
 
 def _lacks_scores(fetched: RunFolder, folder: RunFolder) -> bool:
-    """Return whether `folder` holds episode scores that the fetched copy lacks."""
+    """Return whether the local `folder` has episode scores that the cluster's `fetched` lacks."""
     if not (folder.scores.exists() and fetched.scores.exists()):
         return folder.scores.exists()
     with contextlib.suppress(DamagedFile):

@@ -57,16 +57,22 @@ class PendingEvaluations:
 
     @property
     def waiting_steps(self) -> list[int]:
-        """Return the step counts of the evaluations that have not been passed on yet."""
+        """Return the step counts of the requested evaluations that `on_complete` has yet to get."""
         return [evaluation.steps for evaluation in self._waiting]
 
     @property
     def has_final_weights(self) -> bool:
-        """Return whether the trial has trained for its whole budget and handed in its weights."""
+        """Return whether the trial has used its whole step budget, and so needs only its scores.
+
+        The evaluation of its last weights has then been requested.
+        """
         return self.eval_point_steps >= self.config.budget.steps
 
     def add_if_due(self, checkpoint: Checkpoint) -> None:
-        """Request an evaluation of a checkpoint if it has passed a new evaluation point."""
+        """Request an evaluation of a checkpoint's weights, if the trial is due for its next one.
+
+        A trial is due at `evaluation.count` step counts, evenly spaced over `budget.steps`.
+        """
         budget, count = self.config.budget.steps, self.config.evaluation.count
         if not passes_eval_point(self.eval_point_steps, checkpoint.steps, budget, count):
             return
@@ -93,7 +99,7 @@ class PendingEvaluations:
         return bool(self._waiting)
 
     def _on_episode(self, evaluation: Evaluation, seed: int, result: EpisodeResult) -> None:
-        """Store an episode's result, and pass on the evaluations that are complete, in order."""
+        """Store an episode's result, and give completed evaluations to `on_complete`, in order."""
         evaluation.results[seed] = result
         while self._waiting and len(self._waiting[0].results) == len(self._seeds):
             self._on_complete(self._waiting.pop(0))
@@ -113,7 +119,11 @@ class TrialProgress:
         return self._folder.trial(self._store.stage, number)
 
     def record_report(self, number: int, report: TrialReport) -> None:
-        """Record a report's steps, times, health findings, learners' placement and metrics."""
+        """Add what a training trial has reported to its record in memory and to its history file.
+
+        The record gets the steps, the times, the health findings and where the learners run. The
+        history gets the rows of metrics.
+        """
         record = self._store[number]
         self._store.update(
             number,
@@ -168,7 +178,10 @@ class TrialProgress:
         )
 
     def _record_weights(self, number: int, evaluation: Evaluation) -> WeightsEvaluation:
-        """Add an evaluation to the trial's history and times, and keep its weights if best."""
+        """Add an evaluation's scores to the trial's history, and its duration to its record.
+
+        The weights are saved if they are the trial's best so far. Return their digest and score.
+        """
         record, objective, scores = self._store[number], self._objective, mean_scores(evaluation)
         metrics = {f"eval/{key}": value for key, value in finite_scores(scores).items()}
         self.files(number).extend_history([MetricsRow(evaluation.steps, time.time(), metrics)])

@@ -38,7 +38,7 @@ MAX_REPEATED_FAILURES = 3
 
 @dataclass
 class _Training:
-    """A _Training holds a training trial's newest unsaved checkpoint, and the last save's time."""
+    """A _Training holds a running trial's newest unsaved checkpoint, and when it last saved one."""
 
     saved_at: float = field(default_factory=time.monotonic)
     unsaved: Checkpoint | None = None
@@ -93,7 +93,7 @@ class TrialQueue:
 
     @property
     def waiting(self) -> int:
-        """Return the number of trials that still need a slot on the cluster."""
+        """Return the number of trials that wait to start or resume training on the cluster."""
         to_add = sum(len(setting.replicates) for setting in self._pending)
         return to_add + len(self._waiting) + len(self._reopened)
 
@@ -108,7 +108,7 @@ class TrialQueue:
         return self.waiting + self.running
 
     def drop_pending_settings(self) -> None:
-        """Drop the settings that have not begun. Trials that are in the ledger still run."""
+        """Give up the settings that have no trial yet. Trials that exist already still run."""
         self._pending.clear()
 
     def take(self) -> tuple[TrialRecord, TrialSpec] | None:
@@ -180,14 +180,14 @@ class TrialQueue:
         self.requeue(record)
 
     def on_stalled(self, record: TrialRecord, cause: str) -> None:
-        """Fail a trial that has stopped reporting. The next invocation tries it again."""
+        """Fail a trial that has stopped reporting. It is tried again when the sweep is resumed."""
         if record.number in self._training:
             self._fail_until_resumed(record.number, cause)
 
     def requeue(self, record: TrialRecord) -> None:
         """Save a trial's checkpoint and record, and put the trial at the front of the queue.
 
-        Either this invocation or a later one continues it from there.
+        It continues from that checkpoint when its turn comes, or when the sweep is resumed.
         """
         if record.number not in self._training:
             return
@@ -199,10 +199,10 @@ class TrialQueue:
         self._on_update(record)
 
     def _track_evaluations(self, record: TrialRecord, config: Config) -> PendingEvaluations:
-        """Start to track a trial's evaluations, and request those that are due already.
+        """Create a trial's `PendingEvaluations`, and request the evaluations that are due already.
 
-        These are the evaluation of its initial policy, and any that an earlier invocation left
-        unfinished.
+        These are the evaluation of its initial policy, and any that were unfinished when the sweep
+        last stopped.
         """
         self._evaluations[record.number] = evaluations = PendingEvaluations(
             config,
@@ -245,14 +245,18 @@ class TrialQueue:
                 self._finish(pruned_number, PRUNED)
 
     def _on_failed_evaluation(self, record: TrialRecord, fault: Fault) -> None:
-        """Handle a failed evaluation episode. The pool has already retried one that was lost."""
+        """Fail a trial whose evaluation episode failed, or stop the sweep on a disk error.
+
+        If the episode's process died, the evaluator pool has retried it already, so the trial is
+        given up until the sweep is resumed.
+        """
         if fault.lost:
             self._give_up_for_now(record, fault.error)
         else:
             self._on_fault(record, fault)
 
     def _on_fault(self, record: TrialRecord, fault: Fault) -> None:
-        """Stop the sweep on a disk error, retry a lost trial, and fail the trial otherwise."""
+        """Stop the sweep on a disk error, retry a trial whose process died, or else fail it."""
         if fault.is_disk_error:
             self.requeue(record)
             raise SweepFailed(f"{fault.error}. Fix that disk; the same command then resumes.")
@@ -275,7 +279,7 @@ class TrialQueue:
         self._fail_until_resumed(record.number, cause)
 
     def _fail_until_resumed(self, number: int, cause: str) -> None:
-        """Fail a trial as a machine's fault, so that the next invocation tries it again."""
+        """Fail a trial and blame the machine, so that a resumed sweep tries it again."""
         if number in self._training:
             self._save_checkpoint(number)
         self._store.update(number, machine_fault=True)
@@ -310,7 +314,11 @@ class TrialQueue:
             self._stop_if_hopeless(error or "")
 
     def _stop_if_hopeless(self, error: str) -> None:
-        """Raise `SweepFailed` if no trial has a score, and all failed or the first failed alike."""
+        """Raise `SweepFailed` with `error` if no trial has a score or is likely to get one.
+
+        That is so if every trial has failed, or if the first few all failed with the same kind of
+        error and no other trial is making progress.
+        """
         if self._any_scored():
             return
         failed = [record for record in self.records if record.state == FAILED]

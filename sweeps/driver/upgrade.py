@@ -34,7 +34,10 @@ _Stores = Mapping[str, TrialStore]
 
 
 def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationProtocol) -> None:
-    """Fill in what old records lack: the curve, the best weights and `machine_fault`."""
+    """Fill in the fields that trial records from older releases lack, and save the records.
+
+    These are the learning curve, the evaluation of the best weights and `machine_fault`.
+    """
     objective = protocol.objective
     for record in store.records:
         completed = with_curve(record, protocol.definition, folder.history, objective)
@@ -82,7 +85,11 @@ def _write_valid_scores(
     scores: Mapping[ScoreKey, Scores],
     changed_baselines: Sequence[str],
 ) -> None:
-    """Write `scores.json` with the scores that are still valid, and warn of changed baselines."""
+    """Rewrite `scores.json` without the episode scores that an older release may have got wrong.
+
+    These are the scores of `changed_baselines`, whose code has since been fixed, and all scores at
+    other demand levels. The user is warned if a baseline's scores are dropped.
+    """
     # Scores at other demand levels go too: SUMO miscounted flows that began before the episode.
     sweep_traffic = protocol.baseline(protocol.baselines[0], {}).traffic
     kept = {

@@ -105,7 +105,8 @@ def changed_policy_warnings(policies: InitialPolicies) -> Iterator[str]:
 def initial_weights(config: Config, root: Path) -> Weights | None:
     """Return the weights that a trial starts from, or None if it starts from scratch.
 
-    They are read from the copy in the run folder `root`, and `model.lean` is added to them.
+    They are those of the policy that `model.init` names, as copied into the run folder `root`.
+    `model.lean`, a bonus for the phase that is already green, is added to them.
     """
     if (init := config.model.init) is None:
         return None
@@ -126,11 +127,14 @@ class BehaviorCloning:
 
     @property
     def has_all_demonstrations(self) -> bool:
-        """Return whether all the requested episodes of the expert have ended."""
+        """Return whether all the episodes that record the baseline to imitate have ended."""
         return len(self._demonstrations) == _EPISODES
 
     def request_episodes(self, request: Callable[[EpisodeRequest], None]) -> None:
-        """Request episodes that record the expert's actions and the student's observations."""
+        """Request episodes of the baseline to imitate, which record its actions as training data.
+
+        The observations are recorded in the form that the policy being trained takes.
+        """
         expert = self._expert
         observation = {"scenario.observation": self._student.settings["scenario.observation"]}
         config = with_values(expert.config, observation)
@@ -140,9 +144,10 @@ class BehaviorCloning:
             request(required_episode(demonstrate_episode, episode, done))
 
     def train_policy(self, sweep: str, problem: Problem) -> SavedPolicy:
-        """Train the student on the demonstrations, and return it with the expert's rules.
+        """Train the policy to imitate the baseline's recorded episodes, and return the result.
 
-        `sweep` is the sweep's name, which the policy stores as its origin.
+        The new policy takes over the rules that the baseline ran under. `sweep` is the sweep's
+        name, which the policy stores as its origin.
         """
         from sweeps.models.behavior_cloning import imitate  # The driver needs torch only here.
 

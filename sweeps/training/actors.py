@@ -52,7 +52,10 @@ class ActorHandle(Generic[T]):
     def call_timed(
         self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[tuple[R, BusyInterval]]:
-        """Start `method` as `call` does, and also return when it kept the actor's CPU busy."""
+        """Start `method` on the actor's object, and return a future of its result and its timing.
+
+        The timing is a `BusyInterval`, with the actor's node and the call's start and end.
+        """
         return self._actor.call_timed.remote(method, *args, **kwargs)
 
     def kill(self) -> None:
@@ -65,9 +68,9 @@ class ProcessLost(RuntimeError):
 
 
 def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
-    """Wait for all the results, and raise as soon as one call fails.
+    """Wait for these Ray calls and return their results in order, or raise as soon as one fails.
 
-    `kind` names the actors in the error, should one of them die.
+    If an actor dies, this raises `ProcessLost`, whose message calls the actor a `kind`.
     """
     try:
         # The first failure must end the wait: the others may be blocked on the failed one.
@@ -100,7 +103,10 @@ def fault_of(error: BaseException, host: str) -> Fault:
 
 
 def create(factory: Callable[[], T]) -> T:
-    """Call a factory that may import torch, with the garbage collector running less often."""
+    """Return `factory()`, after making this process's garbage collector run less often.
+
+    This speeds up a factory that imports torch.
+    """
     gc.set_threshold(50_000)  # At the default, collection is a tenth of torch's import time.
     return factory()
 

@@ -97,7 +97,11 @@ class Evaluator:
         self._trainer.warm_up(config)
 
     def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> EpisodeResult:
-        """Run an episode of its policy or baseline with the function `run`, and time it."""
+        """Run `episode` by calling `run` with its policy or baseline, and time the call.
+
+        Return what `run` returned, with the wall time and the CPU time, which include loading the
+        policy.
+        """
         started, cpu_s = time.perf_counter(), _cpu_s()
         config, user_files = episode.config, problem.user_files
         user_files.refresh()
@@ -112,12 +116,12 @@ class Evaluator:
 
 
 def score_episode(problem: Problem, controller: str | Controller, seed: int) -> Scores:
-    """Run an episode, and return its measures."""
+    """Run one episode of a policy or a named baseline on a traffic seed, and return its scores."""
     return problem.score(controller, seed)
 
 
 def watch_episode(problem: Problem, controller: str | Controller, seed: int) -> EpisodeRecorder:
-    """Run an episode, and return the recording that the report draws from."""
+    """Run one episode of a controller, and return a recording for the report's road map."""
     assert isinstance(problem, Watchable)
     return problem.watch(controller, seed)
 

@@ -65,7 +65,7 @@ class LearnerLoad(NamedTuple):
 
 
 class IterationResult(NamedTuple):
-    """An iteration's result says how far one update took a trial, and where its time went."""
+    """An IterationResult holds the steps, metrics and times of one training iteration."""
 
     steps: int
     """The environment steps that it took, over all learners."""

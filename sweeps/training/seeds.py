@@ -27,7 +27,7 @@ def search_traffic_seeds(config: Config) -> list[int]:
 
 
 def run_off_traffic_seeds(config: Config) -> list[int]:
-    """Return the extra traffic seeds of the run-off, for trials that are too close to rank."""
+    """Return the traffic seeds of the run-off: extra episodes for trials too close to rank."""
     episodes = config.evaluation.episodes
     return evaluation_seeds(SEARCH, config.seed, episodes + _RUN_OFF_EPISODES)[episodes:]
 

@@ -56,7 +56,10 @@ def trainable_config(
 
 
 class TrainingLoop:
-    """A TrainingLoop trains one trial in a session, and divides its progress into reports."""
+    """A TrainingLoop trains one trial, about a second at a time, and reports after each stretch.
+
+    The `TrainingSession` that it is given does the sampling and the learning.
+    """
 
     def __init__(
         self, problem: Problem, spec: TrialSpec, session: TrainingSession, bundles: Sequence[Bundle]
@@ -70,10 +73,12 @@ class TrainingLoop:
         self._learners = session.start(problem, spec)
 
     def advance(self, sampler_counts: Sequence[int]) -> TrialReport:
-        """Train for about a second with these numbers of samplers, and return a report.
+        """Train for about a second, and return a report of the trial's progress for the driver.
 
-        The first report only says where the learners run, since the driver needs that to choose the
-        numbers of samplers. Training begins once all samplers have reached their starting points.
+        `sampler_counts` says for each learner how many processes may collect experience. The first
+        report only says where the learners run, since the driver needs that to choose these counts.
+        Training begins once all those processes have reached their starting points in their
+        episodes.
         """
         report, started = TrialReport(seconds=defaultdict(float)), time.time()
         if not self._has_reported:
@@ -90,14 +95,20 @@ class TrainingLoop:
         return report
 
     def _full_usage(self, since: float) -> Iterator[tuple[LearnerLoad, list[BusyInterval]]]:
-        """Count all reserved CPUs as busy, for a session that does not measure their use."""
+        """Yield each learner's load and busy intervals as if all its CPUs had worked since `since`.
+
+        This stands in for a `TrainingSession` that does not measure its use of the CPUs.
+        """
         for learner, bundle in zip(self._learners, self._bundles, strict=True):
             node, cpus = learner["node"], bundle.cpus
             work = [BusyInterval(node, since, time.time())] * cpus
             yield LearnerLoad(node, cpus, cpus, cpus, cpus), work
 
     def _train(self, report: TrialReport) -> None:
-        """Run iterations until the weights are due to be evaluated or it is time to report."""
+        """Train for about a second, or until the weights are due to be evaluated if that is sooner.
+
+        `report` gets the iterations' results, a checkpoint and an estimate of the time left.
+        """
         started, steps = time.monotonic(), self._steps
         count = self._config.evaluation.count
         while not report.is_eval_point and time.monotonic() < started + REPORT_EVERY_S:
@@ -110,7 +121,10 @@ class TrainingLoop:
         report.left_s = (self._budget - self._steps) * step_s
 
     def _iterate(self, report: TrialReport) -> None:
-        """Run one iteration, and add its results to the report."""
+        """Sample and learn for one iteration, and add its times and health findings to `report`.
+
+        A row of metrics is added too if one is due.
+        """
         result = self._session.train(self._steps)
         self._steps = min(self._budget, self._steps + result.steps)
         for key, value in result.seconds.items():
@@ -122,7 +136,10 @@ class TrainingLoop:
             report.rows.append(self._take_row())
 
     def _take_row(self) -> MetricsRow:
-        """Average the iterations since the last row into a new row of metrics, and forget them."""
+        """Return a row for the trial's history, with the mean metrics of the unlogged iterations.
+
+        Those iterations then count as logged.
+        """
         metrics = mean_of([result.metrics for result in self._unlogged])
         seconds = mean_of([result.seconds for result in self._unlogged])
         split = {key: seconds[key] for key in ACTIVITIES if key in seconds}
@@ -135,12 +152,18 @@ class TrainingLoop:
         return MetricsRow(self._steps, time.time(), finite)
 
     def _passed_point(self, since: int, count: int) -> bool:
-        """Return whether training has passed one of `count` evenly spaced steps after `since`."""
+        """Return whether training has crossed a mark since the step count `since`.
+
+        The marks divide the trial's step budget into `count` equal parts.
+        """
         return passes_eval_point(since, self._steps, self._budget, count)
 
 
 class TuneTrainable(tune.Trainable):
-    """A TuneTrainable is the actor in which Tune runs one trial after another in the same slot."""
+    """A TuneTrainable is the Ray actor in which Tune trains a trial.
+
+    Tune reuses it, with its reserved CPUs and GPUs, for one trial after another.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
@@ -166,12 +189,18 @@ class TuneTrainable(tune.Trainable):
         self._sampler_counts: list[int] = []
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """Prepare the actor for the next trial, and keep the session and its processes."""
+        """Forget the previous trial, and return True to tell Tune that it may reuse this actor.
+
+        The `TrainingSession` and its processes are kept for the next trial.
+        """
         self._loop = None
         return True
 
     def set_num_samplers(self, sampler_counts: list[int]) -> None:
-        """Set how many samplers each learner may use. The driver calls this between two steps."""
+        """Set for each learner how many processes may collect experience from the next `step` on.
+
+        The driver calls this between two steps.
+        """
         self._sampler_counts = sampler_counts
 
     def step(self) -> dict[str, Any]:
@@ -193,13 +222,17 @@ class TuneTrainable(tune.Trainable):
         return {"report": report}
 
     def cleanup(self) -> None:
-        """Close the session, which ends its processes."""
+        """Close this actor's `TrainingSession`, if any, which ends the processes it started."""
         if self._session is not None:
             self._session.close()
             self._session = None
 
     def _start_trial(self) -> TrainingLoop:
-        """Fetch the trial from the object store, and start it, in a new session if need be."""
+        """Fetch the trial's problem, trainer and spec from Ray's object store, and return its loop.
+
+        The previous trial's `TrainingSession` is reused if there is one, and otherwise one is
+        created.
+        """
         references = ray.cloudpickle.loads(bytes.fromhex(self.config["references"]))
         problem, (trainer, spec) = ray.get(list(references))
         bundles = [Bundle(*fields) for fields in self.config["bundles"]]
@@ -207,7 +240,11 @@ class TuneTrainable(tune.Trainable):
         return TrainingLoop(problem, spec, session, bundles)
 
     def _fault(self, error: BaseException) -> Fault:
-        """Return the fault for an exception. A full shared GPU counts as lost, and is retried."""
+        """Return the `Fault` that tells the driver about an exception in this trial.
+
+        Running out of memory on a shared GPU is reported like a dead process, so the trial is
+        retried.
+        """
         fault = fault_of(error, socket.gethostname())
         shares_a_gpu = any(0 < Bundle(*fields).gpus < 1 for fields in self.config["bundles"])
         if shares_a_gpu and fault.error.startswith("OutOfMemoryError"):

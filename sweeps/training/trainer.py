@@ -31,7 +31,7 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Costs:
-    """Costs hold the CPU seconds and the memory that one trial needs, for making the plan.
+    """Costs hold the CPU seconds and the memory that one trial needs, for planning resources.
 
     The defaults stand in for whatever could not be measured.
     """
@@ -71,17 +71,26 @@ class TrainingSession(Protocol):
         """
 
     def train(self, steps_done: int) -> IterationResult:
-        """Train for one iteration, in a trial that has `steps_done` behind it."""
+        """Run one round of sampling and learning, and return its steps, metrics and times.
+
+        `steps_done` is the number of environment steps that the trial has trained for so far.
+        """
 
     def save(self, steps_done: int) -> Checkpoint:
-        """Return all that `start` needs to go on. Its `weights` are what gets evaluated."""
+        """Return a checkpoint of the trial at `steps_done` steps, from which `start` can resume it.
+
+        The checkpoint's `weights` are what gets evaluated.
+        """
 
     def close(self) -> None:
         """End any processes that the session has started."""
         return
 
     def set_num_samplers(self, counts: Sequence[int]) -> None:
-        """Let each learner sample with this many processes. Optional, with `take_usage`."""
+        """Set for each learner, in order, how many processes may collect experience.
+
+        This is optional. A session that implements it should implement `take_usage` too.
+        """
         return
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
@@ -115,7 +124,7 @@ class Trainer(Protocol):
         """Return a controller that an evaluator can run, from a checkpoint's weights."""
 
     def warm_up(self, config: Config) -> None:
-        """Import in a new evaluator what `load_controller` will need."""
+        """Import what `load_controller` needs, so that an evaluator's first episode is quick."""
         return
 
     def check_model(self, problem: Problem, config: Config) -> None:
@@ -131,15 +140,19 @@ class Trainer(Protocol):
     def measure_costs(
         self, problem: Problem, config: Config, inspection: Inspection, with_update: bool
     ) -> Costs:
-        """Measure a trial's costs in a new process, with its learning only if `with_update`."""
+        """Measure in a new process the CPU time and the memory that one trial of `config` needs.
+
+        The cost of learning is measured only if `with_update` is True.
+        """
         return Costs()
 
     def speed_advice(
         self, bottleneck: str, shares: dict[str, float], result: Result, config: Config
     ) -> Iterable[str]:
-        """Return sentences that name the trainer's own keys which would shorten this sweep.
+        """Return sentences that say which of this trainer's config keys would speed up the sweep.
 
-        `shares` has the fraction of the time that each activity took.
+        `shares` has the fraction of the time that each activity, such as simulation or learning,
+        took.
         """
         return ()
 
@@ -150,5 +163,8 @@ def split_evenly(total: int, parts: int) -> list[int]:
 
 
 def min_samplers(cpus: int) -> int:
-    """Return how many of a bundle's CPUs training keeps, however many evaluations are waiting."""
+    """Return how many of a learner's `cpus` keep sampling, however many evaluations are waiting.
+
+    This is half of them, rounded up.
+    """
     return (cpus + 1) // 2
