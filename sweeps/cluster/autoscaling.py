@@ -17,10 +17,11 @@ _SCALE_UP_TIMEOUT_S = 600.0
 
 
 def resource_requests(cluster: ClusterConfig, trials: int) -> list[ResourceRequest]:
-    """Return the resource bundles to request from the autoscaler for this many trials.
+    """Return the CPU and GPU bundles to ask of Ray's autoscaler for this many trials at once.
 
     Unless `cluster.runners` is set, CPUs are requested singly, so that they fit any kind of node.
     GPUs cost more, so they are requested only if the user has set `cluster.gpus_per_trial`.
+    `cluster.concurrent_trials` caps the number of trials that are counted.
     """
     concurrent_trials = min(trials, cluster.concurrent_trials or trials)
     gpus = [{"GPU": 1}] * math.ceil(concurrent_trials * (cluster.gpus_per_trial or 0))
@@ -50,8 +51,8 @@ class AutoscalerRequest:
     def update(self, trials: int, nodes: Sequence[Node]) -> None:
         """Request resources for the `trials` that remain, if that differs from the last request.
 
-        If the cluster has fewer CPUs than requested and has not changed for ten minutes, the
-        request is cut to half as many trials.
+        If the live `nodes` have had the same number of CPUs for ten minutes, and fewer than
+        requested, resources are requested for only half as many trials from then on.
         """
         cpus, now = sum(node.cpus for node in nodes), self._clock()
         trials = int(min(trials, self._cluster.concurrent_trials or trials, self._max_trials))

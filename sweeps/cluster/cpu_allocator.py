@@ -48,7 +48,11 @@ Below that, they mostly wait for the learner, and more of them would gain little
 
 @dataclass
 class _Allocation:
-    """An allocation holds one learner's CPUs on its node. An idle learner has no samplers."""
+    """An allocation records how many CPUs one learner has reserved on its node, and keeps busy.
+
+    It also holds the learner's present and smallest numbers of samplers, the processes that step
+    the environment. An idle learner has no samplers.
+    """
 
     node: str
     reserved: int
@@ -81,7 +85,8 @@ class CpuAllocator:
         """Allocate CPUs to a trial until its next report, and return each learner's sampler count.
 
         A sampler is a process that steps the environment. With `is_fixed`, each learner always
-        samples with all the CPUs that `slot` reserves for it.
+        samples with all the CPUs that `slot` reserves for it. `attempt` is Tune's id for this try
+        at the trial, and `report` gives each learner's node and load.
         """
         reserved = [bundle.cpus for bundle in slot]
         allocations = self._allocations[attempt] = [
@@ -189,7 +194,9 @@ class CpuAllocator:
         """Return the largest number of sampling processes that a learner can have at present.
 
         The learner gets its reserved CPUs unless evaluation episodes have waited too long. Beyond
-        those, it gets only idle CPUs that no trial's evaluation is waiting for.
+        those, it gets only idle CPUs that no trial's evaluation is waiting for. `allocation` has
+        the learner's node and reserved CPUs, `load` says how busy its processes are, and `report`
+        is its trial's latest report.
         """
         node, idle = allocation.node, self.idle_cpus(allocation.node)
 
@@ -204,7 +211,11 @@ class CpuAllocator:
         return max(filter(fits, sampler_counts), default=allocation.min_samplers)
 
     def _episodes_for_node(self, episodes: int, node: str) -> float:
-        """Return how many of these waiting episodes a node should take, by its CPUs and memory."""
+        """Return how many of `episodes` waiting evaluation episodes one node should take.
+
+        The node's share is in proportion to the CPUs that this sweep may use there, and is capped
+        by the number of further evaluators that fit in its memory.
+        """
         total = max(1, sum(each.cpus for each in self._slots.nodes))
         count = math.ceil(episodes * self._available_cpus(node) / total)
         return max(0, min(count, self._max_evaluators(node) - self.episodes[node]))
@@ -225,10 +236,12 @@ class CpuAllocator:
         return self._available_cpus(node) / max(1, training)
 
     def _max_samplers(self, allocation: _Allocation, load: LearnerLoad, report: TrialReport) -> int:
-        """Return the most samplers that are worth giving to a learner, however many CPUs are idle.
+        """Return the most sampling processes worth giving a learner, however many CPUs are idle.
 
         An extra runner is worth starting only if the trial will train for more than twice as long
-        as the runner takes to start.
+        as the runner takes to start. `report` gives the trial's remaining time, and `load` says how
+        busy its runners are. While other trials are queued, the result is at most the CPUs reserved
+        in `allocation`, unless the runners are still starting.
         """
         costs = self._slots.costs
         if report.learners:
@@ -250,9 +263,10 @@ class CpuAllocator:
 
 
 def _busy_cpus(num_samplers: int, load: LearnerLoad) -> float:
-    """Estimate how many CPUs a learner would keep busy with this number of samplers.
+    """Estimate how many CPUs a learner would keep busy with this many sampling processes.
 
-    An added sampler counts as fully busy until it has been measured.
+    `load` has its present number of samplers, and how many CPUs they keep busy. An added sampler
+    counts as fully busy until it has been measured.
     """
     if num_samplers <= load.num_samplers:
         return min(num_samplers, load.busy)

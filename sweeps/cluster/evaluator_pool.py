@@ -31,7 +31,10 @@ because its process must be killed and replaced."""
 
 @dataclass
 class _Attempt:
-    """An attempt is one try at running a requested episode."""
+    """An attempt tracks one try at a requested episode: its node, its evaluator and its times.
+
+    `losses` counts the earlier tries whose process or node died.
+    """
 
     request: EpisodeRequest
     losses: int = 0
@@ -118,7 +121,7 @@ class EvaluatorPool:
         self._warming[evaluator.call(Evaluator.warm_up, self._config)] = node, evaluator
 
     def _mark_ready(self, call: Future[Any]) -> None:
-        """Make an evaluator actor available for episodes, now that its warm-up `call` has ended."""
+        """Add an evaluator actor to its node's idle ones, now that its warm-up `call` has ended."""
         node, evaluator = self._warming.pop(call)
         self._idle[node].append(evaluator)
 

@@ -56,7 +56,8 @@ class Jobs:
     ) -> str:
         """Start `sweeps` with these arguments on the head, and return the job's id.
 
-        The job runs in a copy of the folder `files`, with the environment `variables`.
+        The job runs in a copy of the folder `files`, if given, with `variables` as extra
+        environment variables. Ray stores `metadata`, such as the sweeps' names, with the job.
         """
         # By default Ray kills a job 3 s after asking it to stop.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": "60", **(variables or {})}

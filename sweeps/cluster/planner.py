@@ -44,7 +44,11 @@ Slot = tuple[Bundle, ...]
 
 @dataclass(frozen=True)
 class Plan:
-    """A Plan divides a cluster's nodes into slots, each of which runs one trial at a time."""
+    """A Plan divides a cluster's nodes into slots, each of which runs one trial at a time.
+
+    A slot is the CPUs and GPUs of one trial's learners and runners. The plan also says which
+    resources stay idle and why, and how long the trials are expected to take.
+    """
 
     nodes: tuple[Node, ...]
     slots: tuple[Slot, ...]
@@ -89,8 +93,9 @@ def make_plan(
 ) -> Plan:
     """Return the plan that is expected to finish this many trials soonest on these nodes.
 
-    Raise `BadInput` if no trial fits. With `strict`, also raise it if fewer trials fit at once than
-    `cluster.concurrent_trials` asks for.
+    The plan says how many trials run at once, and with which CPUs and GPUs. `costs` has the time
+    and memory that one trial needs. Raise `BadInput` if no trial fits. With `strict`, also raise it
+    if fewer trials fit at once than `cluster.concurrent_trials` asks for.
     """
     check_cluster_config(cluster)
     wanted = min(trials, cluster.concurrent_trials or trials)
@@ -108,7 +113,10 @@ def make_plan(
 
 
 def may_share_gpus(nodes: Sequence[Node], cluster: ClusterConfig, trials: int) -> bool:
-    """Return whether trials might share a GPU, so that the plan depends on an update's cost."""
+    """Return whether several of these trials might have to share one GPU on these nodes.
+
+    If so, the choice of a plan depends on the time and GPU memory that a training update needs.
+    """
     wanted = min(trials, cluster.concurrent_trials or trials)
     return len(list(_capacities(nodes, cluster, _DEFAULT_COSTS, wanted))) > 1
 
@@ -148,12 +156,16 @@ class NodeCapacity:
 
     @property
     def min_cpus(self) -> int:
-        """Return the fewest CPUs that a learner and its runners need."""
+        """Return the fewest CPUs that one learner needs: one for itself and one for each runner.
+
+        Its runners are its equal share of the trial's `cluster.runners`. If that key is unset, it
+        needs no runners, and the result is 1.
+        """
         return 1 + (self.cluster.runners or 0) // self.cluster.learners
 
     @property
     def max_trials(self) -> int:
-        """Return the most trials that can run at once."""
+        """Return the most trials that fit on the nodes at once, with `cluster.learners` each."""
         return sum(map(self.max_learners, self.nodes)) // self.cluster.learners
 
     def max_learners(self, node: Node) -> int:
@@ -219,6 +231,8 @@ def _capacities(
     """Yield what fits on the nodes with one learner per GPU, then with two, and so on.
 
     This stops when `wanted` trials fit at once, or when the CPUs or the GPU's memory run out.
+    `costs` gives a learner's memory. Only the case of one learner per GPU is yielded if
+    `cluster.gpus_per_trial` is set or a trial has several learners.
     """
     yield (capacity := NodeCapacity(nodes, cluster, costs))
     if cluster.gpus_per_trial is not None or cluster.learners > 1:
@@ -291,7 +305,8 @@ def _estimate(
     """Estimate the trials' duration and utilisation, or return None if no update was measured.
 
     The duration is the longest of three times: all the work spread over all CPUs, the learning
-    spread over the GPUs, and the trials running one after another in their slots.
+    spread over the GPUs, and the trials running one after another in their slots. Each of `slots`
+    holds the CPUs and GPUs for one trial at a time, and `costs` has one trial's measured times.
     """
     if costs.learning_s is None:
         return None
@@ -314,7 +329,11 @@ def _estimate(
 
 
 def _trial_s(cpus: int, learners: int, costs: Costs) -> float:
-    """Estimate the time from a trial's start to its last update, if it has its CPUs to itself."""
+    """Estimate the seconds from a trial's start to its last update, with no other load on its CPUs.
+
+    The trial has `cpus` CPUs in all, shared by `learners` learners. `costs` has its measured
+    sampling and learning times.
+    """
     learning_s = (costs.learning_s or 0.0) / learners
     if costs.samples_ahead:
         training_s = max(learning_s, (costs.sampling_s + learners * learning_s) / cpus)
@@ -371,6 +390,8 @@ def _explain_idle(
     """Return lines that say which CPUs and GPUs a plan leaves idle, and why.
 
     `counts` has the number of learners on each node. Nodes with the same explanation share a line.
+    `wanted` is the number of trials that should run at once, and `trials` is the number to run in
+    all.
     """
     names: dict[str, list[str]] = defaultdict(list)
     for node in capacity.nodes:
@@ -387,7 +408,11 @@ def _explain_idle(
 
 
 def _why_idle(capacity: NodeCapacity, node: Node, learners: int, wanted: int, trials: int) -> str:
-    """Return why a node with this many learners has idle resources, and how to use them."""
+    """Return text on why a node with this many learners has idle resources, and how to use them.
+
+    `wanted` is the number of trials that should run at once, and `trials` is the number to run in
+    all.
+    """
     cluster = capacity.cluster
     if node.cpus <= learners:
         return "each learner needs a CPU. Start the node with more (`ray start --num-cpus`)"

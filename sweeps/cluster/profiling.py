@@ -32,10 +32,13 @@ def probe(
     on_gpu: bool,
     tick: Callable[[], None],
 ) -> Costs:
-    """Measure a trial's costs in a Ray task on the cluster, and call `tick` while waiting.
+    """Measure the CPU time and the memory that one trial needs, in a Ray task on the cluster.
 
-    With `on_gpu`, an update is measured too, provided that a GPU is free. If the task fails or
-    times out, the default costs are returned, and the trials will report the cause.
+    The task calls the `measure_costs` of `trainer` with the trial's `config`, the `problem` to
+    train on (or a Ray reference to it), and `inspection`, a dry run's findings about the scenario.
+    `tick` is called repeatedly during the wait. With `on_gpu`, a training update is measured too,
+    provided that a GPU is free. If the task fails or times out, the default costs are returned, and
+    the trials will report the cause.
     """
     import ray  # Ray must not be imported before its environment is set up.
 

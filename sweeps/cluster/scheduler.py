@@ -66,7 +66,11 @@ class Placement(NamedTuple):
 
 @dataclass
 class _Attempt:
-    """An attempt is one try at a trial, from the time at which it gets a slot."""
+    """An attempt records one try at a trial, from the time at which it is given resources.
+
+    It holds the trial's record and queue, its slot (its CPUs and GPUs), and the times at which it
+    was placed and last showed progress.
+    """
 
     queue: TrialSource
     record: TrialRecord
@@ -229,7 +233,11 @@ class TrialScheduler:
         return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
 
     def _stall_limit_s(self, placed: _Attempt) -> float:
-        """Return how long an attempt may go without progress, allowing for its start-up."""
+        """Return the seconds that a try at a trial may go without progress and not count as hung.
+
+        That is `cluster.stall_minutes`, and at least `START_UP_S` until the trial has begun to
+        train.
+        """
         limit_s = 60 * self._cluster.stall_minutes
         return limit_s if placed.has_trained else max(limit_s, START_UP_S)
 

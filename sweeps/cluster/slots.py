@@ -106,7 +106,10 @@ class Slots:
         self._update_plan(trials)
 
     def refresh(self, trials: int) -> None:
-        """Check the cluster, at most every `REFRESH_EVERY_S`, and plan again if it has changed."""
+        """Divide the cluster among `trials` trials again if its nodes or its sweeps have changed.
+
+        The cluster is checked at most every `REFRESH_EVERY_S` seconds.
+        """
         if self._clock() - self._refreshed_at < REFRESH_EVERY_S:
             return
         self._refreshed_at = self._clock()

@@ -46,7 +46,7 @@ class Baselines:
 
     @cached_property
     def tunings(self) -> dict[str, "BaselineTuning"]:
-        """Return the tuning of each baseline, by name."""
+        """Return each baseline's `BaselineTuning`, the state of its parameter search, by name."""
         names, setting = self.protocol.baselines, self.setting or {}
         return {name: BaselineTuning(self.protocol, name, setting, self.scores) for name in names}
 
@@ -194,7 +194,10 @@ class BaselineTuning:
 
     @cached_property
     def _tried(self) -> list[ControllerSpec]:
-        """Return the candidates that have been scored, in the order in which the scores arrived."""
+        """Return the baseline with each set of parameters that has been scored in its tuning.
+
+        They are in the order in which the scores arrived.
+        """
         untuned = self.protocol.key(self._spec({}), self._first_seed)
         return [
             self._spec(key.controller.tuned)

@@ -83,9 +83,10 @@ class EvaluationProtocol:
         return {key: value for key, value in values.items() if role_of(key) is Role.RULES}
 
     def baseline(self, name: str, setting: Params, tuned: Params | None = None) -> ControllerSpec:
-        """Return the spec of a baseline under the rules of `setting`, with the params `tuned`.
+        """Return the spec with which to score the baseline `name`, with the parameters `tuned`.
 
-        The baseline `existing` always keeps its own rules.
+        It runs under the rules, such as the yellow time, that the searched values in `setting`
+        give. The baseline `existing`, the network's own control, always keeps its own rules.
         """
         rules = {} if name == EXISTING else self.searched_rules(setting)
         if (cache_key := (name, fingerprint(rules), fingerprint(tuned or {}))) not in self._specs:

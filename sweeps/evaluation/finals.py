@@ -37,7 +37,11 @@ A trial near the top of the search was partly lucky, so any retraining is a litt
 
 @dataclass(frozen=True)
 class DeadlineCuts:
-    """A DeadlineCuts records which parts of a sweep were shortened to meet its deadline."""
+    """A DeadlineCuts records the work that a sweep gave up in order to meet its deadline.
+
+    It says whether the search ended before using its budget of trials. It also holds any caps on
+    the finals' training seeds, and on the settings that may enter the finals late.
+    """
 
     search: bool = False
     """Whether the search ended before it had used its budget of trials."""
@@ -89,9 +93,10 @@ class RunOff:
         return {n: self.protocol.objective.loss(self._losses[n] or 0.0) for n in close}
 
     def alternates(self) -> list[Setting]:
-        """Return the next best complete settings, which may be promoted to the finals.
+        """Return the fully trained settings that rank just below the finalists, best first.
 
-        There are none if the user has set `finals.top` or `finals.margin=null`.
+        They may be promoted to the finals later. There are none if the user has set `finals.top` or
+        `finals.margin=null`.
         """
         finals = self.protocol.definition.config.finals
         if finals.top or finals.margin is None:
@@ -356,7 +361,7 @@ class Finals:
 
 
 def _as_finalist(setting: Setting) -> Finalist:
-    """Return the Finalist that stands for one of the search's settings."""
+    """Return a search setting as an entrant of the finals: its name, values and best trial."""
     return Finalist(setting_name(setting), setting.params, setting.best_trial)
 
 

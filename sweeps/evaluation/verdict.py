@@ -228,7 +228,10 @@ def detect_lockups(episodes: Sequence[Scores]) -> list[bool]:
 
 @dataclass(frozen=True)
 class _Sample:
-    """A _Sample holds one controller's objective values and lock-ups, shaped like a ScoreTable."""
+    """A _Sample holds one controller's objective value in each episode, and whether it gridlocked.
+
+    Both arrays have a row for each training seed and a column for each traffic seed.
+    """
 
     name: str
     values: Array
@@ -260,10 +263,14 @@ def _compare(
     objective: Objective,
     margin: float | None,
 ) -> Comparison:
-    """Return the winner's paired gain over one other controller, on all traffic seeds.
+    """Return the winner's gain over one other controller, paired by seed, with its interval.
 
-    If only some seeds ended in gridlock, the result also has the gain without those. Two finalists
-    are compared only on the training seeds that both have.
+    The gain covers all traffic seeds. If only some ended in gridlock, the result also has the gain
+    without those. `is_baseline` says that `other` is a baseline, which is compared with all of the
+    winner's training seeds. Two finalists are compared only on the training seeds that both have.
+    The interval's 5% error rate is divided by `alpha_divisor`, to allow for multiple comparisons.
+    The two are marked as alike if the whole interval lies within `margin`, a fraction of the mean
+    of `other`, on either side of zero. With a `margin` of None, they never are.
     """
     paired = winner.values if is_baseline else winner.values[: len(other.values)]
     flowing = ~(winner.is_locked.any(axis=0) | other.is_locked.any(axis=0))
@@ -284,7 +291,11 @@ def _compare(
 
 
 def _gain(winner: Array, other: Array, alpha_divisor: float, objective: Objective) -> Gain:
-    """Return the winner's mean paired advantage, its interval, and whether it is significant."""
+    """Return the winner's mean paired advantage, its interval, and whether it is significant.
+
+    `winner` and `other` hold two controllers' objective values, by training seed and traffic seed.
+    The interval's 5% error rate is divided by `alpha_divisor`, to allow for multiple comparisons.
+    """
     gain = two_way_interval(objective.loss(1.0) * (other - winner), alpha_divisor)
     outcome: ComparisonOutcome = "unclear"
     if gain.excludes_zero:

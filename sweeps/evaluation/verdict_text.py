@@ -56,7 +56,9 @@ def describe_verdict(
 
     The text compares the winner with the baselines, the runner-up and the defaults. If a baseline
     beats the winner, the text first names the best baseline, and then `close_to_the_best`, the
-    baselines that cannot be told apart from it.
+    baselines that cannot be told apart from it. It also reports `lockups` (the episodes that ended
+    in gridlock), `collisions` (a count for each controller), `unlike_existing` (the winner's rules
+    that the network's own control breaks) and, if given, the `effort` spent on training and tuning.
     """
     settings = [comparison for comparison in comparisons if not comparison.baseline]
     shown = [comparison for comparison in comparisons if comparison.baseline]
@@ -85,7 +87,9 @@ def best_baseline_sentence(
 ) -> Iterator[str]:
     """Yield a sentence that names the baseline with the best of `means`, and its file.
 
-    Nothing is yielded if `means` is empty, as it should be unless a baseline is ahead.
+    `means` has each baseline's mean score, and `files` names the file in the run folder that
+    describes each tunable one. Nothing is yielded if `means` is empty, as it should be unless a
+    baseline is ahead.
     """
     if means:
         name = min(means, key=lambda each: objective.loss(means[each]))
@@ -99,7 +103,8 @@ def rule_sentences(
 ) -> Iterator[str]:
     """Yield a sentence on the winner's rules that the network's own control breaks, if any.
 
-    `unlike_existing` has a phrase for each such rule, for example the yellow time.
+    `unlike_existing` has a phrase for each such rule, for example the yellow time. With
+    `has_other_baselines`, the sentence adds that the other baselines follow the winner's rules too.
     """
     if unlike_existing:
         who = "and the other baselines run" if has_other_baselines else "runs"

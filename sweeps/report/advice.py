@@ -117,9 +117,10 @@ def common_step(importances: Importances, definition: SweepConfig) -> str:
 
 
 def widened(key: str, dimension: Dimension, is_lower: bool) -> Dimension | None:
-    """Return a key's range or numeric choices, extended at the lower or the upper end.
+    """Return a searched key's range or numeric choices, extended at one end.
 
-    Return None if the key allows no value further out.
+    That is the lower end if `is_lower`, and otherwise the upper. Return None if the key allows no
+    value further out.
     """
     if isinstance(dimension, Choice):
         low, high, log = min(dimension.values), max(dimension.values), False

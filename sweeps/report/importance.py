@@ -238,11 +238,13 @@ def compute_importances(
 
 
 def fit_curve(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
-    """Fit a few shapes of curve to the losses, and return the best with its p-value.
+    """Fit a few shapes of curve to trials' scores against one key, and return the best fit.
 
-    The p-value comes from a permutation test, which repeats the fits on shuffled losses. So it
-    assumes nothing about the noise, and allows for the choice among the shapes. Return None if the
-    positions or the losses are all equal, or if there are too few trials.
+    `positions` are the key's values scaled from 0 to 1, and `losses` are the scores with less as
+    better. With `is_ordered`, the shapes are a line and plateaus. Otherwise each value gets its own
+    mean. The fit's p-value comes from a permutation test, which repeats the fits on shuffled
+    losses. So it assumes nothing about the noise, and allows for the choice among the shapes.
+    Return None if the positions or the losses are all equal, or if there are too few trials.
     """
     centred = losses - losses.mean()
     if len(set(positions.tolist())) < 2 or not centred.any():
@@ -265,11 +267,12 @@ def fit_curve(positions: Array, losses: Array, is_ordered: bool) -> Fit | None:
 
 
 def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> float | None:
-    """Return an upper bound on how much the true loss differs between any two of these positions.
+    """Return an upper bound on how much the true score differs between any two values of a key.
 
-    The bound is the far end of a 95% interval. It comes from a parabola or a line if the key is
-    ordered, and otherwise from the mean at each value. Return None if there are too few trials to
-    tell.
+    `positions` are the trials' values of the key scaled from 0 to 1, and `losses` are their scores
+    with less as better. The bound is in the unit of `losses`, and is the far end of a 95% interval.
+    It comes from a parabola or a line if the key `is_ordered`, and otherwise from the mean at each
+    value. Return None if there are too few trials to tell.
     """
     distinct = np.unique(positions)
     if len(distinct) < 2:
@@ -295,10 +298,10 @@ def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> flo
 def _trial_points(
     trials: Sequence[TrialRecord], eval_point: int, objective: Objective
 ) -> list[TrialPoint]:
-    """Return each trial's score at this evaluation, with the worst score for a failed trial.
+    """Return each trial's score at its evaluation number `eval_point`, counted from 1.
 
-    A trial is left out if it has not got that far, was dropped, or failed through a machine's
-    fault.
+    A failed trial gets the worst score of the others. A trial is left out if it has not got that
+    far, was dropped, or failed through a machine's fault.
     """
     reached = [
         TrialPoint(t, t.curve[eval_point - 1])
@@ -313,10 +316,12 @@ def _trial_points(
 def _select_keys(
     losses: Array, positions: dict[str, Array], axes: dict[str, Axis], margin: float
 ) -> tuple[dict[str, tuple[Fit, float]], Array]:
-    """Select the keys that matter one by one, the strongest first.
+    """Select the searched keys that affect the trials' scores, one by one, the strongest first.
 
-    Return the fit and the share of the variance for each selected key, and the residuals that
-    remain.
+    `losses` are the scores with less as better, and `positions` has each key's values scaled from 0
+    to 1. A key is selected if its fit is significant and spans more than `margin`, in the unit of
+    `losses`. Return the fit and the share of the variance for each selected key, and the residuals
+    that remain.
     """
     found: dict[str, tuple[Fit, float]] = {}
     residuals = losses - losses.mean()
@@ -365,7 +370,12 @@ def _f_test(columns: Array, rows: Array) -> Array | None:
 
 
 def _slopes_and_plateaus(positions: Array) -> Iterator[Basis]:
-    """Yield the shapes for an ordered key: a line, and plateaus that slope on one side or both."""
+    """Yield the shapes of curve to fit to the scores of a key whose values have an order.
+
+    They are a line, and plateaus that slope on one side or both. The plateaus end at quantiles of
+    `positions`, the key's tried values scaled from 0 to 1. Each shape is a function that builds
+    regression columns.
+    """
     distinct = np.unique(positions)
     knots = np.unique(np.quantile(distinct, np.linspace(0, 1, _KNOTS + 2)[1:-1]))
     inner = [knot for knot in knots if len(distinct) > 3 and distinct[1] < knot < distinct[-2]]

@@ -208,7 +208,10 @@ def styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:
 def add_band(
     figure: go.Figure, x: list[Any], low: list[float], high: list[float], color: str, **more: Any
 ) -> None:
-    """Add a translucent band between the curves `low` and `high` to a figure."""
+    """Add a translucent band between the curves `low` and `high` to a figure.
+
+    Both curves have their points at `x`. `more` holds further options for Plotly's `add_scatter`.
+    """
     outline = {"x": x + x[::-1], "y": low + high[::-1], "mode": "lines", "line_width": 0}
     figure.add_scatter(
         **outline, fill="toself", fillcolor=color, opacity=0.2, hoverinfo="skip", **more

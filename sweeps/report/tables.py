@@ -88,7 +88,8 @@ def running_table(result: Result) -> Table:
 def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Table:
     """Return a table that ranks the best settings, the defaults and the baselines together.
 
-    All scores are from the search's traffic seeds. Each of `keys` gets a column.
+    All scores are from the search's traffic seeds. Each of the searched `keys` gets a column. The
+    row whose searched values equal `defaults` is marked as the defaults.
     """
     objective = result.objective
     ranked = _setting_rows(result) if result.settings else _trial_rows(result)
@@ -239,7 +240,10 @@ def _trial_rows(result: Result) -> list[_Row]:
 
 
 def _setting_rows(result: Result) -> list[_Row]:
-    """Return a row of the ranking for each setting of a sweep with replicates, the best first."""
+    """Return a row of the ranking table for each combination of searched values, the best first.
+
+    This is for a sweep with replicates, where a row gives the mean of several trials.
+    """
     steps = {trial.number: trial.steps for trial in result.trials}
     return [
         _Row(

@@ -155,7 +155,10 @@ def headline(result: Result) -> str | None:
 
 
 def run_off_line(result: Result) -> str | None:
-    """Return a line with each trial's mean in the run-off, or None if there was no run-off."""
+    """Return a line with each trial's mean in the run-off, or None if there was no run-off.
+
+    The run-off gives extra episodes to the best trials when they are too close to rank.
+    """
     if not result.run_off:
         return None
     means = (f"trial {n} {result.objective.text(mean)}" for n, mean in result.run_off.items())

@@ -174,7 +174,7 @@ def run_name(record: TrialRecord) -> str:
 
 
 def baseline_rows(baseline: Baseline, budget_steps: int) -> list[MetricsRow]:
-    """Return a baseline's measures as two rows of metrics, at step 0 and at the last step.
+    """Return a baseline's measures as two rows of metrics, at steps 0 and `budget_steps`.
 
     A tracker then draws the baseline as a horizontal line among the learning curves.
     """
@@ -183,7 +183,10 @@ def baseline_rows(baseline: Baseline, budget_steps: int) -> list[MetricsRow]:
 
 
 def _short_message(error: Exception) -> str:
-    """Return an error's message as one short sentence without secrets, or a DamagedFile's whole."""
+    """Return the first line of an error's message, shortened and with any secrets removed.
+
+    The message of a `DamagedFile` error is returned unchanged.
+    """
     if isinstance(error, DamagedFile):
         return str(error)
     return without_secrets(str(error).split("\n")[0])[:160].rstrip(".") + "."

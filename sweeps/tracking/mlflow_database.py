@@ -82,7 +82,8 @@ def latest_steps(run: Any) -> dict[str, int]:
 def check_uri(uri: str | None, runs_here: bool = True) -> None:
     """Raise `BadInput` unless `uri` is unset, or names a server or a database for MLflow.
 
-    A database is also examined with `check_database`, unless the sweep will run on another machine.
+    A database is also examined with `check_database` if `runs_here`, which says that the sweep will
+    run on this machine.
     """
     if not uri:
         return

@@ -154,7 +154,10 @@ class MlflowTracker:
         self._runs = self._find_runs()
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
-        """Bring the metrics, tags, status and parameters of a started trial's run up to date."""
+        """Bring the metrics, tags, status and parameters of a started trial's run up to date.
+
+        `closing` says that the sweep is ending, so that an unfinished trial's run is marked KILLED.
+        """
         if record.started is None:
             return
         status = _STATUSES.get(record.state, "KILLED" if closing else "RUNNING")
@@ -179,7 +182,11 @@ class MlflowTracker:
         self._send_config(run, record)
 
     def send_summary(self, result: Result) -> None:
-        """Send the baselines and, once the sweep has ended, the order of runs and the winner."""
+        """Send the baselines' scores to MLflow and, once the sweep has ended, its outcome.
+
+        The outcome is each setting's mean score, the sort order of the runs, and the winner. Runs
+        that are still open are then ended.
+        """
         now, steps = time.time(), result.budget.steps
         for name, baseline in result.baselines.items():
             run = self._ensure_run(baseline.label(name), baseline.label(name), "baseline", now)
@@ -225,6 +232,7 @@ class MlflowTracker:
     def _update_setting_run(self, params: Params, trial: int | None) -> MlflowRun | None:
         """Return the top-level MLflow run for these searched values, or None if there is none.
 
+        It is the run of trial number `trial` if that is given and the sweep has no replicates.
         Unless that run is a trial's own, its name and parameters are brought up to date first.
         """
         parent = mlflow_view.parent_run_of(self._definition, params, trial)

@@ -54,7 +54,11 @@ def parent_run_of(definition: SweepConfig, params: Params, trial: int | None) ->
 
 
 def parent_run_above(definition: SweepConfig, record: TrialRecord) -> ParentRun | None:
-    """Return the run under which a final or a replicate is nested, or None for other trials."""
+    """Return the MLflow run under which a training run is nested, or None if it is top-level.
+
+    A training run of the finals, or a trial in a sweep with replicates, is nested under the run
+    that stands for its searched values.
+    """
     if record.stage != SEARCH:
         return parent_run_of(definition, record.params, record.of_trial)
     return parent_run_of(definition, record.params, None) if definition.is_replicated else None

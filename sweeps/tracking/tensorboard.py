@@ -23,7 +23,10 @@ class TensorBoardTracker:
         """Do nothing, since there is no server to connect to."""
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
-        """Write the trial's new metrics."""
+        """Append a trial's metrics that are not written yet to its TensorBoard event folder.
+
+        `closing`, which says that the sweep is ending, makes no difference here.
+        """
         self._write(run_name(record), self._folder.history(record))
 
     def send_summary(self, result: Result) -> None:

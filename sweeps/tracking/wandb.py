@@ -36,7 +36,10 @@ class WandbTracker:
         self._sent: dict[str, int] = read_json(file)["rows"] if file.exists() else {}
 
     def send_trial(self, record: TrialRecord, closing: bool) -> None:
-        """Log the trial's new metrics, and finish its run if the trial or the sweep has ended."""
+        """Log the trial's new metrics, and finish its run if the trial or the sweep has ended.
+
+        `closing` says that the sweep is ending.
+        """
         rows = self._folder.history(record)
         self._log(record.label, run_name(record), record.params, rows)
         if record.label in self._runs and (closing or record.state != UNFINISHED):
@@ -53,7 +56,11 @@ class WandbTracker:
                 self._runs.pop(label).finish()
 
     def _log(self, label: str, name: str, params: Params, rows: Sequence[MetricsRow]) -> None:
-        """Log the rows that have not been sent yet, and record on disk that they have been."""
+        """Log a W&B run's unsent rows of metrics, and record on disk that they have been sent.
+
+        `rows` is the run's whole history, and `label`, such as "trial 3", identifies the run. If it
+        is not open yet, it is started with the display `name` and with `params` as its config.
+        """
         if not (new := rows[self._sent.get(label, 0) :]):
             return
         if label not in self._runs:
@@ -64,7 +71,11 @@ class WandbTracker:
         write_json(self._sent_file, {"rows": self._sent})
 
     def _start_run(self, label: str, name: str, params: Params) -> Any:
-        """Start or resume the W&B run with this label, and return it."""
+        """Start or resume the W&B run with this label, and return it.
+
+        `label`, such as "trial 3", determines the run's id within the sweep. `name` is its display
+        name, and `params` becomes its config.
+        """
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
