@@ -49,8 +49,9 @@ class ClusterSession(contextlib.ExitStack):
     def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
         """Start or join Ray, measure a trial's costs, and plan the resources for `trials` trials.
 
-        The plan is returned, and kept as `self.plan`. `check_stop` is called during the waits, and
-        raises if the sweep is to stop.
+        The plan is returned, and kept as `self.plan`. The signal handlers of `stop` are installed
+        again, since Ray replaces one of them. `check_stop` is called during the waits, and raises
+        if the sweep is to stop.
         """
         try:
             self.enter_context(connected(self._address))
@@ -109,9 +110,11 @@ class ClusterSession(contextlib.ExitStack):
         return self._meter.usage(list(self._slots.seen_nodes.values()), time.time())
 
     def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
-        """Ask the autoscaler for nodes. If no node has a CPU, wait until a trial fits.
+        """Ask the autoscaler for nodes for `trials` trials, and wait if no node has a CPU yet.
 
         The head of an autoscaling cluster often has no CPUs, and other nodes start only on request.
+        The wait ends once the cluster can hold a trial, or when `check_stop` raises to stop the
+        sweep.
         """
         self._autoscaler.update(trials, nodes := live_nodes())
         if any(node.cpus for node in nodes):
@@ -136,7 +139,7 @@ class ClusterSession(contextlib.ExitStack):
             request_resources(bundles=bundles)
 
     def _initial_evaluators(self) -> dict[str, int]:
-        """Return how many evaluators to start on each node before the trials begin.
+        """Return, by node id, how many episode-running processes to start before the trials begin.
 
         They are enough for two evaluations of every running trial, as far as CPUs and memory allow.
         """

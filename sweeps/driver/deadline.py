@@ -51,7 +51,10 @@ class Pace:
     cpus: int
 
     def unfinished_s(self, records: Sequence[TrialRecord], budget: Budget) -> float:
-        """Estimate the seconds until the unfinished trainings among `records` have ended."""
+        """Estimate the seconds until the unfinished trainings among `records` have ended.
+
+        `budget` gives the number of steps that each of them must reach.
+        """
         left = [budget.steps_of(r.params) - r.steps for r in records if r.state == UNFINISHED]
         fractions = [steps / self.trial_steps for steps in left]
         return self.trial_s * max([0.0, sum(fractions) / self.slots, *fractions])
@@ -91,11 +94,14 @@ def estimate_pace(
 
 
 class DeadlineController:
-    """A DeadlineController cuts the search and the finals short to meet `budget.deadline`.
+    """A DeadlineController has a sweep train less, so that it ends by `budget.deadline`.
 
-    The ledger stores the deadline's time and the cuts, so a sweep that is resumed with the same
-    command keeps both. With another deadline, or none, the cuts are discarded and the sweep
-    continues from what has been trained.
+    It can make three cuts: the search starts no new settings, fewer alternates enter the finals
+    (which retrain the best settings), and the finals use fewer training seeds.
+
+    The ledger, the trials' database, stores the deadline's time and the cuts, so a sweep that is
+    resumed with the same command keeps both. With another deadline, or none, the cuts are discarded
+    and the sweep continues from what has been trained.
     """
 
     def __init__(self, run_state: RunState) -> None:
@@ -118,7 +124,8 @@ class DeadlineController:
         """End the search if one more trial would leave too little time for the finals.
 
         Return whether the search has been ended, by this call or an earlier one. Trials that have
-        begun still run to their end.
+        begun still run to their end. The time is estimated from the trials in `sweep_state` and
+        from `plan`, which says how many run at once. Without a plan, this call ends nothing.
         """
         if not self._run_state.cuts.search and (pace := self._pace(sweep_state, plan)):
             definition = self._definition
@@ -137,7 +144,8 @@ class DeadlineController:
         """Shorten the finals if their next round would end after the deadline.
 
         This is called before each round. It first leaves out alternate finalists that have not
-        begun, and then lowers the number of training seeds.
+        begun, and then lowers the number of training seeds. The time is estimated from the trials
+        in `sweep_state` and from `plan`, which says how many run at once.
         """
         finals, pace = sweep_state.finals, self._pace(sweep_state, plan)
         if pace is None or not (trainings := len(finals.pending_settings())):
@@ -186,9 +194,10 @@ class DeadlineController:
             )
 
     def _save_cuts(self, cuts: DeadlineCuts) -> None:
-        """Put into effect `cuts`, which say how the search and the finals are shortened.
+        """Put into effect `cuts`: whether the search ends early, and caps on the finals' size.
 
-        They are stored with the deadline in the ledger, the trials' database, for a resume to find.
+        The caps are on training seeds and alternate finalists. The cuts are stored with the
+        deadline in the ledger, the trials' database, for a resume to find.
         """
         self._run_state.cuts = cuts
         stored = {"written": self._configured, "at": self.at, "cuts": dataclasses.asdict(cuts)}

@@ -46,7 +46,8 @@ _MAX_EVALUATION_RATIO = 3
 class DryRunResult:
     """A DryRunResult holds what one test episode before the sweep showed of the scenario.
 
-    If the user's code failed with the first trial's values, it also holds the values that worked.
+    That is an `Inspection`, with a summary, warnings and the episode's length. If the user's code
+    failed with the first trial's values, it also holds the values that worked.
     """
 
     inspection: Inspection
@@ -113,7 +114,11 @@ def save_result(
 
 
 def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryRunResult | None:
-    """Return the stored dry run of the same sweep on the same files, or None if there is none."""
+    """Return the dry run's result from `checked.json` in `folder`, or None if none is usable.
+
+    It is usable only if it was stored in the current format, for the same `definition` and the same
+    `digest`, which identifies the scenario's files.
+    """
     with contextlib.suppress(OSError, DamagedFile, ValidationError):
         stored = read_json(folder.checked, _FORMAT)
         if stored["format"] == _FORMAT and stored.get("of") == definition.identity(digest):
@@ -124,7 +129,11 @@ def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryR
 def _try_config(
     problem: Problem, trainer: Trainer, config: Config, on_progress: ProgressCallback
 ) -> Inspection:
-    """Inspect the scenario with one config, and check the user's model if there is one."""
+    """Run a test episode of the scenario with `config`, and return what it showed.
+
+    `on_progress` gets the fraction of the episode that is done, and returns False to end it early.
+    If `model.module` names a model of the user's, `trainer` checks that it can train on `problem`.
+    """
     module = config.model.module
     if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
         raise BadInput(
@@ -164,7 +173,10 @@ def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCa
 
 
 def _evaluation_warnings(config: Config, episode_steps: int | None) -> list[str]:
-    """Return a warning if a trial would be evaluated for far more steps than it trains."""
+    """Return a warning if a trial would be evaluated for far more steps than it trains.
+
+    `episode_steps` is the length of one episode. If it is unknown (None), there is no warning.
+    """
     trained, episodes = config.budget.steps, evaluation_episodes(config)
     evaluated = episodes * (episode_steps or 0)
     if not episode_steps or evaluated <= _MAX_EVALUATION_RATIO * trained:

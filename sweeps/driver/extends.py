@@ -66,8 +66,10 @@ class ReusedTrial(NamedTuple):
 def extend_parent(run_state: RunState, parent: RunFolder, problem: Problem, digest: str) -> None:
     """Copy the parent sweep's reusable trials and scores into the new sweep's run folder.
 
-    `digest` is that of the new sweep's scenario, and results are copied only if the parent's
-    matches. If no trial is reused, the parent's best settings are queued to be tried first.
+    `run_state` is the new sweep's, and `parent` the run folder that `extends` names. `digest`
+    identifies the new sweep's scenario, and results are copied only if the parent's matches.
+    `problem` is that scenario, with which a parent of an older format is upgraded in a scratch
+    copy. If no trial is reused, the parent's best settings are queued to be tried first.
     """
     store = run_state.stores[SEARCH]
     with Scratch() as scratch:
@@ -87,7 +89,8 @@ def extend_parent(run_state: RunState, parent: RunFolder, problem: Problem, dige
 def reusable_trials(parent: SweepState, definition: SweepConfig) -> list[list[ReusedTrial]]:
     """Return the parent's trainings that the new sweep can reuse, grouped by setting.
 
-    The search's settings come first. Each training of the finals follows as a group of its own.
+    `parent` is the sweep that `extends` names, and `definition` describes the new one. The search's
+    settings come first. Each training of the finals follows as a group of its own.
     """
     if search_traffic_seeds(definition.config) != parent.protocol.search_seeds:
         return []  # The traffic follows from `seed`, even where the trials' seeds are searched.
@@ -149,7 +152,9 @@ def best_parent_settings(
 ) -> list[PendingSetting]:
     """Return the settings to try first: the defaults, then the parent's winner and next best.
 
-    The list is empty if none of the parent's best settings fits the new search space.
+    `parent` and `result` are the definition and the result of the sweep that `extends` names, and
+    `definition` is the new sweep's. The list is empty if none of the parent's best settings fits
+    the new search space.
     """
     ranked = filter(can_win, rank_settings(parent, result.trials, result.objective))
     best = [*([result.best.params] if result.best else []), *(each.params for each in ranked)]
@@ -176,7 +181,8 @@ def _copy_results(
     """Copy the parent sweep's reusable trainings and episode scores into the new sweep.
 
     `copy` is a scratch copy of the parent's run folder, and `stored` is the parent's definition.
-    Return a summary for the user, empty if nothing was reused, and the warnings that apply.
+    `problem` is the scenario, which is needed to upgrade a copy of an older format. Return a
+    summary for the user, empty if nothing was reused, and the warnings that apply.
     """
     if (storage := open_verified_storage(copy)) is None:
         return "", []
@@ -365,10 +371,11 @@ def _candidate_params(definition: SweepConfig, config: Config) -> Iterator[Param
 def _is_in_space(
     parent: SweepConfig, definition: SweepConfig, params: Params, is_final: bool = False
 ) -> bool:
-    """Return whether the new sweep's search space or grid allows these values.
+    """Return whether the search space or grid of the new sweep, `definition`, allows `params`.
 
-    A narrowed range rules out the values beyond it. The range of a key that the parent did not
-    search rules out nothing.
+    A narrowed range rules out the values beyond it. The range of a key that `parent`, the sweep
+    being extended, did not search rules out nothing. The defaults may lie outside the ranges, and
+    also off a grid if `is_final` says that `params` are from a training of the finals.
     """
     if setting_of(params) == definition.defaults and (is_final or definition.points is None):
         return "seed" not in params or params["seed"] in definition.space["seed"]

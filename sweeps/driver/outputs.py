@@ -117,7 +117,10 @@ class BestPolicyWriter:
             self.policy = policy
 
     def _warn_of_lost_weights(self, record: TrialRecord, substitute: str) -> None:
-        """Warn that a training's best weights are lost, and say what `policy/` holds instead."""
+        """Warn that a training's best weights are lost, and say what `policy/` holds instead.
+
+        `substitute` is a phrase for the warning that describes the weights now in `policy/`.
+        """
         path = self._folder.trial(record.stage, record.number).best_path
         held = "there is no policy/"
         if self.policy:
@@ -162,7 +165,11 @@ class ResultBuilder:
         return dataclasses.replace(result, time_left_s=left_s, expected_s=expected_s)
 
     def final_result(self, sweep_state: SweepState, state: str, error: str | None) -> Result:
-        """Return the result of a sweep that has ended in `state`, with no trial running."""
+        """Return the result of a sweep that has ended in `state`, with no trial running.
+
+        `state` is "finished", "stopped" or "failed". `error` says why the sweep did not finish, and
+        is stored with any secrets removed.
+        """
         result = self._build(sweep_state)
         return dataclasses.replace(
             result,
@@ -173,7 +180,10 @@ class ResultBuilder:
         )
 
     def _build(self, sweep_state: SweepState) -> Result:
-        """Build the fields that the results of running and of ended sweeps have in common."""
+        """Return a `Result` with the sweep's current trials, baselines, verdict and warnings.
+
+        The callers add what differs between a running and an ended sweep, such as the time left.
+        """
         definition, budget = sweep_state.protocol.definition, self._initial.budget
         budget = dataclasses.replace(budget, trials=max(budget.trials, len(sweep_state.trials)))
         if sweep_state.cuts.search or sweep_state.finals.run_off:
@@ -204,8 +214,8 @@ class ResultBuilder:
 def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunFolder) -> None:
     """Write the files with which a user can run each tunable baseline as the sweep ran it.
 
-    These hold its tuned values and rules, and for some baselines the SUMO signal programs. Files
-    that are up to date are left alone.
+    These go into `folder`, and hold its tuned values and rules, and for some baselines the SUMO
+    signal programs that the scenario `problem` exports. Files that are up to date are left alone.
     """
     for spec in sweep_state.compared_baselines.specs:
         if (space := sweep_state.protocol.baseline_spaces.get(spec.name)) is None:

@@ -27,7 +27,11 @@ from sweeps.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class CheckedSweep:
-    """A CheckedSweep holds a sweep that has passed `preflight`, with all that was loaded for it."""
+    """A CheckedSweep holds all that is needed to run a sweep that has passed `preflight`'s checks.
+
+    That is its definition, scenario, trainer, run folder and initial policies, the result of its
+    test episode, its warnings, and the run folder of any sweep whose results it has yet to copy.
+    """
 
     definition: SweepConfig
     problem: Problem
@@ -43,7 +47,11 @@ class CheckedSweep:
 
 
 class Submitted(NamedTuple):
-    """Submitted holds what a Ray job from `sweeps submit` needs beside the sweep's definition."""
+    """Submitted holds what a Ray job from `sweeps submit` needs beside the sweep's definition.
+
+    That is the run folder's name, and where the job's copies of the scenario, the user's code and
+    the initial policies are.
+    """
 
     name: str | None = None
     """The name of the run folder, as it was chosen on the submitting machine."""
@@ -65,7 +73,8 @@ def preflight(
 ) -> CheckedSweep:
     """Check a sweep's config, load its scenario, choose its run folder and do the dry run.
 
-    This raises `BadInput` if the sweep cannot run. `runs_here=False` is for a sweep that will be
+    This raises `BadInput` if the sweep cannot run. Inside a Ray job, `submitted` gives the run
+    folder's name and the paths of the job's files. `runs_here=False` is for a sweep that will be
     submitted to a cluster: it is then not checked against this machine's run folders. The default
     trainer is the built-in PPO.
     """

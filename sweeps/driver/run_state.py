@@ -69,7 +69,7 @@ class RunState:
         return SweepState(self.protocol, trials, finals, dict(self._scores), self.cuts)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
-        """Add one episode's measures, and write `scores.json`."""
+        """Add an episode's measures to `scores.json`, under `key`: its controller and traffic."""
         self.add_scores({key: scores})
 
     def add_scores(self, scores: Mapping[ScoreKey, Scores]) -> None:
@@ -121,8 +121,9 @@ class TrialEdits(NamedTuple):
 def apply_edits(store: TrialStore, edits: TrialEdits) -> None:
     """Drop and rerun the trials that `edits` names. Repeating an edit has no further effect.
 
-    A rerun drops the trial and adds a new one with the same setting, since neither Optuna nor
-    MLflow lets a trial change after it has ended.
+    A dropped trial is marked as failed in `store`, and loses its score. A rerun drops the trial and
+    adds a new one with the same setting, since neither Optuna nor MLflow lets a trial change after
+    it has ended.
     """
     for number in edits.drop:
         if not store[number].dropped:

@@ -118,7 +118,10 @@ class EpisodeScorer:
             self._request(EpisodeRequest(evaluator.watch_episode, episode, on_done, failed))
 
     def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
-        """Return the episode of a baseline, or of a training's weights, on a traffic seed."""
+        """Describe an episode on the traffic `seed` for `spec`, a baseline or a trained policy.
+
+        A policy's weights are loaded into the `Episode`. `SweepFailed` is raised if they are lost.
+        """
         if spec.record is None:
             return Episode(spec.name, seed, spec.config, tuned=spec.controller.tuned)
         if (weights := self._run_state.weights(spec.record, spec.record.scored)) is None:
@@ -129,7 +132,11 @@ class EpisodeScorer:
         return Episode(spec.name, seed, spec.config, weights)
 
     def _on_episode(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
-        """Store an episode's measures, or raise `SweepFailed` if its objective is not finite."""
+        """Store an ended episode's `scores` under `key`, its controller and traffic.
+
+        If the objective is not finite, raise `SweepFailed`, which names `episode`. The score of a
+        baseline that is being tuned also requests that tuning's next episodes.
+        """
         metric = self._run_state.protocol.objective.metric
         if not math.isfinite(scores[metric]):
             raise SweepFailed(
@@ -222,7 +229,11 @@ class Rescoring:
 
 
 def _drawings(recordings: dict[str, EpisodeRecorder]) -> dict[str, Any]:
-    """Return the JSON data from which the report draws these recorded episodes."""
+    """Return the JSON data from which the report draws these recorded episodes.
+
+    `recordings` has one episode for each controller's name. The data has the roads' shapes, and for
+    each controller the time lost, the use of the signal phases and any time-space diagram.
+    """
     return {
         "shapes": next(iter(recordings.values())).roads,
         "lost_s": {name: each.lost_s for name, each in recordings.items()},

@@ -53,8 +53,9 @@ def run_sweep(
 ) -> tuple[str, int]:
     """Run or resume a sweep in its run folder, and return its state and the exit status.
 
-    The state is "finished" or "stopped". A sweep that fails raises `SweepFailed` instead. `command`
-    is what the user types to resume, and `edits` names the trials to drop or rerun.
+    The state is "finished" or "stopped". A sweep that fails raises `SweepFailed` instead. `stop`
+    tells when a signal, `sweeps stop` or the time limit asks it to stop. `command` is what the user
+    types to resume, and `edits` names the trials to drop or rerun.
     """
     problem, folder = checked.problem, checked.folder
     edits.validate(folder)
@@ -286,7 +287,10 @@ class SweepDriver:
         self._cluster.evaluators.add(request)
 
     def _start_cluster(self, trials: int) -> None:
-        """Start Ray and plan for this many trials, unless that has been done already."""
+        """Start or join Ray, and plan the CPUs and GPUs for `trials` trials, unless that is done.
+
+        The callbacks are then told that the sweep has started.
+        """
         if self._cluster.plan is None:
             self._check_stop()
             plan = self._cluster.start(max(1, trials), self._stop, self._check_stop)
@@ -296,9 +300,10 @@ class SweepDriver:
             self._callbacks.on_sweep_start(result)
 
     def _on_trial_update(self, record: TrialRecord) -> None:
-        """Pass a trial's new record to the callbacks.
+        """Pass a trial's new record to the callbacks, which show and save the sweep's progress.
 
-        If the trial has ended, first update `policy/` and request the episodes that became due.
+        If the trial has ended, first update `policy/` (for a trial of the search), and request the
+        episodes that baselines and trained policies now need.
         """
         if record.state != UNFINISHED:
             if record.stage == SEARCH:
@@ -328,9 +333,11 @@ class SweepDriver:
 def _result_builder(
     checked: CheckedSweep, stored: StoredDefinition, stop: StopRequests
 ) -> ResultBuilder:
-    """Create the `ResultBuilder` for a sweep that is starting or resuming.
+    """Create the `ResultBuilder`, which makes each `Result` of a starting or resuming sweep.
 
-    A resumed sweep takes its resource plan, cluster usage and MLflow ids from its `result.json`.
+    `checked` gives the scenario and the warnings, `stored` the sweep's id and budget, and `stop`
+    the elapsed time. A resumed sweep takes its resource plan, cluster usage and MLflow ids from its
+    `result.json`.
     """
     problem, folder = checked.problem, checked.folder
     blank = Result(folder.path.name, stored.id, problem.objective, stored.definition.budget)
@@ -350,7 +357,11 @@ def _result_builder(
 
 
 def _run_to_end(driver: SweepDriver, folder: RunFolder) -> tuple[str, str | None, int]:
-    """Run the sweep, and return its state, the reason if it did not finish, and the exit status."""
+    """Run the sweep, and return its state, the reason if it did not finish, and the exit status.
+
+    The state is "finished", "stopped" or "failed". Of the errors, only `BadInput` is raised again.
+    `folder` is the run folder, which the error messages name.
+    """
     try:
         with _storage_errors(folder):
             driver.run()

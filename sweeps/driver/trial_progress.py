@@ -153,9 +153,10 @@ class TrialProgress:
         return self._store.update(number, start=evaluated.objective)
 
     def record_evaluation(self, number: int, evaluation: Evaluation, config: Config) -> TrialRecord:
-        """Record an evaluation as the trial's latest score, and return the new record.
+        """Record an evaluation as the latest score of trial `number`, and return its new record.
 
-        The evaluation at the end of the budget also saves its weights as the trial's last.
+        `config` is the trial's, and gives its step budget and the points of its learning curve. The
+        evaluation at the end of the budget also saves its weights as the trial's last.
         """
         record, objective, scores = self._store[number], self._objective, mean_scores(evaluation)
         latest, weights = self._record_weights(number, evaluation), evaluation.weights
@@ -198,7 +199,10 @@ class TrialProgress:
         return evaluated
 
     def _keep_best(self, record: TrialRecord, latest: ScoredWeights) -> WeightsEvaluation:
-        """Save `latest` if it beats the saved best weights, and return the best's evaluation."""
+        """Save `latest` as the best weights of the trial `record`, if it beats those saved so far.
+
+        Return the digest, step count and score of whichever weights are now the best.
+        """
         files, objective = self.files(record.number), self._objective
         saved = files.load_best()
         if saved and saved.evaluated.sort_key(objective) <= latest.evaluated.sort_key(objective):

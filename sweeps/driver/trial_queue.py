@@ -168,7 +168,10 @@ class TrialQueue:
         return number in self._training
 
     def on_lost(self, record: TrialRecord, cause: str) -> None:
-        """Requeue a trial whose process or node died, up to `cluster.retries` times in a row."""
+        """Requeue a trial whose process or node died, up to `cluster.retries` times in a row.
+
+        After that it fails until the sweep is resumed. `cause` tells the user what died.
+        """
         if (number := record.number) not in self._training:
             return
         self._losses[number] += 1
@@ -180,7 +183,10 @@ class TrialQueue:
         self.requeue(record)
 
     def on_stalled(self, record: TrialRecord, cause: str) -> None:
-        """Fail a trial that has stopped reporting. It is tried again when the sweep is resumed."""
+        """Fail a trial that has stopped reporting, with `cause` as its error message.
+
+        It is tried again when the sweep is resumed.
+        """
         if record.number in self._training:
             self._fail_until_resumed(record.number, cause)
 
@@ -256,7 +262,11 @@ class TrialQueue:
             self._on_fault(record, fault)
 
     def _on_fault(self, record: TrialRecord, fault: Fault) -> None:
-        """Stop the sweep on a disk error, retry a trial whose process died, or else fail it."""
+        """Handle a `fault` in the training or evaluation of the trial `record`, by its kind.
+
+        A disk error stops the sweep with `SweepFailed`. If a process died, the trial is retried.
+        Any other error fails the trial.
+        """
         if fault.is_disk_error:
             self.requeue(record)
             raise SweepFailed(f"{fault.error}. Fix that disk; the same command then resumes.")
@@ -266,7 +276,11 @@ class TrialQueue:
             self._finish(record.number, FAILED, fault.error)
 
     def _give_up_for_now(self, record: TrialRecord, cause: str) -> None:
-        """Fail a trial that keeps dying, or stop the sweep if several in a row have done so."""
+        """Fail a trial whose processes keep dying, with the error `cause`, until the next resume.
+
+        If several trials in a row have done so, a machine may be at fault, so this requeues the
+        trial and raises `SweepFailed` instead.
+        """
         # Reopened trials do not count: they run in a row, and their settings may be at fault.
         if record.number not in self._failed_before:
             self._given_up += 1
@@ -279,14 +293,21 @@ class TrialQueue:
         self._fail_until_resumed(record.number, cause)
 
     def _fail_until_resumed(self, number: int, cause: str) -> None:
-        """Fail a trial and blame the machine, so that a resumed sweep tries it again."""
+        """Fail trial `number` with the error `cause`, such that a resumed sweep tries it again.
+
+        Its checkpoint is saved, and its record blames the machine rather than the setting.
+        """
         if number in self._training:
             self._save_checkpoint(number)
         self._store.update(number, machine_fault=True)
         self._finish(number, FAILED, cause)
 
     def _finish(self, number: int, state: str, error: str | None = None) -> None:
-        """End a trial in `state`, save its record, and delete checkpoints that it cannot need."""
+        """End a trial in `state`, save its record, and delete checkpoints that it cannot need.
+
+        `state` is complete, pruned or failed, and `error` says why it failed. A failure raises
+        `SweepFailed` if no trial has a score or is likely to get one.
+        """
         self._training.pop(number, None)
         if evaluations := self._evaluations.pop(number, None):
             evaluations.cancel()

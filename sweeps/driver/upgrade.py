@@ -53,11 +53,11 @@ def complete_records(store: TrialStore, folder: RunFolder, protocol: EvaluationP
 def upgrade(
     folder: RunFolder, stores: _Stores, protocol: EvaluationProtocol, problem: Problem
 ) -> None:
-    """Drop the scores that later fixes have made wrong, so that their episodes are run again.
+    """Upgrade an older release's run folder, by dropping scores that later fixes have made wrong.
 
-    If the scenario itself is measured differently by this release, every training is marked for
-    rescoring. Stored secrets are removed too. The ledger's format attribute is set last, and says
-    that all this has been done.
+    Their episodes are then run again. If the scenario, `problem`, is measured differently by this
+    release, every training in `stores` is marked for rescoring. Stored secrets are removed too. The
+    ledger's format attribute is set last, and says that all this has been done.
     """
     search = stores[SEARCH]
     is_upgraded = search.get_attr(_FORMAT_ATTR) == score_file.FORMAT
@@ -87,8 +87,9 @@ def _write_valid_scores(
 ) -> None:
     """Rewrite `scores.json` without the episode scores that an older release may have got wrong.
 
-    These are the scores of `changed_baselines`, whose code has since been fixed, and all scores at
-    other demand levels. The user is warned if a baseline's scores are dropped.
+    Of `scores`, this drops those of `changed_baselines`, whose code has since been fixed, and all
+    at other demand levels than the sweep's own, which `protocol` gives. If a baseline's scores are
+    dropped, a warning for the user is added to `store`.
     """
     # Scores at other demand levels go too: SUMO miscounted flows that began before the episode.
     sweep_traffic = protocol.baseline(protocol.baselines[0], {}).traffic
@@ -110,9 +111,10 @@ def _write_valid_scores(
 def _read_scores(
     folder: RunFolder, protocol: EvaluationProtocol, finals: Sequence[TrialRecord]
 ) -> tuple[int | None, dict[ScoreKey, Scores]]:
-    """Return the format of `scores.json`, and its scores if that is an earlier format.
+    """Return the format number of `scores.json`, and its scores if that is an earlier format.
 
-    The format is None if the file cannot be read.
+    The format is None if the file cannot be read. Scores that an old file stores by name get their
+    keys from the baselines of `protocol` and from `finals`, the records of the finals' trainings.
     """
     try:
         stored = read_json(folder.scores, score_file.FORMAT)
@@ -135,9 +137,11 @@ def _read_scores(
 def _is_measured_differently(
     protocol: EvaluationProtocol, problem: Problem, scores: Mapping[ScoreKey, Scores]
 ) -> bool:
-    """Return whether any controller's episode may come out differently than when it was stored.
+    """Return whether this release may score the scenario `problem` unlike the one that ran before.
 
-    The first baseline repeats exactly, so running one of its episodes again shows most changes.
+    `scores` are the episode scores that the earlier release stored. The first baseline of
+    `protocol` repeats exactly, so running one of its episodes again and comparing shows most
+    changes.
     """
     if protocol.definition.config.scenario.kind in old_formats.UNCHANGED_KINDS:
         return False
@@ -182,9 +186,10 @@ def _mark_for_rescoring(folder: RunFolder, stores: _Stores) -> None:
 
 
 def _remove_secrets(folder: RunFolder, store: TrialStore) -> None:
-    """Save again each stored policy that holds a secret, which removes it, and warn the user.
+    """Remove secret config values from the policies in `folder`, by saving those policies again.
 
-    The run folder's other files are written again in any case.
+    For each such policy, a warning to renew the secret is added to `store`. The run folder's other
+    files are written again in any case.
     """
     for path in (folder.policy, *folder.path.glob("starts/*")):
         with contextlib.suppress(BadInput):
@@ -200,7 +205,11 @@ def _remove_secrets(folder: RunFolder, store: TrialStore) -> None:
 def _best_evaluation(
     record: TrialRecord, folder: RunFolder, objective: Objective
 ) -> WeightsEvaluation:
-    """Return the evaluation of a training's best weights, from their file or from its history."""
+    """Return the digest, step count and score of the best weights of the training `record`.
+
+    They come from the weights' file, or if that is lost, from the training's history, in which
+    `objective` picks the best evaluation.
+    """
     files = folder.trial(record.stage, record.number)
     if saved := files.load_best():
         return saved.evaluated

@@ -146,8 +146,8 @@ class BehaviorCloning:
     def train_policy(self, sweep: str, problem: Problem) -> SavedPolicy:
         """Train the policy to imitate the baseline's recorded episodes, and return the result.
 
-        The new policy takes over the rules that the baseline ran under. `sweep` is the sweep's
-        name, which the policy stores as its origin.
+        The new policy takes over the rules that the baseline ran under. As its origin, it stores
+        `sweep`, the sweep's name, and the name and network digest of the scenario `problem`.
         """
         from sweeps.models.behavior_cloning import imitate  # The driver needs torch only here.
 
@@ -164,7 +164,11 @@ class BehaviorCloning:
 
 
 def _require_same_kind(config: Config, init: str, trained: Config) -> None:
-    """Raise `BadInput` if an initial policy is for another kind of scenario or another model."""
+    """Raise `BadInput` if an initial policy is for another kind of scenario or another model.
+
+    `config` is a trial's, and `trained` is the config with which the policy was trained. `init` is
+    the value of `model.init` that names the policy in the message.
+    """
     if trained.scenario.kind != config.scenario.kind:
         raise BadInput(
             f"model.init={init} is a policy for {trained.scenario.kind} scenarios, and this one's "

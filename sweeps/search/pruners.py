@@ -47,7 +47,10 @@ _OPTUNA_PRUNERS: dict[str, Callable[[int, int], pruners.BasePruner]] = {
 
 
 class LeaderLevel(NamedTuple):
-    """A LeaderLevel holds the loss of the leading trials at one evaluation, and its noise."""
+    """A LeaderLevel holds the best trials' median loss at one evaluation, for pruning the others.
+
+    Its `noise` is the standard deviation of the difference that chance makes between two trials.
+    """
 
     level: float
     """The leaders' median loss, on the scale of `as_losses`."""
@@ -56,10 +59,12 @@ class LeaderLevel(NamedTuple):
 
 
 def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
-    """Return the unfinished trials that trail the leaders by more than twice the noise.
+    """Return the unfinished trials whose latest score trails the best trials' beyond chance.
 
-    Running trials count as peers too, so the rule works when all trials start together. Failed and
-    disqualified trials do not count as peers.
+    That is by more than twice the noise, the standard deviation of the chance difference between
+    two trials. `objective` says whether higher or lower scores are better. Running trials count as
+    peers too, so the rule works when all trials start together. Failed and disqualified trials do
+    not count as peers.
     """
     scored = [record for record in records if record.curve and record.state != FAILED]
     table = as_table([record.curve for record in scored])
@@ -132,7 +137,8 @@ def is_relative(values: Array) -> bool:
 def as_losses(values: Sequence[float] | Array, objective: Objective) -> Array:
     """Convert scores to losses, for which lower is better and the noise is about constant.
 
-    If all scores are positive, the losses are on a logarithmic scale. NaN stays NaN.
+    They are negated if `objective` is to be maximised. If all scores are positive, the losses are
+    on a logarithmic scale. NaN stays NaN.
     """
     array = np.asarray(values, float)
     return objective.loss(1.0) * (np.log(array) if is_relative(array) else array)

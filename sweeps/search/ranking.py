@@ -14,7 +14,11 @@ from sweeps.storage.result import Setting
 
 
 def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRecord]:
-    """Return the trials that have a score and have not failed, best first."""
+    """Return the trials that have a score and have not failed, best first.
+
+    Complete trials come before those that did not run their full budget, and those that broke a
+    limit come last. Within each group, `objective` says whether higher or lower is better.
+    """
     scored = (trial for trial in trials if trial.objective is not None and trial.state != FAILED)
     return sorted(scored, key=lambda t: _sort_key(t.disqualified, t.state, t.objective, objective))
 
@@ -52,7 +56,11 @@ def fingerprint(params: Params) -> str:
 
 
 def _summarize_setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
-    """Combine the trials of one setting into its state, mean score and confidence interval."""
+    """Combine the trials of one setting into its state, mean score and confidence interval.
+
+    `replicates` are those trials. `objective` picks the best of them, and gives the least possible
+    score, at which the interval is clipped. A setting with a failed trial gets no mean.
+    """
     states = {trial.state for trial in replicates}
     state = next(state for state in (FAILED, UNFINISHED, PRUNED, COMPLETE) if state in states)
     ranked = rank_trials(replicates, objective)
@@ -81,7 +89,8 @@ def _sort_key(
 ) -> tuple[bool, bool, bool, float]:
     """Return a key that sorts the best trial or setting first.
 
-    Complete ones come before those that did not run their full budget. Disqualified ones follow,
-    and those without a score come last.
+    Complete ones, by `state`, come before those that did not run their full budget. Those that are
+    `disqualified` for breaking a limit follow, and those without a score, `value`, come last.
+    Within each group, `objective` says whether a higher or a lower score is better.
     """
     return value is None, bool(disqualified), state != COMPLETE, objective.loss(value or 0.0)

@@ -37,7 +37,11 @@ Replicates = Sequence[TrialRecord]
 
 @dataclass(frozen=True)
 class Draw:
-    """A Draw holds the arguments with which an Optuna sampler is created for one suggestion."""
+    """A Draw holds the arguments with which an Optuna sampler is created for one suggestion.
+
+    These are the search space, the number of earlier suggestions, the seeds of this suggestion and
+    of the sweep, and whether any key is searched only for certain values of another.
+    """
 
     space: Distributions
     index: int
@@ -51,7 +55,11 @@ class Draw:
 
 @dataclass(frozen=True)
 class SamplerSpec:
-    """A SamplerSpec says how to create one of Optuna's samplers, and what that sampler needs."""
+    """A SamplerSpec says how to create one of Optuna's samplers, and what that sampler needs.
+
+    It may need earlier results to learn from, or those trials replayed into its study. The spec
+    also says whether it supports constraints.
+    """
 
     make: Callable[[Draw], samplers.BaseSampler]
     learns: bool = True
@@ -111,6 +119,9 @@ STARTUP_SAMPLER = SAMPLERS["qmc"]
 
 def suggest(definition: SweepConfig, objective: Objective, tried: Sequence[Replicates]) -> Params:
     """Return the next setting to train, given the records of each setting tried so far.
+
+    The sampler that `definition` names draws it from the search space, and `objective` gives the
+    direction and the limits by which it judges `tried`.
 
     A sweep with `extends` draws the same sequence as its parent sweep, and has reused some of the
     parent's trials. Such a sweep therefore keeps drawing until it finds a new setting.
@@ -231,10 +242,11 @@ def _results_needed(space: Space) -> int:
 def _observations(
     tried: Sequence[Replicates], objective: Objective, supports_constraints: bool
 ) -> list[_Observation]:
-    """Return what the sampler is told about each setting that the user has not dropped.
+    """Return the values, loss and broken limits of each `tried` setting, for the sampler to learn.
 
-    A pruned setting counts as no better than the median of the complete ones. A failed setting
-    counts as the worst, and so does a disqualified one if the sampler has no constraints.
+    Settings that the user dropped are left out, and `objective` turns scores into losses. A pruned
+    setting counts as no better than the median of the complete ones. A failed setting counts as the
+    worst, and so does one that broke a limit, unless the sampler `supports_constraints`.
     """
     tried = [each for each in tried if not any(record.dropped for record in each)]
     ended = {
@@ -277,8 +289,9 @@ def _add_observation(
 ) -> None:
     """Add an earlier setting and its loss to an Optuna study, for the sampler to learn from.
 
-    For a sampler that keeps state in its study, such as CMA-ES, the setting is replayed by ask and
-    tell, or is skipped if it has no loss yet.
+    `space` and `distributions` describe the searched keys, in the sweep's form and in Optuna's. If
+    `sampler` keeps state in its study, as CMA-ES does, the setting is replayed by ask and tell, or
+    is skipped if it has no loss yet.
     """
     params = {key: _to_sampler(space[key], value) for key, value in observation.params.items()}
     used = {key: distributions[key] for key in params}

@@ -124,7 +124,10 @@ def node_id() -> str:
 
 
 def in_bundle(bundle: int) -> Any:
-    """Return the scheduling strategy for one bundle of this trial's placement group."""
+    """Return the Ray scheduling strategy that puts an actor into this trial's placement group.
+
+    `bundle` is the index of the group's bundle, the CPUs and GPUs of one learner, that it runs in.
+    """
     return PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), bundle, True)
 
 
@@ -136,7 +139,9 @@ def learner_placement(
 ) -> dict[str, Any]:
     """Describe where the learner in this process really runs, as `result.json` records it.
 
-    `runners` has each runner's node and pid. `gpu_fault` says why a reserved GPU is unused.
+    The result has its node, host, pid and GPU id, and these arguments. `device` is its torch
+    device, and `uuid` its GPU's UUID. `runners` has each runner's node and pid. `gpu_fault` says
+    why a reserved GPU is unused.
     """
     return {
         "node": node_id(),

@@ -97,10 +97,12 @@ class Evaluator:
         self._trainer.warm_up(config)
 
     def run(self, problem: Problem, run: RunEpisode[Any], episode: Episode) -> EpisodeResult:
-        """Run `episode` by calling `run` with its policy or baseline, and time the call.
+        """Run one episode of the scenario `problem` in this process, and return its timed result.
 
-        Return what `run` returned, with the wall time and the CPU time, which include loading the
-        policy.
+        `episode` gives the traffic seed, the config that is applied to `problem`, and the
+        controller: a policy's weights, or a baseline's name and tuned values. `run` is the function
+        that plays the episode, such as `score_episode`. The result holds what `run` returned, with
+        the wall time and the CPU time, which include loading the policy.
         """
         started, cpu_s = time.perf_counter(), _cpu_s()
         config, user_files = episode.config, problem.user_files
@@ -121,13 +123,19 @@ def score_episode(problem: Problem, controller: str | Controller, seed: int) -> 
 
 
 def watch_episode(problem: Problem, controller: str | Controller, seed: int) -> EpisodeRecorder:
-    """Run one episode of a controller, and return a recording for the report's road map."""
+    """Run a policy or a named baseline on a traffic seed, and record it for the report's road map.
+
+    `problem` is the scenario, which must be `Watchable`.
+    """
     assert isinstance(problem, Watchable)
     return problem.watch(controller, seed)
 
 
 def demonstrate_episode(problem: Problem, baseline: str | Controller, seed: int) -> Demonstration:
-    """Run an episode of a baseline, and return its observations and actions."""
+    """Run a baseline on the traffic `seed`, and return its observations and actions to imitate.
+
+    `problem` must be a scenario of traffic signals, and `baseline` a baseline's name.
+    """
     assert isinstance(problem, HasSignalPrograms) and isinstance(baseline, str)
     return problem.demonstrate(baseline, seed)
 
@@ -135,7 +143,10 @@ def demonstrate_episode(problem: Problem, baseline: str | Controller, seed: int)
 def score_all(
     episodes: Sequence[tuple[Problem, Episode]], trainer: Trainer, cpus: int
 ) -> list[Scores]:
-    """Score episodes in up to `cpus` local processes, without Ray, and keep their order."""
+    """Score episodes in up to `cpus` local processes, without Ray, and return the scores in order.
+
+    Each episode comes with the scenario that it runs in. `trainer` turns weights into controllers.
+    """
     score = functools.partial(_score, trainer)
     workers = min(len(episodes), cpus)
     if workers == 1:
@@ -159,7 +170,10 @@ def score_all(
 
 
 def _score(trainer: Trainer, task: tuple[Problem, Episode]) -> Scores:
-    """Score one episode in this process."""
+    """Run the episode of `task` in its scenario, in this process, and return its measures.
+
+    `trainer` turns the episode's weights, if it has any, into a controller.
+    """
     problem, episode = task
     return Evaluator(trainer).run(problem, score_episode, episode).value
 

@@ -15,7 +15,11 @@ ACTIVITIES = ("simulation", "observation", "inference", "learning", "evaluation"
 
 @dataclass(frozen=True)
 class TrialSpec:
-    """A TrialSpec holds what a trial needs in order to start, or to resume from a checkpoint."""
+    """A TrialSpec holds what a trial needs in order to start, or to resume from a checkpoint.
+
+    That is its config, its checkpoint or else any initial weights, and the step count at which it
+    last submitted weights for evaluation.
+    """
 
     config: Config
     checkpoint: Checkpoint | None
@@ -26,7 +30,10 @@ class TrialSpec:
 
 
 class Fault(NamedTuple):
-    """A Fault describes why a trial or an episode failed."""
+    """A Fault describes why a trial or an episode failed.
+
+    It holds the error message, and whether a lost process or node, or a disk, was to blame.
+    """
 
     error: str
     lost: bool = False
@@ -81,7 +88,11 @@ class IterationResult(NamedTuple):
 
 @dataclass
 class TrialReport:
-    """A TrialReport tells the driver what a trial has done since its last report."""
+    """A TrialReport tells the driver what a trial has done since its last report.
+
+    It holds the latest checkpoint, new rows of metrics, the time and CPUs used, health findings, an
+    estimate of the time left, and the fault if the trial failed.
+    """
 
     checkpoint: Checkpoint | None = None
     """The trial's latest state. It is None until the runners have reached their starting points."""

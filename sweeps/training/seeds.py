@@ -38,7 +38,10 @@ def finals_traffic_seeds(config: Config) -> list[int]:
 
 
 def retraining_seeds(seed: int, count: int) -> list[int]:
-    """Return training seeds for the finals, far from any value of `seed` that a person types."""
+    """Return `count` training seeds for the finals, derived from the sweep's `seed`.
+
+    They are far from any value of `seed` that a person types.
+    """
     return [(seed + 1_000_003 * (index + 1)) % 2**31 for index in range(count)]
 
 

@@ -46,7 +46,8 @@ def trainable_config(
     """Return the Tune config from which `TuneTrainable` starts a trial.
 
     The problem, the trainer and the spec travel through Ray's object store, and the config holds
-    only references to them. With `pinned`, each bundle must go to the node that it names.
+    only references to them. `bundles` has the node, CPUs and GPUs to reserve for each learner. With
+    `pinned`, each bundle must go to the node that it names.
     """
     return {
         "references": ray.cloudpickle.dumps((problem, ray.put((trainer, spec)))).hex(),
@@ -136,9 +137,10 @@ class TrainingLoop:
             report.rows.append(self._take_row())
 
     def _take_row(self) -> MetricsRow:
-        """Return a row for the trial's history, with the mean metrics of the unlogged iterations.
+        """Return a row for the trial's history, with the mean metrics since the previous row.
 
-        Those iterations then count as logged.
+        The row also has the steps per second and each activity's share of the time. The iterations
+        that it covers are then forgotten.
         """
         metrics = mean_of([result.metrics for result in self._unlogged])
         seconds = mean_of([result.seconds for result in self._unlogged])

@@ -64,7 +64,7 @@ class TrainingSession(Protocol):
     """A session trains one trial after another, in the actor and the bundles that Tune reserved."""
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
-        """Take up a trial, restored from the spec's checkpoint if it has one.
+        """Prepare to train the trial `spec` on the scenario `problem`, from its checkpoint if any.
 
         Returns:
             The `learner_placement` of each learner, in the order of the bundles.
@@ -94,7 +94,7 @@ class TrainingSession(Protocol):
         return
 
     def wait_for_samplers(self, timeout_s: float) -> bool:
-        """Wait up to `timeout_s`, and return whether all processes are ready to sample."""
+        """Wait up to `timeout_s`, and return whether all processes can now collect experience."""
         return True
 
     def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]] | None:
@@ -118,10 +118,16 @@ class Trainer(Protocol):
         """
 
     def create_session(self, bundles: Sequence[Bundle]) -> TrainingSession:
-        """Return a session that uses these bundles, one for each learner."""
+        """Return a `TrainingSession`, which trains trials on the CPUs and GPUs of `bundles`.
+
+        Each bundle is what one learner and its runners have reserved on a node.
+        """
 
     def load_controller(self, problem: Problem, config: Config, weights: Weights) -> Controller:
-        """Return a controller that an evaluator can run, from a checkpoint's weights."""
+        """Build the policy that `config` describes for the scenario `problem`, and load `weights`.
+
+        The weights are a checkpoint's. Return a controller that an evaluator can run in an episode.
+        """
 
     def warm_up(self, config: Config) -> None:
         """Import what `load_controller` needs, so that an evaluator's first episode is quick."""
@@ -134,7 +140,11 @@ class Trainer(Protocol):
     def check_initial_weights(
         self, problem: Problem, config: Config, init: str, weights: Weights
     ) -> None:
-        """Raise `BadInput`, before Ray starts, if the weights of `model.init` do not fit."""
+        """Raise `BadInput`, before Ray starts, if a trial cannot start from `weights`.
+
+        They must fit the model that `config` describes for the scenario `problem`. `init` is the
+        value of `model.init` that names them.
+        """
         return
 
     def measure_costs(
@@ -142,7 +152,8 @@ class Trainer(Protocol):
     ) -> Costs:
         """Measure in a new process the CPU time and the memory that one trial of `config` needs.
 
-        The cost of learning is measured only if `with_update` is True.
+        `problem` is the scenario, and `inspection` what a test episode showed of it, such as an
+        episode's length. The cost of learning is measured only if `with_update` is True.
         """
         return Costs()
 
@@ -152,7 +163,7 @@ class Trainer(Protocol):
         """Return sentences that say which of this trainer's config keys would speed up the sweep.
 
         `shares` has the fraction of the time that each activity, such as simulation or learning,
-        took.
+        took, and `bottleneck` names the largest. `result` and `config` are the sweep's.
         """
         return ()
 
