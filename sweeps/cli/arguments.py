@@ -18,7 +18,10 @@ _CONFIG_FLAGS = {
 
 
 class Target(NamedTuple):
-    """A Target says which existing sweep a subcommand is about, and where to find it."""
+    """A Target holds the name or folder of the existing sweep that a subcommand is about.
+
+    It also holds the `output_dir` in which to look for the sweep, and any MLflow tracking URI.
+    """
 
     name: str | None
     """The sweep's name or folder. If it is None, the subcommand picks a sweep."""
@@ -65,7 +68,10 @@ def print_json(data: Any) -> None:
 
 
 def add_address(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    """Add `--address` and `--python`, which say how to reach a cluster through its Jobs API."""
+    """Add `--address` and `--python`, which say how to reach a cluster through its Jobs API.
+
+    `required` makes `--address` mandatory.
+    """
     parser.add_argument(
         "--address",
         metavar="URL",

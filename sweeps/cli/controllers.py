@@ -65,7 +65,10 @@ class EvaluationSetup(NamedTuple):
 
 
 class LoadedController(NamedTuple):
-    """A LoadedController holds what an evaluator needs to score a controller in one condition."""
+    """A LoadedController holds a policy or baseline that `sweeps evaluate` is ready to score.
+
+    It consists of the loaded scenario, the episode to run on each seed, and warnings for the user.
+    """
 
     problem: Problem
     episode: Episode
@@ -109,7 +112,10 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
 def load_problem_and_policy(
     config: Config, saved: SavedPolicy, secrets: Secrets
 ) -> tuple[Problem, Policy]:
-    """Load the config's scenario, and build a runnable policy from the saved weights."""
+    """Load the config's scenario, and build a runnable policy from the saved weights.
+
+    `secrets` holds the real passwords and tokens for the config's placeholders.
+    """
     problem = load_problem(config.scenario, [config], secrets=secrets)
     with problem.user_files.entered():
         return problem, Policy(saved.weights, config.model, problem.user_files.find)
@@ -125,7 +131,11 @@ def split_names(values: Sequence[str]) -> list[str]:
 
 
 def trained_scenario(controllers: Sequence[str]) -> Params | None:
-    """Return the `scenario.*` values of the first controller that comes from a sweep, or None."""
+    """Return the `scenario.*` values of the first controller that comes from a sweep, or None.
+
+    `controllers` are the names and paths given to `--controller`. One comes from a sweep if it is a
+    folder or file within a run folder, or is a saved policy for `scenario=gym`.
+    """
     for name in controllers:
         path = Path(os.path.expanduser(name)).resolve()
         runs = (RunFolder(folder) for folder in (path, *path.parents[:2]))
@@ -154,7 +164,8 @@ def compose_conditions(
     """Return the config of each condition under which `sweeps evaluate` scores controllers.
 
     A condition is one combination of the scenario values that the overrides list, as in
-    `scenario.scale=1,1.5`. Such lists need `multirun`.
+    `scenario.scale=1,1.5`. Such lists need `multirun`. `sources` says where the config files are,
+    and may hold a stored `scenario` to start from.
     """
     configs, secrets = [], []
     for definition in compose_sweeps(overrides, multirun, sources):
@@ -198,7 +209,8 @@ def require_trusted(env: str | None, stored: Params) -> None:
 def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
     """Load a controller from a baseline's name, a baseline's file or a policy's folder.
 
-    A policy runs with the settings that it was trained with, unless `overrides` set them.
+    A policy runs with the settings that it was trained with, unless `overrides` set them. `setup`
+    holds the config of the scenario in which the controller is to be scored.
     """
     path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
     if not path.is_dir() or name.isidentifier():
@@ -269,7 +281,11 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
 
 
 def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
-    """Return a warning if a policy will run on another network or other rules than in training."""
+    """Return a warning if a policy will run on another network or other rules than in training.
+
+    `problem` is the loaded scenario that it will run in, and `config` has the rules, the values
+    that constrain all controllers alike. The list is empty if both match.
+    """
     origin = saved.origin
     if origin.network is None:
         is_other_network = origin.scenario != problem.name
@@ -291,8 +307,9 @@ def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Con
 def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]:
     """Return a warning if the controllers would be compared under different rules.
 
-    This can happen because a policy brings the rules that it was trained with. The existing plan
-    and signal programs from a file are not checked.
+    Rules are the config values that constrain all controllers alike. They can differ because a
+    policy brings those that it was trained with. The network's existing signal plan and signal
+    programs from a file are not checked.
     """
     episodes = [each.episode for each in controllers]
     rules = [marked(e.config, Role.RULES) for e in episodes if e.name not in (EXISTING, PROGRAMS)]
@@ -327,7 +344,11 @@ def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
 
 
 def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedController:
-    """Load a tuned baseline from a JSON file, or SUMO signal programs from any other file."""
+    """Load a tuned baseline from a JSON file, or SUMO signal programs from any other file.
+
+    It is to run in the loaded scenario `problem`, under `config`. Raise `BadInput` if it does not
+    fit that scenario.
+    """
     if path.suffix != ".json":
         if not isinstance(problem, HasSignalPrograms):
             raise BadInput(

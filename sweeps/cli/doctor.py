@@ -175,7 +175,11 @@ def _step_sumo() -> str:
 
 
 def _run_check(check: str, action: Callable[[], str], remedy: str) -> Finding:
-    """Call `action`, and return a finding with its result, or with its error and the remedy."""
+    """Run one check of `sweeps doctor` by calling `action`, and return a `Finding` named `check`.
+
+    It holds the text that `action` returns. If `action` raises, it holds the error's first line and
+    `remedy`, the advice on how to fix it.
+    """
     try:
         return Finding(check, action())
     except Exception as error:

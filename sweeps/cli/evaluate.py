@@ -148,9 +148,11 @@ class _Estimator(NamedTuple):
 
 
 def _seed_matters(loaded: list[controllers.LoadedController], rows: list[list[Scores]]) -> bool:
-    """Return whether the seeds gave different traffic.
+    """Return whether the seeds gave different traffic, judging by the controllers' scores.
 
-    The `random` controller is ignored, because its scores differ even on the same traffic.
+    `rows` holds each `loaded` controller's scores on each seed. The result is False only if each
+    controller scored the same on all seeds, and the scenario confirms that it ignores the seed. The
+    `random` controller is ignored, because its scores differ even on the same traffic.
     """
     pairs = zip(loaded, rows, strict=True)
     deterministic = [row for controller, row in pairs if controller.episode.name != "random"]
@@ -170,7 +172,11 @@ def _as_json(name: str, scored: _EpisodesByController, estimator: _Estimator) ->
 
 
 def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Estimator) -> None:
-    """Print one controller's measures on each seed, its mean objective and any lock-ups."""
+    """Print one controller's measures on each seed, and its mean objective from `estimator`.
+
+    `name` and `scenario` are the controller's and the scenario's names. Any seeds on which the
+    network locked up in a lasting jam follow, with the mean over the other seeds.
+    """
     console = text.make_console()
     keys = dict.fromkeys(key for episode in episodes for key in episode)
     rows = [[key, *(f"{round(e.get(key, 0), 2):.10g}" for e in episodes)] for key in keys]
@@ -187,7 +193,11 @@ def _print_one(name: str, episodes: list[Scores], scenario: str, estimator: _Est
 def _print_comparison(
     conditions: list[TrafficCondition], scored: list[_EpisodesByController], objective: Objective
 ) -> None:
-    """Print a table of the controllers under each condition, then any lock-ups and collisions."""
+    """Print a table of each controller's mean `objective` under each traffic condition.
+
+    Any lock-ups (lasting jams) and collisions follow. They are read from `scored`, which holds each
+    condition's episodes by controller name.
+    """
     console = text.make_console()
     headers, *rows = tables.conditions_rows(conditions, objective)
     console.print(text.table(headers, rows))
@@ -206,6 +216,9 @@ def _print_comparison(
 
 
 def _locked_seeds(episodes: list[Scores]) -> list[int]:
-    """Return the seeds of the episodes in which the network locked up."""
+    """Return the seeds of one controller's episodes in which the network locked up in a jam.
+
+    Such an episode has far more stranded travellers and delay than the controller's best one.
+    """
     pairs = zip(episodes, detect_lockups(episodes), strict=True)
     return [int(episode["seed"]) for episode, is_locked in pairs if is_locked]

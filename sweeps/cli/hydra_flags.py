@@ -75,7 +75,8 @@ def complete(request: str, commands: Collection[str]) -> int:
     """Answer a `--shell-completion` request, and return the exit status.
 
     `install=bash` and `uninstall=bash` print a command for bash to run. `query=bash`, which bash
-    sends when Tab is pressed, prints the possible completions.
+    sends when Tab is pressed, prints the possible completions. `commands` are the names of the
+    subcommands to offer.
     """
     if request == "query=bash":
         print(*_completions(commands), sep="\n")
@@ -127,7 +128,11 @@ def _hydra_config(definition: SweepConfig) -> dict[str, Any]:
 
 
 def _completions(commands: Collection[str]) -> list[str]:
-    """Return the completions of the word at the cursor, in the line that bash is completing."""
+    """Return the completions of the word at the cursor, in the line that bash is completing.
+
+    The first word after `sweeps` is completed from the subcommand names in `commands`, and later
+    words as Hydra overrides.
+    """
     line = os.environ.get("COMP_LINE", "")
     *words, last = line[: int(os.environ.get("COMP_POINT", len(line)))].split(" ")
     if len(words) < 2:
@@ -139,7 +144,10 @@ def _completions(commands: Collection[str]) -> list[str]:
 
 
 def _override_completions(words: list[str], last: str) -> list[str]:
-    """Return the group names, keys or group options that complete the partial override `last`."""
+    """Return the group names, keys or group options that complete the partial override `last`.
+
+    `words` are the arguments typed before it, whose flags may name the user's config folders.
+    """
     parser = argparse.ArgumentParser(exit_on_error=False, add_help=False)
     add_overrides(parser)
     args = parser.parse_known_intermixed_args(words)[0]

@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    """Do a dry run of the scenario, print what it found, and return 0."""
+    """Run one episode of the scenario, print its summary, files and warnings, and return 0.
+
+    For a scenario with traffic lights, their timings are printed too.
+    """
     definition = compose_sweeps(args.overrides, False, config_sources(args))[0]
     scenario = definition.config.scenario
     problem = load_problem(scenario, definition.variants(), secrets=definition.secrets)

@@ -75,7 +75,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _live_nodes(resources: ClusterConfig) -> list[Node]:
-    """Connect to Ray, with its output hidden, and return the cluster's live nodes."""
+    """Connect to the Ray cluster at `resources.address`, and return its live nodes.
+
+    Ray's output is hidden.
+    """
     with (
         Scratch() as folder,
         redirect_output(folder / "log"),
@@ -88,6 +91,7 @@ def _measure_costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) ->
     """Measure what a trial costs on this machine, or return default costs if it cannot run here.
 
     With the defaults, a rougher plan can still be made on a laptop that cannot run the user's code.
+    The costs are CPU seconds and memory. `is_quiet` hides the progress of the first test episode.
     """
     try:
         scenario = definition.config.scenario

@@ -103,6 +103,8 @@ def _job_statuses(address: str, python: str | None, name: str | None) -> list[St
     """Return the status of the latest job with this name, or of all the cluster's sweep jobs.
 
     Ray knows each job's state, and the run folders on the head tell how far the sweeps have got.
+    `address` is the URL of the cluster's Jobs API, and `python` is the head's Python, for when
+    `sweeps` is not on its PATH.
     """
     from sweeps.cluster.jobs import Jobs, job_output_lines, names
 

@@ -29,7 +29,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _stop_local(name: str | None, output_dir: str) -> str | None:
-    """Ask a local sweep to stop, and wait for it. Return its name, or None if none is running."""
+    """Ask a local sweep to stop, and wait for it. Return its name, or None if none is running.
+
+    With no `name`, the only running sweep in `output_dir` is stopped.
+    """
     running = {folder.path.name: folder for folder in running_sweeps(output_dir)}
     if name:
         named = running.get(name) or find_sweep(name, output_dir)
@@ -48,7 +51,11 @@ def _stop_local(name: str | None, output_dir: str) -> str | None:
 
 
 def _stop_job(address: str, name: str | None) -> str | None:
-    """Stop a sweep's Ray job, and wait for it. Return its name, or None if none is running."""
+    """Stop a sweep's Ray job, and wait for it. Return its name, or None if none is running.
+
+    `address` is the URL of the cluster's Jobs API. With no `name`, the only running sweep job is
+    stopped.
+    """
     from sweeps.cluster.jobs import Jobs, names
 
     jobs = Jobs(address)

@@ -76,6 +76,8 @@ def _require_small(folder: Path) -> None:
 def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, Submitted]:
     """Copy a sweep's scenario, user code and initial policies into the folder to be uploaded.
 
+    `index` is the sweep's number within the job, and keeps its subfolders apart from the others'.
+
     Returns:
         The definition that the job is to run, and a `Submitted` that keeps the sweep's name and
         says where the job finds the copies.

@@ -82,7 +82,11 @@ def _record_missing_sweeps(output: Path) -> None:
 
 @contextlib.contextmanager
 def _mlflow_server(uri: str, port: int, output: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """Start an MLflow server, yield its process once it listens, and stop it on exit."""
+    """Start an MLflow server, yield its process once it listens, and stop it on exit.
+
+    The server reads the database at `uri` and listens on the local `port`. It runs in the folder
+    `output`, and logs to `mlflow-ui.log` there.
+    """
     log = output / "mlflow-ui.log"
     # One worker and no job runner take about 400 MB, where the defaults take 2.5 GB.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -29,9 +29,11 @@ _PER_NETWORK = (*NETWORK_KEYS, "scenario.begin", "scenario.end", "scenario.light
 
 @dataclass(frozen=True)
 class InheritedConfig:
-    """An InheritedConfig holds the part of a parent sweep's definition that a new sweep keeps.
+    """An InheritedConfig holds the config values and search space taken from a parent sweep.
 
-    The fields correspond to those of `SweepConfig`. With the defaults, nothing is inherited.
+    The parent is the sweep that `extends` names. Left out are the keys that the new command sets,
+    and `name`, `output_dir`, `extends`, the time limits, `cluster` and `tracking`. The fields
+    correspond to those of `SweepConfig`. With the defaults, nothing is inherited.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -126,7 +128,11 @@ def lasting_changes(paths: Collection[str], options: Mapping[str, str]) -> tuple
 
 
 def names_a_scenario(paths: Collection[str], groups: Collection[str]) -> bool:
-    """Return whether a command that sets these paths and config groups chooses its own scenario."""
+    """Return whether a command that sets these paths and config groups chooses its own scenario.
+
+    `paths` are dotted keys. It does so if it sets or searches a road network, `scenario.env`,
+    `scenario.kind` or `extends`, or chooses an option of the group `scenario` or `sweep`.
+    """
     keys = {path.removeprefix(IN_THE_SPACE) for path in paths}
     names = {*NETWORK_KEYS, "scenario.env", "scenario.kind", "extends"}
     return not (keys.isdisjoint(names) and {"scenario", "sweep"}.isdisjoint(groups))

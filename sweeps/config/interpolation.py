@@ -23,7 +23,11 @@ _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.-]+)\s*[\[,
 
 
 def interpolations_in(unresolved: Mapping[str, Any]) -> Interpolations:
-    """Return all interpolations of a composed config, and the variables that they may need."""
+    """Return each value of an unresolved config that contains `${...}`, by its dotted key.
+
+    The result also holds the variables, which are keys outside the schema that an interpolation may
+    refer to. `search.space` is left out.
+    """
     leaves = flatten(unresolved, whole=("search.space",))
     leaves.pop("search.space", None)
     return {key: value for key, value in leaves.items() if is_variable(key) or "${" in str(value)}
@@ -59,7 +63,10 @@ def depending_on(interpolations: Interpolations, swept: Collection[str]) -> Inte
 def resolve_for_trial(
     interpolations: Interpolations, config: Config, values: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Return the value of each interpolated config key, with `values` set on top of `config`."""
+    """Resolve `${...}` interpolations for one trial, and return the results by config key.
+
+    They are resolved against `config`, with the trial's dotted keys in `values` set on top of it.
+    """
     try:
         tree = OmegaConf.create(nested(as_flat(config)))
         for key, value in (*values.items(), *interpolations.items()):

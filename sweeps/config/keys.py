@@ -114,7 +114,10 @@ class ValueType:
         return value
 
     def _requirement(self, failure: str) -> str:
-        """Return the end of an error message, such as "must be above 0", for a pydantic error."""
+        """Return the end of an error message, such as "must be above 0", for a pydantic error.
+
+        `failure` is the type of pydantic's error, such as `greater_than`.
+        """
         if choices := next((p for p in self._parts if typing.get_origin(p) is Literal), None):
             return f"must be one of {', '.join(typing.get_args(choices))}"
         if self.kind is object:
@@ -185,7 +188,7 @@ _STORABLE = ValueType(JsonValue)
 
 
 def keys_of(kind: str) -> dict[str, Key]:
-    """Return the keys that a config has with this kind of scenario."""
+    """Return the `Key` of each dotted key that a config has when `scenario.kind` is `kind`."""
     return _KEYS_BY_KIND[kind]
 
 
@@ -247,7 +250,10 @@ def role_of(key: str) -> Role:
 def flatten(
     values: Mapping[Any, Any], prefix: str = "", whole: Container[str] = KEYS
 ) -> dict[str, Any]:
-    """Return nested mappings as one mapping with dotted keys. The keys in `whole` stay nested."""
+    """Return nested mappings as one mapping with dotted keys. The keys in `whole` stay nested.
+
+    `prefix`, such as `ppo.`, is put before every key.
+    """
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"

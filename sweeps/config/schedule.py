@@ -28,10 +28,16 @@ def evaluation_step(eval_point: int, config: Config) -> int:
 
 
 def eval_points_passed(steps: int, budget: int, count: int) -> int:
-    """Return how many of `count` evaluation points over `budget` lie at or before `steps`."""
+    """Return how many of a trial's scheduled evaluations are due once it has trained `steps`.
+
+    The trial has `count` of them, evenly spaced over its `budget` steps of training.
+    """
     return steps * count // budget
 
 
 def passes_eval_point(since: int, steps: int, budget: int, count: int) -> bool:
-    """Return whether an evaluation point lies after the step `since` and at or before `steps`."""
+    """Return whether an evaluation falls due after the step `since` and at or before `steps`.
+
+    A trial has `count` evaluation points, evenly spaced over its `budget` steps of training.
+    """
     return eval_points_passed(steps, budget, count) > eval_points_passed(since, budget, count)

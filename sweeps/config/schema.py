@@ -81,7 +81,10 @@ BaselineName = Literal[
 
 
 def _default_if_return(objective: str | None) -> str | None:
-    """Return None for `return`, because `scenario.objective=return` means the default."""
+    """Return a value of `scenario.objective` unchanged, or None if it is the word "return".
+
+    `scenario.objective=return` means the default objective, for which None stands.
+    """
     return None if objective == "return" else objective
 
 
@@ -101,7 +104,10 @@ class _AnyScenario:
 
     @property
     def arguments(self) -> list[dict[str, Any]]:
-        """Return the mappings of arguments for the user's environment, which may name files."""
+        """Return the mappings of arguments for the user's environment, which may name files.
+
+        This base version returns an empty list, since a built-in scenario has no such arguments.
+        """
         return []
 
 
@@ -187,7 +193,11 @@ class GymConfig(_AnyScenario):
 
     @property
     def arguments(self) -> list[dict[str, Any]]:
-        """Return the environment's arguments, and their changes for the existing controller."""
+        """Return `env_config` and `existing`, the two mappings of the environment's arguments.
+
+        `existing` holds the changes to `env_config` that make the environment run its own
+        controller.
+        """
         return [self.env_config, self.existing]
 
     def check(self) -> None:

@@ -173,7 +173,10 @@ def applicable(space: Mapping[str, Dimension], params: Params) -> Params:
 
 
 def from_override(override: Override) -> Dimension:
-    """Return the checked dimension that a Hydra sweep override, such as `a=1,2`, describes."""
+    """Return the checked `Range` or `Choice` that a Hydra sweep override describes.
+
+    `a=interval(1,2)` gives a `Range`, and a list such as `a=1,2` gives a `Choice`.
+    """
     key, sweep = override.key_or_group, override.value()
     if not isinstance(sweep, IntervalSweep):
         return choice(key, sweep_values(override))
@@ -250,9 +253,10 @@ def grid(space: Mapping[str, Dimension]) -> list[Params]:
 
 
 def extremes(space: Mapping[str, Dimension]) -> Iterator[Params]:
-    """Yield params for every listed value and both ends of every range, one key at a time.
+    """Yield `{key: value}` for every listed value and both ends of every range in a search space.
 
-    A conditional key comes together with a value that meets its condition.
+    For a key that is searched only under a condition, the mapping also sets the key that the
+    condition tests, to a value that meets it.
     """
     for key, axis in space.items():
         ends = axis.values if isinstance(axis, Choice) else (axis.low, axis.high)

@@ -130,7 +130,11 @@ def require_same_places(stored: Mapping[str, Any], values: Mapping[str, Any]) ->
 
 
 def without_secret_keys(value: Any) -> Any:
-    """Return nested data without the entries that hold a placeholder or an empty secret."""
+    """Return nested data without the entries that hold a placeholder or an empty secret.
+
+    A placeholder is the `<secret:KEY>` text that stands for a password or token. An empty secret is
+    None or "" under a name such as `api_key`.
+    """
     if isinstance(value, list):
         return list(map(without_secret_keys, value))
     if not isinstance(value, dict):
@@ -184,7 +188,10 @@ def _is_distinctive(secret: str) -> bool:
 
 
 def _missing_secret_error(key: str) -> BadInput:
-    """Return the error that asks the user to set a secret again."""
+    """Return the error that asks the user to give the password or token at `key` again.
+
+    It is needed again because no sweep or policy stores it.
+    """
     name = key.partition(" ")[0]
     return BadInput(
         f"{key} is a secret, so no sweep or policy stores it. Set it again: add {name}=VALUE, "
@@ -195,7 +202,8 @@ def _missing_secret_error(key: str) -> BadInput:
 def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
     """Return the name or index, the dotted key and the value of each entry of a mapping or list.
 
-    A list entry that follows a flag such as `--password` is named after that flag.
+    A list entry that follows a flag such as `--password` is named after that flag. `key` is the
+    dotted key of `value` itself, with which each entry's key begins.
     """
     if isinstance(value, Mapping):
         return [(name, f"{key}.{name}".removeprefix("."), inner) for name, inner in value.items()]
@@ -208,7 +216,10 @@ def _entries(key: str, value: Any) -> list[tuple[Any, str, Any]]:
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the dotted key and the value of each scalar in nested mappings and lists."""
+    """Yield the dotted key and the value of each scalar in nested mappings and lists.
+
+    `key` is the dotted key of `value` itself, with which each yielded key begins.
+    """
     if isinstance(value, Mapping | list):
         for _, inner_key, inner in _entries(key, value):
             yield from _leaves(inner, inner_key)
@@ -217,7 +228,10 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _map_leaves(change: Callable[[str, Any], Any], value: Any, key: str = "") -> Any:
-    """Return a copy of nested mappings and lists with `change(key, value)` for each scalar."""
+    """Return a copy of nested mappings and lists with `change(key, value)` for each scalar.
+
+    `change` gets the scalar's dotted key, which begins with `key`, the key of `value` itself.
+    """
     if not isinstance(value, Mapping | list):
         return change(key, value)
     changed = {name: _map_leaves(change, inner, k) for name, k, inner in _entries(key, value)}

@@ -69,7 +69,10 @@ class Budget:
 
     @property
     def typical_steps(self) -> int:
-        """Return the steps to expect of a trial whose searched values are not known yet."""
+        """Return the steps to expect of a trial whose searched values are not known yet.
+
+        That is midway between the lengths of the shortest and the longest possible trial.
+        """
         return (self.steps + (self.least_steps or self.steps)) // 2
 
     def steps_of(self, params: Params) -> int:
@@ -180,7 +183,11 @@ class SweepConfig:
 
     @property
     def interim_seeds(self) -> list[int]:
-        """Return the numbers of training seeds after which the finals may stop, in rising order."""
+        """Return the numbers of training seeds after which the finals may stop, in rising order.
+
+        The finals train the best settings again on new seeds. The last number is `finals.seeds`,
+        and it is the only one if `finals.margin` is None.
+        """
         finals = self.config.finals
         first = finals.seeds if finals.margin is None else min(_FIRST_INTERIM_SEEDS, finals.seeds)
         counts = [first]
@@ -273,10 +280,11 @@ class SweepConfig:
 
     @functools.cached_property
     def baseline_config(self) -> Config:
-        """Return the config under which the baselines run.
+        """Return the config for the baselines, the controllers that policies are compared with.
 
-        Searched keys that go to the user's code get their default or fallback value, because that
-        code may need a value for each of them.
+        It is the base config, plus a value for each searched key that goes to the user's code, such
+        as `model.args.x`, because that code may need one. The value is the key's default, or its
+        entry in `detour` if the user's code failed on the first setting.
         """
         values = self.defaults | self.detour
         return self.trial_config({k: v for k, v in values.items() if keys.is_user_key(k)})

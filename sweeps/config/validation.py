@@ -97,7 +97,10 @@ def parse_deadline(written: str, now: datetime) -> datetime:
 
 
 def _check_secrets(definition: SweepConfig) -> None:
-    """Refuse a secret that would differ between trials, because a trial's values are recorded."""
+    """Raise `BadInput` if a password or token is searched, or interpolated from a searched key.
+
+    It would then differ between trials, and a trial's searched values are recorded.
+    """
     listed = (each for each in extremes(definition.space) if not each.keys() & definition.presets)
     varying = [key for values in listed for key in concealed(values)[1]]
     varying += [key for key in definition.dependent_keys if key in definition.secrets]

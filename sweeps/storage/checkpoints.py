@@ -58,7 +58,7 @@ class Checkpoint(NamedTuple):
 
 
 class ScoredWeights(NamedTuple):
-    """A ScoredWeights pairs a model's weights with their evaluation."""
+    """A ScoredWeights pairs a model's weights with their evaluation score and step count."""
 
     weights: Weights
     evaluated: WeightsEvaluation
@@ -133,9 +133,10 @@ class TrialFiles:
             files.copy_folder(other._path, self._path)
 
     def rewind_to(self, checkpoint: Checkpoint | None) -> None:
-        """Rewind the files to those of an unfinished run that has reached this checkpoint.
+        """Reset a training run's files to those of an unfinished run that has reached `checkpoint`.
 
-        With None, delete the run's whole folder.
+        This saves the checkpoint, drops the later rows of the metric history, and deletes
+        `state.safetensors` and `last.safetensors`. With None, delete the run's whole folder.
         """
         if checkpoint is None:
             shutil.rmtree(self._path, ignore_errors=True)

@@ -102,7 +102,11 @@ def stored_definition(folder: RunFolder) -> SweepConfig:
 def write_definition(
     folder: RunFolder, definition: SweepConfig, scenario_digest: str
 ) -> StoredDefinition:
-    """Write `definition.json` and `config.yaml`, or raise if the folder holds a different sweep."""
+    """Write `definition.json` and `config.yaml`, or raise if the folder holds a different sweep.
+
+    `scenario_digest` is the hash of the scenario's contents, which must match too. Return what is
+    now stored. A sweep that has already begun keeps its id and its defaults.
+    """
     definition = resumed_definition(folder, definition, scenario_digest)
     sweep_id, versions = uuid.uuid4().hex, [installed_versions()]
     if _has_begun(folder):
@@ -130,7 +134,8 @@ def folder_for(
 
     An existing folder is found even if the defaults, and with them the sweep's default name, have
     changed since it began. A submitted sweep passes the `name` that it has on the machine that
-    submitted it.
+    submitted it. `scenario_name` and `scenario_digest`, the hash of the scenario's contents, go
+    into the default name.
     """
     output = output_folder(definition.config.output_dir)
     usual = RunFolder(output / (name or definition.name(scenario_name, scenario_digest)))
@@ -151,7 +156,8 @@ def resumed_definition(
 ) -> SweepConfig:
     """Return the definition with the defaults that the folder's sweep began with.
 
-    If no sweep has begun in the folder, the definition is returned unchanged.
+    If no sweep has begun in the folder, the definition is returned unchanged. `scenario_digest` is
+    the hash of the scenario's contents, which must equal the stored one.
 
     Raises:
         DefinitionMismatch: The folder holds a sweep with a different definition.
@@ -317,12 +323,19 @@ def version_warnings(history: Sequence[Versions]) -> list[str]:
 
 
 def _has_begun(folder: RunFolder) -> bool:
-    """Return whether a folder has a ledger, scores or trials. Until then it may be redefined."""
+    """Return whether a run folder has a ledger (its trial database), scores or trial files.
+
+    Until it has, a different sweep definition may replace the one in it.
+    """
     return any(path.exists() for path in (folder.ledger, folder.scores, folder.path / SEARCH))
 
 
 def _holds_sweep(folder: RunFolder, definition: SweepConfig, scenario_digest: str) -> bool:
-    """Return whether the folder holds the sweep that this definition would resume."""
+    """Return whether the folder holds the sweep that this definition would resume.
+
+    The stored sweep must have the same `scenario_digest`, the hash of the scenario's contents, and
+    may differ only in defaults and in keys that leave trials comparable.
+    """
     with contextlib.suppress(BadInput):
         stored = read_definition_file(folder)
         return not _differences(stored, _continued(definition, stored), scenario_digest)
@@ -343,7 +356,11 @@ def _continued(definition: SweepConfig, stored: StoredDefinition) -> SweepConfig
 
 
 def _differences(stored: StoredDefinition, wanted: SweepConfig, scenario_digest: str) -> list[str]:
-    """Return a line for each difference that makes two definitions' trials incomparable."""
+    """Return a line for each difference that makes two definitions' trials incomparable.
+
+    Each line reads `key: was X, now Y`, from `stored` to `wanted`. `scenario_digest` is the hash of
+    the contents of `wanted`'s scenario.
+    """
     was = stored.definition.identity(stored.scenario_digest)
     now = wanted.identity(scenario_digest)
     changed = (key for key in was | now if was.get(key) != now.get(key))
@@ -372,7 +389,8 @@ def _is_same_child(stored: SweepConfig, child_name: str | None, changes: tuple[s
 def _is_explicit(key: str, given: set[str]) -> bool:
     """Return whether the user set this key, a key within it, or a mapping that contains it.
 
-    A mapping such as `model.args` and the keys within it count as set together.
+    `given` holds the dotted keys that the user set. A mapping such as `model.args` and the keys
+    within it count as set together.
     """
     holds_a_given_key = any(other.startswith(f"{key}.") for other in given)
     is_in_a_given_mapping = any(key.startswith(f"{other}.") for other in given if "." in other)

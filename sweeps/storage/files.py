@@ -66,13 +66,20 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def write_json(path: Path, data: Mapping[str, Any], indent: int | None = None) -> None:
-    """Write a JSON file atomically. Its `format` field is `FORMAT`, unless `data` has one."""
+    """Write `data` as a JSON file atomically, with a version number in the field `format`.
+
+    The number is `FORMAT`, the current one, unless `data` has that field.
+    """
     text = json.dumps({"format": FORMAT, **data}, indent=indent, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
 
 
 def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
-    """Read a JSON file that `write_json` wrote. Raise if it is damaged or its format is too new."""
+    """Read a JSON file that `write_json` wrote, and return its contents.
+
+    Raise `DamagedFile` if it is damaged, and `BadInput` if its `format` version number is above
+    `newest_format`.
+    """
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:

@@ -110,9 +110,10 @@ def has_same_changes(given: ExplicitKeys, changes: tuple[str, ...]) -> bool:
 
 
 def former_name(definition: SweepConfig) -> str | None:
-    """Return the folder name that formats 1 and 2 gave one of a command's several sweeps.
+    """Return the name that the older stored formats, 1 and 2, gave this sweep's run folder.
 
-    Return None unless the command gives several named sweeps.
+    It joins the `name` that a command's several sweeps share with the stems of this sweep's swept
+    values. Return None unless the command gives several named sweeps.
     """
     seen, name = Counter[str](), None
     for shared_name, *values in definition.name_parts:
@@ -133,8 +134,9 @@ def model_kind(arrays: Mapping[str, Any]) -> str:
 def labelled_scores(data: Mapping[str, Any]) -> list[tuple[str, int, Scores]] | None:
     """Return the label, seed and measures of each episode in a `scores.json` of format 1.
 
-    A label is a baseline's name or `finals/N`, and says nothing of the rules. For later formats,
-    return None.
+    Format 1 is the oldest, and for later ones this returns None. A label names the controller, as a
+    baseline's name or `finals/N`. It says nothing of the rules, the config values that constrained
+    the controller.
     """
     if data["format"] > 1:
         return None
@@ -175,7 +177,9 @@ def with_curve(
     """Return a run's record with its learning curve and latest measures rebuilt from its metrics.
 
     Format 1, the oldest, has them only in the metrics, which `history` returns for a record. A
-    record that has a curve, was scored again or was never evaluated is returned unchanged.
+    record that has a curve, was scored again or was never evaluated is returned unchanged. The
+    curve holds the value of `objective` at each scheduled evaluation, and `definition` gives that
+    schedule.
     """
     if record.curve or record.rescored or not record.evaluated_steps:
         return record
@@ -252,7 +256,10 @@ def has_fix_beyond_existing(problem: Problem) -> bool:
 
 
 def _evaluations(rows: Sequence[MetricsRow], objective: Objective) -> Iterator[tuple[int, Scores]]:
-    """Yield the step count and the measures of each evaluation in a run's metric history."""
+    """Yield the step count and the measures of each evaluation in a run's metric history.
+
+    Only the rows that hold an evaluation of `objective`'s metric count.
+    """
     for steps, _, metrics in rows:
         if _EVALUATION + objective.metric in metrics:
             names = (name for name in metrics if name.startswith(_EVALUATION))

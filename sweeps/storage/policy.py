@@ -156,7 +156,9 @@ def uncarried_rules(config: Config) -> Params:
 def read_initial_policy(init: str) -> SavedPolicy:
     """Read the policy that a value of `model.init` names, from its original folder.
 
-    For `model.init=rival` this is the pretrained policy, from which behaviour cloning starts.
+    That is the folder that the value names, or the one shipped with the package, and not a run
+    folder's copy. For `model.init=rival`, which imitates a baseline by behaviour cloning, this is
+    the shipped pretrained policy from which the cloning starts.
     """
     if init in (PRETRAINED, INIT_FROM_BASELINE):
         return read_policy(SHIPPED)

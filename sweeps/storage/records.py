@@ -12,7 +12,11 @@ COMPLETE, PRUNED, FAILED, UNFINISHED = "complete", "pruned", "failed", "unfinish
 
 @dataclass(frozen=True)
 class WeightsEvaluation:
-    """A WeightsEvaluation identifies one version of a run's weights, with its search score."""
+    """A WeightsEvaluation holds the score that one version of a run's weights got in the search.
+
+    It identifies the weights by their hash and step count, and says why they were disqualified, if
+    they were.
+    """
 
     digest: str
     steps: int
@@ -26,7 +30,10 @@ class WeightsEvaluation:
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """A TrialRecord holds all that is known about one training run of the search or the finals."""
+    """A TrialRecord holds one training run's searched values, state, scores, timings and hardware.
+
+    The run is a trial of the search, or one of the finals, which retrain the best settings.
+    """
 
     number: int
     params: dict[str, Any]

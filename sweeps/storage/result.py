@@ -83,7 +83,11 @@ class BestSetting:
 
 @dataclass(frozen=True)
 class FinalistResult:
-    """A FinalistResult holds one finalist's setting, and its mean and interval in the finals."""
+    """A FinalistResult holds a setting's searched values, and its mean score in the finals.
+
+    The finals train the search's best settings again on new seeds. `ci95` is the 95% confidence
+    interval of the mean.
+    """
 
     name: str
     trial: int | None
@@ -96,9 +100,10 @@ class FinalistResult:
 
 @dataclass(frozen=True)
 class Gain:
-    """A Gain holds the lead of the sweep's winning setting over another controller.
+    """A Gain holds how much better the sweep's winning setting scored than another controller.
 
-    `mean` is the other controller's own mean score.
+    `gain` is the mean difference and `gain_ci95` its 95% interval. `outcome` is "better", "worse"
+    or "unclear". `mean` is the other controller's own mean score.
     """
 
     mean: float
@@ -133,7 +138,10 @@ class Lockup:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A Verdict holds the outcome of the finals: the winner, and how it compares with the rest."""
+    """A Verdict holds the winner of the finals, and how it compares with finalists and baselines.
+
+    The finals train the search's best settings again on new seeds.
+    """
 
     sentence: str
     settings: tuple[FinalistResult, ...]
@@ -150,7 +158,11 @@ class Verdict:
 
 @dataclass(frozen=True)
 class ControllerResult:
-    """A ControllerResult holds one controller's results under one traffic condition."""
+    """A ControllerResult holds one controller's mean score under one traffic condition.
+
+    A condition is a set of scenario values, such as one demand level. It also holds the mean's 95%
+    interval, the difference from the first controller compared, and the delays by class.
+    """
 
     controller: str
     mean: float

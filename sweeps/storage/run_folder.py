@@ -155,7 +155,10 @@ def find_sweep(name: str | None, output_dir: str) -> RunFolder:
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
-    """Try to take a file lock without waiting, and return whether that succeeded."""
+    """Try to take a file lock without waiting, and return whether that succeeded.
+
+    `kind` is `fcntl.LOCK_EX` for an exclusive lock, or `fcntl.LOCK_SH` for a shared one.
+    """
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -49,7 +49,11 @@ class ConfigValues:
 
 @dataclass(frozen=True)
 class ControllerKey:
-    """A ControllerKey identifies a baseline by name, or weights by digest, with its settings."""
+    """A ControllerKey identifies the controller that drove an episode stored in `scores.json`.
+
+    It holds a baseline's name or the digest of a policy's weights, and the settings that the
+    controller ran with, such as a baseline's tuned parameters or a policy's `model` keys.
+    """
 
     baseline: str | None
     weights: str | None

@@ -45,7 +45,10 @@ _PLUGIN_KEYS = ("hydra.sweeper._target_", "hydra.sweeper.sampler._target_")
 
 @dataclass(frozen=True)
 class UserOverrides:
-    """UserOverrides lists what the user set, on the command line and in their own config files."""
+    """UserOverrides lists the dotted keys that the user set, and the group options they chose.
+
+    It covers both the command line and the user's own config files.
+    """
 
     options: dict[str, str]
     """This maps each config group to the option that the user chose."""
@@ -296,7 +299,11 @@ def _refuse_misread_ids(used: ConfigFile) -> None:
 
 
 def _unquoted_ids(node: yaml.Node | None, may_be_id: bool = False) -> Iterator[str]:
-    """Yield the unquoted scalars of a YAML document that lie under a key that can hold ids."""
+    """Yield the unquoted scalars of a YAML document that lie under a key that can hold ids.
+
+    Those keys are `lights`, `env_config`, `existing` and `args`, whose values may be SUMO ids.
+    `may_be_id` says that `node` already lies under one of them.
+    """
     if isinstance(node, yaml.ScalarNode) and may_be_id and node.style is None:
         yield node.value
     elif isinstance(node, yaml.SequenceNode):
@@ -316,9 +323,11 @@ def _key_of(line: str) -> str:
 def _set_typical_values(
     composed: DictConfig, unset: set[str], searched: Sequence[Override]
 ) -> None:
-    """Give each searched key in `unset` a typical value, so that interpolations of it resolve.
+    """Give each searched key in `unset` a value in `composed`, so that references to it resolve.
 
-    The keys within the user's mappings, such as `model.args`, have no default value.
+    The value is the middle of the key's range or its first choice, as `search.space` or the sweep
+    overrides in `searched` give them. This is needed because the keys within the user's mappings,
+    such as `model.args`, have no default value.
     """
     space = (
         flatten(_resolved(composed, ["search.space"])["search.space"], whole=()) if unset else {}

@@ -110,7 +110,7 @@ def assemble(composer: Composer, overrides: list[Override], sources: ConfigSourc
     """Build one definition from overrides: its config, its search space and what the user set.
 
     The definition is not checked as a whole yet, and may still have to be split into several
-    sweeps.
+    sweeps. `sources` supplies any parent sweep or saved scenario from which values are inherited.
     """
     plain, inherited = unswept(overrides), _inherited(composer, overrides, sources)
     searched = [override for override in overrides if override.is_sweep_override()]
@@ -323,7 +323,12 @@ def _name_part(value: Any, every_value: list[Any]) -> str:
 def _inherited(
     composer: Composer, overrides: list[Override], sources: ConfigSources
 ) -> InheritedConfig:
-    """Return what the sweep inherits from its parent sweep, or from a saved policy's scenario."""
+    """Return the config values and search space that a new sweep takes over from earlier work.
+
+    They come from the parent sweep that `extends` names. If `sources` holds a saved policy's
+    `scenario` values and the overrides choose no scenario, those values are inherited instead. With
+    neither, the result is empty.
+    """
     plain = unswept(overrides)
     written = composer.written(plain)
     if any(o.key_or_group == "extends" and o.is_sweep_override() for o in overrides):
@@ -357,10 +362,11 @@ def _keys(overrides: Sequence[Override]) -> set[str]:
 
 
 def _sweep_label(composer: Composer, plain: list[Override]) -> str | None:
-    """Return the label for the sweep's default name, or None if no file provides one.
+    """Return the text that begins the sweep's default name, or None if no file provides one.
 
-    The label is the name of the sweep file, or else of the last option chosen from a user's own
-    group, or else of the user's primary config.
+    It is the name of the sweep file, or else of the last option chosen from a user's own group, or
+    else of the config file of the user's that Hydra starts from. `plain` holds the overrides that
+    give a single value.
     """
     loader = composer.loader
     chosen = [o for o in plain if loader.is_group(o.key_or_group) and isinstance(o.value(), str)]
@@ -374,7 +380,8 @@ def _counts_in_steps(outright: set[str], given: ExplicitKeys) -> bool:
     """Return whether `budget.steps` takes precedence over `budget.episodes`.
 
     `outright` holds the keys that are typed on the command line or searched. Those take precedence
-    over the user's files, which take precedence over the shipped files.
+    over the user's files, which take precedence over the shipped files. `given` records the keys
+    that the user set anywhere. Raise `BadInput` if both budget keys are in `outright`.
     """
     if {"budget.steps", "budget.episodes"} <= outright:
         raise BadInput("budget.steps and budget.episodes say the same thing. Leave one out.")

@@ -70,7 +70,11 @@ _ADVICE = {
 
 @dataclass
 class Translation:
-    """A Translation holds the overrides, notes and objective direction that Hydra's keys imply."""
+    """A Translation holds the result of turning the user's `hydra.*` keys into our own keys.
+
+    That is the equivalent overrides, notes to show the user, and whether `hydra.sweeper.direction`
+    asks to minimise or to maximise.
+    """
 
     overrides: list[str] = field(default_factory=list)
     """These set our keys. An override that the user types for the same key takes precedence."""
