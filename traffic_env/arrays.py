@@ -56,7 +56,10 @@ class ArrayEnv(Protocol):
         """Return the wall time spent inside the simulator so far."""
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Begin an episode, skipping the fraction `start` of it."""
+        """Begin an episode from the random `seed`, and return the agents' first observations.
+
+        `start` is the fraction of the episode to skip before the agents take over.
+        """
 
     def step(self, actions: Array) -> Step:
         """Apply the agents' actions, and return the observations and rewards that follow.

@@ -47,7 +47,10 @@ def export_to_environment() -> None:
 
 
 def start(name: str, arguments: list[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
-    """Start one of SUMO's programs as a child that ends when this process ends."""
+    """Start one of SUMO's programs as a child that ends when this process ends.
+
+    `name` is a program such as `sumo`. Its stderr goes to `output`, and its stdout is discarded.
+    """
     die_with_parent = None
     # Linux sends the signal when the starting *thread* ends, so only the main one may ask for it.
     # A TraCI server also exits by itself as soon as its client's socket closes.

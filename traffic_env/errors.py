@@ -12,7 +12,10 @@ class ScenarioError(ValueError):
 
 
 def check_limits(settings: object, limits: Mapping[str, tuple[float, float]]) -> None:
-    """Raise a ScenarioError if a setting lies outside its (lowest, highest) pair in `limits`."""
+    """Raise a ScenarioError if a setting lies outside its (lowest, highest) pair in `limits`.
+
+    `limits` is keyed by attribute name of `settings`. An attribute that is None passes.
+    """
     for key, (low, high) in limits.items():
         value = getattr(settings, key)
         if value is not None and not low <= value <= high:

@@ -316,7 +316,7 @@ class Simulator:
             raise ConnectionError(f"another simulation answered on port {port}")
 
     def translate_errors(self) -> _ErrorTranslator:
-        """Return a context for queries and commands, which gives SUMO's bare errors a cause."""
+        """Return a context in which SUMO's bare errors are replaced by ones that name a cause."""
         return _ErrorTranslator(self._translate_command_error)
 
     def _translate_command_error(self, error: BaseException) -> Exception:

@@ -61,7 +61,7 @@ class Measures:
 
 
 class _Trip(NamedTuple):
-    """A _Trip holds the outcome of one traveller's trip."""
+    """A _Trip holds one traveller's delay and waiting time, and whether it entered and arrived."""
 
     delay_s: float
     waiting_s: float
@@ -169,6 +169,9 @@ def _was_due(trip: ElementTree.Element, end_s: float, pending: Container[str]) -
     A vehicle that departs on a trigger (a driver, a container or a split) is not due before the
     trigger. If the trigger never came, SUMO writes the vehicle as if it had waited to enter since
     time 0.
+
+    `trip` is the vehicle's element in SUMO's trip output. `pending` holds the ids of the vehicles
+    that were trying to enter when the episode ended, at `end_s`. They count as due.
     """
     late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _OUTPUT_PRECISION_S
     return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in pending

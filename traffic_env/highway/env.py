@@ -178,7 +178,11 @@ class HighwayEnv:
         return cars
 
     def _step_sumo(self, actions_mps2: dict[str, float], speeds_mps: Iterable[float]) -> None:
-        """Set each car's speed from its action, and simulate one of SUMO's steps."""
+        """Set each car's speed from its action, and simulate one of SUMO's steps.
+
+        `actions_mps2` holds accelerations by car id, and `speeds_mps` those cars' present speeds in
+        the same order. Both the acceleration and the new speed are clipped to their limits.
+        """
         settings, set_speed = self.settings, self._set_speed
         step_s, limit_mps, cap = settings.step_s, settings.speed_mps, settings.acceleration_mps2
         for (id_, action), speed in zip(actions_mps2.items(), speeds_mps, strict=True):
@@ -192,6 +196,9 @@ class HighwayEnv:
 
         The rows hold the cars that were already on the road, then the new ones, then those that
         left since the previous observation.
+
+        `on_road` holds the ids of the automated cars now on the road. A car that left is charged
+        `COLLISION_COST` if its id is in `crashed`.
         """
         before, shared = self._cars, self.settings.shared_reward
         gone = {id_: row for row, id_ in enumerate(before) if id_ not in on_road}

@@ -22,7 +22,11 @@ _KEEP_VEHICLES_DRIVING = {"destProbReroute", "routeProbReroute"}
 
 @dataclass
 class FileContents:
-    """FileContents collects facts about a scenario's files, one XML element at a time."""
+    """FileContents notes where a scenario's files hold signal programs, flows and calibrators.
+
+    It also notes schedules, unsorted departures, closures, and whether a simulation can skip the
+    early demand. It is filled one XML element at a time.
+    """
 
     waut_files: list[str] = field(default_factory=list)
     """The files that switch lights between programs on a time-of-day schedule."""
@@ -51,7 +55,10 @@ class FileContents:
     _last_departures_s: dict[str, float] = field(default_factory=dict)
 
     def visit(self, file: str, tag: str, attributes: dict[str, str]) -> None:
-        """Record an XML element of `file` that has just opened."""
+        """Note what an opening XML tag defines, such as a departure, a flow or a program.
+
+        `file` is the name of the scenario's file that holds the tag.
+        """
         if tag in TRAVELLER_TAGS:
             self._add_departure(file, attributes, attributes.get("depart", ""))
         elif tag in FLOW_TAGS:
@@ -80,7 +87,7 @@ class FileContents:
             self.depends_on_the_past = True
 
     def leave(self, tag: str) -> None:
-        """Record that an XML element has closed."""
+        """Stop attributing flows to an `<interval>` or a `<calibrator>` once its `tag` closes."""
         if tag == "interval":
             self._interval = {}
         elif tag == "calibrator":

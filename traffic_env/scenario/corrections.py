@@ -104,10 +104,11 @@ def _correct_calibrator_flow(flow: Element, scenario: Scenario) -> None:
 
 
 def _with_flow_remainders(scenario: Scenario, start_s: float) -> Scenario:
-    """Return the scenario with flows cut to begin at `start_s`, where SUMO would get them wrong.
+    """Return the scenario with the flows that SUMO would get wrong starting at `start_s`.
 
-    This concerns flows that began earlier and have a `FlowFault`. The part of each from `start_s`
-    on moves to a new route file, so that all files stay sorted.
+    This concerns flows that began before the simulation's start, `start_s`, and have a `FlowFault`.
+    Their earlier departures are dropped. The part of each from `start_s` on moves to a new route
+    file, so that all files stay sorted.
     """
     faults = _faults_at(scenario, start_s)
     begins = scenario.contents.flows.items()

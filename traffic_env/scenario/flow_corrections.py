@@ -50,6 +50,9 @@ def extract_remainders(
 
     A remainder is the part of a flow from `start_s` on. `period_s` holds the scenario's begin and
     end, which SUMO uses for a flow that states none.
+
+    The flows are removed from the XML tree `root` in place. `scale` is the factor on the demand,
+    which changes the spacing of a flow's vehicles.
     """
     remainders = []
     defaults = {"begin": str(period_s[0])}
@@ -77,9 +80,11 @@ def _flows(root: Element) -> Iterator[tuple[Element, Element, dict[str, str]]]:
 def _remainder(
     element: Element, flow: dict[str, str], scenario_end_s: float, start_s: float, scale: float
 ) -> list[Element]:
-    """Return a list with the part of the flow from `start_s` on.
+    """Return a list with a copy of the flow `element` that departs only from `start_s` on.
 
-    It is empty if the flow is over.
+    The list is empty if the flow is over. `flow` holds the element's attributes, with inherited
+    ones. A flow without an end lasts until `scenario_end_s`. `scale` is the factor on the demand,
+    which changes the spacing of a flow's vehicles.
     """
     begin_s, end_s = parse_time(flow["begin"]), parse_time(flow.get("end", scenario_end_s))
     gap_s = _mean_gap_s(flow, end_s - begin_s)
@@ -116,7 +121,10 @@ def _mean_gap_s(flow: dict[str, str], duration_s: float) -> float:
 
 
 def _delay_timetable(flow: Element, delay_s: float) -> None:
-    """Shift the times of the flow's stops, which SUMO reads as those of its first departure."""
+    """Add `delay_s` to the `until` and `arrival` times of the flow's stops, in place.
+
+    SUMO reads these times as those of the flow's first departure.
+    """
     for stop in flow.iter("stop"):
         for key in stop.attrib.keys() & {"until", "arrival"}:
             stop.set(key, f"{parse_time(stop.attrib[key]) + delay_s:.3f}")

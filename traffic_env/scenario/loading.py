@@ -162,7 +162,11 @@ class _FileCopier:
         return name
 
     def _scan(self, path: Path, name: str, data: bytes) -> bool:
-        """Record a file's departures and contents, and return whether it names other files."""
+        """Record an XML file's departures and contents, and return whether it names other files.
+
+        `data` is the file's bytes, and `name` the generated name under which it is recorded. `path`
+        names the user's file in errors.
+        """
         found = False
 
         def visit(tag: str, attributes: dict[str, str]) -> None:

@@ -63,7 +63,7 @@ class DepartureSpan:
             pass  # The time is a word such as "triggered", or an error that SUMO will report.
 
     def leave(self, tag: str) -> None:
-        """Record that an XML element has closed."""
+        """Stop applying an `<interval>`'s times to later flows once its `tag` closes."""
         if tag == "interval":
             self._interval = {}
 

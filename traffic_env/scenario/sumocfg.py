@@ -32,7 +32,7 @@ _NOT_A_CONFIG = {"net": "a network", "routes": "a route file", "additional": "an
 
 @dataclass(frozen=True)
 class _Option:
-    """An _Option describes one option as SUMO's own template lists it."""
+    """An _Option holds one SUMO option's name, section and type, from SUMO's own template."""
 
     name: str
     section: str

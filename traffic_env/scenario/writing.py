@@ -21,6 +21,8 @@ def load_generated(
     """Generate a scenario's files in a temporary folder, and load them.
 
     `write` fills the folder and returns the `.sumocfg`. Messages name `source` in place of a file.
+
+    `begin` and `end` replace the configuration's own times, in seconds or as clock times.
     """
     with Scratch() as folder:
         scenario = load_scenario(write(folder), begin, end)
@@ -52,6 +54,9 @@ def write_network(
     """Build a network with netconvert from plain `node`, `edge` and `connection` elements.
 
     The same elements always give the same bytes.
+
+    The network is written to `path`. `parts` holds the elements under their kind's name, and
+    `options` holds further command-line options for netconvert.
     """
     arguments = ["--no-turnarounds", "--xml-validation", "never", "-o", path.name, *options]
     for kind, elements in parts.items():

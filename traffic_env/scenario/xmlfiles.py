@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2**20
 
 
 class SizeLimitedReader:
-    """A SizeLimitedReader reads one scenario's files, until together they exceed the size limit."""
+    """A SizeLimitedReader reads one scenario's files, up to `SIZE_LIMIT_BYTES` in total."""
 
     def __init__(self) -> None:
         self._left_bytes = SIZE_LIMIT_BYTES
@@ -52,7 +52,11 @@ def scan(
     visit: Callable[[str, dict[str, str]], None],
     leave: Callable[[str], None] | None = None,
 ) -> None:
-    """Call `visit` as each element opens and `leave` as it closes, in constant memory."""
+    """Parse the XML in `data`, calling `visit` as each element opens and `leave` as it closes.
+
+    Both get the tag, and `visit` also the attributes. Memory use is constant. Malformed XML raises
+    a ScenarioError that names `path`.
+    """
     try:
         _read(data, _ParserTarget(visit, leave))
     except etree.XMLSyntaxError as error:

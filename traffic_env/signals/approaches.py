@@ -18,7 +18,11 @@ class LaneSegment(NamedTuple):
 
 @dataclass(frozen=True)
 class Approach:
-    """An Approach describes one lane that ends at a light."""
+    """An Approach describes one lane that ends at a light: its speed, users, exits and feeders.
+
+    The users are the allowed vehicle classes, and the exits the edges that its links lead to. The
+    feeders are the lanes before it, which are included if the lane is short.
+    """
 
     edge: str
     speed_mps: float

@@ -197,7 +197,11 @@ def _flows() -> Iterator[ElementTree.Element]:
 
 
 def _install_plan(net: ElementTree.Element, cycle_s: int) -> None:
-    """Give each light three greens: the arterial, its protected left turns, and the side street."""
+    """Give each light three greens: the arterial, its protected left turns, and the side street.
+
+    The programs in the network's XML tree, `net`, are replaced in place. Each lasts `cycle_s`, is
+    split by the peak flows, and is offset from its neighbours by half a cycle.
+    """
     peak_flows: Counter[str] = Counter()
     for third in range(3):
         flows: Counter[str] = Counter()

@@ -38,7 +38,11 @@ class _Switch(NamedTuple):
 
 
 def record_controller(env: SignalsEnv, choose: Callable[[], Array], seed: int) -> Demonstration:
-    """Record an episode in which `choose` gives the lights' actions."""
+    """Run an episode in which `choose` gives the lights' actions, and return them for imitation.
+
+    The result pairs each action with its observation, at the decisions where a light had a choice.
+    `seed` is SUMO's `--seed`.
+    """
     observations, actions, step = [], [], env.reset(seed)
     while not step.truncated:
         observations.append(step.observations)
@@ -89,6 +93,9 @@ def _record(
 
     The target of a switch is known only once the switch is over. So the features are computed after
     the episode.
+
+    `programs` gives a program id for each light that should not run its default. `observer`
+    supplies the sensors, and `signal_state` the decision interval and each light's greens.
     """
     scenario, lights = network.scenario, network.controlled(settings)
     begin_ms, step_ms = round(scenario.begin_s * 1000), round(scenario.step_s * 1000)

@@ -181,7 +181,11 @@ class SignalsEnv:
 
 
 def signal_spaces(phases: int, features: tuple[str, ...]) -> Spaces:
-    """Return one light's spaces, for this number of phases and these features."""
+    """Return one light's observation and action spaces.
+
+    An observation has `phases` rows, and a column for each name in `features`. An action is the
+    index of a row.
+    """
     observation = gymnasium.spaces.Box(0.0, MAX_FEATURE, (phases, len(features)))
     mask = tuple(range(ALLOWED, phases * len(features), len(features)))
     return Spaces(observation, gymnasium.spaces.Discrete(phases), mask, features)

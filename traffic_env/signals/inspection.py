@@ -24,7 +24,7 @@ _UNSORTED = "should be sorted by departure time"
 def inspect(
     network: Network, settings: SignalSettings, on_progress: ProgressCallback | None = None
 ) -> dict[str, Any]:
-    """Run one episode under the existing plan, and return a description with warnings.
+    """Run one episode under the existing plan, and report the lights, demand and any warnings.
 
     The episode is needed because SUMO finds some faults only when it reaches them. If `on_progress`
     stops it early, the demand and the measures cover only the part that ran.

@@ -41,7 +41,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Light:
-    """A Light describes one traffic light as the scenario defines it."""
+    """A Light holds one traffic light's program, signals and incoming lanes, from the scenario."""
 
     id: str
     program: str
@@ -208,7 +208,10 @@ def load_network(scenario: Scenario) -> Network:
 
 
 def _check_calibrators(sumo: Any, scenario: Scenario, lights: list[Light]) -> None:
-    """Refuse a calibrator that would make up for the vehicles that a light holds back."""
+    """Raise a ScenarioError if a calibrator that sets a flow lies downstream of one of `lights`.
+
+    It would insert vehicles to make up for those that the light holds back.
+    """
     exits = {edge: light.id for light in lights for link in light.links for _, edge in link.turns}
     for id_, sets_flow in scenario.contents.calibrators.items():
         if sets_flow and id_ in sumo.calibrator.getIDList():
@@ -238,7 +241,11 @@ def _edges_leading_to(sumo: Any, last: str) -> Iterator[str]:
 def _read_light(
     sumo: Any, id_: str, programs: dict[tuple[str, str], Element], signalled: set[str]
 ) -> Light | str:
-    """Return the light under its current program, or the reason to skip it."""
+    """Return the light `id_` under its current program, or the reason why it cannot be controlled.
+
+    `programs` holds the scenario's `tlLogic` elements by light id and program id. `signalled` holds
+    the lanes that end at any signal.
+    """
     program = sumo.trafficlight.getProgram(id_)
     written = programs.get((id_, program))
     logic = next(p for p in sumo.trafficlight.getAllProgramLogics(id_) if p.programID == program)

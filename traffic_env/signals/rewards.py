@@ -10,12 +10,18 @@ from collections.abc import Callable
 
 
 def delay(delay_rate: float, standing: int) -> float:
-    """Return a reward nearly linear in the delay, but damped so that no jam swamps the gradient."""
+    """Return a reward nearly linear in the delay, but damped so that no jam swamps the gradient.
+
+    `delay_rate` is the seconds that a light's travellers lose each second. `standing` is ignored.
+    """
     return -2.0 * math.log1p(delay_rate / 10.0)
 
 
 def log_delay(delay_rate: float, standing: int) -> float:
-    """Return a reward on a log scale of delay, so quiet lights count nearly like busy ones."""
+    """Return a reward on a log scale of delay, so quiet lights count nearly like busy ones.
+
+    `delay_rate` is the seconds that a light's travellers lose each second. `standing` is ignored.
+    """
     return -0.5 * math.log1p(delay_rate)
 
 
@@ -24,12 +30,17 @@ def linear_delay(delay_rate: float, standing: int) -> float:
 
     Its discounted changes add up to the discounted cost itself, apart from a factor and a term that
     no action affects. Unlike the cost, the changes stay small in a jam, so a critic can learn them.
+
+    `delay_rate` is the seconds that a light's travellers lose each second. `standing` is ignored.
     """
     return -delay_rate / 5.0
 
 
 def queue(delay_rate: float, standing: int) -> float:
-    """Return a reward that falls with the number of travellers who stand still."""
+    """Return a reward that falls with `standing`, the number of travellers who stand still.
+
+    The fall is logarithmic. `delay_rate` is ignored.
+    """
     return -2.0 * math.log1p(standing / 10.0)
 
 

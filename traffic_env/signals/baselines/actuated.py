@@ -137,7 +137,10 @@ class _ProgramBuilder:
         self.has_detection = bool(self.areas or self._crossings)
 
     def build(self, name: str, step_s: float) -> Element:
-        """Return the `tlLogic`: first the greens, then the transitions between them."""
+        """Return the light's actuated `tlLogic`: first the greens, then the transitions.
+
+        `name` is the program's id, and `step_s` the length of a simulation step.
+        """
         slots = range(len(self._order))
         phases = [self._green(slot) for slot in slots]
         for slot in slots:
@@ -172,7 +175,7 @@ class _ProgramBuilder:
         )
 
     def _extends(self, lane: LaneDetectors, green: int) -> bool:
-        """Return whether the lane's traffic extends this green.
+        """Return whether traffic on the lane makes the green with index `green` last longer.
 
         A lane that merely keeps going during another lane's green, or a free turn, does not.
         """
@@ -186,6 +189,9 @@ class _ProgramBuilder:
         """Return how long the lane's first vehicle may stand while the lane counts as flowing.
 
         A turn that no green protects can only wait for a gap, and its lane waits with it.
+
+        So the time is the tuning's `yielding_s` if such a turn yields during the green with index
+        `green`, and otherwise `_STUCK_S`.
         """
         state = self._state
         unprotected = (k for k in lane.links if state.yields_in[k] == state.green_in[k])
@@ -256,7 +262,11 @@ class _ProgramBuilder:
         return max(zip(self._order, self._planned_s, strict=True), key=score)[0]
 
     def _called_greens(self) -> list[int]:
-        """Return, for each link, the bitmask of the greens that a traveller waiting there calls."""
+        """Return, for each link, the bitmask of the greens that someone waiting there requests.
+
+        That is the lane's main green, which serves most of its links, if it serves this link.
+        Otherwise it is every green in which the link may go.
+        """
         called = list(self._state.green_in)
         for lane in self._lanes:
             for link in self._served(lane, main := self._main_green(lane)):

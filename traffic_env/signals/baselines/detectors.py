@@ -72,6 +72,8 @@ def _areas(name: str, approach: Approach, zone_m: float) -> list[ElementTree.Ele
     """Return the lane area detectors that cover the last `zone_m` of an approach.
 
     A long induction loop would miss vehicles that enter the network or the lane on it.
+
+    Each lane within that distance of the stop line gets one, whose id is `name` plus an index.
     """
     covered = [(s, min(s.length_m, zone_m - s.ends_at_m)) for s in approach.segments]
     return [

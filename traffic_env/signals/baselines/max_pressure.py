@@ -47,7 +47,11 @@ class PressureTuning:
 
 @dataclass
 class _Stall:
-    """A _Stall describes the first vehicle of a lane for as long as it stands in one place."""
+    """A _Stall tracks a lane's first vehicle for as long as it stands in one place.
+
+    It holds the vehicle's distance, the green time that it has left unused, the phases that did not
+    move it, and when to try its lane again.
+    """
 
     distance_m: float
     green_ms: int = 0
@@ -82,9 +86,10 @@ def max_pressure(
 
 
 class MaxPressure:
-    """A MaxPressure returns the lights' actions each time that it is called, for one episode.
+    """A MaxPressure is a callable that chooses each light's green by max-pressure control.
 
-    It remembers the lanes that a green did not move.
+    It serves one episode of `env`. It prefers the green that lets the most traffic go, with weights
+    from `tuning`, and remembers the lanes that a green did not move.
     """
 
     def __init__(self, env: SignalsEnv, tuning: PressureTuning | None = None) -> None:

@@ -45,7 +45,10 @@ class Programs:
         return {logic.get("id", ""): logic.get("programID", "") for logic in logics}
 
     def run(self, scenario: Scenario, seed: int, co2: bool = False) -> Measures:
-        """Run one episode of the scenario under these programs, and return its measures."""
+        """Run one episode of the scenario under these programs, and return its measures.
+
+        `seed` is SUMO's `--seed`. With `co2`, the measures include emissions and fuel.
+        """
         return run_programs(self.added_to(scenario), seed, co2, self.by_light)
 
     def warnings(self, scenario: Scenario) -> list[str]:
@@ -62,7 +65,11 @@ class Programs:
 
 
 def run_programs(scenario: Scenario, seed: int, co2: bool, programs: Mapping[str, str]) -> Measures:
-    """Run one episode with these program ids, by light, and return its measures."""
+    """Run one episode in which SUMO runs the lights, and return its measures.
+
+    `programs` maps light ids to the ids of the programs that they run. `seed` is SUMO's `--seed`.
+    With `co2`, the measures include emissions and fuel.
+    """
     # A process of its own gives exactly plain `sumo`'s result. On libsumo, an episode can depend
     # on what the process did before, about as much as on its seed.
     with Simulator(scenario, "traci") as simulator:

@@ -91,6 +91,9 @@ def _count(
 
     `rows` is flat, with a row for each phase. A vehicle counts in the columns for the phases that
     would serve it, make it yield, start it or stop it. `number` is the light's index.
+
+    `seen` holds the detected vehicles. `exit_full` holds, by light and link, the fraction of the
+    road beyond that standing vehicles fill.
     """
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.num_phases
@@ -130,9 +133,10 @@ def group_offsets(
 ) -> tuple[int, ...]:
     """Return the offset of each group of columns that counts a vehicle, in a light's flat rows.
 
-    The groups are served, yielding, started and stopped. `serving` and `yielding` are the bitmasks
-    of the phases that let the vehicle go and that make it yield. `layout` holds a row's width, the
-    first group's column, and a group's width.
+    Each of the `phases` rows has four groups, for the vehicles that its phase serves, makes yield,
+    starts and stops. The last two compare it with the phase `current`. `serving` and `yielding` are
+    the bitmasks of the phases that let the vehicle go and that make it yield. `layout` holds a
+    row's width, the first group's column, and a group's width.
     """
     width, first, kinds = layout
     is_served = serving >> current & 1
@@ -155,6 +159,9 @@ def _signal_columns(num_rows: int, current: int, allowed: int, *switch_ms: int) 
 
     These say whether each phase exists, is allowed and is current, and how long a switch to it
     takes. `allowed` is a bitmask of phases.
+
+    `current` is the current phase's index, and `switch_ms` holds the switch time to each phase.
+    Further rows, up to `num_rows`, are zeros.
     """
     fixed = np.zeros((num_rows, _WIDTH), np.float32)
     for phase, ms in enumerate(switch_ms):

@@ -24,7 +24,10 @@ class Observer:
         self.sensors = LightSensors(lights, settings.reach_m, look_ahead=self._has_flow)
 
     def observe(self, readings: Readings, signals: SignalState, now_ms: int) -> Array:
-        """Return the observation, by light, phase and feature."""
+        """Return the lights' observations at the time `now_ms`, by light, phase and feature.
+
+        They are computed from the detected traffic, `readings`, and the lights' state, `signals`.
+        """
         rows = arrival_features(readings, signals, now_ms)
         if len(self._columns) < len(FEATURES):
             rows = rows.take(self._columns, 2)

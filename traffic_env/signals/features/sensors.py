@@ -60,7 +60,10 @@ class LightSensors:
     """
 
     def __init__(self, lights: Sequence[Light], reach_m: float, look_ahead: bool = False) -> None:
-        """Index the lights' links. `Readings.downstream` is filled only with `look_ahead`."""
+        """Set up sensors that detect vehicles up to `reach_m` before each light.
+
+        With `look_ahead`, they also fill `Readings.downstream`, about the road to the next light.
+        """
         self._reach_m, self._look_ahead = reach_m, look_ahead
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
@@ -88,8 +91,9 @@ class LightSensors:
         """For each vehicle, the light that its delay is charged to, and its time loss so far."""
 
     def read(self, sumo: Any, elapsed_s: float) -> Readings:
-        """Return the current readings, `elapsed_s` after the last ones.
+        """Return the vehicles and pedestrians that each light detects now, and the time they lose.
 
+        `elapsed_s` is the simulated time since the previous call, over which the loss is averaged.
         After SUMO itself, this loop is where training spends the most time.
         """
         numbers, lanes, reach_m = self._numbers, self._lanes, self._reach_m

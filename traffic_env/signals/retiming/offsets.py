@@ -22,10 +22,11 @@ _STOP_S = 5.0
 def choose_offsets(
     cycles: Sequence[Sequence[SignalInterval]], platoons: Mapping[Platoon, float], pace: float
 ) -> list[int]:
-    """Return the second at which each light's cycle starts.
+    """Return the second at which each light's cycle starts, so that platoons meet little red.
 
-    Only lights with equal cycle times are coordinated. `pace` is the travel time as a multiple of
-    that at the speed limit.
+    `cycles` holds each light's signal intervals. `platoons` holds the flow a second of each group
+    of vehicles that passes one light and then another. Only lights with equal cycle times are
+    coordinated. `pace` is the travel time as a multiple of that at the speed limit.
     """
     seconds = [_by_second(cycle) for cycle in cycles]
     costs: dict[int, dict[int, Array]] = defaultdict(dict)
@@ -74,6 +75,8 @@ def _waits_s(upstream: Array, downstream: Array, travel_s: float) -> Array:
 
     `upstream` and `downstream` say whether the vehicle's link at each light may go, by second of
     the cycle. The result has an entry for each whole second of offset.
+
+    `travel_s` is the travel time from the first light to the second.
     """
     times = np.arange(len(upstream))
     if not (upstream.any() and downstream.any()):

@@ -130,7 +130,10 @@ def as_programs(plans: Sequence[LightPlan]) -> list[ElementTree.Element]:
 
 
 def _existing_timing(light: Light, split: SplitSearch) -> FixedTiming:
-    """Return the timing of the network's own plan, with the offset of its first green."""
+    """Return the cycle time, offset and green times of a light's own plan, before retiming.
+
+    The offset is that of its first green. `split` supplies the greens' order and planned times.
+    """
     states = [phase.state for phase in light.phases]
     first = split.intervals(split.planned_s)[0].state
     durations_s = [phase.duration_s for phase in light.phases]

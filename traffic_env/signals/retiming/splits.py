@@ -22,7 +22,7 @@ _START_LOSS_S = 1.0
 
 
 class SplitSearch:
-    """A SplitSearch finds one light's best splits for each feasible cycle time.
+    """A SplitSearch divides each feasible cycle time among a light's greens for the least delay.
 
     Green times have an entry for each green of `order`, and are searched in whole seconds.
     """
@@ -146,10 +146,10 @@ class SplitSearch:
 
 
 def _min_green_s(light: Light, state: LightState, green: int, planned_s: float) -> int:
-    """Return a green's minimum, raised so that pedestrians can cross.
+    """Return the minimum duration of the green with index `green`, raised for pedestrians.
 
     Pedestrians must get half-way across during the green, and all the way with the clearance. They
-    get no more time than the network's own plan gives them.
+    get no more time than `planned_s`, the green's duration in the network's own plan.
     """
     timings, walks_s = state.timings, [0.0]
     for link, length_m in light.crossings_m.items():

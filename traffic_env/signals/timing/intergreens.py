@@ -48,6 +48,10 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
     the two, the program's time is only an upper bound. Such a pair gets the longest red that any
     transition has after the first right or before the second, and pedestrians get the time to
     cross.
+
+    A right is a link's index with a level: 1 to go while yielding, 2 to go with priority. The
+    result is keyed by the right that ends, then by the one that starts. `crossings_m` holds the
+    length of each link that is a pedestrian crossing.
     """
     all_red = "r" * len(cycle.phases[0].state)
     shown_in: dict[LinkRight, set[int]] = {}
@@ -83,9 +87,10 @@ def read_conflicts(cycle: Cycle, crossings_m: Mapping[int, float]) -> Conflicts:
 def read_transitions(
     cycle: Cycle, greens: Sequence[str], crossings: Container[int]
 ) -> dict[tuple[int, int], Transition]:
-    """Return the program's own transitions, by source green and target green.
+    """Return the phases that the program shows between two greens, by (source, target).
 
-    A transition is left out if a vehicle link turns red in it without a yellow.
+    Both are indices into `greens`, the greens' state strings. A transition is left out if a vehicle
+    link turns red in it without a yellow. The pedestrian links in `crossings` are exempt.
     """
     transitions: dict[tuple[int, int], Transition] = {}
     for variant, index in itertools.product(cycle.branch_variants(), cycle.greens):
@@ -130,6 +135,9 @@ def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int]
     The lag is the travel time between the two links, or the program's own lag if that is shorter.
     Without it, vehicles would be stopped between the junctions, and a tram's tail would stand
     across the first.
+
+    A joined light controls several junctions. `travel_s` holds the travel times, and the result the
+    lags other than 0, both by (feeding link, inner link).
     """
     green_lags_s = dict(travel_s)
     for index, rights in enumerate(cycle.rights):

@@ -82,8 +82,9 @@ def program_timings(
 ) -> SignalTimings:
     """Return the timings for `switching=program`, with the program's transitions and intergreens.
 
-    The arguments are those of `uniform_timings`. `travel_s` holds the travel times between the
-    links of a joined light.
+    Intergreens are the times between conflicting links. `crossings_m` holds the length of each link
+    that is a pedestrian crossing. `yellow_s` and `min_green_s` replace the program's own times.
+    `travel_s` holds the travel times between the links of a light that spans several junctions.
     """
     cycle = Cycle(phases, crossings_m)
     cycle.drop_brief_greens()

@@ -28,6 +28,8 @@ def build_transition(
     If the program has this transition, it is used. Otherwise each link that loses its right of way
     stays green for as long as it can, then shows its yellow and its clearance. No link starts until
     all have cleared.
+
+    Durations are rounded up to whole simulation steps of `step_ms`.
     """
     if (own := timings.transitions.get((source, target))) is not None:
         return [SignalInterval(p.state, whole_steps_ms(p.duration_s, step_ms)) for p in own]
@@ -82,7 +84,10 @@ def _clearance_s(timings: SignalTimings, link: int, source: int, target: int) ->
 
 
 def build_takeover(timings: SignalTimings, shown: str, step_ms: int) -> list[SignalInterval]:
-    """Return the intervals that stop all links safely, from any state that a program left."""
+    """Return a yellow and an all-red that stop all links safely, from the signal state `shown`.
+
+    That may be any state that a program left. Durations are rounded up to steps of `step_ms`.
+    """
     ending = "".join(
         "y" if yellow_s and (right_of_way(signal) or signal in "yY") else "r"
         for signal, yellow_s in zip(shown, timings.yellow_s, strict=True)
