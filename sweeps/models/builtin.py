@@ -166,7 +166,11 @@ class RecurrentMLP(BoundModel):
         return self.complete_logits(outputs[:, 0], observations), memories[:, 0]
 
     def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits and the values of every step of these sequences."""
+        """Run the model over sequences, and return the logits and critic's values of every step.
+
+        `observations` are indexed by sequence and step, and `states` holds the GRU's state at the
+        start of each sequence.
+        """
         inputs = self.inputs(observations).flatten(2)
         outputs, memories = self._act(inputs, states)
         values = self.critic(torch.cat([inputs, memories.detach()], dim=-1))
@@ -278,7 +282,7 @@ class RunningMeanStd(nn.Module):
 
 
 def layers(sizes: list[int], config: ModelConfig) -> list[nn.Module]:
-    """Return a linear layer and an activation for each pair of consecutive sizes."""
+    """Return a linear layer and a `config.activation` for each two adjacent widths in `sizes`."""
     return [
         layer
         for inputs, outputs in itertools.pairwise(sizes)
@@ -287,6 +291,9 @@ def layers(sizes: list[int], config: ModelConfig) -> list[nn.Module]:
 
 
 def mlp(spaces: Spaces, outputs: int, config: ModelConfig) -> nn.Sequential:
-    """Return a fully connected network from a flattened observation to `outputs` numbers."""
+    """Return a fully connected network from a flattened observation to `outputs` numbers.
+
+    `config` gives the widths of the hidden layers and their activation.
+    """
     sizes = [spaces.observation.low.size, *config.hidden]
     return nn.Sequential(*layers(sizes, config), nn.Linear(sizes[-1], outputs))

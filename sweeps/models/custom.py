@@ -91,7 +91,11 @@ class CustomModel(BoundModel):
         return outputs, self.own.compute_values(batch, embeddings=outputs.get("embeddings"))
 
     def _check(self, logits: Any, values: Any) -> None:
-        """Raise an error that points at the user's method if an output has the wrong shape."""
+        """Raise if the `logits` or critic's `values` from the user's module have the wrong shape.
+
+        Both are its outputs for `_CHECK_ROWS` observations, and `values` may be None. The error
+        names the file and line of the user's method.
+        """
         assert self.spaces is not None
         cls, rows = type(self.own), _CHECK_ROWS
         names = ("_forward_train", "_forward") if self._wraps_rl_module else ("forward",)
@@ -137,7 +141,11 @@ class StatefulCustomModel(CustomModel):
         return self.complete_logits(logits, observations), self._flatten_state(outputs["state_out"])
 
     def unroll(self, observations: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits and the values of every step of these sequences."""
+        """Run the user's module over sequences, and return the logits and values of every step.
+
+        `observations` are indexed by sequence and step, and `states` holds the flat recurrent state
+        at the start of each sequence.
+        """
         outputs, values = self._forward_train(self._batch(observations, states + self.initial))
         if self.critic is not None:
             values = self.critic(self.inputs(observations).flatten(2))

@@ -40,6 +40,8 @@ def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes
     The graph takes `observations` and gives `actions` and `logits`, for any number of agents. A
     recurrent policy also takes `state`, which begins as zeros, and gives `next_state`.
 
+    `find` looks up the user's model class by name, and is needed only if `model.module` is set.
+
     Raises:
         BadInput: If torch cannot write the model as ONNX.
     """
@@ -69,7 +71,10 @@ def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes
 
 
 def to_checkpoint(weights: Weights, config: Config, find: Find | None = None) -> dict[str, bytes]:
-    """Return a policy as the files, by name, of a folder for `RLModule.from_checkpoint`."""
+    """Return a policy as the files, by name, of a folder for `RLModule.from_checkpoint`.
+
+    `find` looks up the user's model class by name, and is needed only if `model.module` is set.
+    """
     model, actions, example = _ExportSource.of(weights, config, find)
     graph, spaces = io.BytesIO(), model.spaces
     with warnings.catch_warnings(action="ignore"):  # torch recommends its slower exporter.
@@ -91,7 +96,10 @@ def to_checkpoint(weights: Weights, config: Config, find: Find | None = None) ->
 
 
 class _ExportSource(NamedTuple):
-    """An _ExportSource holds a trained model with what is needed to trace it."""
+    """An _ExportSource holds a trained model, its action distribution and example inputs.
+
+    An export traces the model on those inputs.
+    """
 
     model: Model
     actions: Categorical
@@ -100,7 +108,10 @@ class _ExportSource(NamedTuple):
 
     @classmethod
     def of(cls, weights: Weights, config: Config, find: Find | None) -> "_ExportSource":
-        """Build the trained model from its weights, with example inputs of the right shapes."""
+        """Build the trained model from its weights, with example inputs of the right shapes.
+
+        `find` looks up the user's model class by name, if `model.module` is set.
+        """
         if weights.kind == "scorer":
             features = OBSERVATIONS[get(config, "scenario.observation")]
             spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)

@@ -27,6 +27,8 @@ def make_model(
     The model is the user's if `model.module` is set, and a phase scorer if the observations have
     one row for each phase. Otherwise it is an MLP, which is recurrent if `model.memory` is set.
     With `normalizes`, the model standardises its observations.
+
+    `find` looks up the user's model class by name, and is needed only if `model.module` is set.
     """
     model: Model
     if config.module:
@@ -48,7 +50,11 @@ def make_model(
 def trained_model(
     weights: Mapping[str, Array], spaces: Spaces, config: ModelConfig, find: Find | None
 ) -> Model:
-    """Return a model with these weights in evaluation mode, leaving torch's generator as it was."""
+    """Build the model that `config` describes, load `weights`, and return it in evaluation mode.
+
+    `find` looks up the user's model class by name, if `model.module` is set. The state of torch's
+    random generator is left as it was.
+    """
     with torch.random.fork_rng(devices=[]):  # Building a model draws from the learner's generator.
         model = make_model(spaces, config, find, is_normalized(weights))
         return load_weights(model, weights).eval()
@@ -83,7 +89,11 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
 def torch_forward_step(
     weights: Mapping[str, Array], config: ModelConfig, find: Find | None
 ) -> tuple[ForwardStep, int]:
-    """Return a trained model's `forward_step` as a function of arrays, and its state's size."""
+    """Return a function that runs one step of a trained torch model, and its state's size.
+
+    The function maps NumPy arrays of observations and recurrent states to logits and the next
+    states. `find` looks up the user's model class by name.
+    """
     spaces = spaces_in(weights)
     model = trained_model(weights, spaces, config, find)
 

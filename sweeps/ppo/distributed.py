@@ -47,7 +47,11 @@ class ProcessGroup:
     def init_process_group(
         self, address: tuple[str, int], rank: int, count: int, backend: str
     ) -> None:
-        """Join the group of `count` learners whose store is at `address`."""
+        """Join a `torch.distributed` group of `count` learners, as the learner with this `rank`.
+
+        `address` is the host and port of the TCP store through which they find each other.
+        `backend` names torch's communication library, such as "gloo" or "nccl".
+        """
         if rank:
             self._store = torch.distributed.TCPStore(*address, count)
         torch.distributed.init_process_group(
@@ -81,15 +85,18 @@ class ProcessGroup:
             _copy_back(flat, tensors)
 
     def most_have_sampled(self) -> bool:
-        """Return whether so many learners have sampled their part that the rest should stop.
+        """Return whether so many learners have their part of a batch that the rest should stop.
 
-        The call does not block.
+        That takes the fraction `PREEMPTION_THRESHOLD` of them. The call does not block.
         """
         done = self._store.add("done", 0) - self._rounds * self.count
         return done >= math.ceil(PREEMPTION_THRESHOLD * self.count)
 
     def end_round(self, steps: int) -> int:
-        """Wait until all learners have stopped sampling, and return the sum of their `steps`."""
+        """Wait until all learners have stopped sampling a batch, and return their total of steps.
+
+        `steps` is the number of environment steps that this learner sampled.
+        """
         if self.count > 1:
             self._store.add("done", 1)
             self._rounds += 1

@@ -19,7 +19,7 @@ from traffic_env.arrays import ArrayEnv, Spaces, Step
 
 
 class Sample(NamedTuple):
-    """A Sample holds a rollout from one runner, with its metrics and the time that it took."""
+    """A Sample holds the steps that one runner sampled, their metrics, and the time they took."""
 
     rollout: Rollout
     seconds: dict[str, float]
@@ -69,7 +69,10 @@ class EnvRunner:
         return self._env.spaces
 
     def sample(self, weights: Weights | None, steps: int) -> Sample:
-        """Take `steps` more steps, and return them with any that `collect` has buffered."""
+        """Take `steps` environment steps, and return them with any that `collect` has buffered.
+
+        The policy acts with `weights`, or with the weights that it was given last if that is None.
+        """
         self.collect(weights, steps)
         started, cpu_s = time.perf_counter(), time.process_time()
         (rollout, self._buffer), seconds = self._buffer.close(), dict(self._seconds)

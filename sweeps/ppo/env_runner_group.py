@@ -19,7 +19,11 @@ R = TypeVar("R")
 
 
 class IterationSpec(NamedTuple):
-    """An IterationSpec tells one learner what to do in one training iteration."""
+    """An IterationSpec tells one learner how many steps to sample in one training iteration.
+
+    It also gives its steps for the next iteration, the fraction of the trial's budget that is used,
+    and whether to stop sampling early once most other learners have finished.
+    """
 
     steps: int
     """The learner's part of this iteration's batch."""
@@ -75,7 +79,11 @@ class EnvRunnerGroup:
 
     @property
     def num_sampling(self) -> int:
-        """Return the number of runners that are both ready and allowed to sample."""
+        """Return the number of runners that sample now, the one in this process included.
+
+        These are the runners that have reached their starting point in their first episode, up to
+        the limit `num_samplers`.
+        """
         return min(self.num_samplers, 1 + len(self._ready))
 
     def start_trial(
@@ -150,9 +158,10 @@ class EnvRunnerGroup:
         weights: Weights | None,
         parts: Sequence[int],
     ) -> list[R]:
-        """Call `method` on one runner for each number of steps in `parts`, and return the results.
+        """Call `method(runner, weights, steps)` on several runners at once, and return the results.
 
-        The local runner takes the first part.
+        `parts` holds the number of steps for each runner. The runner in this process takes the
+        first.
         """
         remote = zip(self._ready, parts[1:], strict=False)
         calls = [runner.call_timed(method, weights, part) for runner, part in remote]

@@ -24,7 +24,10 @@ _MIN_TOTAL_KL = 0.01
 
 
 class UpdateStats(NamedTuple):
-    """An UpdateStats holds what the health check remembers of one update."""
+    """An UpdateStats holds one PPO update's metrics, reward and amount of exploration.
+
+    It also says whether an agent's episode ended in the update's batch.
+    """
 
     ppo: Mapping[str, float]
     reward: float
@@ -125,7 +128,11 @@ class HealthCheck:
         )
 
     def _critic_cannot_learn(self) -> str | None:
-        """Return a warning if the critic's error is mostly clipped, or too large to learn away."""
+        """Return a warning if the critic's error in the last two updates keeps it from learning.
+
+        Either its squared error is beyond `ppo.vf_clip_param` in most steps, which then give no
+        gradient, or the error is too large for it to catch up. Otherwise return None.
+        """
         ppo, recent = self._config.ppo, self._latest(2)
         if not recent:
             return None

@@ -48,12 +48,16 @@ class LearnerGroup(TrainingSession):
             )
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
-        """Start the trial on every worker, and return where each worker runs."""
+        """Start a trial on every worker, and return each one's node, device and processes."""
         self._config = spec.config
         return self._foreach(lambda worker, _: worker.start_trial(problem, spec))
 
     def train(self, steps_done: int) -> IterationResult:
-        """Divide one batch among the workers, let them learn from it, and combine the results."""
+        """Have the workers sample one batch and learn from it, and return their combined metrics.
+
+        `steps_done` is the number of environment steps that the trial has trained for. It tells how
+        much of the budget is used, and the batch is no larger than what is left.
+        """
         ppo, learners, budget = self._config.ppo, self._size, self._config.budget.steps
         steps = min(ppo.train_batch_size, budget - steps_done)
         next_steps = min(ppo.train_batch_size, budget - steps_done - steps)
@@ -76,7 +80,10 @@ class LearnerGroup(TrainingSession):
         return results[0]._replace(metrics=metrics, seconds=seconds)
 
     def save(self, steps_done: int) -> Checkpoint:
-        """Return the first worker's checkpoint, since all learners hold the same state."""
+        """Return a checkpoint of the trial, which has trained for `steps_done` environment steps.
+
+        It comes from the first worker, since all learners hold the same state.
+        """
         return self._foreach(lambda worker, _: worker.checkpoint(steps_done), limit=1)[0]
 
     def set_num_samplers(self, counts: Sequence[int]) -> None:
@@ -91,7 +98,11 @@ class LearnerGroup(TrainingSession):
         return all(self._foreach(lambda worker, _: worker.wait_for_samplers(timeout_s)))
 
     def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]]:
-        """Return each worker's use of its CPUs since the last call."""
+        """Return each worker's use of its CPUs since the last call.
+
+        That is how many processes it has and how many were busy, with the intervals in which they
+        were.
+        """
         return self._foreach(lambda worker, _: worker.take_usage())
 
     def close(self) -> None:

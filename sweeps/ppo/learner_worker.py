@@ -43,19 +43,30 @@ class LearnerWorker:
         return self._device.type == "cuda"
 
     def create_store(self, learners: int) -> tuple[str, int]:
-        """Start the store through which the learners find each other, and return its address."""
+        """Start the TCP store through which a trial's learners meet, and return its host and port.
+
+        `learners` is the number of learners that will connect.
+        """
         host = ray.util.get_node_ip_address()
         return host, self._group.create_store(host, learners)
 
     def init_process_group(
         self, address: tuple[str, int], rank: int, learners: int, backend: str
     ) -> None:
-        """Join the process group of the trial's learners, whose store is at `address`."""
+        """Join the trial's `torch.distributed` group of `learners` members, with this `rank`.
+
+        `address` is the host and port of the TCP store through which they find each other.
+        `backend` names torch's communication library, such as "gloo" or "nccl".
+        """
         use_interface_of(ray.util.get_node_ip_address())
         self._group.init_process_group(address, rank, learners, backend)
 
     def setup(self, bundle: Bundle, rank: int, learners: int) -> None:
-        """Create one runner for each CPU that `bundle` reserves, one of them in this process."""
+        """Create one runner for each CPU that `bundle` reserves, one of them in this process.
+
+        `rank` is this worker's number among the trial's learners, and `learners` is how many there
+        are.
+        """
         self._bundle, self._runners = bundle, EnvRunnerGroup(rank, learners, bundle.cpus)
         self._runner_placements = self._runners.request_placements()
 
@@ -101,7 +112,10 @@ class LearnerWorker:
         return not self._runners.num_joining
 
     def train(self, iteration: IterationSpec) -> IterationResult:
-        """Run one iteration of PPO: sample a batch, learn from it, and return the metrics."""
+        """Run one iteration of PPO: sample a batch, learn from it, and return the metrics.
+
+        `iteration` says how many steps to sample, and what fraction of the trial's budget is used.
+        """
         started, cpu_s = time.time(), time.process_time()
         samples, steps = self._sample(iteration)
         rollout = concatenate([sample.rollout for sample in samples])
@@ -126,7 +140,10 @@ class LearnerWorker:
         return IterationResult(all_steps, metrics, seconds, wall_s, minibatches, findings)
 
     def take_usage(self) -> tuple[LearnerLoad, list[BusyInterval]]:
-        """Return this worker's CPU load and its busy intervals since the last call."""
+        """Return how many processes this worker has and how many were busy since the last call.
+
+        The second result lists the intervals in which they sampled or learned during that time.
+        """
         runners = self._runners
         if self._wall_s:
             busy = min(self._busy_s / self._wall_s, runners.num_sampling) + runners.num_joining
@@ -205,7 +222,11 @@ class LearnerWorker:
 
 
 def _train_metrics(samples: list[Sample], rollout: Rollout) -> dict[str, float]:
-    """Return the `train/` metrics of a batch: the runners' means, and the mean reward."""
+    """Return the `train/` metrics of a batch, from the runners' `samples`.
+
+    They are the mean of each number that the runners recorded, and the mean reward of an action in
+    `rollout`, which is the samples joined together.
+    """
     means = Means()
     for sample in samples:
         means.include(sample.metrics)

@@ -106,7 +106,11 @@ class ModelModule(TorchRLModule, ValueFunctionAPI):
         return {Columns.ACTION_DIST_INPUTS: self.model(batch[Columns.OBS])}
 
     def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        """Return the logits of each step with an action, and pass its value on as `embeddings`."""
+        """Run the model on a minibatch, and return its outputs for the steps with an action.
+
+        The logits are under `action_dist_inputs`. The critic's values are under `embeddings`, which
+        RLlib passes on to `compute_values`.
+        """
         if ACTED in batch:
             logits, values = self.model.unroll(batch[Columns.OBS], batch[Columns.STATE_IN])
             logits, values = logits[batch[ACTED]], values[batch[ACTED]]

@@ -42,10 +42,11 @@ _NO_GPU = "A GPU would not help"
 
 
 def measure(problem: Problem, config: Config, inspection: Inspection, with_update: bool) -> Costs:
-    """Estimate a trial's time and memory from a few steps, and with `with_update` one update.
+    """Estimate a trial's time and memory by timing a few environment steps.
 
-    Call this in a new process, since it measures the process's imports and memory. Timing the
-    update needs torch, and so takes several seconds.
+    With `with_update`, one PPO update is timed too, which needs torch and so takes several seconds.
+    `inspection` gives the episode's length, and whether a runner can skip to mid-episode. Call this
+    in a new process, since it measures the process's imports and memory.
     """
     started = time.perf_counter()
     warm_up(config.model)
@@ -80,9 +81,10 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
 def speed_advice(
     bottleneck: str, shares: dict[str, float], result: Result, config: Config
 ) -> Iterator[str]:
-    """Yield sentences that name the PPO keys which would shorten this sweep.
+    """Yield sentences that name the config keys which would shorten the PPO sweep in `result`.
 
-    `shares` holds each activity's fraction of the time, and `bottleneck` names the largest.
+    `shares` holds the fraction of the time that each activity took, such as "learning" or
+    "waiting", and `bottleneck` names the largest.
     """
     assert result.plan is not None
     learners = result.plan.trial.learners
@@ -175,7 +177,11 @@ def _process_memory_gb() -> float:
 
 
 def _learning_advice(result: Result, config: Config) -> Iterator[str]:
-    """Yield advice for a sweep whose trials spend more time on learning than on anything else."""
+    """Yield advice for a sweep whose trials spend more time on learning than on anything else.
+
+    Depending on how long a minibatch took in `result`, it suggests larger minibatches or GPUs, and
+    also fewer epochs.
+    """
     assert result.plan is not None
     total, ppo = result.total_seconds, config.ppo
     mean_s = total["learning"] / max(1, sum(record.minibatches for record in result.records))
@@ -199,10 +205,11 @@ def _learning_advice(result: Result, config: Config) -> Iterator[str]:
 
 
 def _idle_runner_advice(shares: dict[str, float], result: Result, config: Config) -> Iterator[str]:
-    """Yield advice if the runners are idle for much of the time.
+    """Yield advice if the runners of the sweep in `result` are idle for much of the time.
 
-    Runners wait while their trial learns, unless they sample ahead or trials take turns on the
-    CPUs.
+    `shares` holds each activity's fraction of the time, of which "learning" and "waiting" count as
+    idle. Runners wait while their trial learns, unless they sample ahead or trials take turns on
+    the CPUs.
     """
     assert result.plan is not None
     trial, at_once = result.plan.trial, result.plan.concurrent_trials

@@ -53,7 +53,11 @@ class RolloutBuffer:
         self._episodes.append(self._episodes[-1] + 1)
 
     def add(self, logits: Array, actions: Array, states: Array, next_step: Step) -> None:
-        """Record what the agents did at the latest step, and the step that resulted."""
+        """Record the agents' actions at the latest step, and `next_step`, which resulted from them.
+
+        `logits` and `states` are the policy's outputs and the recurrent states that go with the
+        actions.
+        """
         self._logits.append(logits)
         self._actions.append(actions)
         self._states.append(states)
@@ -130,7 +134,11 @@ def discounted_returns(rollout: Rollout, gamma: float) -> Array:
 
 
 def advantages(rollout: Rollout, values: Array, gamma: float, lambda_: float) -> Array:
-    """Return each row's generalised advantage estimate (GAE), or 0 if the row has no action."""
+    """Return each row's generalised advantage estimate (GAE), or 0 if the row has no action.
+
+    `values` holds the critic's value of each row. `gamma` is the discount factor, and `lambda_` is
+    GAE's decay of later steps' errors.
+    """
     later_row = rollout.next_row
     continues = rollout.acted & ~rollout.terminated
     total: Array = np.where(

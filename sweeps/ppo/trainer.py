@@ -63,14 +63,19 @@ class PPOTrainer(Trainer):
     ) -> Costs:
         """Estimate a trial's time and memory by timing a few environment steps.
 
-        With `with_update`, one PPO update is timed too.
+        With `with_update`, one PPO update is timed too. `inspection` gives the episode's length,
+        and whether a runner can skip to mid-episode.
         """
         return profiling.measure(problem, config, inspection, with_update)
 
     def speed_advice(
         self, bottleneck: str, shares: dict[str, float], result: Result, config: Config
     ) -> Iterable[str]:
-        """Return sentences that name the `ppo.*` keys which would shorten this sweep."""
+        """Return sentences that name the config keys which would shorten the sweep in `result`.
+
+        `shares` holds the fraction of the time that each activity took, such as "learning" or
+        "waiting", and `bottleneck` names the largest.
+        """
         return profiling.speed_advice(bottleneck, shares, result, config)
 
 

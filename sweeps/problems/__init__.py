@@ -50,6 +50,9 @@ def load_problem(
 
     The problem carries the user's files from `folder` that the scenario or any of the configs in
     `trials` needs. By default, `folder` is the current folder.
+
+    `secrets` holds the real values, such as API keys, of the `<secret:KEY>` placeholders in the
+    config. The problem carries them too, for the user's code.
     """
     targets = [scenario.code, *(trial.model.module for trial in trials)]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]

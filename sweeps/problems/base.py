@@ -40,7 +40,11 @@ class StatefulController(Protocol):
 
 @dataclass(frozen=True)
 class Inspection:
-    """An Inspection holds what a dry run found out about a scenario, for `sweeps inspect`."""
+    """An Inspection holds what a dry run of one episode found out about a scenario.
+
+    That is a summary and warnings for `sweeps inspect`, the episode's length, whether a runner can
+    begin in mid-episode without simulating the earlier part, and whether the seed has no effect.
+    """
 
     source: str
     summary: str
@@ -122,7 +126,10 @@ class Problem(Protocol):
         """
 
     def make_env(self, index: int = 0) -> ArrayEnv:
-        """Return a training environment for the runner that has this index in its trial."""
+        """Return a new environment to train in, for one of a trial's sampling processes.
+
+        `index` is the number of that process, or runner, within its trial.
+        """
 
     def step_info(self, env: Any, step: Step) -> StepInfo:
         """Return the metrics of the step that an environment from `make_env` has just taken."""
@@ -148,9 +155,10 @@ class BaselineSpace:
     """
 
     def admits(self, values: Params) -> bool:
-        """Return whether tuning could have chosen these parameter values.
+        """Return whether tuning this baseline could have chosen the parameters `values`.
 
-        They must lie inside the space, or equal an initial point or `existing_params`.
+        They must lie inside the search space, or equal one of `initial_points` or
+        `existing_params`.
         """
         is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
         return is_inside or values in (*self.initial_points, self.existing_params)
@@ -158,7 +166,10 @@ class BaselineSpace:
 
 @dataclass(frozen=True)
 class BaselineArtifacts:
-    """A BaselineArtifacts holds what a sweep exports of one tuned baseline."""
+    """A BaselineArtifacts holds a tuned baseline's SUMO signal programs and report details.
+
+    A sweep exports both. There are no programs if SUMO cannot run the baseline by itself.
+    """
 
     programs: bytes | None = None
     """The signal programs as SUMO's XML, if SUMO can run the baseline by itself."""
@@ -189,7 +200,10 @@ class HasSignalPrograms(Protocol):
         """
 
     def export_baseline(self, baseline: str, tuned: Params) -> BaselineArtifacts:
-        """Return the signal programs and report details of a baseline with these parameters."""
+        """Return the SUMO signal programs and report details of the baseline with this name.
+
+        `tuned` holds the parameter values that tuning chose for it.
+        """
 
     def baseline_warnings(self, baseline: str) -> list[str]:
         """Return a warning for each way in which a baseline cannot work in this scenario."""
@@ -224,15 +238,18 @@ class HasScenarioFiles(Protocol):
     """A problem with this method has read files that a submitted job needs a copy of."""
 
     def pack(self, root: Path, folder: str) -> dict[str, Any]:
-        """Write the scenario's files into `root/folder`, and return overrides that name them.
+        """Write the scenario's files into `root/folder`, for a job that is submitted to a cluster.
 
-        The paths in the overrides are relative to `root`.
+        Return the config overrides that name the written files, by paths relative to `root`.
         """
 
 
 @runtime_checkable
 class UsesInspection(Protocol):
-    """A problem with this method uses the dry run's findings to save its runners work."""
+    """A problem with this method reuses what `inspect` found, such as the episode's length.
+
+    Its runners, the processes that sample, then need not find that out again.
+    """
 
     def with_inspection(self, config: Any, inspection: Inspection) -> "Problem":
         """Return a copy of this problem that reuses a dry run's findings, such as episode length.

@@ -79,7 +79,10 @@ class StaggeredEnv:
         self._env.close()
 
     def _play(self, seed: int, steps: int | None) -> Step:
-        """Reset, and take random actions for this many steps or until the episode ends."""
+        """Reset with `seed`, take `steps` steps of random actions, and return the last step.
+
+        It stops early if the episode ends. With `steps=None`, it plays the whole episode.
+        """
         step, choose = self._env.reset(seed), random_controller(self.spaces, seed)
         while not step.truncated and self._env.steps != steps:
             step = self._env.step(choose(step.observations[step.acting]))
@@ -141,9 +144,10 @@ class GymProblem:
         return str(self.config.env)
 
     def unlike_existing(self, config: GymConfig) -> list[str]:
-        """Return a phrase for each `env_config` value that differs from this problem's.
+        """Return a phrase for each `env_config` value in which `config` differs from this problem.
 
-        Keys that `scenario.existing` sets are left out.
+        A phrase reads "env_config.KEY=NEW in place of OLD". Keys that `scenario.existing` sets are
+        left out.
         """
         unchanged = self.config.env_config
         return [
@@ -157,11 +161,15 @@ class GymProblem:
         return dataclasses.replace(self, config=config)
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
-        """Do the dry run in a subprocess, where a crash of the user's code does no harm."""
+        """Try the user's environment with random actions, and return a summary with any warnings.
+
+        This runs in a subprocess, where a crash of the user's code does no harm. `on_progress` is
+        never called.
+        """
         return run_in_subprocess(self._dry_run)
 
     def confirms_seed_is_ignored(self) -> bool:
-        """Return whether a dry run finds the same episode on every seed.
+        """Return whether the same random actions lead to the same episode on every seed tried.
 
         Equal scores do not prove that, since a good policy may earn the same on every seed.
         """
@@ -176,7 +184,11 @@ class GymProblem:
         return dataclasses.replace(self, episode_steps={repr(config): steps} if steps else {})
 
     def make_env(self, index: int = 0) -> StaggeredEnv:
-        """Return a training environment whose `worker_index` is the runner's index plus 1."""
+        """Build the user's environment for training, wrapped so that it can begin in mid-episode.
+
+        `index` is the runner's number in its trial. The environment sees `index + 1` as the
+        `worker_index` of its `env_config`.
+        """
         lengths = ChainMap(_EPISODE_STEPS, self.episode_steps)
         return StaggeredEnv(self._make({}, index + 1), lengths, repr(self.config))
 
@@ -222,8 +234,9 @@ class GymProblem:
         )
 
     def _dry_run(self) -> Inspection:
-        """Check one episode of random actions, or only its start if it is long.
+        """Play an episode of random actions, and return a summary and warnings about it.
 
+        Every observation is checked against its space. Of a long episode, only the start is played.
         A second reset follows, since that is where a TraCI connection may fail.
         """
         if self.config.existing:
@@ -296,7 +309,11 @@ class GymProblem:
         return [float(np.mean(found))] if found else []
 
     def _require_objective(self, env: UserEnv, values: list[float]) -> None:
-        """Raise if `values`, which an episode's `info` gave for `scenario.objective`, is empty."""
+        """Raise `UserCodeError` if no step of an episode had `scenario.objective` in its `info`.
+
+        `values` holds the numbers that the steps reported under that key. The error lists the keys
+        of the latest `info` of `env`.
+        """
         if not values:
             key = str(self.config.objective)
             known = sorted({str(name) for info in agent_infos(env.infos) for name in info})

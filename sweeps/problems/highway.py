@@ -47,9 +47,10 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
 
     @property
     def objective(self) -> Objective:
-        """Return the objective.
+        """Return the measure that the sweep optimises, with the limits on other measures.
 
-        It allows no collisions, unless the config has its own such limit.
+        A limit of 0 collisions is added, unless `scenario.limits` has its own entry for
+        `collisions`.
         """
         chosen = objective_of(self.config, HighwayMeasures)
         no_collisions = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
@@ -74,7 +75,10 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return phrases
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
-        """Run an episode with SUMO's own drivers, and summarise the road and its traffic."""
+        """Run an episode with SUMO's own drivers, and summarise the road and its traffic.
+
+        `on_progress` receives the fraction of the episode that is done, and may end it early.
+        """
         config, (measures, end_s) = self.config, rivals.run_existing(self.scenario, on_progress)
         automated, warnings = len(automated_ids(config)), []
         is_whole = end_s == self.scenario.end_s
@@ -102,7 +106,10 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         return Inspection(source, summary, tuple(warnings), details, steps)
 
     def make_env(self, index: int = 0) -> HighwayEnv:
-        """Return a highway environment for training, which skips the measures used for scoring."""
+        """Return a highway environment for training, which skips the measures used for scoring.
+
+        All runners get the same environment, so the runner's number `index` is ignored.
+        """
         return HighwayEnv(self.config, scenario=self.scenario, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:

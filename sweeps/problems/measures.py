@@ -11,7 +11,10 @@ Scores = dict[str, float]
 
 
 class StepInfo(NamedTuple):
-    """A StepInfo holds the metrics of one step, which are for people and not for learning."""
+    """A StepInfo holds one step's total reward and the numbers in its `info`, as metrics.
+
+    They are for people to read, and are not used for learning.
+    """
 
     reward: float
     """The sum of all agents' rewards, in the environment's own units."""

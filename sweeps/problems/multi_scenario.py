@@ -111,7 +111,11 @@ class MultiScenarioProblem(SignalsProblem):
         return packed | {"scenario.also": entries}
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
-        """Do a dry run of the main scenario, and add any warnings about its variants' files."""
+        """Run an episode of the main scenario, and return a summary of it with any warnings.
+
+        The variants in `scenario.also` are not run, but warnings about their files are added.
+        `on_progress` receives the fraction of the episode that is done, and may end it early.
+        """
         found, count = super().inspect(on_progress), len(self.variants)
         summary = f"{found.summary}, and {count} further day{'' if count == 1 else 's'}"
         warnings = (
@@ -176,7 +180,10 @@ class RoundRobinEnv:
         return self._closed_s + self._env.simulation_s
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
-        """Close the current environment, and begin an episode in the one whose turn is next."""
+        """Close the current environment, and begin an episode in the one whose turn is next.
+
+        `start` is the fraction of that episode to skip.
+        """
         self._env.close()
         self._closed_s = self.simulation_s
         self._env = self._days[self._next % len(self._days)]()

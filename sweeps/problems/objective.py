@@ -24,7 +24,11 @@ _NOT_OBJECTIVES = ("vehicles", "walkers", "class_delay_s")
 
 @dataclass(frozen=True)
 class Limit:
-    """A Limit requires the mean of a measure to be no worse than `bound`."""
+    """A Limit requires the mean of a measure, such as collisions, to be no worse than `bound`.
+
+    `direction` says whether lower or higher is better. A `bound` of None stands for the value that
+    the baseline `existing` gets on the same traffic.
+    """
 
     measure: str
     bound: float | None
@@ -118,7 +122,10 @@ def objective_of(config: SignalsConfig | HighwayConfig, measures: type[Measures]
 
 
 def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator[Limit]:
-    """Yield the limits in `scenario.limits`, and skip those that are set to null."""
+    """Yield the limits in `scenario.limits`, and skip those that are set to null.
+
+    Raise `BadInput` if a bound is invalid, or a measure's name is not in `known`.
+    """
     for name, bound in config.limits.items():
         measure = _require_known("scenario.limits", name, known)
         if bound == EXISTING:

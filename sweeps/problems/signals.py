@@ -163,7 +163,10 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return BaselineArtifacts(Programs.from_elements(as_programs(plans)).xml, {"lights": lights})
 
     def baseline_warnings(self, baseline: str) -> list[str]:
-        """Return the warnings about a baseline in this scenario. Only `actuated` has any."""
+        """Return a warning for each way in which the named baseline cannot work in this scenario.
+
+        Only `actuated` has any, such as for lights whose lanes have no room for a detector.
+        """
         return actuated_warnings(self.network, self.config) if baseline == "actuated" else []
 
     def unlike_existing(self, config: SignalsConfig) -> list[str]:
@@ -202,14 +205,20 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return {"scenario.sumocfg": str(path)}
 
     def inspect(self, on_progress: ProgressCallback | None = None) -> Inspection:
-        """Run an episode of the existing plan, and summarise the network, lights and demand."""
+        """Run an episode of the network's own signal plan, and summarise roads, lights and demand.
+
+        `on_progress` receives the fraction of the episode that is done, and may end it early.
+        """
         found = inspect(self.network, self.config, on_progress)
         source, summary, warnings = map(found.pop, ("source", "summary", "warnings"))
         steps, starts_anywhere = found["episode_steps"], self.scenario.starts_anywhere
         return Inspection(source, summary, tuple(warnings), found, steps, starts_anywhere)
 
     def make_env(self, index: int = 0) -> ArrayEnv:
-        """Return a signals environment for training, which skips the measures used for scoring."""
+        """Return a signals environment for training, which skips the measures used for scoring.
+
+        All runners get the same environment, so the runner's number `index` is ignored.
+        """
         return SignalsEnv(self.network, self.config, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
@@ -245,7 +254,12 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        """Record an episode, and add how each controlled light used its phases."""
+        """Record an episode, with how long and how often each controlled light showed each green.
+
+        If `controller` is a name and not a policy, the network's own signal plan runs. The
+        recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
+        episode, and by default lie in its middle.
+        """
         recorder = super().watch(controller, seed, film_s, skip_s)
         recorder.phase_use = [
             asdict(phase_use(light.id, light.timings(self.config), recorder.states[light.id]))

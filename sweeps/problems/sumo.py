@@ -75,7 +75,11 @@ class SumoProblem(Generic[ConfigT]):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        """Record an episode of a policy, or of the existing control if `controller` is a name."""
+        """Record an episode of a policy, or of the scenario's own control if given a name.
+
+        The recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
+        episode, and by default lie in its middle.
+        """
         scenario = self.scenario
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
         start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
@@ -105,5 +109,9 @@ class SumoProblem(Generic[ConfigT]):
     def _measured_env(
         self, backend: Backend = "auto", options: Sequence[str] = ()
     ) -> SignalsEnv | HighwayEnv:
-        """Return an environment that collects an episode's measures. Subclasses implement this."""
+        """Return an environment that collects the measures by which an episode is scored.
+
+        `backend` selects how SUMO is run, such as "gui", and `options` are added to SUMO's command
+        line. Subclasses implement this.
+        """
         raise NotImplementedError

@@ -73,7 +73,10 @@ def defines(folder: Path, target: str) -> bool:
 
 
 def _refuse_clash(folder: Path, module: str) -> None:
-    """Raise if a module of Python's standard library would hide a module of the user's."""
+    """Raise `BadInput` if the user's `module` in `folder` is named like a standard library module.
+
+    Python's own module would hide the user's.
+    """
     name = module.partition(".")[0]
     if name in sys.stdlib_module_names and (folder / f"{name}.py").is_file():
         raise BadInput(

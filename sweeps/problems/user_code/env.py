@@ -57,7 +57,11 @@ class UserEnv:
         self._has_begun = False
 
     def warnings(self) -> list[str]:
-        """Return warnings about the environment's wrappers and the steps that it has taken."""
+        """Return warnings about a `NormalizeReward` wrapper, and about unrecorded `info` numbers.
+
+        Numbers go unrecorded once the steps so far have reported more than `MAX_METRICS` different
+        ones.
+        """
         assert self._env is not None
         warnings = env_adapters.wrapper_warnings(self._env.env)
         if left_out := self._numbers.left_out:
@@ -237,7 +241,10 @@ def _close_leftover_simulations() -> None:
 
 
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Yield the name and value of each finite number in an `info` and its direct sub-dicts."""
+    """Yield the name and value of each finite number in an `info` and its direct sub-dicts.
+
+    Each name begins with `prefix`. A number in a sub-dict is named `OUTER_INNER`, after both keys.
+    """
     for key, value in info.items():
         if isinstance(value, numbers.Real | np.bool_):
             if math.isfinite(value):

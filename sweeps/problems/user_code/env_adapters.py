@@ -52,6 +52,9 @@ def make(working_dir: WorkingDir, target: str, config: EnvConfig) -> "GymnasiumA
 
     `target` is `module:Name`, a Gymnasium id, or `module:id` for an id that the module registers. A
     PettingZoo AEC environment is converted to a parallel one.
+
+    `working_dir` is the folder of the user's files, from which the module is imported and in which
+    it runs. `config` holds the environment's arguments.
     """
     module, _, name = target.rpartition(":")
     config = copy.copy(config)
@@ -93,7 +96,11 @@ class GymnasiumAdapter:
         self.env = env
 
     def make_error(self, method: str, complaint: str) -> UserCodeError:
-        """Return an error that points at this method of the user's unwrapped environment."""
+        """Return an error that names the file and line of `method` in the user's environment.
+
+        The method is looked up inside any wrappers. `complaint` continues a sentence that begins
+        with the method's name.
+        """
         inner = getattr(self.env, "unwrapped", self.env)
         return error_in(getattr(inner, method, None) or method, complaint)
 
@@ -260,7 +267,11 @@ def _class_names(env: Any) -> set[str]:
 
 
 def _make_registered(target: str, name: str, config: EnvConfig) -> Any:
-    """Build the environment that is registered with Gymnasium under the id `name`."""
+    """Build the environment that is registered with Gymnasium under the id `name`.
+
+    `config` holds its keyword arguments. `target` is the value of `scenario.env`, which the error
+    quotes if the id is unknown or deprecated.
+    """
     try:
         return gymnasium.make(name, disable_env_checker=True, **config)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:

@@ -88,9 +88,10 @@ class SpaceMapper:
 
 
 def why_outside(space: Any, value: Any, name: str = "the observation") -> str | None:
-    """Return why a value lies outside a space, or None if it lies inside.
+    """Return a phrase that says why a value lies outside a space, or None if it lies inside.
 
-    Unlike `Space.contains`, this accepts float64 for float32, as training does.
+    The phrase calls the value `name`. Unlike `Space.contains`, this accepts float64 for float32, as
+    training does.
     """
     if isinstance(space, spaces.Dict) and isinstance(value, Mapping) and set(value) == set(space):
         faults = (why_outside(space[key], value[key], f"{name}[{key!r}]") for key in space)

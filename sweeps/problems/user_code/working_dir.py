@@ -86,7 +86,7 @@ class UserFiles:
         return digest.hexdigest()
 
     def digest(self, scenario_digest: str) -> str:
-        """Return a hash of `scenario_digest` and these files.
+        """Return one hash of the user's files and of `scenario_digest`, the scenario's own hash.
 
         If there are no files, `scenario_digest` is returned unchanged.
         """
@@ -136,8 +136,9 @@ class UserFiles:
     def working_dir(self) -> "WorkingDir":
         """Return this process's on-disk copy of the user's files, and write it first if needed.
 
-        A process holds one copy at a time. This also makes the secrets among the code's arguments
-        available in the process.
+        A process holds one copy at a time. This also passes `self.secrets`, such as API keys, to
+        `use_secrets`. `reveal` can then put them in place of the `<secret:KEY>` placeholders in the
+        config values that the user's code receives.
         """
         use_secrets(self.secrets)
         if WorkingDir.current is None or WorkingDir.current.key != (self._hash, self.folders):
@@ -267,7 +268,11 @@ def _with_user_paths(text: str) -> str:
 
 
 def _error_message(error: BaseException, frames: list[traceback.FrameSummary]) -> str:
-    """Return a message with the error, the line of the last frame, and any hint that applies."""
+    """Return a message for an exception in the user's code, with the file and line at fault.
+
+    That line is the last of the traceback's `frames`, or the place of a syntax error. A hint is
+    added for an import of the old Gym, and for an error that a missing file may have caused.
+    """
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
         text = f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}"
