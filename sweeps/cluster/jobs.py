@@ -42,7 +42,8 @@ class Jobs:
             raise BadInput("--address takes the Jobs API's URL, such as http://head:8265.")
         # Ray's client prefers its environment variables to the address that it is given.
         os.environ["RAY_API_SERVER_ADDRESS"] = self._address
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+        for handler in logging.getLogger("ray").handlers:  # The client logs each upload at INFO.
+            handler.setLevel(logging.WARNING)
         with self._explain_errors(BadInput):
             self._client = _Client(self._address)
             self._client.list_jobs()

@@ -146,7 +146,8 @@ class BehaviorCloning:
     def train_policy(self, sweep: str, problem: Problem) -> SavedPolicy:
         """Train the policy to imitate the baseline's recorded episodes, and return the result.
 
-        The new policy takes over the rules that the baseline ran under. As its origin, it stores
+        The new policy is stored with the rule keys that the baseline ran under, such as
+        `scenario.min_green_s`, so it runs under the same values. As its origin, it stores
         `sweep`, the sweep's name, and the name and network digest of the scenario `problem`.
         """
         from sweeps.models.behavior_cloning import imitate  # The driver needs torch only here.

@@ -1,4 +1,8 @@
-"""This module implements the `Trainer` protocol for PPO, and checks a model before a sweep."""
+"""This module implements the `Trainer` protocol for PPO.
+
+Before a sweep starts, it also checks that the user's network class can act and take a gradient, and
+that the weights of `model.init` have the right shapes.
+"""
 
 import contextlib
 from collections.abc import Iterable, Sequence

@@ -59,6 +59,7 @@ class CarSensors:
     def read(self, cars: Iterable[str], speeds_mps: Sequence[float]) -> list[float]:
         """Return the features of all cars as one flat list, car after car.
 
+        `feature_names` gives the features and their order. `speeds_mps` holds the speeds of `cars`.
         With no neighbour in range, the gap reads as the whole range.
         """
         speed_of, leader_of, follower_of = self.speed_of, self._leader_of, self._follower_of

@@ -145,7 +145,8 @@ def _sampler(remaining: dict[str, Any], written: Collection[str]) -> str | None:
     """Return the option of our `search` group that Hydra's sweeper and sampler ask for, or None.
 
     `remaining` holds the `hydra.*` values not yet translated, and this removes the sweeper and the
-    sampler from it. `written` holds all keys that the user set.
+    sampler from it. `written` holds all keys that the user set. None means that Hydra's keys choose
+    no sampler, or only the Optuna sweeper's default while the user has set `search.sampler`.
     """
     sweeper, target = remaining.pop(_SWEEPER, _BASIC), remaining.pop(_SAMPLER, None)
     if sweeper not in (_BASIC, _OPTUNA):
