@@ -44,7 +44,7 @@ class HillClimbing(TrainingSession):
         options, seed = [self.matrix, self.matrix + step], 3_000_000 + steps_done
         episodes = [self.problem.score(linear_policy(option), seed) for option in options]
         best = int(episodes[1]["return"] >= episodes[0]["return"])
-        self.matrix, wall_s = options[best], time.time() - started
+        self.matrix, wall_s = options[best] / np.linalg.norm(options[best]), time.time() - started
         metrics = {
             "train/reward": episodes[best]["return"],
             "toy/restored": self.was_restored + 0.0,
