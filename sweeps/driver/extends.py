@@ -243,7 +243,9 @@ def _reopen(record: TrialRecord, files: TrialFiles) -> TrialRecord:
         state = Checkpoint.of_weights(saved.weights, saved.evaluated.steps)
     files.rewind_to(state)
     if state is None:
-        return TrialRecord(record.number, record.params, record.stage, seed=record.seed)
+        return TrialRecord(
+            record.number, record.params, record.stage, seed=record.seed, of_trial=record.of_trial
+        )
     return dataclasses.replace(
         record,
         state=UNFINISHED,

@@ -189,6 +189,14 @@ def test_with_more_steps_the_promising_trials_go_on_from_their_last_state(old):
     assert not write_report(new.folder, new.result)
 
 
+def test_a_final_that_has_lost_its_weights_starts_again_and_keeps_its_trial(old):
+    for path in Path("runs/old/finals").rglob("*.safetensors"):
+        path.unlink()
+    finals = StoredFakeSweep("new", "extends=old budget.steps=1200").stores["finals"].records
+    assert {final.steps for final in finals} == {0}
+    assert [f.of_trial for f in finals] == [f.of_trial for f in old.sweep_state.finals.trainings]
+
+
 def test_trials_left_behind_before_the_first_new_evaluation_are_still_reported(old):
     new = StoredFakeSweep("new", "extends=old budget.steps=6000").finish()
     assert not write_report(new.folder, new.result)
