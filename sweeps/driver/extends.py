@@ -122,9 +122,10 @@ def reusable_scores(
 ) -> dict[ScoreKey, Scores]:
     """Return the parent sweep's episode scores that are valid in the new sweep, keyed for it.
 
-    These are the scores on the same traffic of the baselines, and of the reused trainings in
-    `settings` that train no further. No baseline depends on the reward or the observation, so those
-    two config keys may differ between the sweeps.
+    `protocol` says which episodes the new sweep scores, and `settings` is what `reusable_trials`
+    returned. A score is kept if its episode is on the new sweep's traffic, and its controller is a
+    baseline or the weights of a reused training that does not continue. A baseline's score is kept
+    even if the sweeps differ in the reward or the observation, since no baseline depends on those.
     """
     if protocol.search_seeds[0] != parent.protocol.search_seeds[0]:
         return {}

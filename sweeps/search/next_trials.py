@@ -103,8 +103,8 @@ def trainings_by_seed(
 ) -> dict[int, TrialRecord | None]:
     """Map the finals' first `seeds` training seeds to the finalist's training run, or to None.
 
-    Runs are matched by their values. So if the search is given more trials later, a setting that is
-    still a finalist keeps its runs.
+    None means that the seed has no run yet. Runs are matched by their hyperparameter values. So if
+    the search is given more trials later, a setting that is still a finalist keeps its runs.
     """
     usable = [r for r in finals if setting_of(r.params) == finalist.params and not r.replaced]
     return {

@@ -152,8 +152,9 @@ def read_green_lags(cycle: Cycle, travel_s: TravelTimes) -> dict[tuple[int, int]
 
 
 def _gaps(cycle: Cycle) -> Iterator[tuple[LinkRight, LinkRight, float, bool]]:
-    """Yield the time from each end of a link's right of way to each later start of one.
+    """Yield the gap between a link losing its right of way and each link that gains one after it.
 
+    The gaps reach at most one cycle ahead, and so may wrap round to the first phase.
     An item is (ended right, started right, gap in seconds, whether no green lies between them).
     """
     states = [
