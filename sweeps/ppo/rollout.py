@@ -48,7 +48,7 @@ class RolloutBuffer:
         self._states: list[Array] = []
 
     def begin_episode(self, first: Step) -> None:
-        """Record the first step of a new episode."""
+        """Begin a new episode in this rollout, with the step from the environment's reset."""
         self._steps.append(first)
         self._episodes.append(self._episodes[-1] + 1)
 

@@ -214,7 +214,7 @@ class HasSignalPrograms(Protocol):
 
 @runtime_checkable
 class Watchable(Protocol):
-    """A problem with these methods can draw its episodes."""
+    """A Watchable problem can record an episode for maps and replays, or show it in a window."""
 
     def watch(
         self,

@@ -48,7 +48,7 @@ def existing(scenario: Scenario, seed: int) -> HighwayMeasures:
 def run_existing(
     scenario: Scenario, on_progress: ProgressCallback | None = None, seed: int = 0
 ) -> tuple[HighwayMeasures, float]:
-    """Run an episode in which SUMO drives the automated cars too, and which can stop early.
+    """Measure the highway with SUMO driving every car, and stop early if `on_progress` says so.
 
     Args:
         scenario: The highway, from `highway_scenario`.

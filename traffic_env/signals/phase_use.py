@@ -19,7 +19,7 @@ class PhaseUse:
     shares: tuple[float, ...]
     """Each green's fraction of the episode. The rest went to transitions."""
     turns: tuple[int, ...]
-    """How many times each green was shown."""
+    """For each of the light's green phases, the number of times it was shown in the episode."""
     switches: int
     out_of_order: int
     """The number of switches that did not go to the program's next green."""
