@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -19,6 +20,9 @@ from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder, find_sweep
 from traffic_env.scratch import Scratch
+
+if TYPE_CHECKING:
+    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 __all__ = ["BadInput", "Sweep", "SweepFailed", "load", "run", "run_all"]
 
@@ -112,14 +116,15 @@ def load(sweep: str | os.PathLike[str] | None = None, output_dir: str = "runs") 
     return Sweep(find_sweep(os.path.expanduser(sweep) if sweep else None, output_dir))
 
 
-def run(*arguments: str) -> Sweep:
+def run(*arguments: "str | AlgorithmConfig") -> Sweep:
     """Run or resume a sweep, and return its results.
 
     The sweep runs in a separate process, whose output is printed. A keyboard interrupt stops the
     sweep, and the same call resumes it.
 
     Args:
-        *arguments: The arguments that would follow `sweeps run`, such as `"sweep=smoke"`.
+        *arguments: The arguments that would follow `sweeps run`, such as `"sweep=smoke"`. An RLlib
+            `AlgorithmConfig` among them stands for `rllib.config`.
 
     Returns:
         The sweep. Its `result.state` is `stopped` if `budget.minutes` ran out or `sweeps stop` was
@@ -133,13 +138,13 @@ def run(*arguments: str) -> Sweep:
     return sweep
 
 
-def run_all(*arguments: str) -> list[Sweep]:
+def run_all(*arguments: "str | AlgorithmConfig") -> list[Sweep]:
     """Run or resume all the sweeps that the arguments produce, such as one for each network.
 
     The sweeps run one after another, in the way that `run` describes.
 
     Args:
-        *arguments: The arguments that would follow `sweeps run`.
+        *arguments: The arguments that would follow `sweeps run`, as for `run`.
 
     Returns:
         The sweeps in the order in which they ran. If one was stopped, the list ends with it.
@@ -151,12 +156,13 @@ def run_all(*arguments: str) -> list[Sweep]:
     return _run(arguments)
 
 
-def _run(arguments: Sequence[str], *flags: str) -> list[Sweep]:
+def _run(given: Sequence["str | AlgorithmConfig"], *flags: str) -> list[Sweep]:
     """Run `sweeps run` in a subprocess, and load the sweeps that it ran.
 
     The driver needs its own process, because it takes over the signal handlers, the standard output
     and Ray.
     """
+    arguments = list(map(_as_argument, given))
     resume_command = shlex.join(["sweeps", "run", *map(without_secrets, arguments)])
     with Scratch() as scratch, (scratch / "errors").open("w+", errors="replace") as errors:
         folders_file = scratch / "folders.json"
@@ -183,6 +189,15 @@ def _run(arguments: Sequence[str], *flags: str) -> list[Sweep]:
     if not folders:
         raise SweepFailed("No sweep was started.")
     return [Sweep(RunFolder(Path(folder))) for folder in folders]
+
+
+def _as_argument(given: "str | AlgorithmConfig") -> str:
+    """Return an argument as text. An RLlib config is saved as a file for `rllib.config` to name."""
+    if isinstance(given, str):
+        return given
+    from sweeps.rllib.config_file import save_config  # This imports RLlib.
+
+    return f"rllib.config={save_config(given)}"
 
 
 def _forward_output(driver: subprocess.Popen[str]) -> None:

@@ -72,12 +72,17 @@ def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> Tr
         The policy. Call it on observations to get actions.
 
     Raises:
-        BadInput: The folder holds no readable policy, or the policy needs a `model` and none was
-            given.
+        BadInput: The folder holds no readable policy, the policy needs a `model` and none was
+            given, or it was trained with `rllib.config`.
     """
     saved = read_policy(Path(folder))
     saved = saved._replace(settings=without_secret_keys(saved.settings))
     config = saved.config
+    if config.rllib.config:
+        raise BadInput(
+            "Stock RLlib trained this policy. If you trust it, open its folder rllib_checkpoint "
+            "with RLlib's Algorithm.from_checkpoint."
+        )
     if config.model.module and model is None:
         raise BadInput(
             f"This policy was trained with the model {config.model.module}. Import that class, "

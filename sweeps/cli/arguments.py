@@ -42,9 +42,11 @@ def add_overrides(parser: argparse.ArgumentParser, multirun: bool = False) -> No
 
 def config_sources(args: argparse.Namespace) -> ConfigSources:
     """Return where to read config files from, according to the parsed flags."""
+    from sweeps.rllib.trainer import read_script
     from sweeps.storage.definition import parent_definition
 
-    return ConfigSources(args.config_dir, args.config_path, args.config_name, parent_definition)
+    folders = args.config_dir, args.config_path, args.config_name
+    return ConfigSources(*folders, parent_definition, read_script)
 
 
 def resume_command(args: argparse.Namespace, pinned_location: dict[str, str]) -> str:
@@ -114,15 +116,15 @@ def read_target(args: argparse.Namespace) -> Target:
     if given.keys() <= {"name", "output_dir", "tracking.uri"} and not has_primary_config:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))
     from sweeps.config.hydra.multirun import compose_sweeps
-    from sweeps.problems import load_problem
     from sweeps.storage import old_formats
     from sweeps.storage.definition import folder_for
+    from sweeps.trainers import problem_for
 
     definition = compose_sweeps(overrides, args.multirun, config_sources(args))[0]
     config = definition.config
     is_named = config.name and old_formats.former_name(definition) in (None, config.name)
     if not (name := names[0] if names else config.name if is_named else None):
-        problem = load_problem(config.scenario, definition.variants())
+        problem = problem_for(config, definition.variants())
         sized = definition.with_episode_budget(problem.steps_per_episode)
         name = folder_for(sized, problem.name, problem.digest()).path.name
     return Target(name, config.output_dir, config.tracking.uri)

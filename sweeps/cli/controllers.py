@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import dataclasses
 import os
+import re
 import shlex
 import typing
 from collections.abc import Sequence
@@ -20,12 +21,12 @@ from sweeps.config.formatting import as_overrides
 from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import KEYS, as_flat, flatten, get, is_user_key, marked, with_values
+from sweeps.config.rllib_script import ALGORITHMS
 from sweeps.config.schema import UNNAMED, BaselineName, Config, Role, Trait
 from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
-from sweeps.models.inference import Policy
-from sweeps.problems import EXISTING, PROGRAMS, Problem, load_problem
+from sweeps.problems import EXISTING, PROGRAMS, Controller, Problem
 from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
 from sweeps.problems.user_code.discovery import defines
 from sweeps.storage import policy
@@ -34,10 +35,11 @@ from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, uncarried
 from sweeps.storage.records import FINALS, SEARCH
 from sweeps.storage.run_folder import RunFolder, find_sweep
 from sweeps.storage.scores import BaselineFile
+from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.evaluator import Episode
 from traffic_env.errors import did_you_mean
 
-_OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.")
+_OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.", "rllib.config=")
 """The prefixes of the overrides that may be applied on top of a stored policy's config."""
 _BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
@@ -89,6 +91,7 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
     if not is_whole_command:
         args.target = rest
     name, output_dir, _ = read_target(args)
+    name = name and str(_policy_folder(Path(name)))
     is_policy = name and Path(name, policy.FILE).is_file()
     folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
     run = RunFolder(folder.parent if is_policy else folder)
@@ -111,14 +114,14 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
 
 def load_problem_and_policy(
     config: Config, saved: SavedPolicy, secrets: Secrets
-) -> tuple[Problem, Policy]:
+) -> tuple[Problem, Controller]:
     """Load the config's scenario, and build a runnable policy from the saved weights.
 
     `secrets` holds the real passwords and tokens for the config's placeholders.
     """
-    problem = load_problem(config.scenario, [config], secrets=secrets)
+    problem = problem_for(config, [config], secrets=secrets)
     with problem.user_files.entered():
-        return problem, Policy(saved.weights, config.model, problem.user_files.find)
+        return problem, trainer_for(config).load_controller(problem, config, saved.weights)
 
 
 def split_names(values: Sequence[str]) -> list[str]:
@@ -134,7 +137,8 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
     """Return the `scenario.*` values of the first controller that comes from a sweep, or None.
 
     `controllers` are the names and paths given to `--controller`. One comes from a sweep if it is a
-    folder or file within a run folder, or is a saved policy for `scenario=gym`.
+    folder or file within a run folder, or is a saved policy for `scenario=gym`. The values include
+    `rllib.config` if that names the environment.
     """
     for name in controllers:
         path = Path(os.path.expanduser(name)).resolve()
@@ -145,6 +149,8 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
             config = saved.config
             if run:
                 config = stored_definition(run).trial_config(saved.origin.params)
+            elif config.scenario.kind == "gym" and saved.origin.network == config.rllib.config:
+                pass  # The RLlib config brings the environment.
             elif config.scenario.kind == "gym":
                 config = with_values(config, {"scenario.env": saved.origin.network})
             else:
@@ -154,7 +160,8 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
             config = with_values(stored_definition(run).baseline_config, rules)
         else:
             continue
-        return {key: value for key, value in as_flat(config).items() if key.startswith("scenario.")}
+        prefixes = ("scenario.", "rllib.config") if config.has_rllib_env else "scenario."
+        return {key: value for key, value in as_flat(config).items() if key.startswith(prefixes)}
     return None
 
 
@@ -172,6 +179,8 @@ def compose_conditions(
         given = definition.given.keys
         if "scenario.env" not in given and sources.scenario:
             require_trusted(definition.config.scenario.code, sources.scenario)
+        if "rllib.config" not in given:
+            _require_local_rllib_config(definition.config)
         listed = {k: d for k, d in definition.space.items() if multirun and k in given}
         for key, dimension in listed.items():
             if not key.startswith("scenario.") or not isinstance(dimension, Choice):
@@ -206,6 +215,27 @@ def require_trusted(env: str | None, stored: Params) -> None:
         )
 
 
+def _require_local_rllib_config(config: Config) -> None:
+    """Raise `BadInput` if a policy's stored `rllib` keys name code that the user has not named.
+
+    A file in this folder must define the config. `rllib.set` must name no class, which RLlib would
+    import.
+    """
+    if (target := config.rllib.config) is None:
+        return
+    if named := re.search(r"[A-Za-z_]\w*\.[A-Za-z_][\w.]*", str(config.rllib.set)):
+        raise BadInput(
+            f"This policy was trained with {named[0]} in rllib.set, which RLlib may import. If you "
+            f"trust that code, add {shlex.quote(f'rllib.config={target}')}"
+        )
+    if target not in ALGORITHMS and not defines(Path(), target):
+        raise BadInput(
+            f"This policy was trained with {target}, which no file in this folder defines. Run "
+            "this from the folder with that code. Or, if it is installed and you trust it, add "
+            f"{shlex.quote(f'rllib.config={target}')}"
+        )
+
+
 def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
     """Load a controller from a baseline's name, a baseline's file or a policy's folder.
 
@@ -214,7 +244,7 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
     """
     path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
     if not path.is_dir() or name.isidentifier():
-        problem = load_problem(config.scenario, secrets=secrets)
+        problem = problem_for(config, secrets=secrets)
         if name in problem.controllers:
             warnings = (
                 problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
@@ -238,7 +268,7 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
 
 def read_saved_policy(folder: Path) -> SavedPolicy:
     """Read a policy from a `policy/` folder, a run folder, or the folder of a trial or a final."""
-    folder = folder.resolve()
+    folder = _policy_folder(folder.resolve())
     if (stage := folder.parent.name) in (SEARCH, FINALS) and folder.name.isdecimal():
         return _read_training_run(RunFolder(folder.parents[1]), stage, int(folder.name))
     saved = read_policy(folder)
@@ -277,7 +307,14 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
     flat = as_flat(config)
     overridden = {key: get(config, key) for key in typed_keys if key in flat or is_user_key(key)}
     overridden["model.module"] = trained.model.module and config.model.module
-    return with_values(config, saved.settings | overridden)
+    if config.has_rllib_env and not trained.rllib.config:
+        raise BadInput("Our own PPO trained this policy, so name its environment: scenario.env=…")
+    if not trained.rllib.config:
+        overridden["rllib.config"] = None
+    config = with_values(config, saved.settings | overridden)
+    if "rllib.config" not in typed_keys:
+        _require_local_rllib_config(config)
+    return config
 
 
 def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
@@ -320,6 +357,11 @@ def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]
             "the rules that it was trained with. To give them all the same value, add an override."
         ]
     return []
+
+
+def _policy_folder(path: Path) -> Path:
+    """Return the `policy/` folder that holds `path` if it is RLlib's checkpoint, or else `path`."""
+    return path.parent if path.name == policy.RLLIB_ARCHIVE else path
 
 
 def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:

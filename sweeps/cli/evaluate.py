@@ -16,11 +16,11 @@ from sweeps.errors import BadInput
 from sweeps.evaluation import verdict_text
 from sweeps.evaluation.verdict import compare_controllers, detect_lockups
 from sweeps.logs import stdout_to_stderr
-from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import EXISTING, Objective, Scores, are_all_equal
 from sweeps.report import tables, text
 from sweeps.search.statistics import Estimate, t_interval
 from sweeps.storage.result import TrafficCondition
+from sweeps.trainers import trainer_for
 from sweeps.training.evaluator import score_all
 from traffic_env.simulator import MAX_SEED
 
@@ -45,7 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Score each controller under each condition on each seed, print the results, and return 0."""
     seeds, names = parse_seeds(args.seeds), controllers.split_names(args.controller or [EXISTING])
-    sources = config_sources(args)._replace(scenario=controllers.trained_scenario(names))
+    # No RLlib config is read here: it may be one that only a policy's folder names.
+    sources = config_sources(args)._replace(
+        read_script=None, scenario=controllers.trained_scenario(names)
+    )
     conditions = controllers.compose_conditions(args.overrides, args.multirun, sources)
     with stdout_to_stderr():
         loaded = [
@@ -60,9 +63,13 @@ def main(args: argparse.Namespace) -> int:
     warnings = list(dict.fromkeys(of_each + controllers.unequal_rules_warnings(loaded[0])))
     for warning in () if args.json else warnings:
         text.make_console().print(warning, style="yellow")
-    runs = [(c.problem, c.episode._replace(seed=seed)) for c in all_controllers for seed in seeds]
+    runs = [
+        (each.problem, trainer_for(each.episode.config), each.episode._replace(seed=seed))
+        for each in all_controllers
+        for seed in seeds
+    ]
     with stdout_to_stderr():
-        scores = iter(score_all(runs, PPOTrainer(), nodes.cpus()))
+        scores = iter(score_all(runs, nodes.cpus()))
         rows = [[next(scores) for _ in seeds] for _ in all_controllers]
         seed_matters = _seed_matters(all_controllers, rows)
     if not seed_matters:

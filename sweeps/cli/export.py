@@ -6,11 +6,12 @@ import shlex
 from pathlib import Path
 
 from sweeps.cli.arguments import add_target
-from sweeps.cli.controllers import read_target_policy
+from sweeps.cli.controllers import TargetPolicy, read_target_policy
 from sweeps.config.formatting import as_sweep_file
 from sweeps.errors import first_lines
 from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.storage.files import write_bytes, writing_to
+from sweeps.storage.policy import unpack_rllib_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,14 +25,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Write the policy as ONNX and as an RLModule, and its settings as a sweep file. Return 0.
 
-    The RLModule is left out if torch cannot trace the model.
+    A policy that stock RLlib has trained is written as RLlib's own checkpoint instead.
     """
     trained = read_target_policy(args)
+    output = args.output or trained.folder / "export"
+    if trained.config.rllib.config:
+        with writing_to(output):
+            print(f"Wrote {unpack_rllib_checkpoint(trained.saved.weights, output)}")
+    else:
+        _export_model(trained, output)
+    settings = output / "sweep" / "winner.yaml"
+    with writing_to(output):
+        write_bytes(settings, as_sweep_file(trained.config).encode())
+    print(f"Wrote {settings}")
+    command = ["sweeps", "run", "--config-dir", str(output), "sweep=winner"]
+    print("To train these settings again:", shlex.join(command))
+    return 0
+
+
+def _export_model(trained: TargetPolicy, output: Path) -> None:
+    """Write a policy of our own PPO as ONNX and, if torch can trace it, as an RLModule."""
     from sweeps.models.export import to_checkpoint, to_onnx  # This imports torch.
 
-    output = args.output or trained.folder / "export"
-    model, settings = output / "policy.onnx", output / "sweep" / "winner.yaml"
-    config, user_files = trained.config, UserFiles()
+    model, config, user_files = output / "policy.onnx", trained.config, UserFiles()
     if module := config.model.module:
         files = config.scenario.files or ()
         user_files = UserFiles.collect(Path.cwd(), [module], files, config.model.args)
@@ -47,10 +63,6 @@ def main(args: argparse.Namespace) -> int:
         write_bytes(model, onnx_bytes)
         for name, data in checkpoint.items():
             write_bytes(output / "rl_module" / name, data)
-        write_bytes(settings, as_sweep_file(config).encode())
-    print(f"Wrote {model}\nWrote {settings}")
+    print(f"Wrote {model}")
     if checkpoint:
         print(f"Wrote {output / 'rl_module'}")
-    command = ["sweeps", "run", "--config-dir", str(output), "sweep=winner"]
-    print("To train these settings again:", shlex.join(command))
-    return 0

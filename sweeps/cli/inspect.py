@@ -6,11 +6,13 @@ from typing import Any
 from rich.console import Console
 
 from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
+from sweeps.config.formatting import as_written
 from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.rllib_script import attribute_of, changed_attributes
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.dry_run import run_dry_run
-from sweeps.ppo.trainer import PPOTrainer
-from sweeps.problems import load_problem
 from sweeps.report import text
+from sweeps.trainers import problem_for, trainer_for
 
 _TIMING_COLUMNS = ("yellow_s", "all_red_s", "red_amber_s", "walker_clearance_s", "max_red_s")
 
@@ -24,14 +26,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Run one episode of the scenario, print its summary, files and warnings, and return 0.
 
-    For a scenario with traffic lights, their timings are printed too.
+    For a scenario with traffic lights, their timings are printed too, and for an RLlib config
+    what the sweep changes in it.
     """
     definition = compose_sweeps(args.overrides, False, config_sources(args))[0]
-    scenario = definition.config.scenario
-    problem = load_problem(scenario, definition.variants(), secrets=definition.secrets)
-    dry_run = run_dry_run(definition, problem, PPOTrainer(), is_quiet=args.json)
+    problem = problem_for(definition.config, definition.variants(), secrets=definition.secrets)
+    trainer = trainer_for(definition.config, definition.script)
+    dry_run = run_dry_run(definition, problem, trainer, is_quiet=args.json)
     inspection, warnings = dry_run.inspection, dry_run.warnings(definition)
+    warnings += trainer.notes(definition)
     details = inspection.details
+    if definition.script:
+        details = details | {"rllib_changes": _rllib_changes(definition)}
     if args.json:
         overview = {"summary": inspection.summary, "source": inspection.source}
         print_json({**overview, **details, "warnings": warnings})
@@ -45,9 +51,23 @@ def main(args: argparse.Namespace) -> int:
         console.print(_existing_line(details["existing"]))
     for index, path in enumerate(details.get("files", ())):
         console.print(f"{'' if index else 'Files':10}{path}")
+    if logged := details.get("logged"):
+        console.print(f"Logged    {', '.join(logged)}")
+    if definition.script:
+        changes = [f"{name}: {value}" for name, value in details["rllib_changes"].items()]
+        for index, line in enumerate(changes or ["nothing but the seed and the placement"]):
+            console.print(f"{'' if index else 'Changes':10}{line}")
     for warning in warnings:
         console.print(f"Warning   {warning}", style="yellow")
     return 0
+
+
+def _rllib_changes(definition: SweepConfig) -> dict[str, str]:
+    """Return each attribute of the RLlib config that the sweep changes, with its value or range."""
+    fixed = changed_attributes(definition.trial_config({}))
+    changes = {name: as_written(value) for name, value in fixed.items()}
+    searched = {attribute_of(key): str(dimension) for key, dimension in definition.space.items()}
+    return changes | {name: values for name, values in searched.items() if name}
 
 
 def _existing_line(existing: dict[str, float]) -> str:

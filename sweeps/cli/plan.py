@@ -16,10 +16,9 @@ from sweeps.driver.dry_run import run_dry_run
 from sweeps.driver.warm_start import find_initial_policies, fit_to_initial_policies
 from sweeps.errors import BAD_INPUT
 from sweeps.logs import redirect_output
-from sweeps.ppo.trainer import PPOTrainer
-from sweeps.problems import load_problem
 from sweeps.problems.user_code.isolation import run_in_subprocess
 from sweeps.report import tables, text
+from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.trainer import Costs, Trainer
 from traffic_env.scratch import Scratch
 
@@ -42,10 +41,11 @@ def main(args: argparse.Namespace) -> int:
     A trial's costs are measured on this machine first.
     """
     definition = compose_sweeps(args.overrides, args.multirun, config_sources(args))[0]
-    resources = (trainer := PPOTrainer()).resources(definition.config)
+    trainer = trainer_for(definition.config, definition.script)
+    resources = trainer.resources(definition.config)
     check_cluster_config(resources)
     if any(marked(definition.config, Trait.PATH).values()) or definition.config.budget.episodes:
-        problem = load_problem(definition.config.scenario)
+        problem = problem_for(definition.config)
         definition = definition.with_episode_budget(problem.steps_per_episode)
     definition = fit_to_initial_policies(definition, find_initial_policies(definition))
     nodes = _live_nodes(resources) if args.assume is None else assumed_nodes(args.assume)
@@ -94,8 +94,7 @@ def _measure_costs(definition: SweepConfig, trainer: Trainer, is_quiet: bool) ->
     The costs are CPU seconds and memory. `is_quiet` hides the progress of the first test episode.
     """
     try:
-        scenario = definition.config.scenario
-        problem = load_problem(scenario, definition.variants(), secrets=definition.secrets)
+        problem = problem_for(definition.config, definition.variants(), secrets=definition.secrets)
         dry_run = run_dry_run(definition, problem, trainer, _DRY_RUN_LIMIT_S, is_quiet)
         config = dry_run.config(definition)
         return run_in_subprocess(trainer.measure_costs, problem, config, dry_run.inspection, True)

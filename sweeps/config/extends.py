@@ -16,6 +16,8 @@ from sweeps.config.search_space import IN_THE_SPACE, Params, Space
 from sweeps.config.sweep_config import SweepConfig
 
 NETWORK_KEYS = ("scenario.sumocfg", "scenario.town")
+LENGTH_KEYS = ("budget.iterations", "budget.episodes", "budget.steps")
+"""Each of these keys sets the length of a trial. If a file has several, the first one counts."""
 
 _NEVER_INHERITED = (
     *("name", "output_dir", "extends", "budget.minutes", "budget.deadline"),
@@ -23,7 +25,6 @@ _NEVER_INHERITED = (
 )
 _INVOCATION_KEYS = {key for key, spec in KEYS.items() if spec.role is Role.INVOCATION}
 _INVOCATION_SECTIONS = ("cluster", "tracking")
-_LENGTH_KEYS = ("budget.steps", "budget.episodes")
 _PER_NETWORK = (*NETWORK_KEYS, "scenario.begin", "scenario.end", "scenario.lights", "scenario.also")
 
 
@@ -77,8 +78,8 @@ def inherited_config(
     if networks.get("scenario.kind") not in (None, parent.config.scenario.kind):
         written.add("scenario")
         left_out.append("scenario")
-    if written.intersection(_LENGTH_KEYS):
-        left_out += _LENGTH_KEYS
+    if written.intersection(LENGTH_KEYS):
+        left_out += LENGTH_KEYS
     was_a_grid = parent.config.search.sampler == "grid"
     if was_a_grid:  # The new sweep is a grid only if its space is all lists too.
         left_out.append("search.sampler")

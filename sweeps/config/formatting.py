@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from sweeps.config.keys import DEFAULTS, concealed, marked, nested
+from sweeps.config.keys import DEFAULTS, concealed, is_unused, marked, nested
 from sweeps.config.schema import Config, Role
 
 _NOT_TEXT = ("true", "false", "null", "inf", "nan")
@@ -49,6 +49,7 @@ def settings(config: Config, only_changed: bool) -> dict[str, Any]:
     With `only_changed`, the keys that have their default value are left out.
     """
     values = marked(config, Role.TRAFFIC, Role.RULES, Role.LEARNING, Role.REPLICATE)
+    values = {key: value for key, value in values.items() if not is_unused(key, config)}
     values, _ = concealed(values)  # Old policies may hold secrets: see storage/old_formats.py.
     return {k: value for k, value in values.items() if not only_changed or value != DEFAULTS[k]}
 

@@ -20,6 +20,9 @@ from sweeps.config.secrets import Concealed, Secrets, conceal
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError, did_you_mean
 
+RLLIB_SET = "rllib.set."
+_ENV_CONFIG_ALIAS = RLLIB_SET + "env_config"
+"""This is another name for `scenario.env_config`, which RLlib's users know by this one."""
 _TYPE_NAMES: dict[Any, str] = {
     dict: "a mapping of keys to values",
     int: "a whole number",
@@ -49,8 +52,7 @@ _RLLIB_KEYS = {
     "observation_filter": "ppo.normalize_observations=true",
     "num_samples": "budget.trials",
     "timesteps_total": "budget.steps",
-    "training_iteration": "budget.steps, which is the iterations times ppo.train_batch_size",
-    "iterations": "budget.steps, which is the iterations times ppo.train_batch_size",
+    "training_iteration": "budget.iterations",
 }
 """This maps RLlib and Tune keys to what to write instead.
 
@@ -216,15 +218,14 @@ def is_variable(key: str) -> bool:
     return key.partition(".")[0] not in {*SECTIONS, *DEFAULTS}
 
 
-def counts_iterations(key: str) -> bool:
-    """Return whether the key gives a trial's length in iterations, which a sweep refuses."""
-    is_rllib_key = key.rpartition(".")[2] == "training_iteration" and not is_user_key(key)
-    return is_rllib_key or key == "budget.iterations"
+def is_unused(key: str, config: Config) -> bool:
+    """Return whether the key belongs to a trainer other than the one that the config chooses."""
+    return key.startswith(("ppo.", "model.") if config.rllib.config else "rllib.")
 
 
 def require_key(key: str) -> Key:
     """Return the description of a key, or raise `BadInput` with a hint if there is no such key."""
-    if key in KEYS:
+    if (key := _without_alias(key)) in KEYS:
         return KEYS[key]
     if is_user_key(key):
         mapping = next(KEYS[mapping] for mapping in OPEN_KEYS if key.startswith(f"{mapping}."))
@@ -292,7 +293,7 @@ def get(config: Config, key: str) -> Any:
         KeyError: The key belongs to another kind of scenario, or is a user's key that is not set.
     """
     value: Any = config
-    for name in key.split("."):
+    for name in _without_alias(key).split("."):
         value = (vars(value) if dataclasses.is_dataclass(value) else _mapping(value))[name]
     return value
 
@@ -310,6 +311,9 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
             _put(changed, key, value)
         elif key != declared or value != DEFAULTS[key]:
             raise _wrong_kind_error(declared, kind)
+    if aliased := changed.rllib.set.pop("env_config", None):
+        arguments = checked("scenario.env_config", aliased)
+        return with_values(changed, flatten(arguments, "scenario.env_config.", whole=()))
     try:
         changed.scenario.check()
     except ScenarioError as error:
@@ -321,6 +325,12 @@ def checked(key: str, value: Any) -> Any:
     """Return the value converted to its key's type, or raise `BadInput` if it does not fit."""
     is_open_mapping = key in OPEN_KEYS and isinstance(value, dict)
     return (_STORABLE if is_open_mapping else require_key(key).type).checked(key, value)
+
+
+def _without_alias(key: str) -> str:
+    """Return the key with `scenario.env_config` in place of `rllib.set.env_config`."""
+    is_alias = f"{key}.".startswith(f"{_ENV_CONFIG_ALIAS}.")
+    return "scenario.env_config" + key.removeprefix(_ENV_CONFIG_ALIAS) if is_alias else key
 
 
 def _put(config: Config, key: str, value: Any) -> None:

@@ -8,22 +8,22 @@ import math
 from sweeps.config.schema import Config
 
 
-def evaluation_episodes(config: Config) -> int:
-    """Return how many evaluation episodes a whole trial takes.
+def evaluation_episodes(config: Config, batch: int) -> int:
+    """Return how many evaluation episodes a whole trial takes, with `batch` steps an iteration.
 
     A trial is evaluated at most once for each update, so a short trial may have fewer evaluations
     than `evaluation.count`.
     """
-    updates = math.ceil(config.budget.steps / config.ppo.train_batch_size)
+    updates = math.ceil(config.budget.steps / batch)
     return min(updates, config.evaluation.count) * config.evaluation.episodes
 
 
-def evaluation_step(eval_point: int, config: Config) -> int:
+def evaluation_step(eval_point: int, config: Config, batch: int) -> int:
     """Return the step at which a trial makes the evaluation with this number, counted from 1.
 
-    That step is the end of the first batch that reaches the evaluation point.
+    That step is the end of the first iteration, of `batch` steps, that reaches that point.
     """
-    budget, batch = config.budget.steps, config.ppo.train_batch_size
+    budget = config.budget.steps
     return min(budget, math.ceil(eval_point * budget / config.evaluation.count / batch) * batch)
 
 

@@ -264,6 +264,16 @@ class ModelConfig:
 
 
 @dataclass
+class RLlibConfig:
+    """An RLlibConfig holds the `rllib` keys, with which stock RLlib trains in place of our PPO."""
+
+    config: Annotated[str | None, Role.TRAFFIC] = None
+    """This is `module:name` or an algorithm's name. Such a config may bring its own environment."""
+    set: Annotated[dict[str, Any], OPEN] = field(default_factory=dict)
+    """These values replace attributes of that config."""
+
+
+@dataclass
 class SearchConfig:
     """A SearchConfig holds the `search` keys: the search space, the sampler and the pruner."""
 
@@ -280,6 +290,8 @@ class BudgetConfig:
     steps: Annotated[AtLeast2, Role.LEARNING] = 18000
     episodes: Annotated[Positive | None, LATER] = None
     """If set, this determines `steps` once the length of the scenario's episodes is known."""
+    iterations: Annotated[AtLeast1 | None, Role.LEARNING, LATER] = None
+    """If set, this determines `steps` from the steps that one iteration of a trial samples."""
     minutes: Positive | None = None
     deadline: Annotated[str | None, LATER] = None
 
@@ -357,6 +369,9 @@ class Config:
     scenario: Annotated[ScenarioConfig, Role.TRAFFIC] = field(default_factory=SignalsConfig)
     ppo: Annotated[PPOConfig, Role.LEARNING] = field(default_factory=PPOConfig)
     model: Annotated[ModelConfig, Role.LEARNING] = field(default_factory=ModelConfig)
+    rllib: Annotated[RLlibConfig, Role.LEARNING, CARRIED, LATER] = field(
+        default_factory=RLlibConfig
+    )
     search: Annotated[SearchConfig, Role.SEARCH] = field(default_factory=SearchConfig)
     budget: Annotated[BudgetConfig, Role.INVOCATION] = field(default_factory=BudgetConfig)
     evaluation: Annotated[EvaluationConfig, Role.TRAFFIC] = field(default_factory=EvaluationConfig)
@@ -366,3 +381,8 @@ class Config:
     )
     cluster: Annotated[ClusterConfig, Role.INVOCATION] = field(default_factory=ClusterConfig)
     tracking: Annotated[TrackingConfig, Role.INVOCATION] = field(default_factory=TrackingConfig)
+
+    @property
+    def has_rllib_env(self) -> bool:
+        """Return whether the scenario is the environment that `rllib.config` itself names."""
+        return bool(self.rllib.config) and self.scenario.kind == "gym" and not self.scenario.code

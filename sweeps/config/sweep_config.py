@@ -19,6 +19,7 @@ import numpy as np
 from sweeps.config import keys, search_space
 from sweeps.config.interpolation import Interpolations, resolve_for_trial
 from sweeps.config.keys import DEFAULTS, KEYS
+from sweeps.config.rllib_script import RLlibScript
 from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import Params, Range, Space, applicable, extremes, grid
 from sweeps.config.secrets import Secrets, without_secret_keys
@@ -34,7 +35,7 @@ HASH_LENGTH = 6
 _FIRST_INTERIM_SEEDS = 3
 """After this many training seeds, the finals first check whether they can stop early."""
 _INTERIM_SEEDS_GROWTH = 1.6
-_STEPS = "budget.steps"
+_STEPS, _ITERATIONS = "budget.steps", "budget.iterations"
 _LIGHT_EVALUATION = {"evaluation.count": 3, "evaluation.episodes": 1}
 
 
@@ -97,6 +98,8 @@ class SweepConfig:
     """This maps each value of `model.init` to the config values that its weights require."""
     links: Interpolations = field(default_factory=dict)
     """These are the interpolations that depend on a searched key."""
+    script: RLlibScript | None = None
+    """This describes the RLlib config that `rllib.config` names, if it is set."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """These messages tell the user which of the keys that they set have no effect."""
     pinned_location: Params = field(default_factory=dict, compare=False)
@@ -247,7 +250,27 @@ class SweepConfig:
         """
         values = self.values(params if seed is None else params | {"seed": seed})
         values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
-        return keys.with_values(self.config, values)
+        config = keys.with_values(self.config, values)
+        if self.script:
+            config = self.script.applied_to(config, {*self.given.keys} - {*self.space} | {*values})
+        if iterations := config.budget.iterations:
+            config.budget.steps = iterations * self.steps_per_iteration(config)
+            config.budget.iterations = None
+        return config
+
+    def is_in_effect(self, key: str) -> bool:
+        """Return whether the base config's value of a key has an effect on the sweep's trainer.
+
+        With `rllib.config`, a key of our own PPO has one only if the user has set it.
+        """
+        is_set = key in self.given.keys and key not in self.space
+        return is_set or not keys.is_unused(key, self.config)
+
+    def steps_per_iteration(self, config: Config) -> int:
+        """Return how many steps a trial with this config samples in one training iteration."""
+        if self.script:
+            return self.script.steps_per_iteration(config.rllib.set)
+        return config.ppo.train_batch_size
 
     @functools.cached_property
     def inits(self) -> list[str]:
@@ -330,6 +353,7 @@ class SweepConfig:
             "presets": self.presets,
             "shapes": self.shapes,
             "links": self.links,
+            "script": self.script and dataclasses.asdict(self.script),
             "label": self.label,
             "given": dataclasses.asdict(self.given),
         }
@@ -348,6 +372,7 @@ class SweepConfig:
             given=ExplicitKeys(given["options"], tuple(given["keys"]), changes),
             shapes=data["shapes"],
             links=data["links"],
+            script=data["script"] and RLlibScript(**data["script"]),
         )
 
     @functools.cached_property
@@ -366,8 +391,9 @@ class SweepConfig:
 
     def _steps_range(self) -> tuple[int, int]:
         """Return the lowest and the highest `budget.steps` that a trial may have."""
-        ends = extremes(self.space) if _STEPS in (*self.space, *self.links) else []
-        configs = [self.trial_config(end) for end in ends if _STEPS in self.values(end)]
+        lengths = {_STEPS, _ITERATIONS} & {*self.space, *self.links}
+        ends = extremes(self.space) if lengths or self.config.budget.iterations else []
+        configs = [self.trial_config(end) for end in ends if lengths <= self.values(end).keys()]
         steps = [config.budget.steps for config in configs or [self.config]]
         return min(steps), max(steps)
 
@@ -375,6 +401,10 @@ class SweepConfig:
         """Return a searched key's default value, or the first option of a swept group."""
         if key in self.presets:
             return next(iter(self.presets[key]))
+        if self.script and key in self.script.defaults:
+            return self.script.defaults[key]
+        if self.script and key.startswith("ppo."):  # Our default never applies to an RLlib config.
+            return self.space[key].typical()
         try:
             return keys.get(self.config, key)
         except KeyError:  # Only the user's code knows its own default.

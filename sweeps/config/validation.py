@@ -41,6 +41,8 @@ def check(definition: SweepConfig) -> None:
         parse_deadline(config.budget.deadline, datetime.now())
     if not config.model.module and (config.model.args or _searches_model_args(definition)):
         raise BadInput("model.args go to your own model. Name it: model.module=my_file:MyModel.")
+    if not config.rllib.config and any(each.rllib.set for each in definition.variants()):
+        raise BadInput("rllib.set changes an RLlib config. Name it: rllib.config=my_file:config.")
     if name := config.name:
         is_reserved = name in (".", "..") or name.startswith("mlflow.db")
         has_bad_characters = "/" in name or not name.isprintable()

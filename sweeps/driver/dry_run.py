@@ -6,7 +6,6 @@ The result is stored in `checked.json`, so that a resumed sweep need not repeat 
 import contextlib
 import dataclasses
 import math
-import re
 import sys
 import threading
 import time
@@ -18,10 +17,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from sweeps.config.keys import is_user_key, with_values
 from sweeps.config.schedule import evaluation_episodes
-from sweeps.config.schema import UNNAMED, Config
+from sweeps.config.schema import Config
 from sweeps.config.search_space import Params, extremes
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.errors import BadInput
 from sweeps.problems import Inspection, Problem
 from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.files import DamagedFile, read_json, write_json
@@ -64,7 +62,9 @@ class DryRunResult:
 
     def warnings(self, definition: SweepConfig) -> list[str]:
         """Return the scenario's warnings, and one more if evaluation would dwarf training."""
-        of_evaluation = _evaluation_warnings(self.config(definition), self.inspection.episode_steps)
+        config, episode_steps = self.config(definition), self.inspection.episode_steps
+        episodes = evaluation_episodes(config, definition.steps_per_iteration(config))
+        of_evaluation = _evaluation_warnings(config.budget.steps, episodes, episode_steps)
         return [*self.inspection.warnings, *of_evaluation]
 
 
@@ -94,7 +94,7 @@ def run_dry_run(
                 tried.append(params)
                 try:
                     config = definition.trial_config(params)
-                    return DryRunResult(_try_config(problem, trainer, config, on_progress), change)
+                    return DryRunResult(trainer.inspect(problem, config, on_progress), change)
                 except UserCodeError as fault:
                     faults.append(fault)
     raise faults[0]
@@ -126,26 +126,6 @@ def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryR
     return None
 
 
-def _try_config(
-    problem: Problem, trainer: Trainer, config: Config, on_progress: ProgressCallback
-) -> Inspection:
-    """Run a test episode of the scenario with `config`, and return what it showed.
-
-    `on_progress` gets the fraction of the episode that is done, and returns False to end it early.
-    If `model.module` names a model of the user's, `trainer` checks that it can train on `problem`.
-    """
-    module = config.model.module
-    if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
-        raise BadInput(
-            f"model.module is {'not set' if module == UNNAMED else module}. For the class "
-            "MyModel in my_file.py, write model.module=my_file:MyModel."
-        )
-    inspection = problem.configured(config.scenario).inspect(on_progress)
-    if module:
-        trainer.check_model(problem, config)
-    return inspection
-
-
 @contextlib.contextmanager
 def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCallback]:
     """Yield a callback that ends the episode after `patience_s`, and print progress meanwhile.
@@ -172,12 +152,12 @@ def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCa
         is_over.set()
 
 
-def _evaluation_warnings(config: Config, episode_steps: int | None) -> list[str]:
+def _evaluation_warnings(trained: int, episodes: int, episode_steps: int | None) -> list[str]:
     """Return a warning if a trial would be evaluated for far more steps than it trains.
 
-    `episode_steps` is the length of one episode. If it is unknown (None), there is no warning.
+    It trains for `trained` steps, and is evaluated in `episodes` episodes of `episode_steps` steps.
+    If that length is unknown (None), there is no warning.
     """
-    trained, episodes = config.budget.steps, evaluation_episodes(config)
     evaluated = episodes * (episode_steps or 0)
     if not episode_steps or evaluated <= _MAX_EVALUATION_RATIO * trained:
         return []

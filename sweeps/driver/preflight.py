@@ -11,8 +11,7 @@ from sweeps.config.secrets import require_secrets
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver import dry_run, warm_start
 from sweeps.errors import BadInput
-from sweeps.ppo.trainer import PPOTrainer
-from sweeps.problems import Problem, load_problem
+from sweeps.problems import Problem
 from sweeps.problems.base import UsesInspection
 from sweeps.storage.definition import (
     changed_defaults_warnings,
@@ -22,6 +21,7 @@ from sweeps.storage.definition import (
 )
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import check_tracking
+from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.trainer import Trainer
 
 
@@ -75,13 +75,14 @@ def preflight(
 
     This raises `BadInput` if the sweep cannot run. Inside a Ray job, `submitted` gives the run
     folder's name and the paths of the job's files. `runs_here=False` is for a sweep that will be
-    submitted to a cluster: it is then not checked against this machine's run folders. The default
-    trainer is the built-in PPO.
+    submitted to a cluster: it is then not checked against this machine's run folders.
+    By default, the config chooses the trainer.
     """
     name, packed, user_code, copies, name_parts = submitted or Submitted()
     if name_parts:
         definition = dataclasses.replace(definition, name_parts=name_parts)
-    config, trainer = definition.config, trainer or PPOTrainer()
+    config = definition.config
+    trainer = trainer or trainer_for(config, definition.script)
     if config.finals.scales and "scenario.scale" not in as_flat(config):
         raise BadInput(
             "finals.scales needs a scenario of signals, whose demand can be scaled. Leave it out."
@@ -90,15 +91,15 @@ def preflight(
         raise BadInput("finals.scales needs finals. Add finals.enabled=true, or leave it out.")
     check_cluster_config(trainer.resources(config))
     check_tracking(config.tracking, runs_here)
-    scenario = with_values(config, packed or {}).scenario
-    problem = load_problem(scenario, definition.variants(), Path(user_code), definition.secrets)
+    unpacked = with_values(config, packed or {})
+    problem = problem_for(unpacked, definition.variants(), Path(user_code), definition.secrets)
     _require_same_direction(definition, problem)
     digest, definition = problem.digest(), definition.with_episode_budget(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
     continued = resumed_definition(folder, definition, digest) if runs_here else definition
     for variant in continued.variants():
         arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
-        require_secrets(arguments, definition.secrets)
+        require_secrets(arguments | {"rllib": variant.rllib.set}, definition.secrets)
     if config.name:  # The folder may have an older name: see `old_formats.former_name`.
         continued.config.name = folder.path.name
     parent = _parent_to_copy(continued, folder) if runs_here else None
@@ -117,10 +118,7 @@ def preflight(
         *changed_defaults_warnings(definition, continued),
     ]
     warnings += warm_start.changed_policy_warnings(policies)
-    if config.ppo.decentralized and config.cluster.learners == 1:
-        warnings.append(
-            "ppo.decentralized changes nothing with one learner. Add cluster.learners=N."
-        )
+    warnings += trainer.notes(continued)
     if isinstance(problem, UsesInspection):
         problem = problem.with_inspection(result.config(continued).scenario, result.inspection)
     return CheckedSweep(

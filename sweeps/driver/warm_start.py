@@ -170,6 +170,11 @@ def _require_same_kind(config: Config, init: str, trained: Config) -> None:
     `config` is a trial's, and `trained` is the config with which the policy was trained. `init` is
     the value of `model.init` that names the policy in the message.
     """
+    if trained.rllib.config:
+        raise BadInput(
+            f"model.init={init} was trained by RLlib, with rllib.config={trained.rllib.config}. To "
+            "train it further, run its sweep again with extends=NAME and more budget.steps."
+        )
     if trained.scenario.kind != config.scenario.kind:
         raise BadInput(
             f"model.init={init} is a policy for {trained.scenario.kind} scenarios, and this one's "

@@ -59,7 +59,7 @@ def measure(problem: Problem, config: Config, inspection: Inspection, with_updat
         sampling_s=budget * steps.step_s,
         updates=updates,
         samples_ahead=config.ppo.sample_ahead,
-        evaluation_s=evaluation_episodes(config) * (steps.reset_s + episode_s),
+        evaluation_s=evaluation_episodes(config, batch) * (steps.reset_s + episode_s),
         episode_s=steps.reset_s + episode_s,
         join_s=steps.reset_s + (0.0 if inspection.starts_anywhere else episode_s / 2),
         process_s=Costs.process_s + imports_s,
@@ -90,6 +90,9 @@ def speed_advice(
     learners = result.plan.trial.learners
     if bottleneck == "learning":
         yield from _learning_advice(result, config)
+    elif bottleneck == "inference":
+        smaller = "A smaller model" if config.model.module else "A narrower model.hidden"
+        yield f"{_NO_GPU}: runners act on CPUs. {smaller} would."
     elif bottleneck == "waiting" and learners > 2 and not config.ppo.decentralized:
         yield "Learners wait for the slowest. ppo.decentralized=true would end its sampling early."
     elif bottleneck == "waiting":

@@ -5,11 +5,13 @@ that the weights of `model.init` have the right shapes.
 """
 
 import contextlib
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sweeps.config.schema import ClusterConfig, Config
+from sweeps.config.schema import UNNAMED, ClusterConfig, Config
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy, warm_up
 from sweeps.models.numpy_models import RETURNS, is_normalized
@@ -21,6 +23,7 @@ from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.result import Result
 from sweeps.training.trainer import Bundle, Costs, Trainer, TrainingSession
+from traffic_env.simulator import ProgressCallback
 
 _CHECK_STEPS = 8
 
@@ -47,9 +50,27 @@ class PPOTrainer(Trainer):
         """Import torch ahead of acting if the config names the user's own model, which needs it."""
         warm_up(config.model)
 
-    def check_model(self, problem: Problem, config: Config) -> None:
-        """Build the user's model, act with it and take a gradient, in a process of its own."""
-        run_in_subprocess(try_model, problem, config)
+    def inspect(
+        self, problem: Problem, config: Config, on_progress: ProgressCallback
+    ) -> Inspection:
+        """Run a test episode, and then act and take a gradient with any model of the user's."""
+        module = config.model.module
+        if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
+            raise BadInput(
+                f"model.module is {'not set' if module == UNNAMED else module}. For the class "
+                "MyModel in my_file.py, write model.module=my_file:MyModel."
+            )
+        inspection = super().inspect(problem, config, on_progress)
+        if module:
+            run_in_subprocess(try_model, problem, config)
+        return inspection
+
+    def notes(self, definition: SweepConfig) -> Iterable[str]:
+        """Return a warning if `ppo.decentralized` is set for a single learner."""
+        config = definition.config
+        if config.ppo.decentralized and config.cluster.learners == 1:
+            return ["ppo.decentralized changes nothing with one learner. Add cluster.learners=N."]
+        return []
 
     def check_initial_weights(
         self, problem: Problem, config: Config, init: str, weights: Weights

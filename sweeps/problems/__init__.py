@@ -16,6 +16,7 @@ from sweeps.problems.highway import HighwayProblem
 from sweeps.problems.measures import Scores, are_all_equal, mean_of
 from sweeps.problems.multi_scenario import load_signals
 from sweeps.problems.objective import EXISTING, Limit, Objective
+from sweeps.problems.user_code.discovery import PICKLE_SUFFIX
 from sweeps.problems.user_code.working_dir import UserFiles
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Problem",
     "Scores",
     "are_all_equal",
+    "collect_user_files",
     "load_problem",
     "mean_of",
 ]
@@ -54,9 +56,19 @@ def load_problem(
     `secrets` holds the real values, such as API keys, of the `<secret:KEY>` placeholders in the
     config. The problem carries them too, for the user's code.
     """
+    return _LOADERS[type(scenario)](scenario, collect_user_files(scenario, trials, folder, secrets))
+
+
+def collect_user_files(
+    scenario: ScenarioConfig, trials: Sequence[Config], folder: Path | None, secrets: Secrets | None
+) -> UserFiles:
+    """Read the user's files that a scenario and its trials need. See `load_problem`."""
     targets = [scenario.code, *(trial.model.module for trial in trials)]
+    targets += [trial.rllib.config for trial in trials]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]
-    values += [[trial.model.args] for trial in trials]
-    named = [target for target in targets if target and ":" in target]
+    values += [[trial.model.args, trial.rllib.set] for trial in trials]
+    named = [
+        target for target in targets if target and (":" in target or target.endswith(PICKLE_SUFFIX))
+    ]
     files = UserFiles.collect((folder or Path()).absolute(), named, scenario.files or (), values)
-    return _LOADERS[type(scenario)](scenario, dataclasses.replace(files, secrets=secrets or {}))
+    return dataclasses.replace(files, secrets=secrets or {})

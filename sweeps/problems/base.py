@@ -21,10 +21,22 @@ from traffic_env.recording import EpisodeRecorder
 from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.simulator import ProgressCallback
 
-Controller = Callable[[Array], Array]
-"""A controller turns the observations of all agents into their actions."""
+ActionFunction = Callable[[Array], Array]
+"""An action function turns the observations of all agents into their actions."""
 PROGRAMS = "programs"
 """The name of the controller that runs the signal programs given to `with_programs`."""
+
+
+@runtime_checkable
+class Player(Protocol):
+    """A Player is a controller that resets and steps an environment itself, as RLlib does."""
+
+    def play(self, env: ArrayEnv, seed: int) -> None:
+        """Play one whole episode of `env` on this traffic seed."""
+
+
+Controller = ActionFunction | Player
+"""A controller is what a problem can score, besides its named baselines."""
 
 
 @runtime_checkable
@@ -234,6 +246,15 @@ class Watchable(Protocol):
 
 
 @runtime_checkable
+class HasKnownAgents(Protocol):
+    """A problem with this property knows all its agents before an episode has run."""
+
+    @property
+    def agent_ids(self) -> tuple[Hashable, ...]:
+        """Return the id of every agent that can appear: a light's SUMO id, or else its number."""
+
+
+@runtime_checkable
 class HasScenarioFiles(Protocol):
     """A problem with this method has read files that a submitted job needs a copy of."""
 
@@ -258,7 +279,7 @@ class UsesInspection(Protocol):
         """
 
 
-def random_controller(spaces: Spaces, seed: int) -> Controller:
+def random_controller(spaces: Spaces, seed: int) -> ActionFunction:
     """Return a controller that takes random actions among those that the action mask allows."""
     space, random = copy.deepcopy(spaces.action), np.random.default_rng(seed)
     space.seed(seed)

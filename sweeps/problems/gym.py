@@ -17,7 +17,14 @@ import numpy as np
 
 from sweeps.config.schema import GymConfig
 from sweeps.errors import BadInput
-from sweeps.problems.base import Controller, Inspection, StatefulController, random_controller
+from sweeps.problems.base import (
+    ActionFunction,
+    Controller,
+    Inspection,
+    Player,
+    StatefulController,
+    random_controller,
+)
 from sweeps.problems.measures import Means, Scores, StepInfo
 from sweeps.problems.objective import Objective
 from sweeps.problems.user_code.env import UserEnv, agent_infos, as_metric
@@ -28,10 +35,10 @@ from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.errors import did_you_mean
 from traffic_env.simulator import ProgressCallback
 
-_CHECK_S = 20.0
+CHECK_S = 20.0
 """The time limit of each of the dry run's two parts: the episode, and the check of the seed."""
-_MAX_CHECKED_STEPS = 20_000
-_MAX_CHECKED_SEEDS = 10
+MAX_CHECKED_STEPS = 20_000
+MAX_CHECKED_SEEDS = 10
 _EPISODE_STEPS: dict[str, int] = {}
 """The episode lengths that this process has had to count itself, by config."""
 
@@ -203,21 +210,23 @@ class GymProblem:
         `env_config` changes in `scenario.existing`.
         """
         with self._make(self.config.existing if controller == "existing" else {}) as env:
-            step, values, means = env.reset(seed), [], Means()
+            scores = self._scores_of(env)
+            if isinstance(controller, Player):
+                controller.play(StaggeredEnv(env, {}, ""), seed)
+                return scores.scores()
+            step = env.reset(seed)
             if isinstance(controller, str):
                 controller = random_controller(env.spaces, seed)
             choose = _start_episode(controller)
             while not step.truncated:
                 step = env.step(choose(step))
-                values += self._objective_values(env)
-                means.add(env.step_info.numbers)
-            scores = {"return": env.episode_return, "episode_steps": env.steps, **means.values()}
-            if self.config.objective:
-                self._require_objective(env, values)
-                total = sum(values)
-                aggregates = {"last": values[-1], "sum": total, "mean": total / len(values)}
-                scores[self.objective.metric] = aggregates[self.config.aggregate]
-            return scores
+            return scores.scores()
+
+    def _scores_of(self, env: UserEnv) -> "EpisodeScores":
+        """Return an `EpisodeScores` that counts every step which `env` takes from now on."""
+        scores = EpisodeScores(self.config)
+        env.on_step = lambda: scores.add(env.step_info.reward, env.infos, env.step_info.numbers)
+        return scores
 
     def _make(
         self, changes: Mapping[str, Any], worker_index: int = 0, strict: bool = False
@@ -244,17 +253,15 @@ class GymProblem:
                 env.reset(0)
         with self._make({}, strict=True) as env:
             step, choose = env.reset(0), random_controller(env.spaces, 0)
-            agents, deadline = len(step.agents), time.monotonic() + _CHECK_S
-            values = [] if self.config.objective else [0.0]
-            step_hashes = [_step_hash(step, {})]
+            agents, deadline = len(step.agents), time.monotonic() + CHECK_S
+            scores, step_hashes = self._scores_of(env), [_step_hash(step, {})]
             while not step.truncated and (
-                env.steps < 3 or (time.monotonic() < deadline and env.steps < _MAX_CHECKED_STEPS)
+                env.steps < 3 or (time.monotonic() < deadline and env.steps < MAX_CHECKED_STEPS)
             ):
                 step = env.step(choose(step.observations[step.acting]))
-                values += self._objective_values(env)
                 step_hashes.append(_step_hash(step, env.step_info.numbers))
             if step.truncated:
-                self._require_objective(env, values)
+                scores.scores()  # This raises if the objective is missing.
             episode_steps = env.steps if step.truncated else None
             env.reset(1)
             warnings = tuple(env.warnings())
@@ -278,8 +285,8 @@ class GymProblem:
         environment, as each scored episode does. Several are tried, since an environment may choose
         among only a few cases.
         """
-        deadline = time.monotonic() + _CHECK_S
-        for seed in range(1, _MAX_CHECKED_SEEDS + 1):
+        deadline = time.monotonic() + CHECK_S
+        for seed in range(1, MAX_CHECKED_SEEDS + 1):
             with self._make({}) as env:
                 step, choose = env.reset(seed), random_controller(env.spaces, 0)
                 if _step_hash(step, {}) != step_hashes[0]:
@@ -292,36 +299,56 @@ class GymProblem:
                 break
         return True
 
-    def _objective_values(self, env: UserEnv) -> list[float]:
-        """Return the step's objective value in a list, which is empty if no agent reports one.
 
-        The value is the mean over the agents whose `info` has the key `scenario.objective`.
-        """
-        key = self.config.objective
-        if key is None:
-            return []
-        found = [info[key] for info in agent_infos(env.infos) if key in info]
+class EpisodeScores:
+    """An EpisodeScores adds up the steps of an episode of the user's environment into measures."""
+
+    def __init__(self, config: GymConfig) -> None:
+        self._config, self._means = config, Means()
+        self._return, self.steps = 0.0, 0
+        self._values: list[float] = []
+        """The objective's value in each step whose `info` had one."""
+        self._infos: Mapping[Any, Any] = {}
+
+    def add(self, reward: float, infos: Mapping[Any, Any], metrics: Mapping[str, float]) -> None:
+        """Count a step, with its total `reward`, its `infos` and the `metrics` made of those."""
+        self._return, self.steps, self._infos = self._return + reward, self.steps + 1, infos
+        self._means.add(metrics)
+        key = self._config.objective
+        found = [info[key] for info in agent_infos(infos) if key in info] if key else []
         if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
             raise UserCodeError(
                 f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
                 "Name a number."
             )
-        return [float(np.mean(found))] if found else []
+        if found:
+            self._values.append(float(np.mean(found)))
 
-    def _require_objective(self, env: UserEnv, values: list[float]) -> None:
-        """Raise `UserCodeError` if no step of an episode had `scenario.objective` in its `info`.
+    def scores(self, logged: Mapping[str, float] | None = None) -> Scores:
+        """Return the episode's return, its length, the means of its metrics and its objective.
 
-        `values` holds the numbers that the steps reported under that key. The error lists the keys
-        of the latest `info` of `env`.
+        The objective is a key of `info`, or else one of the numbers that callbacks have `logged`.
+        Raise `UserCodeError` if it is neither.
         """
-        if not values:
-            key = str(self.config.objective)
-            known = sorted({str(name) for info in agent_infos(env.infos) for name in info})
-            raise UserCodeError(
-                f"scenario.objective is {key}, but no step of an episode had that in its info."
-                f"{did_you_mean(key, known)} "
-                f"The last one had: {', '.join(known[:20]) or 'nothing'}."
-            )
+        scores = {"return": self._return, "episode_steps": self.steps, **self._means.values()}
+        key, values = self._config.objective, self._values
+        if key is None:
+            return scores
+        if values:
+            total = sum(values)
+            aggregates = {"last": values[-1], "sum": total, "mean": total / len(values)}
+            return scores | {as_metric(key): aggregates[self._config.aggregate]}
+        if logged and key in logged:
+            return scores | {as_metric(key): logged[key]}
+        known = sorted({str(name) for info in agent_infos(self._infos) for name in info})
+        message = (
+            f"scenario.objective is {key}, but no step of an episode had that in its info."
+            f"{did_you_mean(key, [*known, *(logged or ())])} "
+            f"The last one had: {', '.join(known[:20]) or 'nothing'}."
+        )
+        if logged is not None:
+            message += f" The episode's callbacks logged: {', '.join([*logged][:20]) or 'nothing'}."
+        raise UserCodeError(message)
 
 
 def _step_hash(step: Step, numbers: Mapping[str, float]) -> int:
@@ -330,7 +357,7 @@ def _step_hash(step: Step, numbers: Mapping[str, float]) -> int:
     return hash(contents)
 
 
-def _start_episode(controller: Controller) -> Callable[[Step], Array]:
+def _start_episode(controller: ActionFunction) -> Callable[[Step], Array]:
     """Reset a stateful controller, and return a function from a step to the agents' actions."""
     if isinstance(controller, StatefulController):
         controller.reset()

@@ -8,7 +8,7 @@ from sweeps.config.search_space import Range
 from sweeps.problems.base import BaselineSpace, Controller, Inspection, random_controller
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Limit, Objective, objective_of
-from sweeps.problems.sumo import SumoProblem
+from sweeps.problems.sumo import SumoProblem, run_episode
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.highway import rivals
 from traffic_env.highway.env import HighwayEnv, HighwayMeasures
@@ -56,6 +56,11 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         no_collisions = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
         limits = (*no_collisions, *chosen.limits)
         return replace(chosen, limits=limits, existing="SUMO's own drivers")
+
+    @property
+    def agent_ids(self) -> tuple[int, ...]:
+        """Return the numbers of all automated cars that are due to depart in an episode."""
+        return tuple(range(len(automated_ids(self.config))))
 
     @classmethod
     def load(cls, config: HighwayConfig, user_files: UserFiles) -> "HighwayProblem":
@@ -127,7 +132,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
             with self._measured_env() as env:
                 if isinstance(controller, str):
                     controller = random_controller(env.spaces, seed)
-                measures = env.run(controller, seed)
+                return run_episode(env, controller, seed).as_dict()
         return measures.as_dict()
 
     def _make_recorder(self, filming: tuple[float, float]) -> TimeSpaceRecorder:

@@ -91,6 +91,11 @@ class MultiScenarioProblem(SignalsProblem):
             )
         return days
 
+    @property
+    def agent_ids(self) -> tuple[str, ...]:
+        """Return the SUMO ids of the lights that are controlled on any of the days."""
+        return tuple(dict.fromkeys(light for day in self.days() for light in day.agent_ids))
+
     def digest(self) -> str:
         """Return a hash of the main scenario's files, and each variant's files and demand level."""
         parts = [f"{day.network.scenario.digest()}*{day.scale}" for day in self.variants]
@@ -178,6 +183,11 @@ class RoundRobinEnv:
     def simulation_s(self) -> float:
         """Return the wall time spent in the simulator so far, summed over all the environments."""
         return self._closed_s + self._env.simulation_s
+
+    @property
+    def lights(self) -> Sequence[Any]:
+        """Return the controlled lights of the current environment, in the order of its rows."""
+        return getattr(self._env, "lights", ())
 
     def reset(self, seed: int, *, start: float = 0.0) -> Step:
         """Close the current environment, and begin an episode in the one whose turn is next.

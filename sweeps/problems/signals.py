@@ -10,7 +10,7 @@ from sweeps.config.search_space import Choice, Params, Range
 from sweeps.problems.base import PROGRAMS, BaselineArtifacts, BaselineSpace, Controller, Inspection
 from sweeps.problems.measures import Scores
 from sweeps.problems.objective import Objective, objective_of
-from sweeps.problems.sumo import SumoProblem
+from sweeps.problems.sumo import SumoProblem, run_episode
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv
 from traffic_env.recording import EpisodeRecorder
@@ -125,6 +125,11 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         return replace(self.loaded, scenario=self.scenario)
 
     @property
+    def agent_ids(self) -> tuple[str, ...]:
+        """Return the SUMO ids of the controlled lights."""
+        return tuple(light.id for light in self.network.controlled(self.config))
+
+    @property
     def phases(self) -> int:
         """Return the largest number of phases that any controlled light has."""
         return make_signal_state(self.network, self.config).max_phases
@@ -226,7 +231,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         co2 = self._needs_emissions
         if not isinstance(controller, str):
             with self._measured_env() as env:
-                measures = env.run(controller, seed)
+                measures = run_episode(env, controller, seed)
         elif programs := self._programs_of(controller):
             measures = programs.run(self.scenario, seed, co2)
         elif controller == "max_pressure":

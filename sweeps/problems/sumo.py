@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.config.search_space import Params
-from sweeps.problems.base import Controller
+from sweeps.problems.base import Controller, Player
 from sweeps.problems.measures import StepInfo
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv, Step
@@ -16,6 +16,7 @@ from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
 from traffic_env.simulator import Backend, Simulator, SimulatorDied
+from traffic_env.trips import Measures
 
 ConfigT = TypeVar("ConfigT")
 
@@ -92,7 +93,7 @@ class SumoProblem(Generic[ConfigT]):
         else:
             with self._measured_env() as env:
                 env.simulator.on_second = recorder
-                env.run(controller, seed)
+                run_episode(env, controller, seed)
         return recorder
 
     def show(self, policy: Controller, seed: int) -> None:
@@ -100,7 +101,7 @@ class SumoProblem(Generic[ConfigT]):
         options = ["--start", "--quit-on-end", "--delay", str(100 * self.scenario.step_s)]
         env = self._measured_env("gui", options)
         with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
-            env.run(policy, seed)
+            run_episode(env, policy, seed)
 
     def _make_recorder(self, filming: tuple[float, float]) -> EpisodeRecorder:
         """Return a recorder that films between these two simulation times."""
@@ -115,3 +116,12 @@ class SumoProblem(Generic[ConfigT]):
         line. Subclasses implement this.
         """
         raise NotImplementedError
+
+
+def run_episode(env: SignalsEnv | HighwayEnv, policy: Controller, seed: int) -> Measures:
+    """Run one episode of a policy in an environment that measures it, and return the measures."""
+    if not isinstance(policy, Player):
+        return env.run(policy, seed)
+    policy.play(env, seed)
+    assert env.measures is not None
+    return env.measures

@@ -105,10 +105,10 @@ def common_step(importances: Importances, definition: SweepConfig) -> str:
     config = definition.config
     if importances.eval_point == config.evaluation.count:
         return "at the end of training"
+    records = (point.record for point in importances.points if point.record.state != FAILED)
     steps = {
-        evaluation_step(importances.eval_point, definition.trial_config(point.record.params))
-        for point in importances.points
-        if point.record.state != FAILED
+        evaluation_step(importances.eval_point, each, definition.steps_per_iteration(each))
+        for each in (definition.trial_config(record.params) for record in records)
     }
     if len(steps) > 1:
         fraction = importances.eval_point / config.evaluation.count

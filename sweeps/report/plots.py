@@ -118,7 +118,8 @@ def finals_curves(result: Result, definition: SweepConfig) -> go.Figure:
         if not (table := np.array([curve for curve in by_seed if len(curve) == evaluations])).size:
             continue
         config = definition.trial_config(finalist.params)
-        steps = [evaluation_step(point, config) for point in range(1, evaluations + 1)]
+        batch = definition.steps_per_iteration(config)
+        steps = [evaluation_step(point, config, batch) for point in range(1, evaluations + 1)]
         color, dash = (INK, DASHES[(rank - 1) % len(DASHES)]) if rank else (ACCENT, "solid")
         low, high = table.min(axis=0).tolist(), table.max(axis=0).tolist()
         add_band(figure, steps, low, high, color, showlegend=False)

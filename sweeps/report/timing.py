@@ -88,7 +88,7 @@ def diagnose(result: Result, config: Config, trainer: Trainer) -> Diagnosis | No
 def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[str]:
     """Yield sentences on how to speed up `bottleneck`, the activity that takes the most time.
 
-    They cover simulation, observation, inference and evaluation, and hold for any trainer.
+    They cover simulation, observation and evaluation, and hold for any trainer.
     """
     assert result.plan is not None
     used, total = result.plan.used, result.plan.total
@@ -100,9 +100,6 @@ def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[s
             is_fixed = config.cluster.runners is not None
             remedy = "Set cluster.runners=null" if is_fixed else "`sweeps plan` tells how"
             yield f"{remedy} to use the {total.cpus - used.cpus} that are idle."
-    elif bottleneck == "inference":
-        smaller = "A smaller model" if config.model.module else "A narrower model.hidden"
-        yield f"{_NO_GPU}: runners act on CPUs. {smaller} would."
     elif bottleneck == "evaluation":
         count, episodes = config.evaluation.count, config.evaluation.episodes
         fewer = f"count={(count + 1) // 2}" if count > 1 else f"episodes={(episodes + 1) // 2}"

@@ -274,9 +274,13 @@ def redacted(config: Config) -> Config:
 def as_yaml(definition: SweepConfig) -> str:
     """Return a definition as the text of a sweep file.
 
-    Interpolations are resolved, except for those that depend on a searched key.
+    Interpolations are resolved, except for those that depend on a searched key. With
+    `rllib.config`, the defaults of our own PPO are left out, since they do not apply.
     """
-    config = copy.deepcopy(nested(as_flat(redacted(definition.config))))
+    values = as_flat(redacted(definition.config))
+    if definition.config.rllib.config:
+        values = {key: value for key, value in values.items() if definition.is_in_effect(key)}
+    config = copy.deepcopy(nested(values))
     config["search"]["space"] = {key: d.written() for key, d in definition.space.items()}
     for key, link in definition.links.items():
         *sections, name = key.split(".")

@@ -70,6 +70,7 @@ def complete_definition(data: dict[str, Any]) -> dict[str, Any]:
             for group, options in data["presets"].items()
         },
         "shapes": data.get("shapes", {}),
+        "script": data.get("script"),
         "links": concealed(data.get("links", {}), secrets)[0],
         "given": {"changes": None} | given,
     }

@@ -4,7 +4,10 @@ A run folder keeps its own copy of each initial policy.
 """
 
 import hashlib
+import io
 import os
+import shutil
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +23,11 @@ from sweeps.storage.files import DamagedFile, read_arrays, write_arrays, write_j
 from sweeps.storage.records import FINALS, TrialRecord
 
 FILE = "policy.safetensors"
+RLLIB_KIND, RLLIB_ACTING, RLLIB_ARCHIVE = "rllib", "acting", "rllib_checkpoint"
+"""These are the kind of weights that stock RLlib trains, and the names of their two arrays.
+
+The second array is a zip archive, which a saved policy also has as a folder of that name.
+"""
 SHIPPED = Path(__file__).with_name(PRETRAINED)
 """The folder of the pretrained policy that comes with the package."""
 
@@ -108,16 +116,34 @@ def policy_of(
 
 
 def save_policy(folder: Path, policy: SavedPolicy) -> None:
-    """Write a policy into a folder, as `policy.safetensors` and a readable `policy.json`."""
+    """Write a policy into a folder, as `policy.safetensors` and a readable `policy.json`.
+
+    A policy that RLlib has trained also gets RLlib's own checkpoint, as a folder beside them.
+    """
     about = {
         "model": policy.weights.kind,
         "settings": concealed(policy.settings)[0],  # Old formats may hold secrets.
         "origin": policy.origin.to_json(),
     }
+    if policy.weights.kind == RLLIB_KIND:
+        unpack_rllib_checkpoint(policy.weights, folder)
     # The safetensors file holds everything, so one atomic write replaces the whole policy.
     # The JSON is a copy of its description, for people to read.
     write_arrays(folder / FILE, policy.weights, about)
     write_json(folder / "policy.json", about, indent=2)
+
+
+def unpack_rllib_checkpoint(weights: Weights, folder: Path) -> Path:
+    """Write the RLlib checkpoint in these weights as a folder within `folder`, and return its path.
+
+    The files are only copied, so none of their pickles is loaded.
+    """
+    checkpoint, partial = folder / RLLIB_ARCHIVE, folder / f".{RLLIB_ARCHIVE}.partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    with zipfile.ZipFile(io.BytesIO(weights[RLLIB_ARCHIVE].tobytes())) as archive:
+        archive.extractall(partial)
+    shutil.rmtree(checkpoint, ignore_errors=True)
+    return partial.rename(checkpoint)
 
 
 def read_policy(folder: Path) -> SavedPolicy:

@@ -322,8 +322,10 @@ class MlflowTracker:
         """
         definition = self._definition
         config = marked(definition.config, Role.LEARNING, Role.RULES, Role.REPLICATE)
-        if code := definition.config.scenario.code:
-            config["scenario.env"] = code
+        config = {key: value for key, value in config.items() if definition.is_in_effect(key)}
+        code = {"scenario.env": definition.config.scenario.code}
+        code["rllib.config"] = definition.config.rllib.config
+        config |= {key: name for key, name in code.items() if name}
         shown = flatten(config, whole=()) | params | definition.values(params)
         for key, dimension in definition.space.items():
             if mlflow_view.is_log(dimension) and (params.get(key) or 0) > 0:

@@ -4,7 +4,6 @@ During a sweep, each `Evaluator` is in a process of its own, because the runners
 the middle of their training episodes. `score_all` scores episodes on this machine without Ray.
 """
 
-import functools
 import multiprocessing
 import os
 import signal
@@ -140,17 +139,14 @@ def demonstrate_episode(problem: Problem, baseline: str | Controller, seed: int)
     return problem.demonstrate(baseline, seed)
 
 
-def score_all(
-    episodes: Sequence[tuple[Problem, Episode]], trainer: Trainer, cpus: int
-) -> list[Scores]:
+def score_all(episodes: Sequence[tuple[Problem, Trainer, Episode]], cpus: int) -> list[Scores]:
     """Score episodes in up to `cpus` local processes, without Ray, and return the scores in order.
 
-    Each episode comes with the scenario that it runs in. `trainer` turns weights into controllers.
+    Each episode comes with the scenario that it runs in, and the trainer that loads its weights.
     """
-    score = functools.partial(_score, trainer)
     workers = min(len(episodes), cpus)
     if workers == 1:
-        return list(map(score, episodes))
+        return list(map(_score, episodes))
     # On Ctrl-C the workers end at once, and print no traceback.
     pool = ProcessPoolExecutor(
         workers,
@@ -159,7 +155,7 @@ def score_all(
         initargs=(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        return list(pool.map(score, episodes))
+        return list(pool.map(_score, episodes))
     except BrokenProcessPool:
         raise SweepFailed(
             "A process died during an episode. If memory ran out, run fewer at once, as with "
@@ -169,12 +165,9 @@ def score_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _score(trainer: Trainer, task: tuple[Problem, Episode]) -> Scores:
-    """Run the episode of `task` in its scenario, in this process, and return its measures.
-
-    `trainer` turns the episode's weights, if it has any, into a controller.
-    """
-    problem, episode = task
+def _score(task: tuple[Problem, Trainer, Episode]) -> Scores:
+    """Run the episode of `task` in its scenario, in this process, and return its measures."""
+    problem, trainer, episode = task
     return Evaluator(trainer).run(problem, score_episode, episode).value
 
 

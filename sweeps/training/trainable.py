@@ -32,6 +32,8 @@ from sweeps.training.messages import (
 from sweeps.training.trainer import Bundle, Trainer, TrainingSession
 
 REPORT_EVERY_S = 1.0
+_TRAINING_PER_SAVE = 50
+"""Between two reports, a trial trains for at least this many times as long as saving it takes."""
 ROWS_PER_TRIAL = 60
 """The most rows of training metrics that a trial logs, evenly spaced over its steps."""
 
@@ -69,6 +71,7 @@ class TrainingLoop:
         self._session, self._bundles = session, bundles
         self._steps = self._logged_steps = spec.checkpoint.steps if spec.checkpoint else 0
         self._eval_point_steps = spec.eval_point_steps
+        self._save_s = 0.0
         self._unlogged: list[IterationResult] = []
         self._has_reported = self._samplers_ready = False
         self._learners = session.start(problem, spec)
@@ -112,12 +115,15 @@ class TrainingLoop:
         """
         started, steps = time.monotonic(), self._steps
         count = self._config.evaluation.count
-        while not report.is_eval_point and time.monotonic() < started + REPORT_EVERY_S:
+        until = started + max(REPORT_EVERY_S, _TRAINING_PER_SAVE * self._save_s)
+        while not report.is_eval_point and time.monotonic() < until:
             self._iterate(report)
             report.is_eval_point = self._passed_point(self._eval_point_steps, count)
         if report.is_eval_point:
             self._eval_point_steps = self._steps
+        saving = time.monotonic()
         report.checkpoint = self._session.save(self._steps)
+        self._save_s = time.monotonic() - saving
         step_s = (time.monotonic() - started) / (self._steps - steps)
         report.left_s = (self._budget - self._steps) * step_s
 

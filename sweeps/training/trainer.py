@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sweeps.config.schema import ClusterConfig, Config
+from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Controller, Inspection, Problem
 from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.storage.result import Result
 from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad, TrialSpec
+from traffic_env.simulator import ProgressCallback
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class TrainingSession(Protocol):
     def set_num_samplers(self, counts: Sequence[int]) -> None:
         """Set for each learner, in order, how many processes may collect experience.
 
-        This is optional. A session that implements it should implement `take_usage` too.
+        This is optional. Without it, evaluations share the CPUs with training. A session that
+        implements it should implement `take_usage` too.
         """
         return
 
@@ -112,10 +115,7 @@ class Trainer(Protocol):
     """
 
     def resources(self, config: Config) -> ClusterConfig:
-        """Return the runners, learners and GPUs that a trial needs, with None for any number.
-
-        Unless its sessions implement `set_num_samplers`, a trainer must give a number of runners.
-        """
+        """Return the runners, learners and GPUs that a trial needs, with None for any number."""
 
     def create_session(self, bundles: Sequence[Bundle]) -> TrainingSession:
         """Return a `TrainingSession`, which trains trials on the CPUs and GPUs of `bundles`.
@@ -133,9 +133,19 @@ class Trainer(Protocol):
         """Import what `load_controller` needs, so that an evaluator's first episode is quick."""
         return
 
-    def check_model(self, problem: Problem, config: Config) -> None:
-        """Raise `BadInput`, before Ray starts, if the user's model cannot train on the problem."""
-        return
+    def inspect(
+        self, problem: Problem, config: Config, on_progress: ProgressCallback
+    ) -> Inspection:
+        """Run a test episode of the scenario before Ray starts, and return what it showed.
+
+        A trainer adds its own checks, and raises `BadInput` if `config` cannot train on `problem`.
+        `on_progress` gets the fraction of the episode that is done, and may end it early.
+        """
+        return problem.configured(config.scenario).inspect(on_progress)
+
+    def notes(self, definition: SweepConfig) -> Iterable[str]:
+        """Return sentences that the user should read about how this trainer runs the sweep."""
+        return ()
 
     def check_initial_weights(
         self, problem: Problem, config: Config, init: str, weights: Weights

@@ -22,22 +22,19 @@ from sweeps.config.interpolation import Interpolations, interpolations_in, refer
 from sweeps.config.keys import (
     KEYS,
     OPEN_KEYS,
-    ValueType,
     checked,
     concealed,
-    counts_iterations,
     flatten,
     is_user_key,
     is_variable,
     require_key,
     with_values,
 )
-from sweeps.config.schema import AtLeast1, Config
+from sweeps.config.schema import Config
 from sweeps.config.search_space import IN_THE_SPACE, from_override, read_dimension
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput, first_lines
 
-_COUNT = ValueType(AtLeast1)
 _KEYS_WITH_IDS = {"lights", "env_config", "existing", "args"}
 """The values under these keys may be SUMO ids."""
 _PLUGIN_KEYS = ("hydra.sweeper._target_", "hydra.sweeper.sampler._target_")
@@ -111,7 +108,6 @@ class Composer:
             _, secrets = concealed(_resolved(composed, used_variables))
             values, secrets = concealed(flatten(_resolved(composed, wanted)), secrets)
             self._refuse_stray_sections(values)
-            _refuse_iterations(values)
             return Composed(with_values(Config(), values), concealed(links, secrets)[0], secrets)
         except BadInput as error:
             typed = any(f"{o.key_or_group} " in f"{error}".replace(". ", " ") for o in overrides)
@@ -274,17 +270,6 @@ def _leaves_of(values: Mapping[str, Any]) -> set[str]:
         else:
             leaves.add(key)
     return leaves
-
-
-def _refuse_iterations(values: Mapping[str, Any]) -> None:
-    """Refuse a trial length in iterations, and tell the user the equivalent `budget.steps`."""
-    for key in filter(counts_iterations, values):
-        count = _COUNT.checked(key, values[key])
-        batch = checked("ppo.train_batch_size", values["ppo.train_batch_size"])
-        raise BadInput(
-            f"A trial's length is counted in steps, so that batch sizes compare. For {count:,} "
-            f"iterations of ppo.train_batch_size={batch}, write budget.steps={count * batch}."
-        )
 
 
 def _refuse_misread_ids(used: ConfigFile) -> None:

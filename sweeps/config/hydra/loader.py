@@ -31,6 +31,7 @@ from sweeps.errors import BadInput, first_lines
 from traffic_env.errors import did_you_mean
 
 if TYPE_CHECKING:
+    from sweeps.config.rllib_script import RLlibScript
     from sweeps.config.sweep_config import SweepConfig
 
 GROUPS = ("sweep", "scenario", "ppo", "model", "search", "cluster", "tracking")
@@ -53,8 +54,8 @@ _WRAPPER_PRIMARY = "traffic_sweeps_primary"
 class ConfigSources(NamedTuple):
     """ConfigSources says where a sweep's definition comes from, apart from its overrides.
 
-    It names the user's config folders and the file that Hydra starts from. It may also hold a
-    function that reads a parent sweep, and `scenario` values to start from.
+    It names the user's config folders and the file that Hydra starts from. It may also hold
+    functions that read a parent sweep and an RLlib config, and `scenario` values to start from.
     """
 
     config_dir: str | None = None
@@ -65,6 +66,8 @@ class ConfigSources(NamedTuple):
     """This names the primary config file to read in place of config.yaml."""
     read_parent: "Callable[[str, str, str | None, tuple[str, ...]], SweepConfig] | None" = None
     """This reads the sweep that `extends` names. See `storage.definition.parent_definition`."""
+    read_script: "Callable[[str, Sequence[str]], RLlibScript] | None" = None
+    """This reads the config that `rllib.config` names, given `scenario.files`, and so runs it."""
     scenario: dict[str, Any] | None = None
     """These are the `scenario` values to start from, unless the command names a scenario."""
 

@@ -17,6 +17,7 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 
 from sweeps.config.extends import (
+    LENGTH_KEYS,
     NETWORK_KEYS,
     InheritedConfig,
     inherited_config,
@@ -41,6 +42,7 @@ from sweeps.config.keys import (
     role_of,
     with_values,
 )
+from sweeps.config.rllib_checks import check_rllib
 from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import (
     IN_THE_SPACE,
@@ -59,6 +61,7 @@ PRESET_GROUPS = ("ppo", "model")
 """The options of these config groups can be searched within one sweep, like the values of a key."""
 _LOCATION_KEYS = ("name", "output_dir")
 _UNSPLIT_GROUPS = (*PRESET_GROUPS, "cluster", "tracking")
+_RLLIB_CONFIG = "rllib.config"
 
 
 def compose_sweeps(
@@ -90,7 +93,8 @@ def compose_sweeps(
         translation = _translate_hydra_keys(composer, chosen)
         implied = [parse(argument, True, composer.loader) for argument in translation.overrides]
         for further, final in _split_by_groups(composer, _last_per_key([*implied, *chosen])):
-            definition = assemble(composer, final, sources)
+            scenario = _scenario_of_rllib_config(composer, final, sources)
+            definition = assemble(composer, [*scenario, *final], sources)
             may_change = {*definition.links, *(o.key_or_group for o in implied if o in final)}
             definition = dataclasses.replace(
                 definition,
@@ -100,9 +104,8 @@ def compose_sweeps(
                 },
                 direction=translation.direction,
             )
-            parts += [
-                ([*options, *further, *values], part) for values, part in _split_by_keys(definition)
-            ]
+            for values, part in _split_by_keys(definition):
+                parts.append(([*options, *further, *values], _completed(part, sources)))
     return _with_distinct_names(parts)
 
 
@@ -164,9 +167,10 @@ def assemble(composer: Composer, overrides: list[Override], sources: ConfigSourc
             )
     config.search.space = {}
     given = _explicit_keys(composer, plain, searched, groups)
-    if _counts_in_steps({*typed, *space}, given):
-        config.budget.episodes = None
-    elif "budget.episodes" in given.keys:  # The steps computed from it count as set too.
+    if length := _length_key({*typed, *space}, given, config):
+        outranked = {key: None for key in LENGTH_KEYS if key not in (length, "budget.steps")}
+        config = with_values(config, outranked)
+        # The steps that are computed from another key count as set too.
         given = ExplicitKeys(given.options, (*given.keys, "budget.steps"))
     given = ExplicitKeys(
         given.options, tuple(sorted({*given.keys, *inherited.given})), inherited.changes
@@ -190,8 +194,8 @@ def unswept(overrides: Sequence[Override]) -> list[Override]:
 
 def options_of(composer: Composer, override: Override) -> list[Override]:
     """Return one override for each option that a swept config group lists."""
-    lines = (f"{override.key_or_group}={quoted(str(option))}" for option in sweep_values(override))
-    return [parse(line, False, composer.loader) for line in lines]
+    options = ("null" if each is None else quoted(str(each)) for each in sweep_values(override))
+    return [parse(f"{override.key_or_group}={each}", False, composer.loader) for each in options]
 
 
 def _last_per_key(overrides: Iterable[Override]) -> list[Override]:
@@ -224,17 +228,47 @@ def _split_by_groups(
 
     For each combination of the groups' options, this yields the options' names and all the
     overrides of that sweep. The groups in `_UNSPLIT_GROUPS`, such as `ppo`, stay as they are.
+    `rllib.config` splits as a group does, since each of its values may choose the scenario.
     """
     splitting = [
         override
         for override in overrides
         if override.is_sweep_override()
-        and composer.loader.is_group(override.key_or_group)
-        and override.key_or_group not in _UNSPLIT_GROUPS
+        and (composer.loader.is_group(key := override.key_or_group) or key == _RLLIB_CONFIG)
+        and key not in _UNSPLIT_GROUPS
     ]
     others = [override for override in overrides if override not in splitting]
     for chosen in itertools.product(*(options_of(composer, override) for override in splitting)):
         yield [override.value() for override in chosen], [*others, *chosen]
+
+
+def _scenario_of_rllib_config(
+    composer: Composer, overrides: list[Override], sources: ConfigSources
+) -> list[Override]:
+    """Return the override `scenario=gym` if the command names an RLlib config with an environment.
+
+    The list is empty if it does not, or if the command chooses a kind of scenario itself.
+    """
+    written = composer.written(plain := unswept(overrides))
+    is_chosen = "scenario" in written.options or "scenario.kind" in written.paths
+    if is_chosen or _RLLIB_CONFIG not in written.paths or sources.read_script is None:
+        return []
+    target, files = composer.values_of(plain, [_RLLIB_CONFIG, "scenario.files"]).values()
+    has_env = target and sources.read_script(target, files or ()).env
+    return [parse("scenario=gym", False, composer.loader)] if has_env else []
+
+
+def _completed(definition: SweepConfig, sources: ConfigSources) -> SweepConfig:
+    """Return a definition with what it needs of its RLlib config, and its length in steps."""
+    config = definition.config
+    if config.rllib.config and sources.read_script:
+        script = sources.read_script(config.rllib.config, config.scenario.files or ())
+        definition = dataclasses.replace(definition, script=script.for_sweep(definition.space))
+        check_rllib(definition, script)
+    if config.budget.iterations:
+        steps = {"budget.steps": definition.trial_config({}).budget.steps}
+        definition = dataclasses.replace(definition, config=with_values(config, steps))
+    return definition.with_light_evaluation()
 
 
 def _split_by_keys(definition: SweepConfig) -> Iterator[tuple[list[Any], SweepConfig]]:
@@ -266,7 +300,7 @@ def _split_by_keys(definition: SweepConfig) -> Iterator[tuple[list[Any], SweepCo
             secrets=secrets,
         )
         check(part)
-        yield [values[key] for key in point], part.with_light_evaluation()
+        yield [values[key] for key in point], part
 
 
 def _drop_invocation_links(
@@ -376,17 +410,18 @@ def _sweep_label(composer: Composer, plain: list[Override]) -> str | None:
     return loader.user_primary.stem if loader.user_primary else None
 
 
-def _counts_in_steps(outright: set[str], given: ExplicitKeys) -> bool:
-    """Return whether `budget.steps` takes precedence over `budget.episodes`.
+def _length_key(outright: set[str], given: ExplicitKeys, config: Config) -> str | None:
+    """Return which of `LENGTH_KEYS` sets the length of a trial, or None if the user set none.
 
     `outright` holds the keys that are typed on the command line or searched. Those take precedence
     over the user's files, which take precedence over the shipped files. `given` records the keys
-    that the user set anywhere. Raise `BadInput` if both budget keys are in `outright`.
+    that the user set anywhere. Raise `BadInput` if two of the keys are in `outright`.
     """
-    if {"budget.steps", "budget.episodes"} <= outright:
-        raise BadInput("budget.steps and budget.episodes say the same thing. Leave one out.")
-    is_written_alone = "budget.steps" in given.keys and "budget.episodes" not in given.keys
-    return "budget.steps" in outright or is_written_alone
+    typed = [key for key in reversed(LENGTH_KEYS) if key in outright]
+    if len(typed) > 1:
+        raise BadInput(f"{typed[0]} and {typed[1]} say the same thing. Leave one out.")
+    written = (key for key in LENGTH_KEYS if key in given.keys and get(config, key) is not None)
+    return next(iter(typed), None) or next(written, None)
 
 
 def _explicit_keys(

@@ -13,7 +13,7 @@ from sweeps.config.formatting import is_id_like_a_number, quoted
 from sweeps.config.hydra import sweeper_keys
 from sweeps.config.hydra.loader import HydraLoader
 from sweeps.config.hydra_internals import override_parser
-from sweeps.config.keys import OPEN_KEYS, counts_iterations, is_user_key, is_variable, require_key
+from sweeps.config.keys import OPEN_KEYS, is_user_key, is_variable, require_key
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput
 
@@ -23,7 +23,7 @@ _TEXT_KEYS = {
     *("name", "output_dir", "extends"),
     *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
     *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
-    *("budget.deadline", "cluster.address", "tracking.uri", *_LISTS_OF_TEXT),
+    *("budget.deadline", "cluster.address", "tracking.uri", "rllib.config", *_LISTS_OF_TEXT),
 }
 # This matches one value in a list, a mapping or a call. A leading colon is part of an id.
 _WORD = re.compile(r"(?:(?<![^,\[(]):)?[^,:\[\]{}()]+")
@@ -43,8 +43,6 @@ def parse(argument: str, multirun: bool, loader: HydraLoader) -> Override:
             "such as sweep=lr_entropy or scenario.sumocfg=osm.sumocfg."
         )
     name = key.lstrip("+~")
-    if counts_iterations(name):  # Composing refuses it, once the batch size is known.
-        return _parsed(f"++budget.iterations={value}", loader)
     is_group, is_hydra_key = loader.is_group(name), name.startswith(("hydra.", "hydra/"))
     if name == "hydra.searchpath" or (
         name.startswith("hydra/") and name not in sweeper_keys.GROUPS

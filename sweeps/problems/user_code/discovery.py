@@ -8,6 +8,7 @@ import ast
 import contextlib
 import glob
 import os
+import pickletools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from traffic_env.errors import ScenarioError, did_you_mean
 from traffic_env.scenario import xmlfiles
 from traffic_env.scenario.loading import INPUT_ATTRIBUTE, OUTPUT_ATTRIBUTES
 
+PICKLE_FOLDER, PICKLE_SUFFIX = ".sweeps", ".pkl"
+"""`sweeps.run` saves an RLlib config object in this folder, as a file with this suffix."""
 _INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
 _SUMO_SUFFIXES = tuple(end + packed for end in (".xml", "cfg") for packed in ("", ".gz"))
 _CONFIG_ROOTS = {"configuration", "sumoConfiguration", "input"}
@@ -45,11 +48,18 @@ def find_needed_paths(
 
     These are the modules of `targets` with all that they import from `folder`, and the `listed`
     files. SUMO's input files and any folders are needed too, if the code or the config `values`
-    name them by a relative path.
+    name them by a relative path. A target may also be a pickle, whose strings count as its imports.
     """
     found: set[str] = set()
     texts = [*_texts(values), *listed]
-    modules = [target.partition(":")[0] for target in targets]
+    modules = []
+    for target in targets:
+        if target.endswith(PICKLE_SUFFIX):
+            found.add(target)
+            texts += (strings := _strings_in_pickle(folder / target))
+            modules += [name for name in strings if name not in _INSTALLED]
+        else:
+            modules.append(target.partition(":")[0])
     while modules:
         _refuse_clash(folder, module := modules.pop())
         for path in _module_files(folder, module):
@@ -66,10 +76,27 @@ def find_needed_paths(
 
 
 def defines(folder: Path, target: str) -> bool:
-    """Return whether a file in `folder` itself defines the class or function `module:Name`."""
+    """Return whether a file in `folder` itself defines the class, function or variable `target`.
+
+    `target` is `module:Name`, or a pickle, which counts only if `sweeps.run` has saved it there.
+    """
+    if target.endswith(PICKLE_SUFFIX):
+        return Path(target).parent == Path(PICKLE_FOLDER) and (folder / target).is_file()
     module, _, name = target.partition(":")
     nodes = (node for path in _module_files(folder, module) for node in _parsed(folder / path))
-    return any(isinstance(n, ast.ClassDef | ast.FunctionDef) and n.name == name for n in nodes)
+    return any(
+        (isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name)
+        or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name)
+        for node in nodes
+    )
+
+
+def _strings_in_pickle(path: Path) -> list[str]:
+    """Return the strings in a pickle, without loading it."""
+    try:
+        return [s for _, s, _ in pickletools.genops(path.read_bytes()) if isinstance(s, str)]
+    except (OSError, ValueError) as error:
+        raise BadInput(f"Cannot read the pickled config {path}: {error}.") from None
 
 
 def _refuse_clash(folder: Path, module: str) -> None:

@@ -12,7 +12,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,8 @@ class UserEnv:
         self._raw_reward = env_adapters.tap_raw_reward(self._env.env)
         self._numbers = InfoNumbers()
         self._has_begun = False
+        self.on_step: Callable[[], None] = lambda: None
+        """This is called after each step, once `step_info` and `infos` describe it."""
 
     def warnings(self) -> list[str]:
         """Return warnings about a `NormalizeReward` wrapper, and about unrecorded `info` numbers.
@@ -80,8 +82,8 @@ class UserEnv:
     def reset(self, seed: int) -> Step:
         """Begin an episode. This also seeds the global generators of `random` and NumPy."""
         assert self._env is not None
-        self.steps, self.episode_return = 0, 0.0
-        """The steps of this episode so far, and the sum of all agents' rewards in them."""
+        self.steps = 0
+        """The steps of this episode so far."""
         self._ids: dict[Hashable, int] = defaultdict(itertools.count().__next__)
         self._last_rows: dict[Hashable, Array] = {}
         self._pending_rewards: dict[Hashable, float] = {}
@@ -113,8 +115,8 @@ class UserEnv:
             self.simulation_s += time.perf_counter() - started
             step = self._as_step(outcome, "step")
         reward = self._raw_reward.take() if self._raw_reward else self._reward
-        self.episode_return += reward
         self.step_info = StepInfo(reward, self._numbers.metrics(outcome.infos))
+        self.on_step()
         return step
 
     def close(self) -> None:

@@ -178,9 +178,13 @@ class WorkingDir:
             yield
         except UserCodeError:
             raise
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            user_frames = [frame for frame in frames if frame.filename.startswith(self.folder)]
+        except (Exception, SystemExit) as raised:
+            # A library may raise an error of its own from the user's, as RLlib's runners do.
+            error = next(filter(self._user_frames, _causes(raised)), raised)
+            frames, user_frames = (
+                traceback.extract_tb(error.__traceback__),
+                self._user_frames(error),
+            )
             is_disk_error = isinstance(error, OSError) and error.errno in DISK_ERRORS
             if is_disk_error or not (user_frames or is_user_code):
                 raise
@@ -222,6 +226,22 @@ class WorkingDir:
                 path.unlink(missing_ok=True)
         self._write()
 
+    def imported_modules(self) -> list[str]:
+        """Return the names of the user's modules that have been imported from this folder."""
+        names = []
+        for name, module in list(sys.modules.items()):
+            spec: Any = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
+            with contextlib.suppress(AttributeError, KeyError, TypeError):
+                paths = [spec.origin] if spec.origin else spec.submodule_search_locations
+                if any(path.startswith(self.folder) for path in paths):
+                    names.append(name)
+        return names
+
+    def _user_frames(self, error: BaseException) -> list[traceback.FrameSummary]:
+        """Return the frames of an error's traceback that lie in the user's files."""
+        frames = traceback.extract_tb(error.__traceback__)
+        return [frame for frame in frames if frame.filename.startswith(self.folder)]
+
     def _write(self) -> None:
         """Write those of the user's files that this folder lacks, and note each file's state.
 
@@ -241,12 +261,8 @@ class WorkingDir:
 
     def _forget_modules(self) -> None:
         """Remove the user's modules, which were imported from this folder, from `sys.modules`."""
-        for name, module in list(sys.modules.items()):
-            spec: Any = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
-            with contextlib.suppress(AttributeError, KeyError, TypeError):
-                paths = [spec.origin] if spec.origin else spec.submodule_search_locations
-                if any(path.startswith(self.folder) for path in paths):
-                    del sys.modules[name]
+        for name in self.imported_modules():
+            del sys.modules[name]
 
 
 def error_in(function: Any, complaint: str) -> UserCodeError:
@@ -257,6 +273,13 @@ def error_in(function: Any, complaint: str) -> UserCodeError:
     code = getattr(function, "__code__", None)
     where = f"{_with_user_paths(code.co_filename)}, line {code.co_firstlineno}: " if code else ""
     return UserCodeError(f"{where}{getattr(function, '__qualname__', function)} {complaint}")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, then the one that it was raised from, and so on."""
+    while error:
+        yield error
+        error = error.__cause__
 
 
 def _with_user_paths(text: str) -> str:

@@ -1,0 +1,224 @@
+"""This module gives a sweep's scenario to an RLlib config that has no environment of its own.
+
+The scenario becomes a `MultiAgentEnv`, which enforces the same safety rules as for every other
+controller. The config's modules are made to choose only among the allowed actions.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from sweeps.config.schema import ScenarioConfig
+from sweeps.errors import BadInput
+from sweeps.problems import Problem, load_problem
+from sweeps.problems.base import HasKnownAgents
+from sweeps.rllib import internals
+from sweeps.training.seeds import training_seeds
+from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
+
+SHARED_POLICY = "shared"
+"""This is the id of the one policy that all agents use, unless the config says otherwise."""
+SOURCE = "scenario"
+"""This is the key in `env_config` under which a `ScenarioEnv` gets its `ScenarioSource`."""
+_FORBIDDEN = {
+    Columns.ACTION_DIST_INPUTS: -1e9,
+    TARGET_NETWORK_ACTION_DIST_INPUTS: -1e9,
+    QF_PREDS: -torch.inf,  # DQN's exploration and loss recognise this value.
+}
+"""This maps each output of a module that scores actions to the score of a forbidden action."""
+
+
+@dataclass(frozen=True)
+class ScenarioSource:
+    """A ScenarioSource tells a `ScenarioEnv` its agents and spaces, and where to get episodes."""
+
+    config: ScenarioConfig
+    spaces: Spaces
+    agents: tuple[Hashable, ...]
+    problem: Problem | None
+    """The loaded scenario. A checkpoint leaves it out, and its files are read only on a reset."""
+    episode: tuple[ArrayEnv, int] | None = None
+    """The environment and traffic seed of the one episode to play, if it is an evaluation."""
+
+    @classmethod
+    def of(cls, problem: Problem, config: ScenarioConfig) -> "ScenarioSource":
+        """Return the source for training on the scenario `problem` under a trial's `config`."""
+        problem = problem.configured(config)
+        with contextlib.closing(problem.make_env()) as env:
+            if isinstance(problem, HasKnownAgents):
+                agents = problem.agent_ids
+            else:
+                agents = tuple(env.reset(0).agents.tolist())
+            return cls(config, env.spaces, agents, problem)
+
+    def __deepcopy__(self, _: object) -> "ScenarioSource":
+        return self  # RLlib copies its config many times, and a running simulation has no copy.
+
+
+class ScenarioEnv(MultiAgentEnv):
+    """A ScenarioEnv presents one of our scenarios to RLlib, with a flat observation for each agent.
+
+    The agents are the lights under their SUMO ids, or else the scenario's agents by number.
+    """
+
+    def __init__(self, context: Any) -> None:
+        super().__init__()
+        self._source: ScenarioSource = context[SOURCE]
+        self._index = max(0, getattr(context, "worker_index", 0) - 1)
+        self._env: ArrayEnv | None = None
+        self._seeds: Iterator[int] = training_seeds(np.random.default_rng())
+        observation, self._action_space = self._source.spaces[:2]
+        self._observation_space = Box(-np.inf, np.inf, (observation.low.size,))
+        self.agents = self.possible_agents = list(self._source.agents)
+        self.observation_spaces = dict.fromkeys(self.agents, self._observation_space)
+        self.action_spaces = dict.fromkeys(self.agents, self._action_space)
+
+    def get_observation_space(self, agent_id: Hashable) -> Any:
+        """Return the observation space, which all agents share."""
+        return self._observation_space
+
+    def get_action_space(self, agent_id: Hashable) -> Any:
+        """Return the action space, which all agents share."""
+        return self._action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
+        """Begin an episode. `seed` determines the traffic seeds of this one and of all later."""
+        source = self._source
+        if seed is not None:
+            self._seeds = training_seeds(np.random.default_rng(seed))
+        if source.episode:
+            self._env, traffic_seed = source.episode
+        else:
+            problem = source.problem or load_problem(source.config)
+            self._env, traffic_seed = self._env or problem.make_env(self._index), next(self._seeds)
+        return self._by_agent(self._env.reset(traffic_seed))[0], {}
+
+    def step(self, actions: dict[Hashable, Any]) -> tuple[Any, ...]:
+        """Apply the agents' actions, and return RLlib's five dicts."""
+        assert self._env is not None
+        return self._by_agent(self._env.step(np.array([actions[agent] for agent in self.agents])))
+
+    def close(self) -> None:
+        """Stop the simulation, unless it belongs to an evaluation."""
+        if self._env and not self._source.episode:
+            self._env.close()
+
+    def _by_agent(self, step: Step) -> tuple[Any, ...]:
+        """Return a step as RLlib's five dicts, after simulating on for as long as no agent acts.
+
+        RLlib would take a road without automated cars for the end of the episode.
+        """
+        assert self._env is not None
+        lights = getattr(self._env, "lights", None)
+        observations, rewards, terminated, truncated = (dict[Hashable, Any]() for _ in range(4))
+        while True:
+            agents = [lights[row].id if lights else row for row in step.agents.tolist()]
+            observations |= dict(zip(agents, map(self._flat, step.observations), strict=True))
+            rewards |= dict(zip(agents, step.rewards.tolist(), strict=True))
+            terminated |= dict(zip(agents, step.terminated.tolist(), strict=True))
+            is_cut = (~step.acting | step.truncated) & ~step.terminated
+            truncated |= dict(zip(agents, is_cut.tolist(), strict=True))
+            if step.truncated or step.acting.any():
+                break
+            step = self._env.step(np.empty(0))
+        self.agents = [agent for agent, acts in zip(agents, step.acting, strict=True) if acts]
+        terminated["__all__"], truncated["__all__"] = False, step.truncated
+        return observations, rewards, terminated, truncated, {}
+
+    def _flat(self, observation: Array) -> Array:
+        """Flatten an observation, and add rows of zeros for any phases that this network lacks."""
+        flat = np.zeros(self._observation_space.shape, np.float32)
+        flat[: observation.size] = observation.ravel()
+        return flat
+
+
+def on_scenario(config: AlgorithmConfig, source: ScenarioSource) -> AlgorithmConfig:
+    """Change a config without an environment in place so that it trains on `source`, and return it.
+
+    All agents share one policy, unless the config has a `policy_mapping_fn`. It then gets each
+    policy that the function names, unless it lists its policies itself.
+    """
+    is_dqn = isinstance(config, DQNConfig) and not isinstance(config, SACConfig)
+    if is_dqn and not isinstance(source.spaces.action, Discrete):
+        raise BadInput("DQN needs discrete actions, and this scenario has none. Use SAC or PPO.")
+    # RLlib's check would start a simulation only to take one step, which ignores the mask.
+    config.environment(ScenarioEnv, env_config={SOURCE: source}, disable_env_checking=True)
+    if not config.is_multi_agent:
+        if config.policy_mapping_fn is AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN:
+            config.multi_agent(policy_mapping_fn=_shared_policy)
+        context = {} if config.enable_rl_module_and_learner else {"worker": None}
+        policies = {config.policy_mapping_fn(agent, None, **context) for agent in source.agents}
+        config.multi_agent(policies=policies)
+    buffer = getattr(config, "replay_buffer_config", {})
+    if buffer.get("type") in ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"):
+        buffer["type"] = f"MultiAgent{buffer['type']}"
+    if source.spaces.mask and can_mask(config):
+        if not internals.module_specs(config):
+            config.rl_module(rl_module_spec=RLModuleSpec())
+        default = config.get_default_rl_module_spec().module_class
+        for spec in internals.module_specs(config):
+            bases = (_ActionMasking, spec.module_class or default)
+            spec.module_class = type(bases[1].__name__, bases, {"mask": list(source.spaces.mask)})
+    return config
+
+
+def can_mask(config: AlgorithmConfig) -> bool:
+    """Return whether the config's modules get the observations, and so the mask, unchanged."""
+    return config.enable_rl_module_and_learner and not internals.transforms_observations(config)
+
+
+def with_source(config: AlgorithmConfig, **changes: Any) -> AlgorithmConfig:
+    """Return a copy of a config with these fields of its `ScenarioSource`, if any, changed."""
+    config = config.copy(copy_frozen=False)
+    if config.env is ScenarioEnv:
+        config.env_config[SOURCE] = dataclasses.replace(config.env_config[SOURCE], **changes)
+    return config
+
+
+class _ActionMasking:
+    """This base class makes an `RLModule` give forbidden actions the lowest score."""
+
+    mask: list[int]
+    """For each action, the index in an observation where a 0 forbids it."""
+
+    def _masked(self, method: str, batch: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return the outputs of the module's own `method`, with the mask applied to its scores."""
+        outputs = getattr(super(), method)(batch, **kwargs)
+        allowed = batch[Columns.OBS][..., self.mask] != 0
+        forbidden = ~allowed & allowed.any(-1, keepdim=True)  # A row of padding allows nothing.
+        scores = _FORBIDDEN.keys() & outputs.keys()
+        scores = {key for key in scores if outputs[key].shape == forbidden.shape}
+        return outputs | {k: outputs[k].masked_fill(forbidden, _FORBIDDEN[k]) for k in scores}
+
+    def forward_inference(self, batch: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._masked("forward_inference", batch, **kwargs)
+
+    def forward_exploration(self, batch: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._masked("forward_exploration", batch, **kwargs)
+
+    def forward_train(self, batch: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._masked("forward_train", batch, **kwargs)
+
+    def forward_target(self, batch: Any) -> dict[str, Any]:
+        return self._masked("forward_target", batch)
+
+    def compute_q_values(self, batch: Any, **kwargs: Any) -> Any:
+        return self._masked("compute_q_values", batch, **kwargs)
+
+
+def _shared_policy(*_: Any, **__: Any) -> str:
+    return SHARED_POLICY
