@@ -21,12 +21,14 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from ray.rllib.utils import force_list
 
 from sweeps.config.schema import ScenarioConfig
 from sweeps.errors import BadInput
 from sweeps.problems import Problem, load_problem
 from sweeps.problems.base import HasKnownAgents
 from sweeps.rllib import internals
+from sweeps.rllib.replay_buffer import SINGLE_AGENT_BUFFERS, use_buffer_per_policy
 from sweeps.training.seeds import training_seeds
 from traffic_env.arrays import Array, ArrayEnv, Spaces, Step
 
@@ -163,9 +165,9 @@ def on_scenario(config: AlgorithmConfig, source: ScenarioSource) -> AlgorithmCon
         context = {} if config.enable_rl_module_and_learner else {"worker": None}
         policies = {config.policy_mapping_fn(agent, None, **context) for agent in source.agents}
         config.multi_agent(policies=policies)
-    buffer = getattr(config, "replay_buffer_config", {})
-    if buffer.get("type") in ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"):
-        buffer["type"] = f"MultiAgent{buffer['type']}"
+    if getattr(config, "replay_buffer_config", {}).get("type") in SINGLE_AGENT_BUFFERS:
+        own = force_list(config.callbacks_on_algorithm_init)
+        config.callbacks(on_algorithm_init=[use_buffer_per_policy, *own])
     if source.spaces.mask and can_mask(config):
         if not internals.module_specs(config):
             config.rl_module(rl_module_spec=RLModuleSpec())

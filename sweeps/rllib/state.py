@@ -48,7 +48,7 @@ def save(algorithm: Algorithm, stored: AlgorithmConfig, steps: int) -> Checkpoin
     arrays = {RLLIB_ACTING: acting_state(algorithm.env_runner, algorithm.learner_group)}
     arrays[RLLIB_ARCHIVE] = _archive(algorithm, stored)
     checkpoint = Checkpoint.of_weights(Weights(RLLIB_KIND, arrays), steps)
-    if algorithm.learner_group:
+    if algorithm.learner_group is not None:
         first, *_ = algorithm.learner_group.foreach_learner(_kl_coefficients)
         checkpoint.state.update({_KL + name: np.array([kl]) for name, kl in first.get().items()})
     return checkpoint
@@ -58,7 +58,7 @@ def restore(algorithm: Algorithm, checkpoint: Checkpoint) -> None:
     """Give a newly built algorithm the state of a checkpoint that `save` returned."""
     with Scratch() as folder:
         algorithm.load_checkpoint(str(unpack_rllib_checkpoint(checkpoint.weights, folder)))
-    if not algorithm.learner_group:
+    if algorithm.learner_group is None:
         # Otherwise the schedules would be back at their start for one update.
         timestep = {"timestep": internals.agent_steps_sampled(algorithm)}
         algorithm.env_runner_group.foreach_env_runner(lambda each: each.set_global_vars(timestep))
@@ -129,7 +129,7 @@ def _archive(algorithm: Algorithm, stored: AlgorithmConfig) -> Array:
     packed = io.BytesIO()
     with Scratch() as folder, contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(algorithm, "config", stored))
-        if not algorithm.learner_group:  # Each policy of the old API stack stores the config too.
+        if algorithm.learner_group is None:  # Each policy of the old API stack stores the config too.
             values = {"env_config": stored.env_config, "num_gpus": 0}
             for policy in algorithm.env_runner.policy_map.values():
                 stack.enter_context(mock.patch.dict(policy.config, values))
