@@ -65,7 +65,7 @@ class EpisodePlayer:
         `on_step` gets each step, and returns whether the episode may go on.
         """
         update_global_seed_if_necessary("torch", seed)
-        if self._is_random and self._is_new_stack:  # The old stack draws from NumPy's generator.
+        if self._is_random:
             self._seed_action_spaces(seed)
         with _ObservedEpisode(self.env, seed, on_step, self._is_random).installed():
             if not self._is_new_stack:
@@ -75,10 +75,14 @@ class EpisodePlayer:
             return metrics.logged_by_runners(self.runner.get_metrics())
 
     def _seed_action_spaces(self, seed: int) -> None:
-        """Seed the spaces from which a runner of the new API stack draws random actions."""
-        env, spaces = self.env.unwrapped, [self.runner.env.action_space]
-        if isinstance(env, MultiAgentEnv):
+        """Seed the spaces from which the runner draws random actions."""
+        if not self._is_new_stack:
+            policies = self.runner.policy_map
+            spaces = [policies[name].exploration.action_space for name in sorted(policies.keys())]
+        elif isinstance(env := self.env.unwrapped, MultiAgentEnv):
             spaces = [env.get_action_space(agent) for agent in env.possible_agents or env.agents]
+        else:
+            spaces = [self.runner.env.action_space]
         for index, space in enumerate(spaces):
             space.seed(seed + 2**31 * index)
 
