@@ -425,6 +425,11 @@ def _why_idle(capacity: NodeCapacity, node: Node, learners: int, wanted: int, tr
         return "cluster.gpus_per_trial=0. Leave it unset to use the GPUs"
     if capacity.min_gpus(node) and not node.gpus:
         return "it has no GPU. cluster.gpus_per_trial=0 would use every node"
+    if not capacity.costs.uses_runners and cluster.runners == 0:
+        return (
+            "this algorithm samples in its learner's process. More trials would use them, with "
+            "cluster.gpus_per_trial set to 0 or a fraction if there are GPUs"
+        )
     if cluster.runners is not None and learners and capacity.used_cpus(node, learners) < node.cpus:
         return f"cluster.runners={cluster.runners}. Leave it unset to use every CPU"
     if learners == capacity.max_learners(node):

@@ -103,7 +103,9 @@ def check_rllib(definition: SweepConfig, script: RLlibScript) -> None:
                 f"its own. Leave it out, and change single values with ppo.KEY or {RLLIB_SET}KEY."
             )
     variants = definition.variants()
-    keys = dict.fromkeys((*definition.given.keys, *definition.space))
+    chosen = [*definition.given.keys, *definition.space]
+    chosen += flatten(definition.config.rllib.set, RLLIB_SET, whole=())
+    keys = dict.fromkeys(chosen)
     for config in variants:
         keys |= dict.fromkeys(flatten(config.rllib.set, RLLIB_SET, whole=()))
     for key in keys:
@@ -118,7 +120,7 @@ def check_rllib(definition: SweepConfig, script: RLlibScript) -> None:
             reasons = [_why_overridden(attribute, script, c.rllib.set) for c in variants]
             if all(reasons):
                 raise BadInput(f"{key} would change nothing: {reasons[0]}")
-            if key.startswith("ppo.") and RLLIB_SET + attribute in definition.space:
+            if key.startswith("ppo.") and RLLIB_SET + attribute in chosen:
                 raise BadInput(f"{key} and {RLLIB_SET}{attribute} are the same. Leave one out.")
     for config in variants:
         _check_budget(config, script)

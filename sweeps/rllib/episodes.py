@@ -23,6 +23,7 @@ from sweeps.problems.user_code.spaces import MASK
 from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.rllib import internals, metrics, script, state
 from sweeps.rllib.placement import for_one_process
+from sweeps.rllib.scenario_env import ScenarioEnv
 from traffic_env.arrays import Array
 
 
@@ -67,12 +68,13 @@ class EpisodePlayer:
         update_global_seed_if_necessary("torch", seed)
         if self._is_random:
             self._seed_action_spaces(seed)
-        with _ObservedEpisode(self.env, seed, on_step, self._is_random).installed():
-            if not self._is_new_stack:
-                self.runner.sample()
-                return metrics.as_numbers(self.runner.get_metrics()[0].custom_metrics)
-            self.runner.sample(num_episodes=1, explore=False, random_actions=self._is_random)
+        episode = _ObservedEpisode(self.env, seed, on_step, self._is_random)
+        with episode.installed():
+            while not episode.is_over:  # The old API stack ignores these arguments.
+                self.runner.sample(num_episodes=1, explore=False, random_actions=self._is_random)
+        if self._is_new_stack:
             return metrics.logged_by_runners(self.runner.get_metrics())
+        return metrics.as_numbers(self.runner.get_metrics()[0].custom_metrics)
 
     def _seed_action_spaces(self, seed: int) -> None:
         """Seed the spaces from which the runner draws random actions."""
@@ -135,7 +137,7 @@ class _ObservedEpisode:
         self._random = np.random.default_rng(seed) if is_random else None
         self._first: Any = None
         self._latest: Any = None
-        self._is_over = False
+        self.is_over = False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -146,7 +148,13 @@ class _ObservedEpisode:
         with mock.patch.multiple(self._env, reset=self._reset, step=self._step):
             yield
 
+    @property
+    def _is_paused(self) -> bool:
+        return isinstance(self._env.unwrapped, ScenarioEnv) and self._env.unwrapped.is_paused
+
     def _reset(self, **_: Any) -> Any:
+        if self._is_paused:
+            return self._reset_env()
         if self._first is None:
             self._first = self._latest = self._reset_env(seed=self._seed)
             if self._raw_reward:
@@ -154,7 +162,7 @@ class _ObservedEpisode:
         return self._first
 
     def _step(self, action: Any) -> Any:
-        if self._is_over:
+        if self.is_over:
             return self._latest
         if (random := self._random) and self._is_multi_agent:
             seen = self._latest[0]
@@ -164,13 +172,14 @@ class _ObservedEpisode:
         observation, reward, terminated, truncated, info = self._step_env(action)
         if self._is_multi_agent:
             total, infos = sum(map(_as_float, reward.values())), info
-            self._is_over = bool(terminated.get("__all__") or truncated.get("__all__"))
+            ends = terminated.get("__all__") or truncated.get("__all__")
+            self.is_over = bool(ends) and not self._is_paused
         else:
             total, infos = _as_float(reward), {ANY_AGENT: info}
-            self._is_over = bool(terminated or truncated)
+            self.is_over = bool(terminated or truncated)
         total = self._raw_reward.take() if self._raw_reward else total
         if not self._on_step(Transition(action, (observation, reward), total, infos)):
-            truncated = self._is_over = True
+            truncated = self.is_over = True
             if self._is_multi_agent:
                 truncated = dict.fromkeys([*observation, "__all__"], True)
         self._latest = observation, reward, terminated, truncated, info

@@ -18,9 +18,8 @@ PREFIX = "rllib/"
 """The numbers that the user's callbacks log are recorded under this prefix."""
 _RLLIB_NAMES = {
     *(value for name, value in vars(names).items() if name.isupper() and isinstance(value, str)),
-    *("agent_steps", "agent_episode_returns_mean", "module_episode_returns_mean", "weights_seq_no"),
-    *("env_to_module_sum_episodes_length_in", "env_to_module_sum_episodes_length_out"),
-    "timers",
+    *("agent_steps", "agent_episode_returns_mean", "module_episode_returns_mean"),
+    *("agent_episode_return_mean", "module_episode_return_mean"),
 }
 """RLlib itself logs under these names in the results of the new API stack's runners."""
 _CUSTOM = "custom_metrics"

@@ -74,7 +74,9 @@ class ScenarioSource:
 class ScenarioEnv(MultiAgentEnv):
     """A ScenarioEnv presents one of our scenarios to RLlib, with a flat observation for each agent.
 
-    The agents are the lights under their SUMO ids, or else the scenario's agents by number.
+    The agents are the lights under their SUMO ids, or else the scenario's agents by number. RLlib
+    ends an episode once all its agents have ended, as when the last automated car leaves the road.
+    The next episode then continues the same simulation.
     """
 
     def __init__(self, context: Any) -> None:
@@ -82,6 +84,7 @@ class ScenarioEnv(MultiAgentEnv):
         self._source: ScenarioSource = context[SOURCE]
         self._index = max(0, getattr(context, "worker_index", 0) - 1)
         self._env: ArrayEnv | None = None
+        self._paused_at: Step | None = None
         self._seeds: Iterator[int] = training_seeds(np.random.default_rng())
         observation, self._action_space = self._source.spaces[:2]
         self._observation_space = Box(-np.inf, np.inf, (observation.low.size,))
@@ -97,49 +100,68 @@ class ScenarioEnv(MultiAgentEnv):
         """Return the action space, which all agents share."""
         return self._action_space
 
+    @property
+    def is_paused(self) -> bool:
+        """Return whether RLlib's episode has ended, but the next one continues its simulation."""
+        return self._paused_at is not None
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
         """Begin an episode. `seed` determines the traffic seeds of this one and of all later."""
-        source = self._source
         if seed is not None:
             self._seeds = training_seeds(np.random.default_rng(seed))
-        if source.episode:
-            self._env, traffic_seed = source.episode
-        else:
-            problem = source.problem or load_problem(source.config)
-            self._env, traffic_seed = self._env or problem.make_env(self._index), next(self._seeds)
-        return self._by_agent(self._env.reset(traffic_seed))[0], {}
+        step = self._paused_at or self._until_an_agent_acts(self._start_simulation())
+        self._paused_at = None
+        self._is_over, self.agents = step.truncated, self._ids(step.agents[step.acting])
+        observations = map(self._flat, step.observations[step.acting])
+        return dict(zip(self.agents, observations, strict=True)), {}
 
     def step(self, actions: dict[Hashable, Any]) -> tuple[Any, ...]:
         """Apply the agents' actions, and return RLlib's five dicts."""
         assert self._env is not None
-        return self._by_agent(self._env.step(np.array([actions[agent] for agent in self.agents])))
+        if self._is_over:  # No agent appeared in the whole episode.
+            return {}, {}, {"__all__": False}, {"__all__": True}, {}
+        acted = set(self.agents)
+        step = self._env.step(np.array([actions[agent] for agent in self.agents]))
+        ids, self.agents = self._ids(step.agents), self._ids(step.agents[step.acting])
+        is_last = step.truncated or acted.isdisjoint(self.agents)
+        if is_last and not (later := self._until_an_agent_acts(step)).truncated:
+            self._paused_at = later
+        rows = {agent: row for row, agent in enumerate(ids) if agent in acted or not is_last}
+        is_cut = ~(step.acting | step.terminated)
+        return (
+            {agent: self._flat(step.observations[row]) for agent, row in rows.items()},
+            {agent: float(step.rewards[row]) for agent, row in rows.items()},
+            {agent: bool(step.terminated[row]) for agent, row in rows.items()} | {"__all__": False},
+            {agent: bool(is_cut[row]) for agent, row in rows.items()} | {"__all__": is_last},
+            {},
+        )
 
     def close(self) -> None:
         """Stop the simulation, unless it belongs to an evaluation."""
         if self._env and not self._source.episode:
             self._env.close()
 
-    def _by_agent(self, step: Step) -> tuple[Any, ...]:
-        """Return a step as RLlib's five dicts, after simulating on for as long as no agent acts.
+    def _start_simulation(self) -> Step:
+        """Reset the scenario's environment on the next traffic seed, and build it first if needed."""
+        source = self._source
+        if source.episode:
+            self._env, seed = source.episode
+            return self._env.reset(seed)
+        if self._env is None:
+            self._env = (source.problem or load_problem(source.config)).make_env(self._index)
+        return self._env.reset(next(self._seeds))
 
-        RLlib would take a road without automated cars for the end of the episode.
-        """
+    def _until_an_agent_acts(self, step: Step) -> Step:
+        """Simulate on from `step`, and return the first step with an acting agent, or the last."""
         assert self._env is not None
-        lights = getattr(self._env, "lights", None)
-        observations, rewards, terminated, truncated = (dict[Hashable, Any]() for _ in range(4))
-        while True:
-            agents = [lights[row].id if lights else row for row in step.agents.tolist()]
-            observations |= dict(zip(agents, map(self._flat, step.observations), strict=True))
-            rewards |= dict(zip(agents, step.rewards.tolist(), strict=True))
-            terminated |= dict(zip(agents, step.terminated.tolist(), strict=True))
-            is_cut = (~step.acting | step.truncated) & ~step.terminated
-            truncated |= dict(zip(agents, is_cut.tolist(), strict=True))
-            if step.truncated or step.acting.any():
-                break
+        while not (step.truncated or step.acting.any()):
             step = self._env.step(np.empty(0))
-        self.agents = [agent for agent, acts in zip(agents, step.acting, strict=True) if acts]
-        terminated["__all__"], truncated["__all__"] = False, step.truncated
-        return observations, rewards, terminated, truncated, {}
+        return step
+
+    def _ids(self, agents: Array) -> list[Any]:
+        """Return RLlib's ids for these agents of the scenario's environment."""
+        lights = getattr(self._env, "lights", None)
+        return [lights[agent].id if lights else agent for agent in agents.tolist()]
 
     def _flat(self, observation: Array) -> Array:
         """Flatten an observation, and add rows of zeros for any phases that this network lacks."""

@@ -129,7 +129,9 @@ def _archive(algorithm: Algorithm, stored: AlgorithmConfig) -> Array:
     packed = io.BytesIO()
     with Scratch() as folder, contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(algorithm, "config", stored))
-        if algorithm.learner_group is None:  # Each policy of the old API stack stores the config too.
+        if (
+            algorithm.learner_group is None
+        ):  # Each policy of the old API stack stores the config too.
             values = {"env_config": stored.env_config, "num_gpus": 0}
             for policy in algorithm.env_runner.policy_map.values():
                 stack.enter_context(mock.patch.dict(policy.config, values))

@@ -87,16 +87,11 @@ class RLlibTrainer(Trainer):
         gpus = values["num_gpus"]
         if script.is_new_stack:
             gpus = values["num_gpus_per_learner"] * max(1, values["num_learners"])
-        yield (
-            f"{target} asks for {values['num_env_runners']} runner(s) and {gpus:g} GPU(s). The "
-            "plan decides those instead, and an iteration still samples "
-            f"{definition.steps_per_iteration(config):,} steps."
-        )
-        if script.samples_in_one_process:
+        if target not in ALGORITHMS:
             yield (
-                f"Each trial samples in its learner's process, since further runners would give "
-                f"{script.algorithm} fewer updates for each step. To run more trials than there "
-                "are GPUs, set cluster.gpus_per_trial to a fraction or to 0."
+                f"{target} asks for {values['num_env_runners']} runner(s) and {gpus:g} GPU(s). The "
+                "plan decides those instead, and an iteration still samples "
+                f"{definition.steps_per_iteration(config):,} steps."
             )
         for key in definition.searched:
             if key.startswith("ppo.") and key not in script.defaults:
@@ -109,7 +104,8 @@ class RLlibTrainer(Trainer):
         self, problem: Problem, config: Config, inspection: Inspection, with_update: bool
     ) -> Costs:
         """Return the usual memory and starting time of RLlib's processes. Nothing is timed."""
-        return _COSTS
+        assert self.script is not None
+        return dataclasses.replace(_COSTS, uses_runners=not self.script.samples_in_one_process)
 
     def speed_advice(
         self, bottleneck: str, shares: dict[str, float], result: Result, config: Config

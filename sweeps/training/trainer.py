@@ -44,6 +44,8 @@ class Costs:
     gpu_s: float = 0.0
     """The part of the learning during which a GPU can do nothing else."""
     updates: int = 1
+    uses_runners: bool = True
+    """Whether a trial can use runners at all, or samples only in its learner's process."""
     samples_ahead: bool = False
     """Whether runners sample the next batch while the learner updates."""
     evaluation_s: float = 0.0

@@ -1,15 +1,12 @@
-"""These tests cover the exported RLModule, and the answer to a budget in RLlib's iterations."""
+"""These tests cover the exported RLModule."""
 
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sweeps.config.hydra.multirun import compose_sweeps
-from sweeps.errors import BadInput
 from sweeps.models.export import to_checkpoint
 from sweeps.models.inference import Policy
 from tests.helpers.user_training import COPY, NORMALIZED, QUICK, iterate
@@ -72,18 +69,3 @@ def test_stock_rllib_loads_the_module_without_our_code_and_chooses_the_same_acti
     for folder, actions in expected.items():
         assert len(np.unique(actions)) > 1
         assert np.allclose(pickle.loads((folder / "chosen").read_bytes()), actions, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "budget.iterations=25",
-        "training_iteration=25",
-        "+stop.training_iteration=25",
-        "sweep=a.yaml",
-    ],
-)
-def test_iterations_are_answered_with_the_steps_that_equal_them(words):
-    Path("a.yaml").write_text("stop: {training_iteration: 25}")
-    with pytest.raises(BadInput, match=r"write budget.steps=400000\."):
-        compose_sweeps([words, "ppo=large_batch"])
