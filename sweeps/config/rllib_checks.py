@@ -122,6 +122,7 @@ def check_rllib(definition: SweepConfig, script: RLlibScript) -> None:
                 raise BadInput(f"{key} would change nothing: {reasons[0]}")
             if key.startswith("ppo.") and RLLIB_SET + attribute in chosen:
                 raise BadInput(f"{key} and {RLLIB_SET}{attribute} are the same. Leave one out.")
+    _check_tuned(script, [attribute_of(key) or "" for key in keys])
     for config in variants:
         _check_budget(config, script)
 
@@ -201,6 +202,21 @@ def _why_overridden(attribute: str, script: RLlibScript, changes: dict[str, Any]
     if attribute.startswith("model.custom_model_config") and not is_custom:
         return "the config has no custom_model to read it. Leave it out."
     return None
+
+
+def _check_tuned(script: RLlibScript, changed: list[str]) -> None:
+    """Raise `BadInput` if the config has a search space of Tune's that the sweep does not replace.
+
+    `changed` holds the dotted attributes that the sweep sets or searches.
+    """
+    if set(BATCH_NAMES) & set(changed):
+        changed = [*changed, *BATCH_NAMES]
+    if attribute := next((each for each in script.tuned if each not in changed), None):
+        raise BadInput(
+            f"Your config has one of Tune's search spaces for {attribute}. Give that range to the "
+            f"sweep instead, as in -m '{RLLIB_SET}{attribute}=interval(0.1,0.9)' or "
+            f"-m {RLLIB_SET}{attribute}=1,2, or set one value."
+        )
 
 
 def _check_budget(config: Config, script: RLlibScript) -> None:

@@ -39,6 +39,8 @@ class RLlibScript:
     """These are the dotted attributes for which every policy has a value of its own."""
     has_own_module: bool = False
     """This is true if the config names an `RLModule` class, which may read any `model_config`."""
+    tuned: list[str] = field(default_factory=list)
+    """These are the dotted attributes that hold one of Tune's search spaces."""
     defaults: Params = field(default_factory=dict)
     """This maps the sweep's keys, such as `ppo.lr`, to the values that the config has for them."""
 
@@ -88,7 +90,7 @@ class RLlibScript:
         values = {k: v for k, v in self.defaults.items() if k in _PPO_KEYS and k not in chosen}
         for key in (key for key in _PPO_KEYS if key in chosen):
             value = getattr(config.ppo, name := key.removeprefix("ppo."))
-            if key not in self.defaults or value != self.defaults[key]:
+            if key not in self.defaults or name in self.tuned or value != self.defaults[key]:
                 values[RLLIB_SET + name] = value
         return with_values(config, values)
 

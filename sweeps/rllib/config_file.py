@@ -4,8 +4,10 @@
 """
 
 import hashlib
+import itertools
 import pickletools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from ray import cloudpickle
@@ -35,12 +37,31 @@ def save_config(config: AlgorithmConfig) -> str:
         config.policies = sorted(config.policies)
     if isinstance(config.policies_to_train, set):
         config.policies_to_train = sorted(config.policies_to_train)
-    pickled, digest = cloudpickle.dumps(config), hashlib.sha256()
-    for opcode, argument, _ in pickletools.genops(pickled):
-        if opcode.name != "FRAME":
-            digest.update(f"{opcode.name}{_DIFFERS_BY_PROCESS.sub('', str(argument))}".encode())
-    path = Path(PICKLE_FOLDER, f"{type(config).__name__}-{digest.hexdigest()[:12]}{PICKLE_SUFFIX}")
+    pickled = cloudpickle.dumps(config)
+    digest = hashlib.sha256(repr(list(_contents(pickled))).encode()).hexdigest()
+    path = Path(PICKLE_FOLDER, f"{type(config).__name__}-{digest[:12]}{PICKLE_SUFFIX}")
     if not path.exists():
         with writing_to(path):
             write_bytes(path, pickled)
     return str(path)
+
+
+def _contents(pickled: bytes) -> Iterator[object]:
+    """Yield a pickle's instructions, in a form that is the same for equal objects in any process.
+
+    A pickle writes a string again or refers back to it, depending on whether the two were one
+    object in memory. So each such reference is yielded as the string.
+    """
+    remembered: list[object] = []
+    latest: object = None
+    objects = itertools.count()
+    for opcode, argument, _ in pickletools.genops(pickled):
+        if opcode.name == "MEMOIZE":
+            remembered.append(latest if isinstance(latest, str | bytes) else next(objects))
+        elif opcode.name.endswith("GET"):
+            yield remembered[int(argument or 0)]
+        elif isinstance(argument, str | bytes):
+            is_text = isinstance(argument, str)
+            yield (latest := _DIFFERS_BY_PROCESS.sub("", str(argument)) if is_text else argument)
+        elif opcode.name != "FRAME":
+            yield (latest := (opcode.name, argument))

@@ -5,6 +5,8 @@ they do in training. It runs in this process and needs no Ray.
 """
 
 import contextlib
+import logging
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
@@ -98,13 +100,25 @@ def player(
     `acting` is the trained state to play with. Without it, the policies are untrained.
     """
     with script.refusing_to_start(files), files.working_dir.entered():
-        built = EpisodePlayer(config, is_random)
+        with _without_warnings():
+            built = EpisodePlayer(config, is_random)
         try:
             if acting is not None:
                 state.load_acting_state(built.runner, acting)
             yield built
         finally:
             built.runner.stop()
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Hide warnings during a block. RLlib gives several about itself for every runner it builds."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _for_one_episode(config: AlgorithmConfig, is_random: bool) -> AlgorithmConfig:

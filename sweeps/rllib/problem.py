@@ -4,6 +4,7 @@ Both import RLlib only when they play an episode, so the driver can hold and sen
 """
 
 import dataclasses
+import warnings
 from dataclasses import dataclass, field
 
 from sweeps.config.schema import Config, RLlibConfig
@@ -27,7 +28,8 @@ class RLlibPolicy:
 
     def play(self, env: ArrayEnv, seed: int) -> None:
         """Play one episode of one of our environments, on this traffic seed."""
-        from sweeps.rllib.scoring import play_scenario
+        with warnings.catch_warnings(action="ignore"):  # RLlib warns as it is imported.
+            from sweeps.rllib.scoring import play_scenario
 
         play_scenario(self.problem, self.config, self.acting, env, seed)
 
@@ -63,7 +65,8 @@ class OwnEnvProblem(GymProblem):
         Both baselines take random actions. For `existing`, the environment is built with the
         `env_config` changes in `scenario.existing`.
         """
-        from sweeps.rllib.scoring import score_own_env
+        with warnings.catch_warnings(action="ignore"):
+            from sweeps.rllib.scoring import score_own_env
 
         if isinstance(controller, RLlibPolicy):
             return score_own_env(self, controller.config, controller.acting, seed)

@@ -142,7 +142,7 @@ class ScenarioEnv(MultiAgentEnv):
             self._env.close()
 
     def _start_simulation(self) -> Step:
-        """Reset the scenario's environment on the next traffic seed, and build it first if needed."""
+        """Reset the scenario's environment on the next traffic seed, building it if needed."""
         source = self._source
         if source.episode:
             self._env, seed = source.episode

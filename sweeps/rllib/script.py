@@ -19,6 +19,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
+from ray.tune.search.sample import Domain
 
 from sweeps.config.keys import flatten
 from sweeps.config.rllib_script import ALGORITHMS, RLlibScript
@@ -46,37 +47,18 @@ def load(files: UserFiles, target: str) -> AlgorithmConfig:
     """Return a copy of the config that `target` names.
 
     `target` is `module:name`, the file of a pickled config, or the name of an algorithm. The user's
-    `files` hold the module or the file.
+    `files` hold the module or the file. Each of Tune's search spaces in the config is replaced by
+    one of its values.
     """
-    if target in ALGORITHMS:
-        return get_trainable_cls(target).get_default_config()
-    working_dir = files.working_dir
-    internals.use_private_registry()
-    # A script may parse its command line, which here would be that of a Ray worker.
-    with refusing_to_start(files), mock.patch.object(sys, "argv", [target]):
-        if target.endswith(PICKLE_SUFFIX):
-            with working_dir.entered():
-                config = cloudpickle.loads(Path(target).read_bytes())
-        elif callable(config := working_dir.find(target)):
-            _require_no_arguments(config)
-            with working_dir.entered():
-                config = config()
-    if not isinstance(config, AlgorithmConfig):
-        raise UserCodeError(
-            f"{target} gives a {type(config).__name__}. Name an AlgorithmConfig, such as a "
-            "PPOConfig, or a function that returns one."
-        )
-    if config.is_offline or config.framework_str != "torch":
-        raise UserCodeError(
-            f"{target} learns from recorded data, or not with torch. A sweep needs a config that "
-            'samples an environment, with framework("torch").'
-        )
-    return config.copy(copy_frozen=False)
+    config = _load_as_written(files, target)
+    _resolve_search_spaces(vars(config))
+    return config
 
 
 def describe(files: UserFiles, target: str) -> RLlibScript:
     """Load the config that `target` names from the user's `files`, and return a description."""
-    written = load(files, target)
+    written = _load_as_written(files, target)
+    tuned = _resolve_search_spaces(vars(written))
     config = with_learners(written, 1)
     ancestors = (kind.__name__.removesuffix("Config") for kind in type(config).__mro__)
     algorithm = next((name for name in ancestors if name in ALGORITHMS), None)
@@ -97,6 +79,7 @@ def describe(files: UserFiles, target: str) -> RLlibScript:
         _as_data(values),
         _set_by_every_policy(config),
         any(spec.module_class or spec.catalog_class for spec in specs),
+        tuned,
     )
 
 
@@ -127,6 +110,34 @@ def refusing_to_start(files: UserFiles) -> Iterator[None]:
         raise UserCodeError(f"{where or 'Your code '}{started}. {way_out}") from None
 
 
+def _load_as_written(files: UserFiles, target: str) -> AlgorithmConfig:
+    """Run the user's code for `load`, and return a copy of the config that it gives."""
+    if target in ALGORITHMS:
+        return get_trainable_cls(target).get_default_config()
+    working_dir = files.working_dir
+    internals.use_private_registry()
+    # A script may parse its command line, which here would be that of a Ray worker.
+    with refusing_to_start(files), mock.patch.object(sys, "argv", [target]):
+        if target.endswith(PICKLE_SUFFIX):
+            with working_dir.entered():
+                config = cloudpickle.loads(Path(target).read_bytes())
+        elif callable(config := working_dir.find(target)):
+            _require_no_arguments(config)
+            with working_dir.entered():
+                config = config()
+    if not isinstance(config, AlgorithmConfig):
+        raise UserCodeError(
+            f"{target} gives a {type(config).__name__}. Name an AlgorithmConfig, such as a "
+            "PPOConfig, or a function that returns one."
+        )
+    if config.is_offline or config.framework_str != "torch":
+        raise UserCodeError(
+            f"{target} learns from recorded data, or not with torch. A sweep needs a config that "
+            'samples an environment, with framework("torch").'
+        )
+    return config.copy(copy_frozen=False)
+
+
 def _require_no_arguments(function: Any) -> None:
     """Raise `UserCodeError` if the user's function for their config needs an argument."""
     try:
@@ -134,6 +145,27 @@ def _require_no_arguments(function: Any) -> None:
     except TypeError as error:
         complaint = f"is called without arguments, but is {error}. Give that a default."
         raise error_in(function, complaint) from None
+
+
+def _resolve_search_spaces(values: dict[Any, Any], prefix: str = "") -> list[str]:
+    """Replace each of Tune's search spaces in nested dicts by one of its values, always the same.
+
+    Return the dotted attributes that held one, which begin with `prefix`.
+    """
+    found = []
+    for name, value in values.items():
+        attribute = prefix + (str(name) if prefix else name.lstrip("_"))
+        if isinstance(value, dict) and value.keys() == {"grid_search"}:
+            values[name] = next(iter(value["grid_search"]))
+        elif isinstance(value, Domain):
+            values[name] = value.sample(random_state=0)
+        else:
+            if isinstance(value, dict) or dataclasses.is_dataclass(type(value)):
+                inner = value if isinstance(value, dict) else vars(value)
+                found += _resolve_search_spaces(inner, f"{attribute}.")
+            continue
+        found.append(attribute.removeprefix("rl_module_spec."))
+    return found
 
 
 def _set_by_every_policy(config: AlgorithmConfig) -> list[str]:

@@ -57,7 +57,7 @@ def differences(folder, line):
 
 
 def train_and_resume(folder, line, cpus):
-    """Train for two iterations, restore the checkpoint, train for one more, and say what happened."""
+    """Train two iterations, resume from a checkpoint, train one more, and return what happened."""
     import torch
     import tree
 

@@ -15,7 +15,9 @@ from tests.helpers.commands import ONE_PROCESS, sweeps
 pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
-TESTED_SEPARATELY = ("walk.md", "extending.md", "own-code.md", "learning.md", "python.md")
+TESTED_SEPARATELY = (
+    *("walk.md", "extending.md", "own-code.md", "learning.md", "python.md", "rllib.md"),
+)
 """These pages have tests of their own. The one of python.md is in tests/slow/test_api.py."""
 CANNOT_RUN_HERE = (
     *("make install", "make test"),
@@ -85,7 +87,7 @@ def follow(tmp_path, tiny, cli, cluster_env, monkeypatch):
             elif language == "yaml":
                 (tmp_path / "page.yaml").write_text(block)
                 cli("run", "--cfg", "job", f"scenario={scenario}", "sweep=page.yaml")
-            else:
+            elif language == "sh":
                 for command in commands(block):
                     run(*command, trained=dict(trained))
 
@@ -111,6 +113,11 @@ def test_the_page_on_ones_own_code(follow, tmp_path):
     (tmp_path / "my_models.py").write_text(NET)
     one_trial = ["name=NAME", *TINY, "budget.trials=1", "evaluation.episodes=1"]
     follow("docs/own-code.md", {"sweep=junction": one_trial}, "gym")
+
+
+def test_the_page_on_rllib_scripts(follow, tmp_path):
+    shutil.copy(ROOT / "examples/rllib_script/train.py", tmp_path)
+    follow("docs/rllib.md")
 
 
 def test_the_page_on_making_it_learn(follow):

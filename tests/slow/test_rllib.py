@@ -25,11 +25,13 @@ from tests.helpers.commands import (
 pytestmark = pytest.mark.long
 
 OPEN_CHECKPOINT = """\
-import os, ray
+import os, numpy, ray
 from ray.rllib.algorithms.algorithm import Algorithm
 ray.init()
 algorithm = Algorithm.from_checkpoint(os.path.abspath("runs/s/policy/rllib_checkpoint"))
-print("OPENED", algorithm.config.lr, algorithm.train()["env_runners"]["episode_return_mean"])
+coins, act = numpy.float32([[1000], [1001]]), algorithm.compute_single_action
+actions = [act(coin, policy_id=name, explore=False) for name in ("same", "other") for coin in coins]
+print("OPENED", algorithm.config.lr, *actions, algorithm.train()["training_iteration"] > 1)
 """
 
 
@@ -65,8 +67,7 @@ def test_an_old_stack_script_is_swept_on_gpu_nodes_through_a_crash_and_goes_back
         assert len({trial["node"] for trial in begun}) == 2 and all(t["gpus"] for t in begun)
         stop_sleeping(project)
         sweeps(project, *command, env=cluster.env)
-        lr, earned = python(project, OPEN_CHECKPOINT, cluster.env).split("OPENED")[1].split()[:2]
-    assert float(lr) == 0.02 and float(earned) > 17  # One policy for both agents would earn 10.
+        assert "OPENED 0.02 0 1 1 0 True" in python(project, OPEN_CHECKPOINT, cluster.env)
     outcome = assert_finished(project, trials=2)
     assert outcome["best"]["params"] == {"ppo.lr": 0.02} and outcome["best"]["mean"] == 0
     assert [trial["steps"] for trial in outcome["trials"]] == [1200, 1200]

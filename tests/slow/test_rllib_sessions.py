@@ -21,7 +21,7 @@ PLACEMENT = {
 
 @pytest.fixture(scope="module")
 def in_actor(cluster_env):
-    """Return a function that calls a function of `rllib_trials` in one actor, which all tests share.
+    """Return a function that calls a function of `rllib_trials` in the one actor of all tests.
 
     Bundle 0 is the actor's, and the other two are for a trial with two learners.
     """

@@ -116,9 +116,9 @@ def test_a_key_may_be_searched_once_its_schedule_is_taken_away(compose):
 
 
 def test_rllib_set_needs_a_config_and_a_config_needs_a_name():
-    with pytest.raises(BadInput, match="Name it: rllib.config="):
+    with pytest.raises(BadInput, match=r"Name it: rllib\.config="):
         compose_sweeps(["rllib.set.lr=0.1"])
-    with pytest.raises(BadInput, match="Did you mean DQN.*rllib.config=train:config"):
+    with pytest.raises(BadInput, match=r"Did you mean DQN.*rllib\.config=train:config"):
         read_script("dqn", ())
 
 
@@ -139,7 +139,7 @@ def test_iterations_are_counted_in_the_configs_own(compose, target, line, steps)
             r"line 4: `main\(\)` starts a Tuner.*__main__",
         ),
         (
-            "import rllib_scripts\ntry:\n    rllib_scripts.new_stack.build_algo()\nexcept Exception:\n    pass",
+            "from rllib_scripts import *\ntry:\n new_stack.build_algo()\nexcept Exception:\n pass",
             "line 3: .* builds an algorithm",
         ),
         ("import ray\ndef config():\n    ray.init()", "line 3: .* take that out of what it calls"),
@@ -152,6 +152,19 @@ def test_a_script_that_cannot_be_loaded_is_told_its_line(compose, lines, message
     Path("mine.py").write_text(lines)
     with pytest.raises(BadInput, match=message):
         compose("mine:config")
+
+
+def test_a_search_space_of_tunes_must_be_given_to_the_sweep(compose):
+    Path("mine.py").write_text(
+        "from ray import tune\nfrom rllib_scripts import new_stack\n"
+        "config = new_stack.copy().training(lr=tune.loguniform(1e-4, 1e-2))\n"
+        "config.env_config['divisor'] = tune.grid_search([2, 3])"
+    )
+    with pytest.raises(BadInput, match=r"search spaces for env_config\.divisor"):
+        compose("mine:config", "ppo.lr=0.1,0.2")
+    definition = compose("mine:config", "ppo.lr=0.1,0.2 scenario.env_config.divisor=4")
+    config = built(definition, {"ppo.lr": 0.2})
+    assert (config.lr, config.env_config) == (0.2, {"divisor": 4})
 
 
 def test_a_script_may_parse_its_command_line(compose):
