@@ -31,6 +31,11 @@ PLACES = {
     },
     "ppo/loss.py": {"_update_module_kl_coeff", "_make_module"},
     "problems/user_code/env.py": {"_connections"},
+    "rllib/internals.py": {
+        *("_make_worker", "_remote_config", "_policy_class", "_logdir", "_counters"),
+        *("_get_env_id_and_creator", "_train_batch_size_per_learner", "_rl_module_spec"),
+        "_env_to_module_connector",
+    },
     "tracking/mlflow_database.py": {
         *("_metric_objs", "_get_schema_version", "_get_latest_schema_revision"),
         "_all_tables_exist",
@@ -128,6 +133,28 @@ def test_rllibs_learner_adapts_the_kl_coefficient_and_builds_on_our_device():
     why = "PPOLoss chooses the device by setting _device in _make_module."
     assert "_make_module()" in inspect.getsource(Learner.build), why
     assert "self._device" in inspect.getsource(PPOTorchLearner._map_module_to_device), why
+
+
+def test_rllib_lets_us_place_its_runners_and_read_a_whole_config():
+    from ray.rllib.algorithms.algorithm import Algorithm
+    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
+    from ray.tune.registry import _global_registry
+
+    why = "build_algorithm starts the runners in a subclass of EnvRunnerGroup."
+    assert "worker_index" in parameters(EnvRunnerGroup, "_make_worker"), why
+    names = set(EnvRunnerGroup.__init__.__code__.co_names)
+    assert {"_remote_config", "_policy_class", "_logdir"} <= names, why
+    assert "= EnvRunnerGroup(" in inspect.getsource(Algorithm.setup), why
+    assert parameters(Algorithm, "_get_env_id_and_creator") == ["env_specifier", "config"], (
+        "Update env_creator."
+    )
+    assert "_counters" in Algorithm.__init__.__code__.co_names, "Update agent_steps_sampled."
+    assert hasattr(_global_registry, "_prefix"), "Update use_private_registry."
+    hidden = {"_train_batch_size_per_learner", "_rl_module_spec", "_model_config"}
+    assert hidden | {"_env_to_module_connector"} <= set(vars(AlgorithmConfig())), (
+        "rllib/internals.py reads what the user gave a config from these attributes."
+    )
 
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

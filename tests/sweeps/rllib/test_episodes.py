@@ -1,16 +1,18 @@
 """These tests play episodes with RLlib's runners, on users' environments and on our scenarios."""
 
 import io
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from ray import cloudpickle
 
 from sweeps.errors import BadInput
 from sweeps.rllib import scoring, state
 from sweeps.rllib.episodes import player
-from sweeps.rllib.trial_config import build_config
+from sweeps.rllib.trial_config import build_config, storable_config
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import RLLIB_ACTING, RLLIB_KIND
 from sweeps.trainers import problem_for, trainer_for
@@ -120,3 +122,18 @@ def test_a_policy_drives_a_whole_episode_of_a_road_that_is_often_without_automat
 def test_an_algorithms_default_config_trains_on_the_users_environment(compose):
     problem, policy = untrained(compose("DQN", "scenario=gym scenario.env=envs:Copy"))
     assert problem.score(policy, 1)["episode_steps"] == problem.score("random", 1)["episode_steps"]
+
+
+def test_the_names_of_ours_that_stored_checkpoints_refer_to_stay_the_same(compose, tiny):
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith(("sweeps", "traffic_env")):
+                found.add(f"{module}:{name}")
+            return super().find_class(module, name)
+
+    found = set()
+    for target, line in [("DQN", f"scenario.sumocfg={tiny}"), ("SAC", "scenario=merge")]:
+        problem, config = problem_of(compose(target, line))
+        stored = storable_config(build_config(problem, config), config, problem.user_files)
+        Recorder(io.BytesIO(cloudpickle.dumps(stored.get_state()))).load()
+    assert found == set()
