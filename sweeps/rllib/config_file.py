@@ -33,8 +33,9 @@ def save_config(config: AlgorithmConfig) -> str:
             f"sweeps.run takes text and RLlib's AlgorithmConfig, not a {type(config).__name__}."
         )
     config = with_registrations(config)
-    if isinstance(config.policies, set):  # The order of a set differs between processes.
-        config.policies = sorted(config.policies)
+    # The order of a set differs between processes, and RLlib turns a set of policies into a dict.
+    if isinstance(config.policies, dict):
+        config.policies = dict(sorted(config.policies.items()))
     if isinstance(config.policies_to_train, set):
         config.policies_to_train = sorted(config.policies_to_train)
     pickled = cloudpickle.dumps(config)

@@ -5,9 +5,12 @@ they do in training. It runs in this process and needs no Ray.
 """
 
 import contextlib
+import copy
+import functools
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -84,7 +87,12 @@ class EpisodePlayer:
             policies = self.runner.policy_map
             spaces = [policies[name].exploration.action_space for name in sorted(policies.keys())]
         elif isinstance(env := self.env.unwrapped, MultiAgentEnv):
-            spaces = [env.get_action_space(agent) for agent in env.possible_agents or env.agents]
+            # The runner visits the agents in the order of a set, which differs between processes.
+            # So agents that share a space each get a copy of it.
+            spaces, own_space = [], env.get_action_space
+            env.get_action_space = functools.cache(
+                lambda agent: _seeded_copy(own_space(agent), seed, agent)
+            )
         else:
             spaces = [self.runner.env.action_space]
         for index, space in enumerate(spaces):
@@ -178,11 +186,13 @@ class _ObservedEpisode:
     def _step(self, action: Any) -> Any:
         if self.is_over:
             return self._latest
+        seen = self._latest[0]
+        if self._is_multi_agent:  # RLlib's order of the agents differs between processes.
+            action = {agent: action[agent] for agent in seen if agent in action} | action
         if (random := self._random) and self._is_multi_agent:
-            seen = self._latest[0]
             action = {agent: _allowed(a, seen.get(agent), random) for agent, a in action.items()}
         elif random:
-            action = _allowed(action, self._latest[0], random)
+            action = _allowed(action, seen, random)
         observation, reward, terminated, truncated, info = self._step_env(action)
         if self._is_multi_agent:
             total, infos = sum(map(_as_float, reward.values())), info
@@ -198,6 +208,13 @@ class _ObservedEpisode:
                 truncated = dict.fromkeys([*observation, "__all__"], True)
         self._latest = observation, reward, terminated, truncated, info
         return self._latest
+
+
+def _seeded_copy(space: Any, seed: int, agent: Hashable) -> Any:
+    """Return a copy of an action space, whose random actions follow from `seed` and the agent."""
+    space = copy.deepcopy(space)
+    space.seed(seed + 2**31 * zlib.crc32(str(agent).encode()))
+    return space
 
 
 def _as_float(reward: Any) -> float:

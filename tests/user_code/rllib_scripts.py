@@ -140,7 +140,9 @@ def own_rates():
     overrides = dict.fromkeys(("same", "other"), PPOConfig.overrides(lr=0.1))
     config = PPOConfig().environment(Opposites)
     return config.multi_agent(
-        policies=set(overrides), algorithm_config_overrides_per_module=overrides
+        policies=set(overrides),
+        policy_mapping_fn=lambda agent, *_, **__: agent,
+        algorithm_config_overrides_per_module=overrides,
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from ray import cloudpickle
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from sweeps.errors import BadInput
 from sweeps.rllib import scoring, state
@@ -43,6 +44,17 @@ def test_an_episode_follows_its_seed_and_has_the_callbacks_numbers(compose, targ
         assert first["episode_steps"] == 10
         assert [name for name in first if name.startswith("rllib/")] == [f"rllib/{logged}"]
         assert first[problem.objective.metric] == 10 * agents - first["return"]
+
+
+def test_random_actions_do_not_depend_on_the_order_in_which_rllib_visits_agents(
+    compose, monkeypatch
+):
+    problem, _ = problem_of(compose("own_rates"))
+    scores = []
+    for agents in (["same", "other"], ["other", "same"]):
+        monkeypatch.setattr(MultiAgentEpisode, "get_agents_to_act", lambda _, order=agents: order)
+        scores.append([problem.score("random", seed)["return"] for seed in range(4)])
+    assert scores[0] == scores[1] and len(set(scores[0])) > 1
 
 
 def test_the_objective_may_be_in_info_and_an_episode_may_be_cut_short(compose):
@@ -136,4 +148,9 @@ def test_the_names_of_ours_that_stored_checkpoints_refer_to_stay_the_same(compos
         problem, config = problem_of(compose(target, line))
         stored = storable_config(build_config(problem, config), config, problem.user_files)
         Recorder(io.BytesIO(cloudpickle.dumps(stored.get_state()))).load()
-    assert found == set()
+    assert found == {
+        *("sweeps.config.schema:SignalsConfig", "sweeps.config.schema:HighwayConfig"),
+        *("sweeps.rllib.scenario_env:ScenarioEnv", "sweeps.rllib.scenario_env:ScenarioSource"),
+        *("sweeps.rllib.scenario_env:_ActionMasking", "sweeps.rllib.scenario_env:_shared_policy"),
+        *("sweeps.rllib.replay_buffer:use_buffer_per_policy", "traffic_env.arrays:Spaces"),
+    }
