@@ -26,6 +26,8 @@ _MAX_GOOD_FRACTION = 0.3
 """If more than this fraction of a range is good, widening the range is not advised."""
 _EDGE = 0.85
 """A value is at the upper edge of its range from this position on, and likewise at the lower."""
+_LARGEST_STATED_DIFFERENCE = 10.0
+"""A bound on a relative difference that is larger than this tells the reader nothing."""
 _OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
 _WIDENING_FRACTIONS = (0.5, 0.25, 0.1, 0.03)
@@ -171,6 +173,8 @@ def _noise_caveat(importance: Importance, importances: Importances, objective: O
     """
     if (hidden := importance.hidden) is None:
         return ", but too few trials had them to tell how much they may differ"
+    if importances.is_relative and hidden > _LARGEST_STATED_DIFFERENCE:
+        return ", but the scores scatter too much to tell how much they may differ"
     amount = f"{hidden:.0%}" if importances.is_relative else objective.text(hidden)
     return f", but they may differ by up to {amount}"
 

@@ -66,6 +66,12 @@ def test_noise_is_seldom_taken_for_an_effect_and_a_real_one_is_found(trials):
     )
 
 
+def test_a_bound_of_thousands_of_percent_is_not_stated():
+    draws = iter([0, 0, 5, 0, 0, 0] * 99)
+    said = SyntheticSweep(lambda *_: next(draws), 6).said()
+    assert "scatter too much to tell how much they may differ" in said and "%" not in said
+
+
 def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
     swept = SyntheticSweep(slow_below_a_rate)
     good = swept.importances.keys[0].good
