@@ -76,7 +76,7 @@ def training_config():
     return (
         PPOConfig()
         .environment("junctions", env_config={"episode_steps": 40})
-        .env_runners(num_env_runners=4)
+        .env_runners(num_env_runners=2)
         .rl_module(rl_module_spec=RLModuleSpec(Network, model_config={"width": 16}))
         .multi_agent(policies=set(ARRIVALS), policy_mapping_fn=lambda junction, *_, **__: junction)
         .callbacks(LogLongestQueue)

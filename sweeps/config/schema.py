@@ -272,6 +272,11 @@ class RLlibConfig:
     set: Annotated[dict[str, Any], OPEN] = field(default_factory=dict)
     """These values replace attributes of that config."""
 
+    @property
+    def name(self) -> str:
+        """Return `config` without its module, or without the folder and hash of a pickled one."""
+        return str(self.config).rpartition(":")[2].rpartition("/")[2].partition("-")[0]
+
 
 @dataclass
 class SearchConfig:

@@ -332,9 +332,10 @@ class SweepConfig:
     def name(self, scenario_name: str, scenario_digest: str, with_defaults: bool = False) -> str:
         """Return the sweep's name: the `name` key, or else its label, its scenario and a hash.
 
-        The hash covers `identity`, except for keys with default values, so that a key added by a
-        later release renames no sweep. `with_defaults` includes those keys too, to set this sweep
-        apart from one that was begun under other defaults.
+        An RLlib config that trains on the scenario is named too. The hash covers `identity`, except
+        for keys with default values, so that a key added by a later release renames no sweep.
+        `with_defaults` includes those keys too, to set this sweep apart from one that was begun
+        under other defaults.
         """
         if self.config.name:
             return self.config.name
@@ -343,7 +344,10 @@ class SweepConfig:
         if not with_defaults:
             chosen = {k: v for k, v in chosen.items() if k not in KEYS or v != defaults[k]}
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
-        return f"{slug(self.label)}-{slug(scenario_name)}-{digest[:HASH_LENGTH]}"
+        parts = [self.label, scenario_name]
+        if self.config.rllib.config and not self.config.has_rllib_env:
+            parts.append(self.config.rllib.name)
+        return "-".join([*map(slug, parts), digest[:HASH_LENGTH]])
 
     def to_json(self) -> dict[str, Any]:
         """Return the definition as JSON data for definition.json. Secrets stay placeholders."""

@@ -46,7 +46,7 @@ class OwnEnvProblem(GymProblem):
     @property
     def name(self) -> str:
         """Return the name of the RLlib config, without its module."""
-        return str(self.rllib.config).rpartition(":")[2].rpartition("/")[2].partition("-")[0]
+        return self.rllib.name
 
     def network_digest(self) -> str:
         """Return `rllib.config`, which identifies the environment."""

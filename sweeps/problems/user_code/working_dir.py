@@ -297,7 +297,7 @@ def _error_message(error: BaseException, frames: list[traceback.FrameSummary]) -
     added for an import of the old Gym, and for an error that a missing file may have caused.
     """
     text = f"{type(error).__name__}: {error}"
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.filename:
         text = f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}"
     elif frames:
         frame = frames[-1]

@@ -228,3 +228,8 @@ def test_our_own_ppo_counts_iterations_too(line, tmp_path, monkeypatch):
     assert compose_sweeps(["sweep=a.yaml", "budget.steps=7"])[0].budget.steps == 7
     with pytest.raises(BadInput, match=r"Write budget\.iterations"):
         compose_sweeps(["+stop.training_iteration=25"])
+
+
+def test_a_sweeps_default_name_tells_which_config_trains_on_the_scenario(compose):
+    assert compose("APPO").name("arterial", "")[:-6] == "run-arterial-APPO-"
+    assert compose("old_dqn").name("old_dqn", "")[:-6] == "run-old_dqn-"
