@@ -27,7 +27,8 @@ from traffic_env.arrays import Array, ArrayEnv
 _STEPS_ON_A_SCENARIO = 8
 _NO_MASK = (
     "This RLlib config is on the old API stack or has connectors that change the observations, so "
-    "it trains without the action mask. A light that chooses a forbidden green keeps its own."
+    "it trains without the action mask. A light that chooses a forbidden green stays in its "
+    "current phase."
 )
 
 

@@ -188,7 +188,7 @@ class WorkingDir:
             is_disk_error = isinstance(error, OSError) and error.errno in DISK_ERRORS
             if is_disk_error or not (user_frames or is_user_code):
                 raise
-            ours = (str(Path(__file__).parents[2]), contextlib.__file__, "<")
+            ours = (str(Path(__file__).parents[2]), contextlib.__file__, importlib.__file__, "<")
             other_frames = [frame for frame in frames if not frame.filename.startswith(ours)]
             raise UserCodeError(_error_message(error, user_frames or other_frames)) from error
         finally:
