@@ -23,6 +23,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.models import ModelCatalog
+from ray.rllib.policy.policy import Policy
 from ray.rllib.utils.metrics import NUM_AGENT_STEPS_SAMPLED
 from ray.tune.registry import (
     ENV_CREATOR,
@@ -137,6 +138,25 @@ def env_creator(config: AlgorithmConfig) -> Callable[[Any], Any]:
 def agent_steps_sampled(algorithm: Algorithm) -> int:
     """Return the step count that the schedules of an algorithm on the old API stack follow."""
     return int(algorithm._counters[NUM_AGENT_STEPS_SAMPLED])
+
+
+def wrap_threads_update(learner: Any, wrap: Callable[[Callable[..., Any]], Any]) -> None:
+    """Replace the update that a learner thread of APPO or IMPALA calls with `wrap` of it.
+
+    On the old API stack, `learner` is a policy.
+    """
+    if isinstance(learner, Policy):
+        for name in ("learn_on_batch", "learn_on_loaded_batch"):
+            setattr(learner, name, wrap(getattr(learner, name)))
+    else:
+        learner._learner_thread._update_method = wrap(learner._learner_thread._update_method)
+
+
+def stop_algorithm(algorithm: Algorithm) -> None:
+    """Stop an algorithm. On the old API stack, RLlib would leave a learner thread at work."""
+    if hasattr(algorithm, "_learner_thread"):
+        algorithm._learner_thread.stopped = True
+    algorithm.stop()
 
 
 def set_batch(config: AlgorithmConfig, steps: int) -> None:

@@ -3,18 +3,21 @@
 import contextlib
 import functools
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psutil
 import torch
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayTaskError
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from sweeps.problems import Problem
+from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.rllib import internals, metrics, script, state
+from sweeps.rllib.learner_thread import LearnerThreads
 from sweeps.rllib.placement import for_trial
 from sweeps.rllib.trial_config import build_config, storable_config, training_seed
 from sweeps.storage.checkpoints import Checkpoint
@@ -56,6 +59,7 @@ class RLlibSession(TrainingSession):
             self._algorithm = algorithm = internals.build_algorithm(
                 self._placed(config), files, load_script, self._runner_bundles(), logs
             )
+            self._threads = LearnerThreads(algorithm)
             if checkpoint:
                 state.restore(algorithm, checkpoint)
             self._learners = self._locate_learners(algorithm)
@@ -70,6 +74,7 @@ class RLlibSession(TrainingSession):
         started, cpu_s = time.time(), self._cpu_s()
         with self._running():
             result = self._algorithm.train()
+            self._threads.raise_error()
         wall_s = time.time() - started
         seconds = metrics.split_time(result, wall_s)
         self._record_work(started, wall_s - seconds["learning"], wall_s)
@@ -82,7 +87,7 @@ class RLlibSession(TrainingSession):
 
     def save(self, steps_done: int) -> Checkpoint:
         """Return a checkpoint of the algorithm, which holds RLlib's own checkpoint too."""
-        with self._running():
+        with self._running(), self._threads.paused():
             return state.save(self._algorithm, self._stored, steps_done)
 
     def close(self) -> None:
@@ -90,7 +95,7 @@ class RLlibSession(TrainingSession):
         algorithm, self._algorithm = self._algorithm, None
         if algorithm is not None:
             with contextlib.suppress(Exception), self._running():
-                algorithm.stop()
+                internals.stop_algorithm(algorithm)
 
     def take_usage(self) -> list[tuple[LearnerLoad, list[BusyInterval]]]:
         """Return each learner's use of its CPUs since the last call."""
@@ -110,6 +115,13 @@ class RLlibSession(TrainingSession):
                 yield
         except RayActorError as error:
             raise ProcessLost("The process of a runner or learner died.") from error
+        except RayTaskError as error:  # A remote learner's traceback arrives only as text.
+            folder = re.escape(self._working_dir.folder + os.sep)
+            lines = re.findall(rf'File "{folder}(.+)"(, line .+)', str(error))
+            if not lines or isinstance(error, OSError | UserCodeError):
+                raise
+            place, cause = "".join(lines[-1]), error.cause
+            raise UserCodeError(f"{place}: {type(cause).__name__}: {cause}") from error
 
     def _placed(self, config: AlgorithmConfig) -> AlgorithmConfig:
         """Return a copy of a trial's RLlib config that fits this session's CPUs and GPUs."""

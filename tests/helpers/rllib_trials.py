@@ -64,7 +64,8 @@ def train_and_resume(folder, line, cpus):
     def summary(checkpoint):
         acting = torch.load(io.BytesIO(checkpoint.weights["acting"].tobytes()), weights_only=False)
         kl = [array.tolist() for name, array in checkpoint.state.items() if "kl_coeff" in name]
-        return [float(array.sum()) for array in tree.flatten(acting["rl_module"])], kl
+        weights = acting.get("rl_module") or acting["weights"]
+        return [float(array.sum()) for array in tree.flatten(weights)], kl
 
     with started(folder, line, cpus) as (session, problem, config, learners):
         untrained, steps = summary(session.save(0)), []

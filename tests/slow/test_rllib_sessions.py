@@ -67,8 +67,11 @@ def test_a_trials_config_differs_only_in_the_searched_keys_the_seed_and_the_plac
             100,
         ),
         ("rllib.config=rllib_scripts:new_stack", [1, 1], 100),
+        ("rllib.config=rllib_scripts:old_appo", [1], 100),
+        ("rllib.config=rllib_scripts:new_appo", [1], 100),
+        ("rllib.config=rllib_scripts:new_appo", [1, 1], 100),
     ],
-    ids=["APPO", "PPO", "SAC", "two learners"],
+    ids=["APPO", "PPO", "SAC", "two learners", "old busy thread", "new busy thread", "two busy"],
 )
 def test_an_algorithm_learns_and_resumes(in_actor, user_code_cwd, tiny, line, cpus, steps):
     found = in_actor(rllib_trials.train_and_resume, line.format(tiny=tiny), cpus)
@@ -77,6 +80,21 @@ def test_an_algorithm_learns_and_resumes(in_actor, user_code_cwd, tiny, line, cp
     assert found["restored"] == found["saved"]
     own = {"rllib/coin/misses", "rllib/runners"} if "new_stack" in line else set()
     assert {name for name in found["metrics"] if name.startswith("rllib/")} == own
+
+
+@pytest.mark.parametrize(
+    ("line", "function", "cpus"),
+    [
+        ("old_appo rllib.set.model.custom_model_config.divisor=0", "custom_loss", [1]),
+        ("new_appo rllib.set.model_config.divisor=0", "compute_values", [1]),
+        ("new_appo rllib.set.model_config.divisor=0", "compute_values", [1, 1]),
+    ],
+)
+def test_an_error_in_the_learners_thread_shows_the_users_line(
+    in_actor, user_code_cwd, line, function, cpus
+):
+    with pytest.raises(BadInput, match=rf"scripts.py, line \d+, in {function}: ZeroDivisionError"):
+        in_actor(rllib_trials.train_and_resume, f"rllib.config=rllib_scripts:{line}", cpus)
 
 
 def test_a_runners_error_shows_the_users_line_and_its_death_is_a_lost_process(

@@ -34,7 +34,7 @@ PLACES = {
     "rllib/internals.py": {
         *("_make_worker", "_remote_config", "_policy_class", "_logdir", "_counters"),
         *("_get_env_id_and_creator", "_train_batch_size_per_learner", "_rl_module_spec"),
-        "_env_to_module_connector",
+        *("_env_to_module_connector", "_learner_thread"),
     },
     "tracking/mlflow_database.py": {
         *("_metric_objs", "_get_schema_version", "_get_latest_schema_revision"),
@@ -155,6 +155,15 @@ def test_rllib_lets_us_place_its_runners_and_read_a_whole_config():
     assert hidden | {"_env_to_module_connector"} <= set(vars(AlgorithmConfig())), (
         "rllib/internals.py reads what the user gave a config from these attributes."
     )
+
+
+def test_rllibs_learner_threads_can_be_guarded_and_stopped():
+    from ray.rllib.algorithms.impala import IMPALA, impala_learner
+
+    why = "Update wrap_threads_update."
+    assert "_learner_thread" in impala_learner.IMPALALearner.build.__code__.co_names, why
+    assert "_update_method" in impala_learner._LearnerThread.step.__code__.co_names, why
+    assert "_learner_thread" in IMPALA.setup.__code__.co_names, "Update stop_algorithm."
 
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

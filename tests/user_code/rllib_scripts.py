@@ -5,10 +5,13 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
@@ -46,6 +49,15 @@ class Coin(gymnasium.Env):
         return np.array([1000 + self.side], np.float32)
 
 
+class SmallCoin(Coin):
+    """The coin is 0 or 1, so a network without a filter has gradients."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def toss(self):
+        return super().toss() - 1000
+
+
 class Opposites(MultiAgentEnv):
     """Two agents see the same, and earn 1 for opposite actions. One policy for both earns half."""
 
@@ -81,6 +93,30 @@ class OldModel(TorchModelV2, nn.Module):
         return self.outputs[:, 0]
 
 
+class SlowToSave:
+    """Saving this model takes as long as several updates."""
+
+    def state_dict(self, *arguments, **keywords):
+        time.sleep(0.05)
+        return super().state_dict(*arguments, **keywords)
+
+
+class OldLossModel(SlowToSave, OldModel):
+    def __init__(self, *arguments, divisor):
+        super().__init__(*arguments, width=4)
+        self.divisor = divisor
+
+    def custom_loss(self, policy_loss, loss_inputs):
+        scale = 1 / self.divisor
+        return [loss * scale for loss in policy_loss]
+
+
+class NewLossModule(SlowToSave, DefaultAPPOTorchRLModule):
+    def compute_values(self, batch, embeddings=None):
+        scale = 1 / self.model_config["divisor"]
+        return super().compute_values(batch, embeddings) * scale
+
+
 class OldCallbacks(RLlibCallback):
     def on_episode_end(self, *, base_env, episode, env_index, **_):
         episode.custom_metrics["misses"] = base_env.get_sub_environments()[env_index].coin.misses
@@ -95,6 +131,12 @@ class NewCallbacks(RLlibCallback):
 
     def on_train_result(self, *, algorithm, result, **_):
         result["runners"] = algorithm.env_runner_group.num_healthy_remote_workers()
+
+
+class WaitForAnUpdate(RLlibCallback):
+    def on_train_result(self, *, algorithm, **_):
+        while algorithm._learner_thread.is_alive() and not algorithm._learner_thread.num_steps:
+            time.sleep(0.01)
 
 
 def old_stack():
@@ -129,6 +171,27 @@ new_stack = (
     .callbacks(NewCallbacks)
     .training(lr=0.02, gamma=0.0, train_batch_size_per_learner=50, minibatch_size=25, num_epochs=2)
 )
+
+
+def old_appo():
+    """Its learner's thread trains on each batch so often that it is always at work."""
+    ModelCatalog.register_custom_model("loss", OldLossModel)
+    model = {"custom_model": "loss", "custom_model_config": {"divisor": 1}}
+    config = APPOConfig().api_stack(**OLD_STACK).environment(SmallCoin)
+    config.simple_optimizer = True  # Otherwise, RLlib raises the number of epochs only slowly.
+    config.callbacks(WaitForAnUpdate)
+    return config.training(train_batch_size=100, num_epochs=1000, model=model)
+
+
+def new_appo():
+    """Its learner's thread trains on each batch so often that it is always at work."""
+    spec = RLModuleSpec(NewLossModule)
+    return (
+        APPOConfig()
+        .environment(SmallCoin)
+        .rl_module(rl_module_spec=spec, model_config={"fcnet_hiddens": [8], "divisor": 1})
+        .training(train_batch_size_per_learner=100, circular_buffer_iterations_per_batch=1000)
+    )
 
 
 def per_light():
