@@ -141,9 +141,9 @@ def agent_steps_sampled(algorithm: Algorithm) -> int:
 
 
 def wrap_threads_update(learner: Any, wrap: Callable[[Callable[..., Any]], Any]) -> None:
-    """Replace the update that a learner thread of APPO or IMPALA calls with `wrap` of it.
+    """Apply the decorator `wrap` to the method with which a learner's thread trains on a batch.
 
-    On the old API stack, `learner` is a policy.
+    Only APPO and IMPALA have such a thread. On the old API stack, `learner` is a policy.
     """
     if isinstance(learner, Policy):
         for name in ("learn_on_batch", "learn_on_loaded_batch"):
@@ -153,7 +153,7 @@ def wrap_threads_update(learner: Any, wrap: Callable[[Callable[..., Any]], Any])
 
 
 def stop_algorithm(algorithm: Algorithm) -> None:
-    """Stop an algorithm. On the old API stack, RLlib would leave a learner thread at work."""
+    """Stop an algorithm and its learner thread, which RLlib leaves running on the old API stack."""
     if hasattr(algorithm, "_learner_thread"):
         algorithm._learner_thread.stopped = True
     algorithm.stop()

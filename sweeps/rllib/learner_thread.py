@@ -15,11 +15,16 @@ from ray.rllib.algorithms.impala import IMPALA
 from sweeps.rllib import internals
 
 _CHANGE_WEIGHTS = ("apply_gradients", "after_gradient_based_update")
-"""Only these steps of an update are held up. The others may wait for another learner."""
+"""These methods of a learner change its weights, so they run under the lock. The rest of an update
+does not, because it may wait for another learner's gradients, and a save would then wait too."""
 
 
 class _Guard:
-    """A guard holds a learner's first error, and a lock under which its weights change."""
+    """A guard wraps one learner's methods, so that its thread can be paused and its errors seen.
+
+    The weights do not change while another thread holds `lock`. An error in an update is stored for
+    `raise_error`, and the thread goes on, so that RLlib's iteration can end.
+    """
 
     def __init__(self, learner: Any) -> None:
         self.lock = threading.Lock()
@@ -30,7 +35,7 @@ class _Guard:
         internals.wrap_threads_update(learner, self._caught)
 
     def raise_error(self) -> None:
-        """Raise the first error of the learner's updates, if there was one."""
+        """Raise the first error that this guard has stored, if it has stored any."""
         if self._error:
             raise self._error
 
@@ -53,7 +58,10 @@ class _Guard:
 
 
 class LearnerThreads:
-    """These are the learner threads of a newly built algorithm. Most algorithms have none."""
+    """This class pauses an algorithm's learner threads, and passes their errors to the caller.
+
+    Create it before the algorithm trains. It does nothing unless the algorithm is APPO or IMPALA.
+    """
 
     def __init__(self, algorithm: Algorithm) -> None:
         has_threads = isinstance(algorithm, IMPALA)
@@ -63,12 +71,12 @@ class LearnerThreads:
         self._for_each(lambda learner: setattr(learner, "sweeps_guard", _Guard(learner)))
 
     def raise_error(self) -> None:
-        """Raise the first error of a thread's updates, if there was one."""
+        """Raise, in the calling thread, any error that a learner thread has met while training."""
         self._for_each(lambda learner: learner.sweeps_guard.raise_error())
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Run a block during which no thread changes the weights or the optimiser's state."""
+        """Keep the weights and the optimiser's state unchanged during a `with` block."""
         self._for_each(lambda learner: learner.sweeps_guard.lock.acquire())
         try:
             yield
@@ -76,7 +84,10 @@ class LearnerThreads:
             self._for_each(lambda learner: learner.sweeps_guard.lock.release())
 
     def _for_each(self, call: Callable[[Any], object]) -> None:
-        """Call a function on each learner in its own process. On the old stack, a policy learns."""
+        """Call a function with each learner, in the process where that learner runs.
+
+        The old API stack has no learner objects, so the function gets each policy instead.
+        """
         for policy in self._policies:
             call(policy)
         if self._group is not None:
