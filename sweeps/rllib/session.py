@@ -24,6 +24,7 @@ from sweeps.storage.checkpoints import Checkpoint
 from sweeps.training.actors import (
     ActorHandle,
     ProcessLost,
+    fault_of,
     get_all,
     in_bundle,
     learner_placement,
@@ -118,7 +119,8 @@ class RLlibSession(TrainingSession):
         except RayTaskError as error:  # A remote learner's traceback arrives only as text.
             folder = re.escape(self._working_dir.folder + os.sep)
             lines = re.findall(rf'File "{folder}(.+)"(, line .+)', str(error))
-            if not lines or isinstance(error, OSError | UserCodeError):
+            fault = fault_of(error, node_id())
+            if not lines or fault.lost or fault.is_disk_error or isinstance(error, UserCodeError):
                 raise
             place, cause = "".join(lines[-1]), error.cause
             raise UserCodeError(f"{place}: {type(cause).__name__}: {cause}") from error

@@ -8,7 +8,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sweeps.errors import BadInput
-from sweeps.training.actors import ActorHandle, ProcessLost
+from sweeps.training.actors import ActorHandle, ProcessLost, fault_of
 from tests.helpers import rllib_trials
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("rllib_sessions")]
@@ -95,6 +95,13 @@ def test_an_error_in_the_learners_thread_shows_the_users_line(
 ):
     with pytest.raises(BadInput, match=rf"scripts.py, line \d+, in {function}: ZeroDivisionError"):
         in_actor(rllib_trials.train_and_resume, f"rllib.config=rllib_scripts:{line}", cpus)
+
+
+def test_a_lost_peer_is_not_blamed_on_the_users_code_that_met_it(in_actor, user_code_cwd):
+    line = "rllib.config=rllib_scripts:new_appo rllib.set.model_config.divisor=-1"
+    with pytest.raises(Exception, match="closed by peer") as raised:
+        in_actor(rllib_trials.train_and_resume, line, [1, 1])
+    assert fault_of(raised.value, "host").lost
 
 
 def test_a_runners_error_shows_the_users_line_and_its_death_is_a_lost_process(

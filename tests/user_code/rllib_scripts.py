@@ -113,6 +113,8 @@ class OldLossModel(SlowToSave, OldModel):
 
 class NewLossModule(SlowToSave, DefaultAPPOTorchRLModule):
     def compute_values(self, batch, embeddings=None):
+        if self.model_config["divisor"] < 0:
+            raise RuntimeError("gloo: Connection closed by peer")
         scale = 1 / self.model_config["divisor"]
         return super().compute_values(batch, embeddings) * scale
 
