@@ -4,17 +4,21 @@ from benchmarks.training import delays, public_config
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 
-DEVELOPMENT = ["town100", "town101", "town105", "cologne1", "cologne8", "acosta"]
-HELD_OUT = ["town500", "town501", "town502", "ingolstadt1", "ingolstadt7"]
+DEVELOPMENT = ["town101", "town501", "town502", "cologne1", "ingolstadt1"]
+HELD_OUT = ["town600", "town601", "town602", "town603", "town604", "ingolstadt7"]
 """These are the test networks. Choose no setting, feature or reward by them."""
+BUDGET_CURVES = ["town603", "town604"]
+"""These test networks are also run at a quarter of the default budget, and at four times it."""
 BASELINES = ("actuated", "max_pressure")
+ENDS_S = {"acosta": 1800, "cologne1": 26400, "ingolstadt1": 58800, "ingolstadt7": 58800}
+"""The real networks run for their first 1,200 s, like a town, and acosta for 1,800 s."""
 SCALES = (1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 
 
 def config_of(name, scale=1.0):
     if name.startswith("town"):
         return with_values(Config(), {"scenario.town": int(name[4:]), "scenario.scale": scale})
-    end = {"scenario.end": 1800} if name == "acosta" else {}
+    end = {"scenario.end": ENDS_S[name]} if name in ENDS_S else {}
     return public_config(name, {"scenario.scale": scale, **end})
 
 
