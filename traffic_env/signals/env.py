@@ -106,7 +106,7 @@ class SignalsEnv:
             occupied = self.lights if is_occupied else ()
             shown = [sumo.trafficlight.getRedYellowGreenState(light.id) for light in occupied]
             self.signal_state.reset(self._now_ms, shown)
-            self._sensors.reset()
+            self._observer.reset()
             return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
 
     def step(self, actions: Array) -> Step:

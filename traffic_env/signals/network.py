@@ -1,5 +1,6 @@
 """This module reads a scenario's traffic lights from SUMO: their programs, links and lanes."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator
@@ -59,8 +60,15 @@ class Light:
 
     def timings(self, settings: SignalSettings) -> SignalTimings:
         """Return the light's greens and safety times under these settings."""
-        arguments = self.phases, self.crossings_m, settings.yellow_s, settings.min_green_s
-        if settings.switching == "uniform":
+        return self._timings(settings.switching, settings.yellow_s, settings.min_green_s)
+
+    @functools.lru_cache(maxsize=2**10)  # noqa: B019 (A light is an immutable value.)
+    def _timings(
+        self, switching: str, yellow_s: float | None, min_green_s: float | None
+    ) -> SignalTimings:
+        """Compute the timings, which is too slow to repeat for each episode."""
+        arguments = self.phases, self.crossings_m, yellow_s, min_green_s
+        if switching == "uniform":
             return uniform_timings(*arguments)
         return program_timings(*arguments, self._travel_s())
 

@@ -43,6 +43,12 @@ FLOW_FEATURES = (
     *("next_in_order", "planned_green", "overdue", "losing"),
     *(f"{group}_{kind}" for group in _GROUPS for kind in LANE_COUNTS),
 )
+DISCHARGE_FEATURES = (
+    *("exists", "allowed", "current", "next_in_order", "switch_time", "planned_green"),
+    *("red_wait", "walkers", "current_age", "current_queued", "current_stuck"),
+    *("soon", "later", "queued", "speed", "outside", "held", "stopped"),
+    *("yielding", "stalled", "slowed", "exit_full", "onward_full", "onward_green"),
+)
 EXISTS, ALLOWED, CURRENT = 0, 1, 2
 """The indices of the three columns that every observation starts with."""
 MAX_FEATURE = 10.0
@@ -51,5 +57,6 @@ MAX_FEATURE = 10.0
 OBSERVATIONS: dict[str, tuple[str, ...]] = {
     "arrivals": FEATURES,
     "flow": (*FEATURES, *FLOW_FEATURES),
+    "discharge": DISCHARGE_FEATURES,
     "queues": (*FEATURES[:11], "served_queued", "served_moving", "served_outside"),
 }

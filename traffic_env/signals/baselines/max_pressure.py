@@ -9,7 +9,8 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.features.arrivals import serving_phases
-from traffic_env.signals.features.sensors import STANDING_MPS, Readings
+from traffic_env.signals.features.blocked_lanes import BlockedLanes
+from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.network import Network
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import SignalState, bit_indices
@@ -20,10 +21,6 @@ FADE_M = 45.0
 YIELDING = 0.5
 HELD = 0.3
 SWITCH_S = 6.0
-_STALL_MS, _YIELDING_STALL_MS = 8_000, 30_000
-"""A lane counts as blocked once its first vehicle has stood through this much green."""
-_PAUSE_FACTOR = 4
-_SAME_PLACE_M = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,22 +40,6 @@ class PressureTuning:
     """The weight of a vehicle that another light's red is holding."""
     switch_s: float = SWITCH_S
     """A transition that takes this long halves a phase's pressure."""
-
-
-@dataclass
-class _Stall:
-    """A _Stall tracks a lane's first vehicle for as long as it stands in one place.
-
-    It holds the vehicle's distance, the green time that it has left unused, the phases that did not
-    move it, and when to try its lane again.
-    """
-
-    distance_m: float
-    green_ms: int = 0
-    phases: int = 0
-    """The bitmask of the phases that would not move the vehicle."""
-    retry_ms: int = 0
-    """The time from which the lane's vehicles count again."""
 
 
 def max_pressure(
@@ -94,41 +75,16 @@ class MaxPressure:
 
     def __init__(self, env: SignalsEnv, tuning: PressureTuning | None = None) -> None:
         self._env, self._tuning = env, tuning
-        self._stalls: list[dict[int, _Stall]] = [{} for _ in env.lights]
+        self._blocked_lanes = [BlockedLanes() for _ in env.lights]
 
     def __call__(self, _observations: Array | None = None) -> Array:
-        env = self._env
-        blocked = [self._update_stalls(number) for number in range(len(env.lights))]
-        return choose_phases(env.readings, env.signal_state, self._tuning, blocked)
-
-    def _update_stalls(self, number: int) -> dict[int, int]:
-        """Find the lanes of light `number` whose first vehicle stays put even during green.
-
-        The result maps each such lane to the bitmask of the phases that do not move it.
-
-        A blockage may clear undetected during red. So a lane is tried again after a pause, which
-        grows with the green that the lane has wasted.
-        """
-        signals, now_ms = self._env.signal_state, self._env.now_ms
-        light, earlier, stalls = signals.lights[number], self._stalls[number], {}
-        green_ms = min(signals.decision_ms, now_ms - light.green_from_ms)
-        farthest_first = sorted(self._env.readings.detections[number], reverse=True)
-        leaders = {each[2]: each for each in farthest_first}
-        for lane, (distance_m, link, _, speed, held, _) in leaders.items():
-            if speed >= STANDING_MPS or held:
-                continue
-            stall = earlier.get(lane)
-            if stall is None or abs(stall.distance_m - distance_m) > _SAME_PLACE_M:
-                stall = _Stall(distance_m)
-            elif green_ms > 0 and light.green_in[link] >> light.current & 1:
-                must_yield = light.yields_in[link] >> light.current & 1
-                stall.green_ms += green_ms
-                if stall.green_ms >= (_YIELDING_STALL_MS if must_yield else _STALL_MS):
-                    stall.phases |= light.yields_in[link] if must_yield else light.green_in[link]
-                    stall.retry_ms = now_ms + _PAUSE_FACTOR * stall.green_ms
-            stalls[lane] = stall
-        self._stalls[number] = stalls
-        return {lane: stall.phases for lane, stall in stalls.items() if now_ms < stall.retry_ms}
+        readings, signals, now_ms = self._env.readings, self._env.signal_state, self._env.now_ms
+        by_light = zip(self._blocked_lanes, readings.detections, signals.lights, strict=True)
+        blocked = [
+            lanes.update(sorted(seen, reverse=True), light, now_ms, signals.decision_ms)
+            for lanes, seen, light in by_light
+        ]
+        return choose_phases(readings, signals, self._tuning, blocked)
 
 
 def choose_phases(
