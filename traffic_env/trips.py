@@ -101,8 +101,10 @@ def read_measures(
     fuel_mg: list[float] = []
     for _, element in ElementTree.iterparse(trips_path):
         if element.tag == "tripinfo":
-            inserted += element.attrib["id"].rsplit(".", 2)[0] in calibrators
-            if _due_s(element, end_s) < due_from_s or _is_surplus(element):
+            if calibrators:
+                inserted += element.attrib["id"].rsplit(".", 2)[0] in calibrators
+            is_early = due_from_s > -math.inf and _due_s(element, end_s) < due_from_s
+            if is_early or _is_surplus(element):
                 element.clear()
             elif _was_due(element, end_s, pending):
                 vehicles.append(_vehicle_trip(element))
@@ -111,7 +113,7 @@ def read_measures(
                 type_id = element.attrib["vType"]
                 if name := classes and classes.get(type_id, classes.get(type_id.partition("@")[0])):
                     by_class.setdefault(name, []).append(vehicles[-1].delay_s)
-            for emissions in element.iter("emissions"):
+            for emissions in element.iter("emissions") if len(element) else ():
                 co2_mg.append(_number(emissions, "CO2_abs"))
                 fuel_mg.append(_number(emissions, "fuel_abs"))
             element.clear()
@@ -173,16 +175,19 @@ def _was_due(trip: ElementTree.Element, end_s: float, pending: Container[str]) -
     `trip` is the vehicle's element in SUMO's trip output. `pending` holds the ids of the vehicles
     that were trying to enter when the episode ended, at `end_s`. They count as due.
     """
+    if _number(trip, "depart") >= 0:
+        return True
     late_by_the_whole_clock = _number(trip, "departDelay") >= end_s - _OUTPUT_PRECISION_S
-    return _number(trip, "depart") >= 0 or not late_by_the_whole_clock or trip.get("id") in pending
+    return not late_by_the_whole_clock or trip.get("id") in pending
 
 
 def _vehicle_trip(trip: ElementTree.Element) -> _Trip:
+    values = trip.attrib
     return _Trip(
-        delay_s=_number(trip, "timeLoss") + _number(trip, "departDelay"),
-        waiting_s=_number(trip, "waitingTime"),
-        entered=_number(trip, "depart") >= 0,
-        arrived=_number(trip, "arrival") >= 0 and not trip.get("vaporized"),
+        delay_s=float(values["timeLoss"]) + float(values["departDelay"]),
+        waiting_s=float(values["waitingTime"]),
+        entered=float(values["depart"]) >= 0,
+        arrived=float(values["arrival"]) >= 0 and not values.get("vaporized"),
     )
 
 

@@ -53,7 +53,9 @@ class Policy:
                 A phase scorer does not check this.
         """
         observations = np.asarray(observations, np.float32)
-        if self.spaces and observations.shape[1:] != (shape := self.spaces.observation.shape):
+        if self.spaces is None:  # A phase scorer has no memory, and takes any number of phases.
+            return self.actions.mode(self.forward_step(observations, observations)[0])
+        if observations.shape[1:] != (shape := self.spaces.observation.shape):
             if observations.shape == shape:
                 return self(observations[None], agents)[0]
             raise BadInput(

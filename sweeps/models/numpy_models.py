@@ -41,11 +41,13 @@ def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
     inputs, hidden = normalizer(weights), _hidden_layers(weights, config)
     head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
     direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
+    uses_hidden = head.any()  # The pretrained policy is linear until PPO has trained it.
 
     def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(-1, observations.shape[-1])
-        scores = hidden(inputs(rows)).dot(head)
-        scores += rows.dot(direct)
+        scores = rows.dot(direct)
+        if uses_hidden:
+            scores += hidden(inputs(rows)).dot(head)
         scores = scores.reshape(observations.shape[:-1])
         return np.where(observations[..., ALLOWED], scores, masked), states
 

@@ -16,6 +16,8 @@ from traffic_env.signals.timing.transitions import whole_steps_ms
 from traffic_env.simulator import Backend, Simulator
 from traffic_env.trips import Measures
 
+_NOTHING = np.empty(0, np.float32)
+
 
 class SignalsEnv:
     """A SignalsEnv makes each light an agent whose action is the index of one of its greens.
@@ -54,6 +56,7 @@ class SignalsEnv:
         self._reward = REWARDS[settings.reward]
         self._rewards_changes = settings.reward == DELAY_CHANGE
         self._last_costs = np.zeros(len(self.lights), np.float32)
+        self._needs_rewards = self._needs_observations = True
         self._measure, self._co2, self._sumo_options = measure, co2, sumo_options
         self._agents = np.arange(len(self.lights))
         self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
@@ -138,12 +141,14 @@ class SignalsEnv:
             self.measures = self.simulator.finish()
         return step
 
-    def run(self, choose: Callable[[Array], Array], seed: int) -> Measures:
+    def run(self, choose: Callable[[Array], Array], seed: int, *, observe: bool = True) -> Measures:
         """Run one whole episode under a policy.
 
         Args:
             choose: A function from the lights' observations to their actions.
             seed: SUMO's `--seed`.
+            observe: False saves computing the observations, for a controller that reads `readings`
+                instead. `choose` then gets an empty array.
 
         Returns:
             The episode's measures.
@@ -151,9 +156,13 @@ class SignalsEnv:
         Raises:
             RuntimeError: The environment was made with `measure=False`.
         """
-        step = self.reset(seed)
-        while not step.truncated:
-            step = self.step(choose(step.observations))
+        self._needs_rewards, self._needs_observations = False, observe
+        try:
+            step = self.reset(seed)
+            while not step.truncated:
+                step = self.step(choose(step.observations))
+        finally:
+            self._needs_rewards = self._needs_observations = True
         if self.measures is None:
             raise RuntimeError("run() needs an environment made with measure=True.")
         return self.measures
@@ -169,14 +178,19 @@ class SignalsEnv:
 
     def _observe(self) -> Step:
         state, now_ms = self.signal_state, self._now_ms
-        self.readings = readings = self._sensors.read(self.simulator.sumo, state.decision_ms / 1000)
+        with_delay = self._needs_rewards or (self._needs_observations and self._observer.uses_delay)
+        readings = self._sensors.read(self.simulator.sumo, state.decision_ms / 1000, with_delay)
+        self.readings = readings
         state.update(now_ms, readings.waiting, readings.present)
-        observations = self._observer.observe(readings, state, now_ms)
-        by_light = map(self._reward, readings.delay_rate, readings.standing)
-        rewards = np.array(list(by_light), np.float32)
-        if self._rewards_changes:
-            rewards, self._last_costs = rewards - self._last_costs, rewards
-        terminated = np.zeros(len(rewards), bool)
+        observations = rewards = _NOTHING
+        if self._needs_observations:
+            observations = self._observer.observe(readings, state, now_ms)
+        if self._needs_rewards:
+            by_light = map(self._reward, readings.delay_rate, readings.standing)
+            rewards = np.array(list(by_light), np.float32)
+            if self._rewards_changes:
+                rewards, self._last_costs = rewards - self._last_costs, rewards
+        terminated = np.zeros(len(self.lights), bool)
         return Step(self._agents, observations, rewards, terminated, now_ms >= self._end_ms)
 
 

@@ -63,7 +63,7 @@ def max_pressure(
         The episode's measures.
     """
     with SignalsEnv(network, settings, co2=co2) as env:
-        return env.run(MaxPressure(env, tuning), seed)
+        return env.run(MaxPressure(env, tuning), seed, observe=False)
 
 
 class MaxPressure:

@@ -28,6 +28,8 @@ class Observer:
         self._columns = [FEATURES.index(name) for name in self.names if name in FEATURES]
         self._is_discharge = self.names == DISCHARGE_FEATURES
         self._has_flow = self.names == (*FEATURES, *FLOW_FEATURES)
+        self.uses_delay = self._has_flow
+        """Whether the observation needs the readings' `delay_rate`."""
         look_ahead = self._has_flow or self._is_discharge
         self.sensors = LightSensors(lights, settings.reach_m, look_ahead=look_ahead)
         self.reset()

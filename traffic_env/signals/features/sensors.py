@@ -90,15 +90,16 @@ class LightSensors:
         self._assignments: dict[str, tuple[int, float]] = {}
         """For each vehicle, the light that its delay is charged to, and its time loss so far."""
 
-    def read(self, sumo: Any, elapsed_s: float) -> Readings:
+    def read(self, sumo: Any, elapsed_s: float, with_delay: bool = True) -> Readings:
         """Return the vehicles and pedestrians that each light detects now, and the time they lose.
 
         `elapsed_s` is the simulated time since the previous call, over which the loss is averaged.
+        Without `with_delay`, the loss is not read from SUMO, and `delay_rate` means nothing.
         After SUMO itself, this loop is where training spends the most time.
         """
         numbers, lanes, reach_m = self._numbers, self._lanes, self._reach_m
         lights = len(lanes)
-        ids, speeds, next_lights, totals_s, inside = self._vehicles(sumo)
+        ids, speeds, next_lights, totals_s, inside = self._vehicles(sumo, with_delay)
         detections: list[list[Detection]] = [[] for _ in range(lights)]
         waiting, present = [0] * lights, [0] * lights
         # The extra entry, at index _NO_LIGHT, takes the vehicles that are charged to no light.
@@ -145,7 +146,7 @@ class LightSensors:
             delay_rate[number] += count
             standing[number] += count
         queue: dict[tuple[int, int], int] = {}
-        for lane in map(unwrapped(sumo, sumo.vehicle.getLaneID), halting):
+        for lane in map(unwrapped(sumo, sumo.vehicle.getLaneID), halting) if halting else ():
             for key in self._feeding.get(lane, ()):
                 queue[key] = queue.get(key, 0) + 1
         full = {key: min(1.0, count / self._exit_capacity[key]) for key, count in queue.items()}
@@ -177,17 +178,17 @@ class LightSensors:
                 continue
             number, gap_m = numbers[next_light], max(1.0, distance_m - ahead[0][2])
             lane = self._lanes[number][next_link]
-            queued = sum(
-                each[2] == lane and each[3] < STANDING_MPS and each[0] < gap_m
-                for each in detections[number]
-            )
+            queued = 0
+            for each in detections[number]:
+                if each[2] == lane and each[3] < STANDING_MPS and each[0] < gap_m:
+                    queued += 1
             full = min(1.0, queued * _SPACE_PER_VEHICLE_M / gap_m)
             green = 0.0 if signal in "ry" else _HALF_WEIGHT_M / (_HALF_WEIGHT_M + gap_m)
             downstream[numbers[light], link] = (full, green)
         return downstream
 
     def _vehicles(
-        self, sumo: Any
+        self, sumo: Any, with_delay: bool
     ) -> tuple[list[str], list[float], list[NextTLS], list[float], int]:
         """Return all vehicles' ids, speeds, next lights and time losses, and the count on the road.
 
@@ -196,7 +197,9 @@ class LightSensors:
         ids = list(sumo.vehicle.getIDList())
         inside, lights_ahead = len(ids), unwrapped(sumo, sumo.vehicle.getNextTLS)
         speeds = list(map(unwrapped(sumo, sumo.vehicle.getSpeed), ids))
-        totals_s = list(map(unwrapped(sumo, sumo.vehicle.getTimeLoss), ids))
+        totals_s = [0.0] * inside
+        if with_delay:
+            totals_s = list(map(unwrapped(sumo, sumo.vehicle.getTimeLoss), ids))
         next_lights = list(map(lights_ahead, ids))
         for id_ in sumo.simulation.getPendingVehicles():
             ids.append(id_)
