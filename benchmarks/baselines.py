@@ -15,7 +15,7 @@ from benchmarks.training import public_config
 from sweeps.config.keys import with_values
 from sweeps.config.schema import Config
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.evaluation.baselines import BaselineTuning
+from sweeps.evaluation.baseline_tuning import BaselineTuning
 from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.problems import load_problem
 from sweeps.search.statistics import t_interval

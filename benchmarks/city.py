@@ -1,115 +1,113 @@
-"""Compare `sweep=city` with the tuned baselines, its initial policy, and PPO from scratch."""
+"""Compare the policy that `sweep=city` delivers with the best tuned baseline, on unseen traffic."""
 
 import argparse
-import multiprocessing
-import os
 import subprocess
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
+import psutil
 
-from benchmarks.networks import DEVELOPMENT, HELD_OUT, config_of, is_congested, scales_of
-from benchmarks.training import delays, train
+from benchmarks.networks import BUDGET_CURVES, DEVELOPMENT, HELD_OUT, config_of, congested_scale
+from benchmarks.training import composed
 from sweeps.config.formatting import settings
-from sweeps.config.keys import with_values
-from sweeps.config.search_space import describe
-from sweeps.driver.warm_start import initial_weights
-from sweeps.models.inference import Policy
-from sweeps.search.statistics import two_way_interval
-from sweeps.storage.definition import read_definition_file
+from sweeps.evaluation.verdict_text import BEFORE_FINE_TUNING
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder
-from sweeps.storage.scores import read_scores
-from sweeps.training.seeds import finals_traffic_seeds
 
 COLUMNS = (
-    *("Network", "Scale", "Existing plan", "Best baseline", "`sweep=city`"),
-    *("Gain over the best baseline", "Gain over the initial policy", "From scratch"),
-    *("Gain over PPO from scratch", "Winner", "Minutes"),
+    *("Network", "Scale", "Existing plan", "Best baseline", "Its tuning, episodes", "Policy"),
+    *("Gain over the best baseline", "Gain from fine-tuning", "CPU minutes"),
 )
+BUDGET_FACTORS = (0.25, 1, 4)
 
 
-def sweep(config, folder):
-    """Run or resume `sweep=city` in a run folder, and return the minutes that this took."""
-    overrides = [f"{key}={value}" for key, value in settings(config, True).items()]
-    overrides += ["sweep=city", f"name={folder.path.name}", f"output_dir={folder.path.parent}"]
-    command, started = [sys.executable, "-m", "sweeps", "run", *overrides], time.monotonic()
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    return (time.monotonic() - started) / 60
+def busy_minutes():
+    """Return the CPU time of the whole machine so far, since Ray's processes are not children."""
+    times = psutil.cpu_times()
+    return (times.user + times.nice + times.system) / 60
 
 
-def finals_table(folder, trainings, seeds):
-    """Return the delays in the finals, by training run and traffic seed."""
-    scored = {
-        (key.controller.weights, key.case.seed): scores["delay_s"]
-        for key, scores in read_scores(folder.scores).items()
-    }
-    return np.array([[scored[each.scored.digest, seed] for seed in seeds] for each in trainings])
+def sweep(name, scale, output, factor=1):
+    """Run or resume `sweep=city`, and return its result and the CPU minutes that this took.
+
+    With another `factor` on `finetune.episodes`, it extends the default sweep, and so shares its
+    trials.
+    """
+    label = f"{name}-{scale:g}"
+    overrides = [f"{key}={value}" for key, value in settings(config_of(name, scale), True).items()]
+    overrides.append("sweep=city")
+    if factor != 1:
+        episodes = round(factor * composed("sweep=city").finetune.episodes)
+        overrides, label = (
+            [f"extends={label}", f"finetune.episodes={episodes}"],
+            f"{label}x{factor}",
+        )
+    command = [sys.executable, "-m", "sweeps", "run", *overrides, f"name={label}"]
+    before = busy_minutes()
+    subprocess.run([*command, f"output_dir={output}"], check=True, stdout=sys.stderr)
+    return Result.load(output / label / "result.json"), busy_minutes() - before
 
 
-def delays_at_start(config, folder, seeds):
-    return delays(config, Policy(initial_weights(config, folder.path), config.model), seeds)
+def best_baseline(result):
+    """Return the policy's comparison with the baseline that did best in the finals."""
+    return min((c for c in result.verdict.comparisons if c.baseline), key=lambda each: each.mean)
 
 
-def delays_from_scratch(config, seeds):
-    return delays(config, train(config)[1], seeds)
+def percent(comparison):
+    """Format a paired gain as a percentage, in bold if its interval excludes zero."""
+    gain, high = (100 * s / comparison.mean for s in (comparison.gain, comparison.gain_ci95[1]))
+    text = f"{gain:+.1f} ± {high - gain:.1f}%"
+    return text if comparison.outcome == "unclear" else f"**{text}**"
 
 
-def percent(gain, ci95, of):
-    """Format a gain as a percentage of `of`, in bold if its interval excludes zero."""
-    text = f"{100 * gain / of:+.1f} ± {100 * (ci95[1] - gain) / of:.1f}%"
-    return f"**{text}**" if ci95[0] > 0 or ci95[1] < 0 else text
-
-
-def gain(ours, theirs):
-    return percent(*two_way_interval(theirs - ours), theirs.mean())
-
-
-def row(name, scale, output, pool):
-    """Run the sweep for one network and demand level, and return the cells of its row."""
-    plain, folder = config_of(name, scale), RunFolder(output / f"{name}-{scale:g}")
-    minutes = sweep(plain, folder)
-    result = Result.load(folder.result)
-    config = read_definition_file(folder).definition.trial_config(result.best.params)
-    seeds = finals_traffic_seeds(config)
-    trainings = [record for record in result.finals if record.params == result.best.params]
-    ours = finals_table(folder, trainings, seeds)
-
-    at_start = pool.submit(delays_at_start, config, folder, seeds)
-    scratch_cells = ["", ""]
-    if is_congested(name, scale):
-        steps = config.budget.steps
-        configs = [with_values(plain, {"seed": t.seed, "budget.steps": steps}) for t in trainings]
-        scratch = np.array(list(pool.map(delays_from_scratch, configs, [seeds] * len(configs))))
-        scratch_cells = [f"{scratch.mean():.1f}", gain(ours, scratch)]
-
-    baselines = (each for each in result.verdict.comparisons if each.baseline)
-    best = min(baselines, key=lambda each: each.mean)
-    return [
+def print_row(name, scale, result, minutes):
+    best = best_baseline(result)
+    before = [c for c in result.verdict.comparisons if c.against == BEFORE_FINE_TUNING]
+    cells = [
         *(name, f"{scale:g}", f"{result.baselines['existing'].mean:.1f}"),
-        *(f"{best.mean:.1f} ({best.against})", f"{ours.mean():.1f}"),
-        percent(best.gain, best.gain_ci95, best.mean),
-        gain(ours, np.array(at_start.result())),
-        *(*scratch_cells, describe(result.best.params), f"{minutes:.0f}"),
+        *(f"{best.mean:.1f}, {best.against}", str(result.baselines[best.against].tuning_episodes)),
+        *(f"{result.policy.mean:.1f}", percent(best), percent(before[0]) if before else "none"),
+        f"{minutes:.0f}",
     ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def plot_budgets(results, path):
+    """Draw the policy's and the best baseline's delay against the budget, for each network."""
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(1, len(results), figsize=(9, 3.4), layout="constrained")
+    for axis, (title, row) in zip(axes, results.items(), strict=True):
+        episodes = [result.finetune.budget for result in row]
+        baselines = [best_baseline(result) for result in row]
+        axis.plot(episodes, [each.mean for each in baselines], "k--s", label="best tuned baseline")
+        errors = [each.gain_ci95[1] - each.gain for each in baselines]
+        delays = [result.policy.mean for result in row]
+        axis.errorbar(episodes, delays, errors, fmt="-o", capsize=3, label="the policy")
+        axis.set(title=title, xscale="log", xlabel="finetune.episodes", ylabel="mean delay, s")
+        axis.set_xticks(episodes, map(str, episodes))
+        axis.minorticks_off()
+    axes[0].legend()
+    figure.savefig(path, dpi=110)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=DEVELOPMENT)
     parser.add_argument("--kept", action="store_const", const=HELD_OUT, dest="networks")
+    parser.add_argument("--normal", action="store_true", help="normal demand, not congestion")
+    parser.add_argument("--budgets", action="store_true", help="plot the delay against the budget")
     parser.add_argument("--output", type=Path, default=Path("runs/city-benchmark"))
     args = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"
-    print(f"| {' | '.join(COLUMNS)} |")
-    print("|---" * len(COLUMNS) + "|", flush=True)
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for name, scales in zip(args.networks, [*pool.map(scales_of, args.networks)], strict=True):
-            for scale in scales:
-                print(f"| {' | '.join(row(name, scale, args.output, pool))} |", flush=True)
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    results = {}
+    for name in BUDGET_CURVES if args.budgets else args.networks:
+        scale, by_factor = 1.0 if args.normal else congested_scale(name), {}
+        for factor in sorted(BUDGET_FACTORS, key=lambda f: f != 1) if args.budgets else [1]:
+            by_factor[factor], minutes = sweep(name, scale, args.output, factor)
+            print_row(name, scale, by_factor[factor], minutes)
+        results[f"{name} at {scale:g} times its demand"] = [by_factor[f] for f in sorted(by_factor)]
+    if args.budgets:
+        plot_budgets(results, args.output / "budgets.png")
 
 
 if __name__ == "__main__":

@@ -22,17 +22,13 @@ def config_of(name, scale=1.0):
     return public_config(name, {"scenario.scale": scale, **end})
 
 
-def is_congested(name, scale):
-    return scale > 1 or name == "acosta"
-
-
-def scales_of(name):
-    """Return normal demand, and the least that triples the better untuned baseline's delay."""
-    if is_congested(name, 1.0):
-        return [1.0]
+def congested_scale(name):
+    """Return the least demand level that triples the better untuned baseline's delay."""
+    if name == "acosta":  # It is congested as it comes.
+        return 1.0
 
     def best(scale):
         return min(delays(config_of(name, scale), baseline, [101])[0] for baseline in BASELINES)
 
     normal = best(1.0)
-    return [1.0, next((scale for scale in SCALES if best(scale) >= 3 * normal), SCALES[-1])]
+    return next((scale for scale in SCALES if best(scale) >= 3 * normal), SCALES[-1])

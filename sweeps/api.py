@@ -90,7 +90,7 @@ class Sweep:
 
     @functools.cached_property
     def episodes(self) -> pd.DataFrame:
-        """Return a table with one row for each episode of a baseline, the run-off or the finals.
+        """Return a table with one row for each scored episode, apart from the trials' evaluations.
 
         Returns:
             A DataFrame with the columns `controller`, `stage`, `trial`, `tuned`, `traffic` and

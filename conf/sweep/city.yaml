@@ -1,17 +1,16 @@
 # The sweep for your own road network (see docs/starting.md).
-# Trial 0 uses the fixed values further down, which the finals call "the defaults". The other trials
-# also try imitating the best baseline (model.init=rival) and keeping greens longer (model.lean).
+# A few PPO trials train the pretrained policy, and the best weights are then fine-tuned on the whole
+# network's delay. Fine-tuning gains the most for its episodes, so it gets most of them.
 search:
   space:
-    model.init: [pretrained, rival]
-    model.lean: interval(0, 12)
-    ppo.lr: tag(log, interval(1e-4, 2e-3))
+    model.lean: interval(0, 3)
+    ppo.lr: tag(log, interval(3e-4, 3e-3))
 model:
   init: pretrained
 scenario:
   reward: delay_change
 ppo:
-  lr: 5e-4
+  lr: 1e-3
   # With a lower gamma, PPO does not look far enough ahead to see how much a phase switch delays
   # a long queue, and training then makes the delay worse.
   gamma: 0.99
@@ -20,9 +19,13 @@ ppo:
   train_batch_size: 600
   num_epochs: 6
 budget:
-  trials: 8
-  episodes: 10
+  trials: 4
+  episodes: 30
 evaluation:
-  count: 2
+  count: 3
+  # A congested episode's delay varies by about a tenth, so fewer would choose weights by luck.
+  episodes: 6
+finetune:
+  episodes: 280
 finals:
-  seeds: 3
+  episodes: 16

@@ -310,6 +310,14 @@ class EvaluationConfig:
 
 
 @dataclass
+class FinetuneConfig:
+    """A FinetuneConfig holds the `finetune` key, for tuning the best policy on the objective."""
+
+    episodes: Annotated[int, Interval(ge=0, le=100_000)] = 0
+    """With 0, nothing is fine-tuned, and the finals train the best settings again."""
+
+
+@dataclass
 class FinalsConfig:
     """A FinalsConfig holds the `finals` keys, for training the best settings again on new seeds."""
 
@@ -331,7 +339,7 @@ class BaselinesConfig:
     """A BaselinesConfig holds the `baselines` keys: which to skip, and how long to tune each."""
 
     tuning_episodes: AtLeast0 | None = None
-    """Each baseline is tuned for this many episodes. The default follows a trial's length."""
+    """Each baseline is tuned for this many episodes. The default is as long as a policy trains."""
     skip: list[BaselineName] | None = None
 
 
@@ -380,6 +388,9 @@ class Config:
     search: Annotated[SearchConfig, Role.SEARCH] = field(default_factory=SearchConfig)
     budget: Annotated[BudgetConfig, Role.INVOCATION] = field(default_factory=BudgetConfig)
     evaluation: Annotated[EvaluationConfig, Role.TRAFFIC] = field(default_factory=EvaluationConfig)
+    finetune: Annotated[FinetuneConfig, Role.INVOCATION, LATER] = field(
+        default_factory=FinetuneConfig
+    )
     finals: Annotated[FinalsConfig, Role.INVOCATION] = field(default_factory=FinalsConfig)
     baselines: Annotated[BaselinesConfig, Role.INVOCATION, LATER] = field(
         default_factory=BaselinesConfig

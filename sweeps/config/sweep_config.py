@@ -67,6 +67,7 @@ class Budget:
     """This is the number of trials for each setting."""
     least_steps: int | None = None
     """This is the length of the shortest trial, or None if all trials are equally long."""
+    finetune_episodes: int = 0
 
     @property
     def typical_steps(self) -> int:
@@ -120,14 +121,14 @@ class SweepConfig:
     """
 
     def with_light_evaluation(self) -> "SweepConfig":
-        """Return this definition with fewer evaluation episodes in the search, if it has finals.
+        """Return this definition with fewer evaluation episodes in the search, if it retrains.
 
         The finals then do the precise measuring. Nothing changes if the user set an `evaluation`
         key.
         """
         is_unset = all(keys.get(self.config, key) == DEFAULTS[key] for key in _LIGHT_EVALUATION)
         is_given = any(key.partition(".")[0] == "evaluation" for key in self.given.keys)
-        if is_given or not (is_unset and self.has_finals):
+        if is_given or not (is_unset and self.retrains):
             return self
         config = keys.with_values(self.config, _LIGHT_EVALUATION)
         return dataclasses.replace(self, config=config, has_light_evaluation=True)
@@ -177,12 +178,25 @@ class SweepConfig:
 
     @property
     def has_finals(self) -> bool:
-        """Return whether the sweep ends with finals, which retrain its best settings on new seeds.
+        """Return whether the sweep ends with finals, which judge its winner on unseen traffic.
 
-        Unless `finals.enabled` is set, it does if it has several trials.
+        Unless `finals.enabled` is set, it does if it has several trials or fine-tunes.
         """
         enabled = self.config.finals.enabled
-        return self.trials > 1 if enabled is None else enabled
+        return self.trials > 1 or self.finetunes if enabled is None else enabled
+
+    @property
+    def finetunes(self) -> bool:
+        """Return whether the search is followed by the fine-tuning of its best weights."""
+        return self.config.finetune.episodes > 0
+
+    @property
+    def retrains(self) -> bool:
+        """Return whether the finals train the best settings again on new seeds.
+
+        A sweep that fine-tunes delivers one policy, so its finals judge those very weights instead.
+        """
+        return self.has_finals and not self.finetunes
 
     @property
     def interim_seeds(self) -> list[int]:
@@ -206,9 +220,10 @@ class SweepConfig:
         if self.points is None or self.defaults in map(setting_of, self.points):
             others -= 1
         finalists = min(finals.top or 1, others) + 1
-        trainings = finalists * self.interim_seeds[0] if self.has_finals else 0
+        trainings = finalists * self.interim_seeds[0] if self.retrains else 0
         least, most = self._steps_range()
-        return Budget(self.trials, most, trainings, seeds, least if least < most else None)
+        shortest = least if least < most else None
+        return Budget(self.trials, most, trainings, seeds, shortest, self.config.finetune.episodes)
 
     @functools.cached_property
     def defaults(self) -> Params:

@@ -16,6 +16,7 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 
 _LONGEST_NAME_BYTES = 200
+_FEWEST_FINETUNING_EPISODES = 4
 _UNITS_S = {"min": 60, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -34,6 +35,7 @@ def check(definition: SweepConfig) -> None:
     for variant in definition.variants():
         _check_lean(variant)
         _check_memory(variant)
+        _check_finetuning(variant)
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
@@ -134,6 +136,22 @@ def _check_memory(config: Config) -> None:
         raise BadInput(
             "model.memory works on the built-in model with scenario=gym alone. Leave it out. "
             "To give your own model memory, make it an RLModule with get_initial_state."
+        )
+
+
+def _check_finetuning(config: Config) -> None:
+    """Raise `BadInput` if `finetune.episodes` is too few, or is set for a model it cannot tune."""
+    if not (episodes := config.finetune.episodes):
+        return
+    if config.scenario.kind != "signals" or config.model.module or config.rllib.config:
+        raise BadInput(
+            "finetune.episodes can tune only the built-in model of signal control, and not another "
+            "scenario's, model.module or rllib.config. Set finetune.episodes=0."
+        )
+    if episodes < _FEWEST_FINETUNING_EPISODES:
+        raise BadInput(
+            f"finetune.episodes is {episodes}, but one round of candidates needs at least "
+            f"{_FEWEST_FINETUNING_EPISODES}. Raise it, or set finetune.episodes=0 to leave it out."
         )
 
 

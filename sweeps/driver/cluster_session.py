@@ -45,6 +45,8 @@ class ClusterSession(contextlib.ExitStack):
         self._meter = UtilizationMeter()
         self.plan: Plan | None = None
         """The resource plan, which is None until `start` has been called."""
+        self.episode_s = 0.0
+        """The time that one episode took when the costs were measured for the plan."""
 
     def start(self, trials: int, stop: StopRequests, check_stop: Callable[[], None]) -> Plan:
         """Start or join Ray, measure a trial's costs, and plan the resources for `trials` trials.
@@ -72,6 +74,7 @@ class ClusterSession(contextlib.ExitStack):
         config = dry_run.config(self._checked.definition)
         on_gpu = may_share_gpus(nodes, self._resources, trials)
         costs = probe(trainer, self._problem_ref, config, dry_run.inspection, on_gpu, check_stop)
+        self.episode_s = costs.episode_s
         registry = SweepRegistry(shared=self._address is not None)
         self._slots = Slots(self._resources, costs, registry.get_view)
         self._allocator = CpuAllocator(self._slots, registry.unreserved_cpus)

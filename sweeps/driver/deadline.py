@@ -83,7 +83,7 @@ def estimate_pace(
         return None
     config = definition.config
     # If budget.steps is searched, the finals also train the defaults, which may have more steps.
-    steps = max(definition.budget.steps, config.budget.steps * definition.has_finals)
+    steps = max(definition.budget.steps, config.budget.steps * definition.retrains)
     step_s = [sum(r.seconds.get(key, 0.0) for key in ACTIVITIES) / r.steps for r in evaluated]
     episode_s = [
         r.seconds.get("evaluation", 0.0) * r.cpus / (len(r.curve) * config.evaluation.episodes)
@@ -96,8 +96,9 @@ def estimate_pace(
 class DeadlineController:
     """A DeadlineController has a sweep train less, so that it ends by `budget.deadline`.
 
-    It can make three cuts: the search starts no new settings, fewer alternates enter the finals
-    (which retrain the best settings), and the finals use fewer training seeds.
+    It can make four cuts: the search starts no new settings, fewer alternates enter the finals
+    (which retrain the best settings), the finals use fewer training seeds, and fine-tuning begins
+    no further round.
 
     The ledger, the trials' database, stores the deadline's time and the cuts, so a sweep that is
     resumed with the same command keeps both. With another deadline, or none, the cuts are discarded
@@ -137,8 +138,27 @@ class DeadlineController:
                 trials = count(len(sweep_state.trials), "trial")
                 logger.info(f"To meet the deadline, the search ends with {trials}.")
             rest_s = pace.unfinished_s(sweep_state.trials, definition.budget)
-            self._warn_if_late(rest_s + finals_s * _MIN_SEEDS / definition.interim_seeds[0])
+            least_s = finals_s * _MIN_SEEDS / definition.interim_seeds[0]
+            self._warn_if_late(
+                rest_s + (self._judging_s(pace) if definition.finetunes else least_s)
+            )
         return self._run_state.cuts.search
+
+    def end_finetuning_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> None:
+        """End fine-tuning if its present episodes and a further round would delay the finals.
+
+        The baselines' tuning ends with it. The time is estimated as for the search.
+        """
+        cuts, finetuning = self._run_state.cuts, sweep_state.finetuning
+        if cuts.finetuning or not finetuning or not (pace := self._pace(sweep_state, plan)):
+            return
+        tunings = sweep_state.compared_baselines.tunings.values()
+        if finetuning.evolution.is_over and all(each.chosen for each in tunings):
+            return
+        episodes = len(sweep_state.unscored()) + finetuning.evolution.schedule.size
+        if episodes * pace.episode_s / pace.cpus + self._judging_s(pace) > self._left_s:
+            self._save_cuts(dataclasses.replace(cuts, finetuning=True))
+            logger.info("To meet the deadline, fine-tuning and the baselines' tuning end early.")
 
     def shorten_finals_if_due(self, sweep_state: SweepState, plan: PlanSummary | None) -> None:
         """Shorten the finals if their next round would end after the deadline.
@@ -169,6 +189,12 @@ class DeadlineController:
     def _left_s(self) -> float:
         assert self.at is not None
         return self.at - time.time()
+
+    def _judging_s(self, pace: Pace) -> float:
+        """Estimate the seconds from the last round of fine-tuning to the end of the sweep."""
+        protocol = self._run_state.protocol
+        seeds = len(protocol.search_seeds) + len(protocol.finals_seeds)
+        return pace.finals_s(0, self._definition.config, (len(protocol.baselines) + 2) * seeds)
 
     def _pace(self, sweep_state: SweepState, plan: PlanSummary | None) -> Pace | None:
         """Estimate how long this sweep's trainings and episodes take, from its trials so far.

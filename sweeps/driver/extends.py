@@ -130,7 +130,8 @@ def reusable_scores(
     if protocol.search_seeds[0] != parent.protocol.search_seeds[0]:
         return {}
     kept = (reused for setting in settings for reused in setting if not reused.trains_on)
-    digests = {reused.record.scored.digest for reused in kept if reused.record.scored}
+    versions = (each for reused in kept for each in (reused.record.scored, reused.record.best))
+    digests = {each.digest for each in versions if each}
     baseline = protocol.baseline(protocol.baselines[0], {})
     scales = protocol.definition.config.finals.scales or ()
     traffics = {baseline.traffic, *(protocol.at_scale(baseline, scale).traffic for scale in scales)}

@@ -10,6 +10,7 @@ from sweeps.config.secrets import without_secrets
 from sweeps.driver.run_state import RunState
 from sweeps.driver.stop_requests import StopRequests
 from sweeps.errors import BadInput
+from sweeps.evaluation.finetuning import Finetuning
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
 from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
@@ -50,6 +51,9 @@ class BestPolicyWriter:
         has_won = self.policy is not None and self.policy.origin.finals
         if has_won and not sweep_state.verdict and not is_last:
             return
+        if finetuning := sweep_state.finetuning:
+            self._write_finetuned(finetuning, finals=sweep_state.verdict is not None)
+            return
         candidates = sweep_state.policy_candidates()
         for record in candidates:
             if best := self._load_best(record):
@@ -75,6 +79,22 @@ class BestPolicyWriter:
         weights = self._run_state.weights(record, record.best)
         return ScoredWeights(weights, record.best) if weights else None
 
+    def _write_finetuned(self, finetuning: Finetuning, finals: bool) -> None:
+        """Save the weights that fine-tuning delivers so far, or remove `policy/` if none may be."""
+        record, delivered = finetuning.record, finetuning.delivered
+        if delivered is None:
+            self._remove()
+        elif weights := self._run_state.weights_of(delivered.spec):
+            steps, label = finetuning.result.steps, finetuning.result.label
+            best = ScoredWeights(
+                weights, WeightsEvaluation(weights.digest(), steps, delivered.objective)
+            )
+            # The trial's latest weights may have broken a limit that these keep.
+            record = dataclasses.replace(record, disqualified=None)
+            self._write(record, best, finals, label if delivered.episodes else None)
+        elif self.policy is None or self.policy.origin.run != finetuning.result.label:
+            self._warn_of_lost_weights(record, "which are not fine-tuned")
+
     def _write_unevaluated(self, sweep_state: SweepState) -> None:
         """Save a trial's checkpoint as `policy/`, for a sweep stopped before its first evaluation.
 
@@ -97,10 +117,13 @@ class BestPolicyWriter:
         self._folder.roads.unlink(missing_ok=True)
         self.policy = None
 
-    def _write(self, record: TrialRecord, best: ScoredWeights, finals: bool) -> None:
+    def _write(
+        self, record: TrialRecord, best: ScoredWeights, finals: bool, run: str | None = None
+    ) -> None:
         """Save the weights `best` of a training as `policy/`, unless it holds that policy already.
 
-        `finals` says whether the finals chose these weights, and is stored with the policy.
+        `finals` says whether the finals chose these weights, and is stored with the policy. `run`
+        names their origin, if that is not the training itself.
         """
         policy = policy_of(
             record,
@@ -112,6 +135,8 @@ class BestPolicyWriter:
             metric=self._protocol.objective.metric,
             finals=finals,
         )
+        if run:
+            policy = policy._replace(origin=dataclasses.replace(policy.origin, run=run))
         if self.policy is None or not self.policy.is_same_policy(policy):
             save_policy(self._folder.policy, policy)
             self.policy = policy
@@ -154,10 +179,18 @@ class ResultBuilder:
         """Add a warning to all later results. A repeated warning appears once."""
         self._warnings[warning] = None
 
-    def running_result(self, sweep_state: SweepState) -> Result:
-        """Return the result of a sweep that is still running, with a forecast of the time left."""
+    def running_result(self, sweep_state: SweepState, episode_s: float) -> Result:
+        """Return the result of a sweep that is still running, with a forecast of the time left.
+
+        `episode_s` is the time that one episode takes on one CPU.
+        """
         result = self._build(sweep_state)
-        if (left_s := self._forecast.time_left_s(result, time.monotonic())) is None:
+        left_s = self._forecast.time_left_s(result, time.monotonic())
+        if sweep_state.protocol.definition.finetunes and self.plan:
+            left_s = 0 if sweep_state.finals.search_is_over else left_s
+            episodes_s = sweep_state.episodes_to_come() * episode_s / max(1, self.plan.total.cpus)
+            left_s = None if left_s is None else round(left_s + episodes_s)
+        if left_s is None:
             return result
         if self.deadline and not sweep_state.cuts.search:  # The deadline will cut the search short.
             left_s = min(left_s, max(0, round(self.deadline - time.time())))
@@ -186,7 +219,7 @@ class ResultBuilder:
         """
         definition, budget = sweep_state.protocol.definition, self._initial.budget
         budget = dataclasses.replace(budget, trials=max(budget.trials, len(sweep_state.trials)))
-        if sweep_state.cuts.search or sweep_state.finals.run_off:
+        if sweep_state.cuts.search or sweep_state.finals.run_off or sweep_state.finetuning:
             budget = dataclasses.replace(budget, trials=len(sweep_state.trials))
         if progresses := sweep_state.finals.progresses:
             budget = dataclasses.replace(budget, finals=sum(each.seeds for each in progresses))
@@ -199,7 +232,9 @@ class ResultBuilder:
             settings=tuple(sweep_state.settings) if definition.is_replicated else (),
             run_off=sweep_state.finals.run_off.means() if sweep_state.finals.run_off else {},
             baselines=sweep_state.baselines,
+            finetune=sweep_state.finetuning.result if sweep_state.finetuning else None,
             best=sweep_state.best,
+            policy=sweep_state.policy,
             verdict=sweep_state.verdict,
             conditions=sweep_state.conditions,
             seed_matters=sweep_state.seed_matters,

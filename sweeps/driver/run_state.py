@@ -9,11 +9,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from sweeps.config.keys import get
 from sweeps.driver import upgrade
 from sweeps.errors import BadInput
-from sweeps.evaluation.controllers import EvaluationProtocol
+from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS
 from sweeps.evaluation.sweep_state import SweepState
+from sweeps.evaluation.tunable_weights import with_offsets
 from sweeps.problems import Problem, Scores
 from sweeps.search.next_trials import as_pending_setting
 from sweeps.search.trial_store import Storage, TrialStore
@@ -48,6 +50,7 @@ class RunState:
         """The `TrialStore` of each stage, `SEARCH` and `FINALS`."""
         self.cuts = NO_CUTS
         self._scores: dict[ScoreKey, Scores] = {}
+        self._has_unsaved_scores = False
         for store in self.stores.values():
             upgrade.complete_records(store, folder, protocol)
         upgrade.upgrade(folder, self.stores, protocol, problem)
@@ -69,13 +72,23 @@ class RunState:
         return SweepState(self.protocol, trials, finals, dict(self._scores), self.cuts)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
-        """Add an episode's measures to `scores.json`, under `key`: its controller and traffic."""
-        self.add_scores({key: scores})
+        """Add an episode's measures under `key`, its controller and traffic, without saving them.
+
+        A cluster ends episodes faster than the whole file can be written, so `save_scores` does so.
+        """
+        self._scores[key], self._has_unsaved_scores = scores, True
 
     def add_scores(self, scores: Mapping[ScoreKey, Scores]) -> None:
         """Add the measures of several episodes, and write `scores.json`."""
         self._scores |= scores
-        write_scores(self.folder.scores, self._scores)
+        self._has_unsaved_scores = True
+        self.save_scores()
+
+    def save_scores(self) -> None:
+        """Write `scores.json`, if measures have been added since it was last written."""
+        if self._has_unsaved_scores:
+            write_scores(self.folder.scores, self._scores)
+            self._has_unsaved_scores = False
 
     def replace_record(self, record: TrialRecord) -> None:
         """Save a changed record in the ledger, in place of the one with its stage and number."""
@@ -91,6 +104,14 @@ class RunState:
         with contextlib.suppress(BadInput):
             copies.append(read_policy(self.folder.policy).weights)
         return next((each for each in copies if wanted and each.digest() == wanted.digest), None)
+
+    def weights_of(self, spec: ControllerSpec) -> Weights | None:
+        """Load the weights that a trained controller plays, or return None if they are lost."""
+        assert spec.record is not None
+        weights = self.weights(spec.record, spec.weights)
+        if weights and (offsets := spec.controller.tuned):
+            return with_offsets(weights, get(spec.config, "scenario.observation"), offsets)
+        return weights
 
 
 class TrialEdits(NamedTuple):

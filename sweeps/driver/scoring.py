@@ -1,7 +1,7 @@
 """This module requests the episodes that a sweep's conclusions need, and stores their results.
 
-These are the episodes of the baselines, the run-off, the finals and the report's map, and those
-that score stored weights again. A trial's own evaluations are in `trial_progress.py`.
+These are the episodes of the baselines, the run-off, fine-tuning, the finals and the report's map,
+and those that score stored weights again. A trial's own evaluations are in `trial_progress.py`.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import functools
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,10 @@ class EpisodeScorer:
     def __init__(self, run_state: RunState, request: Callable[[EpisodeRequest], None]) -> None:
         self._run_state, self._request = run_state, request
         self._requested: set[ScoreKey] = set()
+        self._unfinished: Counter[tuple[str, int]] = Counter()
+        """How many requested episodes have not ended, by the controller's name and traffic seed."""
+        self.times_s: list[float] = []
+        """The wall time of each episode that has ended."""
 
     def request_missing(self, sweep_state: SweepState, only_baselines: bool = False) -> None:
         """Request each episode that the sweep needs, unless it is scored or requested already.
@@ -53,19 +58,36 @@ class EpisodeScorer:
         With `only_baselines`, the episodes of trained policies are left out.
         """
         for key, spec in sweep_state.unscored().items():
-            if key not in self._requested and not (only_baselines and spec.record):
-                self._requested.add(key)
-                episode = self._episode(spec, key.episode_key.seed)
-                done = functools.partial(self._on_episode, key, episode)
-                self._request(evaluator.required_episode(evaluator.score_episode, episode, done))
+            if not (only_baselines and spec.record):
+                self._request_once(key, spec)
+
+    def request_delivered(self, policy: SavedPolicy) -> None:
+        """Request the finals' episodes of the very weights in `policy/`, where they are missing."""
+        sweep_state, protocol = self._run_state.sweep_state(), self._run_state.protocol
+        spec = sweep_state.delivered
+        if spec and spec.controller.weights == policy.weights.digest():
+            for key in (protocol.key(spec, seed) for seed in protocol.finals_seeds):
+                if key not in sweep_state.scores:
+                    self._request_once(key, spec)
 
     def replace_lost_weights(self) -> None:
         """Work around each training that still has to be scored but whose weights are lost.
 
         A training of the finals is replaced by a new one. For a trial of the search, the finalists
         are chosen without a run-off, the extra episodes that separate trials with close scores.
+        Fine-tuning starts from the next best trial's weights.
         """
         run_state = self._run_state
+        while (finetuning := run_state.sweep_state().finetuning) and finetuning.episodes():
+            if run_state.weights_of(finetuning.start):
+                return
+            run_state.replace_record(dataclasses.replace(finetuning.record, best=None))
+            logger.warning(
+                f"The best weights of {finetuning.record.label} are missing or damaged, so "
+                "fine-tuning starts from those of the next best trial, if there is one."
+            )
+        if finetuning:
+            return
         records = (spec.record for spec in run_state.sweep_state().unscored().values())
         for stage, number in sorted({(each.stage, each.number) for each in records if each}):
             record = run_state.stores[stage][number]
@@ -117,6 +139,15 @@ class EpisodeScorer:
             on_done = functools.partial(done, episode.name)
             self._request(EpisodeRequest(evaluator.watch_episode, episode, on_done, failed))
 
+    def _request_once(self, key: ScoreKey, spec: ControllerSpec) -> None:
+        """Request the episode of a controller that is stored under `key`, unless that is done."""
+        if key not in self._requested:
+            self._requested.add(key)
+            episode = self._episode(spec, key.episode_key.seed)
+            self._unfinished[episode.name, episode.seed] += 1
+            done = functools.partial(self._on_episode, key, episode)
+            self._request(evaluator.required_episode(evaluator.score_episode, episode, done))
+
     def _episode(self, spec: ControllerSpec, seed: int) -> Episode:
         """Describe an episode on the traffic `seed` for `spec`, a baseline or a trained policy.
 
@@ -124,28 +155,32 @@ class EpisodeScorer:
         """
         if spec.record is None:
             return Episode(spec.name, seed, spec.config, tuned=spec.controller.tuned)
-        if (weights := self._run_state.weights(spec.record, spec.record.scored)) is None:
+        if (weights := self._run_state.weights_of(spec)) is None:
             raise SweepFailed(
                 f"The weights of {spec.name} are missing or damaged in "
                 f"{self._run_state.folder.path}. The same command trains it again."
             )
         return Episode(spec.name, seed, spec.config, weights)
 
-    def _on_episode(self, key: ScoreKey, episode: Episode, scores: Scores) -> None:
-        """Store an ended episode's `scores` under `key`, its controller and traffic.
+    def _on_episode(self, key: ScoreKey, episode: Episode, result: EpisodeResult) -> None:
+        """Store an ended episode's scores under `key`, its controller and traffic.
 
-        If the objective is not finite, raise `SweepFailed`, which names `episode`. The score of a
-        baseline that is being tuned also requests that tuning's next episodes.
+        If the objective is not finite, raise `SweepFailed`, which names `episode`. The last episode
+        of a round of tuning also requests the next round.
         """
-        metric = self._run_state.protocol.objective.metric
+        protocol, scores = self._run_state.protocol, result.value
+        metric = protocol.objective.metric
         if not math.isfinite(scores[metric]):
             raise SweepFailed(
                 f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
             )
         self._run_state.add_score(key, scores)
-        # With this score, the tuning of a baseline may be able to request its next episodes.
-        if key.controller.baseline in self._run_state.protocol.baseline_spaces:
-            self.request_missing(self._run_state.sweep_state(), only_baselines=True)
+        self.times_s.append(result.wall_s)
+        self._unfinished[episode.name, episode.seed] -= 1
+        finetunes = protocol.definition.finetunes
+        is_tuned = finetunes or key.controller.baseline in protocol.baseline_spaces
+        if is_tuned and not self._unfinished[episode.name, episode.seed]:
+            self.request_missing(self._run_state.sweep_state(), only_baselines=not finetunes)
 
 
 class Rescoring:
@@ -177,12 +212,12 @@ class Rescoring:
                 request(evaluator.required_episode(evaluator.score_episode, episode, done))
         self._update_if_scored()
 
-    def _on_episode(self, steps: int, seed: int, scores: Scores) -> None:
+    def _on_episode(self, steps: int, seed: int, result: EpisodeResult) -> None:
         """Keep the scores that the weights from step `steps` got on one traffic seed.
 
         If no other episode is outstanding, the training's record is saved with its new scores.
         """
-        self._episodes[steps, seed] = scores
+        self._episodes[steps, seed] = result.value
         self._update_if_scored()
 
     def _update_if_scored(self) -> None:

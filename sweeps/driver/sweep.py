@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import logging
 import sqlite3
+import statistics
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -136,21 +137,26 @@ class SweepDriver:
                     self._search = self._search_queue()
                 self._clone_best_baseline()
 
-                # 3. Train the trials of the search, and then the finalists with new seeds.
+                # 3. Train the trials of the search, and then any finalists with new seeds.
                 self._train(self._search_then_finals())
 
-                # 4. Score the finalists and the baselines until there is a verdict.
+                # 4. Fine-tune the best policy if asked to, and score it or the finalists, and the
+                # baselines, until there is a verdict.
                 self._finish_scoring()
 
-                # 5. Write the best policy, the data for the report's map and the baselines' files.
+                # 5. Write the best policy, score and draw it, and write the baselines' files.
                 self._policy_writer.update(run_state.sweep_state(), is_last=True)
-                if self._policy_writer.policy and isinstance(self._problem, Watchable):
-                    self._scorer.request_map(self._policy_writer.policy)
+                if policy := self._policy_writer.policy:
+                    self._scorer.request_delivered(policy)
+                    if isinstance(self._problem, Watchable):
+                        self._scorer.request_map(policy)
                 self._cluster.finish_episodes()
+                run_state.save_scores()
                 write_baseline_files(run_state.sweep_state(), self._problem, run_state.folder)
             except BaseException:
                 # A stopped or failed sweep leaves its best policy too, unless the disk has failed.
                 with contextlib.suppress(OSError):
+                    run_state.save_scores()
                     self._policy_writer.update(run_state.sweep_state())
                 raise
             finally:
@@ -223,7 +229,7 @@ class SweepDriver:
         A further round follows for as long as the finalists' scores leave the result in doubt.
         """
         yield self._search
-        while self._definition.has_finals:
+        while self._definition.retrains:
             if not (queue := self._finals_queue()).remaining:
                 self._finish_scoring()
                 queue = self._finals_queue()
@@ -264,7 +270,7 @@ class SweepDriver:
         """Run episodes until the verdict needs no more.
 
         This takes several rounds: the finalists' scores show which setting wins, and the baselines
-        must then run under that setting's rules.
+        must then run under that setting's rules. Fine-tuning consists of such episodes too.
         """
         while True:
             self._record_disqualified()
@@ -272,6 +278,7 @@ class SweepDriver:
                 return
             self._scorer.request_missing(sweep_state)
             self._cluster.finish_episodes()
+            self._run_state.save_scores()
 
     def _record_disqualified(self) -> None:
         """Mark in the ledger the trainings of each setting that broke a limit in the finals."""
@@ -296,7 +303,7 @@ class SweepDriver:
             plan = self._cluster.start(max(1, trials), self._stop, self._check_stop)
             self._results.plan = plan.summary()
             self._results.usage = None
-            result = self._results.running_result(self._run_state.sweep_state())
+            result = self._results.running_result(self._run_state.sweep_state(), self._episode_s)
             self._callbacks.on_sweep_start(result)
 
     def _on_trial_update(self, record: TrialRecord) -> None:
@@ -312,18 +319,27 @@ class SweepDriver:
         self._callbacks.on_trial_update(record)
 
     def _tick(self) -> None:
-        """Check for a stop request, and once a second check the deadline and report progress.
+        """Check for a stop request, and once a second save, check the deadline and report.
 
         The cluster session calls this in every turn of its polling loops.
         """
         self._check_stop()
         if time.monotonic() - self._refreshed_at >= _REFRESH_EVERY_S:
             self._refreshed_at = time.monotonic()
+            self._run_state.save_scores()
             sweep_state = self._run_state.sweep_state()
             plan = self._results.plan
+            self._deadline.end_finetuning_if_due(sweep_state, plan)
             if self._search.remaining and self._deadline.end_search_if_due(sweep_state, plan):
                 self._search.drop_pending_settings()
-            self._callbacks.on_progress(self._results.running_result(sweep_state))
+            result = self._results.running_result(sweep_state, self._episode_s)
+            self._callbacks.on_progress(result)
+
+    @property
+    def _episode_s(self) -> float:
+        """Return the mean wall time of an episode, as measured so far or else as planned."""
+        times_s = self._scorer.times_s
+        return statistics.fmean(times_s) if times_s else self._cluster.episode_s
 
     def _check_stop(self) -> None:
         minutes = self._definition.config.budget.minutes

@@ -15,10 +15,11 @@ import numpy as np
 
 from sweeps.config.formatting import as_written
 from sweeps.config.keys import get, marked, with_values
-from sweeps.config.schema import INIT_FROM_BASELINE, Config, Trait
+from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Trait
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.evaluation.controllers import ControllerSpec
+from sweeps.evaluation.tunable_weights import with_offsets
 from sweeps.problems import Problem
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import (
@@ -30,10 +31,15 @@ from sweeps.storage.policy import (
     read_policy,
     save_policy,
 )
-from sweeps.training.evaluator import Episode, EpisodeRequest, demonstrate_episode, required_episode
+from sweeps.training.evaluator import (
+    Episode,
+    EpisodeRequest,
+    EpisodeResult,
+    demonstrate_episode,
+    required_episode,
+)
 from sweeps.training.seeds import training_seeds
 from traffic_env.signals.demonstrations import Demonstration
-from traffic_env.signals.observations import CURRENT
 
 _EPISODES = 3
 """Behaviour cloning learns from this many episodes of the baseline."""
@@ -52,7 +58,12 @@ def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolic
     for init in definition.inits:
         # Another sweep's cloned policy may imitate a baseline of another network.
         usable = roots[:1] if init == INIT_FROM_BASELINE else roots
+        copies: Iterator[SavedPolicy | None]
         copies = (read_initial_policy_copy(init, root) for root in usable)
+        if init == INIT_FROM_BASELINE:  # Until it is trained, its student stands in for it.
+            copies = itertools.chain(
+                copies, (read_initial_policy_copy(PRETRAINED, r) for r in usable)
+            )
         policies[init] = next(filter(None, copies), None) or read_initial_policy(init)
     return policies
 
@@ -113,9 +124,9 @@ def initial_weights(config: Config, root: Path) -> Weights | None:
     weights = read_policy(initial_policy_folder(init, root)).weights
     if not config.model.lean:
         return weights
-    direct = weights["direct"].copy()
-    direct[CURRENT] += config.model.lean
-    return Weights(weights.kind, {**weights, "direct": direct})
+    return with_offsets(
+        weights, get(config, "scenario.observation"), {"current": config.model.lean}
+    )
 
 
 class BehaviorCloning:
@@ -160,8 +171,8 @@ class BehaviorCloning:
         origin = Origin(sweep, problem.name, label, False, {}, 0, problem.network_digest())
         return SavedPolicy(weights, student.settings | rules, origin)
 
-    def _on_episode(self, seed: int, demonstration: Demonstration) -> None:
-        self._demonstrations[seed] = demonstration
+    def _on_episode(self, seed: int, result: EpisodeResult) -> None:
+        self._demonstrations[seed] = result.value
 
 
 def _require_same_kind(config: Config, init: str, trained: Config) -> None:

@@ -15,15 +15,15 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import EXISTING, BaselineSpace, Objective, Problem, Scores, mean_of
 from sweeps.problems.base import HasTunableBaselines
 from sweeps.search.ranking import fingerprint
-from sweeps.storage.records import TrialRecord
+from sweeps.storage.records import TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import TUNED, ConfigValues, ControllerKey, EpisodeKey, ScoreKey
 from sweeps.training import seeds
 
 SCALE = "scenario.scale"
 _MAX_TUNING_EPISODES = 100
-"""The cap on a baseline's tuning episodes, unless `baselines.tuning_episodes` asks for more.
+"""Without fine-tuning, this caps the default of `baselines.tuning_episodes`.
 
-A baseline has only a few parameters, which gain nothing from more episodes.
+The tuning then ranks its candidates on one traffic seed, which more episodes would only overfit.
 """
 
 
@@ -38,6 +38,8 @@ class ControllerSpec:
     config: Config
     record: TrialRecord | None = None
     """The training run that produced the weights, or None for a baseline."""
+    weights: WeightsEvaluation | None = None
+    """Which of that run's weights to load. Any tuned values are offsets to add to them."""
 
 
 class EvaluationProtocol:
@@ -66,6 +68,8 @@ class EvaluationProtocol:
         self.ignores_seed, self.ignored_seed_warning = ignores_seed, problem.ignored_seed_warning
         per_trial = round(definition.budget.steps / episode_steps) if episode_steps else 0
         by_default = min(per_trial, _MAX_TUNING_EPISODES)
+        if definition.finetunes:
+            by_default = per_trial + config.finetune.episodes
         requested = config.baselines.tuning_episodes
         self.tuning_episodes = by_default if requested is None else requested
         self.search_seeds = seeds.search_traffic_seeds(config)
@@ -89,15 +93,14 @@ class EvaluationProtocol:
         give. The baseline `existing`, the network's own control, always keeps its own rules.
         """
         rules = {} if name == EXISTING else self.searched_rules(setting)
-        if (cache_key := (name, fingerprint(rules), fingerprint(tuned or {}))) not in self._specs:
+        if (cache_key := (name, fingerprint(rules))) not in self._specs:
             config = with_values(self.definition.baseline_config, rules)
             settings = _scenario_keys(marked(config, Role.LEARNING))
-            settings |= {TUNED + key: value for key, value in (tuned or {}).items()}
             controller = ControllerKey(name, None, ConfigValues(settings))
             self._specs[cache_key] = ControllerSpec(
                 name, controller, _rules(config), self._sweep_traffic, config
             )
-        return self._specs[cache_key]
+        return _with_tuned(self._specs[cache_key], tuned) if tuned else self._specs[cache_key]
 
     def baseline_space_for(self, name: str, setting: Params) -> BaselineSpace:
         """Return the search space in which a baseline is tuned under the rules of `setting`.
@@ -126,17 +129,12 @@ class EvaluationProtocol:
 
         It runs under the rules of its training, such as the yellow time.
         """
-        assert record.scored is not None
-        if (cache_key := (record.label, record.scored.digest)) not in self._specs:
-            config = self.definition.trial_config(record.params, record.seed)
-            learning, carried = marked(config, Role.LEARNING), marked(config, Trait.CARRIED)
-            model = {key: value for key, value in carried.items() if key.startswith("model.")}
-            settings = _scenario_keys(learning) | model
-            controller = ControllerKey(None, record.scored.digest, ConfigValues(settings))
-            self._specs[cache_key] = ControllerSpec(
-                record.label, controller, _rules(config), self._sweep_traffic, config, record
-            )
-        return self._specs[cache_key]
+        return self._policy(record, record.scored)
+
+    def best_of(self, record: TrialRecord, offsets: Params | None = None) -> ControllerSpec:
+        """Return the controller that plays a training run's best weights, plus any `offsets`."""
+        spec = self._policy(record, record.best)
+        return _with_tuned(spec, offsets) if offsets else spec
 
     def key(self, spec: ControllerSpec, traffic_seed: int) -> ScoreKey:
         """Return the key under which a controller's episode on one traffic seed is stored."""
@@ -172,6 +170,27 @@ class EvaluationProtocol:
             return ()
         ruled = with_values(self.definition.baseline_config, self.searched_rules(setting))
         return tuple(self._existing_problem.unlike_existing(ruled.scenario))
+
+    def _policy(self, record: TrialRecord, weights: WeightsEvaluation | None) -> ControllerSpec:
+        """Return the controller that plays one version of a training run's weights."""
+        assert weights is not None
+        if (cache_key := (record.label, weights.digest)) not in self._specs:
+            config = self.definition.trial_config(record.params, record.seed)
+            learning, carried = marked(config, Role.LEARNING), marked(config, Trait.CARRIED)
+            model = {key: value for key, value in carried.items() if key.startswith("model.")}
+            settings = ConfigValues(_scenario_keys(learning) | model)
+            controller, traffic = ControllerKey(None, weights.digest, settings), self._sweep_traffic
+            self._specs[cache_key] = ControllerSpec(
+                record.label, controller, _rules(config), traffic, config, record, weights
+            )
+        return self._specs[cache_key]
+
+
+def _with_tuned(spec: ControllerSpec, tuned: Params) -> ControllerSpec:
+    """Return a copy of an untuned controller with these tuned values."""
+    settings = spec.controller.settings.values | {TUNED + k: value for k, value in tuned.items()}
+    controller = dataclasses.replace(spec.controller, settings=ConfigValues(settings))
+    return dataclasses.replace(spec, controller=controller)
 
 
 def _traffic(config: Config) -> ConfigValues:

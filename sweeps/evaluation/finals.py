@@ -40,7 +40,8 @@ class DeadlineCuts:
     """A DeadlineCuts records the work that a sweep gave up in order to meet its deadline.
 
     It says whether the search ended before using its budget of trials. It also holds any caps on
-    the finals' training seeds, and on the settings that may enter the finals late.
+    the finals' training seeds, and on the settings that may enter the finals late, and says whether
+    fine-tuning ended early.
     """
 
     search: bool = False
@@ -49,6 +50,8 @@ class DeadlineCuts:
     """The maximum number of training seeds in the finals, or None if that was not cut."""
     reserves: int | None = None
     """The maximum number of alternates that may be promoted, or None if that was not cut."""
+    finetuning: bool = False
+    """Whether fine-tuning and the baselines' long tuning begin no further round."""
 
 
 NO_CUTS = DeadlineCuts()
@@ -233,14 +236,19 @@ class Finals:
     def run_off(self) -> RunOff | None:
         """Return the `RunOff`, which picks the finalists from the search's trials.
 
-        Return None if the search is not over or the sweep has no finals.
+        Return None if the search is not over, or the finals train nothing again.
         """
-        definition = self.protocol.definition
-        if not definition.has_finals or any(trial.state == UNFINISHED for trial in self.trials):
-            return None
-        if not self.cuts.search and next_trials.pending_search_settings(definition, self.trials):
+        if not (self.protocol.definition.retrains and self.search_is_over):
             return None
         return RunOff(self.protocol, self.trials, self.scores)
+
+    @cached_property
+    def search_is_over(self) -> bool:
+        """Return whether all trials of the search have ended, and no further one will begin."""
+        if any(trial.state == UNFINISHED for trial in self.trials):
+            return False
+        definition = self.protocol.definition
+        return self.cuts.search or not next_trials.pending_search_settings(definition, self.trials)
 
     @cached_property
     def promoted(self) -> list[Finalist]:

@@ -19,14 +19,25 @@ from sweeps.evaluation import verdict_text
 from sweeps.evaluation.baselines import Baselines
 from sweeps.evaluation.controllers import SCALE, ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS, DeadlineCuts, FinalistProgress, Finals
-from sweeps.evaluation.verdict import compare_controllers, detect_lockups, make_verdict
+from sweeps.evaluation.finetuning import Finetuning, by_best_weights
+from sweeps.evaluation.verdict import ScoreTable, compare_controllers, detect_lockups, make_verdict
+from sweeps.evaluation.verdict_text import BEFORE_FINE_TUNING, FINE_TUNED
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
-from sweeps.search.next_trials import pending_search_settings
+from sweeps.search.next_trials import Finalist
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
-from sweeps.search.statistics import share_of_alpha
+from sweeps.search.statistics import share_of_alpha, t_interval
 from sweeps.storage import old_formats
-from sweeps.storage.records import COMPLETE, FAILED, SEARCH, UNFINISHED, TrialRecord
-from sweeps.storage.result import Baseline, BestSetting, Lockup, Setting, TrafficCondition, Verdict
+from sweeps.storage.records import COMPLETE, FAILED, SEARCH, TrialRecord
+from sweeps.storage.result import (
+    FINETUNING,
+    Baseline,
+    BestSetting,
+    Lockup,
+    PolicyResult,
+    Setting,
+    TrafficCondition,
+    Verdict,
+)
 from sweeps.storage.scores import ScoreKey
 
 WINNER = "winner"
@@ -61,6 +72,16 @@ class SweepState:
         """Return the state of the finals."""
         return Finals(self.protocol, self.trials, self.records, self.scores, self.cuts)
 
+    @cached_property
+    def finetuning(self) -> Finetuning | None:
+        """Return the state of fine-tuning, or None if there is none or it cannot begin yet."""
+        if not (self.protocol.definition.finetunes and self.finals.search_is_over):
+            return None
+        trials = by_best_weights(self.trials, self.protocol.objective)
+        if not trials or self.awaits_rescoring or self.search_objective.needs_existing:
+            return None
+        return Finetuning(self.protocol, trials[0], self.scores, self.cuts.finetuning)
+
     @property
     def winner(self) -> FinalistProgress | None:
         """Return the winner of the finals, or None if there is none so far.
@@ -68,7 +89,7 @@ class SweepState:
         The winner is known before the verdict, which also needs the baselines' scores under the
         winner's rules.
         """
-        return self.finals.winner
+        return self.finetuning.winner if self.finetuning else self.finals.winner
 
     @cached_property
     def search_objective(self) -> Objective:
@@ -101,11 +122,13 @@ class SweepState:
         protocol, setting = self.protocol, self._leader.params if self._leader else None
         if not self._rules_are_searched:
             setting = {}
+        elif self.finetuning:
+            setting = setting_of(self.finetuning.record.params)
         elif self.winner:
             setting = self.winner.finalist.params
         elif protocol.tuning_episodes and protocol.baseline_spaces and not self._is_decided:
             setting = None
-        return Baselines(protocol, self.scores, setting)
+        return Baselines(protocol, self.scores, setting, self.cuts.finetuning)
 
     @cached_property
     def expert(self) -> ControllerSpec | None:
@@ -123,21 +146,46 @@ class SweepState:
     @cached_property
     def verdict(self) -> Verdict | None:
         """Return the verdict, or None until there is a winner and all baselines are scored."""
-        protocol = self.protocol
-        baselines = self.compared_baselines.episodes_by_name(protocol.finals_seeds)
+        protocol, seeds = self.protocol, self.protocol.finals_seeds
+        baselines = self.compared_baselines.episodes_by_name(seeds)
         if self.winner is None or len(baselines) < len(protocol.baselines):
             return None
+        earlier = {}
+        if self.finetuning and self.winner.finalist.name == FINE_TUNED:
+            if not (row := protocol.episodes(self.scores, self.finetuning.start, seeds)):
+                return None
+            earlier = {BEFORE_FINE_TUNING: row}
         return make_verdict(
-            self.finals.qualified,
+            self._qualified,
             baselines,
-            protocol.finals_seeds,
+            seeds,
             protocol.objective,
             protocol.unlike_existing(self.winner.finalist.params),
-            protocol.definition.interim_seeds,
+            self._interim_seeds,
             protocol.definition.config.finals.margin,
             self._effort(),
             self.seed_matters,
+            earlier,
         )
+
+    @cached_property
+    def delivered(self) -> ControllerSpec | None:
+        """Return the controller whose weights belong in `policy/`, once there is a verdict."""
+        if self.verdict and self.finetuning and self.finetuning.delivered:
+            return self.finetuning.delivered.spec
+        candidates = self.policy_candidates() if self.verdict else []
+        return self.protocol.best_of(candidates[0]) if candidates else None
+
+    @cached_property
+    def policy(self) -> PolicyResult | None:
+        """Return the score of the weights in `policy/` on the finals' seeds, once it is known."""
+        protocol, seeds = self.protocol, self.protocol.finals_seeds
+        if not (self.delivered and (row := protocol.episodes(self.scores, self.delivered, seeds))):
+            return None
+        values = [episode[protocol.objective.metric] for episode in row]
+        mean, ci95 = t_interval(values).at_least(protocol.objective.floor)
+        by_seed = dict(zip(seeds, values, strict=True))
+        return PolicyResult(mean, ci95 if self.seed_matters else None, by_seed)
 
     @cached_property
     def conditions(self) -> tuple[TrafficCondition, ...]:
@@ -150,8 +198,8 @@ class SweepState:
                 for name, each in specs.items()
             }
             if all(row for table in rows.values() for row in table):
-                share = share_of_alpha(len(rows[WINNER]), protocol.definition.interim_seeds)
-                alpha_divisor = len(self.finals.qualified) / share
+                share = share_of_alpha(len(rows[WINNER]), self._interim_seeds)
+                alpha_divisor = len(self._qualified) / share
                 conditions.append(
                     compare_controllers(values, rows, objective, alpha_divisor, self.seed_matters)
                 )
@@ -159,11 +207,18 @@ class SweepState:
 
     @cached_property
     def best(self) -> BestSetting | None:
-        """Return the verdict's winner, or else the search's leading setting, or else None."""
+        """Return the verdict's winner, or else what leads on the search's seeds, or else None."""
         if self.verdict and self.winner and self.winner.table:
             first = self.verdict.settings[0]
             measures = mean_of([episode for row in self.winner.table for episode in row])
             return BestSetting(first.trial, first.params, first.mean, first.ci95, measures)
+        if self.finetuning:
+            record, delivered = self.finetuning.record, self.finetuning.delivered
+            params = setting_of(record.params)
+            caveats = self._caveats(params)
+            return delivered and BestSetting(
+                record.number, params, delivered.objective, None, {}, caveats
+            )
         if (leader := self._leader) is None or leader.mean is None:
             return None
         caveats = self._caveats(leader.params)
@@ -187,7 +242,7 @@ class SweepState:
         if not (self.seed_matters or self.protocol.ignores_seed):  # Else the dry run has warned.
             yield self.protocol.ignored_seed_warning
         yield from self.compared_baselines.warnings
-        yield from self._harm_warnings()
+        yield from self.finetuning.warnings() if self.finetuning else self._harm_warnings()
         for leader in rank_trials(self.trials, self.protocol.objective)[:1]:
             yield from verdict_text.health_warnings(leader, self.protocol.definition).values()
         if old_formats.has_pruned_replicates(self.protocol.definition, self.trials):
@@ -212,11 +267,11 @@ class SweepState:
     def unscored(self) -> dict[ScoreKey, ControllerSpec]:
         """Return the episodes that must be scored next, each with the controller to run."""
         protocol = self.protocol
-        rules_are_final = bool(self.winner) or not self._rules_are_searched
+        rules_are_final = bool(self.winner or self.finetuning) or not self._rules_are_searched
         needed = list(self.compared_baselines.needed_episodes(rules_are_final))
         if INIT_FROM_BASELINE in protocol.definition.inits:
             needed += self._expert_candidates.needed_episodes(rules_are_final=False)
-        needed += self.finals.episodes()
+        needed += self.finetuning.episodes() if self.finetuning else self.finals.episodes()
         for _, specs in self._specs_by_condition():
             all_specs = (spec for each in specs.values() for spec in each)
             needed += [(spec, seed) for spec in all_specs for seed in protocol.finals_seeds]
@@ -227,12 +282,18 @@ class SweepState:
         """Estimate how many episodes remain to be scored, apart from those of unfinished runs."""
         definition = self.protocol.definition
         finals, baselines = definition.config.finals, len(self.protocol.baselines)
-        episodes = len(self.unscored())
         tunings = self.compared_baselines.tunings.values()
+        is_in_finals = self.finetuning and self.finetuning.evolution.is_over
+        if definition.finetunes and not is_in_finals:
+            done = self.finetuning.evolution.episodes_done if self.finetuning else 0
+            episodes = 0 if self.cuts.finetuning else definition.config.finetune.episodes - done
+            episodes += 2 * (finals.episodes + len(self.protocol.search_seeds))
+        else:
+            episodes = len(self.unscored())
         episodes += sum(each.episodes_left + finals.episodes for each in tunings if not each.chosen)
         if not self.verdict:
             num_scales = len(finals.scales or ())
-            episodes += num_scales * finals.episodes * (baselines + definition.interim_seeds[0])
+            episodes += num_scales * finals.episodes * (baselines + self._interim_seeds[0])
         return episodes
 
     def newly_disqualified(self) -> list[TrialRecord]:
@@ -253,8 +314,11 @@ class SweepState:
         """Return the best setting's training runs, from whose weights `policy/` is chosen.
 
         The run whose weights did best on the search's seeds is first. The list is empty if no
-        setting can win.
+        setting can win. A sweep that fine-tunes chooses among the trials of all settings.
         """
+        if self.protocol.definition.finetunes:
+            trials = by_best_weights(self.trials, self.protocol.objective)
+            return [trial for trial in trials if trial.best and not trial.best.disqualified]
         setting, trainings = self._leader, []
         if self.verdict and self.winner:
             trial, trainings = self.winner.finalist.trial, self.winner.trainings
@@ -262,14 +326,16 @@ class SweepState:
         searched = [trial for trial in self.trials if setting and trial.number in setting.trials]
         objective = self.protocol.objective
         records = [*trainings, *(rank_trials(searched, objective) if trainings else searched)]
-        keyed = [(record.best.sort_key(objective), record) for record in records if record.best]
-        return [record for _, record in sorted(keyed, key=lambda entry: entry[0])]
+        return by_best_weights(records, objective)
 
     def is_ruled_out(self, label: str) -> bool:
         """Return whether a training run or its setting failed, broke a limit or was dropped.
 
-        `label` names the run, as in "trial 3" or "final 0".
+        `label` names the run, as in "trial 3" or "final 0". Fine-tuned weights count as ruled out
+        once the trial that they began with has been dropped.
         """
+        if label.startswith(FINETUNING):
+            return any(t.state == FAILED and f" {t.label} " in label for t in self.trials)
         if any(record.label == label for record in self.policy_candidates()):
             return False
         record = next((r for r in (*self.trials, *self.records) if r.label == label), None)
@@ -294,8 +360,21 @@ class SweepState:
         those.
         """
         if self._rules_are_searched:
-            return Baselines(self.protocol, self.scores, {})
+            return Baselines(self.protocol, self.scores, {}, self.cuts.finetuning)
         return self.compared_baselines
+
+    @property
+    def _qualified(self) -> list[tuple[Finalist, ScoreTable]]:
+        """Return the finalists that can win, with their scores and the winner first."""
+        if self.finetuning and self.winner and self.winner.table:
+            return [(self.winner.finalist, self.winner.table)]
+        return self.finals.qualified
+
+    @property
+    def _interim_seeds(self) -> list[int]:
+        """Return the numbers of trained policies for a finalist at which the finals may end."""
+        definition = self.protocol.definition
+        return [1] if definition.finetunes else definition.interim_seeds
 
     @cached_property
     def _leader(self) -> Setting | None:
@@ -309,9 +388,7 @@ class SweepState:
     @property
     def _is_decided(self) -> bool:
         """Return whether no further training or episode can change which setting leads."""
-        if any(trial.state == UNFINISHED for trial in self.trials):
-            return False
-        if not self.cuts.search and pending_search_settings(self.protocol.definition, self.trials):
+        if not self.finals.search_is_over:
             return False
         if self.finals.run_off and self.finals.run_off.finalists() is None:
             return False
@@ -320,13 +397,15 @@ class SweepState:
     def _specs_by_condition(self) -> Iterator[tuple[Params, dict[str, list[ControllerSpec]]]]:
         """Yield each demand level's config values, with the controllers to score there by name.
 
-        The controllers are the winner's training runs and the baselines. The sweep's own demand
+        The controllers are the winner's policies and the baselines. The sweep's own demand
         comes first, and then each of `finals.scales`. Nothing is yielded before there is a verdict.
         """
         if not (self.verdict and self.winner):
             return
         protocol, config = self.protocol, self.protocol.definition.config
         specs = {WINNER: [protocol.trained(record) for record in self.winner.trainings]}
+        if self.finetuning and self.delivered:
+            specs = {WINNER: [self.delivered]}
         specs |= {spec.name: [spec] for spec in self.compared_baselines.specs}
         base = {SCALE: get(config, SCALE)} if config.finals.scales else {}
         yield base, specs
@@ -360,8 +439,15 @@ class SweepState:
         """Return how much training the search did, and how much tuning each baseline had."""
         steps, baselines = self.protocol.episode_steps, self.compared_baselines
         trained = round(sum(trial.steps for trial in self.trials) / steps) if steps else None
-        budgets = {name: baselines.tunings[name].budget for name in baselines.files}
-        return verdict_text.Effort(len(self.trials), trained, budgets, baselines.files)
+        tunings = {name: baselines.tunings[name] for name in baselines.files}
+        return verdict_text.Effort(
+            len(self.trials),
+            trained,
+            {name: tuning.episodes_used for name, tuning in tunings.items()},
+            baselines.files,
+            self.finetuning.evolution.episodes_done if self.finetuning else 0,
+            [name for name, tuning in tunings.items() if tuning.has_converged],
+        )
 
     def _caveats(self, setting: Params) -> tuple[str, ...]:
         """Return sentences that qualify the comparison of `setting` with the baselines.

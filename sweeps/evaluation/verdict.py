@@ -6,8 +6,9 @@ controllers on the same traffic, and `detect_lockups` finds the episodes that en
 All are pure functions of the scores.
 """
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,7 @@ def make_verdict(
     margin: float | None = None,
     effort: verdict_text.Effort | None = None,
     seed_matters: bool = True,
+    earlier: Mapping[str, Sequence[Scores]] | None = None,
 ) -> Verdict:
     """Return the verdict, which compares the winner with the other finalists and the baselines.
 
@@ -80,30 +82,35 @@ def make_verdict(
             their difference lies within this fraction of the other controller's mean.
         effort: How much training and tuning the controllers had, for the verdict's text.
         seed_matters: False if every traffic seed gives the same episode.
+        earlier: The episodes of the winner's earlier weights, which are compared but cannot win.
     """
     ranked, count = rank_finalists(finalists, objective), len(finalists)
     learned = [_Sample.of(finalist.name, table, objective.metric) for finalist, table in ranked]
     baseline_samples = [_Sample.of(n, [row], objective.metric) for n, row in baselines.items()]
     winner = learned[0]
+    earlier_samples = [_Sample.of(n, [row], objective.metric) for n, row in (earlier or {}).items()]
 
     def alpha_divisor(hypotheses: int, sample: _Sample) -> float:
         return hypotheses / share_of_alpha(len(sample.values), interim_seeds)
 
     def result_of(finalist: Finalist, sample: _Sample) -> FinalistResult:
-        estimate = two_way_interval(sample.values, alpha_divisor(count, sample))
+        estimate = _interval(sample.values, alpha_divisor(count, sample), seed_matters)
         mean, ci95 = estimate.at_least(objective.floor)
         seeds = len(sample.values)
         return FinalistResult(finalist.name, finalist.trial, finalist.params, mean, ci95, seeds)
 
+    def compare(other: _Sample, divisor: float, is_baseline: bool) -> Comparison:
+        interval = functools.partial(_interval, alpha_divisor=divisor, seed_matters=seed_matters)
+        return _compare(winner, other, interval, is_baseline, objective, margin)
+
     results = tuple(result_of(f, sample) for (f, _), sample in zip(ranked, learned, strict=True))
     pairs = math.comb(count, 2)
     comparisons = tuple(
-        _compare(winner, other, alpha_divisor(pairs, other), False, objective, margin)
-        for other in learned[1:]
+        compare(other, alpha_divisor(pairs, other), False)
+        for other in (*learned[1:], *earlier_samples)
     )
     comparisons += tuple(
-        _compare(winner, other, alpha_divisor(count, winner), True, objective, margin)
-        for other in baseline_samples
+        compare(other, alpha_divisor(count, winner), True) for other in baseline_samples
     )
     lockups = tuple(
         Lockup(sample.name, seed, float(sample.values[:, column].max()))
@@ -127,8 +134,10 @@ def make_verdict(
         effort,
         _close_to_the_best(baseline_samples, objective) if seed_matters else [],
     )
+    if not seed_matters:
+        sentence += f" {verdict_text.same_traffic_caveat(len(winner.values))}"
     return Verdict(
-        sentence if seed_matters else f"{sentence} {verdict_text.SAME_TRAFFIC_CAVEAT}",
+        sentence,
         results,
         comparisons,
         training_seeds=winner.values.shape[0],
@@ -197,9 +206,7 @@ def compare_controllers(
     first = next(iter(arrays))
 
     def estimate(table: Array) -> Estimate:
-        if len(table) == 1:
-            return t_interval(table[0]) if seed_matters else Estimate(float(table.mean()), None)
-        return two_way_interval(table, alpha_divisor)
+        return _interval(table, alpha_divisor, seed_matters)
 
     results = []
     for name, table in tables.items():
@@ -244,6 +251,16 @@ class _Sample:
         return cls(name, _metric_array(table, metric), is_locked)
 
 
+def _interval(table: Array, alpha_divisor: float, seed_matters: bool) -> Estimate:
+    """Return a table's mean with its interval, which for one row is over the traffic alone.
+
+    One row gets no interval if every traffic seed gives the same episode.
+    """
+    if len(table) == 1:
+        return t_interval(table[0]) if seed_matters else Estimate(float(table.mean()), None)
+    return two_way_interval(table, alpha_divisor)
+
+
 def _metric_array(table: ScoreTable, metric: str) -> Array:
     return np.array([[episode[metric] for episode in row] for row in table])
 
@@ -258,7 +275,7 @@ def _close_to_the_best(baselines: Sequence[_Sample], objective: Objective) -> li
 def _compare(
     winner: _Sample,
     other: _Sample,
-    alpha_divisor: float,
+    interval: Callable[[Array], Estimate],
     is_baseline: bool,
     objective: Objective,
     margin: float | None,
@@ -268,17 +285,17 @@ def _compare(
     The gain covers all traffic seeds. If only some ended in gridlock, the result also has the gain
     without those. `is_baseline` says that `other` is a baseline, which is compared with all of the
     winner's training seeds. Two finalists are compared only on the training seeds that both have.
-    The interval's 5% error rate is divided by `alpha_divisor`, to allow for multiple comparisons.
-    The two are marked as alike if the whole interval lies within `margin`, a fraction of the mean
-    of `other`, on either side of zero. With a `margin` of None, they never are.
+    `interval` estimates the mean of a table of differences. The two are marked as alike if the
+    whole interval lies within `margin`, a fraction of the mean of `other`, on either side of zero.
+    With a `margin` of None, they never are.
     """
     paired = winner.values if is_baseline else winner.values[: len(other.values)]
     flowing = ~(winner.is_locked.any(axis=0) | other.is_locked.any(axis=0))
     without_lockups = None
     if flowing.any() and not flowing.all():
         flowing_scores = paired[:, flowing], other.values[:, flowing]
-        without_lockups = _gain(*flowing_scores, alpha_divisor, objective)
-    overall = _gain(paired, other.values, alpha_divisor, objective)
+        without_lockups = _gain(*flowing_scores, interval, objective)
+    overall = _gain(paired, other.values, interval, objective)
     largest_gap = max(map(abs, overall.gain_ci95 or (math.inf,)))
     alike_within = margin if margin and largest_gap <= margin * abs(overall.mean) else None
     return Comparison(
@@ -290,13 +307,14 @@ def _compare(
     )
 
 
-def _gain(winner: Array, other: Array, alpha_divisor: float, objective: Objective) -> Gain:
+def _gain(
+    winner: Array, other: Array, interval: Callable[[Array], Estimate], objective: Objective
+) -> Gain:
     """Return the winner's mean paired advantage, its interval, and whether it is significant.
 
     `winner` and `other` hold two controllers' objective values, by training seed and traffic seed.
-    The interval's 5% error rate is divided by `alpha_divisor`, to allow for multiple comparisons.
     """
-    gain = two_way_interval(objective.loss(1.0) * (other - winner), alpha_divisor)
+    gain = interval(objective.loss(1.0) * (other - winner))
     outcome: ComparisonOutcome = "unclear"
     if gain.excludes_zero:
         outcome = "better" if gain.mean > 0 else "worse"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,8 @@ from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Comparison, FinalistResult, Gain, Lockup
 
-SAME_TRAFFIC_CAVEAT = (
-    "The seed changes nothing here, so these figures come from the same traffic that was used in "
-    "training, and the intervals cover only the variation between training seeds."
-)
-"""The verdict's last sentence if every traffic seed gives the same episode."""
+FINE_TUNED, BEFORE_FINE_TUNING = "the fine-tuned policy", "the policy before fine-tuning"
+"""The names under which the verdict compares the two."""
 _BASELINE_NAMES = {
     "actuated": "actuated control",
     "max_pressure": "max-pressure",
@@ -37,9 +35,12 @@ class Effort(NamedTuple):
     trained_episodes: int | None
     """The training episodes of all trials together, or None if an episode's length is unknown."""
     tuning_episodes: Mapping[str, int]
-    """The tuning budget of each baseline that can be tuned."""
+    """The episodes for which each tunable baseline was tuned."""
     files: Mapping[str, str]
     """The file in the run folder that describes each of those baselines."""
+    finetuning_episodes: int = 0
+    converged: Sequence[str] = ()
+    """The baselines whose tuning ended early because it had stopped gaining."""
 
 
 def describe_verdict(
@@ -80,6 +81,15 @@ def describe_verdict(
         *(_effort_sentence(effort, objective) if effort else ()),
     ]
     return " ".join(sentences)
+
+
+def same_traffic_caveat(training_seeds: int) -> str:
+    """Return the verdict's last sentence for a scenario in which all seeds give one episode."""
+    intervals = "the intervals cover only the variation between training seeds"
+    return (
+        "The seed changes nothing here, so these figures come from the same traffic that was used "
+        f"in training, and {intervals if training_seeds > 1 else 'they have no intervals'}."
+    )
 
 
 def best_baseline_sentence(
@@ -150,16 +160,18 @@ def join_words(names: Sequence[str], conjunction: str = "and") -> str:
 
 def _headline(winner: FinalistResult, objective: Objective) -> str:
     """Return the sentence that gives the winner's mean, its interval and its settings."""
+    interval = f" (95% interval {objective.span(winner.ci95)})" if winner.ci95 else ""
+    score = f"has a mean {objective.noun} of {objective.text(winner.mean)}{interval}"
+    if winner.training_seeds == 1:
+        subject = winner.name if winner.name == FINE_TUNED else f"the policy of {winner.name}"
+        return f"{subject.capitalize()} {score}."
     settings = "the default settings"
     if winner.name != THE_DEFAULTS:
         is_named_by_values = winner.name == describe(winner.params)
         settings = "the best settings" if is_named_by_values else f"the settings of {winner.name}"
     if winner.params:
         settings += f" ({', '.join(f'{key}={short(v)}' for key, v in winner.params.items())})"
-    return (
-        f"The learned controller has a mean {objective.noun} of {objective.text(winner.mean)} "
-        f"(95% interval {objective.span(winner.ci95 or ())}) when trained with {settings}."
-    )
+    return f"The learned controller {score} when trained with {settings}."
 
 
 def _comparison_sentences(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:
@@ -230,14 +242,23 @@ def _effort_sentence(effort: Effort, objective: Objective) -> Iterator[str]:
     """
     if not effort.tuning_episodes:
         return
-    names = join_words([display_name(name, objective) for name in effort.tuning_episodes])
-    episodes, is_one = max(effort.tuning_episodes.values()), len(effort.tuning_episodes) == 1
     trials = "1 trial" if effort.trials == 1 else f"{effort.trials:,} trials"
     if effort.trained_episodes:
         trials += f" with {effort.trained_episodes:,} episodes of training in all"
-    each = "" if is_one else " each"
-    tuning = f"{episodes:,} episodes of tuning{each}" if episodes else "no tuning"
-    yield f"The learned controller had {trials}, while {names} had {tuning}."
+    if effort.finetuning_episodes:
+        trials += f" and {effort.finetuning_episodes:,} episodes of fine-tuning"
+    names_by_episodes = defaultdict(list)
+    for name, episodes in effort.tuning_episodes.items():
+        names_by_episodes[episodes].append(display_name(name, objective))
+    tunings = []
+    for episodes, names in names_by_episodes.items():
+        each = " each" if names[1:] else ""
+        tuning = f"{episodes:,} episodes of tuning{each}" if episodes else "no tuning"
+        tunings.append(f"{join_words(names)} had {tuning}")
+    yield f"The learned controller had {trials}, while {', and '.join(tunings)}."
+    if effort.converged:
+        names = [display_name(name, objective) for name in effort.converged]
+        yield f"The tuning of {join_words(names)} had stopped gaining by then."
 
 
 def _describe_other(comparison: Comparison, objective: Objective) -> str:

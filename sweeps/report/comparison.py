@@ -60,10 +60,12 @@ class ComparedSweep:
 
     @cached_property
     def finals(self) -> list[dict[int, float]]:
-        """Return the scores by traffic seed of each of the winner's training runs in the finals."""
+        """Return the scores by traffic seed of each of the winner's policies in the finals."""
         result, scale = self.result, self.traffic.get(_SCALE)
         if not (result.verdict and result.best):
             return []
+        if result.finetune and result.policy:
+            return [result.policy.by_seed]
         winners = [r for r in result.finals if setting_of(r.params) == result.best.params]
         scores: dict[int, dict[int, float]] = {record.number: {} for record in winners}
         table = dataframes.episodes(self.folder, result)

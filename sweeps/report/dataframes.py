@@ -94,19 +94,28 @@ def _trial_row(record: TrialRecord) -> _Cells:
 
 
 def _scored_episodes(folder: RunFolder, result: Result) -> Iterator[tuple[_Cells, _Cells]]:
-    """Yield the row of each stored episode, with the values of its rule and traffic keys.
-
-    An episode is yielded once for each training run that has the weights that it scored.
-    """
+    """Yield the row of each stored episode, with the values of its rule and traffic keys."""
     for (controller, rules, episode_key), measures in score_file.read_scores(folder.scores).items():
-        values = rules.values | episode_key.traffic.values
-        if controller.baseline:
-            row = _episode_row(controller.baseline, episode_key.seed, measures)
-            yield row | {"tuned": describe(controller.tuned) or None}, values
-        for record in result.records:
-            if record.scored and record.scored.digest == controller.weights:
-                row = _episode_row(_POLICY, episode_key.seed, measures)
-                yield row | {"stage": record.stage, "trial": record.number}, values
+        row = _episode_row(controller.baseline or _POLICY, episode_key.seed, measures)
+        row["tuned"] = describe(controller.tuned) or None
+        for origin in [{}] if controller.baseline else _origins(result, controller):
+            yield row | origin, rules.values | episode_key.traffic.values
+
+
+def _origins(result: Result, policy: score_file.ControllerKey) -> list[_Cells]:
+    """Return the cells that say where a scored policy comes from, once for each run that has it.
+
+    A run's best weights are scored only if they are fine-tuned, or delivered in `policy/`.
+    """
+    best_of = [r for r in result.records if r.best and r.best.digest == policy.weights]
+    if result.finetune:
+        trial = result.finetune.trial
+        return [{"stage": "finetune", "trial": trial} for r in best_of if r.number == trial]
+    last_of = [r for r in result.records if r.scored and r.scored.digest == policy.weights]
+    if policy.tuned:  # The sweep has since been resumed without fine-tuning.
+        return []
+    origins: list[_Cells] = [{"stage": r.stage, "trial": r.number} for r in last_of]
+    return origins or [{"controller": "delivered"} for _ in best_of[:1]]
 
 
 def _labelled_row(label: str, seed: int, measures: Scores) -> _Cells:

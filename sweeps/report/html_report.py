@@ -84,6 +84,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         result=result,
         headline=text.headline(result) or "No trial has been evaluated yet.",
         run_off=text.run_off_line(result),
+        finetuning=text.finetuning_line(result),
         progress=text.progress_line(result),
         plan=text.plan_line(result.plan) if result.plan else None,
         bottleneck=text.bottleneck_line(result),
@@ -129,6 +130,8 @@ def _figures(
     figures: dict[str, tuple[str, Callable[[], _Figures]]] = {}
     if result.best:
         figures["comparison"] = "the comparison", lambda: [("", plots.comparison(result))]
+    if result.finetune:
+        figures["tuning"] = "fine-tuning", lambda: [("", plots.tuning_curves(result))]
     if rank_trials(result.trials, result.objective):
         seconds = timing.time_split(result)
         figures["curves"] = "the learning curves", curves

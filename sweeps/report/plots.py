@@ -134,6 +134,22 @@ def finals_curves(result: Result, definition: SweepConfig) -> go.Figure:
     return _styled_curves(figure, values, result)
 
 
+def tuning_curves(result: Result) -> go.Figure:
+    """Return the score of the policy and of each baseline against the episodes of its tuning."""
+    assert result.finetune is not None
+    figure = go.Figure()
+    curves = [("the policy", result.finetune.curve, {"color": ACCENT, "width": 3})]
+    for (name, baseline), dash in zip(result.baselines.items(), DASHES, strict=False):
+        if baseline.tuning_curve:
+            line = {"color": INK, "dash": dash, "width": 1.5}
+            curves.append((escaped(baseline.label(name)), baseline.tuning_curve, line))
+    for name, curve, line in curves:
+        episodes, scores = [each.episodes for each in curve], [each.objective for each in curve]
+        figure.add_scatter(x=episodes, y=scores, name=name, mode="lines+markers", line=line)
+    titles = {"xaxis_title": "episodes of tuning", "yaxis_title": result.objective.metric}
+    return styled(figure, 380, **titles, showlegend=True)
+
+
 def time_split(seconds: Mapping[str, float]) -> go.Figure:
     """Return a bar chart of the time spent on each activity, given in seconds."""
     total = sum(seconds.values()) or 1.0

@@ -63,6 +63,8 @@ def budget_line(budget: Budget) -> str:
         line += f": {count(budget.trials // budget.seeds, 'setting')} on {budget.seeds} seeds"
     if budget.finals:
         line += f", then finals with {count(budget.finals, 'training')}"
+    if budget.finetune_episodes:
+        line += f", then {count(budget.finetune_episodes, 'episode')} of fine-tuning"
     return line
 
 
@@ -98,6 +100,8 @@ def progress_line(result: Result) -> str:
     if result.finals:
         done = sum(record.state != UNFINISHED for record in result.finals)
         parts.append(f"{done} of {result.budget.finals} finals")
+    if finetune := result.finetune:
+        parts.append(f"{finetune.episodes:,} of {finetune.budget:,} episodes of fine-tuning")
     if result.best:
         parts.append(f"best {result.objective.text(result.best.mean)}")
     if result.time_left_s:
@@ -137,7 +141,13 @@ def headline(result: Result) -> str | None:
         return _why_none_wins(result)
     lead = f"Trial {best.trial} leads, with a mean {objective.noun} of {objective.text(best.mean)}"
     setting = next((setting for setting in result.settings if setting.params == best.params), None)
-    if setting and setting.ci95:
+    if result.finetune:
+        whose = "fine-tuned" if result.finetune.delivered_after else "best"
+        lead = (
+            f"The {whose} policy of trial {best.trial} has a mean {objective.noun} of "
+            f"{objective.text(best.mean)}"
+        )
+    elif setting and setting.ci95:
         leader = f"{setting_name(setting)} is" if setting.params else "the defaults are"
         lead = (
             f"Over the training seeds, {leader} ahead, with a mean "
@@ -163,6 +173,19 @@ def run_off_line(result: Result) -> str | None:
         return None
     means = (f"trial {n} {result.objective.text(mean)}" for n, mean in result.run_off.items())
     return f"The best trials were too close to call. With further episodes: {', '.join(means)}."
+
+
+def finetuning_line(result: Result) -> str | None:
+    """Return a line with fine-tuning's scores on the search's seeds, or None before it begins."""
+    if not (finetune := result.finetune):
+        return None
+    objective, (start, *later) = result.objective, finetune.curve
+    weights = f"trial {finetune.trial}'s weights at step {finetune.steps:,}"
+    scores = [f"{objective.text(start.objective)} with {weights}"]
+    scores += [
+        f"{objective.text(each.objective)} after {each.episodes:,} episodes" for each in later
+    ]
+    return f"The mean {objective.noun} on the search's seeds: {', '.join(scores)}."
 
 
 def usage_line(result: Result) -> str | None:
@@ -204,11 +227,13 @@ def diagnosis_lines(result: Result) -> list[str]:
 def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
     """Yield the labelled lines that sum up a sweep in the terminal.
 
-    They give the run-off, the verdict, the `findings` on the keys, any failures, and the use of
-    hardware and time.
+    They give the run-off or fine-tuning, the verdict, the `findings` on the keys, any failures, and
+    the use of hardware and time.
     """
     if line := run_off_line(result):
         yield f"Run-off   {line}"
+    if line := finetuning_line(result):
+        yield f"Fine-tune {line}"
     if line := headline(result):
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
     for index, finding in enumerate(findings):

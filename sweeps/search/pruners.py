@@ -2,7 +2,8 @@
 
 The default pruner, `unlikely`, stops a trial that trails the leading trials by more than chance
 explains. It estimates that noise from the trials' own learning curves. The other values of
-`search.pruner` select one of Optuna's pruners.
+`search.pruner` select one of Optuna's pruners. A sweep that fine-tunes also stops each trial that
+has made its initial policy worse.
 """
 
 from collections.abc import Callable, Sequence
@@ -79,6 +80,13 @@ def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> lis
         if leaders and row[eval_point] > leaders.level + _PRUNE_BEYOND_STDS * leaders.noise:
             behind.append(record)
     return behind
+
+
+def does_harm(record: TrialRecord, objective: Objective) -> bool:
+    """Return whether a trial's latest score is worse than that of the policy that it began with."""
+    if record.start is None or not record.curve:
+        return False
+    return objective.loss(record.curve[-1]) > objective.loss(record.start)
 
 
 def may_be_pruned(definition: SweepConfig, record: TrialRecord) -> bool:

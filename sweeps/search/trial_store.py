@@ -196,7 +196,12 @@ class TrialStore:
             behind = pruners.unlikely_to_win(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []
-        return [each.number for each in behind if pruners.may_be_pruned(self._definition, each)]
+        pruned = [each.number for each in behind if pruners.may_be_pruned(self._definition, each)]
+        # Fine-tuning needs only the best weights, so not even the defaults have to run to the end.
+        stops_harm = self._definition.finetunes and pruner != "none"
+        if stops_harm and pruners.does_harm(record, self._objective):
+            pruned.append(number)
+        return pruned
 
     def tell_finished(self) -> None:
         """Tell Optuna the result of each setting whose training runs have all ended."""

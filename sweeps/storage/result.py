@@ -23,6 +23,7 @@ from sweeps.storage.records import TrialRecord
 IntervalBounds = tuple[float, float]
 """The two ends of a 95% confidence interval."""
 ComparisonOutcome = Literal["better", "worse", "unclear"]
+FINETUNING = "fine-tuning"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Setting:
     mean: float | None
     ci95: IntervalBounds | None
     disqualified: str | None
+
+
+@dataclass(frozen=True)
+class TuningPoint:
+    """A TuningPoint holds a controller's score on the search's seeds after some tuning."""
+
+    episodes: int
+    objective: float
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,10 @@ class Baseline:
     tuned: Params = field(default_factory=dict)
     """The parameters that tuning chose. It is empty if the untuned baseline did best."""
     tuning_episodes: int = 0
+    stopped_gaining: bool = False
+    """Whether the tuning ended early, because further episodes had brought no gain."""
+    tuning_curve: tuple[TuningPoint, ...] = ()
+    """In a sweep that fine-tunes, the evaluations during the tuning."""
     file: str | None = None
     """The file with which a user can run the baseline, relative to the run folder."""
 
@@ -79,6 +92,42 @@ class BestSetting:
     measures: Scores = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
     """Sentences that should accompany every comparison of the winner."""
+
+
+@dataclass(frozen=True)
+class FinetuningResult:
+    """A FinetuningResult holds how far the fine-tuning of a trial's best weights has come."""
+
+    trial: int
+    steps: int
+    """The steps for which the trial had trained those weights."""
+    budget: int
+    episodes: int
+    """The episodes of the rounds that have ended."""
+    round_size: int
+    round_medians: tuple[float, ...]
+    """The median score of each round's candidates. Each round has its own traffic."""
+    curve: tuple[TuningPoint, ...]
+    """The score of the start, and of each evaluation since."""
+    is_over: bool
+    delivered_after: int | None
+    """The episodes after which the weights in `policy/` were taken, or None if there are none."""
+    offsets: dict[str, float]
+    """What those weights add to the trial's, by feature."""
+
+    @property
+    def label(self) -> str:
+        """Return the name of the stage's MLflow run, which is also its policy's origin."""
+        return f"{FINETUNING} of trial {self.trial} for {self.budget} episodes"
+
+
+@dataclass(frozen=True)
+class PolicyResult:
+    """A PolicyResult holds the score of the very weights in `policy/` on the finals' seeds."""
+
+    mean: float
+    ci95: IntervalBounds | None
+    by_seed: dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -140,7 +189,7 @@ class Lockup:
 class Verdict:
     """A Verdict holds the winner of the finals, and how it compares with finalists and baselines.
 
-    The finals train the search's best settings again on new seeds.
+    The finals train the search's best settings again on new seeds, or judge a fine-tuned policy.
     """
 
     sentence: str
@@ -288,7 +337,9 @@ class Result:
     run_off: dict[int, float] = field(default_factory=dict)
     """The mean of each trial in the run-off, by trial number and best first."""
     baselines: dict[str, Baseline] = field(default_factory=dict)
+    finetune: FinetuningResult | None = None
     best: BestSetting | None = None
+    policy: PolicyResult | None = None
     verdict: Verdict | None = None
     conditions: tuple[TrafficCondition, ...] = ()
     """The winner and the baselines at the sweep's own demand, and at each of `finals.scales`."""

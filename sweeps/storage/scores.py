@@ -22,7 +22,7 @@ from sweeps.storage.files import DamagedFile, read_json, write_json
 FORMAT = 3
 """The format of `scores.json`."""
 TUNED = "tuned."
-"""The prefix of a baseline's tuned parameters in the `settings` of its `ControllerKey`."""
+"""The prefix of the tuned values in the `settings` of a `ControllerKey`."""
 
 
 class ConfigValues:
@@ -61,7 +61,7 @@ class ControllerKey:
 
     @property
     def tuned(self) -> dict[str, Any]:
-        """Return a baseline's tuned parameters. The dict is empty for an untuned baseline."""
+        """Return a baseline's tuned parameters, or the offsets that fine-tuning adds to weights."""
         values = self.settings.values
         return {k.removeprefix(TUNED): v for k, v in sorted(values.items()) if k.startswith(TUNED)}
 

@@ -15,7 +15,7 @@ from sweeps.config.search_space import describe
 from sweeps.config.secrets import without_secrets
 from sweeps.storage.files import DamagedFile
 from sweeps.storage.records import MetricsRow, TrialRecord
-from sweeps.storage.result import Baseline, Result
+from sweeps.storage.result import Baseline, FinetuningResult, Result
 from sweeps.tracking.callbacks import Callback
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Tracker(Protocol):
         """Send what is new of one trial. `closing` says that the sweep is ending."""
 
     def send_summary(self, result: Result) -> None:
-        """Send the baselines' scores and, once the sweep has ended, its verdict and files."""
+        """Send the baselines, fine-tuning and, once the sweep has ended, its verdict and files."""
 
 
 class BackgroundSync(Callback):
@@ -61,7 +61,7 @@ class BackgroundSync(Callback):
         self._lock = threading.Lock()
         self._pending: dict[str, TrialRecord] = {}
         self._summary: Result | None = None
-        self._queued_baselines: dict[str, Baseline] | None = None
+        self._queued: Result | None = None
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
@@ -80,8 +80,9 @@ class BackgroundSync(Callback):
             self._pending[record.label] = record
 
     def on_progress(self, result: Result) -> None:
-        """Queue changed baselines, and tell the user when the tracker fails or recovers."""
-        if result.baselines != self._queued_baselines:
+        """Queue changed baselines or fine-tuning, and say when the tracker fails or recovers."""
+        queued = self._queued
+        if not queued or (result.baselines, result.finetune) != (queued.baselines, queued.finetune):
             self._queue_summary(result)
         if bool(self._error) != self._reported_error:
             self._reported_error = not self._reported_error
@@ -123,7 +124,7 @@ class BackgroundSync(Callback):
         self._queue_summary(result)
 
     def _queue_summary(self, result: Result) -> None:
-        self._queued_baselines = result.baselines
+        self._queued = result
         with self._lock:
             self._summary = result
 
@@ -180,6 +181,19 @@ def baseline_rows(baseline: Baseline, budget_steps: int) -> list[MetricsRow]:
     """
     measures = {f"eval/{key}": value for key, value in baseline.search_measures.items()}
     return [MetricsRow(steps, time.time(), measures) for steps in (0, budget_steps)]
+
+
+def finetuning_rows(finetune: FinetuningResult, metric: str) -> list[MetricsRow]:
+    """Return fine-tuning's scores as rows of metrics, whose steps are its episodes."""
+    now, size = time.time(), finetune.round_size
+    rows = [
+        MetricsRow(each.episodes, now, {f"finetune/{metric}": each.objective})
+        for each in finetune.curve
+    ]
+    medians = enumerate(finetune.round_medians, 1)
+    return rows + [
+        MetricsRow(n * size, now, {"finetune/round_median": value}) for n, value in medians
+    ]
 
 
 def _short_message(error: Exception) -> str:

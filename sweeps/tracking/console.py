@@ -119,6 +119,12 @@ class ConsoleCallback(Callback):
         if baselines := result.baselines:
             scores = (f"{b.label(n)} {objective.text(b.search_mean)}" for n, b in baselines.items())
             self._print_once(f"Baselines {', '.join(scores)}")
+        if (finetune := result.finetune) and not finetune.is_over:
+            latest = finetune.curve[-1]
+            self._print_once(
+                f"Fine-tune trial {finetune.trial}: {objective.text(latest.objective)} after "
+                f"{latest.episodes:,} of {finetune.budget:,} episodes"
+            )
         if result.expected_s and result.diagnosis and time.monotonic() >= self._next_diagnosis:
             self._next_diagnosis = math.inf
             self._print(f"Expected  about {text.duration(result.expected_s)} in all")
@@ -129,8 +135,8 @@ class ConsoleCallback(Callback):
                 capture_messages(logging.WARNING, self._print_once),
                 omit_on_failure("The table of running trials"),
             ):
-                shown = Group(tables.running_table(result), f"  {text.progress_line(result)}")
-                self._live.update(shown, refresh=True)
+                running = [] if result.finetune else [tables.running_table(result)]
+                self._live.update(Group(*running, f"  {text.progress_line(result)}"), refresh=True)
         elif time.monotonic() >= self._next_progress:
             self._print(f"Progress  {text.progress_line(result)}")
             self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)

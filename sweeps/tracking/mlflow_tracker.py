@@ -1,7 +1,7 @@
 """This module records a sweep in MLflow, as an experiment with one run for each trial.
 
-A trial keeps its run when it is resumed. Finals, baselines and replicated settings get runs too. A
-sweep can be sent while it runs, or afterwards from its run folder.
+A trial keeps its run when it is resumed. Finals, fine-tuning, baselines and replicated settings get
+runs too. A sweep can be sent while it runs, or afterwards from its run folder.
 """
 
 import contextlib
@@ -18,11 +18,19 @@ from sweeps.errors import BadInput
 from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
 from sweeps.storage.old_formats import complete_result
 from sweeps.storage.policy import read_policy
-from sweeps.storage.records import COMPLETE, FAILED, PRUNED, SEARCH, MetricsRow, TrialRecord
+from sweeps.storage.records import (
+    COMPLETE,
+    FAILED,
+    PRUNED,
+    SEARCH,
+    UNFINISHED,
+    MetricsRow,
+    TrialRecord,
+)
 from sweeps.storage.result import MlflowIds, Result
 from sweeps.storage.run_folder import RunFolder
 from sweeps.tracking import mlflow_database, mlflow_view
-from sweeps.tracking.background_sync import BackgroundSync, baseline_rows, run_name
+from sweeps.tracking.background_sync import BackgroundSync, baseline_rows, finetuning_rows, run_name
 from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, as_key, as_name
 
 _METRICS_PER_BATCH = 900
@@ -182,7 +190,7 @@ class MlflowTracker:
         self._send_config(run, record)
 
     def send_summary(self, result: Result) -> None:
-        """Send the baselines' scores to MLflow and, once the sweep has ended, its outcome.
+        """Send the baselines and fine-tuning to MLflow and, once the sweep has ended, its outcome.
 
         The outcome is each setting's mean score, the sort order of the runs, and the winner. Runs
         that are still open are then ended.
@@ -197,6 +205,7 @@ class MlflowTracker:
             if result.verdict:
                 run.set_metric(f"finals/{self._metric}", baseline.mean, steps)
             run.set_status("FINISHED", now)
+        self._send_finetuning(result)
         if result.state == "running":
             return
         self._send_settings(result)
@@ -215,6 +224,20 @@ class MlflowTracker:
         runs = list(self._runs.items())
         return MlflowIds(self._experiment, {label: run.id for label, run in runs})
 
+    def _send_finetuning(self, result: Result) -> None:
+        """Bring the run of fine-tuning up to date, if that stage has begun."""
+        if (finetune := result.finetune) is None:
+            return
+        run = self._ensure_run(finetune.label, finetune.label, "finetune", time.time())
+        trial = next(each for each in result.trials if each.number == finetune.trial)
+        run.set_params(self._params(trial.params) | {"finetune.episodes": finetune.budget})
+        run.log(finetuning_rows(finetune, self._metric))
+        run.set_metric(f"eval/{self._metric}", finetune.curve[-1].objective, result.budget.steps)
+        if result.policy and finetune.delivered_after:
+            run.set_metric(f"finals/{self._metric}", result.policy.mean, result.budget.steps)
+        run.set_tags({"state": COMPLETE if finetune.is_over else UNFINISHED})
+        run.set_status("FINISHED" if finetune.is_over else "RUNNING")
+
     def _send_settings(self, result: Result) -> None:
         """Log each setting's mean objective, in the search and in the finals, to its MLflow run.
 
@@ -225,7 +248,8 @@ class MlflowTracker:
             if run := self._update_setting_run(setting.params, None):
                 run.set_metric(f"eval/{self._metric}", setting.mean, steps)
                 run.set_tags({"state": setting.state})
-        for finalist in result.verdict.settings if result.verdict else ():
+        is_fine_tuned = result.finetune and result.finetune.delivered_after
+        for finalist in result.verdict.settings if result.verdict and not is_fine_tuned else ():
             if run := self._update_setting_run(finalist.params, finalist.trial):
                 run.set_metric(f"finals/{self._metric}", finalist.mean, steps)
 

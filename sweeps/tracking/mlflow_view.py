@@ -65,16 +65,22 @@ def parent_run_above(definition: SweepConfig, record: TrialRecord) -> ParentRun 
 
 
 def order(definition: SweepConfig, result: Result) -> list[str]:
-    """Return the top-level runs' labels in display order: finalists, baselines, other settings."""
+    """Return the top-level runs' labels in display order: finalists, baselines, other settings.
+
+    Fine-tuning comes first if it gave the policy, and otherwise last.
+    """
     finalists = result.verdict.settings if result.verdict else ()
     first = [(finalist.params, finalist.trial) for finalist in finalists]
     if result.best and not first:
         first = [(result.best.params, result.best.trial)]
     settings = rank_settings(definition, result.trials, result.objective)
+    finetune = result.finetune
     labels = [
+        *([finetune.label] if finetune and finetune.delivered_after else []),
         *(parent_run_of(definition, params, trial).label for params, trial in first),
         *(baseline.label(name) for name, baseline in result.baselines.items()),
         *(parent_run_of(definition, each.params, each.best_trial).label for each in settings),
+        *([finetune.label] if finetune else []),
     ]
     return list(dict.fromkeys(labels))
 
@@ -98,6 +104,8 @@ def view_state(definition: SweepConfig, objective: Objective, is_ordered: bool) 
     if searched:
         axes = list(map(as_key, shown_params(definition.space)))
         charts.insert(1, {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [metric]})
+    if definition.finetunes:
+        charts.insert(0, _line_chart(f"finetune/{objective.metric}"))
     finals = [f"metrics.`finals/{objective.metric}`"] if definition.has_finals else []
     shared = {"deleted": False, "isGenerated": False, "metricSectionId": "sweep"}
     return json.dumps(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sweeps.storage.records import MetricsRow, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
-from sweeps.tracking.background_sync import baseline_rows, run_name
+from sweeps.tracking.background_sync import baseline_rows, finetuning_rows, run_name
 
 
 class TensorBoardTracker:
@@ -30,7 +30,9 @@ class TensorBoardTracker:
         self._write(run_name(record), self._folder.history(record))
 
     def send_summary(self, result: Result) -> None:
-        """Write each baseline's measures as a horizontal line."""
+        """Write each baseline's measures as a horizontal line, and fine-tuning once it is over."""
+        if (finetune := result.finetune) and finetune.is_over:
+            self._write(finetune.label, finetuning_rows(finetune, result.objective.metric))
         for name, baseline in result.baselines.items():
             self._write(baseline.label(name), baseline_rows(baseline, result.budget.steps))
 

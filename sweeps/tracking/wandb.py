@@ -14,7 +14,7 @@ from sweeps.storage.files import read_json, write_json
 from sweeps.storage.records import FAILED, UNFINISHED, MetricsRow, TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
-from sweeps.tracking.background_sync import baseline_rows, run_name
+from sweeps.tracking.background_sync import baseline_rows, finetuning_rows, run_name
 
 
 class WandbTracker:
@@ -48,10 +48,18 @@ class WandbTracker:
             run.finish(exit_code=int(record.state == FAILED))
 
     def send_summary(self, result: Result) -> None:
-        """Log each baseline's measures as a horizontal line, in a run of its own."""
-        for name, baseline in result.baselines.items():
-            label = baseline.label(name)
-            self._log(label, label, baseline.rules, baseline_rows(baseline, result.budget.steps))
+        """Log each baseline's measures as a horizontal line, and fine-tuning once it is over.
+
+        Each gets a run of its own.
+        """
+        steps, baselines = result.budget.steps, result.baselines.items()
+        runs = [
+            (each.label(name), each.rules, baseline_rows(each, steps)) for name, each in baselines
+        ]
+        if (finetune := result.finetune) and finetune.is_over:
+            runs.append((finetune.label, {}, finetuning_rows(finetune, result.objective.metric)))
+        for label, params, rows in runs:
+            self._log(label, label, params, rows)
             if label in self._runs:
                 self._runs.pop(label).finish()
 

@@ -70,18 +70,15 @@ class EpisodeRequest:
 
 
 def required_episode(
-    run: RunEpisode[R], episode: Episode, done: Callable[[R], None]
+    run: RunEpisode[Any], episode: Episode, done: Callable[[EpisodeResult], None]
 ) -> EpisodeRequest:
-    """Return a request for an episode whose failure ends the sweep with `SweepFailed`.
-
-    `done` is called with the value that `run` returned.
-    """
+    """Return a request for an episode whose failure ends the sweep with `SweepFailed`."""
 
     def failed(fault: Fault) -> None:
         message = f"The episode of {episode.name} on seed {episode.seed} failed: {fault.error}"
         raise SweepFailed(message)
 
-    return EpisodeRequest(run, episode, lambda result: done(result.value), failed)
+    return EpisodeRequest(run, episode, done, failed)
 
 
 class Evaluator:
