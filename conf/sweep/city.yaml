@@ -9,14 +9,15 @@ model:
   init: pretrained
 scenario:
   reward: delay_change
+  decision_s: 2
 ppo:
   lr: 1e-3
   # With a lower gamma, PPO does not look far enough ahead to see how much a phase switch delays
   # a long queue, and training then makes the delay worse.
-  gamma: 0.99
-  lambda_: 0.9
+  gamma: 0.995
+  lambda_: 0.95
   entropy_coeff: 0.0
-  train_batch_size: 600
+  train_batch_size: 1200
   num_epochs: 6
 budget:
   trials: 4

@@ -15,9 +15,12 @@ from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.dry_run import run_dry_run
 from sweeps.driver.warm_start import find_initial_policies, fit_to_initial_policies
 from sweeps.errors import BAD_INPUT
+from sweeps.evaluation.controllers import EvaluationProtocol
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.logs import redirect_output
 from sweeps.problems.user_code.isolation import run_in_subprocess
 from sweeps.report import tables, text
+from sweeps.storage.result import PlanSummary
 from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.trainer import Costs, Trainer
 from traffic_env.scratch import Scratch
@@ -61,6 +64,8 @@ def main(args: argparse.Namespace) -> int:
     if costs.learning_s is not None:
         step_ms = 1000 * costs.sampling_s / definition.budget.typical_steps
         console.print(f"          {text.expected_line(plan)}")
+        if definition.finetunes:
+            console.print(f"          {_finetuning_line(definition, costs, plan)}")
         console.print(
             f"Measured  On this machine a step takes {step_ms:.1f} ms, an update "
             f"{costs.learning_s / costs.updates:.2f} s, and a runner {costs.runner_gb:.1f} GB."
@@ -72,6 +77,19 @@ def main(args: argparse.Namespace) -> int:
     for line in plan.idle:
         console.print(f"Idle      {line}")
     return 0
+
+
+def _finetuning_line(definition: SweepConfig, costs: Costs, plan: PlanSummary) -> str:
+    """Return a line with the episodes and the time that a sweep needs beside its trials."""
+    problem = problem_for(definition.config)
+    protocol = EvaluationProtocol(definition, problem, "", problem.steps_per_episode)
+    episodes = SweepState(protocol, [], [], {}).episodes_to_come()
+    cpu_s = episodes * costs.episode_s
+    return (
+        f"Fine-tuning, the baselines and the finals add about {episodes:,} episodes: "
+        f"{text.duration(cpu_s)} of CPU time, or {text.duration(cpu_s / plan.total.cpus)} on all "
+        "CPUs."
+    )
 
 
 def _live_nodes(resources: ClusterConfig) -> list[Node]:

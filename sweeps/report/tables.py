@@ -98,6 +98,9 @@ def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Tabl
         _Row(name, baseline.search_mean, "", "baseline", "", baseline.rules)
         for name, baseline in result.baselines.items()
     ]
+    if (finetune := result.finetune) and finetune.delivered_after:
+        score = next(e.objective for e in finetune.curve if e.episodes == finetune.delivered_after)
+        rows.append(_Row(f"trial {finetune.trial}, fine-tuned", score, "", COMPLETE))
     # A pruned trial is ranked by its score, but never above the best complete trial.
     best = min((objective.loss(r.value or 0.0) for r in rows if r.state == COMPLETE), default=-inf)
 
@@ -111,7 +114,7 @@ def ranking_table(result: Result, defaults: Params, keys: Sequence[str]) -> Tabl
 
     def cells(row: _Row) -> Sequence[str]:
         params = row.params or {}
-        is_default = params == defaults and row.state != "baseline"
+        is_default = row.params == defaults and row.state != "baseline"
         return [
             f"{row.name} (defaults)" if is_default else row.name,
             objective.text(row.value),

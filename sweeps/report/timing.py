@@ -92,7 +92,12 @@ def _speed_advice(bottleneck: str, result: Result, config: Config) -> Iterator[s
     """
     assert result.plan is not None
     used, total = result.plan.used, result.plan.total
-    if bottleneck in ("simulation", "observation"):
+    if config.finetune.episodes:
+        yield (
+            "That is in the trials. Fine-tuning and the baselines' tuning only simulate, so more "
+            f"CPUs would shorten them. {_NO_GPU}."
+        )
+    elif bottleneck in ("simulation", "observation"):
         yield f"{_NO_GPU}: this runs on CPUs."
         if used.cpus == total.cpus:
             yield "More of them would, on this machine or on further nodes."

@@ -21,10 +21,10 @@ def delay(problem, weights, config):
 
 
 def test_evolution_improves_a_policy_that_shuns_the_queues(tiny):
-    config = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])[0].config
+    config = with_values(read_policy(SHIPPED).config, {"scenario.sumocfg": str(tiny)})
     problem = load_problem(config.scenario)
     blank = {name: np.zeros_like(array) for name, array in read_policy(SHIPPED).weights.items()}
-    blank["direct"][OBSERVATIONS["flow"].index("served_queued")] = -1.0
+    blank["direct"][OBSERVATIONS["discharge"].index("later")] = -0.3
     start = Weights("scorer", blank)
     before = delay(problem, start, config)
     evolved = evolve(start, config, [problem], rounds=3, probes=8)
@@ -33,7 +33,7 @@ def test_evolution_improves_a_policy_that_shuns_the_queues(tiny):
 
 
 def test_a_short_pretraining_gives_a_policy_that_beats_a_plan_it_never_saw(tiny, tmp_path):
-    recipe = Recipe(range(1000, 1002), imitated_towns=2, ppo_steps=2400, rounds=0)
+    recipe = Recipe(range(1000, 1007), rounds=0, critic_steps=2400)
     save_policy(tmp_path / "policy", pretrain(recipe))
     saved = read_policy(tmp_path / "policy")
     config = with_values(compose_sweeps([f"scenario.sumocfg={tiny}"])[0].config, saved.settings)

@@ -1,12 +1,14 @@
 """These tests cover initial policies: a user's, the pretrained one, and a cloned baseline."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.keys import with_values
 from sweeps.driver.preflight import preflight
 from sweeps.driver.warm_start import (
     changed_policy_warnings,
@@ -44,7 +46,11 @@ def old_policy(tmp_path):
 def test_each_trial_has_the_observation_of_its_own_start(old_policy):
     definition = fit(f"model.init=null,pretrained,{old_policy}")
     configs = [definition.trial_config(point) for point in definition.points]
-    assert [config.scenario.observation for config in configs] == ["arrivals", "flow", "arrivals"]
+    assert [config.scenario.observation for config in configs] == [
+        "arrivals",
+        "discharge",
+        "arrivals",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,7 @@ def test_the_expert_is_the_best_baseline_even_while_rules_are_searched(tmp_path)
 def test_an_imitation_chooses_as_its_expert_does_on_other_traffic(tiny, expert, monkeypatch):
     monkeypatch.setattr("sweeps.models.behavior_cloning._UPDATES", 300)
     student = read_policy(SHIPPED)
-    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
+    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=discharge"])
     problem = load_problem(definition.config.scenario)
     unseen, *shown = (problem.demonstrate(expert, seed) for seed in range(6))
     policy = Policy(imitate(student.weights, student.config, shown), student.config.model)
@@ -134,17 +140,27 @@ def test_an_imitation_chooses_as_its_expert_does_on_other_traffic(tiny, expert, 
 
 def test_the_pretrained_policy_needs_no_training_to_beat_a_fixed_plan(tiny):
     pretrained = read_policy(SHIPPED)
-    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=flow"])
+    (definition,) = compose_sweeps([f"scenario.sumocfg={tiny}", "scenario.observation=discharge"])
     problem = load_problem(definition.config.scenario)
     policy = Policy(pretrained.weights, pretrained.config.model)
     assert problem.score(policy, 1)["delay_s"] < 0.4 * problem.score("existing", 1)["delay_s"]
 
 
+@pytest.mark.parametrize("decision_s", [2, 4])
+def test_the_pretrained_policy_does_not_hold_a_green_for_a_blocked_approach(decision_s):
+    pretrained, case = read_policy(SHIPPED), Path(__file__).parents[2] / "cases/blocked-approach"
+    values = {"scenario.sumocfg": str(case / "a.sumocfg"), "scenario.decision_s": decision_s}
+    problem = load_problem(with_values(pretrained.config, values).scenario)
+    policy = Policy(pretrained.weights, pretrained.config.model)
+    assert problem.score(policy, 1)["delay_s"] < problem.score("existing", 1)["delay_s"]
+
+
 def test_the_city_sweep_counts_episodes_and_begins_with_the_pretrained_policy(tiny, tmp_path):
     typed = ["sweep=city", f"scenario.sumocfg={tiny}", f"output_dir={tmp_path}"]
     definition = preflight(compose_sweeps(typed)[0]).definition
-    assert definition.budget.steps == 60 * definition.config.budget.episodes
-    assert definition.defaults == {"model.init": "pretrained", "model.lean": 0, "ppo.lr": 5e-4}
+    assert definition.budget.steps == 120 * definition.config.budget.episodes
+    assert definition.defaults == {"model.lean": 0, "ppo.lr": 1e-3}
+    assert definition.inits == ["pretrained"] and definition.finetunes
     assert (
         compose_sweeps([*typed, "budget.steps=100"])[0].with_episode_budget(60).budget.steps == 100
     )
@@ -162,3 +178,23 @@ def test_other_episodes_are_a_change_and_never_resume_in_silence():
         ).budget.steps
         == 300
     )
+
+
+@pytest.mark.parametrize(
+    ("more", "states"),
+    [
+        ("finetune.episodes=8", ["pruned", "complete"]),
+        ("finetune.episodes=8 search.pruner=none", ["complete", "complete"]),
+        ("", ["complete", "complete"]),
+    ],
+)
+def test_before_fine_tuning_a_trial_that_does_harm_is_stopped(tmp_path, more, states):
+    fake_sweep = FakeSweep(tmp_path).open(f"model.init=pretrained ppo.lr=0.0015,0.01 {more}")
+    copy_initial_policies({"pretrained": read_policy(SHIPPED)}, tmp_path)
+    queue = fake_sweep.search()
+    for delay_s in (21.0, 19.0):
+        record, _ = queue.take()
+        queue.answer(20.0)
+        for steps in range(100, 601, 100):
+            queue.evaluate(record, steps, delay_s)
+    assert [record.state for record in queue.records] == states
