@@ -10,6 +10,7 @@ from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.search.trial_store import open_verified_storage
 from sweeps.storage.definition import read_definition_file
+from sweeps.storage.policy import read_policy
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.evaluator import Evaluator
 from tests.helpers.scenarios import CASES
@@ -98,7 +99,10 @@ def bring_up_to_date(path):
     for record in (*run_state.sweep_state().trials, *run_state.sweep_state().records):
         if record.needs_rescoring:
             Rescoring(run_state, record).request_episodes(run)
-    EpisodeScorer(run_state, run).request_missing(run_state.sweep_state())
+    (scorer := EpisodeScorer(run_state, run)).request_missing(run_state.sweep_state())
+    if run_state.folder.policy.exists():
+        scorer.request_delivered(read_policy(run_state.folder.policy))
+    run_state.save_scores()
     return run_state.sweep_state()
 
 

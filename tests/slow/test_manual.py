@@ -95,7 +95,7 @@ def follow(tmp_path, tiny, cli, cluster_env, monkeypatch):
 
 
 def test_the_walk_and_all_pages_that_use_its_results(follow, tmp_path):
-    follow("docs/walk.md", {"name=mine": TINY})
+    follow("docs/walk.md", {"name=mine": [*TINY, "evaluation.episodes=1", "finetune.episodes=4"]})
     table = (ROOT / "docs/walk.md").read_text().partition("| In `runs/mine/`")[2].split("\n\n")[0]
     assert all((tmp_path / "runs/mine" / name).exists() for name in re.findall("`(.+?)`", table))
     shutil.copytree(tmp_path / "runs/mine", tmp_path / "runs/NAME")

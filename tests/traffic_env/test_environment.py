@@ -66,13 +66,15 @@ def test_libsumo_and_traci_give_the_same_episode(network):
 
 
 @pytest.mark.parametrize(
-    ("observation", "reward"), list(zip(OBSERVATIONS, ["delay", "log_delay", "queue"], strict=True))
+    ("observation", "reward"),
+    list(zip(OBSERVATIONS, ["delay", "log_delay", "delay", "queue"], strict=True)),
 )
 def test_every_observation_and_cost_sees_a_queue(network, observation, reward):
     with SignalsEnv(network, SignalSettings(observation=observation, reward=reward)) as env:
         env.reset(seed=1)
         step = [env.step(np.zeros(2, int)) for _ in range(15)][-1]
-    queued = step.observations[0, :, OBSERVATIONS[observation].index("served_queued")]
+    name = "queued" if observation == "discharge" else "served_queued"
+    queued = step.observations[0, :, OBSERVATIONS[observation].index(name)]
     assert queued[0] == 0 < queued[1]
     assert step.rewards[0] < step.rewards[1] <= 0
     assert step.observations[0] in env.observation_space

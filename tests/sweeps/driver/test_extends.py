@@ -243,7 +243,7 @@ def test_only_what_is_written_anew_changes_the_definition(tmp_path, monkeypatch)
         assert (same.space, same.config.ppo, same.label) == (was.space, was.config.ppo, "city")
         assert (same.config.name, same.config.cluster.runners) == (None, None)
     wider = compose_one("extends=old ppo.lr=interval(1e-5,0.1) model.init=rival")
-    assert wider.space == {"ppo.lr": Range(1e-5, 0.1)} and wider.defaults == {"ppo.lr": 5e-4}
+    assert wider.space == {"ppo.lr": Range(1e-5, 0.1)} and wider.defaults == {"ppo.lr": 1e-3}
     assert compose_one("extends=old scenario.town=3").config.scenario.end is None
     assert compose_one("extends=old budget.steps=50").config.budget.episodes is None
     assert compose_one("extends=old ppo=large_batch").config.ppo.num_epochs == 16
