@@ -34,7 +34,7 @@ BENCH := speed
 bench: $(INSTALLED) ## Measure speed. For the other benchmarks: make bench BENCH=control (see docs/benchmarks.md)
 	$(BIN)/python -m benchmarks.$(BENCH) $(ARGS)
 
-pretrained: $(INSTALLED) ## Train the policy of model.init=pretrained again: about 40 minutes
+pretrained: $(INSTALLED) ## Train the policy of model.init=pretrained again: about 20 minutes
 	$(BIN)/python -m scripts.pretrain $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
