@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import sys
 
+import optuna
+
 from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.cluster.connect import cluster_address, connected, live_nodes
 from sweeps.cluster.nodes import Node, assumed_nodes
@@ -81,6 +83,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _finetuning_line(definition: SweepConfig, costs: Costs, plan: PlanSummary) -> str:
     """Return a line with the episodes and the time that a sweep needs beside its trials."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each baseline's study.
     problem = problem_for(definition.config)
     protocol = EvaluationProtocol(definition, problem, "", problem.steps_per_episode)
     episodes = SweepState(protocol, [], [], {}).episodes_to_come()
