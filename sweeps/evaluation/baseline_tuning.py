@@ -144,9 +144,10 @@ class BaselineTuning:
 
     @cached_property
     def _evolution(self) -> Evolution | None:
-        """Return the state of CMA-ES, or None if there is none or TPE has not ended.
+        """Return the tuning's second stage, in which CMA-ES improves the first stage's winner.
 
-        It tunes the numbers, and keeps TPE's choice for any other parameter.
+        It tunes the numbers, and keeps that winner's other parameters. The result is None until the
+        first stage, the search with TPE, has ended, and if that stage gets the whole budget.
         """
         if self._schedule is None or self._sampling_episodes:
             return None

@@ -132,7 +132,10 @@ class EvaluationProtocol:
         return self._policy(record, record.scored)
 
     def best_of(self, record: TrialRecord, offsets: Params | None = None) -> ControllerSpec:
-        """Return the controller that plays a training run's best weights, plus any `offsets`."""
+        """Return the controller that plays a training run's best weights.
+
+        `offsets` are fine-tuning's changes to those weights, by the name of their feature.
+        """
         spec = self._policy(record, record.best)
         return _with_tuned(spec, offsets) if offsets else spec
 

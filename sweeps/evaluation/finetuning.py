@@ -36,11 +36,6 @@ class Candidate(NamedTuple):
     objective: float
 
 
-def finetuning_schedule(episodes: int) -> Schedule:
-    """Divide `finetune.episodes` into rounds. The hardware has no say, so results do not vary."""
-    return Schedule.of(episodes, _SIZE_PER_ROUND, _EVALUATIONS)
-
-
 def by_best_weights(trials: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
     """Return the runs that have not failed, sorted by the score of their best weights."""
     keyed = [(t.best.sort_key(objective), t) for t in trials if t.best and t.state != FAILED]
@@ -72,7 +67,9 @@ class Finetuning:
             self.scores,
             {name: Axis(0.0, scale) for name, scale in weight_scales(scenario.observation).items()},
             lambda offsets: protocol.best_of(self.record, offsets),
-            finetuning_schedule(protocol.definition.config.finetune.episodes),
+            Schedule.of(
+                protocol.definition.config.finetune.episodes, _SIZE_PER_ROUND, _EVALUATIONS
+            ),
             self.is_cut,
             keeps_limits=True,
         )
@@ -104,7 +101,7 @@ class Finetuning:
     @cached_property
     def winner(self) -> FinalistProgress | None:
         """Return the delivered weights as the only finalist, once the finals have scored them."""
-        if not (self.evolution.is_over and self.delivered and self.protocol.definition.has_finals):
+        if not (self._is_in_finals and self.delivered):
             return None
         protocol, record = self.protocol, self.record
         row = protocol.episodes(self.scores, self.delivered.spec, protocol.finals_seeds)
@@ -115,11 +112,11 @@ class Finetuning:
         return FinalistProgress(finalist, 1, [], is_decided=True, table=[row], violation=None)
 
     def episodes(self) -> list[tuple[ControllerSpec, int]]:
-        """Return the episodes that fine-tuning needs now, and after it those of the finals.
+        """Return the episodes to score next: those of CMA-ES, or once it is over, the finals'.
 
         The finals score the start too, to show what fine-tuning gave.
         """
-        if not (self.evolution.is_over and self.delivered and self.protocol.definition.has_finals):
+        if not (self._is_in_finals and self.delivered):
             return self.evolution.episodes()
         specs = (self.delivered.spec, self.start)
         return [(spec, seed) for spec in specs for seed in self.protocol.finals_seeds]
@@ -138,6 +135,11 @@ class Finetuning:
             if delivered.episodes:
                 held = f"So policy/ holds the weights from after {delivered.episodes} episodes"
         yield f"Fine-tuning's last weights {cause}. {held}. More finetune.episodes may help."
+
+    @property
+    def _is_in_finals(self) -> bool:
+        """Return whether the rounds have ended, and the sweep has finals to judge their result."""
+        return self.evolution.is_over and self.protocol.definition.has_finals
 
     def _finals_violation(self, candidate: Candidate) -> str | None:
         """Return a phrase for a limit that a candidate broke on the finals' seeds, or None."""

@@ -44,7 +44,7 @@ class DischargeFeatures:
     def __init__(self, lights: int) -> None:
         self._blocked = [BlockedLanes() for _ in range(lights)]
         self._slowness: list[dict[int, list[float]]] = [{} for _ in range(lights)]
-        """By light, lane and phase, a number from 0 for flowing to 1 for standing."""
+        """This holds how slowly each lane moved under each phase: 0 if flowing, 1 if standing."""
         self._signal_columns = functools.cache(_signal_columns)
 
     def __call__(self, readings: Readings, signals: SignalState, now_ms: int) -> Array:
