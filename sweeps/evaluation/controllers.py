@@ -13,7 +13,7 @@ from sweeps.config.schema import Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import EXISTING, BaselineSpace, Objective, Problem, Scores, mean_of
-from sweeps.problems.base import HasTunableBaselines
+from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
 from sweeps.search.ranking import fingerprint
 from sweeps.storage.records import TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import TUNED, ConfigValues, ControllerKey, EpisodeKey, ScoreKey
@@ -134,10 +134,16 @@ class EvaluationProtocol:
     def best_of(self, record: TrialRecord, offsets: Params | None = None) -> ControllerSpec:
         """Return the controller that plays a training run's best weights.
 
-        `offsets` are fine-tuning's changes to those weights, by the name of their feature.
+        `offsets` are fine-tuning's changes to those weights, as `tunable_weights` names them.
         """
         spec = self._policy(record, record.best)
         return _with_tuned(spec, offsets) if offsets else spec
+
+    def phase_ids(self, spec: ControllerSpec) -> list[int]:
+        """Return the ids of the traffic lights' phases, under the rules of this controller."""
+        problem = self._existing_problem.configured(spec.config.scenario)
+        assert isinstance(problem, HasSignalPrograms)
+        return problem.phase_ids()
 
     def key(self, spec: ControllerSpec, traffic_seed: int) -> ScoreKey:
         """Return the key under which a controller's episode on one traffic seed is stored."""

@@ -14,7 +14,7 @@ from sweeps.config.sweep_config import setting_of
 from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.evolution import Axis, Evolution, Schedule
 from sweeps.evaluation.finals import FinalistProgress
-from sweeps.evaluation.tunable_weights import weight_scales
+from sweeps.evaluation.tunable_weights import phase_scales, weight_scales
 from sweeps.evaluation.verdict_text import FINE_TUNED
 from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.next_trials import Finalist
@@ -62,14 +62,15 @@ class Finetuning:
         """Return the state of CMA-ES, whose parameters are offsets to the tunable weights."""
         protocol, scenario = self.protocol, self.start.config.scenario
         assert isinstance(scenario, SignalsConfig)
+        observation, episodes = scenario.observation, protocol.definition.config.finetune.episodes
+        scales = weight_scales(observation)
+        scales |= phase_scales(observation, protocol.phase_ids(self.start), episodes)
         return Evolution(
             protocol,
             self.scores,
-            {name: Axis(0.0, scale) for name, scale in weight_scales(scenario.observation).items()},
+            {name: Axis(0.0, scale) for name, scale in scales.items()},
             lambda offsets: protocol.best_of(self.record, offsets),
-            Schedule.of(
-                protocol.definition.config.finetune.episodes, _SIZE_PER_ROUND, _EVALUATIONS
-            ),
+            Schedule.of(episodes, _SIZE_PER_ROUND, _EVALUATIONS),
             self.is_cut,
             keeps_limits=True,
         )

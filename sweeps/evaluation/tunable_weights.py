@@ -1,10 +1,12 @@
 """This module says which weights of the phase scorer fine-tuning moves, and applies the changes.
 
-They are entries of `PhaseScorer.direct`, the linear weights of the features. They are few enough
-that some hundred episodes can tell their effects apart.
+They are the linear weights of the features, `PhaseScorer.direct`, and two offsets for each phase of
+the network. They are few enough that some hundred episodes can tell their effects apart.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from sweeps.storage.checkpoints import Weights
 from traffic_env.signals.observations import OBSERVATIONS
@@ -26,6 +28,9 @@ _OTHER_FEATURES = (
     *("yielding_lanes", "started_lanes", "stopped_lanes_flowing"),
 )
 """The other observations have too many features to tune them all, so these are chosen."""
+_PHASE, _WHILE_GREEN = "phase ", " while green"
+_EPISODES_PER_PHASE = 10
+"""Offsets for the phases need this many episodes each. At 11 they had stopped helping."""
 
 
 def weight_scales(observation: str) -> dict[str, float]:
@@ -36,9 +41,30 @@ def weight_scales(observation: str) -> dict[str, float]:
     return {name: scales[name] for name in OBSERVATIONS[observation] if name in scales}
 
 
+def phase_scales(observation: str, phase_ids: Sequence[int], episodes: int) -> dict[str, float]:
+    """Return the names of the phases' offsets, each with the size of a typical change.
+
+    There are none if the observation does not identify phases, or `episodes` are too few for them.
+    """
+    if "phase_id" not in OBSERVATIONS[observation]:
+        return {}
+    if episodes < _EPISODES_PER_PHASE * len(phase_ids):
+        return {}
+    return {f"{_PHASE}{id_}{when}": 1.0 for id_ in phase_ids for when in ("", _WHILE_GREEN)}
+
+
 def with_offsets(weights: Weights, observation: str, offsets: Mapping[str, float]) -> Weights:
-    """Return a copy of a phase scorer's weights, with `offsets` added to its features' weights."""
-    features, direct = OBSERVATIONS[observation], weights["direct"].copy()
+    """Return a copy of a phase scorer's weights, with `offsets` added to the weights they name."""
+    features, moved = OBSERVATIONS[observation], {"direct": weights["direct"].copy()}
+    earlier = zip(weights.get("phase_ids", ()), weights.get("phase_offsets", ()), strict=True)
+    by_phase = {int(id_): row.copy() for id_, row in earlier}
     for name, offset in offsets.items():
-        direct[features.index(name)] += offset
-    return Weights(weights.kind, {**weights, "direct": direct})
+        if name.startswith(_PHASE):
+            row = by_phase.setdefault(int(name.split()[1]), np.zeros(2, np.float32))
+            row[int(name.endswith(_WHILE_GREEN))] += offset
+        else:
+            moved["direct"][features.index(name)] += offset
+    if ids := sorted(by_phase):
+        moved["phase_ids"] = np.array(ids, np.int32)
+        moved["phase_offsets"] = np.stack([by_phase[id_] for id_ in ids])
+    return Weights(weights.kind, weights | moved)

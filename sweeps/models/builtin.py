@@ -17,7 +17,7 @@ from sweeps.config.schema import ModelConfig
 from sweeps.models.distributions import MASKED, distribution_for
 from sweeps.models.numpy_models import MAX_DEVIATIONS, VARIANCE_EPSILON
 from traffic_env.arrays import Spaces
-from traffic_env.signals.observations import ALLOWED, CURRENT, EXISTS
+from traffic_env.signals.observations import ALLOWED, CURRENT, EXISTS, PHASE_IDS
 
 AllReduce = Callable[[Sequence[float]], list[float]]
 """An AllReduce returns the sum of each value over all learners."""
@@ -187,7 +187,8 @@ class PhaseScorer(Model):
     """A PhaseScorer scores every phase of every traffic light with the same small network.
 
     Observations are indexed by light, phase and feature, and may have any number of phases. A score
-    is the network's output plus a linear term, whose weights are `direct`.
+    is the network's output plus a linear term, whose weights are `direct`. Fine-tuning may add
+    `phase_offsets` for the particular phases in `phase_ids`, which PPO leaves as they are.
     """
 
     kind = "scorer"
@@ -200,6 +201,11 @@ class PhaseScorer(Model):
         self.critic = nn.Sequential(*layers(sizes[1:], config), nn.Linear(sizes[-1], 1))
         is_favoured = [float(name in _FAVOURED_FEATURES) for name in features]
         self.direct = nn.Parameter(torch.tensor(is_favoured))
+        self.phase_ids: Tensor | None
+        self.phase_offsets: Tensor | None
+        """For each of `phase_ids`, an offset to its score, and a further one while it is green."""
+        self.register_buffer("phase_ids", None)
+        self.register_buffer("phase_offsets", None)
         with torch.no_grad():
             self.actor[-1].get_parameter("weight").mul_(0.1)
             self.direct.mul_(_FAVOURED_WEIGHT)
@@ -239,7 +245,13 @@ class PhaseScorer(Model):
         return observations[observations[..., EXISTS] != 0]
 
     def _scores(self, rows: Tensor) -> Tensor:
-        return self.actor(self.inputs(rows)).squeeze(-1) + rows @ self.direct
+        scores = self.actor(self.inputs(rows)).squeeze(-1) + rows @ self.direct
+        if self.phase_ids is None or self.phase_offsets is None:
+            return scores
+        offsets = (
+            rows[..., -1:] * PHASE_IDS == self.phase_ids.float()
+        ).float() @ self.phase_offsets
+        return scores + offsets[..., 0] + offsets[..., 1] * rows[..., CURRENT]
 
 
 class RunningMeanStd(nn.Module):

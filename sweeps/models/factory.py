@@ -77,6 +77,9 @@ def load_weights(model: Model, weights: Mapping[str, Array]) -> Model:
     """
     names = (name for name in weights if not name.startswith((SPACES, RETURNS)))
     tensors = {name: torch.tensor(weights[name]) for name in names}
+    if isinstance(model, PhaseScorer):  # Only the weights tell how many phases have offsets.
+        for name in tensors.keys() & {"phase_ids", "phase_offsets"}:
+            setattr(model, name, tensors[name].to(model.direct.device))
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from sweeps.config.schema import ModelConfig
 from sweeps.models.distributions import MASKED, spaces_in
 from traffic_env.arrays import Array
-from traffic_env.signals.observations import ALLOWED
+from traffic_env.signals.observations import ALLOWED, CURRENT, PHASE_IDS
 
 OBSERVED = "observed."
 """The prefix of the names under which weights store the observations' statistics."""
@@ -42,12 +42,16 @@ def scorer(weights: Mapping[str, Array], config: ModelConfig) -> ForwardStep:
     head = weights[f"actor.{2 * len(config.hidden)}.weight"].T.copy()
     direct, masked = weights["direct"][:, None], np.array(MASKED, np.float32)
     uses_hidden = head.any()  # The pretrained policy is linear until PPO has trained it.
+    phase_ids, phase_offsets = weights.get("phase_ids"), weights.get("phase_offsets")
 
     def forward_step(observations: Array, states: Array) -> tuple[Array, Array]:
         rows = observations.reshape(-1, observations.shape[-1])
         scores = rows.dot(direct)
         if uses_hidden:
             scores += hidden(inputs(rows)).dot(head)
+        if phase_offsets is not None:
+            offsets = (rows[:, -1:] * PHASE_IDS == phase_ids).dot(phase_offsets)
+            scores[:, 0] += offsets[:, 0] + offsets[:, 1] * rows[:, CURRENT]
         scores = scores.reshape(observations.shape[:-1])
         return np.where(observations[..., ALLOWED], scores, masked), states
 

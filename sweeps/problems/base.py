@@ -205,6 +205,9 @@ class HasTunableBaselines(Protocol):
 class HasSignalPrograms(Protocol):
     """A problem with these methods has traffic lights, whose programs SUMO can run alone."""
 
+    def phase_ids(self) -> list[int]:
+        """Return the ids by which a policy can recognise the controlled lights' phases."""
+
     def with_programs(self, path: Path) -> "Problem":
         """Return a copy of this problem that can score the SUMO signal programs in a file.
 

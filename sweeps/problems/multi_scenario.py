@@ -96,6 +96,10 @@ class MultiScenarioProblem(SignalsProblem):
         """Return the SUMO ids of the lights that are controlled on any of the days."""
         return tuple(dict.fromkeys(light for day in self.days() for light in day.agent_ids))
 
+    def phase_ids(self) -> list[int]:
+        """Return the ids of the phases that are controlled on any of the days."""
+        return list(dict.fromkeys(id_ for day in self.days() for id_ in day.phase_ids()))
+
     def digest(self) -> str:
         """Return a hash of the main scenario's files, and each variant's files and demand level."""
         parts = [f"{day.network.scenario.digest()}*{day.scale}" for day in self.variants]

@@ -26,6 +26,7 @@ from traffic_env.signals.baselines.max_pressure import MaxPressure, PressureTuni
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.demonstrations import Demonstration, record_controller, record_programs
 from traffic_env.signals.env import SignalsEnv, episode_steps, make_signal_state
+from traffic_env.signals.features.discharge import phase_ids
 from traffic_env.signals.inspection import inspect
 from traffic_env.signals.network import Network, load_network
 from traffic_env.signals.phase_use import phase_use
@@ -138,6 +139,11 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def steps_per_episode(self) -> int:
         """Return the number of decisions in an episode."""
         return episode_steps(self.network, self.config)
+
+    def phase_ids(self) -> list[int]:
+        """Return the ids by which a policy can recognise the controlled lights' phases."""
+        lights = self.network.controlled(self.config)
+        return [id_ for light in lights for id_ in phase_ids(light, self.config)]
 
     def digest(self) -> str:
         """Return a hash of the unscaled scenario's files and the user's files."""

@@ -113,7 +113,7 @@ class FinetuningResult:
     delivered_after: int | None
     """The episodes after which the weights in `policy/` were taken, or None if there are none."""
     offsets: dict[str, float]
-    """What those weights add to the trial's, by feature."""
+    """What those weights add to the trial's, by feature or by phase."""
 
     @property
     def label(self) -> str:

@@ -28,7 +28,7 @@ class Junction:
 
     def __init__(self, network):
         self.signals = make_signal_state(network, SETTINGS)
-        self.features, self.now_ms = DischargeFeatures(2), 0
+        self.features, self.now_ms = DischargeFeatures([(1, 2), (3, 4)]), 0
         green_in = self.signals.lights[0].green_in
         self.green, self.red = green_in.index(0b01), green_in.index(0b10)
 

@@ -48,7 +48,10 @@ DISCHARGE_FEATURES = (
     *("red_wait", "walkers", "current_age", "current_queued", "current_stuck"),
     *("soon", "later", "queued", "speed", "outside", "held", "stopped"),
     *("yielding", "stalled", "slowed", "exit_full", "onward_full", "onward_green"),
+    "phase_id",
 )
+PHASE_IDS = 2**20
+"""A phase's id is an integer below this. The last column of `discharge` is their ratio."""
 EXISTS, ALLOWED, CURRENT = 0, 1, 2
 """The indices of the three columns that every observation starts with."""
 MAX_FEATURE = 10.0

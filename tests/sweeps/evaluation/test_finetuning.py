@@ -68,6 +68,24 @@ def test_a_rounds_candidates_share_a_training_seed_and_the_budget_sets_their_num
     assert [len({repr(each) for each in candidates}) for candidates in rounds.values()] == sizes
 
 
+@pytest.mark.parametrize(
+    ("line", "has_offsets"),
+    [
+        ("finetune.episodes=280", True),
+        ("finetune.episodes=16", False),
+        ("finetune.episodes=280 scenario.observation=flow", False),
+    ],
+)
+def test_each_phase_gets_offsets_if_it_can_be_recognised_and_the_budget_allows(
+    tmp_path, line, has_offsets
+):
+    line = line if "observation" in line else f"{line} scenario.observation=discharge"
+    _, state = swept(tmp_path, f"ppo.lr=1e-3 baselines.tuning_episodes=0 {line}")
+    phases = len(state.protocol.phase_ids(state.delivered))
+    named = [name for name in state.finetuning.result.offsets if name.startswith("phase ")]
+    assert phases > 2 and len(named) == 2 * phases * has_offsets
+
+
 def test_a_whole_round_is_asked_for_at_once_and_only_after_the_search(tmp_path):
     fake_sweep = FakeSweep(tmp_path).open(SWEEP)
     queue = fake_sweep.search()

@@ -6,6 +6,8 @@ how soon that is. So a queue that a green clears at full flow outweighs as many 
 
 import functools
 import math
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,16 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.signals.features.blocked_lanes import BlockedLanes
 from traffic_env.signals.features.sensors import STANDING_MPS, Readings
-from traffic_env.signals.observations import DISCHARGE_FEATURES, MAX_FEATURE
+from traffic_env.signals.network import Light
+from traffic_env.signals.observations import DISCHARGE_FEATURES, MAX_FEATURE, PHASE_IDS
+from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState, SignalState, bit_indices
 
 _WIDTH = len(DISCHARGE_FEATURES)
 _RED_WAIT, _WALKERS, _AGE, _ALL_QUEUED, _STUCK = range(6, 11)
 _SOON, _LATER, _QUEUED, _SPEED, _OUTSIDE, _HELD, _STOPPED = range(11, 18)
 _YIELDING, _STALLED, _SLOWED, _EXIT_FULL, _ONWARD_FULL, _ONWARD_GREEN = range(18, 24)
-"""These last columns are fractions of the weight of a phase's vehicles."""
+"""These columns are fractions of the weight of a phase's vehicles."""
 
 _HEADWAY_S = 2.0
 _SLOWEST_MPS = 7.0
@@ -35,15 +39,28 @@ _MEMORY_MS = 32_000
 """How slowly a lane moved under a phase is averaged over about this much of the phase's green."""
 
 
+def phase_ids(light: Light, settings: SignalSettings) -> tuple[int, ...]:
+    """Return an id for each of a light's phases, by which a policy can recognise that phase.
+
+    It is a hash of the phase's signals and of the light's incoming lanes. The lanes' lengths are
+    included, because unrelated networks often use the same names.
+    """
+    lanes = [(each.segments[0].lane, round(each.segments[0].length_m)) for each in light.approaches]
+    keys = (repr((light.id, lanes, green)).encode() for green in light.timings(settings).greens)
+    return tuple(1 + zlib.crc32(key) % (PHASE_IDS - 1) for key in keys)
+
+
 class DischargeFeatures:
     """DischargeFeatures computes the `discharge` observation at each decision of one episode.
 
     It remembers which lanes are blocked, and how slowly each lane has moved under each phase.
     """
 
-    def __init__(self, lights: int) -> None:
-        self._blocked = [BlockedLanes() for _ in range(lights)]
-        self._slowness: list[dict[int, list[float]]] = [{} for _ in range(lights)]
+    def __init__(self, ids: Sequence[tuple[int, ...]]) -> None:
+        """Begin an episode of the lights whose `phase_ids` are `ids`."""
+        self._ids = ids
+        self._blocked = [BlockedLanes() for _ in ids]
+        self._slowness: list[dict[int, list[float]]] = [{} for _ in ids]
         """This holds how slowly each lane moved under each phase: 0 if flowing, 1 if standing."""
         self._signal_columns = functools.cache(_signal_columns)
 
@@ -72,7 +89,7 @@ class DischargeFeatures:
                 rows, totals = cells[first : first + size], weights.data[number * phases :]
                 self._add_vehicles(rows, totals, readings, signals, number, now_ms)
             choices = light.current, light.allowed, light.next_in_order
-            fixed.append(self._signal_columns(light, phases, *choices))
+            fixed.append(self._signal_columns(light, self._ids[number], phases, *choices))
         for (number, link), count in readings.pedestrians.items():
             for phase in bit_indices(signals.lights[number].green_in[link]):
                 cells[number * size + phase * _WIDTH + _WALKERS] += count
@@ -175,9 +192,14 @@ def _switch_discounts(switch_ms: int) -> tuple[float, float]:
 
 
 def _signal_columns(
-    light: LightState, num_rows: int, current: int, allowed: int, next_in_order: int
+    light: LightState,
+    ids: tuple[int, ...],
+    num_rows: int,
+    current: int,
+    allowed: int,
+    next_in_order: int,
 ) -> bytes:
-    """Return a light's float32 rows as bytes, with only the first six columns filled in.
+    """Return a light's float32 rows as bytes, with only the first six columns and the last set.
 
     Those describe the signals and not the traffic. `allowed` is a bitmask of phases. Rows beyond
     the light's phases, up to `num_rows`, are zeros.
@@ -187,4 +209,5 @@ def _signal_columns(
         flags = 1, allowed >> phase & 1, phase == current, phase == next_in_order
         times = math.log1p(switch_ms / 3000), math.log1p(light.planned_s[phase] / 20)
         fixed[phase, :_RED_WAIT] = *flags, *times
+        fixed[phase, -1] = ids[phase] / PHASE_IDS
     return fixed.tobytes()

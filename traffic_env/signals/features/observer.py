@@ -6,7 +6,7 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.features.arrivals import arrival_features
-from traffic_env.signals.features.discharge import DischargeFeatures
+from traffic_env.signals.features.discharge import DischargeFeatures, phase_ids
 from traffic_env.signals.features.flow import flow_features
 from traffic_env.signals.features.sensors import LightSensors, Readings
 from traffic_env.signals.network import Light
@@ -24,7 +24,8 @@ class Observer:
     """An Observer holds the sensors that an observation needs, and builds it from readings."""
 
     def __init__(self, lights: Sequence[Light], settings: SignalSettings) -> None:
-        self.names, self._num_lights = OBSERVATIONS[settings.observation], len(lights)
+        self.names = OBSERVATIONS[settings.observation]
+        self._phase_ids = [phase_ids(light, settings) for light in lights]
         self._columns = [FEATURES.index(name) for name in self.names if name in FEATURES]
         self._is_discharge = self.names == DISCHARGE_FEATURES
         self._has_flow = self.names == (*FEATURES, *FLOW_FEATURES)
@@ -37,7 +38,7 @@ class Observer:
     def reset(self) -> None:
         """Forget all vehicles and lanes, for a new episode."""
         self.sensors.reset()
-        self._discharge = DischargeFeatures(self._num_lights)
+        self._discharge = DischargeFeatures(self._phase_ids)
 
     def observe(self, readings: Readings, signals: SignalState, now_ms: int) -> Array:
         """Return the lights' observations at the time `now_ms`, by light, phase and feature.
