@@ -27,6 +27,6 @@ evaluation:
   # A congested episode's delay varies by about a tenth, so fewer would choose weights by luck.
   episodes: 6
 finetune:
-  episodes: 280
+  episodes: 216
 finals:
   episodes: 16

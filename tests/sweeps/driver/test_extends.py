@@ -161,6 +161,15 @@ def test_a_wider_range_trains_only_the_new_trials_and_leaves_the_old_sweep_alone
     assert contents(Path("runs/old")) == before
 
 
+def test_more_fine_tuning_keeps_the_trials_and_starts_from_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = StoredFakeSweep("first", f"{OLD} finetune.episodes=8").finish()
+    longer = StoredFakeSweep("longer", "extends=first finetune.episodes=24").finish()
+    before, after = first.sweep_state.finetuning, longer.sweep_state.finetuning
+    assert not longer.trained and after.start.controller == before.start.controller
+    assert after.result.episodes == 24 and longer.sweep_state.verdict
+
+
 def test_a_narrower_range_leaves_out_what_lies_beyond_it(old):
     new = StoredFakeSweep("new", "extends=old ppo.lr=tag(log,interval(2e-3,1e-2))")
     rates = [trial.params["ppo.lr"] for trial in old.sweep_state.trials]

@@ -1,6 +1,7 @@
 """These tests cover the run-off, finals that stop early, and deadlines, in fake sweeps."""
 
 import dataclasses
+import shutil
 import time
 from datetime import datetime
 
@@ -12,6 +13,7 @@ from sweeps.config.schema import ClusterConfig
 from sweeps.config.validation import parse_deadline
 from sweeps.driver.deadline import DeadlineController
 from sweeps.driver.run_state import RunState
+from sweeps.driver.scoring import EpisodeScorer
 from sweeps.errors import BadInput
 from sweeps.evaluation.finals import DeadlineCuts
 from sweeps.problems import load_problem
@@ -148,8 +150,8 @@ class DeadlineHarness:
 
     PLAN = make_plan(assumed_nodes("1x2"), ClusterConfig(), 8).summary()
 
-    def __init__(self, fake_sweep, deadline):
-        fake_sweep.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline}")
+    def __init__(self, fake_sweep, deadline, line=""):
+        fake_sweep.open(f"ppo.lr=interval(1e-4,1e-2) budget.deadline={deadline} {line}")
         problem = load_problem(fake_sweep.protocol.definition.config.scenario)
         if not fake_sweep.sweep_state.trials:
             RunState(
@@ -181,6 +183,29 @@ def test_the_search_ends_when_a_further_trial_would_leave_no_time_for_the_finals
         again.run_state.cuts == DeadlineCuts(search=True)
         and DeadlineHarness(fake_sweep, "1h").run_state.cuts == DeadlineCuts()
     )
+
+
+@pytest.mark.parametrize(("deadline", "is_cut"), [("1h", False), ("0.1min", True)])
+def test_fine_tuning_ends_when_a_further_round_would_delay_the_finals(fake_sweep, deadline, is_cut):
+    harness = DeadlineHarness(fake_sweep, deadline, "budget.trials=1 finetune.episodes=70")
+    harness.controller.end_finetuning_if_due(harness.run_state.sweep_state(), harness.PLAN)
+    assert harness.run_state.sweep_state().finetuning.evolution.is_over == is_cut
+
+
+def test_fine_tuning_starts_from_the_next_best_trial_if_the_best_weights_are_lost(
+    fake_sweep, notes
+):
+    fake_sweep.open("ppo.lr=1e-3,1e-2 finetune.episodes=8")
+    problem = load_problem(fake_sweep.protocol.definition.config.scenario)
+    opened = fake_sweep.folder, fake_sweep.storage, fake_sweep.protocol, problem
+    RunState(*opened)  # This records the ledger's format.
+    fake_sweep.train(fake_sweep.search(), by_rate)
+    run_state = RunState(*opened)
+    best = run_state.sweep_state().finetuning.record
+    shutil.rmtree(fake_sweep.folder.trial(best.stage, best.number).path)
+    EpisodeScorer(run_state, print).replace_lost_weights()
+    assert run_state.sweep_state().finetuning.record.params["ppo.lr"] == 1e-2
+    assert f"The best weights of {best.label} are missing" in notes[-1]
 
 
 def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(fake_sweep, notes):
