@@ -30,17 +30,18 @@ def sweep(name, scale, output, factor=1):
     """Run or resume `sweep=city`, and return its result and the CPU minutes that this took.
 
     With another `factor` on `finetune.episodes`, it extends the default sweep, and so shares its
-    trials.
+    trials. It then tunes only the baseline that did best in the default sweep.
     """
     label = f"{name}-{scale:g}"
     overrides = [f"{key}={value}" for key, value in settings(config_of(name, scale), True).items()]
     overrides.append("sweep=city")
     if factor != 1:
         episodes = round(factor * composed("sweep=city").finetune.episodes)
-        overrides, label = (
-            [f"extends={label}", f"finetune.episodes={episodes}"],
-            f"{label}x{factor}",
-        )
+        default = Result.load(output / label / "result.json")
+        skipped = set(default.baselines) - {"existing", best_baseline(default).against}
+        overrides = [f"extends={label}", f"finetune.episodes={episodes}"]
+        overrides.append(f"baselines.skip=[{','.join(sorted(skipped))}]")
+        label = f"{label}x{factor}"
     command = [sys.executable, "-m", "sweeps", "run", *overrides, f"name={label}"]
     before = busy_minutes()
     subprocess.run([*command, f"output_dir={output}"], check=True, stdout=sys.stderr)

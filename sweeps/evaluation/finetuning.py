@@ -15,6 +15,7 @@ from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.evolution import Axis, Evolution, Schedule
 from sweeps.evaluation.finals import FinalistProgress
 from sweeps.evaluation.tunable_weights import phase_scales, weight_scales
+from sweeps.evaluation.verdict import ScoreTable
 from sweeps.evaluation.verdict_text import FINE_TUNED
 from sweeps.problems import Objective, Scores, mean_of
 from sweeps.search.next_trials import Finalist
@@ -23,12 +24,12 @@ from sweeps.storage.result import FinetuningResult, TuningPoint
 from sweeps.storage.scores import ScoreKey
 
 _SIZE_PER_ROUND = 2.8
-"""This divides 280 episodes into 10 rounds of 28. Smaller rounds follow the noise too much."""
+"""This divides 216 episodes into 9 rounds of 24. Smaller rounds follow the noise too much."""
 _EVALUATIONS = 3
 
 
-class Candidate(NamedTuple):
-    """A Candidate holds weights that fine-tuning may deliver, and their score in the search."""
+class TunedWeights(NamedTuple):
+    """A TunedWeights holds weights that fine-tuning may deliver, and their score in the search."""
 
     episodes: int
     """The episodes of fine-tuning that gave these weights, which are 0 for its start."""
@@ -76,7 +77,7 @@ class Finetuning:
         )
 
     @cached_property
-    def candidates(self) -> list[Candidate]:
+    def deliverable(self) -> list[TunedWeights]:
         """Return the evaluated weights that may be delivered, with the latest first.
 
         On the search's seeds, they keep the limits and do no worse than the start, unless the start
@@ -86,18 +87,18 @@ class Finetuning:
         start, protocol = self.record.best, self.protocol
         assert start is not None and start.objective is not None
         objective = protocol.objective_on(self.scores, protocol.search_seeds)
-        candidates = [] if start.disqualified else [Candidate(0, self.start, start.objective)]
+        deliverable = [] if start.disqualified else [TunedWeights(0, self.start, start.objective)]
         for episodes, spec, measures in self.evolution.evaluations:
             if measures and not objective.violation(measures):
                 value = measures[objective.metric]
                 if start.disqualified or objective.loss(value) <= objective.loss(start.objective):
-                    candidates.append(Candidate(episodes, spec, value))
-        return candidates[::-1]
+                    deliverable.append(TunedWeights(episodes, spec, value))
+        return deliverable[::-1]
 
     @cached_property
-    def delivered(self) -> Candidate | None:
-        """Return the first candidate that is not known to break a limit in the finals, if any."""
-        return next((each for each in self.candidates if not self._finals_violation(each)), None)
+    def delivered(self) -> TunedWeights | None:
+        """Return the latest weights that are not known to break a limit in the finals, if any."""
+        return next((each for each in self.deliverable if not self._finals_violation(each)), None)
 
     @cached_property
     def winner(self) -> FinalistProgress | None:
@@ -111,6 +112,12 @@ class Finetuning:
         name = FINE_TUNED if self.delivered.episodes else record.label
         finalist = Finalist(name, setting_of(record.params), record.number)
         return FinalistProgress(finalist, 1, [], is_decided=True, table=[row], violation=None)
+
+    @property
+    def qualified(self) -> list[tuple[Finalist, ScoreTable]]:
+        """Return the winner with its scores, if there is one, as `Finals.qualified` does."""
+        winner = self.winner
+        return [(winner.finalist, winner.table)] if winner and winner.table else []
 
     def episodes(self) -> list[tuple[ControllerSpec, int]]:
         """Return the episodes to score next: those of CMA-ES, or once it is over, the finals'.
@@ -128,8 +135,8 @@ class Finetuning:
         if not evolution.is_over or (delivered and delivered.episodes == evolution.episodes_done):
             return
         cause = "broke a limit or did worse than its start on the search's seeds"
-        if self.candidates and self.candidates[0].episodes == evolution.episodes_done:
-            cause = f"had {self._finals_violation(self.candidates[0])} in the finals"
+        if self.deliverable and self.deliverable[0].episodes == evolution.episodes_done:
+            cause = f"had {self._finals_violation(self.deliverable[0])} in the finals"
         held = "No weights keep the limits, so there is no policy/"
         if delivered:
             held = f"So policy/ holds the best weights of {self.record.label} as they are"
@@ -142,10 +149,10 @@ class Finetuning:
         """Return whether the rounds have ended, and the sweep has finals to judge their result."""
         return self.evolution.is_over and self.protocol.definition.has_finals
 
-    def _finals_violation(self, candidate: Candidate) -> str | None:
-        """Return a phrase for a limit that a candidate broke on the finals' seeds, or None."""
+    def _finals_violation(self, weights: TunedWeights) -> str | None:
+        """Return a phrase for a limit that these weights broke on the finals' seeds, or None."""
         protocol = self.protocol
-        row = protocol.episodes(self.scores, candidate.spec, protocol.finals_seeds)
+        row = protocol.episodes(self.scores, weights.spec, protocol.finals_seeds)
         objective = protocol.objective_on(self.scores, protocol.finals_seeds)
         return objective.violation(mean_of(row)) if row and not objective.needs_existing else None
 

@@ -20,10 +20,9 @@ from sweeps.evaluation.baselines import Baselines
 from sweeps.evaluation.controllers import SCALE, ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS, DeadlineCuts, FinalistProgress, Finals
 from sweeps.evaluation.finetuning import Finetuning, by_best_weights
-from sweeps.evaluation.verdict import ScoreTable, compare_controllers, detect_lockups, make_verdict
+from sweeps.evaluation.verdict import compare_controllers, detect_lockups, make_verdict
 from sweeps.evaluation.verdict_text import BEFORE_FINE_TUNING, FINE_TUNED
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
-from sweeps.search.next_trials import Finalist
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha, t_interval
 from sweeps.storage import old_formats
@@ -89,7 +88,7 @@ class SweepState:
         The winner is known before the verdict, which also needs the baselines' scores under the
         winner's rules.
         """
-        return self.finetuning.winner if self.finetuning else self.finals.winner
+        return self._last_stage.winner
 
     @cached_property
     def search_objective(self) -> Objective:
@@ -156,7 +155,7 @@ class SweepState:
                 return None
             earlier = {BEFORE_FINE_TUNING: row}
         return make_verdict(
-            self._qualified,
+            self._last_stage.qualified,
             baselines,
             seeds,
             protocol.objective,
@@ -199,7 +198,7 @@ class SweepState:
             }
             if all(row for table in rows.values() for row in table):
                 share = share_of_alpha(len(rows[WINNER]), self._interim_seeds)
-                alpha_divisor = len(self._qualified) / share
+                alpha_divisor = len(self._last_stage.qualified) / share
                 conditions.append(
                     compare_controllers(values, rows, objective, alpha_divisor, self.seed_matters)
                 )
@@ -271,7 +270,7 @@ class SweepState:
         needed = list(self.compared_baselines.needed_episodes(rules_are_final))
         if INIT_FROM_BASELINE in protocol.definition.inits:
             needed += self._expert_candidates.needed_episodes(rules_are_final=False)
-        needed += self.finetuning.episodes() if self.finetuning else self.finals.episodes()
+        needed += self._last_stage.episodes()
         for _, specs in self._specs_by_condition():
             all_specs = (spec for each in specs.values() for spec in each)
             needed += [(spec, seed) for spec in all_specs for seed in protocol.finals_seeds]
@@ -364,11 +363,9 @@ class SweepState:
         return self.compared_baselines
 
     @property
-    def _qualified(self) -> list[tuple[Finalist, ScoreTable]]:
-        """Return the finalists that can win, with their scores and the winner first."""
-        if self.finetuning and self.winner and self.winner.table:
-            return [(self.winner.finalist, self.winner.table)]
-        return self.finals.qualified
+    def _last_stage(self) -> Finetuning | Finals:
+        """Return the stage that follows the search and decides the winner."""
+        return self.finetuning or self.finals
 
     @property
     def _interim_seeds(self) -> list[int]:

@@ -202,7 +202,7 @@ def test_fine_tuning_starts_from_the_next_best_trial_if_the_best_weights_are_los
     fake_sweep.train(fake_sweep.search(), by_rate)
     run_state = RunState(*opened)
     best = run_state.sweep_state().finetuning.record
-    shutil.rmtree(fake_sweep.folder.trial(best.stage, best.number).path)
+    shutil.rmtree(fake_sweep.folder.trial(best.stage, best.number).best_path.parent)
     EpisodeScorer(run_state, print).replace_lost_weights()
     assert run_state.sweep_state().finetuning.record.params["ppo.lr"] == 1e-2
     assert f"The best weights of {best.label} are missing" in notes[-1]
