@@ -193,7 +193,7 @@ def test_fine_tuning_ends_when_a_further_round_would_delay_the_finals(fake_sweep
 
 
 def test_fine_tuning_starts_from_the_next_best_trial_if_the_best_weights_are_lost(
-    fake_sweep, notes
+    fake_sweep, caplog
 ):
     fake_sweep.open("ppo.lr=1e-3,1e-2 finetune.episodes=8")
     problem = load_problem(fake_sweep.protocol.definition.config.scenario)
@@ -205,7 +205,7 @@ def test_fine_tuning_starts_from_the_next_best_trial_if_the_best_weights_are_los
     shutil.rmtree(fake_sweep.folder.trial(best.stage, best.number).best_path.parent)
     EpisodeScorer(run_state, print).replace_lost_weights()
     assert run_state.sweep_state().finetuning.record.params["ppo.lr"] == 1e-2
-    assert f"The best weights of {best.label} are missing" in notes[-1]
+    assert f"The best weights of {best.label} are missing" in caplog.text
 
 
 def test_a_deadline_that_cannot_be_met_is_told_and_still_ends_with_finals(fake_sweep, notes):
