@@ -143,9 +143,10 @@ def tuning_curves(result: Result) -> go.Figure:
         if baseline.tuning_curve:
             line = {"color": INK, "dash": dash, "width": 1.5}
             curves.append((escaped(baseline.label(name)), baseline.tuning_curve, line))
-    for name, curve, line in curves:
+    for symbol, (name, curve, line) in enumerate(curves):
         episodes, scores = [each.episodes for each in curve], [each.objective for each in curve]
         figure.add_scatter(x=episodes, y=scores, name=name, mode="lines+markers", line=line)
+        figure.data[-1].marker = {"symbol": symbol, "size": 9}
     titles = {"xaxis_title": "episodes of tuning", "yaxis_title": result.objective.metric}
     return styled(figure, 380, **titles, showlegend=True)
 
