@@ -30,7 +30,7 @@ _OTHER_FEATURES = (
 """The other observations have too many features to tune them all, so these are chosen."""
 _PHASE, _WHILE_GREEN = "phase ", " while green"
 _EPISODES_PER_PHASE = 10
-"""Offsets for the phases need this many episodes each. At 11 they had stopped helping."""
+"""The phases get offsets only if fine-tuning has at least this many episodes for each phase."""
 
 
 def weight_scales(observation: str) -> dict[str, float]:

@@ -248,9 +248,8 @@ class PhaseScorer(Model):
         scores = self.actor(self.inputs(rows)).squeeze(-1) + rows @ self.direct
         if self.phase_ids is None or self.phase_offsets is None:
             return scores
-        offsets = (
-            rows[..., -1:] * PHASE_IDS == self.phase_ids.float()
-        ).float() @ self.phase_offsets
+        matches = rows[..., -1:] * PHASE_IDS == self.phase_ids.float()
+        offsets = matches.float() @ self.phase_offsets
         return scores + offsets[..., 0] + offsets[..., 1] * rows[..., CURRENT]
 
 

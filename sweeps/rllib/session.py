@@ -126,7 +126,7 @@ class RLlibSession(TrainingSession):
             raise UserCodeError(f"{place}: {type(cause).__name__}: {cause}") from error
 
     def _placed(self, config: AlgorithmConfig) -> AlgorithmConfig:
-        """Return a copy of a trial's RLlib config that fits this session's CPUs and GPUs."""
+        """Return a copy of a trial's RLlib config that fits the trial's CPUs and GPUs."""
         bundles, gpus = self._bundles, 0 if self._gpu_fault else self._bundles[0].gpus
         placed = for_trial(config, sum(bundle.runners for bundle in bundles), len(bundles), gpus)
         # Asking for all of a bundle's CPUs gets each remote learner a bundle of its own.

@@ -51,7 +51,7 @@ DISCHARGE_FEATURES = (
     "phase_id",
 )
 PHASE_IDS = 2**20
-"""A phase's id is an integer below this. The last column of `discharge` is their ratio."""
+"""A phase's id is an integer below this bound. The column `phase_id` holds id / PHASE_IDS."""
 EXISTS, ALLOWED, CURRENT = 0, 1, 2
 """The indices of the three columns that every observation starts with."""
 MAX_FEATURE = 10.0

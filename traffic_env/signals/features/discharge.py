@@ -57,7 +57,7 @@ class DischargeFeatures:
     """
 
     def __init__(self, ids: Sequence[tuple[int, ...]]) -> None:
-        """Begin an episode of the lights whose `phase_ids` are `ids`."""
+        """Set up the features for a new episode. `ids` holds each light's `phase_ids`."""
         self._ids = ids
         self._blocked = [BlockedLanes() for _ in ids]
         self._slowness: list[dict[int, list[float]]] = [{} for _ in ids]
