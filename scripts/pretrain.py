@@ -34,6 +34,7 @@ from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import SHIPPED, Origin, SavedPolicy, save_policy
 from traffic_env.arrays import Array
 from traffic_env.scratch import Scratch
+from traffic_env.signals.observations import DISCHARGE_FEATURES
 
 _OBSERVATION = "discharge"
 _OVERRIDES = {
@@ -75,7 +76,7 @@ _LEFT_AT_ZERO = ("yielding", "planned_green")
 
 That costs nothing in a generated town, but starves the turning traffic of real junctions.
 """
-_SCALES = {k: v for k, v in weight_scales(_OBSERVATION).items() if k not in _LEFT_AT_ZERO}
+_SCALES = {k: v for k, v in weight_scales(DISCHARGE_FEATURES).items() if k not in _LEFT_AT_ZERO}
 _PERTURBATION = 0.7
 """A perturbation changes each weight by this fraction of its scale."""
 _FIRST_STEP, _LAST_STEP = 8.0, 2.0

@@ -15,6 +15,7 @@ from sweeps.models.inference import Policy
 from sweeps.problems.user_code import env_adapters
 from sweeps.problems.user_code.spaces import SpaceMapper
 from sweeps.storage.policy import read_policy
+from traffic_env.signals.observations import split_observation
 
 __all__ = ["TrainedPolicy", "load_policy"]
 
@@ -59,21 +60,28 @@ class TrainedPolicy(Policy):
         return functools.partial(act, env_adapters.ANY_AGENT)
 
 
-def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> TrainedPolicy:
+def load_policy(
+    folder: str | os.PathLike[str],
+    model: type | None = None,
+    observation: Callable[..., Any] | None = None,
+) -> TrainedPolicy:
     """Load the trained policy from a sweep's `policy/` folder.
 
-    Loading a policy never runs code from its folder. If the model is your own, pass its class.
+    Loading a policy never runs code from its folder. If the model or the features are your own,
+    pass them.
 
     Args:
         folder: A sweep's `policy/` folder, or the run folder that holds it.
         model: The class of your own model, if the policy was trained with `model.module`.
+        observation: Your function or class of features, if `scenario.observation` named one. The
+            policy's `scenario` then holds it.
 
     Returns:
         The policy. Call it on observations to get actions.
 
     Raises:
-        BadInput: The folder holds no readable policy, the policy needs a `model` and none was
-            given, or it was trained with `rllib.config`.
+        BadInput: The folder holds no readable policy, the policy needs a `model` or an
+            `observation` and none was given, or it was trained with `rllib.config`.
     """
     saved = read_policy(Path(folder))
     saved = saved._replace(settings=without_secret_keys(saved.settings))
@@ -95,4 +103,12 @@ def load_policy(folder: str | os.PathLike[str], model: type | None = None) -> Tr
         if key.startswith("scenario.") and key != "scenario.kind"
     }
     policy.scenario |= policy.scenario.pop("env_config", {})
+    base, own = split_observation(policy.scenario.get("observation"))
+    if own and config.scenario.kind == "signals":
+        if not callable(observation):
+            raise BadInput(
+                f"This policy was trained with the features {own}. Import that function or class, "
+                "and pass it as observation=."
+            )
+        policy.scenario["observation"] = (base, observation) if base else observation
     return policy

@@ -7,7 +7,7 @@ from sweeps.config.rllib_script import RLlibScript
 from sweeps.config.schema import Config, GymConfig, RLlibConfig
 from sweeps.config.secrets import Secrets
 from sweeps.ppo.trainer import PPOTrainer
-from sweeps.problems import Problem, collect_user_files, load_problem
+from sweeps.problems import Problem, collect_user_files, load_problem, with_custom_baselines
 from sweeps.rllib.problem import OwnEnvProblem
 from sweeps.rllib.trainer import RLlibTrainer
 from sweeps.training.trainer import Trainer
@@ -32,7 +32,8 @@ def problem_for(
     The other arguments are those of `load_problem`. None of the user's code runs.
     """
     if not config.has_rllib_env:
-        return load_problem(config.scenario, trials, folder, secrets)
+        problem = load_problem(config.scenario, trials, folder, secrets)
+        return with_custom_baselines(problem, config.baselines.custom)
     assert isinstance(config.scenario, GymConfig)
     files = collect_user_files(config.scenario, [config, *trials], folder, secrets)
     return OwnEnvProblem(config.scenario, files, rllib=RLlibConfig(config.rllib.config))

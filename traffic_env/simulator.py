@@ -185,6 +185,7 @@ class Simulator:
             classes,
             self._due_from_s,
             self.scenario.contents.calibrators,
+            self.scenario.contents.on_board,
         )
         if not self._co2:  # The scenario's own devices may cover only some vehicles.
             measures = dataclasses.replace(measures, co2_kg=None, fuel_kg=None)

@@ -1,6 +1,7 @@
 """This module computes an episode's measures, such as the mean delay, from SUMO's trip output."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -47,6 +48,8 @@ class Measures:
     """The longest total time that any one traveller stood still."""
     class_delay_s: Mapping[str, float] = field(default_factory=dict, hash=False)
     """The mean delay for each of SUMO's vehicle classes, such as `bus`."""
+    person_delay_s: float = 0.0
+    """The mean delay of a person: each vehicle counts once for everyone on board, at least once."""
 
     def as_dict(self) -> dict[str, float]:
         """Return the measures as a flat dictionary.
@@ -77,6 +80,7 @@ def read_measures(
     classes: Mapping[str, str] | None = None,
     due_from_s: float = -math.inf,
     calibrators: Collection[str] = (),
+    on_board: Mapping[str, int] | None = None,
 ) -> Measures:
     """Compute the measures from SUMO's tripinfo and statistics outputs.
 
@@ -88,6 +92,7 @@ def read_measures(
         classes: The vehicle class of each vehicle type.
         due_from_s: Travellers due to depart before this time are left out.
         calibrators: The ids of the scenario's calibrators.
+        on_board: The `personNumber` of each vehicle or flow that has one, by id.
 
     Raises:
         ScenarioError: Calibrators inserted most of the vehicles.
@@ -96,6 +101,8 @@ def read_measures(
     vehicles: list[_Trip] = []
     pedestrians: list[_Trip] = []
     stops: list[float] = []
+    durations_s: list[tuple[str, float]] = []
+    ridden_s = defaultdict[str, float](float)
     inserted = 0
     co2_mg: list[float] = []
     fuel_mg: list[float] = []
@@ -108,6 +115,7 @@ def read_measures(
                 element.clear()
             elif _was_due(element, end_s, pending):
                 vehicles.append(_vehicle_trip(element))
+                durations_s.append((element.attrib["id"], _number(element, "duration")))
                 stops.append(_number(element, "waitingCount"))
                 # A type that was changed for one vehicle is called type@vehicle.
                 type_id = element.attrib["vType"]
@@ -118,6 +126,8 @@ def read_measures(
                 fuel_mg.append(_number(emissions, "fuel_abs"))
             element.clear()
         elif element.tag == "personinfo":
+            for ride in element.iter("ride"):
+                ridden_s[ride.get("vehicle", "")] += _ridden_s(ride, end_s)
             walks = [walk for walk in element.iter("walk") if _number(walk, "depart") >= 0]
             if walks and _number(walks[0], "depart") >= due_from_s:
                 pedestrians.append(_pedestrian_trip(walks))
@@ -130,6 +140,8 @@ def read_measures(
         )
     everyone = vehicles + pedestrians
     delays = [trip.delay_s for trip in everyone]
+    people = [_people_in(id_, s, ridden_s.get(id_, 0), on_board or {}) for id_, s in durations_s]
+    people += [1] * len(pedestrians)
     statistics = {child.tag: child for child in ElementTree.parse(statistics_path).getroot()}
     return Measures(
         delay_s=_mean(delays),
@@ -149,7 +161,25 @@ def read_measures(
         fuel_kg=sum(fuel_mg) / 1e6 if fuel_mg else None,
         longest_wait_s=max((trip.waiting_s for trip in everyone), default=0.0),
         class_delay_s={name: _mean(delays_s) for name, delays_s in by_class.items()},
+        person_delay_s=float(np.average(delays, weights=people)) if delays else 0.0,
     )
+
+
+def _people_in(id_: str, duration_s: float, ridden_s: float, on_board: Mapping[str, int]) -> float:
+    """Return the mean number of people in a vehicle during its trip, and at least 1.
+
+    These are its `personNumber`, from `on_board`, and the persons who ride in it. Together, those
+    have ridden for `ridden_s`.
+    """
+    # SUMO adds a number to the id of a flow's vehicle, and another to that of a scaled copy.
+    while id_ not in on_board and (parts := id_.rpartition("."))[0] and parts[2].isdecimal():
+        id_ = parts[0]
+    return max(1.0, on_board.get(id_, 0) + (ridden_s / duration_s if duration_s > 0 else 0.0))
+
+
+def _ridden_s(ride: ElementTree.Element, end_s: float) -> float:
+    depart_s, arrival_s = _number(ride, "depart"), _number(ride, "arrival")
+    return 0.0 if depart_s < 0 else (arrival_s if arrival_s >= 0 else end_s) - depart_s
 
 
 def _is_surplus(trip: ElementTree.Element) -> bool:

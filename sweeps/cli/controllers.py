@@ -22,12 +22,13 @@ from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import KEYS, as_flat, flatten, get, is_user_key, marked, with_values
 from sweeps.config.rllib_script import ALGORITHMS
-from sweeps.config.schema import UNNAMED, BaselineName, Config, Role, Trait
+from sweeps.config.schema import UNNAMED, BaselineName, Config, Role, Trait, check_target
 from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
 from sweeps.problems import EXISTING, PROGRAMS, Controller, Problem
 from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
+from sweeps.problems.plugin_checks import try_custom_baselines
 from sweeps.problems.user_code.discovery import defines
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
@@ -38,9 +39,12 @@ from sweeps.storage.scores import BaselineFile
 from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.evaluator import Episode
 from traffic_env.errors import did_you_mean
+from traffic_env.signals.plugins import is_plugin
 
 _OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.", "rllib.config=")
 """The prefixes of the overrides that may be applied on top of a stored policy's config."""
+_OBSERVATION = "scenario.observation"
+_PLUGIN_KEYS = ("scenario.reward", _OBSERVATION)
 _BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
 
@@ -48,7 +52,7 @@ class TargetPolicy(NamedTuple):
     """A TargetPolicy holds the policy that a subcommand is about, and the config to run it with."""
 
     folder: Path
-    """The run folder, or the policy's folder if the policy is not in a run folder."""
+    """The run folder, or the folder of a trial, a final or a policy outside a run folder."""
     saved: SavedPolicy
     config: Config
     secrets: Secrets
@@ -78,12 +82,14 @@ class LoadedController(NamedTuple):
     warnings: list[str]
 
 
-def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
+def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> TargetPolicy:
     """Read the policy that the parsed arguments refer to, and build the config to run it with.
 
-    The arguments are a sweep's name or folder, a `policy/` folder, or the overrides that ran the
-    sweep. With a name or a folder, overrides of the scenario and of the user's model are applied on
-    top of the stored config, and are removed from `args.target`.
+    The arguments are a sweep's name or folder, the folder of a policy, a trial or a final, or the
+    overrides that ran the sweep. With a name or a folder, overrides of the scenario and of the
+    user's model are applied on top of the stored config, and are removed from `args.target`.
+
+    If the caller `simulates` the policy, only plug-ins that the user names stay in the config.
     """
     changes = [word for word in args.target if word.startswith(_OVERRIDABLE_PREFIXES)]
     rest = [word for word in args.target if word not in changes]
@@ -93,9 +99,12 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
     name, output_dir, _ = read_target(args)
     name = name and str(_policy_folder(Path(name)))
     is_policy = name and Path(name, policy.FILE).is_file()
-    folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
-    run = RunFolder(folder.parent if is_policy else folder)
-    saved = read_policy(folder)
+    if is_training := bool(name) and _is_training_folder(Path(name or "").resolve()):
+        folder = Path(name or "").resolve()
+        run, saved = RunFolder(folder.parents[1]), read_saved_policy(folder)
+    else:
+        folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
+        run, saved = RunFolder(folder.parent if is_policy else folder), read_policy(folder)
     base = saved.config
     if is_whole_command:
         typed, changes = [word for word in args.target if _override_key(word)], []
@@ -107,8 +116,13 @@ def read_target_policy(args: argparse.Namespace) -> TargetPolicy:
     if run.definition.exists() and not {"scenario.sumocfg", "scenario.town"} & changed_keys:
         base = stored_definition(run).trial_config(saved.origin.params)
     values = {key: get(definition.config, key) for key in (*changed_keys, "model.module")}
+    if simulates and base.scenario.plugins:
+        typed_config = definition.config
+        if is_whole_command:
+            typed_config = definition.trial_config(saved.origin.params)
+        values |= {key: get(typed_config, key) for key in _PLUGIN_KEYS}
     config = with_policy_settings(with_values(base, values), saved, changes)
-    folder = run.path if run.definition.exists() else folder
+    folder = run.path if run.definition.exists() and not is_training else folder
     return TargetPolicy(folder, saved, config, definition.secrets)
 
 
@@ -138,7 +152,7 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
 
     `controllers` are the names and paths given to `--controller`. One comes from a sweep if it is a
     folder or file within a run folder, or is a saved policy for `scenario=gym`. The values include
-    `rllib.config` if that names the environment.
+    `rllib.config` if that names the environment, and never name a plug-in.
     """
     for name in controllers:
         path = Path(os.path.expanduser(name)).resolve()
@@ -161,7 +175,8 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
         else:
             continue
         prefixes = ("scenario.", "rllib.config") if config.has_rllib_env else "scenario."
-        return {key: value for key, value in as_flat(config).items() if key.startswith(prefixes)}
+        values = {key: value for key, value in as_flat(config).items() if key.startswith(prefixes)}
+        return {k: v for k, v in values.items() if not (k in _PLUGIN_KEYS and is_plugin(v))}
     return None
 
 
@@ -237,14 +252,17 @@ def _require_local_rllib_config(config: Config) -> None:
 
 
 def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
-    """Load a controller from a baseline's name, a baseline's file or a policy's folder.
+    """Load a controller from a baseline's name or file, a policy's folder or a `module:name`.
 
     A policy runs with the settings that it was trained with, unless `overrides` set them. `setup`
     holds the config of the scenario in which the controller is to be scored.
     """
     path, (_, config, secrets) = Path(os.path.expanduser(name)), setup
     if not path.is_dir() or name.isidentifier():
+        if is_plugin(name) and not path.exists():
+            config = _with_controller(config, name)
         problem = problem_for(config, secrets=secrets)
+        try_custom_baselines(problem)
         if name in problem.controllers:
             warnings = (
                 problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
@@ -257,7 +275,7 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
             raise BadInput(
                 f"There is no controller '{name}'.{did_you_mean(name, problem.controllers)} Use "
                 f"{', '.join(problem.controllers)}, the folder of a policy, a trial or a final, "
-                "or a baseline's file."
+                "a baseline's file, or your own controller as module:name."
             )
     saved = read_saved_policy(path)
     config = with_policy_settings(config, saved, overrides)
@@ -269,8 +287,9 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
 def read_saved_policy(folder: Path) -> SavedPolicy:
     """Read a policy from a `policy/` folder, a run folder, or the folder of a trial or a final."""
     folder = _policy_folder(folder.resolve())
-    if (stage := folder.parent.name) in (SEARCH, FINALS) and folder.name.isdecimal():
-        return _read_training_run(RunFolder(folder.parents[1]), stage, int(folder.name))
+    if _is_training_folder(folder):
+        run = RunFolder(folder.parents[1])
+        return _read_training_run(run, folder.parent.name, int(folder.name))
     saved = read_policy(folder)
     run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
     if saved.origin.network is None:  # A format 1 policy has its rules in the run folder.
@@ -285,9 +304,10 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
 
     Raises:
         BadInput: The policy is for another kind of scenario, the user has not named the code of its
-            model, or an override changes a key that its weights depend on.
+            model or its features, or an override changes a key that its weights depend on.
     """
     typed_keys, trained = _override_keys(overrides), saved.config
+    named_observation = as_flat(config).get(_OBSERVATION)
     if config.scenario.kind != trained.scenario.kind:
         if config.scenario != Config().scenario or "scenario" in typed_keys:
             raise BadInput(
@@ -301,6 +321,13 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
             "This policy needs its model's code. If you trust that code, add "
             f"model.module={trained.model.module}"
         )
+    if trained.scenario.plugins and named_observation != get(trained, _OBSERVATION):
+        raise BadInput(
+            "This policy needs the code of its features. If you trust that code, add "
+            f"{shlex.quote(f'{_OBSERVATION}={get(trained, _OBSERVATION)}')}"
+        )
+    if is_plugin(named_observation):  # It may be meant for another of the compared policies.
+        typed_keys -= {_OBSERVATION}
     for key, value in marked(trained, Trait.FIXED).items():
         if key in typed_keys and get(config, key) != value:
             raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")
@@ -364,14 +391,32 @@ def _policy_folder(path: Path) -> Path:
     return path.parent if path.name == policy.RLLIB_ARCHIVE else path
 
 
+def _is_training_folder(folder: Path) -> bool:
+    return folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal()
+
+
+def _with_controller(config: Config, target: str) -> Config:
+    """Return the config with the user's controller `module:name` as a baseline of that name."""
+    check_target("--controller", target)
+    if config.scenario.kind != "signals":
+        raise BadInput(f"{target} would control traffic lights, and this scenario has none.")
+    baselines = dataclasses.replace(config.baselines, custom={target: target})
+    return dataclasses.replace(config, baselines=baselines)
+
+
 def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
-    """Read the best weights of one trial or final, and return them as a policy."""
+    """Read the best weights of one trial or final, and return them as a policy.
+
+    With several objectives, these are its last weights, whose scores place it on the Pareto front.
+    """
     # This module is slow to import.
     from sweeps.search.trial_store import open_verified_storage, read_records
 
     definition, storage = stored_definition(run), open_verified_storage(run)
     files = run.trial(stage, number)
-    if storage is None or (best := files.load_best()) is None:
+    takes_last = bool(definition.config.scenario.objectives[1:])
+    best = (files.load_last() if takes_last else None) or files.load_best()
+    if storage is None or best is None:
         raise BadInput(
             f"{files.best_path} is missing or damaged. A training run writes it at its first "
             "evaluation. Pass a run that got that far, or the sweep's policy/ folder."
@@ -400,6 +445,11 @@ def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedC
     baseline = BaselineFile.load(path)
     spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
     space = spaces.get(baseline.controller)
+    if baseline.controller not in (*problem.controllers, *_BASELINES):
+        raise BadInput(
+            f"{path} holds the settings of a controller of your own. Name its code: "
+            f"{shlex.quote(f'baselines.custom.{baseline.controller}=module:name')}"
+        )
     if space is None or not space.admits(baseline.tuned):
         raise BadInput(
             f"{path} holds no settings that {baseline.controller} can run with in this scenario. "

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="one or more, separated by commas: a baseline (existing, actuated, max_pressure, "
         "retimed, random, or on the highway drivers, full_throttle and metering), the folder of a "
-        "policy, trial or final, or a baseline's file",
+        "policy, trial or final, a baseline's file, or your own controller as module:name",
     )
     parser.add_argument("--seeds", default="1,2,3", help="SUMO's seeds, such as 1,2,3 or 1-10")
 

@@ -11,7 +11,8 @@ from sweeps.config.formatting import as_sweep_file
 from sweeps.errors import first_lines
 from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.storage.files import write_bytes, writing_to
-from sweeps.storage.policy import unpack_rllib_checkpoint
+from sweeps.storage.policy import FILE, save_policy, unpack_rllib_checkpoint
+from sweeps.storage.records import FINALS, SEARCH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,15 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Write the policy as ONNX and as an RLModule, and its settings as a sweep file. Return 0.
 
-    A policy that stock RLlib has trained is written as RLlib's own checkpoint instead.
+    A policy that stock RLlib has trained is written as RLlib's own checkpoint instead. The
+    weights of a trial or a final are also written as a `policy/` folder.
     """
-    trained = read_target_policy(args)
+    trained = read_target_policy(args, simulates=False)
     output = args.output or trained.folder / "export"
     if trained.config.rllib.config:
         with writing_to(output):
             print(f"Wrote {unpack_rllib_checkpoint(trained.saved.weights, output)}")
     else:
         _export_model(trained, output)
+    if trained.folder.parent.name in (SEARCH, FINALS) and not (trained.folder / FILE).exists():
+        with writing_to(output):
+            save_policy(output / "policy", trained.saved)
+        print(f"Wrote {output / 'policy'}")
     settings = output / "sweep" / "winner.yaml"
     with writing_to(output):
         write_bytes(settings, as_sweep_file(trained.config).encode())

@@ -5,6 +5,7 @@ any number of `Trait`s, which say how a sweep treats the key. Other code selects
 marks, with `sweeps.config.keys.marked`.
 """
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Annotated, Any, Literal
@@ -14,6 +15,8 @@ from pydantic import AfterValidator
 
 from traffic_env.errors import ScenarioError
 from traffic_env.highway.settings import HighwaySettings
+from traffic_env.signals.observations import split_observation
+from traffic_env.signals.plugins import is_plugin
 from traffic_env.signals.settings import SignalSettings
 
 LARGEST_SCALE = 100
@@ -80,22 +83,51 @@ BaselineName = Literal[
 ]
 
 
-def _default_if_return(objective: str | None) -> str | None:
+Direction = Literal["min", "max"]
+RETURN = "return"
+
+
+def _single_if_one(values: list[str] | None) -> list[str] | str | None:
+    """Return the only entry of a list, so that `[a]` and `a` mean the same, or else the list."""
+    return values[0] if values and len(values) == 1 else values
+
+
+def _default_if_return(objective: list[str] | str | None) -> list[str] | str | None:
     """Return a value of `scenario.objective` unchanged, or None if it is the word "return".
 
     `scenario.objective=return` means the default objective, for which None stands.
     """
-    return None if objective == "return" else objective
+    return None if objective == RETURN else objective
+
+
+def _as_list(value: list[Any] | str | None) -> list[str]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def check_target(key: str, target: object) -> None:
+    """Raise `ScenarioError` unless the value of `key` names a plug-in as `module:name`."""
+    if not re.fullmatch(r"\w[\w.]*:\w+", str(target)) or ".py:" in str(target):
+        raise ScenarioError(
+            f"{key} is {target}. For the function or class my_name in my_file.py, write "
+            "my_file:my_name, and run sweeps from the folder with that file."
+        )
 
 
 @dataclass
 class _AnyScenario:
     """This base class holds the `scenario` keys that every kind of scenario has."""
 
-    objective: Annotated[str | None, AfterValidator(_default_if_return)] = None
+    objective: Annotated[
+        list[str] | str | None, AfterValidator(_single_if_one), AfterValidator(_default_if_return)
+    ] = None
     """None or `return` means the default: the delay, or the return of the user's environment."""
     files: list[str] | None = None
     """These are further files that the user's environment or model reads."""
+
+    @property
+    def objectives(self) -> list[str]:
+        """Return the measures that `objective` names, of which the first picks the winner."""
+        return _as_list(self.objective)
 
     @property
     def code(self) -> str | None:
@@ -103,11 +135,13 @@ class _AnyScenario:
         return None
 
     @property
-    def arguments(self) -> list[dict[str, Any]]:
-        """Return the mappings of arguments for the user's environment, which may name files.
+    def plugins(self) -> list[str]:
+        """Return the `module:name` of the user's reward and of their features, if there are any."""
+        return []
 
-        This base version returns an empty list, since a built-in scenario has no such arguments.
-        """
+    @property
+    def arguments(self) -> list[dict[str, Any]]:
+        """Return the mappings of arguments for the user's code, which may name files."""
         return []
 
 
@@ -146,11 +180,35 @@ class SignalsConfig(_SumoScenario, SignalSettings):
     reach_m: Annotated[float, Role.RULES, CARRIED] = SignalSettings.reach_m
     observation: Annotated[str, Role.LEARNING, CARRIED, FIXED] = SignalSettings.observation
     reward: Annotated[str, Role.LEARNING] = SignalSettings.reward
+    observation_args: Annotated[dict[str, Any], Role.LEARNING, OPEN, CARRIED, LATER] = field(
+        default_factory=dict
+    )
+    reward_args: Annotated[dict[str, Any], Role.LEARNING, OPEN, LATER] = field(default_factory=dict)
+    priority: Annotated[dict[str, Any], Role.LEARNING, OPEN, CARRIED, LATER] = field(
+        default_factory=dict
+    )
     co2: Annotated[bool, Role.LEARNING] = False
+
+    @property
+    def plugins(self) -> list[str]:
+        """Return the `module:name` of the user's reward and of their features, if there are any."""
+        return list(self._plugins_by_key.values())
+
+    @property
+    def arguments(self) -> list[dict[str, Any]]:
+        """Return the arguments of the user's reward and of their features."""
+        return [self.reward_args, self.observation_args]
+
+    @property
+    def _plugins_by_key(self) -> dict[str, str]:
+        named = {"reward": self.reward, "observation": split_observation(self.observation)[1]}
+        return {key: str(target) for key, target in named.items() if is_plugin(target)}
 
     def check(self) -> None:
         """Raise `ScenarioError` if a value is invalid, or if two keys each name a network."""
         super().check()
+        for key, target in self._plugins_by_key.items():
+            check_target(key, target)
         if self.sumocfg is not None and self.town is not None:
             raise ScenarioError("town and scenario.sumocfg each name a network. Leave one out.")
 
@@ -180,7 +238,7 @@ class GymConfig(_AnyScenario):
     env: str | None = None
     env_config: Annotated[dict[str, Any], Role.RULES, OPEN, CARRIED] = field(default_factory=dict)
     """Only the user knows which arguments constrain a controller, so all count as rules."""
-    direction: Literal["min", "max"] | None = None
+    direction: Annotated[list[Direction] | Direction | None, AfterValidator(_single_if_one)] = None
     aggregate: Literal["last", "mean", "sum"] = "last"
     existing: Annotated[dict[str, Any], OPEN] = field(default_factory=dict)
     """These changes to `env_config` make the environment run its existing controller."""
@@ -200,8 +258,19 @@ class GymConfig(_AnyScenario):
         """
         return [self.env_config, self.existing]
 
+    @property
+    def directions(self) -> list[str]:
+        """Return which way is better for each objective."""
+        return _as_list(self.direction) or ["max"]
+
     def check(self) -> None:
-        """Raise `ScenarioError` if the objective is set but its direction is not."""
+        """Raise `ScenarioError` unless each objective that is set has a direction."""
+        if len(self.directions) != (count := max(1, len(self.objectives))):
+            example = ",".join(["min", *["max"] * (count - 1)])
+            raise ScenarioError(
+                f"objective names {count}, so say for each which way is better, as in "
+                f"'scenario.direction=[{example}]'."
+            )
         if self.objective and self.direction is None:
             raise ScenarioError(
                 f"objective is {self.objective}, so say which way is better: "
@@ -336,11 +405,13 @@ class FinalsConfig:
 
 @dataclass
 class BaselinesConfig:
-    """A BaselinesConfig holds the `baselines` keys: which to skip, and how long to tune each."""
+    """A BaselinesConfig holds the `baselines` keys: which to skip or add, and their tuning."""
 
     tuning_episodes: AtLeast0 | None = None
     """Each baseline is tuned for this many episodes. The default is as long as a policy trains."""
     skip: list[BaselineName] | None = None
+    custom: Annotated[dict[str, Any], OPEN] = field(default_factory=dict)
+    """This maps a name to the `module:name` of a controller of the user's, or to None."""
 
 
 @dataclass

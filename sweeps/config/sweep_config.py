@@ -20,10 +20,11 @@ from sweeps.config import keys, search_space
 from sweeps.config.interpolation import Interpolations, resolve_for_trial
 from sweeps.config.keys import DEFAULTS, KEYS
 from sweeps.config.rllib_script import RLlibScript
-from sweeps.config.schema import Config, Role, Trait
+from sweeps.config.schema import Config, Role, SignalsConfig, Trait
 from sweeps.config.search_space import Params, Range, Space, applicable, extremes, grid
 from sweeps.config.secrets import Secrets, without_secret_keys
 from sweeps.errors import BadInput
+from traffic_env.signals.priority import priority_for
 
 DEFAULT_TRIALS = 20
 """A sweep over a range runs this many trials if `budget.trials` is not set."""
@@ -108,8 +109,8 @@ class SweepConfig:
 
     The same command might give other values the next time, for example with `${now:}`.
     """
-    direction: str | None = field(default=None, compare=False)
-    """This is "min" or "max" if the user set `hydra.sweeper.direction`."""
+    directions: tuple[str, ...] = field(default=(), compare=False)
+    """This is "min" or "max" for each objective, if the user set `hydra.sweeper.direction`."""
     has_light_evaluation: bool = field(default=False, compare=False)
     """This is true if `with_light_evaluation` has set the `evaluation` keys."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
@@ -261,11 +262,14 @@ class SweepConfig:
     def trial_config(self, params: Params, seed: int | None = None) -> Config:
         """Return the whole config of a trial with these searched values.
 
-        Pass `seed` for a training in the finals, which has a training seed of its own.
+        Pass `seed` for a training in the finals, which has a training seed of its own. Unless
+        `scenario.priority` is set, it follows from the objective.
         """
         values = self.values(params if seed is None else params | {"seed": seed})
         values |= self.shapes.get(values.get("model.init", self.config.model.init) or "", {})
         config = keys.with_values(self.config, values)
+        if isinstance(scenario := config.scenario, SignalsConfig) and scenario.objectives:
+            scenario.priority = scenario.priority or priority_for(scenario.objectives[0])
         if self.script:
             config = self.script.applied_to(config, {*self.given.keys} - {*self.space} | {*values})
         if iterations := config.budget.iterations:

@@ -7,16 +7,33 @@ It checks combinations of keys, the conditions in the search space, and the text
 import contextlib
 import dataclasses
 import re
+import typing
 from datetime import datetime, timedelta
 
 from sweeps.config.keys import concealed, get, role_of
-from sweeps.config.schema import Config, Role
+from sweeps.config.schema import (
+    INIT_FROM_BASELINE,
+    BaselineName,
+    Config,
+    Role,
+    SignalsConfig,
+    check_target,
+)
 from sweeps.config.search_space import Choice, ParentCondition, Space, extremes, grid
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
+from traffic_env.errors import ScenarioError
 
 _LONGEST_NAME_BYTES = 200
 _FEWEST_FINETUNING_EPISODES = 4
+_TAKEN_NAMES = (
+    "existing",
+    "random",
+    "programs",
+    "policy",
+    "winner",
+    *typing.get_args(BaselineName),
+)
 _UNITS_S = {"min": 60, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -36,6 +53,9 @@ def check(definition: SweepConfig) -> None:
         _check_lean(variant)
         _check_memory(variant)
         _check_finetuning(variant)
+        _check_imitation(variant)
+    _check_objectives(config)
+    _check_custom_baselines(config)
     if config.search.sampler == "grid":
         grid(definition.space)
     _check_addresses(config)
@@ -153,6 +173,53 @@ def _check_finetuning(config: Config) -> None:
             f"finetune.episodes is {episodes}, but one round of candidates needs at least "
             f"{_FEWEST_FINETUNING_EPISODES}. Raise it, or set finetune.episodes=0 to leave it out."
         )
+
+
+def _check_imitation(config: Config) -> None:
+    """Raise `BadInput` if `model.init=rival` is combined with the user's own features."""
+    scenario = config.scenario
+    has_own = isinstance(scenario, SignalsConfig) and ":" in scenario.observation
+    if has_own and config.model.init == INIT_FROM_BASELINE:
+        raise BadInput(
+            "model.init=rival records a baseline with the built-in features alone. With your own "
+            "scenario.observation, set model.init=pretrained or null."
+        )
+
+
+def _check_objectives(config: Config) -> None:
+    """Raise `BadInput` if several objectives repeat, or the search can take only one."""
+    objectives, search = config.scenario.objectives, config.search
+    if len(objectives) < 2:
+        return
+    if len(set(objectives)) < len(objectives):
+        raise BadInput(f"scenario.objective is {objectives}. Name each measure once.")
+    if search.sampler == "cmaes":
+        raise BadInput("search.sampler=cmaes takes one objective. For several, use tpe or gp.")
+    if search.pruner not in ("unlikely", "none"):
+        raise BadInput(
+            f"search.pruner={search.pruner} takes one objective. For several, use unlikely or none."
+        )
+
+
+def _check_custom_baselines(config: Config) -> None:
+    """Raise `BadInput` if an entry of `baselines.custom` has a bad name or names no controller."""
+    for name, target in config.baselines.custom.items():
+        key = f"baselines.custom.{name}"
+        if target is None:
+            continue
+        if config.scenario.kind != "signals":
+            raise BadInput(
+                f"{key} adds a controller of traffic lights, and this scenario has none."
+            )
+        if name.lower() in _TAKEN_NAMES or not re.fullmatch(r"\w[\w-]{0,39}", name):
+            raise BadInput(
+                f"{key} needs another name: one of at most 40 letters, digits, _ and -, and none "
+                f"of {', '.join(_TAKEN_NAMES)}."
+            )
+        try:
+            check_target(key, target)
+        except ScenarioError as error:
+            raise BadInput(str(error)) from None
 
 
 def _searches_model_args(definition: SweepConfig) -> bool:

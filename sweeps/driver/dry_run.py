@@ -17,10 +17,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from sweeps.config.keys import is_user_key, with_values
 from sweeps.config.schedule import evaluation_episodes
-from sweeps.config.schema import Config
-from sweeps.config.search_space import Params, extremes
+from sweeps.config.schema import Config, ScenarioConfig
+from sweeps.config.search_space import Params, applicable, extremes
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Inspection, Problem
+from sweeps.problems.plugin_checks import try_plugins
 from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
@@ -35,6 +36,7 @@ A whole cluster may be waiting for it, so the rest of a long episode is left to 
 _FORMAT = 3
 """The format of `checked.json`. A file of an earlier format holds less, so it is ignored."""
 _PROGRESS_EVERY_S = 5.0
+_PLUGIN_KEYS = ("scenario.reward", "scenario.observation")
 _MAX_ATTEMPTS = 4
 _MAX_EVALUATION_RATIO = 3
 """The user is warned if a trial is evaluated for over this many times the steps it trains."""
@@ -94,7 +96,9 @@ def run_dry_run(
                 tried.append(params)
                 try:
                     config = definition.trial_config(params)
-                    return DryRunResult(trainer.inspect(problem, config, on_progress), change)
+                    counts = try_plugins(problem, _with_each_plugin(definition, params))
+                    found = trainer.inspect(problem, config, on_progress)
+                    return DryRunResult(dataclasses.replace(found, own_features=counts), change)
                 except UserCodeError as fault:
                     faults.append(fault)
     raise faults[0]
@@ -124,6 +128,15 @@ def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryR
         if stored["format"] == _FORMAT and stored.get("of") == definition.identity(digest):
             return TypeAdapter(DryRunResult).validate_python(stored)
     return None
+
+
+def _with_each_plugin(definition: SweepConfig, params: Params) -> list[ScenarioConfig]:
+    """Return the scenario config of `params`, and one for each searched reward and observation."""
+    space = definition.space
+    choices = {key: space[key] for key in space if key in _PLUGIN_KEYS or key in definition.presets}
+    typical = {key: dimension.typical() for key, dimension in space.items()}
+    others = (applicable(space, typical | params | choice) for choice in extremes(choices))
+    return [definition.trial_config(each).scenario for each in (params, *others)]
 
 
 @contextlib.contextmanager

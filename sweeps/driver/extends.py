@@ -135,7 +135,8 @@ def reusable_scores(
     baseline = protocol.baseline(protocol.baselines[0], {})
     scales = protocol.definition.config.finals.scales or ()
     traffics = {baseline.traffic, *(protocol.at_scale(baseline, scale).traffic for scale in scales)}
-    ignored = ("scenario.reward", "scenario.observation")
+    ignored = ["scenario.reward", "scenario.observation"]
+    ignored += [f"{key}_args" for key in ignored]
     current = {k: v for k, v in baseline.controller.settings.values.items() if k in ignored}
     scores = {}
     for key, measures in parent.scores.items():
@@ -354,7 +355,9 @@ def _adapt_record(
     record = dataclasses.replace(original, params=params, mlflow_run_id=None, running=False)
     if not is_longer or original.state == FAILED:
         return ReusedTrial(record, original, False)
-    record = dataclasses.replace(record, curve=[], last=None, disqualified_in_finals=False)
+    record = dataclasses.replace(
+        record, curve=[], other_curves={}, last=None, disqualified_in_finals=False
+    )
     trains_on = original.state == UNFINISHED or (original.state == COMPLETE and is_promising)
     record = record if trains_on else dataclasses.replace(record, state=PRUNED)
     return ReusedTrial(record, original, trains_on)

@@ -15,6 +15,7 @@ from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
 from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
 from sweeps.report.timing import Forecast, diagnose
+from sweeps.search.pareto import pareto_front
 from sweeps.storage.checkpoints import ScoredWeights
 from sweeps.storage.files import DamagedFile, write_bytes
 from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, save_policy
@@ -230,6 +231,7 @@ class ResultBuilder:
             finals=tuple(sweep_state.finals.trainings),
             limits=sweep_state.search_objective.limits,
             settings=tuple(sweep_state.settings) if definition.is_replicated else (),
+            pareto=pareto_front(sweep_state.settings, sweep_state.trials, self._initial.objective),
             run_off=sweep_state.finals.run_off.means() if sweep_state.finals.run_off else {},
             baselines=sweep_state.baselines,
             finetune=sweep_state.finetuning.result if sweep_state.finetuning else None,

@@ -13,6 +13,7 @@ from sweeps.driver import dry_run, warm_start
 from sweeps.errors import BadInput
 from sweeps.problems import Problem
 from sweeps.problems.base import UsesInspection
+from sweeps.problems.plugin_checks import try_custom_baselines
 from sweeps.storage.definition import (
     changed_defaults_warnings,
     folder_for,
@@ -111,6 +112,8 @@ def preflight(
         problem.configured(variant.scenario)
     result = dry_run.load_result(folder, continued, digest) if runs_here else None
     result = result or _dry_run(continued, problem, trainer, policies)
+    try_custom_baselines(problem.configured(continued.baseline_config.scenario))
+    policies = warm_start.with_own_features(policies, continued, result.inspection.own_features)
     with_detour = dataclasses.replace(continued, detour=result.detour)
     warnings = [
         *definition.notes,
@@ -140,12 +143,13 @@ def _parent_to_copy(definition: SweepConfig, folder: RunFolder) -> RunFolder | N
 
 def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:
     """Raise `BadInput` if `hydra.sweeper.direction` contradicts the objective's direction."""
-    objective = problem.objective
-    if definition.direction not in (None, objective.direction):
+    objectives = problem.objective.each
+    if definition.directions not in ((), tuple(each.direction for each in objectives)):
+        given = " and ".join(f"{direction}imize" for direction in definition.directions)
+        actual = " and ".join(f"{each.metric}, to {each.direction}imize" for each in objectives)
         raise BadInput(
-            f"hydra.sweeper.direction is {definition.direction}imize, but the objective is "
-            f"{objective.metric}, to {objective.direction}imize. Change that direction, or "
-            "choose another scenario.objective."
+            f"hydra.sweeper.direction is {given}, but the objective is {actual}. Change that "
+            "direction, or choose another scenario.objective."
         )
 
 

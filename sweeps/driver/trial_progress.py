@@ -164,12 +164,18 @@ class TrialProgress:
         finals = self._store.records if self._store.stage == FINALS else ()
         is_at_end = latest.steps >= config.budget.steps
         keeps_last = is_at_end and not old_formats.finals_use_best_weights(finals)
-        curve = record.curve + [scores[objective.metric]] * (eval_points - len(record.curve))
+        earlier = record.other_curves | {objective.metric: record.curve}
+        curves = {
+            metric: earlier.get(metric, []) + [scores[metric]] * (eval_points - len(record.curve))
+            for metric in objective.metrics
+        }
+        curve = curves.pop(objective.metric)
         if keeps_last:
             self.files(number).save_last(ScoredWeights(weights, latest))
         return self._store.update(
             number,
             curve=[] if record.rescored else curve,  # Its earlier points have no score.
+            other_curves={} if record.rescored else curves,
             measures=finite_scores(scores),
             excess={limit.measure: limit.excess(scores) for limit in objective.limits},
             last=latest if keeps_last else None,

@@ -227,10 +227,11 @@ class TrialQueue:
 
     def _on_evaluation(self, number: int, evaluation: Evaluation) -> None:
         """Record a finished evaluation, and end the trials that it completes or prunes."""
-        metric, earlier_points = self._protocol.objective.metric, len(self._store[number].curve)
-        if not math.isfinite(value := mean_scores(evaluation)[metric]):
-            self._finish(number, FAILED, f"The evaluation's {metric} is {value}.")
-            return
+        scores, earlier_points = mean_scores(evaluation), len(self._store[number].curve)
+        for metric in self._protocol.objective.metrics:
+            if not math.isfinite(scores[metric]):
+                self._finish(number, FAILED, f"The evaluation's {metric} is {scores[metric]}.")
+                return
         if not evaluation.steps:
             self._on_update(self._progress.record_start(number, evaluation))
             self._store.save(number)

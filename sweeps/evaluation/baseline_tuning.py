@@ -17,7 +17,7 @@ import optuna
 from sweeps.config.search_space import Params, Range
 from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.evolution import Axis, Evaluation, Evolution, Schedule
-from sweeps.problems import BaselineSpace, Scores, mean_of
+from sweeps.problems import EXISTING, BaselineSpace, Scores, mean_of
 from sweeps.search.samplers import distribution_of
 from sweeps.storage.result import TuningPoint
 from sweeps.storage.scores import ScoreKey
@@ -35,6 +35,8 @@ _SIZE_PER_ROUND = 0.7
 """A baseline has few parameters, so its rounds are half as large as those of fine-tuning."""
 _EVALUATIONS = 5
 _SCALES_IN_A_RANGE = 5
+_BROKEN_LIMIT = 1e12
+"""A candidate that breaks a limit has at least this loss, and so ranks behind all others."""
 _PATIENCE, _LEAST_GAIN = 2, 0.01
 """Tuning has stopped gaining once this many evaluations in a row gain less than this fraction."""
 
@@ -45,7 +47,7 @@ class BaselineTuning:
 
     Candidates are scored on one traffic seed, in rounds. Optuna's TPE sampler suggests each round
     from the rounds before it. If the budget allows, the best two candidates then have a run-off on
-    further seeds.
+    further seeds. As for a policy, the objective's limits come first.
 
     In a sweep that fine-tunes, that takes only the first episodes. CMA-ES then goes on from the
     winner, on new traffic in each round, as it does for the policy.
@@ -91,7 +93,9 @@ class BaselineTuning:
     @property
     def episodes_used(self) -> int:
         """Return how many episodes the tuning took, apart from the evaluations of CMA-ES."""
-        return self._sampling_budget + (self._evolution.episodes_done if self._evolution else 0)
+        left_out = max(0, self._num_candidates - len(self._tried)) if self.chosen else 0
+        evolved = self._evolution.episodes_done if self._evolution else 0
+        return self._sampling_budget - left_out + evolved
 
     @property
     def curve(self) -> tuple[TuningPoint, ...]:
@@ -133,7 +137,8 @@ class BaselineTuning:
     def _schedule(self) -> Schedule | None:
         """Return the rounds of CMA-ES, or None if TPE gets the whole budget."""
         episodes = self.budget - _EPISODES_BEFORE_EVOLUTION
-        if self.protocol.definition.finetunes and episodes >= _FEWEST_EVOLUTION_EPISODES:
+        is_long = self.protocol.definition.finetunes and episodes >= _FEWEST_EVOLUTION_EPISODES
+        if is_long and len(_real_ranges(self.protocol.baseline_spaces[self.name])) > 1:
             return Schedule.of(episodes, _SIZE_PER_ROUND, _EVALUATIONS)
         return None
 
@@ -153,11 +158,10 @@ class BaselineTuning:
             return None
         space, tuned = self.protocol.baseline_spaces[self.name], self._sampled.controller.tuned
         start = {key: (space.defaults | tuned)[key] for key in space.space}
-        ranges = {key: each for key, each in space.space.items() if isinstance(each, Range)}
         return Evolution(
             self.protocol,
             self.scores,
-            {key: _axis(each, start[key]) for key, each in ranges.items()},
+            {key: _axis(each, start[key]) for key, each in _real_ranges(space).items()},
             lambda values: self._spec(start | values),
             self._schedule,
             self.is_cut,
@@ -203,8 +207,13 @@ class BaselineTuning:
         """Return the episodes that TPE's present round, or else the run-off, still lacks."""
         if not self.budget:
             return []
-        if len(self._tried) < self._num_candidates:
-            return [(spec, self._first_seed) for spec in self._unscored_in_round()]
+        protocol = self.protocol
+        seeds = [*protocol.search_seeds, *self._run_off_seeds]
+        if protocol.objective_on(self.scores, seeds).needs_existing:
+            return [(protocol.baseline(EXISTING, {}), seed) for seed in seeds]
+        # A space of a few choices may run out of candidates before the budget does.
+        if len(self._tried) < self._num_candidates and (fresh := self._unscored_in_round()):
+            return [(spec, self._first_seed) for spec in fresh]
         needed = [(spec, seed) for spec in self._best_two for seed in self._run_off_seeds]
         return [each for each in needed if self.protocol.key(*each) not in self.scores]
 
@@ -236,7 +245,8 @@ class BaselineTuning:
         tried = [
             self._spec(key.controller.tuned)
             for key in self.scores
-            if key.controller.baseline == self.name and key[1:] == untuned[1:]
+            if key.controller.baseline == self.name
+            and key._replace(controller=key.controller.untuned) == untuned
         ]
         return tried[: self._num_candidates] if self._schedule else tried
 
@@ -271,7 +281,8 @@ class BaselineTuning:
             for each in earlier
         )
         seed = self.protocol.definition.config.seed
-        suggested = _suggestions(baseline_space, tuple(history), size + _SPARE_SUGGESTIONS, seed)
+        spare = _SPARE_SUGGESTIONS * (1 if _real_ranges(baseline_space) else self._num_candidates)
+        suggested = _suggestions(baseline_space, tuple(history), size + spare, seed)
         specs = map(self._spec, ({}, *baseline_space.initial_points, *suggested))
         candidates = {spec.controller: spec for spec in specs}
         fresh = [spec for spec in candidates.values() if spec not in earlier][:size]
@@ -282,8 +293,10 @@ class BaselineTuning:
 
     def _loss(self, spec: ControllerSpec, seeds: list[int]) -> float:
         """Return a candidate's mean objective on `seeds`, with the sign that makes lower better."""
-        objective = self.protocol.objective
+        objective = self.protocol.objective_on(self.scores, seeds)
         episodes = self.protocol.episodes(self.scores, spec, seeds) or []
+        if excess := objective.total_excess(mean_of(episodes)):
+            return _BROKEN_LIMIT * (1 + excess)
         return objective.loss(statistics.fmean(each[objective.metric] for each in episodes))
 
 
@@ -311,6 +324,12 @@ def _suggestions(
             study.add_trial(trial)
     asked = [study.ask(space).params for _ in range(count)]
     return [{key: _rounded(value) for key, value in params.items()} for params in asked]
+
+
+def _real_ranges(space: BaselineSpace) -> dict[str, Range]:
+    """Return the parameters that take any number within a range. CMA-ES needs two or more."""
+    ranges = {key: each for key, each in space.space.items() if isinstance(each, Range)}
+    return {key: each for key, each in ranges.items() if not each.integer}
 
 
 def _axis(dimension: Range, start: float) -> Axis:

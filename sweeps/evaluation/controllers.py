@@ -62,6 +62,7 @@ class EvaluationProtocol:
         self.definition, self.objective = definition, problem.objective
         skipped = config.baselines.skip or ()
         self.baselines = tuple(name for name in problem.baselines if name not in skipped)
+        self._existing_problem = problem = problem.configured(definition.baseline_config.scenario)
         spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
         self.baseline_spaces = spaces
         self.episode_steps = episode_steps
@@ -75,7 +76,6 @@ class EvaluationProtocol:
         self.search_seeds = seeds.search_traffic_seeds(config)
         self.run_off_seeds = seeds.run_off_traffic_seeds(config)
         self.finals_seeds = seeds.finals_traffic_seeds(config)
-        self._existing_problem = problem.configured(definition.baseline_config.scenario)
         self._scenario_digest = scenario_digest[:16]
         self._sweep_traffic = _traffic(config)
         self._specs: dict[tuple[object, ...], ControllerSpec] = {}
@@ -96,6 +96,9 @@ class EvaluationProtocol:
         if (cache_key := (name, fingerprint(rules))) not in self._specs:
             config = with_values(self.definition.baseline_config, rules)
             settings = _scenario_keys(marked(config, Role.LEARNING))
+            problem = self._existing_problem
+            if isinstance(problem, HasTunableBaselines) and (code := problem.baseline_code(name)):
+                settings["code"] = code  # An edit then leaves the earlier scores unused.
             controller = ControllerKey(name, None, ConfigValues(settings))
             self._specs[cache_key] = ControllerSpec(
                 name, controller, _rules(config), self._sweep_traffic, config
@@ -139,11 +142,11 @@ class EvaluationProtocol:
         spec = self._policy(record, record.best)
         return _with_tuned(spec, offsets) if offsets else spec
 
-    def phase_ids(self, spec: ControllerSpec) -> list[int]:
-        """Return the ids of the traffic lights' phases, under the rules of this controller."""
+    def signals(self, spec: ControllerSpec) -> HasSignalPrograms:
+        """Return the scenario of traffic lights under this controller's config."""
         problem = self._existing_problem.configured(spec.config.scenario)
         assert isinstance(problem, HasSignalPrograms)
-        return problem.phase_ids()
+        return problem
 
     def key(self, spec: ControllerSpec, traffic_seed: int) -> ScoreKey:
         """Return the key under which a controller's episode on one traffic seed is stored."""

@@ -101,7 +101,8 @@ class Evolution:
 
     The candidates of a round share one traffic seed, so that they are ranked on equal traffic, and
     each round has a new training seed. CMA-ES adapts one step size for each parameter. Some hundred
-    noisy episodes are too few to learn a whole covariance matrix.
+    noisy episodes are too few to learn a whole covariance matrix. Candidates that break a limit of
+    the objective rank behind those that do not.
     """
 
     protocol: EvaluationProtocol
@@ -112,8 +113,6 @@ class Evolution:
     schedule: Schedule
     is_cut: bool = False
     """Whether a deadline allows only the rounds that have begun."""
-    keeps_limits: bool = False
-    """Whether candidates that break a limit of the objective rank behind those that do not."""
     has_stopped_gaining: Callable[[Sequence[Evaluation]], bool] | None = None
     """If given, this gets the evaluations so far, all scored, and may end the evolution."""
 
@@ -198,11 +197,11 @@ class Evolution:
         version of the library that would draw others.
         """
         start, seeds = self._spec_at([0.0] * len(self.axes)), set(self._seeds)
-        identity = start.controller.baseline, start.controller.weights, start.rules
+        identity = start.controller.untuned, start.rules
         tried = defaultdict(list)
         for (controller, rules, episode_key), measures in self.scores.items():
             seed = episode_key.seed
-            if seed in seeds and (controller.baseline, controller.weights, rules) == identity:
+            if seed in seeds and (controller.untuned, rules) == identity:
                 tried[seed].append((controller.tuned, measures))
         return tried
 
@@ -216,19 +215,21 @@ class Evolution:
             fresh = (spec for spec in drawn if protocol.key(spec, seed) not in self.scores)
             # Two draws beyond the bounds can give the same candidate.
             missing += list({spec.controller: spec for spec in fresh}.values())[:count]
-        if self.keeps_limits and protocol.objective_on(self.scores, [seed]).needs_existing:
+        if protocol.objective_on(self.scores, [seed]).needs_existing:
             missing.append(protocol.baseline(EXISTING, {}))
         return [(spec, seed) for spec in missing]
 
     def _ranked(self, tried: Sequence[tuple[Params, Scores]], seed: int) -> tuple[Position, ...]:
         """Return the positions of a round's candidates, best first."""
         objective = self.protocol.objective_on(self.scores, [seed])
-        limits = objective.limits if self.keeps_limits else ()
 
         def sort_key(values: Params, measures: Scores) -> tuple[float, float, Position]:
-            excess = sum(max(0.0, each.excess(measures)) / (each.bound or 1.0) for each in limits)
             position = tuple(axis.coordinate(values[key]) for key, axis in self.axes.items())
-            return excess, objective.loss(measures[objective.metric]), position
+            return (
+                objective.total_excess(measures),
+                objective.loss(measures[objective.metric]),
+                position,
+            )
 
         ranked = [key[-1] for key in sorted(itertools.starmap(sort_key, tried))]
         # Once CMA-ES has converged, there may be too few different candidates to fill a round.

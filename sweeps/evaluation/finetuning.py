@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from sweeps.config.schema import SignalsConfig
 from sweeps.config.sweep_config import setting_of
 from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.evolution import Axis, Evolution, Schedule
@@ -61,11 +60,9 @@ class Finetuning:
     @cached_property
     def evolution(self) -> Evolution:
         """Return the state of CMA-ES, whose parameters are offsets to the tunable weights."""
-        protocol, scenario = self.protocol, self.start.config.scenario
-        assert isinstance(scenario, SignalsConfig)
-        observation, episodes = scenario.observation, protocol.definition.config.finetune.episodes
-        scales = weight_scales(observation)
-        scales |= phase_scales(observation, protocol.phase_ids(self.start), episodes)
+        protocol, signals = self.protocol, self.protocol.signals(self.start)
+        features, episodes = signals.features(), protocol.definition.config.finetune.episodes
+        scales = weight_scales(features) | phase_scales(features, signals.phase_ids(), episodes)
         return Evolution(
             protocol,
             self.scores,
@@ -73,7 +70,6 @@ class Finetuning:
             lambda offsets: protocol.best_of(self.record, offsets),
             Schedule.of(episodes, _SIZE_PER_ROUND, _EVALUATIONS),
             self.is_cut,
-            keeps_limits=True,
         )
 
     @cached_property

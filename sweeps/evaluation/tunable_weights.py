@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sweeps.storage.checkpoints import Weights
-from traffic_env.signals.observations import OBSERVATIONS
+from traffic_env.signals.observations import FIRST_OWN, count_own_features, feature_names
 
 _DISCHARGE_SCALES = {
     **dict.fromkeys(("queued", "speed", "outside", "stopped"), 0.5),
@@ -33,20 +33,22 @@ _EPISODES_PER_PHASE = 10
 """The phases get offsets only if fine-tuning has at least this many episodes for each phase."""
 
 
-def weight_scales(observation: str) -> dict[str, float]:
+def weight_scales(features: Sequence[str]) -> dict[str, float]:
     """Return the features whose weights can be tuned, each with the size of a typical change."""
-    scales = (
-        _DISCHARGE_SCALES if observation == "discharge" else dict.fromkeys(_OTHER_FEATURES, 1.0)
-    )
-    return {name: scales[name] for name in OBSERVATIONS[observation] if name in scales}
+    own = features[FIRST_OWN : FIRST_OWN + count_own_features(features)]
+    scales = _DISCHARGE_SCALES if "phase_id" in features else dict.fromkeys(_OTHER_FEATURES, 1.0)
+    scales = scales | dict.fromkeys(own, 1.0)
+    return {name: scales[name] for name in features if name in scales}
 
 
-def phase_scales(observation: str, phase_ids: Sequence[int], episodes: int) -> dict[str, float]:
+def phase_scales(
+    features: Sequence[str], phase_ids: Sequence[int], episodes: int
+) -> dict[str, float]:
     """Return the names of the phases' offsets, each with the size of a typical change.
 
     There are none if the observation does not identify phases, or `episodes` are too few for them.
     """
-    if "phase_id" not in OBSERVATIONS[observation]:
+    if "phase_id" not in features:
         return {}
     if episodes < _EPISODES_PER_PHASE * len(phase_ids):
         return {}
@@ -55,14 +57,15 @@ def phase_scales(observation: str, phase_ids: Sequence[int], episodes: int) -> d
 
 def with_offsets(weights: Weights, observation: str, offsets: Mapping[str, float]) -> Weights:
     """Return a copy of a phase scorer's weights, with `offsets` added to the weights they name."""
-    features, moved = OBSERVATIONS[observation], {"direct": weights["direct"].copy()}
+    features = feature_names(observation, len(weights["direct"]))
+    moved = {"direct": weights["direct"].copy()}
     earlier = zip(weights.get("phase_ids", ()), weights.get("phase_offsets", ()), strict=True)
     by_phase = {int(id_): row.copy() for id_, row in earlier}
     for name, offset in offsets.items():
         if name.startswith(_PHASE):
             row = by_phase.setdefault(int(name.split()[1]), np.zeros(2, np.float32))
             row[int(name.endswith(_WHILE_GREEN))] += offset
-        else:
+        elif name in features:  # A searched argument may give a plug-in fewer features.
             moved["direct"][features.index(name)] += offset
     if ids := sorted(by_phase):
         moved["phase_ids"] = np.array(ids, np.int32)

@@ -45,6 +45,8 @@ _STRANDED_INCREASE = 0.05
 _DELAY_FACTOR = 1.5
 _DELAY_INCREASE_S = 20.0
 
+_OVER_ALL_CLASSES = ("vehicle_delay_s", "person_delay_s")
+
 ScoreTable = Sequence[Sequence[Scores]]
 """One controller's scores, with a row for each training seed and a column for each traffic seed.
 
@@ -134,6 +136,8 @@ def make_verdict(
         effort,
         _close_to_the_best(baseline_samples, objective) if seed_matters else [],
     )
+    means = {name: mean_of(row) for name, row in baselines.items()}
+    sentence = " ".join([sentence, *verdict_text.broken_limit_sentences(means, objective)])
     if not seed_matters:
         sentence += f" {verdict_text.same_traffic_caveat(len(winner.values))}"
     return Verdict(
@@ -326,7 +330,7 @@ def _delay_by_class(measures: Scores) -> dict[str, float]:
     delays = {
         key.removesuffix("_delay_s"): value
         for key, value in measures.items()
-        if key.endswith("_delay_s") and key != "vehicle_delay_s" and "/" not in key
+        if key.endswith("_delay_s") and key not in _OVER_ALL_CLASSES and "/" not in key
     }
     if not measures.get("walkers"):
         delays.pop("walker", None)

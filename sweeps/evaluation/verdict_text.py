@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sweeps.config.search_space import describe, short
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.problems import EXISTING, Objective
+from sweeps.problems import EXISTING, Objective, Scores
 from sweeps.search.next_trials import THE_DEFAULTS
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Comparison, FinalistResult, Gain, Lockup
@@ -151,6 +151,20 @@ def health_warnings(record: TrialRecord, definition: SweepConfig) -> dict[str, s
 def display_name(name: str, objective: Objective) -> str:
     """Return what a controller is called in a sentence, such as "the retimed plan"."""
     return objective.existing if name == EXISTING else _BASELINE_NAMES.get(name, name)
+
+
+def broken_limit_sentences(baselines: Mapping[str, Scores], objective: Objective) -> Iterator[str]:
+    """Yield a sentence for each limit that baselines break, given their mean measures by name.
+
+    Collisions are left out, since the verdict counts them.
+    """
+    if objective.needs_existing:
+        objective = objective.with_existing_bounds(baselines[EXISTING])
+    for limit in (limit for limit in objective.limits if limit.measure != "collisions"):
+        names = [name for name, means in baselines.items() if limit.excess(means) > 0]
+        if names:
+            listed = join_words([display_name(name, objective) for name in names])
+            yield f"The limit on {limit.measure} is broken by {listed}."
 
 
 def join_words(names: Sequence[str], conjunction: str = "and") -> str:

@@ -31,7 +31,7 @@ from sweeps.models.distributions import (
 from sweeps.models.factory import Find, trained_model
 from sweeps.storage.checkpoints import Weights
 from traffic_env.arrays import Spaces
-from traffic_env.signals.observations import OBSERVATIONS
+from traffic_env.signals.observations import feature_names
 
 
 def to_onnx(weights: Weights, config: Config, find: Find | None = None) -> bytes:
@@ -113,7 +113,7 @@ class _ExportSource(NamedTuple):
         `find` looks up the user's model class by name, if `model.module` is set.
         """
         if weights.kind == "scorer":
-            features = OBSERVATIONS[get(config, "scenario.observation")]
+            features = feature_names(get(config, "scenario.observation"), len(weights["direct"]))
             spaces = Spaces(Box(-np.inf, np.inf, (3, len(features))), Discrete(3), (), features)
         else:
             spaces = spaces_in(weights)

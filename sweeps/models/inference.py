@@ -25,6 +25,7 @@ class Policy:
     ) -> None:
         self.spaces = None if weights.kind == "scorer" else spaces_in(weights)
         self.actions = distribution_for(self.spaces.action) if self.spaces else Categorical(0)
+        self._features = len(weights["direct"]) if weights.kind == "scorer" else None
         self._recurrent_state = RecurrentState()
         self.forward_step: numpy_models.ForwardStep
         if weights.kind == "users":
@@ -50,10 +51,15 @@ class Policy:
 
         Raises:
             BadInput: If the observations do not have the shape that the policy was trained on.
-                A phase scorer does not check this.
         """
         observations = np.asarray(observations, np.float32)
         if self.spaces is None:  # A phase scorer has no memory, and takes any number of phases.
+            if observations.shape[-1] != self._features:
+                raise BadInput(
+                    f"This policy takes {self._features} features for each phase, and was given "
+                    f"{observations.shape[-1]}. Use the observation that it was trained with, and "
+                    "if that is your own, the same version of its code."
+                )
             return self.actions.mode(self.forward_step(observations, observations)[0])
         if observations.shape[1:] != (shape := self.spaces.observation.shape):
             if observations.shape == shape:

@@ -63,7 +63,8 @@ class EnvRunner:
         self._random = np.random.default_rng([config.seed, index, steps])
         self._seeds = training_seeds(self._random)
         # The runners start at different points, so that every batch covers the whole episode.
-        self._step = self._begin_episode(staggered_start(index))
+        with self._user_files.entered():
+            self._step = self._begin_episode(staggered_start(index))
         self._buffer = RolloutBuffer(self._step)
         self._reset_metrics()
         return self._env.spaces

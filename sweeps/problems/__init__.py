@@ -4,18 +4,20 @@ A problem is signal control, the highway, or the user's own environment.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sweeps.config.schema import Config, GymConfig, HighwayConfig, ScenarioConfig, SignalsConfig
 from sweeps.config.secrets import Secrets
 from sweeps.problems.base import PROGRAMS, BaselineSpace, Controller, Inspection, Problem
+from sweeps.problems.custom_baselines import CustomBaseline
 from sweeps.problems.gym import GymProblem
 from sweeps.problems.highway import HighwayProblem
 from sweeps.problems.measures import Scores, are_all_equal, mean_of
 from sweeps.problems.multi_scenario import load_signals
 from sweeps.problems.objective import EXISTING, Limit, Objective
+from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.discovery import PICKLE_SUFFIX
 from sweeps.problems.user_code.working_dir import UserFiles
 
@@ -33,6 +35,7 @@ __all__ = [
     "collect_user_files",
     "load_problem",
     "mean_of",
+    "with_custom_baselines",
 ]
 
 _LOADERS: dict[type, Callable[[Any, UserFiles], Problem]] = {
@@ -59,12 +62,32 @@ def load_problem(
     return _LOADERS[type(scenario)](scenario, collect_user_files(scenario, trials, folder, secrets))
 
 
+def with_custom_baselines(problem: Problem, targets: Mapping[str, str | None]) -> Problem:
+    """Return the problem with the user's controllers, given as `module:name`, as further baselines.
+
+    Their files travel with the problem, but leave its digest as it is. So adding or editing a
+    baseline keeps a sweep's trials.
+    """
+    if not (isinstance(problem, SignalsProblem) and any(targets.values())):
+        return problem
+    files = problem.user_files
+    custom = {
+        name: CustomBaseline.collect(target, files.origin, list(files.listed))
+        for name, target in targets.items()
+        if target
+    }
+    for baseline in custom.values():
+        files = files.with_uncounted(baseline.files)
+    return dataclasses.replace(problem, user_files=files, custom=custom)
+
+
 def collect_user_files(
     scenario: ScenarioConfig, trials: Sequence[Config], folder: Path | None, secrets: Secrets | None
 ) -> UserFiles:
     """Read the user's files that a scenario and its trials need. See `load_problem`."""
     targets = [scenario.code, *(trial.model.module for trial in trials)]
     targets += [trial.rllib.config for trial in trials]
+    targets += [*scenario.plugins, *(each for trial in trials for each in trial.scenario.plugins)]
     values = [scenario.arguments, *(trial.scenario.arguments for trial in trials)]
     values += [[trial.model.args, trial.rllib.set] for trial in trials]
     named = [

@@ -69,6 +69,8 @@ class Inspection:
     """Whether a runner can begin in mid-episode without simulating the earlier part."""
     ignores_seed: bool = False
     """Whether the dry run found that episodes are the same on every seed."""
+    own_features: dict[str, int] = field(default_factory=dict)
+    """The number of the user's own features, by value of `scenario.observation`."""
 
 
 class Problem(Protocol):
@@ -197,6 +199,9 @@ class HasTunableBaselines(Protocol):
     def baseline_spaces(self) -> Mapping[str, BaselineSpace]:
         """Return the search space of each tunable baseline, by the baseline's name."""
 
+    def baseline_code(self, name: str) -> str | None:
+        """Return a text that identifies the user's code of a baseline, or None if it is ours."""
+
     def tuned(self, values: Params) -> "Problem":
         """Return a copy of this problem that runs or exports a baseline with these parameters."""
 
@@ -207,6 +212,9 @@ class HasSignalPrograms(Protocol):
 
     def phase_ids(self) -> list[int]:
         """Return the ids by which a policy can recognise the controlled lights' phases."""
+
+    def features(self) -> tuple[str, ...]:
+        """Return the names of an observation's columns, with numbers for the user's own."""
 
     def with_programs(self, path: Path) -> "Problem":
         """Return a copy of this problem that can score the SUMO signal programs in a file.

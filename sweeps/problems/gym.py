@@ -9,13 +9,14 @@ import numbers
 import re
 import time
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sweeps.config.schema import GymConfig
+from sweeps.config.keys import flatten
+from sweeps.config.schema import RETURN, GymConfig
 from sweeps.errors import BadInput
 from sweeps.problems.base import (
     ActionFunction,
@@ -132,8 +133,9 @@ class GymProblem:
     @property
     def objective(self) -> Objective:
         """Return the objective, which by default is to maximise the episode's return."""
-        metric = as_metric(self.config.objective or "return")
-        return Objective(metric, self.config.direction or "max", existing="the existing control")
+        metrics = map(as_metric, self.config.objectives or [RETURN])
+        first, *others = map(Objective, metrics, self.config.directions)
+        return dataclasses.replace(first, existing="the existing control", others=tuple(others))
 
     @property
     def baselines(self) -> tuple[str, ...]:
@@ -306,41 +308,43 @@ class EpisodeScores:
     def __init__(self, config: GymConfig) -> None:
         self._config, self._means = config, Means()
         self._return, self.steps = 0.0, 0
-        self._values: list[float] = []
-        """The objective's value in each step whose `info` had one."""
+        self._values = {key: list[float]() for key in config.objectives if key != RETURN}
+        """Each objective's value in each step whose `info` had one."""
         self._infos: Mapping[Any, Any] = {}
 
     def add(self, reward: float, infos: Mapping[Any, Any], metrics: Mapping[str, float]) -> None:
         """Count a step, with its total `reward`, its `infos` and the `metrics` made of those."""
         self._return, self.steps, self._infos = self._return + reward, self.steps + 1, infos
         self._means.add(metrics)
-        key = self._config.objective
-        found = [info[key] for info in agent_infos(infos) if key in info] if key else []
-        if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
-            raise UserCodeError(
-                f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
-                "Name a number."
-            )
-        if found:
-            self._values.append(float(np.mean(found)))
+        for key, values in self._values.items():
+            found = [value for info in agent_infos(infos) for value in _values_at(info, key)]
+            found = found or list(_values_at(infos, key))
+            if not all(isinstance(value, numbers.Real | np.bool_) for value in found):
+                raise UserCodeError(
+                    f"scenario.objective is {key}, but info holds {found[0]!r:.80} there. "
+                    "Name a number, with dots between the keys of nested dicts."
+                )
+            if found:
+                values.append(float(np.mean(found)))
 
     def scores(self, logged: Mapping[str, float] | None = None) -> Scores:
-        """Return the episode's return, its length, the means of its metrics and its objective.
+        """Return the episode's return, its length, the means of its metrics and its objectives.
 
-        The objective is a key of `info`, or else one of the numbers that callbacks have `logged`.
+        An objective is a key of `info`, or else one of the numbers that callbacks have `logged`.
         Raise `UserCodeError` if it is neither.
         """
-        scores = {"return": self._return, "episode_steps": self.steps, **self._means.values()}
-        key, values = self._config.objective, self._values
-        if key is None:
-            return scores
-        if values:
+        scores = {RETURN: self._return, "episode_steps": self.steps, **self._means.values()}
+        return scores | {as_metric(key): self._objective(key, logged) for key in self._values}
+
+    def _objective(self, key: str, logged: Mapping[str, float] | None) -> float:
+        if values := self._values[key]:
             total = sum(values)
             aggregates = {"last": values[-1], "sum": total, "mean": total / len(values)}
-            return scores | {as_metric(key): aggregates[self._config.aggregate]}
+            return aggregates[self._config.aggregate]
         if logged and key in logged:
-            return scores | {as_metric(key): logged[key]}
-        known = sorted({str(name) for info in agent_infos(self._infos) for name in info})
+            return logged[key]
+        infos = agent_infos(self._infos)
+        known = sorted({name for info in infos for name in flatten(info, whole=())})
         message = (
             f"scenario.objective is {key}, but no step of an episode had that in its info."
             f"{did_you_mean(key, [*known, *(logged or ())])} "
@@ -349,6 +353,18 @@ class EpisodeScores:
         if logged is not None:
             message += f" The episode's callbacks logged: {', '.join([*logged][:20]) or 'nothing'}."
         raise UserCodeError(message)
+
+
+def _values_at(info: Any, key: str) -> Iterator[Any]:
+    """Yield the value that an `info` holds under `key`, if any. Dots reach into nested dicts."""
+    if not isinstance(info, Mapping):
+        return
+    if key in info:
+        yield info[key]
+        return
+    for outer, inner in info.items():
+        if key.startswith(f"{outer}."):
+            yield from _values_at(inner, key.removeprefix(f"{outer}."))
 
 
 def _step_hash(step: Step, numbers: Mapping[str, float]) -> int:

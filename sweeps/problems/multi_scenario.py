@@ -20,7 +20,7 @@ from sweeps.config.schema import LARGEST_SCALE, SignalsConfig
 from sweeps.errors import BadInput
 from sweeps.problems.base import Controller, Inspection
 from sweeps.problems.measures import Scores, mean_of
-from sweeps.problems.objective import EXISTING
+from sweeps.problems.objective import EXISTING, named_measures, objective_of
 from sweeps.problems.signals import SignalsProblem
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import Array, ArrayEnv, Step
@@ -29,15 +29,17 @@ from traffic_env.signals.demonstrations import Demonstration
 from traffic_env.signals.env import signal_spaces
 from traffic_env.signals.inspection import warnings_from_files
 from traffic_env.signals.network import Network, load_network
+from traffic_env.signals.retiming.route_counts import count_routes
 from traffic_env.signals.towns import town_scenario
 from traffic_env.simulator import ProgressCallback
+from traffic_env.trips import Measures
 
 _ENTRY = re.compile(r"(?:(?P<source>.+)\*)?(?P<scale>\d+\.?\d*|\.\d+)")
 _TOWN = re.compile(r"town:(\d+)")
 _WEIGHTING_SEED = 1_000_000
 """The traffic seed that sets the days' weights. It is one of the search's, not of the finals'."""
-_existing_scores: dict[tuple[str, str], float] = {}
-"""This process's cache of the existing plan's score, by scenario digest and measure."""
+_existing_scores: dict[tuple[str, ...], Scores] = {}
+"""This process's cache of the existing plan's measures, by scenario digest and objectives."""
 
 
 class ScenarioVariant(NamedTuple):
@@ -50,13 +52,24 @@ class ScenarioVariant(NamedTuple):
 
 
 def load_signals(config: SignalsConfig, user_files: UserFiles) -> SignalsProblem:
-    """Load a signal control problem, which has several days if `scenario.also` lists any."""
-    first = SignalsProblem.load(config, user_files)
-    if not config.also:
-        return first
-    fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
-    variants = tuple(_load_variant(entry, first) for entry in config.also)
-    return MultiScenarioProblem(**fields, variants=variants)
+    """Load a signal control problem, which has several days if `scenario.also` lists any.
+
+    Raises:
+        BadInput: An objective or a limit is invalid, or names a vehicle class that no day has.
+    """
+    problem = first = SignalsProblem.load(config, user_files)
+    days = [first]
+    if config.also:
+        fields = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
+        variants = tuple(_load_variant(entry, first) for entry in config.also)
+        problem = several = MultiScenarioProblem(**fields, variants=variants)
+        days = several.days()
+    # Only a simulation tells the classes, so it runs only if a name is not a measure of them all.
+    common = {field.name for field in dataclasses.fields(Measures)}
+    counted = () if common.issuperset(named_measures(config)) else days
+    classes = {name for day in counted for name in count_routes(day.scenario).classes}
+    objective_of(config, Measures, sorted(classes))
+    return problem
 
 
 @dataclass(frozen=True)
@@ -144,18 +157,21 @@ class MultiScenarioProblem(SignalsProblem):
         days = self.days()
         return RoundRobinEnv([day.make_env for day in days], max(day.phases for day in days), index)
 
-    def score(self, controller: str | Controller, seed: int) -> Scores:
+    def measure(self, controller: str | Controller, seed: int) -> Scores:
         """Run one episode on the main scenario and on each variant, and return the mean measures.
 
         Each episode's objective is weighted by the inverse of the existing signal plan's value on
-        that scenario, so that all scenarios count equally.
+        that scenario, so that all scenarios count equally. A vehicle class's delay is the mean over
+        the scenarios that have that class.
         """
-        days, metric = self.days(), self.objective.metric
-        episodes = [day.score(controller, seed) for day in days]
-        existing = np.array([_existing_score(day, metric) for day in days])
-        weights = existing.mean() / existing if existing.all() else np.ones(len(days))
-        mean = float(np.mean(weights * [episode[metric] for episode in episodes]))
-        return mean_of(episodes) | {metric: mean}
+        episodes = [(day, day.measure(controller, seed)) for day in self.days()]
+        scores = mean_of([episode for _, episode in episodes])
+        for metric in scores.keys() & self.objective.metrics:
+            having = [(day, episode[metric]) for day, episode in episodes if metric in episode]
+            existing = np.array([_existing_scores_of(day)[metric] for day, _ in having])
+            weights = existing.mean() / existing if existing.all() else np.ones(len(having))
+            scores[metric] = float(np.mean(weights * [value for _, value in having]))
+        return scores
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
         """Return a baseline's observations and actions on the main scenario and on each variant.
@@ -216,13 +232,13 @@ class RoundRobinEnv:
         return step._replace(observations=_pad_phases(step.observations, self._phases))
 
 
-def _existing_score(day: SignalsProblem, metric: str) -> float:
-    """Return the value of `metric` that the existing signal plan gets on the scenario `day`.
+def _existing_scores_of(day: SignalsProblem) -> Scores:
+    """Return the measures that the existing signal plan gets on the scenario `day`.
 
     Each process simulates it once.
     """
-    if (key := (day.scenario.digest(), metric)) not in _existing_scores:
-        _existing_scores[key] = day.score(EXISTING, _WEIGHTING_SEED)[metric]
+    if (key := (day.scenario.digest(), *day.objective.metrics)) not in _existing_scores:
+        _existing_scores[key] = day.score(EXISTING, _WEIGHTING_SEED)
     return _existing_scores[key]
 
 

@@ -4,12 +4,13 @@ It also reads both from the config of a SUMO scenario.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from sweeps.config.schema import HighwayConfig, SignalsConfig
 from sweeps.errors import BadInput
 from traffic_env.errors import did_you_mean
+from traffic_env.signals.priority import VEHICLE_CLASSES
 from traffic_env.trips import Measures
 
 EXISTING = "existing"
@@ -61,6 +62,23 @@ class Objective:
     """What the baseline `existing` is called in a sentence."""
     floor: float = -math.inf
     """The lowest value that the measure can take, if that is known."""
+    others: tuple["Objective", ...] = ()
+    """The further objectives of a search for the Pareto front. They do not pick the winner."""
+
+    @property
+    def each(self) -> tuple["Objective", ...]:
+        """Return this objective, followed by the others."""
+        return self, *self.others
+
+    @property
+    def metrics(self) -> list[str]:
+        """Return the measures of all objectives."""
+        return [each.metric for each in self.each]
+
+    def dominates(self, scores: Mapping[str, float], other: Mapping[str, float]) -> bool:
+        """Return whether `scores` are as good as `other` on every objective, and better on one."""
+        gaps = [each.loss(scores[each.metric] - other[each.metric]) for each in self.each]
+        return max(gaps) <= 0 and min(gaps) < 0
 
     @property
     def needs_existing(self) -> bool:
@@ -86,6 +104,10 @@ class Objective:
         """Return a phrase for the first limit that these scores break, or None if all are kept."""
         return next((limit.violation for limit in self.limits if limit.excess(scores) > 0), None)
 
+    def total_excess(self, scores: Mapping[str, float]) -> float:
+        """Return the sum of the fractions of their bounds by which the scores exceed the limits."""
+        return sum(max(0.0, each.excess(scores)) / (each.bound or 1.0) for each in self.limits)
+
     def loss(self, value: float) -> float:
         """Return the value, negated if the objective is maximised, so that lower is better."""
         return value if self.direction == "min" else -value
@@ -93,7 +115,7 @@ class Objective:
     @property
     def noun(self) -> str:
         """Return the metric's name for use in a sentence, such as "delay" for `delay_s`."""
-        return self.metric.removesuffix("_s")
+        return self.metric.removesuffix("_s").replace("_delay", " delay")
 
     def number(self, value: float) -> str:
         """Format a value of the objective without its unit."""
@@ -110,15 +132,27 @@ class Objective:
         return " to ".join(map(self.number, interval))
 
 
-def objective_of(config: SignalsConfig | HighwayConfig, measures: type[Measures]) -> Objective:
-    """Return the objective and the limits that a SUMO scenario's config names.
+def objective_of(
+    config: SignalsConfig | HighwayConfig, measures: type[Measures], classes: Collection[str] = ()
+) -> Objective:
+    """Return the objectives and the limits that a SUMO scenario's config names.
+
+    They may also name the delay of any of the vehicle `classes`, such as `bus_delay_s`.
 
     Raises:
         BadInput: A name is not a usable field of `measures`, or a bound is invalid.
     """
     known = [f.name for f in fields(measures) if f.name not in _NOT_OBJECTIVES]
-    metric = _require_known("scenario.objective", config.objective or "delay_s", known)
-    return Objective(metric, _direction(metric), tuple(_limits(config, known)), floor=0.0)
+    known += [f"{name}_delay_s" for name in classes]
+    names = config.objectives or ["delay_s"]
+    metrics = [_require_known("scenario.objective", name, known) for name in names]
+    first, *others = (Objective(metric, _direction(metric), floor=0.0) for metric in metrics)
+    return replace(first, limits=tuple(_limits(config, known)), others=tuple(others))
+
+
+def named_measures(config: SignalsConfig | HighwayConfig) -> list[str]:
+    """Return the measures that a SUMO scenario's config names as objectives or gives a limit."""
+    return [*config.objectives, *(name for name, each in config.limits.items() if each is not None)]
 
 
 def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator[Limit]:
@@ -127,6 +161,8 @@ def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator
     Raise `BadInput` if a bound is invalid, or a measure's name is not in `known`.
     """
     for name, bound in config.limits.items():
+        if bound is None and name.endswith("_delay_s"):  # The scenario may lack that class.
+            continue
         measure = _require_known("scenario.limits", name, known)
         if bound == EXISTING:
             yield Limit(measure, None, _direction(measure))
@@ -141,12 +177,18 @@ def _limits(config: SignalsConfig | HighwayConfig, known: list[str]) -> Iterator
 
 def _require_known(key: str, measure: str, known: list[str]) -> str:
     """Return `measure`, or raise an error that names the config `key` if it is not in `known`."""
-    if measure not in known:
+    if measure in known:
+        return measure
+    classes = [name for name in VEHICLE_CLASSES if f"{name}_delay_s" in known]
+    if classes and (name := measure.removesuffix("_delay_s")) in VEHICLE_CLASSES:
         raise BadInput(
-            f"{key} names {measure}, which is no measure of this scenario."
-            f"{did_you_mean(measure, known)} Choose from {', '.join(known)}."
+            f"{key} names {measure}, but this scenario has no vehicle of the class {name}. Its "
+            f"classes are {', '.join(classes)}. A vehicle's class is the vClass of its vType."
         )
-    return measure
+    raise BadInput(
+        f"{key} names {measure}, which is no measure of this scenario."
+        f"{did_you_mean(measure, known)} Choose from {', '.join(known)}."
+    )
 
 
 def _direction(measure: str) -> str:

@@ -1,27 +1,31 @@
 """This module defines the problem of traffic signal control, with its tunable baselines."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from sweeps.config.schema import SignalsConfig
-from sweeps.config.search_space import Choice, Params, Range
+from sweeps.config.search_space import Params
+from sweeps.config.secrets import reveal
 from sweeps.problems.base import PROGRAMS, BaselineArtifacts, BaselineSpace, Controller, Inspection
+from sweeps.problems.custom_baselines import CustomBaseline
 from sweeps.problems.measures import Scores
-from sweeps.problems.objective import Objective, objective_of
+from sweeps.problems.objective import Objective, named_measures, objective_of
+from sweeps.problems.signal_baselines import BASELINE_SPACES, SPACES_WITH_PRIORITY
 from sweeps.problems.sumo import SumoProblem, run_episode
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv
 from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
-from traffic_env.signals.baselines import CONTROLLERS
+from traffic_env.signals.baselines import CONTROLLERS, custom
 from traffic_env.signals.baselines.actuated import (
     ActuatedTuning,
     actuated_programs,
     actuated_warnings,
 )
+from traffic_env.signals.baselines.custom import CustomController
 from traffic_env.signals.baselines.max_pressure import MaxPressure, PressureTuning, max_pressure
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.demonstrations import Demonstration, record_controller, record_programs
@@ -29,52 +33,14 @@ from traffic_env.signals.env import SignalsEnv, episode_steps, make_signal_state
 from traffic_env.signals.features.discharge import phase_ids
 from traffic_env.signals.inspection import inspect
 from traffic_env.signals.network import Network, load_network
+from traffic_env.signals.observations import numbered_features, split_observation
 from traffic_env.signals.phase_use import phase_use
+from traffic_env.signals.priority import VEHICLE_CLASSES
 from traffic_env.signals.retiming import LightPlan, RetimedTuning, as_programs, retime
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.towns import town_scenario
 from traffic_env.simulator import Backend, ProgressCallback
 from traffic_env.trips import Measures
-
-BASELINE_SPACES = {
-    "actuated": BaselineSpace(
-        {
-            "gap_s": Range(1.0, 4.0, log=True),
-            "stretch": Range(0.8, 3.0, log=True),
-            "least_max_s": Range(8.0, 60.0, log=True),
-            "yielding_s": Range(5.0, 60.0, log=True),
-        },
-        asdict(ActuatedTuning()),
-        ({"gap_s": 3.0}, {"gap_s": 1.4, "least_max_s": 40.0}),
-        "actuated.add.xml",
-        existing_params={"own_plan": True},
-    ),
-    "max_pressure": BaselineSpace(
-        {
-            "fade_m": Range(20.0, 200.0, log=True),
-            "double_at_mps": Range(2.0, 30.0, log=True),
-            "yielding": Range(0.2, 1.0),
-            "held": Range(0.0, 1.0),
-            "switch_s": Range(0.5, 15.0, log=True),
-        },
-        asdict(PressureTuning()),
-        ({"switch_s": 2.0}, {"switch_s": 1.0, "fade_m": 90.0}, {"double_at_mps": 3.0}),
-    ),
-    "retimed": BaselineSpace(
-        {
-            "cycles": Choice(["common", "own", "kept"]),
-            "cycle_factor": Range(0.7, 1.4, log=True),
-            "saturation_per_hour": Range(1200.0, 2000.0),
-            "yielding": Range(0.25, 1.0),
-            "kept_splits": Range(0.0, 0.6),
-            "pace": Range(1.0, 1.6),
-        },
-        asdict(RetimedTuning()),
-        ({"cycles": "kept", "kept_splits": 1.0}, {"cycles": "own"}, {"cycle_factor": 0.85}),
-        "retimed.add.xml",
-    ),
-}
-"""The ranges in which the baselines of signal control are tuned."""
 
 
 @dataclass(frozen=True)
@@ -90,20 +56,52 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     """The demand level for which the retimed plan is computed, even if it is scored at another."""
     programs: Programs | None = None
     """The signal programs that the controller `PROGRAMS` runs."""
-
-    baselines = ("existing", "actuated", "max_pressure", "retimed")
-    controllers = tuple(CONTROLLERS)
-    baseline_spaces = BASELINE_SPACES
+    custom: Mapping[str, CustomBaseline] = field(default_factory=dict)
+    """The user's own baselines, by name."""
+    own_features: Mapping[str, int] = field(default_factory=dict)
+    """What a dry run found: the number of the user's features, by `scenario.observation`."""
 
     def __post_init__(self) -> None:
-        """Raise at once if the config names unknown lights, or an invalid objective or limit."""
+        """Raise at once if the config names unknown lights."""
         self.network.select(self.config.lights)
-        objective_of(self.config, Measures)
 
     @property
     def objective(self) -> Objective:
-        """Return the objective and the limits that the config names."""
-        return objective_of(self.config, Measures)
+        """Return the objectives and the limits that the config names."""
+        return objective_of(self.config, Measures, VEHICLE_CLASSES)
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """Return the names of our baselines, and then of the user's."""
+        return "existing", "actuated", "max_pressure", "retimed", *self.custom
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        """Return the names of the baselines, and `random`."""
+        return *CONTROLLERS, *self.custom
+
+    @property
+    def baseline_spaces(self) -> Mapping[str, BaselineSpace]:
+        """Return each tunable baseline's ranges. Under priority, ours have one more parameter."""
+        own = {name: each.space for name, each in self.custom.items() if each.space}
+        return (SPACES_WITH_PRIORITY if self.config.priority else BASELINE_SPACES) | own
+
+    def baseline_code(self, name: str) -> str | None:
+        """Return a text that identifies the user's code of a baseline, or None if it is ours."""
+        return self.custom[name].code if name in self.custom else None
+
+    @property
+    def settings(self) -> SignalsConfig:
+        """Return the config for an environment, and make the user's plug-ins importable.
+
+        Their arguments have the real secrets in place of the placeholders.
+        """
+        config = self.config
+        if not config.plugins:
+            return config
+        _ = self.user_files.working_dir
+        rewards, features = map(reveal, (config.reward_args, config.observation_args))
+        return replace(config, reward_args=rewards, observation_args=features)
 
     @classmethod
     def load(cls, config: SignalsConfig, user_files: UserFiles) -> "SignalsProblem":
@@ -144,6 +142,15 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         """Return the ids by which a policy can recognise the controlled lights' phases."""
         lights = self.network.controlled(self.config)
         return [id_ for light in lights for id_ in phase_ids(light, self.config)]
+
+    def features(self) -> tuple[str, ...]:
+        """Return the names of an observation's columns, with numbers for the user's own."""
+        observation = self.config.observation
+        return numbered_features(observation, self.own_features.get(observation, 0))
+
+    def with_inspection(self, config: SignalsConfig, inspection: Inspection) -> Self:
+        """Return a copy of this problem that knows how many features the user's plug-ins give."""
+        return replace(self, own_features=inspection.own_features)
 
     def digest(self) -> str:
         """Return a hash of the unscaled scenario's files and the user's files."""
@@ -230,14 +237,31 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
         All runners get the same environment, so the runner's number `index` is ignored.
         """
-        return SignalsEnv(self.network, self.config, measure=False)
+        return SignalsEnv(self.network, self.settings, measure=False)
+
+    def baseline_env(self) -> SignalsEnv:
+        """Return an environment for a baseline to run in, with none of the user's plug-ins."""
+        observation = split_observation(self.config.observation)[0] or SignalsConfig.observation
+        config = replace(self.config, reward=SignalsConfig.reward, observation=observation)
+        return SignalsEnv(self.network, config, measure=False)
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
-        """Run one episode of a policy or of a named controller, and return its measures."""
+        """Run one episode of a policy or of a named controller, and return its measures.
+
+        If the objective or a limit names a vehicle class that this episode lacks, its delay is 0.
+        """
+        scores = self.measure(controller, seed)
+        return scores | {name: 0.0 for name in named_measures(self.config) if name not in scores}
+
+    def measure(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode, and return the measures of those who travelled in it."""
         co2 = self._needs_emissions
         if not isinstance(controller, str):
             with self._measured_env() as env:
                 measures = run_episode(env, controller, seed)
+        elif controller in self.custom:
+            target = self.custom[controller].target
+            measures = custom(self.network, self.config, seed, target, co2=co2, args=self.tuning)
         elif programs := self._programs_of(controller):
             measures = programs.run(self.scenario, seed, co2)
         elif controller == "max_pressure":
@@ -251,8 +275,12 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
         """Run an episode of a baseline, and return its observations and actions for cloning."""
         if controller == "max_pressure":
             tuning = PressureTuning(**self.tuning)
-            with SignalsEnv(self.network, self.config, measure=False) as env:
+            with self.baseline_env() as env:
                 return record_controller(env, MaxPressure(env, tuning), seed)
+        if controller in self.custom:
+            choose = CustomController(self.custom[controller].target, self.tuning)
+            with self.baseline_env() as env:
+                return record_controller(env, lambda: choose(env.views), seed)
         if programs := self._programs_of(controller):
             network = replace(self.loaded, scenario=programs.added_to(self.scenario))
             return record_programs(network, self.config, seed, programs.by_light)
@@ -297,9 +325,8 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     @property
     def _needs_emissions(self) -> bool:
         """Return whether the config asks for emissions, directly or as an objective or a limit."""
-        named = {self.config.objective, *self.config.limits}
-        return self.config.co2 or bool(named & {"co2_kg", "fuel_kg"})
+        return self.config.co2 or not {"co2_kg", "fuel_kg"}.isdisjoint(named_measures(self.config))
 
     def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> SignalsEnv:
-        co2 = self._needs_emissions
-        return SignalsEnv(self.network, self.config, backend=backend, co2=co2, sumo_options=options)
+        co2, settings = self._needs_emissions, self.settings
+        return SignalsEnv(self.network, settings, backend=backend, co2=co2, sumo_options=options)

@@ -58,6 +58,10 @@ class SumoProblem(Generic[ConfigT]):
         """Return a copy of this problem that runs a baseline with these parameters."""
         return dataclasses.replace(self, tuning=values)
 
+    def baseline_code(self, name: str) -> str | None:
+        """Return None, which says that the baseline is a built-in one."""
+        return None
+
     def confirms_seed_is_ignored(self) -> bool:
         """Return True, meaning that equal scores on every seed prove that the seed has no effect.
 

@@ -136,6 +136,8 @@ def _figures(
         seconds = timing.time_split(result)
         figures["curves"] = "the learning curves", curves
         figures["limits"] = "the limits", lambda: search_plots.trade_offs(result)
+        if result.pareto:
+            figures["pareto"] = "the Pareto front", lambda: search_plots.pareto_fronts(result)
         figures["history"] = "the search's history", lambda: search_plots.history(result)
         figures["time"] = "the time", lambda: [("", plots.time_split(seconds))]
         if importances:

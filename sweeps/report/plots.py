@@ -6,6 +6,7 @@ read without colour, by shape, dash, width or a label.
 
 import bisect
 import html
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from sweeps.storage.result import IntervalBounds, Result
 from traffic_env.recording import TimeSpace
 
 INK, ACCENT, FAINT, LIGHT = "#1b2430", "#0b5cad", "#aab3bd", "#6fa8dc"
-DASHES = ("dot", "dash", "dashdot", "longdash")
+DASHES = ("dot", "dash", "dashdot", "longdash", "longdashdot", "solid")
 
 _MOST_BARS = 8
 MOST_CURVES = 60
@@ -95,7 +96,7 @@ def curves(result: Result, history: Callable[[int], list[MetricsRow]]) -> go.Fig
             marker_size=8 if wins else 4,
             line={"color": ACCENT if wins else FAINT, "width": 3 if wins else 1},
         )
-    for (name, baseline), dash in zip(result.baselines.items(), DASHES, strict=False):
+    for (name, baseline), dash in zip(result.baselines.items(), itertools.cycle(DASHES)):
         figure.add_scatter(
             x=[0, result.budget.steps],
             y=[baseline.search_mean] * 2,
@@ -139,7 +140,7 @@ def tuning_curves(result: Result) -> go.Figure:
     assert result.finetune is not None
     figure = go.Figure()
     curves = [("the policy", result.finetune.curve, {"color": ACCENT, "width": 3})]
-    for (name, baseline), dash in zip(result.baselines.items(), DASHES, strict=False):
+    for (name, baseline), dash in zip(result.baselines.items(), itertools.cycle(DASHES)):
         if baseline.tuning_curve:
             line = {"color": INK, "dash": dash, "width": 1.5}
             curves.append((escaped(baseline.label(name)), baseline.tuning_curve, line))

@@ -1,4 +1,4 @@
-"""This module draws the report's figures of the search: its keys, its history and its limits.
+"""This module draws the report's figures of the search: its keys, its history and its trade-offs.
 
 Each public function yields pairs of a caption and a Plotly figure.
 """
@@ -20,6 +20,7 @@ from sweeps.storage.result import Result
 
 _TRIALS_FOR_A_CONTOUR = 20
 _WINNER = "winner"
+_BETTER = {"min": "less is better", "max": "more is better"}
 _MARKERS = {
     COMPLETE: {"symbol": "circle", "color": INK, "size": 8},
     PRUNED: {"symbol": "circle-open", "color": INK, "size": 8},
@@ -79,21 +80,52 @@ def trade_offs(result: Result) -> Iterator[tuple[str, go.Figure]]:
         figure, name = go.Figure(), limit.measure
         trials = [t for t in result.trials if name in t.measures and t.state != FAILED]
         _add_trials(figure, [(t, t.measures[name], t.measures[metric]) for t in trials], result)
-        baselines = [baseline.search_measures for baseline in result.baselines.values()]
-        figure.add_scatter(
-            x=[measures[name] for measures in baselines],
-            y=[measures[metric] for measures in baselines],
-            text=list(result.baselines),
-            name="baselines",
-            mode="markers+text",
-            textposition="top center",
-            cliponaxis=False,
-            marker={"symbol": "square", "color": FAINT, "size": 9},
-        )
+        _add_baselines(figure, name, metric, result)
         figure.add_vline(limit.bound, line={"color": INK, "dash": "dash", "width": 1.5}, opacity=1)
         side = "at most" if limit.direction == "min" else "at least"
         title = f"{name}: {side} {limit.bound:.4g}"
         yield title, styled(figure, 340, xaxis_title=name, yaxis_title=metric)
+
+
+def pareto_fronts(result: Result) -> Iterator[tuple[str, go.Figure]]:
+    """Yield, for each pair of objectives, a figure of the Pareto front, trials and baselines."""
+    on_front = {point.trial for point in result.pareto}
+    for y, x in itertools.combinations(result.objective.each, 2):
+        figure = go.Figure()
+        trials = [t for t in result.trials if x.metric in t.measures and t.state != FAILED]
+        others = [t for t in trials if result.settings or t.number not in on_front]
+        points = [(t, t.measures[x.metric], t.measures[y.metric]) for t in others]
+        _add_trials(figure, points, result)
+        front = sorted(result.pareto, key=lambda point: point.values[x.metric])
+        figure.add_scatter(
+            x=[point.values[x.metric] for point in front],
+            y=[point.values[y.metric] for point in front],
+            text=[f"trial {point.trial}" for point in front],
+            name="Pareto front",
+            # With more objectives, the front is a surface, and a line across it would mislead.
+            mode="markers+text" if result.objective.others[1:] else "lines+markers+text",
+            textposition="bottom center",
+            cliponaxis=False,
+            marker={"symbol": "diamond", "color": ACCENT, "size": 11},
+        )
+        _add_baselines(figure, x.metric, y.metric, result)
+        x_title, y_title = (f"{each.metric} ({_BETTER[each.direction]})" for each in (x, y))
+        yield "", styled(figure, 420, xaxis_title=x_title, yaxis_title=y_title)
+
+
+def _add_baselines(figure: go.Figure, x: str, y: str, result: Result) -> None:
+    """Add a labelled marker for each baseline, at its measures `x` and `y` in the search."""
+    baselines = [baseline.search_measures for baseline in result.baselines.values()]
+    figure.add_scatter(
+        x=[measures[x] for measures in baselines],
+        y=[measures[y] for measures in baselines],
+        text=list(result.baselines),
+        name="baselines",
+        mode="markers+text",
+        textposition="top center",
+        cliponaxis=False,
+        marker={"symbol": "square", "color": FAINT, "size": 9},
+    )
 
 
 def _key_figure(importance: Importance, importances: Importances, result: Result) -> go.Figure:

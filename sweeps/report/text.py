@@ -227,8 +227,8 @@ def diagnosis_lines(result: Result) -> list[str]:
 def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
     """Yield the labelled lines that sum up a sweep in the terminal.
 
-    They give the run-off or fine-tuning, the verdict, the `findings` on the keys, any failures, and
-    the use of hardware and time.
+    They give the run-off or fine-tuning, the verdict, any Pareto front, the `findings` on the keys,
+    any failures, and the use of hardware and time.
     """
     if line := run_off_line(result):
         yield f"Run-off   {line}"
@@ -236,6 +236,9 @@ def conclusions(result: Result, findings: Iterable[str] = ()) -> Iterator[str]:
         yield f"Fine-tune {line}"
     if line := headline(result):
         yield f"{'Verdict' if result.verdict else 'Best':10}{line}"
+    for index, point in enumerate(result.pareto):
+        values = (f"{e.metric} {e.number(point.values[e.metric])}" for e in result.objective.each)
+        yield f"{'' if index else 'Pareto':10}trial {point.trial}: {', '.join(values)}"
     for index, finding in enumerate(findings):
         yield f"{'' if index else 'Keys':10}{finding}"
     if failed := [r for r in result.records if r.state == FAILED and not r.dropped]:

@@ -6,6 +6,7 @@ explains. It estimates that noise from the trials' own learning curves. The othe
 has made its initial policy worse.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -66,7 +67,34 @@ def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> lis
     two trials. `objective` says whether higher or lower scores are better. Running trials count as
     peers too, so the rule works when all trials start together. Failed and disqualified trials do
     not count as peers.
+
+    With several objectives, a trial must trail on each. One trial must also beat it on all at once,
+    since a good compromise trails each objective's leaders.
     """
+    behind = _trailing(records, objective)
+    for other in objective.others:
+        curves = [
+            dataclasses.replace(r, curve=r.other_curves.get(other.metric, [])) for r in records
+        ]
+        numbers = {record.number for record in _trailing(curves, other)}
+        behind = [record for record in behind if record.number in numbers]
+    return [each for each in behind if not objective.others or _is_beaten(each, records, objective)]
+
+
+def _is_beaten(record: TrialRecord, records: Sequence[TrialRecord], objective: Objective) -> bool:
+    """Return whether another trial dominated this one at the evaluation that this one is at."""
+    point = len(record.curve) - 1
+
+    def scores(each: TrialRecord) -> dict[str, float]:
+        curves = each.other_curves | {objective.metric: each.curve}
+        return {metric: curve[point] for metric, curve in curves.items()}
+
+    peers = (r for r in records if r.curve[point:] and r.state != FAILED and not r.disqualified)
+    return any(objective.dominates(scores(peer), scores(record)) for peer in peers)
+
+
+def _trailing(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
+    """Return the unfinished trials whose `curve` trails the leaders' beyond chance."""
     scored = [record for record in records if record.curve and record.state != FAILED]
     table = as_table([record.curve for record in scored])
     losses = as_losses(table, objective)
@@ -83,8 +111,11 @@ def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> lis
 
 
 def does_harm(record: TrialRecord, objective: Objective) -> bool:
-    """Return whether a trial's latest score is worse than that of the policy that it began with."""
-    if record.start is None or not record.curve:
+    """Return whether a trial's latest score is worse than that of the policy that it began with.
+
+    With several objectives that is never known, since the trial may have gained on another.
+    """
+    if record.start is None or not record.curve or objective.others:
         return False
     return objective.loss(record.curve[-1]) > objective.loss(record.start)
 

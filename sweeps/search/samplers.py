@@ -74,8 +74,8 @@ class _Observation:
     """An _Observation tells the sampler an earlier setting's values, loss and broken limits."""
 
     params: Params
-    loss: float | None
-    """The value to minimise, or None while the setting has no final result."""
+    loss: list[float] | None
+    """The value to minimise for each objective, or None while the setting has no final result."""
     violations: dict[str, float]
 
 
@@ -177,6 +177,15 @@ def constraint_violations(replicates: Replicates, objective: Objective) -> dict[
     }
 
 
+def mean_values(replicates: Replicates, objective: Objective) -> list[float]:
+    """Return the mean of each objective over the latest evaluations of a setting's trials."""
+    rows = (
+        [record.objective or 0.0, *(record.measures[each.metric] for each in objective.others)]
+        for record in replicates
+    )
+    return [statistics.fmean(column) for column in zip(*rows, strict=True)]
+
+
 def distribution_of(dimension: Dimension) -> distributions.BaseDistribution:
     """Return the Optuna distribution for the range or the choices of one searched key."""
     if isinstance(dimension, Choice):
@@ -219,7 +228,9 @@ def _sample(
     is_conditional = any(dimension.condition for dimension in space.values())
     draw = Draw(distributions, max(0, number - 1), seed, config.seed, is_conditional)
     with warnings.catch_warnings(action="ignore"):  # Optuna calls several of these experimental.
-        study = optuna.create_study(sampler=sampler.make(draw))
+        study = optuna.create_study(
+            sampler=sampler.make(draw), directions=["minimize"] * len(objective.each)
+        )
         for each in history:
             if lies_within(space, each.params):
                 _add_observation(study, sampler, each, space, distributions)
@@ -255,24 +266,25 @@ def _observations(
         if not any(record.state == UNFINISHED or record.machine_fault for record in replicates)
     }
     means = {
-        index: statistics.fmean(record.objective or 0.0 for record in replicates)
+        index: mean_values(replicates, objective)
         for index, replicates in ended.items()
         if not any(record.state == FAILED or record.objective is None for record in replicates)
     }
     if not means:
         return []
-    losses = dict(zip(means, as_losses(list(means.values()), objective).tolist(), strict=True))
+    table = np.transpose(list(map(as_losses, zip(*means.values(), strict=True), objective.each)))
+    losses = dict(zip(means, table, strict=True))
     complete = {i: loss for i, loss in losses.items() if ended[i][0].state == COMPLETE}
-    median, worst = statistics.median((complete or losses).values()), max(losses.values())
-    worst += 0.1 * (worst - min(losses.values()) or 1.0)
+    median, spread = np.median(list((complete or losses).values()), axis=0), np.ptp(table, axis=0)
+    worst = table.max(axis=0) + 0.1 * np.where(spread, spread, 1.0)
 
-    def loss_of(index: int) -> float | None:
+    def loss_of(index: int) -> list[float] | None:
         if index not in ended:
             return None
         is_disqualified = any(record.disqualified for record in ended[index])
         if index not in losses or (is_disqualified and not supports_constraints):
-            return worst
-        return complete.get(index, max(median, losses[index]))
+            return worst.tolist()
+        return complete.get(index, np.maximum(median, losses[index])).tolist()
 
     return [
         _Observation(setting_of(each[0].params), loss_of(i), constraint_violations(each, objective))
@@ -298,7 +310,7 @@ def _add_observation(
     loss = observation.loss
     if not sampler.needs_replay:
         state = TrialState.RUNNING if loss is None else TrialState.COMPLETE
-        frozen = optuna.create_trial(state=state, value=loss, params=params, distributions=used)
+        frozen = optuna.create_trial(state=state, values=loss, params=params, distributions=used)
         for measure, violation in observation.violations.items():
             frozen.set_constraint(measure, violation)
         study.add_trial(frozen)

@@ -8,7 +8,6 @@ for the search and one for the finals. `TrialStore` reads and writes a study, an
 import contextlib
 import dataclasses
 import math
-import statistics
 import warnings
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ class TrialStore:
         self._study = optuna.create_study(
             storage=storage,
             study_name=stage,
-            direction="minimize" if objective.direction == "min" else "maximize",
+            directions=[f"{each.direction}imize" for each in objective.each],
             sampler=optuna.samplers.RandomSampler(),  # Unused: `suggest` chooses the settings.
             pruner=pruners.create_optuna_pruner(definition),
             load_if_exists=True,
@@ -183,8 +182,9 @@ class TrialStore:
             return []
         # Optuna's pruners ignore constraints, but they prune a NaN and compare no trial with it.
         value = math.nan if record.disqualified else record.curve[-1]
+        evaluations = range(since_evaluations + 1, len(record.curve) + 1)
         with warnings.catch_warnings(action="ignore"):  # A resumed trial may repeat a step.
-            for evaluation in range(since_evaluations + 1, len(record.curve) + 1):
+            for evaluation in () if self._objective.others else evaluations:  # Optuna takes one.
                 trial.report(value, pruners.optuna_step(evaluation, config))
         if self.stage != SEARCH:
             return []
@@ -230,7 +230,7 @@ class TrialStore:
         if any(record.state == PRUNED for record in records):
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
-            self._study.tell(trial, statistics.fmean(record.objective or 0.0 for record in records))
+            self._study.tell(trial, samplers.mean_values(records, self._objective))
 
     def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)

@@ -37,6 +37,7 @@ _IMPLIED_VALUES = {
     "scenario.switching": "uniform",
     "scenario.decision_steps": 1,
     "scenario.sees_merge": False,
+    "scenario.priority": {},
     "finals.margin": None,
     "baselines.tuning_episodes": 0,
     "baselines.skip": ["retimed", "drivers", "full_throttle", "metering"],

@@ -45,6 +45,8 @@ class TrialRecord:
     """With `model.init`, the score of the initial policy before any training."""
     curve: list[float] = field(default_factory=list)
     """The score at each of the `evaluation.count` evaluation points that the run has passed."""
+    other_curves: dict[str, list[float]] = field(default_factory=dict)
+    """With several objectives, the curve of each after the first, by its measure."""
     measures: Scores = field(default_factory=dict)
     """All measures of the latest evaluation."""
     excess: dict[str, float] = field(default_factory=dict)

@@ -319,6 +319,14 @@ class MlflowIds:
 
 
 @dataclass(frozen=True)
+class ParetoPoint:
+    """A ParetoPoint holds a trial of the Pareto front, and its value of each objective."""
+
+    trial: int
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Result:
     """A Result is a snapshot of a sweep's progress and results, as `result.json` holds it."""
 
@@ -334,6 +342,8 @@ class Result:
     finals: tuple[TrialRecord, ...] = ()
     settings: tuple[Setting, ...] = ()
     """The settings, best first. It is empty without replicates, where each trial is a setting."""
+    pareto: tuple[ParetoPoint, ...] = ()
+    """With several objectives, the trials that no other beats on all, by the first objective."""
     run_off: dict[int, float] = field(default_factory=dict)
     """The mean of each trial in the run-off, by trial number and best first."""
     baselines: dict[str, Baseline] = field(default_factory=dict)
@@ -393,17 +403,20 @@ class Result:
     def save(self, path: Path) -> None:
         """Write the whole result to `path` as JSON, atomically.
 
-        Of the objective, only the metric and the direction are written.
+        Of the objectives, only the metric and the direction are written.
         """
         fields = _adapter().dump_python(self, mode="json")
-        objective = {"metric": self.objective.metric, "direction": self.objective.direction}
-        write_json(path, {**fields, "objective": objective})
+        each = [{"metric": e.metric, "direction": e.direction} for e in self.objective.each]
+        write_json(path, {**fields, "objective": each[0], "other_objectives": each[1:]})
 
     @classmethod
     def load(cls, path: Path) -> "Result":
         """Read a `result.json`. Raise `DamagedFile` if it does not hold a valid result."""
         try:
-            return _adapter().validate_python(read_json(path))
+            fields = read_json(path)
+            if isinstance(fields, dict) and isinstance(fields.get("objective"), dict):
+                fields["objective"]["others"] = fields.get("other_objectives", ())
+            return _adapter().validate_python(fields)
         except ValidationError as error:
             field_name = ".".join(map(str, error.errors()[0]["loc"]))
             raise DamagedFile(

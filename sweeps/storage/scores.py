@@ -65,6 +65,12 @@ class ControllerKey:
         values = self.settings.values
         return {k.removeprefix(TUNED): v for k, v in sorted(values.items()) if k.startswith(TUNED)}
 
+    @property
+    def untuned(self) -> "ControllerKey":
+        """Return the key of the same controller without its tuned values."""
+        values = {k: v for k, v in self.settings.values.items() if not k.startswith(TUNED)}
+        return ControllerKey(self.baseline, self.weights, ConfigValues(values))
+
 
 @dataclass(frozen=True)
 class EpisodeKey:

@@ -11,8 +11,8 @@ from traffic_env.signals import SignalsEnv, SignalSettings, load_network
 from traffic_env.signals.baselines.max_pressure import MaxPressure
 from traffic_env.signals.env import make_signal_state
 from traffic_env.signals.features.discharge import DischargeFeatures
-from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.observations import OBSERVATIONS
+from traffic_env.signals.sensors import Readings
 
 NAMES = OBSERVATIONS["discharge"]
 SETTINGS = SignalSettings(observation="discharge", max_red_s=600)
@@ -35,7 +35,7 @@ class Junction:
     def observe(self, link, *vehicles):
         """Return the first light's rows by name, for vehicles given by distance and speed."""
         self.now_ms += 4000
-        seen = [(distance_m, link, 0, speed, False, False) for distance_m, speed in vehicles]
+        seen = [(at_m, link, 0, speed, False, False, 1.0, "") for at_m, speed in vehicles]
         nothing = [0, 0]
         readings = Readings([seen, []], {}, {}, {}, nothing, nothing, nothing, nothing, nothing)
         rows = self.features(readings, self.signals, self.now_ms)[0]

@@ -42,6 +42,8 @@ class FileContents:
     """The files that a calibrator reads its flows from."""
     unsorted: dict[str, str] = field(default_factory=dict)
     """By file, the id of the first traveller or flow that departs before the one above it."""
+    on_board: dict[str, int] = field(default_factory=dict)
+    """The `personNumber` of each vehicle, trip or flow that has one, by id."""
     has_vaporizers: bool = False
     has_closures: bool = False
     has_scaled_types: bool = False
@@ -59,6 +61,8 @@ class FileContents:
 
         `file` is the name of the scenario's file that holds the tag.
         """
+        if (people := attributes.get("personNumber", "").strip()).isdecimal():
+            self.on_board[attributes.get("id", "")] = int(people)
         if tag in TRAVELLER_TAGS:
             self._add_departure(file, attributes, attributes.get("depart", ""))
         elif tag in FLOW_TAGS:

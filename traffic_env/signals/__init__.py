@@ -8,6 +8,8 @@ A *foe* is a conflicting link.
 
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import Network, load_network
+from traffic_env.signals.plugins import PluginError
 from traffic_env.signals.settings import SignalSettings
+from traffic_env.signals.view import LightView
 
-__all__ = ["Network", "SignalSettings", "SignalsEnv", "load_network"]
+__all__ = ["LightView", "Network", "PluginError", "SignalSettings", "SignalsEnv", "load_network"]

@@ -10,11 +10,11 @@ from traffic_env.arrays import Array
 from traffic_env.signals.baselines.programs import select_programs
 from traffic_env.signals.env import SignalsEnv, make_signal_state
 from traffic_env.signals.features.observer import Observer
-from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.network import Network
 from traffic_env.signals.observations import ALLOWED
+from traffic_env.signals.sensors import Readings
 from traffic_env.signals.settings import SignalSettings
-from traffic_env.signals.signal_state import SignalState
+from traffic_env.signals.view import LightViews
 from traffic_env.simulator import Simulator
 
 
@@ -60,16 +60,17 @@ def record_programs(
     the action of the last decision before it.
     """
     signal_state = make_signal_state(network, settings)
-    observer = Observer(network.controlled(settings), settings)
-    readings, switches = _record(network, settings, signal_state, observer, seed, programs)
+    observer = Observer(settings)
+    views = LightViews(network.controlled(settings), signal_state, settings, observer.looks_ahead)
+    readings, switches = _record(network, views, seed, programs)
     observations, actions = [], []
     for now_ms, reading in readings.items():
         for light, upcoming in zip(signal_state.lights, switches, strict=True):
             while upcoming and upcoming[0].at_ms < now_ms:
                 _, green_from_ms, phase = upcoming.popleft()
                 light.switch_to(phase, green_from_ms)
-        signal_state.update(now_ms, reading.waiting, reading.present)
-        observations.append(observer.observe(reading, signal_state, now_ms))
+        views.show(now_ms, reading, None)
+        observations.append(observer.observe(views))
         chosen = signal_state.current
         for index, upcoming in enumerate(switches):
             if upcoming and upcoming[0].at_ms < now_ms + signal_state.decision_ms:
@@ -79,12 +80,7 @@ def record_programs(
 
 
 def _record(
-    network: Network,
-    settings: SignalSettings,
-    signal_state: SignalState,
-    observer: Observer,
-    seed: int,
-    programs: Mapping[str, str],
+    network: Network, views: LightViews, seed: int, programs: Mapping[str, str]
 ) -> tuple[dict[int, Readings], list[deque[_Switch]]]:
     """Run an episode under SUMO's programs, and return the sensor readings and the switches.
 
@@ -94,10 +90,10 @@ def _record(
     The target of a switch is known only once the switch is over. So the features are computed after
     the episode.
 
-    `programs` gives a program id for each light that should not run its default. `observer`
-    supplies the sensors, and `signal_state` the decision interval and each light's greens.
+    `programs` gives a program id for each light that should not run its default. `views`
+    supplies the sensors, the decision interval and each light's greens.
     """
-    scenario, lights = network.scenario, network.controlled(settings)
+    scenario, lights, signal_state = network.scenario, views.definitions, views.signal_state
     begin_ms, step_ms = round(scenario.begin_s * 1000), round(scenario.step_s * 1000)
     decision_ms = signal_state.decision_ms
     readings: dict[int, Readings] = {}
@@ -109,7 +105,7 @@ def _record(
         signals = simulator.sumo.trafficlight
         for now_ms in range(begin_ms, round(scenario.end_s * 1000), step_ms):
             if (now_ms - begin_ms) % decision_ms == 0:
-                readings[now_ms] = observer.sensors.read(simulator.sumo, decision_ms / 1000)
+                readings[now_ms] = views.sensors.read(simulator.sumo, decision_ms / 1000)
             simulator.advance((now_ms + step_ms) / 1000)
             for index, light in enumerate(lights):
                 greens = signal_state.lights[index].timings.greens

@@ -1,5 +1,6 @@
 """This module holds the signal environment, which steps all lights at once as arrays."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import gymnasium
@@ -8,11 +9,13 @@ import numpy as np
 from traffic_env.arrays import Array, Spaces, Step
 from traffic_env.signals.features.observer import Observer
 from traffic_env.signals.network import Network
-from traffic_env.signals.observations import ALLOWED, MAX_FEATURE
-from traffic_env.signals.rewards import DELAY_CHANGE, REWARDS
+from traffic_env.signals.observations import ALLOWED, MAX_FEATURE, OBSERVATIONS
+from traffic_env.signals.rewards import Rewards
+from traffic_env.signals.sensors import Readings
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import SignalState
 from traffic_env.signals.timing.transitions import whole_steps_ms
+from traffic_env.signals.view import LightViews
 from traffic_env.simulator import Backend, Simulator
 from traffic_env.trips import Measures
 
@@ -51,24 +54,48 @@ class SignalsEnv:
         self._scenario = network.scenario.without_schedules({light.id for light in self.lights})
         self.signal_state = make_signal_state(network, settings)
         self.measures: Measures | None = None
-        self._observer = Observer(self.lights, settings)
-        self._sensors = self._observer.sensors
-        self._reward = REWARDS[settings.reward]
-        self._rewards_changes = settings.reward == DELAY_CHANGE
-        self._last_costs = np.zeros(len(self.lights), np.float32)
-        self._needs_rewards = self._needs_observations = True
+        self._observer, self._rewards = Observer(settings), Rewards(settings)
+        self.views = LightViews(
+            self.lights, self.signal_state, settings, self._observer.looks_ahead
+        )
+        self._needs_rewards = self._needs_observations = self._needs_delay = True
         self._measure, self._co2, self._sumo_options = measure, co2, sumo_options
         self._agents = np.arange(len(self.lights))
         self._now_ms = self._end_ms = round(self._scenario.end_s * 1000)
         self.simulator = Simulator(self._scenario, backend)
-        self.spaces = signal_spaces(self.signal_state.max_phases, self._observer.names)
-        self.observation_space, self.action_space = self.spaces.observation, self.spaces.action
 
     def __enter__(self) -> "SignalsEnv":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @functools.cached_property
+    def spaces(self) -> Spaces:
+        """Return one light's spaces.
+
+        A user's features tell their names only when they run. If none has run yet, an episode is
+        begun for that.
+        """
+        if self._observer.names is None:
+            self.reset(0)
+        assert self._observer.names is not None
+        return signal_spaces(self.signal_state.max_phases, self._observer.names)
+
+    @property
+    def observation_space(self) -> gymnasium.spaces.Box:
+        """Return one light's observation space."""
+        return self.spaces.observation
+
+    @property
+    def action_space(self) -> gymnasium.spaces.Space[int]:
+        """Return one light's action space."""
+        return self.spaces.action
+
+    @property
+    def readings(self) -> Readings:
+        """Return what the sensors detected at the latest observation."""
+        return self.views.decision.readings
 
     @property
     def simulation_s(self) -> float:
@@ -109,7 +136,9 @@ class SignalsEnv:
             occupied = self.lights if is_occupied else ()
             shown = [sumo.trafficlight.getRedYellowGreenState(light.id) for light in occupied]
             self.signal_state.reset(self._now_ms, shown)
+            self.views.sensors.reset()
             self._observer.reset()
+            self._rewards.reset()
             return self._observe()._replace(rewards=np.zeros(len(self.lights), np.float32))
 
     def step(self, actions: Array) -> Step:
@@ -141,7 +170,14 @@ class SignalsEnv:
             self.measures = self.simulator.finish()
         return step
 
-    def run(self, choose: Callable[[Array], Array], seed: int, *, observe: bool = True) -> Measures:
+    def run(
+        self,
+        choose: Callable[[Array], Array],
+        seed: int,
+        *,
+        observe: bool = True,
+        with_delay: bool = False,
+    ) -> Measures:
         """Run one whole episode under a policy.
 
         Args:
@@ -149,6 +185,7 @@ class SignalsEnv:
             seed: SUMO's `--seed`.
             observe: False saves computing the observations, for a controller that reads `readings`
                 instead. `choose` then gets an empty array.
+            with_delay: Whether to read each light's `delay_rate` even if no feature needs it.
 
         Returns:
             The episode's measures.
@@ -157,12 +194,13 @@ class SignalsEnv:
             RuntimeError: The environment was made with `measure=False`.
         """
         self._needs_rewards, self._needs_observations = False, observe
+        self._needs_delay = with_delay or (observe and self._observer.uses_delay)
         try:
             step = self.reset(seed)
             while not step.truncated:
                 step = self.step(choose(step.observations))
         finally:
-            self._needs_rewards = self._needs_observations = True
+            self._needs_rewards = self._needs_observations = self._needs_delay = True
         if self.measures is None:
             raise RuntimeError("run() needs an environment made with measure=True.")
         return self.measures
@@ -177,19 +215,11 @@ class SignalsEnv:
             self._now_ms = to_ms
 
     def _observe(self) -> Step:
-        state, now_ms = self.signal_state, self._now_ms
-        with_delay = self._needs_rewards or (self._needs_observations and self._observer.uses_delay)
-        readings = self._sensors.read(self.simulator.sumo, state.decision_ms / 1000, with_delay)
-        self.readings = readings
-        state.update(now_ms, readings.waiting, readings.present)
-        observations = rewards = _NOTHING
-        if self._needs_observations:
-            observations = self._observer.observe(readings, state, now_ms)
-        if self._needs_rewards:
-            by_light = map(self._reward, readings.delay_rate, readings.standing)
-            rewards = np.array(list(by_light), np.float32)
-            if self._rewards_changes:
-                rewards, self._last_costs = rewards - self._last_costs, rewards
+        views, sumo, now_ms = self.views, self.simulator.sumo, self._now_ms
+        elapsed_s = self.signal_state.decision_ms / 1000
+        views.show(now_ms, views.sensors.read(sumo, elapsed_s, self._needs_delay), sumo)
+        observations = self._observer.observe(views) if self._needs_observations else _NOTHING
+        rewards = self._rewards(views) if self._needs_rewards else _NOTHING
         terminated = np.zeros(len(self.lights), bool)
         return Step(self._agents, observations, rewards, terminated, now_ms >= self._end_ms)
 
@@ -198,9 +228,10 @@ def signal_spaces(phases: int, features: tuple[str, ...]) -> Spaces:
     """Return one light's observation and action spaces.
 
     An observation has `phases` rows, and a column for each name in `features`. An action is the
-    index of a row.
+    index of a row. With a user's features, the values have no bounds.
     """
-    observation = gymnasium.spaces.Box(0.0, MAX_FEATURE, (phases, len(features)))
+    bounds = (0.0, MAX_FEATURE) if features in OBSERVATIONS.values() else (-np.inf, np.inf)
+    observation = gymnasium.spaces.Box(*bounds, (phases, len(features)))
     mask = tuple(range(ALLOWED, phases * len(features), len(features)))
     return Spaces(observation, gymnasium.spaces.Discrete(phases), mask, features)
 

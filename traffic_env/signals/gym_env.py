@@ -5,13 +5,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import batch_space
 
 from traffic_env.arrays import Array
 from traffic_env.scenario import load_scenario
 from traffic_env.signals.arterial import arterial_scenario
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import load_network
-from traffic_env.signals.observations import MAX_FEATURE
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.simulator import MAX_SEED, Backend
 
@@ -82,8 +82,7 @@ class TrafficLightsEnv(gymnasium.Env[Array, Array]):
         self.core = make_signals_env(sumocfg, begin, end, **keywords)
         self.render_mode = render_mode
         self.light_ids = [light.id for light in self.core.lights]
-        shape = (len(self.light_ids), *self.core.observation_space.shape)
-        self.observation_space = gymnasium.spaces.Box(0.0, MAX_FEATURE, shape)
+        self.observation_space = batch_space(self.core.observation_space, len(self.light_ids))
         self.action_space = gymnasium.spaces.MultiDiscrete(
             [light.num_phases for light in self.core.signal_state.lights]
         )

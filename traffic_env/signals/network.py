@@ -38,6 +38,8 @@ class Link:
     crossings: tuple[tuple[str, str], ...] = ()
     """Each walking area where pedestrians wait for this signal, with its crossing."""
     crossing_m: float = 0.0
+    connections: tuple[tuple[str, str], ...] = ()
+    """The incoming and the outgoing lane of each connection for vehicles."""
 
 
 @dataclass(frozen=True)
@@ -307,6 +309,7 @@ def _read_link(lane: Any, connections: list[tuple[str, str, str]]) -> Link:
         exit_m=sum(exits.values()),
         crossings=tuple(crossings),
         crossing_m=max(crossings.values(), default=0.0),
+        connections=tuple(roads),
     )
 
 

@@ -1,12 +1,16 @@
 """This module defines and checks the settings of signal control."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from traffic_env.errors import ScenarioError, check_limits
-from traffic_env.signals.observations import OBSERVATIONS
-from traffic_env.signals.rewards import REWARDS
+from traffic_env.signals.observations import OBSERVATIONS, split_observation
+from traffic_env.signals.plugins import Target, is_plugin
+from traffic_env.signals.priority import check_priority
 
+REWARDS = ("delay", "log_delay", "queue", "delay_change")
+"""The names of the built-in rewards, which the module `rewards` defines."""
 _LIMITS = {
     "decision_s": (0.1, 300),
     "yellow_s": (0.1, 30),
@@ -16,8 +20,6 @@ _LIMITS = {
     "reach_m": (10, 2000),
 }
 _CHOICES: dict[str, Collection[str]] = {
-    "observation": OBSERVATIONS,
-    "reward": REWARDS,
     "switching": ("program", "uniform"),
     "phase_order": ("free", "cyclic"),
 }
@@ -42,14 +44,25 @@ class SignalSettings:
     """The longest that anyone waits at a red light."""
     reach_m: float = 150.0
     """How far upstream of a light its sensors detect vehicles."""
-    observation: str = "arrivals"
-    reward: str = "log_delay"
+    observation: Target | tuple[str, Target] = "arrivals"
+    """A built-in set of features, a plug-in, or both: `SET+module:name` or `(SET, plug-in)`."""
+    reward: Target = "log_delay"
+    """The name of a built-in reward, or a plug-in."""
     switching: str = "program"
     """`program` keeps the program's transitions. `uniform` gives every link the longest all-red."""
     phase_order: str = "free"
     """`free` allows greens in any order. With `cyclic`, they follow the program's order."""
     max_green_s: float | None = None
     """The longest that a green lasts while someone waits at red."""
+    observation_args: dict[str, Any] = field(default_factory=dict)
+    """The keywords of the observation's plug-in. Built-in features ignore them."""
+    reward_args: dict[str, Any] = field(default_factory=dict)
+    """The keywords of the reward's plug-in. Built-in rewards ignore them."""
+    priority: dict[str, Any] = field(default_factory=dict)
+    """As how many vehicles one of a class counts in rewards, features and baselines.
+
+    The key `person` gives the weight that each person on board after the first adds.
+    """
 
     def check(self) -> None:
         """Check that the settings can be used together.
@@ -61,6 +74,9 @@ class SignalSettings:
         for key, known in _CHOICES.items():
             if (value := getattr(self, key)) not in known:
                 raise ScenarioError(f"{key} is '{value}', but must be one of {', '.join(known)}.")
+        _check_built_in("observation", split_observation(self.observation)[0], OBSERVATIONS)
+        _check_built_in("reward", None if is_plugin(self.reward) else self.reward, REWARDS)
+        check_priority(self.priority)
         if (self.min_green_s or 0) >= self.max_red_s:
             raise ScenarioError(
                 f"min_green_s is {self.min_green_s:g}, so others would wait longer than "
@@ -78,3 +94,10 @@ class SignalSettings:
             )
         if self.lights is not None and not self.lights:
             raise ScenarioError("lights is empty. Name some lights, or leave it unset for all.")
+
+
+def _check_built_in(key: str, name: object, known: Collection[str]) -> None:
+    if name is not None and name not in known:
+        raise ScenarioError(
+            f"{key} is '{name}', but must be one of {', '.join(known)}, or your own as module:name."
+        )

@@ -35,7 +35,7 @@ from sweeps.config.search_space import IN_THE_SPACE, from_override, read_dimensi
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput, first_lines
 
-_KEYS_WITH_IDS = {"lights", "env_config", "existing", "args"}
+_KEYS_WITH_IDS = {"lights", "env_config", "existing", "args", "reward_args", "observation_args"}
 """The values under these keys may be SUMO ids."""
 _PLUGIN_KEYS = ("hydra.sweeper._target_", "hydra.sweeper.sampler._target_")
 

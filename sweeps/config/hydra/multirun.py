@@ -102,7 +102,7 @@ def compose_sweeps(
                 pinned_location={
                     k: get(definition.config, k) for k in _LOCATION_KEYS if k in may_change
                 },
-                direction=translation.direction,
+                directions=translation.directions,
             )
             for values, part in _split_by_keys(definition):
                 parts.append(([*options, *further, *values], _completed(part, sources)))

@@ -23,6 +23,7 @@ _TEXT_KEYS = {
     *("name", "output_dir", "extends"),
     *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.study_name"),
     *("scenario.sumocfg", "scenario.env", "scenario.objective", "model.module", "model.init"),
+    *("scenario.reward", "scenario.observation"),
     *("budget.deadline", "cluster.address", "tracking.uri", "rllib.config", *_LISTS_OF_TEXT),
 }
 # This matches one value in a list, a mapping or a call. A leading colon is part of an id.
@@ -93,7 +94,7 @@ def _as_text(key: str, value: str, may_list: bool) -> str:
     if value == "null" or value.startswith(("'", '"', "${", "choice(", "glob(")):
         return value
 
-    if key in _LISTS_OF_TEXT:
+    if key in _LISTS_OF_TEXT or (key == "scenario.objective" and value.startswith("[")):
         if "'" in value or '"' in value:
             return value
         lists = re.findall(r"\[([^\]]*)\]", value) or [value]

@@ -79,7 +79,7 @@ class Translation:
     overrides: list[str] = field(default_factory=list)
     """These set our keys. An override that the user types for the same key takes precedence."""
     notes: list[str] = field(default_factory=list)
-    direction: str | None = None
+    directions: tuple[str, ...] = ()
 
 
 def store_sweepers() -> None:
@@ -117,7 +117,7 @@ def translate(
     remaining = {key: value for key, value in values.items() if value not in (None, False, {}, [])}
     remaining |= {key: value for key, value in values.items() if type(value) is int}  # 0 == False
     remaining.pop(MODE, None)
-    result = Translation(direction=_direction(remaining.pop(_DIRECTION, None)))
+    result = Translation(directions=_directions(remaining.pop(_DIRECTION, None)))
     params = {
         key[len(PARAMS) + 1 :]: remaining.pop(key) for key in [*remaining] if _within(key, PARAMS)
     }
@@ -162,14 +162,14 @@ def _sampler(remaining: dict[str, Any], written: Collection[str]) -> str | None:
     return next(name for name, known in SAMPLERS.items() if known == target)
 
 
-def _direction(direction: Any) -> str | None:
-    """Return "min" or "max" for a value of `hydra.sweeper.direction`, or None if it is not set."""
-    if direction not in (None, "minimize", "maximize"):
+def _directions(value: Any) -> tuple[str, ...]:
+    """Return "min" or "max" for each entry of `hydra.sweeper.direction`, which may be unset."""
+    entries = value if isinstance(value, list) else [] if value is None else [value]
+    if any(entry not in ("minimize", "maximize") for entry in entries):
         raise BadInput(
-            f"{_DIRECTION} is {direction}, but must be minimize or maximize. A sweep has one "
-            "objective: bound the other measures with scenario.limits."
+            f"{_DIRECTION} is {value}, but must be minimize or maximize, or a list of those."
         )
-    return direction[:3] if direction else None
+    return tuple(entry[:3] for entry in entries)
 
 
 def _as_sweep(value: Any) -> str:

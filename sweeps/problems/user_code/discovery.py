@@ -23,6 +23,7 @@ from traffic_env.scenario.loading import INPUT_ATTRIBUTE, OUTPUT_ATTRIBUTES
 PICKLE_FOLDER, PICKLE_SUFFIX = ".sweeps", ".pkl"
 """`sweeps.run` saves an RLlib config object in this folder, as a file with this suffix."""
 _INSTALLED = {"sweeps", "traffic_env", *sys.stdlib_module_names}
+_STORED_FILES = ("policy.safetensors", "ledger.db")
 _SUMO_SUFFIXES = tuple(end + packed for end in (".xml", "cfg") for packed in ("", ".gz"))
 _CONFIG_ROOTS = {"configuration", "sumoConfiguration", "input"}
 """The root elements of SUMO's configuration files."""
@@ -79,11 +80,16 @@ def defines(folder: Path, target: str) -> bool:
     """Return whether a file in `folder` itself defines the class, function or variable `target`.
 
     `target` is `module:Name`, or a pickle, which counts only if `sweeps.run` has saved it there.
+    A file in a policy's folder or in a run folder does not count, since it may come from anyone.
     """
     if target.endswith(PICKLE_SUFFIX):
         return Path(target).parent == Path(PICKLE_FOLDER) and (folder / target).is_file()
     module, _, name = target.partition(":")
-    nodes = (node for path in _module_files(folder, module) for node in _parsed(folder / path))
+    paths = [folder / path for path in _module_files(folder, module)]
+    holders = {folder / parent for path in paths for parent in path.relative_to(folder).parents}
+    if any((holder / name).exists() for holder in holders for name in _STORED_FILES):
+        return False
+    nodes = (node for path in paths for node in _parsed(path))
     return any(
         (isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name)
         or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name)

@@ -12,7 +12,7 @@ import shutil
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,8 @@ class UserFiles:
     """The paths and patterns in `scenario.files`."""
     secrets: Secrets = field(default_factory=dict, compare=False, repr=False)
     """The secrets among the code's arguments. They travel in memory, and are never written."""
+    uncounted: frozenset[str] = frozenset()
+    """The files that do not count in the digest, because no trial depends on them."""
 
     @classmethod
     def collect(
@@ -78,11 +80,24 @@ class UserFiles:
         except OSError as error:
             raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
 
+    def with_uncounted(self, other: "UserFiles") -> "UserFiles":
+        """Return these files with those of `other` added, and with the same digest as before."""
+        added = {path: data for path, data in other.contents.items() if path not in self.contents}
+        return replace(
+            self,
+            contents={**self.contents, **added},
+            folders=tuple(sorted({*self.folders, *other.folders})),
+            uncounted=self.uncounted.union(added),
+        )
+
     @functools.cached_property
     def _hash(self) -> str:
+        return self._hash_of(self.contents)
+
+    def _hash_of(self, paths: Iterable[str]) -> str:
         digest = hashlib.sha256()
-        for path, data in self.contents.items():
-            digest.update(os.fsencode(path) + hashlib.sha256(data).digest())
+        for path in paths:
+            digest.update(os.fsencode(path) + hashlib.sha256(self.contents[path]).digest())
         return digest.hexdigest()
 
     def digest(self, scenario_digest: str) -> str:
@@ -90,8 +105,10 @@ class UserFiles:
 
         If there are no files, `scenario_digest` is returned unchanged.
         """
-        joint = hashlib.sha256(f"{scenario_digest}{self._hash}".encode()).hexdigest()
-        return joint if self.contents else scenario_digest
+        counted = [path for path in self.contents if path not in self.uncounted]
+        own = self._hash_of(counted) if self.uncounted else self._hash
+        joint = hashlib.sha256(f"{scenario_digest}{own}".encode()).hexdigest()
+        return joint if counted else scenario_digest
 
     def write(self, root: Path) -> Path:
         """Write the files below `root`, and return the folder in which the user's code runs.

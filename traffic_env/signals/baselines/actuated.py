@@ -4,9 +4,12 @@ SUMO's default rules give a shared lane no detector, and let a waiting pedestria
 rules here are those of a roadside controller. A green runs from its minimum until its traffic stops
 flowing or its maximum is over. The light then goes to the next phase in the order that someone has
 called.
+
+Under `priority`, further detectors see only the vehicles that have it. They extend such a vehicle's
+green, and end the other greens early.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -15,6 +18,7 @@ from traffic_env.signals.baselines.detectors import NEVER, LaneDetectors, any_of
 from traffic_env.signals.baselines.programs import Programs
 from traffic_env.signals.env import make_signal_state
 from traffic_env.signals.network import Light, Network
+from traffic_env.signals.retiming.route_counts import count_routes
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState, bit_indices
 from traffic_env.signals.timing.intergreens import rights_gained
@@ -44,6 +48,8 @@ class ActuatedTuning:
     """How long a green waits for a lane that is held up by an unprotected turn."""
     own_plan: bool = False
     """Whether every light keeps its own program, for a network on which that does better."""
+    priority_s: float = 6.0
+    """A vehicle with priority is detected this many seconds before the stop line. 0 is never."""
 
 
 def actuated(
@@ -76,8 +82,10 @@ def actuated_programs(
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
     tuning, elements = tuning or ActuatedTuning(), list[Element]()
     name = network.unused_program(PROGRAM)
+    has_priority = settings.priority and tuning.priority_s
+    types = count_routes(network.scenario).favoured_types(settings.priority) if has_priority else []
     for number, (light, state) in enumerate(zip(lights, signal_state.lights, strict=True)):
-        builder = _ProgramBuilder(f"{name}-{number}", light, state, settings, tuning)
+        builder = _ProgramBuilder(f"{name}-{number}", light, state, settings, tuning, types)
         if builder.has_detection and not tuning.own_plan:
             elements += [*builder.areas, builder.build(name, network.scenario.step_s)]
     return Programs.from_elements(elements)
@@ -117,6 +125,7 @@ class _ProgramBuilder:
         state: LightState,
         settings: SignalSettings,
         tuning: ActuatedTuning,
+        priority_types: Sequence[str],
     ) -> None:
         self._light, self._state, self._settings, self._tuning = light, state, settings, tuning
         self._timings = state.timings
@@ -129,11 +138,16 @@ class _ProgramBuilder:
             for index, approach in enumerate(light.approaches)
             if self._switched.intersection(approach.links)
         ]
+        self._priority_lanes = [
+            LaneDetectors(f"{name}-{index}-priority", approach, tuning.priority_s, priority_types)
+            for index, approach in enumerate(light.approaches)
+            if priority_types and self._switched.intersection(approach.links)
+        ]
         self._crossings = [link for link in light.crossings_m if link in self._switched]
         self._limit = InOrderLimit(
             self._order, self._called_greens(), *state.red_limit_inputs(_CHECK_MS)
         )
-        self.areas = [area for lane in self._lanes for area in lane.areas]
+        self.areas = [area for lane in self._lanes + self._priority_lanes for area in lane.areas]
         self.has_detection = bool(self.areas or self._crossings)
 
     def build(self, name: str, step_s: float) -> Element:
@@ -164,6 +178,7 @@ class _ProgramBuilder:
         max_s = max(min_s + 1, min(max_s, self._settings.max_green_s or max_s))
         served = [lane for lane in self._lanes if self._extends(lane, green)]
         extends = any_of(lane.is_flowing(self._tolerance_s(lane, green)) for lane in served)
+        extends = self._with_priority(extends, green)
         must_end = any_of(self._max_red_conditions(slot))
         return element(
             "phase",
@@ -173,6 +188,20 @@ class _ProgramBuilder:
             maxDur=f"{max_s:.0f}",
             earlyTarget=extends if must_end == NEVER else both(extends, f"( {must_end} ) = 0"),
         )
+
+    def _with_priority(self, extends: str, green: int) -> str:
+        """Return the condition that extends a green, changed for the vehicles with priority.
+
+        One that the green serves extends it. Otherwise, one that needs another green ends it.
+        """
+        served = [lane for lane in self._priority_lanes if self._main_green(lane) == green]
+        coming = any_of(lane.is_flowing(self._tolerance_s(lane, green)) for lane in served)
+        at_red = any_of(
+            lane.is_occupied
+            for lane in self._priority_lanes
+            if not self._switched & self._served(lane, green)
+        )
+        return any_of([coming, extends if at_red == NEVER else both(extends, f"( {at_red} ) = 0")])
 
     def _extends(self, lane: LaneDetectors, green: int) -> bool:
         """Return whether traffic on the lane makes the green with index `green` last longer.
@@ -218,6 +247,11 @@ class _ProgramBuilder:
         """
         gaining = self._gaining(self._order[slot], green := self._order[target])
         calls = [f"p:{link}" for link in self._crossings if link in gaining]
+        calls += [
+            lane.is_occupied
+            for lane in self._priority_lanes
+            if gaining.intersection(lane.links) and green == self._main_green(lane)
+        ]
         for lane in (lane for lane in self._lanes if gaining.intersection(lane.links)):
             main = self._main_green(lane)
             if green == main or self._settings.phase_order == "cyclic":

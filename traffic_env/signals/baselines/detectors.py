@@ -1,6 +1,6 @@
 """This module places detectors before a light, and writes SUMO's switching conditions on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
 from traffic_env.scenario.writing import element
@@ -29,15 +29,19 @@ class LaneDetectors:
 
     One zone covers the first vehicle at the stop line. The other, the approach zone, covers the
     last `gap_s` of travel. A zone that is longer than the lane continues over the lanes that feed
-    it.
+    it. If `types` names any vehicle types, the zones detect only those.
     """
 
-    def __init__(self, name: str, approach: Approach, gap_s: float) -> None:
+    def __init__(
+        self, name: str, approach: Approach, gap_s: float, types: Sequence[str] = ()
+    ) -> None:
         self.links = approach.links
         zone_m = max(_SHORTEST_ZONE_M, gap_s * approach.speed_mps)
         self._stop_line = _areas(f"{name}-line", approach, _FIRST_IN_LINE_M)
         self._zone = _areas(f"{name}-zone", approach, zone_m)
         self.areas = [*self._stop_line, *self._zone]
+        for area in self.areas if types else ():
+            area.set("vTypes", " ".join(types))
 
     @property
     def is_occupied(self) -> str:

@@ -8,10 +8,9 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.env import SignalsEnv
-from traffic_env.signals.features.arrivals import serving_phases
 from traffic_env.signals.features.blocked_lanes import BlockedLanes
-from traffic_env.signals.features.sensors import Readings
 from traffic_env.signals.network import Network
+from traffic_env.signals.sensors import Readings, serving_phases
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import SignalState, bit_indices
 from traffic_env.trips import Measures
@@ -40,6 +39,8 @@ class PressureTuning:
     """The weight of a vehicle that another light's red is holding."""
     switch_s: float = SWITCH_S
     """A transition that takes this long halves a phase's pressure."""
+    priority_power: float = 1.0
+    """The power to which a vehicle's weight under `priority` is raised. At 0, all count alike."""
 
 
 def max_pressure(
@@ -99,7 +100,7 @@ def choose_phases(
     `blocked` holds, by light and lane, the bitmask of the phases for which that lane's vehicles do
     not count.
     """
-    fade_m, double_at_mps, yielding, held_weight, switch_s = vars(
+    fade_m, double_at_mps, yielding, held_weight, switch_s, priority_power = vars(
         tuning or PressureTuning()
     ).values()
     pressures = [[0.0] * light.num_phases for light in signals.lights]
@@ -110,9 +111,10 @@ def choose_phases(
     for number, (light, pressure) in enumerate(zip(signals.lights, pressures, strict=True)):
         blocked_phases = blocked[number] if blocked else {}
         vehicles = serving_phases(readings.detections[number], light)
-        for (distance_m, link, lane, speed, held, _), serving in vehicles:
+        for (distance_m, link, lane, speed, held, _, priority, _), serving in vehicles:
             weight = math.exp(-distance_m / fade_m) * (held_weight if held else 1.0)
             weight *= (1 + speed / double_at_mps) * (1 - readings.exit_full.get((number, link), 0))
+            weight *= priority**priority_power
             for phase in bit_indices(serving & ~blocked_phases.get(lane, 0)):
                 pressure[phase] += weight * (yielding if light.yields_in[link] >> phase & 1 else 1)
         for phase, switch_ms in enumerate(light.switch_ms[light.current]):

@@ -30,4 +30,4 @@ def random_phases(
             allowed = env.signal_state.allowed
             return (rng.random(allowed.shape) + allowed).argmax(1)
 
-        return env.run(choose, seed)
+        return env.run(choose, seed, observe=False)

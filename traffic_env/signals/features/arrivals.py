@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.features.sensors import STANDING_MPS, Detection, Readings
 from traffic_env.signals.observations import ALLOWED, EXISTS, FEATURES, MAX_FEATURE, VEHICLE_COUNTS
+from traffic_env.signals.sensors import STANDING_MPS, Detection, Readings, serving_phases
 from traffic_env.signals.signal_state import LightState, SignalState, bit_indices
 
 _WIDTH = len(FEATURES)
@@ -22,22 +21,6 @@ _QUEUED, _DUE_4S, _DUE_8S, _DUE_16S, _MOVING, _SPEED, _OUTSIDE, _HELD, _EXIT_FUL
 )
 _LAYOUT = (_WIDTH, _FIRST_GROUP, len(VEHICLE_COUNTS))
 _CRAWL_MPS = 3.0
-
-
-def serving_phases(seen: list[Detection], light: LightState) -> Iterator[tuple[Detection, int]]:
-    """Yield each vehicle in `seen`, nearest first, with a bitmask of the phases that serve it.
-
-    A phase serves a vehicle if it gives green to that vehicle and to all ahead of it in its lane.
-    """
-    green_in = light.green_in
-    lanes: dict[int, tuple[float, int, int]] = {}
-    for detection in sorted(seen):
-        distance_m, link, lane = detection[:3]
-        last_m, ahead, up_to_last = lanes.get(lane) or (distance_m, -1, -1)
-        if distance_m > last_m:
-            ahead = up_to_last
-        lanes[lane] = (distance_m, ahead, up_to_last & green_in[link])
-        yield detection, ahead & green_in[link]
 
 
 def arrival_features(readings: Readings, signals: SignalState, now_ms: int) -> Array:
@@ -97,28 +80,29 @@ def _count(
     """
     queued = moving = 0.0
     yields_in, current, phases = light.yields_in, light.current, light.num_phases
-    for (distance_m, link, _, speed, held, outside), serving in serving_phases(seen, light):
+    for detection, serving in serving_phases(seen, light):
+        distance_m, link, _, speed, held, outside, weight, _ = detection
         groups = group_offsets(serving, yields_in[link], current, phases, _LAYOUT)
         if held or outside:
             for group in groups:
-                rows[group + _HELD] += held
-                rows[group + _OUTSIDE] += outside
+                rows[group + _HELD] += weight * held
+                rows[group + _OUTSIDE] += weight * outside
             continue
         if speed < STANDING_MPS:
-            queued += 1
+            queued += weight
             for group in groups:
-                rows[group + _QUEUED] += 1.0
+                rows[group + _QUEUED] += weight
         else:
-            moving += 1
+            moving += weight
             due_s = distance_m / (speed if speed > _CRAWL_MPS else _CRAWL_MPS)
             kinds = range(_DUE_4S + (due_s > 4) + (due_s > 8) + (due_s > 16), _MOVING + 1)
             for group in groups:
-                rows[group + _SPEED] += speed / 10
+                rows[group + _SPEED] += weight * speed / 10
                 for kind in kinds:
-                    rows[group + kind] += 1.0
+                    rows[group + kind] += weight
         if exit_full and (full := exit_full.get((number, link))):
             for group in groups:
-                rows[group + _EXIT_FULL] += full**2
+                rows[group + _EXIT_FULL] += weight * full**2
     return queued, moving
 
 

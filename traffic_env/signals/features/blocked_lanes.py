@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from traffic_env.signals.features.sensors import STANDING_MPS, Detection
+from traffic_env.signals.sensors import STANDING_MPS, Detection
 from traffic_env.signals.signal_state import LightState
 
 _STALL_MS, _YIELDING_STALL_MS = 8_000, 30_000
@@ -48,7 +48,7 @@ class BlockedLanes:
         earlier, stalls, blocked = self._stalls, {}, {}
         green_ms = min(decision_ms, now_ms - light.green_from_ms)
         leaders = {each[2]: each for each in farthest_first}
-        for distance_m, link, lane, speed, held, _ in leaders.values():
+        for distance_m, link, lane, speed, held, _, _, _ in leaders.values():
             if speed >= STANDING_MPS or held:
                 continue
             stall = earlier.get(lane)

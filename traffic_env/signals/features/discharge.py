@@ -14,9 +14,9 @@ import numpy as np
 
 from traffic_env.arrays import Array
 from traffic_env.signals.features.blocked_lanes import BlockedLanes
-from traffic_env.signals.features.sensors import STANDING_MPS, Readings
 from traffic_env.signals.network import Light
 from traffic_env.signals.observations import DISCHARGE_FEATURES, MAX_FEATURE, PHASE_IDS
+from traffic_env.signals.sensors import STANDING_MPS, Readings
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.signal_state import LightState, SignalState, bit_indices
 
@@ -123,7 +123,7 @@ class DischargeFeatures:
         slownesses, switch_ms = self._slowness[number], light.switch_ms[current]
         lanes: dict[int, tuple[int, int, int, float]] = {}
         queued = 0
-        for distance_m, link, lane, speed, held, outside in seen:
+        for distance_m, link, lane, speed, held, outside, priority, _ in seen:
             if lane in lanes:
                 serving, yielding, stalled, due_s = lanes[lane]
             else:
@@ -140,7 +140,7 @@ class DischargeFeatures:
             if held:
                 lanes[lane] = serving, yielding, stalled, due_s
                 for phase in bit_indices(serving):
-                    rows[phase * _WIDTH + _HELD] += 1.0
+                    rows[phase * _WIDTH + _HELD] += priority
                 continue
             due_s += _HEADWAY_S
             if not outside:  # Vehicles that wait to enter will follow one another closely.
@@ -150,8 +150,8 @@ class DischargeFeatures:
             lanes[lane] = serving, yielding, stalled, due_s
             if not serving:
                 continue
-            soon = 0.0 if outside else _FULL_WEIGHT * math.exp(-due_s / _SOON_S)
-            weight = _FULL_WEIGHT * math.exp(-due_s / _LATER_S)
+            soon = 0.0 if outside else priority * _FULL_WEIGHT * math.exp(-due_s / _SOON_S)
+            weight = priority * _FULL_WEIGHT * math.exp(-due_s / _LATER_S)
             has_green, slowness = serving >> current & 1, slownesses[lane]
             full = exit_full.get((number, link)) if exit_full else None
             onward = downstream.get((number, link)) if downstream else None
@@ -168,7 +168,7 @@ class DischargeFeatures:
                 if speed >= STANDING_MPS:
                     rows[row + _SPEED] += weight * speed / 10
                 else:
-                    rows[row + (_OUTSIDE if outside else _QUEUED)] += 1.0
+                    rows[row + (_OUTSIDE if outside else _QUEUED)] += priority
                 rows[row + _SLOWED] += weight * slowness[phase]
                 if yielding >> phase & 1:
                     rows[row + _YIELDING] += weight

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.features.arrivals import group_offsets, serving_phases
-from traffic_env.signals.features.sensors import NEAR_M, STANDING_MPS, Readings
+from traffic_env.signals.features.arrivals import group_offsets
 from traffic_env.signals.observations import FLOW_FEATURES, LANE_COUNTS, MAX_FEATURE
+from traffic_env.signals.sensors import NEAR_M, STANDING_MPS, Readings, serving_phases
 from traffic_env.signals.signal_state import LightState, SignalState
 
 _WIDTH = len(FLOW_FEATURES)
@@ -58,12 +58,12 @@ def _count_lanes(
     """
     near = [detection for detection in readings.detections[number] if detection[0] < NEAR_M]
     current, lanes = light.current, set()
-    for (distance_m, link, lane, speed, held, _), serving in serving_phases(near, light):
+    for (distance_m, link, lane, speed, held, _, weight, _), serving in serving_phases(near, light):
         if held:
             continue
         groups = group_offsets(serving, light.yields_in[link], current, light.num_phases, _LAYOUT)
         for group in groups:
-            rows[group + _NEAR] += 1 - distance_m / NEAR_M
+            rows[group + _NEAR] += weight * (1 - distance_m / NEAR_M)
         if lane in lanes:
             continue
         lanes.add(lane)

@@ -41,6 +41,8 @@ class RetimedTuning:
     """The weight of the network's own splits, against Webster's."""
     pace: float = 1.2
     """The travel time between two lights, as a multiple of that at the speed limit."""
+    priority_power: float = 1.0
+    """The power to which a vehicle's weight under `priority` is raised. At 0, all count alike."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,16 @@ def retime(
     """
     tuning = tuning or RetimedTuning()
     lights, signal_state = network.controlled(settings), make_signal_state(network, settings)
-    flows = assign_flows(lights, count_routes(network.scenario))
+    counts = count_routes(network.scenario)
+    flows = weighted = assign_flows(lights, counts)
+    if settings.priority:
+        weighted = assign_flows(lights, counts.weighted(settings.priority, tuning.priority_power))
+    saturation_per_s = tuning.saturation_per_hour / 3600
     splits = [
-        SplitSearch(
-            light, state, settings, by_lane, tuning.saturation_per_hour / 3600, tuning.yielding
+        SplitSearch(light, state, settings, by_lane, saturation_per_s, tuning.yielding, weights)
+        for light, state, by_lane, weights in zip(
+            lights, signal_state.lights, flows.by_lane, weighted.by_lane, strict=True
         )
-        for light, state, by_lane in zip(lights, signal_state.lights, flows.by_lane, strict=True)
     ]
     before = [_existing_timing(light, split) for light, split in zip(lights, splits, strict=True)]
     if tuning.cycles == "kept":
@@ -97,7 +103,7 @@ def retime(
     cycles = [split.intervals(each) for split, each in zip(splits, greens_s, strict=True)]
     offsets_s: Sequence[float] = [timing.offset_s for timing in before]
     if tuning.cycles != "kept":
-        offsets_s = choose_offsets(cycles, flows.platoons, tuning.pace)
+        offsets_s = choose_offsets(cycles, weighted.platoons, tuning.pace)
     return [
         LightPlan(
             light.id,

@@ -3,10 +3,12 @@
 import functools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from traffic_env.scenario import Scenario
+from traffic_env.signals.priority import vehicle_weight
 from traffic_env.simulator import Simulator
 
 _SEED = 0
@@ -25,6 +27,18 @@ class RouteKey(NamedTuple):
     """The index of the period in which the vehicles depart."""
 
 
+class _VehicleKey(NamedTuple):
+    """A _VehicleKey identifies the vehicles on a route that have the same weight under priority."""
+
+    route: RouteKey
+    type_id: str
+    on_board: int
+
+    def weight(self, priority: Mapping[str, float]) -> float:
+        """Return as how many ordinary vehicles each of them counts."""
+        return vehicle_weight(priority, self.route.vehicle_class, self.on_board)
+
+
 @dataclass(frozen=True)
 class RouteCounts:
     """RouteCounts holds the demand on each route, and the travel times of the routes' edges."""
@@ -33,6 +47,31 @@ class RouteCounts:
     """The passenger car units a second during each route's period, counted by vehicle length."""
     travel_s: dict[str, float]
     """Each edge's travel time at its speed limit."""
+    vehicles_per_s: dict[_VehicleKey, float] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> set[str]:
+        """Return the vehicle classes that the demand has."""
+        return {route.vehicle_class for route in self.per_s}
+
+    def favoured_types(self, priority: Mapping[str, float]) -> list[str]:
+        """Return the vehicle types that `priority` weighs at least twice like the commonest."""
+        totals = defaultdict[str, list[float]](lambda: [0.0, 0.0])
+        for key, per_s in self.vehicles_per_s.items():
+            totals[key.type_id][0] += per_s * key.weight(priority)
+            totals[key.type_id][1] += per_s
+        weights = {type_id: total / per_s for type_id, (total, per_s) in totals.items()}
+        usual = weights[max(totals, key=lambda type_id: totals[type_id][1])] if totals else 0
+        return sorted(type_id for type_id, weight in weights.items() if weight >= 2 * usual)
+
+    def weighted(self, priority: Mapping[str, float], power: float) -> "RouteCounts":
+        """Return the counts with each vehicle's weight under `priority`, raised to `power`."""
+        per_s = dict(self.per_s)
+        for key, vehicles in self.vehicles_per_s.items():
+            per_s[key.route] = max(
+                0.0, per_s[key.route] + vehicles * (key.weight(priority) ** power - 1)
+            )
+        return replace(self, per_s=per_s)
 
 
 _COUNTED: dict[str, RouteCounts] = {}
@@ -55,7 +94,7 @@ def count_routes(scenario: Scenario) -> RouteCounts:
 
 def _count(simulator: Simulator) -> RouteCounts:
     sumo, scenario = simulator.sumo, simulator.scenario
-    cars = defaultdict[RouteKey, float](float)
+    cars, vehicles = defaultdict[RouteKey, float](float), defaultdict[_VehicleKey, float](float)
     duration_s = scenario.end_s - scenario.begin_s
     periods = min(_MAX_PERIODS, math.ceil(duration_s / _PERIOD_S))
     period_s = duration_s / periods
@@ -68,11 +107,12 @@ def _count(simulator: Simulator) -> RouteCounts:
     has_lanes = functools.cache(sumo.edge.getLaneNumber)
 
     def add(vehicle: str, now_s: float) -> None:
-        vehicle_class, length = class_and_length(sumo.vehicle.getTypeID(vehicle))
+        vehicle_class, length = class_and_length(type_id := sumo.vehicle.getTypeID(vehicle))
         period = min(periods - 1, int((now_s - scenario.begin_s) / period_s))
         # The source and the sink of a traffic zone are edges with no lanes.
         edges = tuple(filter(has_lanes, sumo.vehicle.getRoute(vehicle)))
-        cars[RouteKey(edges, vehicle_class, period)] += length
+        cars[route := RouteKey(edges, vehicle_class, period)] += length
+        vehicles[_VehicleKey(route, type_id, sumo.vehicle.getPersonNumber(vehicle))] += 1 / period_s
 
     now_s = scenario.begin_s
     while now_s < scenario.end_s:
@@ -86,6 +126,7 @@ def _count(simulator: Simulator) -> RouteCounts:
     return RouteCounts(
         {route: count / period_s for route, count in cars.items()},
         {edge: _travel_s(sumo, edge) for edge in edges},
+        dict(vehicles),
     )
 
 

@@ -25,6 +25,7 @@ class SplitSearch:
     """A SplitSearch divides each feasible cycle time among a light's greens for the least delay.
 
     Green times have an entry for each green of `order`, and are searched in whole seconds.
+    `flows` sets the delay on each lane, and `weighted_flows` how much that delay counts.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class SplitSearch:
         flows: Array,
         saturation_per_s: float,
         yielding: float,
+        weighted_flows: Array,
     ) -> None:
         timings = state.timings
         sequence = [(g, s) for g, s in zip(timings.order, timings.planned_s, strict=True) if s]
@@ -50,6 +52,7 @@ class SplitSearch:
         self._max_greens_s = np.maximum(self.min_greens_s, settings.max_green_s or math.inf)
         self._max_red_s = state.max_red_ms / 1000
         self._flows, self._saturation_per_s = flows[flows.any(axis=1)], saturation_per_s
+        self._weights = weighted_flows[flows.any(axis=1)].sum(axis=1)
 
         def rates(shown: str) -> Array:
             return np.array([(0.0, yielding, 1.0)[right_of_way(signal)] for signal in shown])
@@ -142,7 +145,7 @@ class SplitSearch:
         overflow_s = (
             period_s / 4 * (over + np.sqrt(over**2 + 4 * saturation / (capacity * period_s)))
         )
-        return float(flow @ (uniform_s + overflow_s))
+        return float(self._weights @ (uniform_s + overflow_s))
 
 
 def _min_green_s(light: Light, state: LightState, green: int, planned_s: float) -> int:

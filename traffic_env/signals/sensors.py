@@ -1,12 +1,14 @@
 """This module reads from SUMO who is heading for which link, how far away and how fast."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from traffic_env.signals.network import Light
+from traffic_env.signals.priority import PERSON, vehicle_weight
+from traffic_env.signals.signal_state import LightState
 from traffic_env.simulator import unwrapped
 
 STANDING_MPS = 0.5
@@ -17,11 +19,11 @@ _HALTING_MPS = 0.1  # SUMO's own threshold for a lane's queue.
 _SPACE_PER_VEHICLE_M = 7.5
 _NO_LIGHT = -1
 
-Detection = tuple[float, int, int, float, bool, bool]
+Detection = tuple[float, int, int, float, bool, bool, float, str]
 """One vehicle as a light detects it.
 
 The entries are its distance, link, lane and speed, whether another light's red holds it on the way,
-and whether it is waiting to enter the network.
+whether it is waiting to enter the network, its weight under `priority`, and its id.
 """
 NextTLS = Sequence[tuple[str, int, float, str]]
 """The lights on a vehicle's route, as `getNextTLS` gives them: id, link, distance, signal."""
@@ -48,9 +50,28 @@ class Readings(NamedTuple):
     """The vehicles that stand out of reach: inside the junction, beyond it, or far upstream."""
     delay_rate: list[float]
     """The seconds lost each second, since the last reading."""
-    standing: list[int]
+    standing: list[float]
+    """This and `delay_rate` count each vehicle with its weight."""
     downstream: Mapping[tuple[int, int], tuple[float, float]] = MappingProxyType({})
     """For the link's first vehicle: how full the road to the next light is, and its green there."""
+    pedestrian_links: Mapping[str, tuple[int, int]] = MappingProxyType({})
+    """The light and the link of each pedestrian whom `pedestrians` counts, by id."""
+
+
+def serving_phases(seen: list[Detection], light: LightState) -> Iterator[tuple[Detection, int]]:
+    """Yield each vehicle in `seen`, nearest first, with a bitmask of the phases that serve it.
+
+    A phase serves a vehicle if it gives green to that vehicle and to all ahead of it in its lane.
+    """
+    green_in = light.green_in
+    lanes: dict[int, tuple[float, int, int]] = {}
+    for detection in sorted(seen):
+        distance_m, link, lane = detection[:3]
+        last_m, ahead, up_to_last = lanes.get(lane) or (distance_m, -1, -1)
+        if distance_m > last_m:
+            ahead = up_to_last
+        lanes[lane] = (distance_m, ahead, up_to_last & green_in[link])
+        yield detection, ahead & green_in[link]
 
 
 class LightSensors:
@@ -59,12 +80,19 @@ class LightSensors:
     It follows each vehicle's route, so short edges and junctions without lights hide no one.
     """
 
-    def __init__(self, lights: Sequence[Light], reach_m: float, look_ahead: bool = False) -> None:
+    def __init__(
+        self,
+        lights: Sequence[Light],
+        reach_m: float,
+        look_ahead: bool,
+        priority: Mapping[str, float],
+    ) -> None:
         """Set up sensors that detect vehicles up to `reach_m` before each light.
 
         With `look_ahead`, they also fill `Readings.downstream`, about the road to the next light.
+        `priority` gives the vehicles their weights.
         """
-        self._reach_m, self._look_ahead = reach_m, look_ahead
+        self._reach_m, self._look_ahead, self._priority = reach_m, look_ahead, dict(priority)
         self._numbers = {light.id: number for number, light in enumerate(lights)}
         self._lanes: list[list[int]] = [[] for _ in lights]
         self._exit_capacity: dict[tuple[int, int], float] = {}
@@ -103,9 +131,10 @@ class LightSensors:
         detections: list[list[Detection]] = [[] for _ in range(lights)]
         waiting, present = [0] * lights, [0] * lights
         # The extra entry, at index _NO_LIGHT, takes the vehicles that are charged to no light.
-        lost_s, standing, stuck = [0.0] * (lights + 1), [0] * (lights + 1), [0] * (lights + 1)
+        lost_s, standing, stuck = [0.0] * (lights + 1), [0.0] * (lights + 1), [0] * (lights + 1)
         assignment_of, assignments, halting = self._assignments.get, {}, []
-        for id_, speed, ahead, total_s in zip(ids, speeds, next_lights, totals_s, strict=True):
+        vehicles = zip(ids, speeds, next_lights, totals_s, self._weights(sumo, ids), strict=True)
+        for id_, speed, ahead, total_s, weight in vehicles:
             owner, earlier_s = assignment_of(id_) or (_NO_LIGHT, 0.0)
             outside, inside = inside <= 0, inside - 1
             if speed < _HALTING_MPS and not outside:
@@ -125,21 +154,22 @@ class LightSensors:
                     if undetected:
                         owner, undetected = number, False
                     detections[number].append(
-                        (distance_m, link, lanes[number][link], speed, held, outside)
+                        (distance_m, link, lanes[number][link], speed, held, outside, weight, id_)
                     )
                     present[number] |= 1 << link
                     if speed < STANDING_MPS:
                         waiting[number] |= 1 << link
                 held = held or signal in "ry"
             assignments[id_] = (owner, total_s)
-            lost_s[owner] += elapsed_s if outside else total_s - earlier_s
+            lost_s[owner] += weight * (elapsed_s if outside else total_s - earlier_s)
             if speed < STANDING_MPS:
-                standing[owner] += 1
+                standing[owner] += weight
                 stuck[owner] += undetected
         self._assignments = assignments
 
         delay_rate = [seconds / elapsed_s if seconds > 0 else 0.0 for seconds in lost_s[:-1]]
-        pedestrians = self._pedestrians(sumo.person) if self._crossings else {}
+        pedestrian_links = self._pedestrians(sumo.person) if self._crossings else {}
+        pedestrians = Counter(pedestrian_links.values()) if pedestrian_links else {}
         for (number, link), count in pedestrians.items():
             waiting[number] |= 1 << link
             present[number] |= 1 << link
@@ -163,7 +193,17 @@ class LightSensors:
             delay_rate,
             standing,
             onward,
+            pedestrian_links,
         )
+
+    def _weights(self, sumo: Any, ids: list[str]) -> list[float]:
+        """Return each vehicle's weight under the priority that was set."""
+        if not (priority := self._priority):
+            return [1.0] * len(ids)
+        classes = map(unwrapped(sumo, sumo.vehicle.getVehicleClass), ids)
+        people = unwrapped(sumo, sumo.vehicle.getPersonNumber)
+        on_board = map(people, ids) if PERSON in priority else itertools.repeat(1)
+        return list(map(vehicle_weight, itertools.repeat(priority), classes, on_board))
 
     def _downstream(
         self, next_lights: list[NextTLS], detections: list[list[Detection]]
@@ -223,10 +263,10 @@ class LightSensors:
             self._routed[stops] = [self._turns[turn] for turn in turns if turn in self._turns][:1]
         return self._routed[stops]
 
-    def _pedestrians(self, person: Any) -> dict[tuple[int, int], int]:
-        """Count the pedestrians who are about to cross, by light and link."""
-        crossings, counts = self._crossings, defaultdict[tuple[int, int], int](int)
+    def _pedestrians(self, person: Any) -> dict[str, tuple[int, int]]:
+        """Return the light and the link of each pedestrian who is about to cross, by id."""
+        crossings, links = self._crossings, {}
         for id_ in person.getIDList():
             if (edge := person.getNextEdge(id_)) in crossings:
-                counts[crossings.get((person.getRoadID(id_), edge), crossings[edge])] += 1
-        return counts
+                links[id_] = crossings.get((person.getRoadID(id_), edge), crossings[edge])
+        return links

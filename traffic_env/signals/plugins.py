@@ -1,0 +1,130 @@
+"""This module loads and calls a plug-in: a reward, a set of features or a controller.
+
+A plug-in is a function `f(light, **args)`. One that must remember something is a class instead.
+It is built as `C(**args)` for each light in each episode, and then called with that light.
+"""
+
+import functools
+import inspect
+import os
+import pkgutil
+import sysconfig
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from traffic_env.errors import ScenarioError
+
+Target = str | Callable[..., Any]
+"""A plug-in itself, or its name in the form `module:name`."""
+
+_LIBRARY_FOLDERS = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+    "<frozen",
+)
+
+
+class PluginError(ScenarioError):
+    """A PluginError reports a plug-in that failed or returned an unusable value, with its line."""
+
+
+def is_plugin(value: object) -> bool:
+    """Return whether a setting's value is a plug-in, and not the name of something built in."""
+    return callable(value) or ":" in str(value)
+
+
+class Plugin:
+    """A Plugin calls a function or a class for each light, and says where it went wrong.
+
+    Args:
+        role: What the plug-in is called in messages, such as "reward".
+        target: The function or the class, or its `module:name`. It is imported on first use.
+        args: The keywords that it gets.
+    """
+
+    def __init__(self, role: str, target: Target, args: Mapping[str, Any]) -> None:
+        name = target if isinstance(target, str) else getattr(target, "__name__", repr(target))
+        self._title, self._target, self._args = f"The {role} {name}", target, dict(args)
+        self._calls: list[Callable[[Any], Any]] = []
+
+    @functools.cached_property
+    def definition(self) -> Callable[..., Any]:
+        """Return the function or the class itself."""
+        if not isinstance(self._target, str):
+            return self._target
+        try:
+            found = pkgutil.resolve_name(self._target)
+        except (Exception, SystemExit) as error:
+            advice = "\nName it as module:name, with a module that Python can import."
+            raise PluginError(
+                f"{self._title} cannot be loaded:\n{_user_traceback(error)}"
+                f"{'' if _user_frames(error) or isinstance(error, SyntaxError) else advice}"
+            ) from None
+        if not callable(found):
+            raise PluginError(
+                f"{self._title} is of the type {type(found).__name__}. Name a function or a class."
+            )
+        return found  # type: ignore[no-any-return]
+
+    def reset(self) -> None:
+        """Discard the instances of a class, so that the next episode gets new ones."""
+        self._calls = []
+
+    def call(self, lights: Sequence[Any]) -> list[Any]:
+        """Call the plug-in once for each of `lights`, and return the results.
+
+        Raises:
+            PluginError: The plug-in cannot be loaded, or it raised an exception.
+        """
+        definition = self.definition
+        try:
+            if not self._calls:
+                self._calls = [self._bound(definition) for _ in lights]
+            return [call(light) for call, light in zip(self._calls, lights, strict=True)]
+        except (Exception, SystemExit) as error:
+            if type(error).__name__ == "FatalTraCIError":  # SUMO has ended, so it is at fault.
+                raise
+            where = "" if _user_frames(error) else self._location()
+            raise PluginError(f"{self._title}{where} failed:\n{_user_traceback(error)}") from None
+
+    def bad_result(self, what: str, expected: str) -> PluginError:
+        """Return the error for a plug-in that returned `what`, and must return `expected`."""
+        return PluginError(
+            f"{self._title}{self._location()} returned {what}. It must return {expected}."
+        )
+
+    def _bound(self, definition: Callable[..., Any]) -> Callable[[Any], Any]:
+        if isinstance(definition, type):
+            return definition(**self._args)  # type: ignore[no-any-return]
+        return functools.partial(definition, **self._args) if self._args else definition
+
+    def _location(self) -> str:
+        """Return " (FILE, line N)" for the plug-in's definition, or "" if it has no source."""
+        try:
+            path, line = (
+                inspect.getfile(self.definition),
+                inspect.getsourcelines(self.definition)[1],
+            )
+        except (OSError, TypeError):
+            return ""
+        return f" ({_short_path(path)}, line {line})"
+
+
+def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
+
+
+def _user_traceback(error: BaseException) -> str:
+    """Return an exception's text, after those lines of its traceback that the user wrote."""
+    lines = [
+        f"  {_short_path(frame.filename)}, line {frame.lineno}, in {frame.name}\n    {frame.line}\n"
+        for frame in _user_frames(error)
+    ]
+    return "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
+
+
+def _short_path(path: str) -> str:
+    return path.removeprefix(f"{Path.cwd()}{os.sep}")
