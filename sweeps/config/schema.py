@@ -178,8 +178,8 @@ class SignalsConfig(_SumoScenario, SignalSettings):
     switching: Annotated[str, Role.RULES, CARRIED, LATER] = SignalSettings.switching
     decision_s: Annotated[float, Role.RULES, CARRIED] = SignalSettings.decision_s
     reach_m: Annotated[float, Role.RULES, CARRIED] = SignalSettings.reach_m
-    observation: Annotated[str, Role.LEARNING, CARRIED, FIXED] = SignalSettings.observation
-    reward: Annotated[str, Role.LEARNING] = SignalSettings.reward
+    observation: Annotated[str, Role.LEARNING, CARRIED, FIXED] = str(SignalSettings.observation)
+    reward: Annotated[str, Role.LEARNING] = str(SignalSettings.reward)
     observation_args: Annotated[dict[str, Any], Role.LEARNING, OPEN, CARRIED, LATER] = field(
         default_factory=dict
     )

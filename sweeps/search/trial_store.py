@@ -50,7 +50,7 @@ class TrialStore:
         self._study = optuna.create_study(
             storage=storage,
             study_name=stage,
-            directions=[f"{each.direction}imize" for each in objective.each],
+            directions=["minimize" if e.direction == "min" else "maximize" for e in objective.each],
             sampler=optuna.samplers.RandomSampler(),  # Unused: `suggest` chooses the settings.
             pruner=pruners.create_optuna_pruner(definition),
             load_if_exists=True,

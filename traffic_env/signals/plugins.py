@@ -66,7 +66,7 @@ class Plugin:
             raise PluginError(
                 f"{self._title} is of the type {type(found).__name__}. Name a function or a class."
             )
-        return found  # type: ignore[no-any-return]
+        return found
 
     def reset(self) -> None:
         """Discard the instances of a class, so that the next episode gets new ones."""
@@ -97,7 +97,7 @@ class Plugin:
 
     def _bound(self, definition: Callable[..., Any]) -> Callable[[Any], Any]:
         if isinstance(definition, type):
-            return definition(**self._args)  # type: ignore[no-any-return]
+            return definition(**self._args)
         return functools.partial(definition, **self._args) if self._args else definition
 
     def _location(self) -> str:

@@ -9,7 +9,7 @@ from traffic_env.errors import ScenarioError, did_you_mean
 PERSON = "person"
 """The key of `priority` that gives the weight of each person on board after the first."""
 VEHICLE_CLASSES = tuple(sorted(SUMO_VEHICLE_CLASSES - {"pedestrian"}))
-_CLASS_WEIGHT = 10.0
+_CLASS_WEIGHT = 30.0
 _LARGEST_WEIGHT = 1000
 
 

@@ -11,7 +11,7 @@ import reprlib
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.plugins import Plugin, is_plugin
+from traffic_env.signals.plugins import Plugin, Target, is_plugin
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.view import LightView, LightViews
 
@@ -49,7 +49,12 @@ class DelayChange:
         return earlier - self._cost
 
 
-_BUILT_IN = {"delay": delay, "log_delay": log_delay, "queue": queue, "delay_change": DelayChange}
+_BUILT_IN: dict[Target, Target] = {
+    "delay": delay,
+    "log_delay": log_delay,
+    "queue": queue,
+    "delay_change": DelayChange,
+}
 
 
 class Rewards(Plugin):
@@ -59,7 +64,7 @@ class Rewards(Plugin):
         if is_plugin(settings.reward):
             super().__init__("reward", settings.reward, settings.reward_args)
         else:
-            super().__init__("reward", _BUILT_IN[str(settings.reward)], {})  # type: ignore[arg-type]
+            super().__init__("reward", _BUILT_IN[settings.reward], {})
 
     def __call__(self, lights: LightViews) -> Array:
         """Return each light's reward for the time since the previous decision."""

@@ -6,7 +6,7 @@ all lights. It returns an array by light, phase and feature.
 """
 
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from traffic_env.signals.view import LightViews
 
 
 class _Features(Protocol):
-    names: ClassVar[tuple[str, ...]]
+    names: tuple[str, ...]
 
     def __call__(self, lights: LightViews) -> Array: ...
 
@@ -35,7 +35,7 @@ class _Features(Protocol):
 class _Signals:
     """_Signals gives only the three columns that every observation starts with."""
 
-    names: ClassVar[tuple[str, ...]] = FEATURES[:FIRST_OWN]
+    names: tuple[str, ...] = FEATURES[:FIRST_OWN]
 
     def __call__(self, lights: LightViews) -> Array:
         state = lights.signal_state
@@ -87,7 +87,7 @@ _BUILT_IN: dict[str | None, Callable[[], _Features]] = {
     "queues": _Queues,
     "flow": _Flow,
     "discharge": _Discharge,
-}  # type: ignore[dict-item]
+}
 
 
 class Observer:

@@ -25,7 +25,7 @@ def _once_per_decision(compute: Callable[["LightView"], _T]) -> Callable[["Light
         cache, key = view._lights.cache, (view._number, compute)
         if key not in cache:
             cache[key] = compute(view)
-        return cache[key]  # type: ignore[no-any-return]
+        return cache[key]
 
     return cached
 
