@@ -16,7 +16,7 @@ from sweeps.problems import EXISTING, BaselineSpace, Objective, Problem, Scores,
 from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
 from sweeps.search.ranking import fingerprint
 from sweeps.storage.records import TrialRecord, WeightsEvaluation
-from sweeps.storage.scores import TUNED, ConfigValues, ControllerKey, EpisodeKey, ScoreKey
+from sweeps.storage.scores import CODE, TUNED, ConfigValues, ControllerKey, EpisodeKey, ScoreKey
 from sweeps.training import seeds
 
 SCALE = "scenario.scale"
@@ -98,7 +98,7 @@ class EvaluationProtocol:
             settings = _scenario_keys(marked(config, Role.LEARNING))
             problem = self._existing_problem
             if isinstance(problem, HasTunableBaselines) and (code := problem.baseline_code(name)):
-                settings["code"] = code  # An edit then leaves the earlier scores unused.
+                settings[CODE] = code  # An edit then leaves the earlier scores unused.
             controller = ControllerKey(name, None, ConfigValues(settings))
             self._specs[cache_key] = ControllerSpec(
                 name, controller, _rules(config), self._sweep_traffic, config

@@ -73,7 +73,8 @@ def curves(folder: RunFolder, result: Result) -> TidyTable:
 def episodes(folder: RunFolder, result: Result) -> TidyTable:
     """Return a table with a row for each scored episode of a policy or a baseline.
 
-    Each rule or traffic key whose value differs between the episodes gets a column too.
+    Each rule or traffic key whose value differs between the episodes gets a column too, and so
+    does the version of the code of the user's baselines.
     """
     scored: list[tuple[_Cells, _Cells]] = []
     with contextlib.suppress(FileNotFoundError):
@@ -98,8 +99,9 @@ def _scored_episodes(folder: RunFolder, result: Result) -> Iterator[tuple[_Cells
     for (controller, rules, episode_key), measures in score_file.read_scores(folder.scores).items():
         row = _episode_row(controller.baseline or _POLICY, episode_key.seed, measures)
         row["tuned"] = describe(controller.tuned) or None
+        code = {k: v for k, v in controller.settings.values.items() if k == score_file.CODE}
         for origin in [{}] if controller.baseline else _origins(result, controller):
-            yield row | origin, rules.values | episode_key.traffic.values
+            yield row | origin, rules.values | episode_key.traffic.values | code
 
 
 def _origins(result: Result, policy: score_file.ControllerKey) -> list[_Cells]:

@@ -23,6 +23,8 @@ FORMAT = 3
 """The format of `scores.json`."""
 TUNED = "tuned."
 """The prefix of the tuned values in the `settings` of a `ControllerKey`."""
+CODE = "code"
+"""The entry of those `settings` that identifies the code of a baseline that the user wrote."""
 
 
 class ConfigValues:
