@@ -101,8 +101,8 @@ def read_measures(
     vehicles: list[_Trip] = []
     pedestrians: list[_Trip] = []
     stops: list[float] = []
-    durations_s: list[tuple[str, float]] = []
-    ridden_s = defaultdict[str, float](float)
+    routes_m: list[tuple[str, float]] = []
+    ridden_m = defaultdict[str, float](float)
     inserted = 0
     co2_mg: list[float] = []
     fuel_mg: list[float] = []
@@ -115,7 +115,7 @@ def read_measures(
                 element.clear()
             elif _was_due(element, end_s, pending):
                 vehicles.append(_vehicle_trip(element))
-                durations_s.append((element.attrib["id"], _number(element, "duration")))
+                routes_m.append((element.attrib["id"], _number(element, "routeLength")))
                 stops.append(_number(element, "waitingCount"))
                 # A type that was changed for one vehicle is called type@vehicle.
                 type_id = element.attrib["vType"]
@@ -127,7 +127,7 @@ def read_measures(
             element.clear()
         elif element.tag == "personinfo":
             for ride in element.iter("ride"):
-                ridden_s[ride.get("vehicle", "")] += _ridden_s(ride, end_s)
+                ridden_m[ride.get("vehicle", "")] += max(0.0, _number(ride, "routeLength"))
             walks = [walk for walk in element.iter("walk") if _number(walk, "depart") >= 0]
             if walks and _number(walks[0], "depart") >= due_from_s:
                 pedestrians.append(_pedestrian_trip(walks))
@@ -140,7 +140,7 @@ def read_measures(
         )
     everyone = vehicles + pedestrians
     delays = [trip.delay_s for trip in everyone]
-    people = [_people_in(id_, s, ridden_s.get(id_, 0), on_board or {}) for id_, s in durations_s]
+    people = [_people_in(id_, m, ridden_m.get(id_, 0), on_board or {}) for id_, m in routes_m]
     people += [1] * len(pedestrians)
     statistics = {child.tag: child for child in ElementTree.parse(statistics_path).getroot()}
     return Measures(
@@ -165,21 +165,16 @@ def read_measures(
     )
 
 
-def _people_in(id_: str, duration_s: float, ridden_s: float, on_board: Mapping[str, int]) -> float:
-    """Return the mean number of people in a vehicle during its trip, and at least 1.
+def _people_in(id_: str, route_m: float, ridden_m: float, on_board: Mapping[str, int]) -> float:
+    """Return the mean number of people in a vehicle along its route, and at least 1.
 
     These are its `personNumber`, from `on_board`, and the persons who ride in it. Together, those
-    have ridden for `ridden_s`.
+    have ridden `ridden_m`.
     """
     # SUMO adds a number to the id of a flow's vehicle, and another to that of a scaled copy.
     while id_ not in on_board and (parts := id_.rpartition("."))[0] and parts[2].isdecimal():
         id_ = parts[0]
-    return max(1.0, on_board.get(id_, 0) + (ridden_s / duration_s if duration_s > 0 else 0.0))
-
-
-def _ridden_s(ride: ElementTree.Element, end_s: float) -> float:
-    depart_s, arrival_s = _number(ride, "depart"), _number(ride, "arrival")
-    return 0.0 if depart_s < 0 else (arrival_s if arrival_s >= 0 else end_s) - depart_s
+    return max(1.0, on_board.get(id_, 0) + (ridden_m / route_m if route_m > 0 else 0.0))
 
 
 def _is_surplus(trip: ElementTree.Element) -> bool:

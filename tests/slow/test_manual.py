@@ -17,6 +17,7 @@ pytestmark = pytest.mark.long
 ROOT = Path(__file__).parents[2]
 TESTED_SEPARATELY = (
     *("walk.md", "extending.md", "own-code.md", "learning.md", "python.md", "rllib.md"),
+    "plugins.md",
 )
 """These pages have tests of their own. The one of python.md is in tests/slow/test_api.py."""
 CANNOT_RUN_HERE = (
@@ -82,7 +83,9 @@ def follow(tmp_path, tiny, cli, cluster_env, monkeypatch):
 
     def follow(page, trained=(), scenario="arterial"):
         for language, block in blocks(ROOT / page):
-            if language == "python":
+            if language == "python" and (module := re.match(r"# (\w+\.py)\n", block)):
+                (tmp_path / module[1]).write_text(block)
+            elif language == "python":
                 subprocess.run([sys.executable, "-c", block], check=True)
             elif language == "yaml":
                 (tmp_path / "page.yaml").write_text(block)
@@ -113,6 +116,21 @@ def test_the_page_on_ones_own_code(follow, tmp_path):
     (tmp_path / "my_models.py").write_text(NET)
     one_trial = ["name=NAME", *TINY, "budget.trials=1", "evaluation.episodes=1"]
     follow("docs/own-code.md", {"sweep=junction": one_trial}, "gym")
+
+
+def test_the_page_on_plugins(follow):
+    one_trial = [*TINY, "budget.trials=1", "evaluation.episodes=1", "scenario.end=120"]
+    follow("docs/plugins.md", {"name=waiting": one_trial})
+
+
+def test_the_recipe_for_turning_counts(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    shutil.copy(ROOT / "examples/plugins/net/street.net.xml", tmp_path)
+    page = dict(blocks(ROOT / "docs/scenarios.md"))
+    (tmp_path / "counts.xml").write_text(page["xml"])
+    printed = subprocess.check_output(["bash", "-ec", page["bash"]], cwd=tmp_path, text=True)
+    assert "achieving total count 270 (100.00%)" in printed
+    assert 200 < int(re.search(r"(\d+) vehicles", printed.rpartition("counted")[2])[1]) < 340
 
 
 def test_the_page_on_rllib_scripts(follow, tmp_path):

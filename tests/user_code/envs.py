@@ -47,6 +47,8 @@ class Copy(gymnasium.Env):
             reward = np.mean(chosen == (self.shown > 0)[: len(chosen)])
         self.left -= 1
         info = {"miss rate": 1 - reward, "episodes": Copy.episodes}
+        if self.config.get("nests"):
+            info["rewards"] = {"hit": reward, "by lane": {"left": 2.0}}
         return self._show(), reward, False, not self.left, info
 
     def _show(self):

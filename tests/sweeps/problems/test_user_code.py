@@ -89,6 +89,18 @@ def test_sumo_rls_environment_trains_unmodified(tiny, monkeypatch):
     assert learned["system_total_waiting_time"] < random["system_total_waiting_time"]
 
 
+def test_several_objectives_may_be_nested_values_of_info():
+    objectives = "scenario.objective=[rewards.hit,return,rewards.by lane.left]"
+    words = [COPY, "scenario.env_config.nests=true", "scenario.aggregate=sum", objectives]
+    config = compose_sweeps(["scenario=gym", *words, "scenario.direction=[max,max,min]"])[0].config
+    problem = load_problem(config.scenario)
+    hits, total, left = map(problem.score("random", 1).get, problem.objective.metrics)
+    assert hits == total > 0 and left == 20 and problem.objective.others[1].direction == "min"
+    _, mistaken = load(f"{COPY} {words[1]} scenario.objective=rewards.hits scenario.direction=max")
+    with pytest.raises(UserCodeError, match=r"Did you mean rewards\.hit"):
+        mistaken.score("random", 1)
+
+
 def test_an_info_value_is_the_objective_and_no_state_outlives_an_environment():
     named = f"{COPY} scenario.direction=min scenario.objective"
     scores = load(f"{named}=episodes")[1].score, load(f"{named}=episodes")[1].score

@@ -111,6 +111,18 @@ def test_an_algorithm_explores_only_among_the_allowed_greens(compose, tiny, targ
         assert not allowed.all() and len(set(actions)) > 1
 
 
+def test_rllib_gets_the_users_reward_and_features(compose, tiny):
+    own = "scenario.reward=lights:reward scenario.observation=lights:features"
+    line = f"scenario.sumocfg={tiny} {own} scenario.reward_args.weight=-10"
+    problem, config = problem_of(compose("PPO", line))
+    with player(build_config(problem, config), problem.user_files) as episode:
+        (played,) = episode.runner.sample(num_episodes=1, explore=True)
+    light = played.agent_episodes["A0"]
+    rewards = light.get_rewards()
+    assert rewards.max() > 0 and (rewards == rewards.round()).all()
+    assert light.get_observations().shape[1] == problem.phases * 4
+
+
 def test_a_policy_on_signals_is_measured_like_any_other_controller(compose, tiny):
     problem, policy = untrained(
         compose("per_light", f"scenario.sumocfg={tiny} scenario.also=[1.2]")
