@@ -43,7 +43,7 @@ from traffic_env.signals.plugins import is_plugin
 
 _OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.", "rllib.config=")
 """The prefixes of the overrides that may be applied on top of a stored policy's config."""
-_OBSERVATION = "scenario.observation"
+_OBSERVATION, _PRIORITY = "scenario.observation", "scenario.priority"
 _PLUGIN_KEYS = ("scenario.reward", _OBSERVATION)
 _BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
@@ -262,14 +262,15 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
         if is_plugin(name) and not path.exists():
             config = _with_controller(config, name)
         problem = problem_for(config, secrets=secrets)
-        try_custom_baselines(problem)
+        if name in config.baselines.custom:
+            try_custom_baselines(problem)
         if name in problem.controllers:
             warnings = (
                 problem.baseline_warnings(name) if isinstance(problem, HasSignalPrograms) else []
             )
             return LoadedController(problem, Episode(name, 0, config), warnings)
         if path.is_file():
-            return _load_baseline_file(path, problem, config)
+            return _load_baseline_file(path, problem, config, overrides)
         # For a missing policy/ folder, `read_saved_policy` below explains why it is missing.
         if not path.is_dir() and path.name != "policy":
             raise BadInput(
@@ -430,11 +431,13 @@ def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
     return policy_of(record, best, config, sweep=run.path.name, scenario=scenario, network=network)
 
 
-def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedController:
+def _load_baseline_file(
+    path: Path, problem: Problem, config: Config, overrides: list[str]
+) -> LoadedController:
     """Load a tuned baseline from a JSON file, or SUMO signal programs from any other file.
 
     It is to run in the loaded scenario `problem`, under `config`. Raise `BadInput` if it does not
-    fit that scenario.
+    fit that scenario. It keeps the priority that it was tuned with, unless `overrides` set one.
     """
     if path.suffix != ".json":
         if not isinstance(problem, HasSignalPrograms):
@@ -443,6 +446,10 @@ def _load_baseline_file(path: Path, problem: Problem, config: Config) -> LoadedC
             )
         return LoadedController(problem.with_programs(path), Episode(PROGRAMS, 0, config), [])
     baseline = BaselineFile.load(path)
+    is_typed = any(key.startswith(_PRIORITY) for key in _override_keys(overrides))
+    if _PRIORITY in as_flat(config) and not is_typed:
+        config = with_values(config, {_PRIORITY: baseline.priority})
+        problem = problem.configured(config.scenario)
     spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
     space = spaces.get(baseline.controller)
     if baseline.controller not in (*problem.controllers, *_BASELINES):

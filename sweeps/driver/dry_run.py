@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sweeps.config.keys import is_user_key, with_values
+from sweeps.config.keys import as_flat, is_user_key, with_values
 from sweeps.config.schedule import evaluation_episodes
 from sweeps.config.schema import Config, ScenarioConfig
 from sweeps.config.search_space import Params, applicable, extremes
@@ -26,6 +26,7 @@ from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.run_folder import RunFolder
 from sweeps.training.trainer import Trainer
+from traffic_env.signals.plugins import is_plugin
 from traffic_env.simulator import ProgressCallback
 
 PATIENCE_S = 20.0
@@ -63,11 +64,11 @@ class DryRunResult:
         return with_values(tried, {"budget.steps": definition.budget.typical_steps})
 
     def warnings(self, definition: SweepConfig) -> list[str]:
-        """Return the scenario's warnings, and one more if evaluation would dwarf training."""
+        """Return the scenario's warnings, and any on unused arguments or too much evaluation."""
         config, episode_steps = self.config(definition), self.inspection.episode_steps
         episodes = evaluation_episodes(config, definition.steps_per_iteration(config))
         of_evaluation = _evaluation_warnings(config.budget.steps, episodes, episode_steps)
-        return [*self.inspection.warnings, *of_evaluation]
+        return [*self.inspection.warnings, *of_evaluation, *_unused_argument_warnings(definition)]
 
 
 def run_dry_run(
@@ -163,6 +164,15 @@ def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCa
         yield on_progress
     finally:
         is_over.set()
+
+
+def _unused_argument_warnings(definition: SweepConfig) -> Iterator[str]:
+    """Yield a warning if a plug-in's arguments are set, but no trial has such a plug-in."""
+    variants = [as_flat(config) for config in definition.variants()]
+    for key in _PLUGIN_KEYS:
+        has_arguments = any(values.get(f"{key}_args") for values in variants)
+        if has_arguments and not any(is_plugin(values[key]) for values in variants):
+            yield f"{key}_args has no effect without your own code. Name it: {key}=module:name."
 
 
 def _evaluation_warnings(trained: int, episodes: int, episode_steps: int | None) -> list[str]:

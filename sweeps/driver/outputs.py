@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 
+from sweeps.config.keys import as_flat
 from sweeps.config.secrets import without_secrets
 from sweeps.driver.run_state import RunState
 from sweeps.driver.stop_requests import StopRequests
@@ -269,4 +270,5 @@ def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunF
             artifacts = configured.export_baseline(spec.name, tuned)
         if programs and artifacts.programs:
             write_bytes(programs, artifacts.programs)
-        BaselineFile(spec.name, tuned, rules, artifacts.details).save(path)
+        priority = as_flat(spec.config).get("scenario.priority", {})
+        BaselineFile(spec.name, tuned, rules, artifacts.details, priority).save(path)

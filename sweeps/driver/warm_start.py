@@ -69,7 +69,8 @@ def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolic
             copies = itertools.chain(
                 copies, (read_initial_policy_copy(PRETRAINED, r) for r in usable)
             )
-        policies[init] = next(filter(None, copies), None) or read_initial_policy(init)
+        policy = next(filter(None, copies), None) or read_initial_policy(init)
+        policies[init] = _without_added_features(policy)
     return policies
 
 
@@ -147,11 +148,8 @@ def changed_policy_warnings(policies: InitialPolicies) -> Iterator[str]:
         if init == INIT_FROM_BASELINE:
             continue
         with contextlib.suppress(BadInput):  # The original is gone, which does no harm.
-            original = read_initial_policy(init)
-            weights = policy.weights
-            if original.settings.get(_OBSERVATION) != policy.settings.get(_OBSERVATION):
-                weights = _without_own_features(policy)
-            if original.weights.digest() != weights.digest():
+            both = map(_without_added_features, (read_initial_policy(init), policy))
+            if len({each.weights.digest() for each in both}) > 1:
                 yield (
                     f"model.init={init} has changed since this sweep was begun. It goes on from "
                     "its own copy. To start from the present one, give the sweep another name."
@@ -245,15 +243,22 @@ def _built_in_columns(observation: str) -> int:
     return len(numbered_features(observation, 0))
 
 
-def _without_own_features(policy: SavedPolicy) -> Weights:
-    """Return an initial policy's weights as they were before `with_own_features` widened them."""
-    weights = policy.weights
-    if weights.kind != "scorer":
-        return weights
-    own = len(weights["direct"]) - _built_in_columns(policy.settings[_OBSERVATION])
-    columns = slice(FIRST_OWN, FIRST_OWN + own)
-    arrays = {n: np.delete(array, columns, -1) for n, array in weights.items() if n in _BY_FEATURE}
-    return Weights(weights.kind, weights | arrays)
+def _without_added_features(policy: SavedPolicy) -> SavedPolicy:
+    """Undo `with_own_features` on a policy that has not been trained since.
+
+    So a sweep can add other features to the copy that its parent sweep holds.
+    """
+    weights, observation = policy.weights, policy.settings.get(_OBSERVATION)
+    base, own = split_observation(observation)
+    if not (base and own and weights.kind == "scorer"):
+        return policy
+    added = slice(FIRST_OWN, FIRST_OWN + len(weights["direct"]) - _built_in_columns(base))
+    by_feature = {name: array for name, array in weights.items() if name in _BY_FEATURE}
+    if any((array[..., added] != _BY_FEATURE[name]).any() for name, array in by_feature.items()):
+        return policy
+    arrays = {name: np.delete(array, added, -1) for name, array in by_feature.items()}
+    settings = policy.settings | {_OBSERVATION: base}
+    return SavedPolicy(Weights(weights.kind, weights | arrays), settings, policy.origin)
 
 
 def _require_same_kind(config: Config, init: str, trained: Config) -> None:

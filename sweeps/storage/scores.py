@@ -105,6 +105,8 @@ class BaselineFile:
     rules: Params
     """The rules under which the baseline was tuned and scored."""
     details: dict[str, Any] = field(default_factory=dict)
+    priority: dict[str, float] = field(default_factory=dict)
+    """The value of `scenario.priority` with which it was tuned."""
 
     def save(self, path: Path) -> None:
         """Write the baseline to a JSON file, atomically."""

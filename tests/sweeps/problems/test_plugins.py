@@ -128,6 +128,10 @@ def test_own_features_join_the_pretrained_policy_and_change_nothing_yet(define, 
     ]
     assert np.allclose(*logits, atol=1e-5)
     assert not list(warm_start.changed_policy_warnings(checked.initial_policies))
+    warm_start.copy_initial_policies(checked.initial_policies, tmp_path)
+    copies = warm_start.find_initial_policies(checked.definition, tmp_path)
+    assert copies["pretrained"].weights.digest() == shipped.weights.digest()
+    widened.weights["direct"][3] = 1
     save_policy(tmp_path / "policy", widened)
     with pytest.raises(BadInput, match=r"add scenario.observation=discharge\+lights:features"):
         preflight(define(f"model.init={tmp_path / 'policy'}"))
@@ -176,6 +180,21 @@ def test_evaluate_scores_a_controller_and_its_tuned_file(cli, user_code_cwd, tin
     tuned = mean("--controller=t.json", "baselines.custom.t=deciders:Timer")
     assert tuned != mean("--controller=deciders:Timer")
     assert "baselines.custom.t=module:name" in cli("evaluate", "--controller=t.json", status=2)
+
+
+def test_a_tuned_baseline_keeps_the_priority_that_it_was_tuned_with(cli):
+    BaselineFile("actuated", {"priority_s": 8.0}, {}, priority={"bus": 9}).save(Path("a.json"))
+    command = ["evaluate", "--seeds=1", "--json", f"scenario.sumocfg={STREET}", "scenario.end=300"]
+    kept, changed = (
+        json.loads(cli(*command, "--controller=a.json", *more))["episodes"][0]["bus_delay_s"]
+        for more in ([], ["scenario.priority.bus=1"])
+    )
+    assert kept < changed / 2
+
+
+def test_arguments_without_a_plugin_get_a_warning(define):
+    warnings = preflight(define("scenario.reward_args.weight=1,2")).warnings
+    assert any("scenario.reward_args has no effect" in warning for warning in warnings)
 
 
 def test_a_secret_argument_reaches_the_plugin(define):
