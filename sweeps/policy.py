@@ -3,8 +3,11 @@
 It does not need Ray, and it needs torch only for a policy that uses your own model.
 """
 
+import contextlib
 import functools
+import inspect
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from sweeps.errors import BadInput
 from sweeps.models.inference import Policy
 from sweeps.problems.user_code import env_adapters
 from sweeps.problems.user_code.spaces import SpaceMapper
+from sweeps.problems.user_code.working_dir import digest_of_source
 from sweeps.storage.policy import read_policy
 from traffic_env.signals.observations import split_observation
 
@@ -110,5 +114,9 @@ def load_policy(
                 f"This policy was trained with the features {own}. Import that function or class, "
                 "and pass it as observation=."
             )
+        with contextlib.suppress(OSError, TypeError):  # A notebook's function has no file.
+            source = Path(inspect.getfile(observation)).read_bytes()
+            for warning in saved.changed_features_warnings(digest_of_source(source)):
+                warnings.warn(warning, stacklevel=2)
         policy.scenario["observation"] = (base, observation) if base else observation
     return policy

@@ -346,6 +346,12 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
 
 
 def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
+    """Return a warning for each way in which a policy will run otherwise than it was trained."""
+    edited = saved.changed_features_warnings(policy.features_code(config, problem.user_files))
+    return [*_scenario_mismatch_warnings(saved, problem, config), *edited]
+
+
+def _scenario_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
     """Return a warning if a policy will run on another network or other rules than in training.
 
     `problem` is the loaded scenario that it will run in, and `config` has the rules, the values
@@ -423,12 +429,16 @@ def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
             "evaluation. Pass a run that got that far, or the sweep's policy/ folder."
         )
     record = next(record for record in read_records(storage, stage) if record.number == number)
-    scenario, network = "a network that its folder no longer names", None
-    with contextlib.suppress(BadInput):
-        origin = read_policy(run.policy).origin
-        scenario, network = origin.scenario, origin.network
     config = definition.trial_config(record.params, record.seed)
-    return policy_of(record, best, config, sweep=run.path.name, scenario=scenario, network=network)
+    observation = as_flat(config).get(_OBSERVATION)
+    scenario, network, code = "a network that its folder no longer names", None, None
+    with contextlib.suppress(BadInput):
+        origin = (won := read_policy(run.policy)).origin
+        scenario, network = origin.scenario, origin.network
+        code = origin.features_code if won.settings.get(_OBSERVATION) == observation else None
+    return policy_of(
+        record, best, config, sweep=run.path.name, scenario=scenario, network=network, code=code
+    )
 
 
 def _load_baseline_file(
@@ -460,7 +470,8 @@ def _load_baseline_file(
     if space is None or not space.admits(baseline.tuned):
         raise BadInput(
             f"{path} holds no settings that {baseline.controller} can run with in this scenario. "
-            "Pass the file as the sweep wrote it, with the sweep's scenario."
+            "Pass the file as the sweep wrote it, with the sweep's scenario. A controller of your "
+            "own must declare the ranges that it was tuned in."
         )
     rules = marked(config, Role.RULES)
     changed = {k: v for k, v in baseline.rules.items() if rules.get(k, v) != v}

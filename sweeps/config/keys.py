@@ -324,6 +324,8 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 def checked(key: str, value: Any) -> Any:
     """Return the value converted to its key's type, or raise `BadInput` if it does not fit."""
     is_open_mapping = key in OPEN_KEYS and isinstance(value, dict)
+    if key in OPEN_KEYS and isinstance(value, str):
+        raise BadInput(f"{key} must be {_TYPE_NAMES[dict]}. Set one as {key}.NAME=VALUE.")
     return (_STORABLE if is_open_mapping else require_key(key).type).checked(key, value)
 
 

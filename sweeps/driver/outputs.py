@@ -19,7 +19,7 @@ from sweeps.report.timing import Forecast, diagnose
 from sweeps.search.pareto import pareto_front
 from sweeps.storage.checkpoints import ScoredWeights
 from sweeps.storage.files import DamagedFile, write_bytes
-from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, save_policy
+from sweeps.storage.policy import SavedPolicy, features_code, policy_of, read_policy, save_policy
 from sweeps.storage.records import UNFINISHED, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import MlflowIds, PlanSummary, Result, Usage
 from sweeps.storage.run_folder import RunFolder
@@ -127,13 +127,15 @@ class BestPolicyWriter:
         `finals` says whether the finals chose these weights, and is stored with the policy. `run`
         names their origin, if that is not the training itself.
         """
+        config = self._protocol.definition.trial_config(record.params, record.seed)
         policy = policy_of(
             record,
             best,
-            self._protocol.definition.trial_config(record.params, record.seed),
+            config,
             sweep=self._folder.path.name,
             scenario=self._problem.name,
             network=self._problem.network_digest(),
+            code=features_code(config, self._problem.user_files),
             metric=self._protocol.objective.metric,
             finals=finals,
         )

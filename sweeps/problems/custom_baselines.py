@@ -13,6 +13,7 @@ from sweeps.config.search_space import Choice, Dimension, Params, Range, Space
 from sweeps.problems.base import BaselineSpace
 from sweeps.problems.user_code.isolation import run_in_subprocess
 from sweeps.problems.user_code.working_dir import UserCodeError, UserFiles
+from traffic_env.errors import did_you_mean
 
 _SCALARS = (str, int, float, bool, type(None))
 
@@ -54,11 +55,16 @@ def _read_ranges(files: UserFiles, target: str) -> tuple[Space, Params]:
             f'The ranges of {target} must be a dict, such as {{"gap_s": (1.0, 4.0)}}.'
         )
     parameters = inspect.signature(controller).parameters if ranges else {}
-    defaults = {name: getattr(parameters.get(name), "default", ...) for name in ranges}
+    if unknown := [name for name in ranges if name not in parameters]:
+        raise UserCodeError(
+            f"{target} has a range for {unknown[0]}, which is none of its parameters."
+            f"{did_you_mean(str(unknown[0]), parameters)}"
+        )
+    defaults = {name: parameters[name].default for name in ranges}
     for name, default in defaults.items():
         if not isinstance(default, _SCALARS):
             raise UserCodeError(
-                f"{target} has a range for {name}, so give it a parameter {name} whose default is "
+                f"{target} has a range for {name}, so give that parameter a default: "
                 "a number, text, True, False or None. The untuned controller runs with that."
             )
     space = {name: _dimension(target, name, ranges[name], defaults[name]) for name in ranges}

@@ -37,6 +37,7 @@ PACKAGES = ("traffic-sweeps", "ray", "torch", "eclipse-sumo", "libsumo", "optuna
 """The packages whose versions a sweep records, because its results may depend on them."""
 _WAY_OUT = "Restore it, or start afresh: remove that folder, or choose another name."
 _WHOLE_SPACE = "search.space"
+_CONTENTS_CHANGED = "\nThe contents are the scenario's files and the files of your own code."
 Versions = dict[str, str]
 
 
@@ -65,6 +66,7 @@ class DefinitionMismatch(BadInput):
         super().__init__(
             f"{folder.path} holds a sweep whose trials would not compare with these:\n"
             + "\n".join(differences)
+            + (_CONTENTS_CHANGED if any(CONTENTS in line for line in differences) else "")
             + "\nChoose another name, or restore those values to resume it."
         )
         self.overrides = [f"{key}={as_written(value)}" for key, value in unwritten.items()]

@@ -12,15 +12,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.config.keys import concealed, marked, with_values
+from sweeps.config.keys import as_flat, concealed, marked, with_values
 from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of, slug
 from sweeps.errors import BadInput
+from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.storage import old_formats
 from sweeps.storage.checkpoints import ScoredWeights, Weights
 from sweeps.storage.files import DamagedFile, read_arrays, write_arrays, write_json
 from sweeps.storage.records import FINALS, TrialRecord
+from traffic_env.signals.observations import split_observation
 
 FILE = "policy.safetensors"
 RLLIB_KIND, RLLIB_ACTING, RLLIB_ARCHIVE = "rllib", "acting", "rllib_checkpoint"
@@ -49,6 +51,8 @@ class Origin:
     """The rules that the policy was trained under but does not carry, as they fit one network."""
     evaluation: dict[str, Any] = field(default_factory=dict)
     """The score on the search's seeds, under the metric's name, and any `disqualified`."""
+    features_code: str | None = None
+    """A hash of the file that defined the user's own features, if the policy has any."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as a flat dict, with the entries of `evaluation` at the top level."""
@@ -76,6 +80,16 @@ class SavedPolicy(NamedTuple):
         """Return the default config with the policy's stored values applied."""
         return with_values(Config(), self.settings)
 
+    def changed_features_warnings(self, code: str | None) -> list[str]:
+        """Return a warning if `code`, the hash of the features' file, is not that of training."""
+        if None in (code, self.origin.features_code) or code == self.origin.features_code:
+            return []
+        return [
+            f"The file of {self.settings['scenario.observation']} has changed since this policy "
+            "was trained. Unless the features and their order are the same, the policy will act "
+            "badly. If they differ, restore the file or train again."
+        ]
+
     def is_same_policy(self, other: "SavedPolicy") -> bool:
         """Return whether two policies have the same weights, source run and evaluation.
 
@@ -94,14 +108,15 @@ def policy_of(
     sweep: str,
     scenario: str,
     network: str | None,
+    code: str | None,
     metric: str = "objective",
     finals: bool = False,
 ) -> SavedPolicy:
     """Return the weights `best` of the training run `record` as a policy that can be saved.
 
     `config` is the one that the run was trained with. The keyword arguments go into the policy's
-    `Origin`: the names of the sweep and the scenario, the road network's digest, the name under
-    which the score is stored, and whether the setting won the finals.
+    `Origin`: the names of the sweep and the scenario, the road network's digest, the
+    `features_code`, the name of the score, and whether the setting won the finals.
     """
     weights, evaluated = best
     rules = uncarried_rules(config)
@@ -109,10 +124,17 @@ def policy_of(
     if violation := evaluated.disqualified or (not finals and record.disqualified):
         evaluation["disqualified"] = violation
     params = setting_of(record.params) if record.stage == FINALS else record.params
+    steps = evaluated.steps
     origin = Origin(
-        sweep, scenario, record.label, finals, params, evaluated.steps, network, rules, evaluation
+        sweep, scenario, record.label, finals, params, steps, network, rules, evaluation, code
     )
     return SavedPolicy(weights, marked(config, Trait.CARRIED), origin)
+
+
+def features_code(config: Config, files: UserFiles) -> str | None:
+    """Return a hash of the user's file that defines the config's features, if there is one."""
+    target = split_observation(as_flat(config).get("scenario.observation"))[1]
+    return files.source_digest(str(target)) if target else None
 
 
 def save_policy(folder: Path, policy: SavedPolicy) -> None:

@@ -8,13 +8,16 @@ import functools
 import inspect
 import os
 import pkgutil
+import reprlib
 import sysconfig
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from traffic_env.errors import ScenarioError
+import numpy as np
+
+from traffic_env.errors import ScenarioError, did_you_mean
 
 Target = str | Callable[..., Any]
 """A plug-in itself, or its name in the form `module:name`."""
@@ -47,6 +50,7 @@ class Plugin:
     def __init__(self, role: str, target: Target, args: Mapping[str, Any]) -> None:
         name = target if isinstance(target, str) else getattr(target, "__name__", repr(target))
         self._title, self._target, self._args = f"The {role} {name}", target, dict(args)
+        self._role = role
         self._calls: list[Callable[[Any], Any]] = []
 
     @functools.cached_property
@@ -79,6 +83,8 @@ class Plugin:
             PluginError: The plug-in cannot be loaded, or it raised an exception.
         """
         definition = self.definition
+        if not self._calls:
+            self._check_signature(definition)
         try:
             if not self._calls:
                 self._calls = [self._bound(definition) for _ in lights]
@@ -94,6 +100,28 @@ class Plugin:
         return PluginError(
             f"{self._title}{self._location()} returned {what}. It must return {expected}."
         )
+
+    def _check_signature(self, definition: Callable[..., Any]) -> None:
+        """Raise a PluginError if the plug-in cannot take a light's view and its arguments."""
+        is_class, start = isinstance(definition, type), f"{self._title}{self._location()}"
+        form = "def my_name(light, my_argument=1)"
+        if is_class:
+            form = "__init__(self, my_argument=1) and __call__(self, light)"
+            if "__call__" not in dir(definition):
+                raise PluginError(f"{start} has no __call__. Write {form}.")
+        signature = inspect.signature(definition)
+        try:
+            signature.bind(*([] if is_class else ["light"]), **self._args)
+        except TypeError as error:
+            known = list(signature.parameters)[0 if is_class else 1 :]
+            unknown = [name for name in self._args if name not in known]
+            advice = f" Give each argument a default or a value. The form is {form}."
+            if unknown:
+                advice = (
+                    f" {self._role}_args has {unknown[0]}, and its parameters are "
+                    f"{', '.join(known) or 'none'}.{did_you_mean(unknown[0], known)}"
+                )
+            raise PluginError(f"{start} cannot be called: {error}.{advice}") from None
 
     def _bound(self, definition: Callable[..., Any]) -> Callable[[Any], Any]:
         if isinstance(definition, type):
@@ -112,6 +140,13 @@ class Plugin:
         return f" ({_short_path(path)}, line {line})"
 
 
+def describe(value: Any) -> str:
+    """Return a short phrase for a value that a plug-in returned."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return f"an array of the shape {value.shape}"
+    return str(value) if isinstance(value, np.generic) else reprlib.repr(value)
+
+
 def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
     return [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
@@ -123,7 +158,10 @@ def _user_traceback(error: BaseException) -> str:
         f"  {_short_path(frame.filename)}, line {frame.lineno}, in {frame.name}\n    {frame.line}\n"
         for frame in _user_frames(error)
     ]
-    return "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
+    hint = ""
+    if isinstance(error, AttributeError) and error.name:
+        hint = did_you_mean(error.name, (name for name in dir(error.obj) if name[0] != "_"))
+    return "".join([*lines, *traceback.format_exception_only(error)]).rstrip() + hint
 
 
 def _short_path(path: str) -> str:

@@ -6,12 +6,11 @@ must remember something. All are negated costs, so 0 is the best.
 
 import math
 import numbers
-import reprlib
 
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.plugins import Plugin, Target, is_plugin
+from traffic_env.signals.plugins import Plugin, Target, describe, is_plugin
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.view import LightView, LightViews
 
@@ -72,6 +71,5 @@ class Rewards(Plugin):
         for light, value in zip(lights.each, values, strict=True):
             is_number = type(value) is float or isinstance(value, numbers.Real)
             if not (is_number and abs(value) <= _LARGEST):
-                what = f"{value if is_number else reprlib.repr(value)} for {light}"
-                raise self.bad_result(what, "one finite number")
+                raise self.bad_result(f"{describe(value)} for {light}", "one finite number")
         return np.array(values, np.float32)

@@ -74,7 +74,13 @@ class SignalSettings:
         for key, known in _CHOICES.items():
             if (value := getattr(self, key)) not in known:
                 raise ScenarioError(f"{key} is '{value}', but must be one of {', '.join(known)}.")
-        _check_built_in("observation", split_observation(self.observation)[0], OBSERVATIONS)
+        base, own = split_observation(self.observation)
+        if is_plugin(base):
+            raise ScenarioError(
+                f"observation is '{self.observation}'. To add features, write one built-in set and "
+                f"then one plug-in, as in {own if own in OBSERVATIONS else 'arrivals'}+{base}."
+            )
+        _check_built_in("observation", base, OBSERVATIONS)
         _check_built_in("reward", None if is_plugin(self.reward) else self.reward, REWARDS)
         check_priority(self.priority)
         if (self.min_green_s or 0) >= self.max_red_s:

@@ -84,8 +84,9 @@ def compose_sweeps(
     if not multirun and _asks_for_multirun(composer, overrides):
         return compose_sweeps(arguments, True, sources)
     if not multirun and (swept := [o for o in overrides if o.is_sweep_override()]):
+        typed = str(swept[0].input_line).removeprefix("++")
         raise BadInput(
-            f"{swept[0].input_line} lists several values. Add -m to sweep over them, "
+            f"{typed} lists several values. Add -m to sweep over them, "
             "or write a list as key=[a,b]."
         )
     parts = []

@@ -110,6 +110,12 @@ class UserFiles:
         joint = hashlib.sha256(f"{scenario_digest}{own}".encode()).hexdigest()
         return joint if counted else scenario_digest
 
+    def source_digest(self, target: str) -> str | None:
+        """Return a hash of the file of `module:name`, or None if it is not among these files."""
+        stem = target.partition(":")[0].replace(".", "/")
+        source = self.contents.get(f"{stem}/__init__.py") or self.contents.get(f"{stem}.py")
+        return digest_of_source(source) if source else None
+
     def write(self, root: Path) -> Path:
         """Write the files below `root`, and return the folder in which the user's code runs.
 
@@ -280,6 +286,11 @@ class WorkingDir:
         """Remove the user's modules, which were imported from this folder, from `sys.modules`."""
         for name in self.imported_modules():
             del sys.modules[name]
+
+
+def digest_of_source(source: bytes) -> str:
+    """Return a short hash of a source file, whichever line endings it was saved with."""
+    return hashlib.sha256(b"\n".join(source.splitlines())).hexdigest()[:16]
 
 
 def error_in(function: Any, complaint: str) -> UserCodeError:

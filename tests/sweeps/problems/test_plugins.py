@@ -62,7 +62,7 @@ def tune(protocol, scores, measures):
         ("scenario.reward=lights:rewad", "lights.py has no rewad. Did you mean reward"),
         ("scenario.reward=lights.py:reward", "write my_file:my_name"),
         ("baselines.custom.a=deciders:no_phase", "returned 'green' for light A0"),
-        ("baselines.custom.a=deciders:no_default", "give it a parameter gap_s whose default"),
+        ("baselines.custom.a=deciders:no_default", "gap_s, so give that parameter a default"),
         ("baselines.custom.actuated=deciders:first", "needs another name"),
         ("baselines.custom.a=first", "write my_file:my_name"),
         ("sweep=city scenario.observation=lights:features", "=discharge\\+lights:features"),
@@ -142,9 +142,10 @@ def test_a_policy_runs_only_the_features_that_the_user_names(
 ):
     monkeypatch.chdir(user_code_cwd)
     values = {"scenario.observation": "lights:features", "scenario.observation_args.near_m": 9}
-    config, _, runner, _, learner = start_trial(**values)
+    config, problem, runner, _, learner = start_trial(**values)
     runner.close()
-    origin = Origin("s", "tiny", "trial 0", False, {}, 0)
+    code = problem.user_files.source_digest("lights:features")
+    origin = Origin("s", "tiny", "trial 0", False, {}, 0, features_code=code)
     save_policy(
         Path("policy"), SavedPolicy(learner.weights(), marked(config, Trait.CARRIED), origin)
     )
@@ -153,7 +154,7 @@ def test_a_policy_runs_only_the_features_that_the_user_names(
     assert "add scenario.observation=lights:features" in cli("evaluate", *command, status=2)
     assert "add scenario.observation=lights:features" in cli("replay", "policy", status=2)
     scored = json.loads(cli("evaluate", *command, "scenario.observation=lights:features"))
-    assert "policy.onnx" in cli("export", "policy")
+    assert "policy.onnx" in cli("export", "policy") and not scored["warnings"]
 
     with pytest.raises(BadInput, match=r"lights:features. Import .* observation="):
         load_policy("policy")
@@ -167,6 +168,11 @@ def test_a_policy_runs_only_the_features_that_the_user_names(
     assert info["delay_s"] == scored["mean"]
     with pytest.raises(BadInput, match="takes 4 features for each phase, and was given 5"):
         policy(np.ones((2, 2, 5)))
+
+    edit("lights.py", "< near_m", "> near_m")
+    assert "has changed" in cli("evaluate", *command, "scenario.observation=lights:features")
+    with pytest.warns(UserWarning, match="has changed since this policy was trained"):
+        load_policy("policy", observation=edit)
 
 
 def test_evaluate_scores_a_controller_and_its_tuned_file(cli, user_code_cwd, tiny, monkeypatch):

@@ -1,7 +1,6 @@
 """This module runs a user's own controller, under the same safety rules as a policy."""
 
 import numbers
-import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from traffic_env.arrays import Array
 from traffic_env.signals.env import SignalsEnv
 from traffic_env.signals.network import Network
-from traffic_env.signals.plugins import Plugin, Target
+from traffic_env.signals.plugins import Plugin, Target, describe
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.view import LightViews
 from traffic_env.trips import Measures
@@ -59,7 +58,7 @@ class CustomController(Plugin):
         for light, state, phase in zip(lights, lights.signal_state.lights, chosen, strict=True):
             if not (isinstance(phase, numbers.Integral) and 0 <= int(phase) < state.num_phases):
                 raise self.bad_result(
-                    f"{reprlib.repr(phase)} for {light}",
+                    f"{describe(phase)} for {light}",
                     f"the index of a phase, an integer from 0 to {state.num_phases - 1}",
                 )
         return np.array(chosen, int)

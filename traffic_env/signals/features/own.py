@@ -1,13 +1,12 @@
 """This module computes a user's own features, and checks their shape and their values."""
 
-import reprlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from traffic_env.arrays import Array
-from traffic_env.signals.plugins import Plugin, Target
+from traffic_env.signals.plugins import Plugin, Target, describe
 from traffic_env.signals.view import LightView, LightViews
 
 
@@ -45,7 +44,7 @@ class OwnFeatures(Plugin):
                 values = _as_numbers(result[name])
                 if values is None or values.shape not in ((), (phases,)):
                     raise self.bad_result(
-                        f"{_describe(result[name])} as '{name}' for {lights[number]}",
+                        f"{describe(result[name])} as '{name}' for {lights[number]}",
                         f"one number, or one for each of that light's {phases} phases",
                     )
                 rows[number, :phases, column] = values
@@ -54,7 +53,7 @@ class OwnFeatures(Plugin):
     def _check_names(self, light: LightView, result: Any) -> None:
         if not (isinstance(result, Mapping) and result):
             raise self.bad_result(
-                f"{_describe(result)} for {light}",
+                f"{describe(result)} for {light}",
                 'a dict of features, such as {"queue": one value for each phase}',
             )
         self.names = self.names or tuple(result)
@@ -70,7 +69,7 @@ class OwnFeatures(Plugin):
         [result] = self.call([lights])
         if (rows := _as_numbers(result)) is None or rows.shape != shape:
             expected = f"an array by light, phase and feature, of the shape {shape}"
-            raise self.bad_result(_describe(result), expected)
+            raise self.bad_result(describe(result), expected)
         for number, light in enumerate(lights.signal_state.lights):
             rows[number, light.num_phases :] = 0
         return rows
@@ -81,10 +80,3 @@ def _as_numbers(value: Any) -> Array | None:
         return np.array(value, np.float32)
     except (TypeError, ValueError):
         return None
-
-
-def _describe(value: Any) -> str:
-    numbers = _as_numbers(value)
-    if numbers is None or not numbers.ndim:
-        return reprlib.repr(value)
-    return f"an array of the shape {numbers.shape}"
