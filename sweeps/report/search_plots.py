@@ -21,6 +21,7 @@ from sweeps.storage.result import Result
 _TRIALS_FOR_A_CONTOUR = 20
 _WINNER = "winner"
 _BETTER = {"min": "less is better", "max": "more is better"}
+_SYMBOLS = ("square", "triangle-up", "triangle-down", "cross", "hexagram", "bowtie")
 _MARKERS = {
     COMPLETE: {"symbol": "circle", "color": INK, "size": 8},
     PRUNED: {"symbol": "circle-open", "color": INK, "size": 8},
@@ -92,7 +93,7 @@ def pareto_fronts(result: Result) -> Iterator[tuple[str, go.Figure]]:
     on_front = {point.trial for point in result.pareto}
     for y, x in itertools.combinations(result.objective.each, 2):
         figure = go.Figure()
-        trials = [t for t in result.trials if x.metric in t.measures and t.state != FAILED]
+        trials = [t for t in result.trials if t.state == COMPLETE and x.metric in t.measures]
         others = [t for t in trials if result.settings or t.number not in on_front]
         points = [(t, t.measures[x.metric], t.measures[y.metric]) for t in others]
         _add_trials(figure, points, result)
@@ -100,8 +101,8 @@ def pareto_fronts(result: Result) -> Iterator[tuple[str, go.Figure]]:
         figure.add_scatter(
             x=[point.values[x.metric] for point in front],
             y=[point.values[y.metric] for point in front],
-            text=[f"trial {point.trial}" for point in front],
-            name="Pareto front",
+            text=[str(point.trial) for point in front],
+            name="Pareto front, by trial",
             # With more objectives, the front is a surface, and a line across it would mislead.
             mode="markers+text" if result.objective.others[1:] else "lines+markers+text",
             textposition="bottom center",
@@ -110,22 +111,24 @@ def pareto_fronts(result: Result) -> Iterator[tuple[str, go.Figure]]:
         )
         _add_baselines(figure, x.metric, y.metric, result)
         x_title, y_title = (f"{each.metric} ({_BETTER[each.direction]})" for each in (x, y))
-        yield "", styled(figure, 420, xaxis_title=x_title, yaxis_title=y_title)
+        # The existing plan often lies far off, and would squeeze the front into a corner.
+        for axis, update in (("x", figure.update_xaxes), ("y", figure.update_yaxes)):
+            values = [value for trace in figure.data for value in trace[axis]]
+            update(type="log" if 0 < 2 * min(values) < max(values) else "linear")
+        figure.update_xaxes(minorloglabels="complete").update_yaxes(minorloglabels="complete")
+        yield "", styled(figure, 520, xaxis_title=x_title, yaxis_title=y_title)
 
 
 def _add_baselines(figure: go.Figure, x: str, y: str, result: Result) -> None:
-    """Add a labelled marker for each baseline, at its measures `x` and `y` in the search."""
-    baselines = [baseline.search_measures for baseline in result.baselines.values()]
-    figure.add_scatter(
-        x=[measures[x] for measures in baselines],
-        y=[measures[y] for measures in baselines],
-        text=list(result.baselines),
-        name="baselines",
-        mode="markers+text",
-        textposition="top center",
-        cliponaxis=False,
-        marker={"symbol": "square", "color": FAINT, "size": 9},
-    )
+    """Add a distinct marker for each baseline, at its measures `x` and `y` in the search."""
+    for (name, baseline), symbol in zip(result.baselines.items(), itertools.cycle(_SYMBOLS)):
+        figure.add_scatter(
+            x=[baseline.search_measures[x]],
+            y=[baseline.search_measures[y]],
+            name=escaped(name),
+            mode="markers",
+            marker={"symbol": symbol, "color": FAINT, "size": 11, "line": {"width": 1}},
+        )
 
 
 def _key_figure(importance: Importance, importances: Importances, result: Result) -> go.Figure:
