@@ -81,7 +81,7 @@ def test_each_phase_gets_offsets_if_it_can_be_recognised_and_the_budget_allows(
 ):
     line = line if "observation" in line else f"{line} scenario.observation=discharge"
     _, state = swept(tmp_path, f"ppo.lr=1e-3 baselines.tuning_episodes=0 {line}")
-    phases = len(state.protocol.phase_ids(state.delivered))
+    phases = len(state.protocol.signals(state.delivered).phase_ids())
     named = [name for name in state.finetuning.result.offsets if name.startswith("phase ")]
     assert phases > 2 and len(named) == 2 * phases * has_offsets
 
