@@ -8,7 +8,8 @@ from traffic_env.errors import ScenarioError, did_you_mean
 
 PERSON = "person"
 """The key of `priority` that gives the weight of each person on board after the first."""
-VEHICLE_CLASSES = tuple(sorted(SUMO_VEHICLE_CLASSES - {"pedestrian"}))
+VEHICLE_CLASSES = tuple(sorted(SUMO_VEHICLE_CLASSES - {"pedestrian"} | {"ignoring"}))
+"""The classes that a vehicle can have. One of the class `ignoring` may use any lane."""
 _CLASS_WEIGHT = 30.0
 _LARGEST_WEIGHT = 1000
 
