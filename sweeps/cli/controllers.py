@@ -6,7 +6,6 @@ each controller under each condition with `load_controller`.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import os
 import re
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sweeps.cli.arguments import config_sources, read_target
+from sweeps.cli.saved_policies import is_training_folder, policy_folder, read_saved_policy
 from sweeps.config.formatting import as_overrides
 from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
@@ -32,8 +32,7 @@ from sweeps.problems.plugin_checks import try_custom_baselines
 from sweeps.problems.user_code.discovery import defines
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
-from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, uncarried_rules
-from sweeps.storage.records import FINALS, SEARCH
+from sweeps.storage.policy import SavedPolicy, read_policy
 from sweeps.storage.run_folder import RunFolder, find_sweep
 from sweeps.storage.scores import BaselineFile
 from sweeps.trainers import problem_for, trainer_for
@@ -97,9 +96,9 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
     if not is_whole_command:
         args.target = rest
     name, output_dir, _ = read_target(args)
-    name = name and str(_policy_folder(Path(name)))
+    name = name and str(policy_folder(Path(name)))
     is_policy = name and Path(name, policy.FILE).is_file()
-    if is_training := bool(name) and _is_training_folder(Path(name or "").resolve()):
+    if is_training := bool(name) and is_training_folder(Path(name or "").resolve()):
         folder = Path(name or "").resolve()
         run, saved = RunFolder(folder.parents[1]), read_saved_policy(folder)
     else:
@@ -285,21 +284,6 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
     return LoadedController(problem, episode, training_mismatch_warnings(saved, problem, config))
 
 
-def read_saved_policy(folder: Path) -> SavedPolicy:
-    """Read a policy from a `policy/` folder, a run folder, or the folder of a trial or a final."""
-    folder = _policy_folder(folder.resolve())
-    if _is_training_folder(folder):
-        run = RunFolder(folder.parents[1])
-        return _read_training_run(run, folder.parent.name, int(folder.name))
-    saved = read_policy(folder)
-    run = RunFolder(folder.parent if (folder / policy.FILE).exists() else folder)
-    if saved.origin.network is None:  # A format 1 policy has its rules in the run folder.
-        with contextlib.suppress(BadInput):
-            rules = uncarried_rules(stored_definition(run).trial_config(saved.origin.params))
-            return saved._replace(origin=dataclasses.replace(saved.origin, rules=rules))
-    return saved
-
-
 def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str]) -> Config:
     """Return the config with the policy's stored settings applied, unless an override sets them.
 
@@ -393,15 +377,6 @@ def unequal_rules_warnings(controllers: Sequence[LoadedController]) -> list[str]
     return []
 
 
-def _policy_folder(path: Path) -> Path:
-    """Return the `policy/` folder that holds `path` if it is RLlib's checkpoint, or else `path`."""
-    return path.parent if path.name == policy.RLLIB_ARCHIVE else path
-
-
-def _is_training_folder(folder: Path) -> bool:
-    return folder.parent.name in (SEARCH, FINALS) and folder.name.isdecimal()
-
-
 def _with_controller(config: Config, target: str) -> Config:
     """Return the config with the user's controller `module:name` as a baseline of that name."""
     check_target("--controller", target)
@@ -409,36 +384,6 @@ def _with_controller(config: Config, target: str) -> Config:
         raise BadInput(f"{target} would control traffic lights, and this scenario has none.")
     baselines = dataclasses.replace(config.baselines, custom={target: target})
     return dataclasses.replace(config, baselines=baselines)
-
-
-def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
-    """Read the best weights of one trial or final, and return them as a policy.
-
-    With several objectives, these are its last weights, whose scores place it on the Pareto front.
-    """
-    # This module is slow to import.
-    from sweeps.search.trial_store import open_verified_storage, read_records
-
-    definition, storage = stored_definition(run), open_verified_storage(run)
-    files = run.trial(stage, number)
-    takes_last = bool(definition.config.scenario.objectives[1:])
-    best = (files.load_last() if takes_last else None) or files.load_best()
-    if storage is None or best is None:
-        raise BadInput(
-            f"{files.best_path} is missing or damaged. A training run writes it at its first "
-            "evaluation. Pass a run that got that far, or the sweep's policy/ folder."
-        )
-    record = next(record for record in read_records(storage, stage) if record.number == number)
-    config = definition.trial_config(record.params, record.seed)
-    observation = as_flat(config).get(_OBSERVATION)
-    scenario, network, code = "a network that its folder no longer names", None, None
-    with contextlib.suppress(BadInput):
-        origin = (won := read_policy(run.policy)).origin
-        scenario, network = origin.scenario, origin.network
-        code = origin.features_code if won.settings.get(_OBSERVATION) == observation else None
-    return policy_of(
-        record, best, config, sweep=run.path.name, scenario=scenario, network=network, code=code
-    )
 
 
 def _load_baseline_file(

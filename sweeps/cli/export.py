@@ -7,12 +7,12 @@ from pathlib import Path
 
 from sweeps.cli.arguments import add_target
 from sweeps.cli.controllers import TargetPolicy, read_target_policy
+from sweeps.cli.saved_policies import is_training_folder
 from sweeps.config.formatting import as_sweep_file
 from sweeps.errors import first_lines
 from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.storage.files import write_bytes, writing_to
-from sweeps.storage.policy import FILE, save_policy, unpack_rllib_checkpoint
-from sweeps.storage.records import FINALS, SEARCH
+from sweeps.storage.policy import save_policy, unpack_rllib_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
             print(f"Wrote {unpack_rllib_checkpoint(trained.saved.weights, output)}")
     else:
         _export_model(trained, output)
-    if trained.folder.parent.name in (SEARCH, FINALS) and not (trained.folder / FILE).exists():
+    if is_training_folder(trained.folder):
         with writing_to(output):
             save_policy(output / "policy", trained.saved)
         print(f"Wrote {output / 'policy'}")

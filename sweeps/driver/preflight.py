@@ -10,6 +10,7 @@ from sweeps.config.keys import as_flat, with_values
 from sweeps.config.secrets import require_secrets
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver import dry_run, warm_start
+from sweeps.driver.added_features import with_added_features
 from sweeps.errors import BadInput
 from sweeps.problems import Problem
 from sweeps.problems.base import UsesInspection
@@ -113,7 +114,7 @@ def preflight(
     result = dry_run.load_result(folder, continued, digest) if runs_here else None
     result = result or _dry_run(continued, problem, trainer, policies)
     try_custom_baselines(problem.configured(continued.baseline_config.scenario))
-    policies = warm_start.with_own_features(policies, continued, result.inspection.own_features)
+    policies = with_added_features(policies, continued, result.inspection.own_features)
     with_detour = dataclasses.replace(continued, detour=result.detour)
     warnings = [
         *definition.notes,

@@ -17,6 +17,7 @@ from sweeps.config.formatting import as_written
 from sweeps.config.keys import get, marked, with_values
 from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Trait
 from sweeps.config.sweep_config import SweepConfig
+from sweeps.driver.added_features import OBSERVATION, observation_for, without_added_features
 from sweeps.errors import BadInput
 from sweeps.evaluation.controllers import ControllerSpec
 from sweeps.evaluation.tunable_weights import with_offsets
@@ -40,12 +41,7 @@ from sweeps.training.evaluator import (
 )
 from sweeps.training.seeds import training_seeds
 from traffic_env.signals.demonstrations import Demonstration
-from traffic_env.signals.observations import FIRST_OWN, numbered_features, split_observation
 
-_OBSERVATION = "scenario.observation"
-_BY_FEATURE = {"direct": 0, "actor.0.weight": 0, "critic_rows.0.weight": 0}
-_BY_FEATURE |= {"observed.mean": 0, "observed.variance": 1}
-"""These arrays of a phase scorer have a column for each feature. New columns get these values."""
 _EPISODES = 3
 """Behaviour cloning learns from this many episodes of the baseline."""
 
@@ -70,7 +66,7 @@ def find_initial_policies(definition: SweepConfig, *roots: Path) -> InitialPolic
                 copies, (read_initial_policy_copy(PRETRAINED, r) for r in usable)
             )
         policy = next(filter(None, copies), None) or read_initial_policy(init)
-        policies[init] = _without_added_features(policy)
+        policies[init] = without_added_features(policy)
     return policies
 
 
@@ -86,8 +82,8 @@ def fit_to_initial_policies(definition: SweepConfig, policies: InitialPolicies) 
         if init := config.model.init:
             _require_same_kind(config, init, policies[init].config)
     for init, shape in shapes.items():
-        if _OBSERVATION in shape:
-            shape[_OBSERVATION] = _observation_for(definition, init, policies[init])
+        if OBSERVATION in shape:
+            shape[OBSERVATION] = observation_for(definition, init, policies[init])
         for key, value in shape.items():
             is_searched = key in definition.space and not definition.space[key].condition
             is_set = key in definition.given.keys and key not in definition.space
@@ -97,39 +93,6 @@ def fit_to_initial_policies(definition: SweepConfig, policies: InitialPolicies) 
                     f"weights work with no other value. Leave {key} out."
                 )
     return dataclasses.replace(definition, shapes=shapes)
-
-
-def with_own_features(
-    policies: InitialPolicies, definition: SweepConfig, counts: Mapping[str, int]
-) -> InitialPolicies:
-    """Return the initial policies with weights of 0 for any features that the user adds to theirs.
-
-    So each acts as before until it is trained. `counts` has the number of the user's features, by
-    observation.
-    """
-    widened = dict(policies)
-    for init, policy in policies.items():
-        observation = definition.shapes[init].get(_OBSERVATION, "")
-        if policy.weights.kind != "scorer" or not counts.get(observation):
-            continue
-        columns = _built_in_columns(observation) + counts[observation]
-        added = [FIRST_OWN] * (columns - len(policy.weights["direct"]))
-        if observation != policy.settings[_OBSERVATION]:
-            arrays = {
-                name: np.insert(array, added, _BY_FEATURE[name], axis=-1)
-                for name, array in policy.weights.items()
-                if name in _BY_FEATURE
-            }
-            weights = Weights(policy.weights.kind, policy.weights | arrays)
-            widened[init] = SavedPolicy(
-                weights, policy.settings | {_OBSERVATION: observation}, policy.origin
-            )
-        elif columns != len(policy.weights["direct"]):
-            raise BadInput(
-                f"model.init={init} was trained on another number of features than {observation} "
-                "gives now. Use the code and the arguments of its training, or leave it out."
-            )
-    return widened
 
 
 def copy_initial_policies(policies: InitialPolicies, root: Path) -> None:
@@ -148,7 +111,7 @@ def changed_policy_warnings(policies: InitialPolicies) -> Iterator[str]:
         if init == INIT_FROM_BASELINE:
             continue
         with contextlib.suppress(BadInput):  # The original is gone, which does no harm.
-            both = map(_without_added_features, (read_initial_policy(init), policy))
+            both = map(without_added_features, (read_initial_policy(init), policy))
             if len({each.weights.digest() for each in both}) > 1:
                 yield (
                     f"model.init={init} has changed since this sweep was begun. It goes on from "
@@ -167,7 +130,7 @@ def initial_weights(config: Config, root: Path) -> Weights | None:
     weights = read_policy(initial_policy_folder(init, root)).weights
     if not config.model.lean:
         return weights
-    return with_offsets(weights, get(config, _OBSERVATION), {"current": config.model.lean})
+    return with_offsets(weights, get(config, OBSERVATION), {"current": config.model.lean})
 
 
 class BehaviorCloning:
@@ -188,7 +151,7 @@ class BehaviorCloning:
         The observations are recorded in the form that the policy being trained takes.
         """
         expert = self._expert
-        observation = {_OBSERVATION: self._student.settings[_OBSERVATION]}
+        observation = {OBSERVATION: self._student.settings[OBSERVATION]}
         config = with_values(expert.config, observation)
         for seed in itertools.islice(training_seeds(np.random.default_rng(config.seed)), _EPISODES):
             episode = Episode(expert.name, seed, config, tuned=expert.controller.tuned)
@@ -214,51 +177,6 @@ class BehaviorCloning:
 
     def _on_episode(self, seed: int, result: EpisodeResult) -> None:
         self._demonstrations[seed] = result.value
-
-
-def _observation_for(definition: SweepConfig, init: str, policy: SavedPolicy) -> str:
-    """Return the observation on which trials start from an initial policy.
-
-    It is the policy's own, with any features that the user adds to it. Raise `BadInput` if the
-    policy has features whose code the user has not named, or the user's replace the policy's.
-    """
-    trained, wanted = get(policy.config, _OBSERVATION), get(definition.config, _OBSERVATION)
-    if split_observation(trained)[1] and wanted != trained:
-        raise BadInput(
-            f"model.init={init} needs the code of its features. If you trust that code, add "
-            f"{_OBSERVATION}={trained}"
-        )
-    base, own = split_observation(wanted)
-    if not own or wanted == trained or policy.weights.kind != "scorer":
-        return str(trained)
-    if base != trained:
-        raise BadInput(
-            f"model.init={init} was trained with {_OBSERVATION}={trained}. To add your features to "
-            f"those, write {_OBSERVATION}={trained}+{own}. To replace them, set model.init=null."
-        )
-    return str(wanted)
-
-
-def _built_in_columns(observation: str) -> int:
-    return len(numbered_features(observation, 0))
-
-
-def _without_added_features(policy: SavedPolicy) -> SavedPolicy:
-    """Undo `with_own_features` on a policy that has not been trained since.
-
-    So a sweep can add other features to the copy that its parent sweep holds.
-    """
-    weights, observation = policy.weights, policy.settings.get(_OBSERVATION)
-    base, own = split_observation(observation)
-    if not (base and own and weights.kind == "scorer"):
-        return policy
-    added = slice(FIRST_OWN, FIRST_OWN + len(weights["direct"]) - _built_in_columns(base))
-    by_feature = {name: array for name, array in weights.items() if name in _BY_FEATURE}
-    if any((array[..., added] != _BY_FEATURE[name]).any() for name, array in by_feature.items()):
-        return policy
-    arrays = {name: np.delete(array, added, -1) for name, array in by_feature.items()}
-    settings = policy.settings | {_OBSERVATION: base}
-    return SavedPolicy(Weights(weights.kind, weights | arrays), settings, policy.origin)
 
 
 def _require_same_kind(config: Config, init: str, trained: Config) -> None:

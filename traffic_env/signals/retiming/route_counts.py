@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from traffic_env.scenario import Scenario
 from traffic_env.signals.priority import vehicle_weight
 from traffic_env.simulator import Simulator
@@ -55,14 +57,17 @@ class RouteCounts:
         return {route.vehicle_class for route in self.per_s}
 
     def favoured_types(self, priority: Mapping[str, float]) -> list[str]:
-        """Return the vehicle types that `priority` weighs at least twice like the commonest."""
+        """Return the vehicle types that `priority` weighs at least twice the median vehicle."""
         totals = defaultdict[str, list[float]](lambda: [0.0, 0.0])
         for key, per_s in self.vehicles_per_s.items():
             totals[key.type_id][0] += per_s * key.weight(priority)
             totals[key.type_id][1] += per_s
         weights = {type_id: total / per_s for type_id, (total, per_s) in totals.items()}
-        usual = weights[max(totals, key=lambda type_id: totals[type_id][1])] if totals else 0
-        return sorted(type_id for type_id, weight in weights.items() if weight >= 2 * usual)
+        if not weights:
+            return []
+        shares = [per_s for _, per_s in totals.values()]
+        median = np.quantile([*weights.values()], 0.5, weights=shares, method="inverted_cdf")
+        return sorted(id_ for id_, weight in weights.items() if weight and weight >= 2 * median)
 
     def weighted(self, priority: Mapping[str, float], power: float) -> "RouteCounts":
         """Return the counts with each vehicle's weight under `priority`, raised to `power`."""
