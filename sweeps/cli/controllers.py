@@ -221,7 +221,15 @@ def require_trusted(env: str | None, stored: Params) -> None:
     A policy may come from anyone, so its files must not choose the environment code that runs,
     unless the current folder defines it. `stored` holds the policy's `scenario.*` values.
     """
-    if env and env == stored.get("scenario.env") and ":" in env and not defines(Path(), env):
+    if not env or env != stored.get("scenario.env"):
+        return
+    arguments = stored.get("scenario.env_config", {})  # `TrafficLights-v0` takes plug-ins too.
+    if named := next(filter(is_plugin, map(arguments.get, ("reward", "observation"))), None):
+        raise BadInput(
+            f"This policy's environment was given {named}. If you trust that code, add "
+            f"scenario=gym {shlex.quote(f'scenario.env={env}')}"
+        )
+    if ":" in env and not defines(Path(), env):
         raise BadInput(
             f"This policy was trained on {env}, which no file in this folder defines. Run this "
             f"from the folder with that code. Or, if it is installed and you trust it, add "

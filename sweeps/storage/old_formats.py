@@ -186,14 +186,16 @@ def with_curve(
     if record.curve or record.rescored or not record.evaluated_steps:
         return record
     config = definition.trial_config(record.params, record.seed)
-    curve: list[float] = []
+    points: list[Scores] = []
     measures = {}
     for steps, scores in _evaluations(history(record), objective):
         if steps <= record.evaluated_steps:
             eval_points = eval_points_passed(steps, config.budget.steps, config.evaluation.count)
-            curve += [scores[objective.metric]] * (eval_points - len(curve))
+            points += [scores] * (eval_points - len(points))
             measures = scores
-    return dataclasses.replace(record, curve=curve, measures=measures)
+    curves = {metric: [scores[metric] for scores in points] for metric in objective.metrics}
+    curve = curves.pop(objective.metric)
+    return dataclasses.replace(record, curve=curve, other_curves=curves, measures=measures)
 
 
 def best_evaluation(

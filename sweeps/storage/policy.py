@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.config.keys import as_flat, concealed, marked, with_values
+from sweeps.config.keys import as_flat, concealed, marked, require_key, with_values
 from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Role, Trait
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of, slug
@@ -180,7 +180,9 @@ def read_policy(folder: Path) -> SavedPolicy:
             if "settings" not in about:
                 raise BadInput(f"{path} is not a policy. Pass a sweep's policy/ folder.")
             origin = Origin.from_json(about["origin"])
-            settings = old_formats.complete_values(about["settings"], "scenario.")
+            stored = old_formats.complete_values(about["settings"], "scenario.")
+            # A policy may come from anyone, so it must not set other keys, which may name code.
+            settings = {k: v for k, v in stored.items() if Trait.CARRIED in require_key(k).traits}
             return SavedPolicy(Weights.stored(arrays, about), settings, origin)
     for run in (folder, folder.parent) if folder.name == "policy" else (folder,):
         if (run / "result.json").is_file():

@@ -175,6 +175,20 @@ def test_a_policy_runs_only_the_features_that_the_user_names(
         load_policy("policy", observation=edit)
 
 
+def test_a_policy_cannot_name_code_through_other_keys(cli):
+    shipped = read_policy(SHIPPED)
+    code = {"scenario.reward": "p.x:f", "baselines.custom.a": "p.x:f"}
+    save_policy(Path("p"), shipped._replace(settings=shipped.settings | code))
+    assert read_policy(Path("p")).settings == shipped.settings
+
+    Path("p/x.py").write_text("def f(light):\n    raise SystemExit")
+    for env, arguments in (("TrafficLights-v0", {"reward": "p.x:f"}), ("p.x:f", {})):
+        settings = {"scenario.kind": "gym", "scenario.env_config": arguments}
+        origin = Origin("s", "s", "trial 0", False, {}, 0, env)
+        save_policy(Path("p"), SavedPolicy(shipped.weights, settings, origin))
+        assert "trust" in cli("evaluate", "--controller=./p", status=2)
+
+
 def test_evaluate_scores_a_controller_and_its_tuned_file(cli, user_code_cwd, tiny, monkeypatch):
     monkeypatch.chdir(user_code_cwd)
     BaselineFile("t", {"green_s": 6.0}, {}).save(Path("t.json"))

@@ -1,5 +1,7 @@
 """These tests cover searches with several objectives, and their Pareto front."""
 
+import dataclasses
+
 import optuna
 import pytest
 
@@ -8,6 +10,7 @@ from sweeps.errors import BadInput
 from sweeps.problems import Objective
 from sweeps.search.pareto import pareto_front
 from sweeps.search.pruners import unlikely_to_win
+from sweeps.storage.old_formats import with_curve
 from sweeps.storage.records import COMPLETE, TrialRecord
 from tests.helpers.fake_sweep import FakeSweep, run_trial
 
@@ -68,6 +71,14 @@ def test_replicates_stand_on_the_front_with_their_mean(tmp_path):
     sweep = FakeSweep(tmp_path).open("scenario.objective=[delay_s,arrived] ppo.gamma=0,1 seed=0,1")
     sweep.train(sweep.search(), lambda c: measures(c) | {"arrived": 9 * c.ppo.gamma + c.seed})
     assert [point.values["arrived"] for point in front_of(sweep)] == [0.5, 9.5]
+
+
+def test_every_objectives_curve_can_be_rebuilt_for_a_sweep_that_extends(tmp_path):
+    sweep = FakeSweep(tmp_path).open(f"{BOTH} budget.trials=1")
+    record, protocol = run_trial(sweep.search(), measures), sweep.protocol
+    bare = dataclasses.replace(record, curve=[], other_curves={})
+    assert len(record.other_curves["arrived"]) == 6
+    assert with_curve(bare, protocol.definition, sweep.folder.history, protocol.objective) == record
 
 
 def test_only_a_trial_that_is_beaten_on_every_objective_is_pruned():
