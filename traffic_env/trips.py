@@ -49,7 +49,10 @@ class Measures:
     class_delay_s: Mapping[str, float] = field(default_factory=dict, hash=False)
     """The mean delay for each of SUMO's vehicle classes, such as `bus`."""
     person_delay_s: float = 0.0
-    """The mean delay of a person: each vehicle counts once for everyone on board, at least once."""
+    """This is the mean delay per person, so a vehicle counts once for each person on board.
+
+    A vehicle with no stated occupants counts as one person, and so does a pedestrian.
+    """
 
     def as_dict(self) -> dict[str, float]:
         """Return the measures as a flat dictionary.

@@ -22,7 +22,16 @@ from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import KEYS, as_flat, flatten, get, is_user_key, marked, with_values
 from sweeps.config.rllib_script import ALGORITHMS
-from sweeps.config.schema import UNNAMED, BaselineName, Config, Role, Trait, check_target
+from sweeps.config.schema import (
+    OBSERVATION,
+    PLUGIN_KEYS,
+    UNNAMED,
+    BaselineName,
+    Config,
+    Role,
+    Trait,
+    check_target,
+)
 from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
@@ -42,8 +51,7 @@ from traffic_env.signals.plugins import is_plugin
 
 _OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.", "rllib.config=")
 """The prefixes of the overrides that may be applied on top of a stored policy's config."""
-_OBSERVATION, _PRIORITY = "scenario.observation", "scenario.priority"
-_PLUGIN_KEYS = ("scenario.reward", _OBSERVATION)
+_PRIORITY = "scenario.priority"
 _BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
 
@@ -119,7 +127,7 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
         typed_config = definition.config
         if is_whole_command:
             typed_config = definition.trial_config(saved.origin.params)
-        values |= {key: get(typed_config, key) for key in _PLUGIN_KEYS}
+        values |= {key: get(typed_config, key) for key in PLUGIN_KEYS}
     config = with_policy_settings(with_values(base, values), saved, changes)
     folder = run.path if run.definition.exists() and not is_training else folder
     return TargetPolicy(folder, saved, config, definition.secrets)
@@ -175,7 +183,7 @@ def trained_scenario(controllers: Sequence[str]) -> Params | None:
             continue
         prefixes = ("scenario.", "rllib.config") if config.has_rllib_env else "scenario."
         values = {key: value for key, value in as_flat(config).items() if key.startswith(prefixes)}
-        return {k: v for k, v in values.items() if not (k in _PLUGIN_KEYS and is_plugin(v))}
+        return {k: v for k, v in values.items() if not (k in PLUGIN_KEYS and is_plugin(v))}
     return None
 
 
@@ -300,7 +308,7 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
             model or its features, or an override changes a key that its weights depend on.
     """
     typed_keys, trained = _override_keys(overrides), saved.config
-    named_observation = as_flat(config).get(_OBSERVATION)
+    named_observation = as_flat(config).get(OBSERVATION)
     if config.scenario.kind != trained.scenario.kind:
         if config.scenario != Config().scenario or "scenario" in typed_keys:
             raise BadInput(
@@ -314,13 +322,13 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
             "This policy needs its model's code. If you trust that code, add "
             f"model.module={trained.model.module}"
         )
-    if trained.scenario.plugins and named_observation != get(trained, _OBSERVATION):
+    if trained.scenario.plugins and named_observation != get(trained, OBSERVATION):
         raise BadInput(
             "This policy needs the code of its features. If you trust that code, add "
-            f"{shlex.quote(f'{_OBSERVATION}={get(trained, _OBSERVATION)}')}"
+            f"{shlex.quote(f'{OBSERVATION}={get(trained, OBSERVATION)}')}"
         )
     if is_plugin(named_observation):  # It may be meant for another of the compared policies.
-        typed_keys -= {_OBSERVATION}
+        typed_keys -= {OBSERVATION}
     for key, value in marked(trained, Trait.FIXED).items():
         if key in typed_keys and get(config, key) != value:
             raise BadInput(f"This policy was trained with {key}={value}. Leave {key} out.")

@@ -5,14 +5,13 @@ import dataclasses
 from pathlib import Path
 
 from sweeps.config.keys import as_flat
+from sweeps.config.schema import OBSERVATION
 from sweeps.errors import BadInput
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.policy import SavedPolicy, policy_of, read_policy, uncarried_rules
 from sweeps.storage.records import FINALS, SEARCH
 from sweeps.storage.run_folder import RunFolder
-
-_OBSERVATION = "scenario.observation"
 
 
 def read_saved_policy(folder: Path) -> SavedPolicy:
@@ -58,12 +57,12 @@ def _read_training_run(run: RunFolder, stage: str, number: int) -> SavedPolicy:
         )
     record = next(record for record in read_records(storage, stage) if record.number == number)
     config = definition.trial_config(record.params, record.seed)
-    observation = as_flat(config).get(_OBSERVATION)
+    observation = as_flat(config).get(OBSERVATION)
     scenario, network, code = "a network that its folder no longer names", None, None
     with contextlib.suppress(BadInput):
         origin = (won := read_policy(run.policy)).origin
         scenario, network = origin.scenario, origin.network
-        code = origin.features_code if won.settings.get(_OBSERVATION) == observation else None
+        code = origin.features_code if won.settings.get(OBSERVATION) == observation else None
     return policy_of(
         record, best, config, sweep=run.path.name, scenario=scenario, network=network, code=code
     )

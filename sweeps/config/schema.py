@@ -85,6 +85,9 @@ BaselineName = Literal[
 
 Direction = Literal["min", "max"]
 RETURN = "return"
+OBSERVATION = "scenario.observation"
+PLUGIN_KEYS = ("scenario.reward", OBSERVATION)
+"""These keys may name a plug-in. Its arguments are under the same key with `_args` appended."""
 
 
 def _single_if_one(values: list[str] | None) -> list[str] | str | None:
@@ -104,9 +107,14 @@ def _as_list(value: list[Any] | str | None) -> list[str]:
     return value if isinstance(value, list) else [value] if value else []
 
 
+def is_target(text: str) -> bool:
+    """Return whether a text names Python code as `module:name`, and not by its file's name."""
+    return bool(re.fullmatch(r"\w[\w.]*:\w+", text)) and ".py:" not in text
+
+
 def check_target(key: str, target: object) -> None:
     """Raise `ScenarioError` unless the value of `key` names a plug-in as `module:name`."""
-    if not re.fullmatch(r"\w[\w.]*:\w+", str(target)) or ".py:" in str(target):
+    if not is_target(str(target)):
         raise ScenarioError(
             f"{key} is {target}. For the function or class my_name in my_file.py, write "
             "my_file:my_name, and run sweeps from the folder with that file."

@@ -23,6 +23,7 @@ from sweeps.config.search_space import Choice, ParentCondition, Space, extremes,
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from traffic_env.errors import ScenarioError
+from traffic_env.signals.plugins import is_plugin
 
 _LONGEST_NAME_BYTES = 200
 _FEWEST_FINETUNING_EPISODES = 4
@@ -178,7 +179,7 @@ def _check_finetuning(config: Config) -> None:
 def _check_imitation(config: Config) -> None:
     """Raise `BadInput` if `model.init=rival` is combined with the user's own features."""
     scenario = config.scenario
-    has_own = isinstance(scenario, SignalsConfig) and ":" in scenario.observation
+    has_own = isinstance(scenario, SignalsConfig) and is_plugin(scenario.observation)
     if has_own and config.model.init == INIT_FROM_BASELINE:
         raise BadInput(
             "model.init=rival records a baseline with the built-in features alone. With your own "

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from sweeps.config.keys import get
+from sweeps.config.schema import OBSERVATION
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.storage.checkpoints import Weights
 from sweeps.storage.policy import SavedPolicy
 from traffic_env.signals.observations import FIRST_OWN, numbered_features, split_observation
 
-OBSERVATION = "scenario.observation"
 _BY_FEATURE = {"direct": 0, "actor.0.weight": 0, "critic_rows.0.weight": 0}
 _BY_FEATURE |= {"observed.mean": 0, "observed.variance": 1}
 """These arrays of a phase scorer have a column for each feature. New columns get these values."""

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sweeps.config.keys import as_flat, is_user_key, with_values
 from sweeps.config.schedule import evaluation_episodes
-from sweeps.config.schema import Config, ScenarioConfig
+from sweeps.config.schema import PLUGIN_KEYS, Config, ScenarioConfig
 from sweeps.config.search_space import Params, applicable, extremes
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Inspection, Problem
@@ -37,7 +37,6 @@ A whole cluster may be waiting for it, so the rest of a long episode is left to 
 _FORMAT = 3
 """The format of `checked.json`. A file of an earlier format holds less, so it is ignored."""
 _PROGRESS_EVERY_S = 5.0
-_PLUGIN_KEYS = ("scenario.reward", "scenario.observation")
 _MAX_ATTEMPTS = 4
 _MAX_EVALUATION_RATIO = 3
 """The user is warned if a trial is evaluated for over this many times the steps it trains."""
@@ -134,7 +133,7 @@ def load_result(folder: RunFolder, definition: SweepConfig, digest: str) -> DryR
 def _with_each_plugin(definition: SweepConfig, params: Params) -> list[ScenarioConfig]:
     """Return the scenario config of `params`, and one for each searched reward and observation."""
     space = definition.space
-    choices = {key: space[key] for key in space if key in _PLUGIN_KEYS or key in definition.presets}
+    choices = {key: space[key] for key in space if key in PLUGIN_KEYS or key in definition.presets}
     typical = {key: dimension.typical() for key, dimension in space.items()}
     others = (applicable(space, typical | params | choice) for choice in extremes(choices))
     return [definition.trial_config(each).scenario for each in (params, *others)]
@@ -169,7 +168,7 @@ def _progress_callback(patience_s: float, is_quiet: bool) -> Iterator[ProgressCa
 def _unused_argument_warnings(definition: SweepConfig) -> Iterator[str]:
     """Yield a warning if a plug-in's arguments are set, but no trial has such a plug-in."""
     variants = [as_flat(config) for config in definition.variants()]
-    for key in _PLUGIN_KEYS:
+    for key in PLUGIN_KEYS:
         has_arguments = any(values.get(f"{key}_args") for values in variants)
         if has_arguments and not any(is_plugin(values[key]) for values in variants):
             yield f"{key}_args has no effect without your own code. Name it: {key}=module:name."

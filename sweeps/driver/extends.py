@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sweeps.config.keys import get, marked
-from sweeps.config.schema import Config, Role, Trait
+from sweeps.config.schema import PLUGIN_KEYS, Config, Role, Trait
 from sweeps.config.search_space import Params, applicable
 from sweeps.config.secrets import without_secret_keys
 from sweeps.config.sweep_config import SweepConfig, setting_of
@@ -135,8 +135,7 @@ def reusable_scores(
     baseline = protocol.baseline(protocol.baselines[0], {})
     scales = protocol.definition.config.finals.scales or ()
     traffics = {baseline.traffic, *(protocol.at_scale(baseline, scale).traffic for scale in scales)}
-    ignored = ["scenario.reward", "scenario.observation"]
-    ignored += [f"{key}_args" for key in ignored]
+    ignored = [*PLUGIN_KEYS, *(f"{key}_args" for key in PLUGIN_KEYS)]
     current = {k: v for k, v in baseline.controller.settings.values.items() if k in ignored}
     scores = {}
     for key, measures in parent.scores.items():

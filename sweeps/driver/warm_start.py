@@ -15,9 +15,9 @@ import numpy as np
 
 from sweeps.config.formatting import as_written
 from sweeps.config.keys import get, marked, with_values
-from sweeps.config.schema import INIT_FROM_BASELINE, PRETRAINED, Config, Trait
+from sweeps.config.schema import INIT_FROM_BASELINE, OBSERVATION, PRETRAINED, Config, Trait
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.driver.added_features import OBSERVATION, observation_for, without_added_features
+from sweeps.driver.added_features import observation_for, without_added_features
 from sweeps.errors import BadInput
 from sweeps.evaluation.controllers import ControllerSpec
 from sweeps.evaluation.tunable_weights import with_offsets

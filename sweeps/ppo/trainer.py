@@ -5,12 +5,11 @@ that the weights of `model.init` have the right shapes.
 """
 
 import contextlib
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sweeps.config.schema import UNNAMED, ClusterConfig, Config
+from sweeps.config.schema import UNNAMED, ClusterConfig, Config, is_target
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.models.inference import Policy, warm_up
@@ -55,7 +54,7 @@ class PPOTrainer(Trainer):
     ) -> Inspection:
         """Run a test episode, and then act and take a gradient with any model of the user's."""
         module = config.model.module
-        if module and (not re.fullmatch(r"\w[\w.]*:\w+", module) or ".py:" in module):
+        if module and not is_target(module):
             raise BadInput(
                 f"model.module is {'not set' if module == UNNAMED else module}. For the class "
                 "MyModel in my_file.py, write model.module=my_file:MyModel."

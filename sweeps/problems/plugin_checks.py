@@ -48,8 +48,8 @@ def _try_plugins(problem: SignalsProblem, configs: list[SignalsConfig]) -> dict[
     for config in configs:
         for target in config.plugins:
             problem.user_files.find(target)
-        settings = problem.configured(config).settings
-        network = problem.configured(config).network
+        configured = problem.configured(config)
+        network, settings = configured.network, configured.settings
         with problem.user_files.entered(), SignalsEnv(network, settings, measure=False) as env:
             _play(env, random_controller(env.spaces, 0))
             counts[config.observation] = count_own_features(env.spaces.features)

@@ -5,13 +5,12 @@ The driver imports it, so RLlib and torch are imported only inside functions.
 
 import dataclasses
 import importlib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sweeps.config.rllib_script import ALGORITHMS, RLlibScript, attribute_of
-from sweeps.config.schema import ClusterConfig, Config
+from sweeps.config.schema import ClusterConfig, Config, is_target
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
 from sweeps.problems import Inspection, Problem
@@ -123,7 +122,7 @@ def read_script(target: str, listed: Sequence[str]) -> RLlibScript:
 
     `listed` holds the paths in `scenario.files`.
     """
-    is_code = re.fullmatch(r"\w[\w.]*:\w+", target) and ".py:" not in target
+    is_code = is_target(target)
     if not (is_code or target in ALGORITHMS or target.endswith(PICKLE_SUFFIX)):
         raise BadInput(
             f"rllib.config is {target}.{did_you_mean(target.upper(), ALGORITHMS)} For the config "

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from sweeps.problems import Objective
+from sweeps.search.ranking import can_win
 from sweeps.storage.records import COMPLETE, TrialRecord
 from sweeps.storage.result import ParetoPoint, Setting
 
@@ -28,7 +29,7 @@ def pareto_front(
             },
         )
         for setting in settings
-        if setting.state == COMPLETE and setting.mean is not None and not setting.disqualified
+        if setting.state == COMPLETE and can_win(setting)
     ]
     return tuple(
         point

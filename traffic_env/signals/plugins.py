@@ -103,12 +103,12 @@ class Plugin:
 
     def _check_signature(self, definition: Callable[..., Any]) -> None:
         """Raise a PluginError if the plug-in cannot take a light's view and its arguments."""
-        is_class, start = isinstance(definition, type), f"{self._title}{self._location()}"
+        is_class = isinstance(definition, type)
         form = "def my_name(light, my_argument=1)"
         if is_class:
             form = "__init__(self, my_argument=1) and __call__(self, light)"
             if "__call__" not in dir(definition):
-                raise PluginError(f"{start} has no __call__. Write {form}.")
+                raise PluginError(f"{self._title}{self._location()} has no __call__. Write {form}.")
         signature = inspect.signature(definition)
         try:
             signature.bind(*([] if is_class else ["light"]), **self._args)
@@ -121,6 +121,7 @@ class Plugin:
                     f" {self._role}_args has {unknown[0]}, and its parameters are "
                     f"{', '.join(known) or 'none'}.{did_you_mean(unknown[0], known)}"
                 )
+            start = f"{self._title}{self._location()}"
             raise PluginError(f"{start} cannot be called: {error}.{advice}") from None
 
     def _bound(self, definition: Callable[..., Any]) -> Callable[[Any], Any]:

@@ -33,7 +33,7 @@ class _Features(Protocol):
 
 
 class _Signals:
-    """_Signals gives only the three columns that every observation starts with."""
+    """_Signals observes only whether each phase exists, is allowed and is the current one."""
 
     names: tuple[str, ...] = FEATURES[:FIRST_OWN]
 

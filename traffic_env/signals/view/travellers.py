@@ -96,7 +96,7 @@ class Vehicles(Travellers):
 
     @cached_property
     def weight(self) -> Array:
-        """Return as how many vehicles it counts under `priority`. Without priority, that is 1."""
+        """Return the weight that the setting `priority` gives each vehicle, by default 1."""
         return self._column(6, float)
 
     @cached_property
