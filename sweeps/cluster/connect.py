@@ -5,6 +5,7 @@ environment variables when it is imported, so this module imports Ray only insid
 """
 
 import contextlib
+import gc
 import math
 import os
 import secrets
@@ -81,7 +82,10 @@ def connected(address: str | None) -> Iterator[None]:
                 _join_cluster(ray, address)
             yield
         finally:
-            ray.shutdown()
+            # If a thread frees an ObjectRef while Ray shuts down, Ray ends the whole process. Any
+            # thread, such as a tracker's, may do so by collecting the cycles that Tune has left.
+            with _garbage_collection_paused():
+                ray.shutdown()
 
 
 def live_nodes() -> list[Node]:
@@ -148,9 +152,26 @@ class _Marker:
     """A marker is an empty named actor that shows a sweep is running. It dies with its driver."""
 
 
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Wait until no thread is collecting garbage, and let none begin during a `with` block."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        while True:
+            cycle: list[Any] = []
+            cycle.append(cycle)
+            del cycle
+            if gc.collect(0):  # This finds nothing as long as another thread is collecting.
+                break
+            time.sleep(0.01)
+        yield
+
+
 def _start_embedded(ray: Any, home: Path, temp_dir: str | None) -> None:
-    # Without this file in HOME, a Ray head asks the cloud metadata addresses who hosts it.
     """Start Ray on this machine, with the empty folder `home` as HOME while it starts."""
+    # Without this file in HOME, a Ray head asks the cloud metadata addresses who hosts it.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     users_home = str(Path.home())
     os.environ["HOME"] = str(home)

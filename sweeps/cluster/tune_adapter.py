@@ -151,8 +151,8 @@ class TuneAdapter:
                 self._scheduler.on_hung(trial.trial_id)
 
     def _cancel_pending(self, trial: Any) -> None:
-        # Tune would go on counting the trial as staged, and keep an idle actor for it for ever.
         """Stop a Tune trial that is still waiting for its resources."""
+        # Tune would go on counting the trial as staged, and keep an idle actor for it for ever.
         if trial in self.controller._staged_trials:
             self.controller._unstage_trial_with_resources(trial)
         self.controller.stop_trial(trial)
@@ -204,10 +204,10 @@ class _Scheduler(_Hook, FIFOScheduler):
         self._adapter.controller = tune_controller
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        # NOOP leaves the trial idle. STOP would end its actor unless the next trial were ready.
         """Pass a trial's report to the `TuneAdapter`, and return CONTINUE if it is to train on.
 
-        Otherwise return NOOP, which leaves the trial's actor idle for reuse.
+        Otherwise return NOOP, which leaves the trial's actor idle for reuse. STOP would end the
+        actor unless the next trial were ready.
         """
         return self.CONTINUE if self._adapter.on_report(trial, result["report"]) else self.NOOP
 

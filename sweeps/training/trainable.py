@@ -212,8 +212,8 @@ class TuneTrainable(tune.Trainable):
         self._sampler_counts = sampler_counts
 
     def step(self) -> dict[str, Any]:
-        # The driver decides when a trial ends, so that its scheduler sees every report.
         """Advance the trial, and return its report. An exception becomes the report's fault."""
+        # The driver decides when a trial ends, so that its scheduler sees every report.
         try:
             self._loop = self._loop or self._start_trial()
             report = self._loop.advance(self._sampler_counts)

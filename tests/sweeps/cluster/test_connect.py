@@ -1,4 +1,4 @@
-"""These tests cover starting embedded Ray, and connecting to an address where nothing answers."""
+"""These tests cover starting and leaving embedded Ray, and an address where nothing answers."""
 
 import json
 import os
@@ -26,6 +26,37 @@ with connect.connected(None):
     print(json.dumps([homes, ray.nodes()[0]["NodeManagerAddress"], ray.cluster_resources()]))
 """
 
+# One collection is under way as the block ends, and the thread then keeps causing further ones.
+COLLECTING = """
+import gc, threading, time
+from sweeps.cluster.connect import connected
+
+class Cycle:
+    def __init__(self, reference):
+        self.me, self.reference = self, reference
+
+    def __del__(self):
+        begun.set()
+        time.sleep(0.0005)
+        self.reference = None
+
+def collect(references):
+    cycles = [Cycle(references.pop()) for _ in range(1000)]
+    del cycles
+    gc.collect()
+    while references and not ended.wait(0.0005):
+        Cycle(references.pop())
+        [[] for _ in range(gc.get_threshold()[0] + 100)]
+
+begun, ended = threading.Event(), threading.Event()
+with connected(None):
+    import ray
+    threading.Thread(target=collect, args=([ray.put(0) for _ in range(3000)],)).start()
+    begun.wait()
+ended.set()
+print("left", gc.isenabled())
+"""
+
 
 def test_embedded_ray_keeps_to_loopback_and_its_limits_and_gives_home_back(tmp_path):
     bare = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
@@ -37,6 +68,11 @@ def test_embedded_ray_keeps_to_loopback_and_its_limits_and_gives_home_back(tmp_p
     assert resources["CPU"] == 1
     assert resources["memory"] + resources["object_store_memory"] < 3000 * 2**20
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
+
+
+def test_the_driver_outlives_ray_while_another_thread_collects_garbage():
+    printed = subprocess.check_output([sys.executable, "-c", COLLECTING], text=True)
+    assert printed.splitlines()[-1] == "left True"
 
 
 def test_an_address_where_nothing_answers_is_bad_input(tmp_path):
