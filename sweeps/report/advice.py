@@ -1,7 +1,7 @@
-"""This module puts the keys' importances into words, and suggests commands for a next sweep.
+"""This module puts the keys' importances into words, and suggests the next commands.
 
-A suggested command extends the sweep, either with a wider search range or with an override that
-makes it faster.
+A suggested command exports a trial, or extends the sweep, either with a wider search range or with
+an override that makes it faster.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from sweeps.config.keys import DEFAULTS, checked
 from sweeps.config.schedule import evaluation_step
@@ -19,7 +20,7 @@ from sweeps.evaluation.verdict_text import join_words
 from sweeps.problems import Objective
 from sweeps.report.importance import FEWEST_TRIALS, Importance, Importances
 from sweeps.search.next_trials import THE_DEFAULTS
-from sweeps.storage.records import FAILED
+from sweeps.storage.records import FAILED, SEARCH
 from sweeps.storage.result import Result
 
 _MAX_GOOD_FRACTION = 0.3
@@ -100,6 +101,12 @@ def speed_command(result: Result, definition: SweepConfig) -> str | None:
     """
     override = _OVERRIDE.search(result.diagnosis.advice if result.diagnosis else "")
     return shlex.join([*_extends_command(result, definition), override[0]]) if override else None
+
+
+def export_command(name: str, trial: int, definition: SweepConfig) -> str:
+    """Return the command that exports one trial of the sweep that is called `name`."""
+    folder = Path(definition.config.output_dir, name, SEARCH, str(trial))
+    return shlex.join(["sweeps", "export", str(folder)])
 
 
 def common_step(importances: Importances, definition: SweepConfig) -> str:

@@ -89,6 +89,7 @@ def write_report(folder: RunFolder, result: Result) -> list[str]:
         plan=text.plan_line(result.plan) if result.plan else None,
         bottleneck=text.bottleneck_line(result),
         speed_command=advice.speed_command(result, definition),
+        export_command=lambda trial: advice.export_command(result.name, trial, definition),
         usage=text.usage_line(result),
         warnings=[
             *(advice.range_advice(importances, result, definition) if importances else ()),

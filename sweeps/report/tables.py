@@ -152,6 +152,8 @@ def conditions_rows(
                 _with_interval(against, cell.difference_ci95, objective),
             ]
         for name in dict.fromkeys(name for cell in cells for name in cell.class_delay_s):
+            if f"{name}_delay_s" == objective.metric:  # The row above gives that.
+                continue
             delays = (cell.class_delay_s.get(name) for cell in cells)
             shown = (("" if s is None else f"{s:.1f} s", "") for s in delays)
             rows.append([f"· {name} delay", *itertools.chain(*shown)])

@@ -1,5 +1,7 @@
 """These tests run the sweeps of `examples/plugins` on two nodes that share no files."""
 
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -48,7 +50,9 @@ def test_the_examples(tmp_path, empty_mlflow, cli, monkeypatch):
     assert point["values"] == {key: trial["measures"][key] for key in ("delay_s", "co2_kg")}
     assert f"trial {point['trial']}: delay_s" in printed
     cli("report", "loops")
-    assert "Pareto front" in (project / "runs/loops/report.html").read_text()
-    cli("export", folder := project / f"runs/loops/trials/{point['trial']}")
+    page = (project / "runs/loops/report.html").read_text()
+    assert "Pareto front" in page
+    cli(*shlex.split(re.search("<code>sweeps (export .+?)</code>", page)[1]))
+    folder = project / f"runs/loops/trials/{point['trial']}"
     assert read_policy(folder / "export/policy").weights.digest() == trial["last"]["digest"]
     assert (folder / "export/policy.onnx").exists()

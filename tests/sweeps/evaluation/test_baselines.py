@@ -170,6 +170,8 @@ def test_evaluate_sets_controllers_against_conditions(cli, tmp_path):
     printed = " ".join(cli(*words).split())
     assert printed.startswith("scale=1 against existing scale=2 against existing existing")
     assert f"· bus delay {existing['class_delay_s']['bus']:.1f} s" in printed
+    printed = " ".join(cli(*words, "scenario.objective=bus_delay_s").split())
+    assert "· passenger delay" in printed and "· bus delay" not in printed
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.problems import Objective
+from sweeps.report.advice import export_command
 from sweeps.search.pareto import pareto_front
 from sweeps.search.pruners import unlikely_to_win
 from sweeps.storage.old_formats import with_curve
@@ -106,6 +107,11 @@ def test_only_a_trial_that_is_beaten_on_every_objective_is_pruned():
 def test_what_takes_one_objective_is_refused(line, message):
     with pytest.raises(BadInput, match=message):
         compose_sweeps(line.split(), True)
+
+
+def test_the_command_that_exports_a_trial_of_the_front_names_the_sweeps_own_folder():
+    (definition,) = compose_sweeps(["output_dir=my runs"])
+    assert export_command("s", 3, definition) == "sweeps export 'my runs/s/trials/3'"
 
 
 def test_a_list_of_one_objective_is_that_objective():
