@@ -421,14 +421,19 @@ def _load_baseline_file(
     if _PRIORITY in as_flat(config) and not is_typed:
         config = with_values(config, {_PRIORITY: baseline.priority})
         problem = problem.configured(config.scenario)
-    spaces = problem.baseline_spaces if isinstance(problem, HasTunableBaselines) else {}
-    space = spaces.get(baseline.controller)
+    space, code = None, None
+    if isinstance(problem, HasTunableBaselines):
+        space = problem.baseline_spaces.get(baseline.controller)
+        code = problem.baseline_code(baseline.controller)
     if baseline.controller not in (*problem.controllers, *_BASELINES):
         raise BadInput(
             f"{path} holds the settings of a controller of your own. Name its code: "
             f"{shlex.quote(f'baselines.custom.{baseline.controller}=module:name')}"
         )
-    if space is None or not space.admits(baseline.tuned):
+    # The user's own defaults may lie outside the ranges, so only the parameters' names are checked.
+    if space is None or not (
+        baseline.tuned.keys() <= space.space.keys() if code else space.admits(baseline.tuned)
+    ):
         raise BadInput(
             f"{path} holds no settings that {baseline.controller} can run with in this scenario. "
             "Pass the file as the sweep wrote it, with the sweep's scenario. A controller of your "
@@ -436,9 +441,16 @@ def _load_baseline_file(
         )
     rules = marked(config, Role.RULES)
     changed = {k: v for k, v in baseline.rules.items() if rules.get(k, v) != v}
-    warning = f"{path} was tuned under other rules. For those, add {as_overrides(changed)}"
+    warnings = []
+    if changed:
+        warnings += [f"{path} was tuned under other rules. For those, add {as_overrides(changed)}"]
+    if baseline.code not in (None, code):
+        warnings += [
+            f"The code of {baseline.controller} has changed since {path} was tuned, so its values "
+            "may not suit it. To tune it again, repeat the sweep's command."
+        ]
     episode = Episode(baseline.controller, 0, config, tuned=baseline.tuned)
-    return LoadedController(problem, episode, [warning] if changed else [])
+    return LoadedController(problem, episode, warnings)
 
 
 def _override_key(word: str) -> str:

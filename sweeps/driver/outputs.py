@@ -14,7 +14,7 @@ from sweeps.errors import BadInput
 from sweeps.evaluation.finetuning import Finetuning
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
-from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
+from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms, HasTunableBaselines
 from sweeps.report.timing import Forecast, diagnose
 from sweeps.search.pareto import pareto_front
 from sweeps.storage.checkpoints import ScoredWeights
@@ -262,10 +262,16 @@ def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunF
             continue
         path = folder.baseline_file(spec.name)
         tuned, rules = spec.controller.tuned, spec.rules.values
+        code = (
+            problem.baseline_code(spec.name) if isinstance(problem, HasTunableBaselines) else None
+        )
+        if code:  # The user may edit the defaults later, so the file holds those too.
+            tuned = space.defaults | tuned
         programs = folder.path / space.programs_file if space.programs_file else None
         with contextlib.suppress(FileNotFoundError, DamagedFile):
             saved = BaselineFile.load(path)
-            if (saved.tuned, saved.rules) == (tuned, rules) and (programs or path).exists():
+            is_same = (saved.tuned, saved.rules, saved.code) == (tuned, rules, code)
+            if is_same and (programs or path).exists():
                 continue
         configured, artifacts = problem.configured(spec.config.scenario), BaselineArtifacts()
         if isinstance(configured, HasSignalPrograms):
@@ -273,4 +279,4 @@ def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunF
         if programs and artifacts.programs:
             write_bytes(programs, artifacts.programs)
         priority = as_flat(spec.config).get("scenario.priority", {})
-        BaselineFile(spec.name, tuned, rules, artifacts.details, priority).save(path)
+        BaselineFile(spec.name, tuned, rules, artifacts.details, priority, code).save(path)

@@ -107,6 +107,8 @@ class BaselineFile:
     details: dict[str, Any] = field(default_factory=dict)
     priority: dict[str, float] = field(default_factory=dict)
     """The value of `scenario.priority` with which it was tuned."""
+    code: str | None = None
+    """For the user's own controller, a text that identifies the code that was tuned."""
 
     def save(self, path: Path) -> None:
         """Write the baseline to a JSON file, atomically."""

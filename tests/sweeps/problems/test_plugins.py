@@ -12,15 +12,18 @@ from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.keys import marked
 from sweeps.config.schema import Trait
 from sweeps.driver import warm_start
+from sweeps.driver.outputs import write_baseline_files
 from sweeps.driver.preflight import preflight
 from sweeps.errors import BAD_INPUT, BadInput
 from sweeps.evaluation.baselines import Baselines
 from sweeps.evaluation.controllers import EvaluationProtocol
+from sweeps.evaluation.sweep_state import SweepState
 from sweeps.evaluation.tunable_weights import weight_scales
 from sweeps.models.inference import Policy
 from sweeps.policy import load_policy
 from sweeps.problems import plugin_checks
 from sweeps.storage.policy import SHIPPED, Origin, SavedPolicy, read_policy, save_policy
+from sweeps.storage.run_folder import RunFolder
 from sweeps.storage.scores import BaselineFile
 from sweeps.trainers import problem_for
 from tests.helpers.user_training import edit
@@ -200,6 +203,34 @@ def test_evaluate_scores_a_controller_and_its_tuned_file(cli, user_code_cwd, tin
     tuned = mean("--controller=t.json", "baselines.custom.t=deciders:Timer")
     assert tuned != mean("--controller=deciders:Timer")
     assert "baselines.custom.t=module:name" in cli("evaluate", "--controller=t.json", status=2)
+
+
+def test_a_baselines_file_keeps_its_defaults_and_notices_an_edit(
+    cli, define, user_code_cwd, tiny, monkeypatch
+):
+    monkeypatch.chdir(user_code_cwd)
+    own, folder = "baselines.custom.t=deciders:Timer", RunFolder(Path("run"))
+
+    def write():
+        skipped = "baselines.skip=[actuated,max_pressure,retimed] baselines.tuning_episodes=0"
+        protocol, scores = protocol_of(define(f"{own} {skipped}")), {}
+        tune(protocol, scores, lambda _: {"delay_s": 9.0})
+        problem = problem_for(protocol.definition.config)
+        write_baseline_files(SweepState(protocol, [], [], scores), problem, folder)
+        return BaselineFile.load(folder.baseline_file("t")).tuned
+
+    def evaluate():
+        words = ["--controller=run/baselines/t.json", own, f"scenario.sumocfg={tiny}"]
+        return json.loads(cli("evaluate", "--seeds=1", "--json", *words))
+
+    edit("deciders.py", "green_s=40.0", "green_s=70.0")  # This is outside its range.
+    assert write() == {"green_s": 70.0, "step": 1}
+    before = evaluate()
+    edit("deciders.py", "green_s=70.0", "green_s=9")
+    after = evaluate()
+    assert after["mean"] == before["mean"] and not before["warnings"]
+    assert "The code of t has changed" in after["warnings"][0]
+    assert write()["green_s"] == 9 and not evaluate()["warnings"]
 
 
 def test_a_tuned_baseline_keeps_the_priority_that_it_was_tuned_with(cli):
