@@ -410,7 +410,7 @@ def _load_baseline_file(
     It is to run in the loaded scenario `problem`, under `config`. Raise `BadInput` if it does not
     fit that scenario. It keeps the priority that it was tuned with, unless `overrides` set one.
     """
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         if not isinstance(problem, HasSignalPrograms):
             raise BadInput(
                 f"{path} cannot be used as a controller, because this scenario has no signals."
@@ -430,14 +430,11 @@ def _load_baseline_file(
             f"{path} holds the settings of a controller of your own. Name its code: "
             f"{shlex.quote(f'baselines.custom.{baseline.controller}=module:name')}"
         )
-    # The user's own defaults may lie outside the ranges, so only the parameters' names are checked.
-    if space is None or not (
-        baseline.tuned.keys() <= space.space.keys() if code else space.admits(baseline.tuned)
-    ):
+    if space is None or not space.admits(baseline.tuned):
         raise BadInput(
             f"{path} holds no settings that {baseline.controller} can run with in this scenario. "
             "Pass the file as the sweep wrote it, with the sweep's scenario. A controller of your "
-            "own must declare the ranges that it was tuned in."
+            "own must declare ranges that hold the file's values."
         )
     rules = marked(config, Role.RULES)
     changed = {k: v for k, v in baseline.rules.items() if rules.get(k, v) != v}

@@ -171,10 +171,11 @@ class BaselineSpace:
     def admits(self, values: Params) -> bool:
         """Return whether tuning this baseline could have chosen the parameters `values`.
 
-        They must lie inside the search space, or equal one of `initial_points` or
-        `existing_params`.
+        Each must be its default or lie inside the search space. Or together they must equal one of
+        `initial_points` or `existing_params`.
         """
-        is_inside = all(value in self.space.get(key, ()) for key, value in values.items())
+        changed = (each for each in values.items() if each not in self.defaults.items())
+        is_inside = all(value in self.space.get(key, ()) for key, value in changed)
         return is_inside or values in (*self.initial_points, self.existing_params)
 
 

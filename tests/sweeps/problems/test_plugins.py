@@ -203,6 +203,10 @@ def test_evaluate_scores_a_controller_and_its_tuned_file(cli, user_code_cwd, tin
     tuned = mean("--controller=t.json", "baselines.custom.t=deciders:Timer")
     assert tuned != mean("--controller=deciders:Timer")
     assert "baselines.custom.t=module:name" in cli("evaluate", "--controller=t.json", status=2)
+    for value in ("NaN", '"6"', "99"):
+        Path("T.JSON").write_text(Path("t.json").read_text().replace("6.0", value))
+        words = ["--controller=T.JSON", "baselines.custom.t=deciders:Timer"]
+        assert "holds no settings" in cli("evaluate", *words, status=2)
 
 
 def test_a_baselines_file_keeps_its_defaults_and_notices_an_edit(
@@ -223,14 +227,13 @@ def test_a_baselines_file_keeps_its_defaults_and_notices_an_edit(
         words = ["--controller=run/baselines/t.json", own, f"scenario.sumocfg={tiny}"]
         return json.loads(cli("evaluate", "--seeds=1", "--json", *words))
 
-    edit("deciders.py", "green_s=40.0", "green_s=70.0")  # This is outside its range.
-    assert write() == {"green_s": 70.0, "step": 1}
+    assert write() == {"green_s": 40.0, "step": 1}
     before = evaluate()
-    edit("deciders.py", "green_s=70.0", "green_s=9")
+    edit("deciders.py", "green_s=40.0", "green_s=4")  # This is outside its range.
     after = evaluate()
     assert after["mean"] == before["mean"] and not before["warnings"]
     assert "The code of t has changed" in after["warnings"][0]
-    assert write()["green_s"] == 9 and not evaluate()["warnings"]
+    assert write()["green_s"] == 4 and not evaluate()["warnings"]
 
 
 def test_a_tuned_baseline_keeps_the_priority_that_it_was_tuned_with(cli):
