@@ -154,11 +154,13 @@ class _Marker:
 
 @contextlib.contextmanager
 def _garbage_collection_paused() -> Iterator[None]:
-    """Wait until no thread is collecting garbage, and let none begin during a `with` block."""
-    with contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-        gc.disable()
+    """Pause Python's garbage collector in all threads for the length of a `with` block.
+
+    The block begins only after any collection that is under way has ended.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
         while True:
             cycle: list[Any] = []
             cycle.append(cycle)
@@ -167,6 +169,9 @@ def _garbage_collection_paused() -> Iterator[None]:
                 break
             time.sleep(0.01)
         yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _start_embedded(ray: Any, home: Path, temp_dir: str | None) -> None:

@@ -14,7 +14,7 @@ from sweeps.errors import BadInput
 from sweeps.evaluation.finetuning import Finetuning
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
-from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms, HasTunableBaselines
+from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
 from sweeps.report.timing import Forecast, diagnose
 from sweeps.search.pareto import pareto_front
 from sweeps.storage.checkpoints import ScoredWeights
@@ -23,7 +23,7 @@ from sweeps.storage.policy import SavedPolicy, features_code, policy_of, read_po
 from sweeps.storage.records import UNFINISHED, TrialRecord, WeightsEvaluation
 from sweeps.storage.result import MlflowIds, PlanSummary, Result, Usage
 from sweeps.storage.run_folder import RunFolder
-from sweeps.storage.scores import BaselineFile
+from sweeps.storage.scores import CODE, BaselineFile
 from sweeps.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -262,9 +262,7 @@ def write_baseline_files(sweep_state: SweepState, problem: Problem, folder: RunF
             continue
         path = folder.baseline_file(spec.name)
         tuned, rules = spec.controller.tuned, spec.rules.values
-        code = (
-            problem.baseline_code(spec.name) if isinstance(problem, HasTunableBaselines) else None
-        )
+        code = spec.controller.settings.values.get(CODE)
         if code:  # The user may edit the defaults later, so the file holds those too.
             tuned = space.defaults | tuned
         programs = folder.path / space.programs_file if space.programs_file else None

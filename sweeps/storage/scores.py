@@ -108,7 +108,7 @@ class BaselineFile:
     priority: dict[str, float] = field(default_factory=dict)
     """The value of `scenario.priority` with which it was tuned."""
     code: str | None = None
-    """For the user's own controller, a text that identifies the code that was tuned."""
+    """This holds a user's controller's `module:name` and a hash of its files, to detect edits."""
 
     def save(self, path: Path) -> None:
         """Write the baseline to a JSON file, atomically."""
