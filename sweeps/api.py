@@ -15,8 +15,8 @@ import pandas as pd
 from sweeps.config.secrets import without_secrets
 from sweeps.errors import BadInput, SweepFailed
 from sweeps.report import dataframes
+from sweeps.report.stored_result import load_result
 from sweeps.storage.definition import stored_definition
-from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder, find_sweep
 from traffic_env.scratch import Scratch
@@ -51,9 +51,7 @@ class Sweep:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._definition = folder, stored_definition(folder)
         self.path: Path = folder.path
-        self.result: Result = complete_result(
-            Result.load(folder.result), self._definition, folder.history
-        )
+        self.result: Result = load_result(folder)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.result.name}: {self.result.state}, {len(self.result.trials)} trials>"

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import inspect
 import os
+import pkgutil
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ from sweeps.problems.user_code import env_adapters
 from sweeps.problems.user_code.spaces import SpaceMapper
 from sweeps.problems.user_code.working_dir import digest_of_source
 from sweeps.storage.policy import read_policy
+from traffic_env.arrays import Array
 from traffic_env.signals.observations import split_observation
 
 __all__ = ["TrainedPolicy", "load_policy"]
@@ -69,13 +71,15 @@ def load_policy(
     model: type | None = None,
     observation: Callable[..., Any] | None = None,
 ) -> TrainedPolicy:
-    """Load the trained policy from a sweep's `policy/` folder.
+    """Load the trained policy from a sweep's `policy/` folder, or from MLflow's registry.
 
     Loading a policy never runs code from its folder. If the model or the features are your own,
     pass them.
 
     Args:
-        folder: A sweep's `policy/` folder, or the run folder that holds it.
+        folder: A sweep's `policy/` folder, the run folder that holds it, or a registered
+            model such as `models:/NAME/1`. The registry is that of MLflow's tracking URI if you
+            have set one, and otherwise `runs/mlflow.db`.
         model: The class of your own model, if the policy was trained with `model.module`.
         observation: Your function or class of features, if `scenario.observation` named one. The
             policy's `scenario` then holds it.
@@ -87,6 +91,11 @@ def load_policy(
         BadInput: The folder holds no readable policy, the policy needs a `model` or an
             `observation` and none was given, or it was trained with `rllib.config`.
     """
+    if isinstance(folder, str) and folder.startswith("models:/"):
+        from sweeps.tracking.mlflow_model import fetched  # This imports MLflow.
+
+        with fetched(folder) as copy:
+            return load_policy(copy, model, observation)
     saved = read_policy(Path(folder))
     saved = saved._replace(settings=without_secret_keys(saved.settings))
     config = saved.config
@@ -120,3 +129,27 @@ def load_policy(
                 warnings.warn(warning, stacklevel=2)
         policy.scenario["observation"] = (base, observation) if base else observation
     return policy
+
+
+class _PyfuncModel:
+    """A _PyfuncModel gives a policy the methods that `mlflow.pyfunc` calls."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def predict(self, model_input: Array, params: dict[str, Any] | None = None) -> Array:
+        """Return the most likely action for each observation."""
+        return self._policy(model_input)
+
+    def get_raw_model(self) -> Policy:
+        """Return the policy itself, whose `reset` makes a recurrent one forget an episode."""
+        return self._policy
+
+
+def _load_pyfunc(folder: str) -> _PyfuncModel:
+    """Load a logged policy for `mlflow.pyfunc.load_model`, which calls this function by name.
+
+    MLflow imports whatever module a model names, so here the user's own model is imported too.
+    """
+    saved = read_policy(Path(folder))
+    return _PyfuncModel(Policy(saved.weights, saved.config.model, pkgutil.resolve_name))

@@ -36,9 +36,9 @@ class TimeSpace:
 
 
 class EpisodeRecorder:
-    """An EpisodeRecorder records the time lost on each edge, and the state of each light.
+    """An EpisodeRecorder records the time lost on each edge and at each light, and the signals.
 
-    Set it as a simulator's `on_second`. It also keeps a `Frame` for each second within
+    Pass it to `watched` as `on_second`. It also keeps a `Frame` for each second within
     `frames_s`.
     """
 
@@ -46,6 +46,9 @@ class EpisodeRecorder:
         self.roads: dict[str, list[Point]] = {}
         self.stop_lines: list[Point] = []
         self.lost_s: dict[str, float] = defaultdict(float)
+        self.light_lost_s: dict[str, float] = defaultdict(float)
+        """The time that vehicles lost while each light was the next on their route."""
+        self.light_positions: dict[str, Point] = {}
         self.frames: list[Frame] = []
         self.states: dict[str, list[str]] = {}
         """Each light's state, at each second."""
@@ -54,7 +57,8 @@ class EpisodeRecorder:
         self.time_space: TimeSpace | None = None
         """Filled in by a subclass that knows which lane to follow."""
         self._frames_s = frames_s
-        self._vehicles: dict[str, tuple[str, float]] = {}
+        self._vehicles: dict[str, tuple[str, str, float]] = {}
+        """Each vehicle's road, its next light or an empty string, and its time loss so far."""
         self._stop_line_links: list[tuple[str, int]] = []
 
     def __call__(self, sumo: Any) -> None:
@@ -63,11 +67,14 @@ class EpisodeRecorder:
         vehicle, before, self._vehicles = sumo.vehicle, self._vehicles, {}
         for id_ in vehicle.getIDList():
             road, total_s = vehicle.getRoadID(id_), vehicle.getTimeLoss(id_)
-            last_road, earlier_s = before.get(id_, (road, 0.0))
+            last_road, light, earlier_s = before.get(id_, (road, "", 0.0))
             # Time lost inside a junction is charged to the edge before the junction.
             road = road if road in self.roads else last_road
-            self._vehicles[id_] = (road, total_s)
+            if self.states and (road != last_road or id_ not in before):
+                light = next((ahead[0] for ahead in vehicle.getNextTLS(id_)), "")
+            self._vehicles[id_] = (road, light, total_s)
             self.lost_s[road] += total_s - earlier_s
+            self.light_lost_s[light] += total_s - earlier_s
         for light, states in self.states.items():
             states.append(sys.intern(sumo.trafficlight.getRedYellowGreenState(light)))
         if self._frames_s[0] <= (now_s := sumo.simulation.getTime()) < self._frames_s[1]:
@@ -80,13 +87,16 @@ class EpisodeRecorder:
                 shape = sumo.lane.getShape(f"{edge}_{lanes // 2}")
                 self.roads[edge] = [(round(x, 1), round(y, 1)) for x, y in shape]
         for light in sumo.trafficlight.getIDList():
-            self.states[light] = []
+            self.states[light], first = [], len(self.stop_lines)
             # Several links may share a signal, so a lane's index is not its signal's index.
             signals = enumerate(sumo.trafficlight.getControlledLinks(light))
             for lane, index in {each[0]: i for i, links in signals for each in links}.items():
                 if lane and not lane.startswith(":"):
                     self._stop_line_links.append((light, index))
                     self.stop_lines.append(sumo.lane.getShape(lane)[-1])
+            if own := self.stop_lines[first:]:
+                x, y = (round(sum(values) / len(own), 1) for values in zip(*own, strict=True))
+                self.light_positions[light] = x, y
 
     def _frame(self, sumo: Any, now_s: float) -> Frame:
         points: tuple[list[Point], list[Point]] = ([], [])

@@ -9,8 +9,9 @@ import socket
 import subprocess
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple
 
 from traffic_env import binaries
 from traffic_env.errors import ScenarioError
@@ -38,6 +39,36 @@ _LOST_DEMAND = re.compile(
     "|Invalid depart|Departure speed .* too high|No connection found|is not known|[Ss]kipping"
 )
 """Matches SUMO's messages about a traveller who does not make the trip that the files ask for."""
+
+
+class _Watcher(NamedTuple):
+    """A _Watcher holds the arguments of `watched`."""
+
+    on_second: Callable[[Any], None] | None
+    backend: Backend
+    options: Sequence[str]
+
+
+_WATCHER = ContextVar[_Watcher | None]("watcher", default=None)
+
+
+@contextlib.contextmanager
+def watched(
+    on_second: Callable[[Any], None] | None = None,
+    backend: Backend = "auto",
+    options: Sequence[str] = (),
+) -> Iterator[None]:
+    """Record or show the measured episode that starts within the block, whatever controls it.
+
+    So the code that scores a controller also serves to draw it. `on_second` is called with the
+    TraCI interface after each simulated second. `backend` replaces the simulator's own, and
+    `options` are added to SUMO's command line.
+    """
+    token = _WATCHER.set(_Watcher(on_second, backend, options))
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
 
 
 class SimulatorDied(RuntimeError):
@@ -114,6 +145,9 @@ class Simulator:
         """
         started, scenario = time.perf_counter(), self.scenario
         self.stop()
+        if measure and (watcher := _WATCHER.get()):
+            self.on_second, self._backend = watcher.on_second, watcher.backend
+            options = [*options, *watcher.options]
         start_s = scenario.begin_s if start_s is None else start_s
         begin_s = start_s if scenario.starts_anywhere else scenario.begin_s
         if begin_s != self._files_begin_s:

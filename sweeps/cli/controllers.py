@@ -1,44 +1,37 @@
 """This module loads the policies and baselines that a subcommand is asked for.
 
 `sweeps replay` and `sweeps export` get one policy, with the config that it runs under, from
-`read_target_policy`. `sweeps evaluate` builds its conditions with `compose_conditions`, and loads
-each controller under each condition with `load_controller`.
+`read_target_policy`. `load_controller` loads any controller in a scenario from `scenarios.py`.
 """
 
 import argparse
 import dataclasses
 import os
-import re
 import shlex
-import typing
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from sweeps.cli.arguments import config_sources, read_target
 from sweeps.cli.saved_policies import is_training_folder, policy_folder, read_saved_policy
+from sweeps.cli.scenarios import BUILT_IN_BASELINES, EvaluationSetup, require_local_rllib_config
 from sweeps.config.formatting import as_overrides
-from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
-from sweeps.config.keys import KEYS, as_flat, flatten, get, is_user_key, marked, with_values
-from sweeps.config.rllib_script import ALGORITHMS
+from sweeps.config.keys import KEYS, as_flat, get, is_user_key, marked, with_values
 from sweeps.config.schema import (
     OBSERVATION,
     PLUGIN_KEYS,
     UNNAMED,
-    BaselineName,
     Config,
     Role,
     Trait,
     check_target,
 )
-from sweeps.config.search_space import Choice, Params, grid
 from sweeps.config.secrets import Secrets
 from sweeps.errors import BadInput
-from sweeps.problems import EXISTING, PROGRAMS, Controller, Problem
+from sweeps.problems import EXISTING, PROGRAMS, Problem
 from sweeps.problems.base import HasSignalPrograms, HasTunableBaselines
 from sweeps.problems.plugin_checks import try_custom_baselines
-from sweeps.problems.user_code.discovery import defines
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.policy import SavedPolicy, read_policy
@@ -49,10 +42,15 @@ from sweeps.training.evaluator import Episode
 from traffic_env.errors import did_you_mean
 from traffic_env.signals.plugins import is_plugin
 
-_OVERRIDABLE_PREFIXES = ("scenario.", "model.module=", "model.args.", "rllib.config=")
-"""The prefixes of the overrides that may be applied on top of a stored policy's config."""
+OVERRIDABLE_PREFIXES = (
+    "scenario.",
+    "model.module=",
+    "model.args.",
+    "rllib.config=",
+    "baselines.custom.",
+)
+"""These are the prefixes of the overrides that may be applied on top of a stored config."""
 _PRIORITY = "scenario.priority"
-_BASELINES = ("existing", "random", *typing.get_args(BaselineName))
 
 
 class TargetPolicy(NamedTuple):
@@ -65,20 +63,8 @@ class TargetPolicy(NamedTuple):
     secrets: Secrets
 
 
-class EvaluationSetup(NamedTuple):
-    """An EvaluationSetup holds the config of one condition of `sweeps evaluate`.
-
-    A condition is one combination of scenario values, such as one demand level.
-    """
-
-    values: Params
-    """The values of the keys that differ between the conditions."""
-    config: Config
-    secrets: Secrets
-
-
 class LoadedController(NamedTuple):
-    """A LoadedController holds a policy or baseline that `sweeps evaluate` is ready to score.
+    """A LoadedController holds a policy or baseline that is ready to run.
 
     It consists of the loaded scenario, the episode to run on each seed, and warnings for the user.
     """
@@ -98,11 +84,7 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
 
     If the caller `simulates` the policy, only plug-ins that the user names stay in the config.
     """
-    changes = [word for word in args.target if word.startswith(_OVERRIDABLE_PREFIXES)]
-    rest = [word for word in args.target if word not in changes]
-    is_whole_command = any(_override_key(word) not in ("", "name", "output_dir") for word in rest)
-    if not is_whole_command:
-        args.target = rest
+    changes, whole_command = take_overrides(args)
     name, output_dir, _ = read_target(args)
     name = name and str(policy_folder(Path(name)))
     is_policy = name and Path(name, policy.FILE).is_file()
@@ -113,9 +95,8 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
         folder = Path(name or "").absolute() if is_policy else find_sweep(name, output_dir).path
         run, saved = RunFolder(folder.parent if is_policy else folder), read_policy(folder)
     base = saved.config
-    if is_whole_command:
-        typed, changes = [word for word in args.target if _override_key(word)], []
-        definition = compose_sweeps(typed, args.multirun, config_sources(args))[0]
+    if whole_command:
+        definition = compose_sweeps(whole_command, args.multirun, config_sources(args))[0]
     else:
         definition = compose_sweeps([f"scenario.kind={base.scenario.kind}", *changes])[0]
     changed_keys = _override_keys(changes)
@@ -125,7 +106,7 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
     values = {key: get(definition.config, key) for key in (*changed_keys, "model.module")}
     if simulates and base.scenario.plugins:
         typed_config = definition.config
-        if is_whole_command:
+        if whole_command:
             typed_config = definition.trial_config(saved.origin.params)
         values |= {key: get(typed_config, key) for key in PLUGIN_KEYS}
     config = with_policy_settings(with_values(base, values), saved, changes)
@@ -133,16 +114,32 @@ def read_target_policy(args: argparse.Namespace, simulates: bool = True) -> Targ
     return TargetPolicy(folder, saved, config, definition.secrets)
 
 
-def load_problem_and_policy(
-    config: Config, saved: SavedPolicy, secrets: Secrets
-) -> tuple[Problem, Controller]:
-    """Load the config's scenario, and build a runnable policy from the saved weights.
+def take_overrides(args: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """Return the overrides to apply to a stored sweep, and those of the command that ran it.
+
+    At most one of the lists has entries. The first kind are removed from `args.target`, which then
+    identifies the sweep.
+    """
+    changes = [word for word in args.target if word.startswith(OVERRIDABLE_PREFIXES)]
+    rest = [word for word in args.target if word not in changes]
+    if any(_override_key(word) not in ("", "name", "output_dir", "tracking.uri") for word in rest):
+        return [], [word for word in args.target if _override_key(word)]
+    args.target = rest
+    return changes, []
+
+
+def loaded_policy(
+    name: str, saved: SavedPolicy, config: Config, secrets: Secrets
+) -> LoadedController:
+    """Load the config's scenario, and return a saved policy that is ready to run in it.
 
     `secrets` holds the real passwords and tokens for the config's placeholders.
     """
     problem = problem_for(config, [config], secrets=secrets)
-    with problem.user_files.entered():
-        return problem, trainer_for(config).load_controller(problem, config, saved.weights)
+    with problem.user_files.entered():  # Weights that do not fit are refused before any episode.
+        trainer_for(config).load_controller(problem, config, saved.weights)
+    warnings = _training_mismatch_warnings(saved, problem, config)
+    return LoadedController(problem, Episode(name, 0, config, saved.weights), warnings)
 
 
 def split_names(values: Sequence[str]) -> list[str]:
@@ -152,118 +149,6 @@ def split_names(values: Sequence[str]) -> list[str]:
     """
     parts = ([each] if os.path.exists(each) else each.split(",") for each in values)
     return list(dict.fromkeys(name.strip() for names in parts for name in names))
-
-
-def trained_scenario(controllers: Sequence[str]) -> Params | None:
-    """Return the `scenario.*` values of the first controller that comes from a sweep, or None.
-
-    `controllers` are the names and paths given to `--controller`. One comes from a sweep if it is a
-    folder or file within a run folder, or is a saved policy for `scenario=gym`. The values include
-    `rllib.config` if that names the environment, and never name a plug-in.
-    """
-    for name in controllers:
-        path = Path(os.path.expanduser(name)).resolve()
-        runs = (RunFolder(folder) for folder in (path, *path.parents[:2]))
-        run = next((each for each in runs if each.definition.is_file()), None)
-        if path.is_dir() and name not in _BASELINES:
-            saved = read_saved_policy(path)
-            config = saved.config
-            if run:
-                config = stored_definition(run).trial_config(saved.origin.params)
-            elif config.scenario.kind == "gym" and saved.origin.network == config.rllib.config:
-                pass  # The RLlib config brings the environment.
-            elif config.scenario.kind == "gym":
-                config = with_values(config, {"scenario.env": saved.origin.network})
-            else:
-                continue  # Outside a run folder, a policy has only a digest of its network.
-        elif run and path.is_file():
-            rules = BaselineFile.load(path).rules if path.suffix == ".json" else {}
-            config = with_values(stored_definition(run).baseline_config, rules)
-        else:
-            continue
-        prefixes = ("scenario.", "rllib.config") if config.has_rllib_env else "scenario."
-        values = {key: value for key, value in as_flat(config).items() if key.startswith(prefixes)}
-        return {k: v for k, v in values.items() if not (k in PLUGIN_KEYS and is_plugin(v))}
-    return None
-
-
-def compose_conditions(
-    overrides: list[str], multirun: bool, sources: ConfigSources
-) -> list[EvaluationSetup]:
-    """Return the config of each condition under which `sweeps evaluate` scores controllers.
-
-    A condition is one combination of the scenario values that the overrides list, as in
-    `scenario.scale=1,1.5`. Such lists need `multirun`. `sources` says where the config files are,
-    and may hold a stored `scenario` to start from.
-    """
-    configs, secrets = [], []
-    for definition in compose_sweeps(overrides, multirun, sources):
-        given = definition.given.keys
-        if "scenario.env" not in given and sources.scenario:
-            require_trusted(definition.config.scenario.code, sources.scenario)
-        if "rllib.config" not in given:
-            _require_local_rllib_config(definition.config)
-        listed = {k: d for k, d in definition.space.items() if multirun and k in given}
-        for key, dimension in listed.items():
-            if not key.startswith("scenario.") or not isinstance(dimension, Choice):
-                raise BadInput(
-                    f"{key} cannot be swept here. Only scenario keys can list values, as in "
-                    "scenario.scale=1,1.5. Give seeds with --seeds."
-                )
-        user_defaults = {k: v for k, v in definition.defaults.items() if is_user_key(k)}
-        for point in grid(listed):
-            configs.append(definition.trial_config(user_defaults | point))
-            secrets.append(definition.secrets)
-    values = [flatten(vars(config.scenario), "scenario.", whole=()) for config in configs]
-    first = values[0]
-    differing = [key for key in first if any(each.get(key) != first[key] for each in values)]
-    return [
-        EvaluationSetup({key: each.get(key) for key in differing}, config, its_secrets)
-        for each, config, its_secrets in zip(values, configs, secrets, strict=True)
-    ]
-
-
-def require_trusted(env: str | None, stored: Params) -> None:
-    """Raise `BadInput` if only a stored policy names the code `env`, and no local file defines it.
-
-    A policy may come from anyone, so its files must not choose the environment code that runs,
-    unless the current folder defines it. `stored` holds the policy's `scenario.*` values.
-    """
-    if not env or env != stored.get("scenario.env"):
-        return
-    arguments = stored.get("scenario.env_config", {})  # `TrafficLights-v0` takes plug-ins too.
-    if named := next(filter(is_plugin, map(arguments.get, ("reward", "observation"))), None):
-        raise BadInput(
-            f"This policy's environment was given {named}. If you trust that code, add "
-            f"scenario=gym {shlex.quote(f'scenario.env={env}')}"
-        )
-    if ":" in env and not defines(Path(), env):
-        raise BadInput(
-            f"This policy was trained on {env}, which no file in this folder defines. Run this "
-            f"from the folder with that code. Or, if it is installed and you trust it, add "
-            f"scenario=gym {shlex.quote(f'scenario.env={env}')}"
-        )
-
-
-def _require_local_rllib_config(config: Config) -> None:
-    """Raise `BadInput` if a policy's stored `rllib` keys name code that the user has not named.
-
-    A file in this folder must define the config. `rllib.set` must name no class, which RLlib would
-    import.
-    """
-    if (target := config.rllib.config) is None:
-        return
-    if named := re.search(r"[A-Za-z_]\w*\.[A-Za-z_][\w.]*", str(config.rllib.set)):
-        raise BadInput(
-            f"This policy was trained with {named[0]} in rllib.set, which RLlib may import. If you "
-            f"trust that code, add {shlex.quote(f'rllib.config={target}')}"
-        )
-    if target not in ALGORITHMS and not defines(Path(), target):
-        raise BadInput(
-            f"This policy was trained with {target}, which no file in this folder defines. Run "
-            "this from the folder with that code. Or, if it is installed and you trust it, add "
-            f"{shlex.quote(f'rllib.config={target}')}"
-        )
 
 
 def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> LoadedController:
@@ -294,10 +179,7 @@ def load_controller(name: str, setup: EvaluationSetup, overrides: list[str]) -> 
                 "a baseline's file, or your own controller as module:name."
             )
     saved = read_saved_policy(path)
-    config = with_policy_settings(config, saved, overrides)
-    problem, _ = load_problem_and_policy(config, saved, secrets)
-    episode = Episode(name, 0, config, saved.weights)
-    return LoadedController(problem, episode, training_mismatch_warnings(saved, problem, config))
+    return loaded_policy(name, saved, with_policy_settings(config, saved, overrides), secrets)
 
 
 def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str]) -> Config:
@@ -341,11 +223,11 @@ def with_policy_settings(config: Config, saved: SavedPolicy, overrides: list[str
         overridden["rllib.config"] = None
     config = with_values(config, saved.settings | overridden)
     if "rllib.config" not in typed_keys:
-        _require_local_rllib_config(config)
+        require_local_rllib_config(config)
     return config
 
 
-def training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
+def _training_mismatch_warnings(saved: SavedPolicy, problem: Problem, config: Config) -> list[str]:
     """Return a warning for each way in which a policy will run otherwise than it was trained."""
     edited = saved.changed_features_warnings(policy.features_code(config, problem.user_files))
     return [*_scenario_mismatch_warnings(saved, problem, config), *edited]
@@ -425,7 +307,7 @@ def _load_baseline_file(
     if isinstance(problem, HasTunableBaselines):
         space = problem.baseline_spaces.get(baseline.controller)
         code = problem.baseline_code(baseline.controller)
-    if baseline.controller not in (*problem.controllers, *_BASELINES):
+    if baseline.controller not in (*problem.controllers, *BUILT_IN_BASELINES):
         raise BadInput(
             f"{path} holds the settings of a controller of your own. Name its code: "
             f"{shlex.quote(f'baselines.custom.{baseline.controller}=module:name')}"

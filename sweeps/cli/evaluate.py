@@ -8,7 +8,7 @@ import dataclasses
 import re
 from typing import Any, NamedTuple
 
-from sweeps.cli import controllers
+from sweeps.cli import controllers, scenarios
 from sweeps.cli.arguments import add_json, add_overrides, config_sources, print_json
 from sweeps.cluster import nodes
 from sweeps.config.search_space import describe
@@ -47,9 +47,9 @@ def main(args: argparse.Namespace) -> int:
     seeds, names = parse_seeds(args.seeds), controllers.split_names(args.controller or [EXISTING])
     # No RLlib config is read here: it may be one that only a policy's folder names.
     sources = config_sources(args)._replace(
-        read_script=None, scenario=controllers.trained_scenario(names)
+        read_script=None, scenario=scenarios.trained_scenario(names)
     )
-    conditions = controllers.compose_conditions(args.overrides, args.multirun, sources)
+    conditions = scenarios.compose_conditions(args.overrides, args.multirun, sources)
     with stdout_to_stderr():
         loaded = [
             [controllers.load_controller(name, each, args.overrides) for name in names]

@@ -95,6 +95,7 @@ def _local_status(folder: RunFolder) -> Status:
     if result.state == "running" and not folder.is_running():
         state, details = "interrupted", ["Its driver died. Run the same command to resume it."]
         result = dataclasses.replace(result, time_left_s=None)
+    details += text.recommendation_lines(result) if result.recommendation else ()
     details += [*text.conclusions(result), *filter(None, [result.error])]
     return Status(folder.path.name, state, text.progress_line(result), tuple(details), result.job)
 

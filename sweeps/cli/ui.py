@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from sweeps.cli.arguments import add_target, read_target
 from sweeps.config.secrets import without_secrets
@@ -18,7 +19,7 @@ from sweeps.errors import BadInput, SweepFailed
 from sweeps.logs import capture_messages
 from sweeps.storage.run_folder import find_sweep, find_sweeps
 from sweeps.tracking import mlflow_database
-from sweeps.tracking.mlflow_tracker import replay_to_mlflow
+from sweeps.tracking.mlflow_tracker import open_sweep, replay_to_mlflow
 from sweeps.tracking.mlflow_view import runs_link
 
 _HOST = "127.0.0.1"
@@ -38,22 +39,13 @@ def main(args: argparse.Namespace) -> int:
     """
     target = read_target(args)
     mlflow_database.check_uri(target.tracking_uri)
-    sweep = find_sweep(target.name, target.output_dir).path
+    folder = find_sweep(target.name, target.output_dir)
+    sweep = folder.path
     uri = mlflow_database.tracking_uri(target.tracking_uri, sweep.parent)
-    try:
-        if target.tracking_uri is None:
-            _record_missing_sweeps(sweep.parent)
-        client = mlflow_database.open_client(target.tracking_uri, sweep.parent)
-        experiment = client.get_experiment_by_name(sweep.name)
-    except BadInput:
-        raise
-    except Exception as error:
-        raise BadInput(f"Cannot open MLflow at {uri}: {str(error).splitlines()[0]}") from None
-    if experiment is None:
-        raise BadInput(
-            f"MLflow has no record of {sweep.name}. If it was recorded elsewhere, pass the same "
-            "tracking.uri. Or run the sweep's command again to record it."
-        )
+    with capture_messages(logging.INFO, print):
+        client, experiment = open_sweep(folder, target.tracking_uri)
+    if target.tracking_uri is None:
+        _record_missing_sweeps(client, sweep.parent)
     if mlflow_database.is_server(uri):
         print(f"{sweep.name}: {runs_link(without_secrets(uri), experiment.experiment_id)}")
         return 0
@@ -68,9 +60,8 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _record_missing_sweeps(output: Path) -> None:
+def _record_missing_sweeps(client: Any, output: Path) -> None:
     """Add the folder's sweeps to its MLflow database, unless they are there already or running."""
-    client = mlflow_database.open_client(None, output)
     for folder in reversed(find_sweeps(str(output))):
         if client.get_experiment_by_name(folder.path.name) is None and not folder.is_running():
             try:

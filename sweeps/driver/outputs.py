@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import shutil
 import time
+from typing import Any
 
 from sweeps.config.keys import as_flat
 from sweeps.config.secrets import without_secrets
@@ -12,9 +13,11 @@ from sweeps.driver.run_state import RunState
 from sweeps.driver.stop_requests import StopRequests
 from sweeps.errors import BadInput
 from sweeps.evaluation.finetuning import Finetuning
+from sweeps.evaluation.recommendation import recommend
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.problems import Problem
 from sweeps.problems.base import BaselineArtifacts, HasSignalPrograms
+from sweeps.report.stored_result import read_roads
 from sweeps.report.timing import Forecast, diagnose
 from sweeps.search.pareto import pareto_front
 from sweeps.storage.checkpoints import ScoredWeights
@@ -169,8 +172,14 @@ class ResultBuilder:
     """
 
     def __init__(
-        self, initial: Result, mlflow_ids: MlflowIds, stop: StopRequests, trainer: Trainer
+        self,
+        initial: Result,
+        mlflow_ids: MlflowIds,
+        stop: StopRequests,
+        trainer: Trainer,
+        folder: RunFolder,
     ) -> None:
+        self._folder = folder
         self._initial, self._mlflow_ids, self._stop = initial, mlflow_ids, stop
         self._warnings = dict.fromkeys(initial.warnings)
         self._trainer, self._forecast = trainer, Forecast()
@@ -188,7 +197,7 @@ class ResultBuilder:
 
         `episode_s` is the time that one episode takes on one CPU.
         """
-        result = self._build(sweep_state)
+        result = self._build(sweep_state, {})
         left_s = self._forecast.time_left_s(result, time.monotonic())
         if sweep_state.protocol.definition.finetunes and self.plan:
             left_s = 0 if sweep_state.finals.search_is_over else left_s
@@ -207,7 +216,7 @@ class ResultBuilder:
         `state` is "finished", "stopped" or "failed". `error` says why the sweep did not finish, and
         is stored with any secrets removed.
         """
-        result = self._build(sweep_state)
+        result = self._build(sweep_state, read_roads(self._folder) if state == "finished" else {})
         return dataclasses.replace(
             result,
             state=state,
@@ -216,12 +225,14 @@ class ResultBuilder:
             finals=tuple(dataclasses.replace(r, running=False) for r in result.finals),
         )
 
-    def _build(self, sweep_state: SweepState) -> Result:
+    def _build(self, sweep_state: SweepState, roads: dict[str, Any]) -> Result:
         """Return a `Result` with the sweep's current trials, baselines, verdict and warnings.
 
-        The callers add what differs between a running and an ended sweep, such as the time left.
+        `roads` holds any recorded episodes, from which the recommendation compares the lights. The
+        callers add what differs between a running and an ended sweep, such as the time left.
         """
-        definition, budget = sweep_state.protocol.definition, self._initial.budget
+        protocol = sweep_state.protocol
+        definition, budget = protocol.definition, self._initial.budget
         budget = dataclasses.replace(budget, trials=max(budget.trials, len(sweep_state.trials)))
         if sweep_state.cuts.search or sweep_state.finals.run_off or sweep_state.finetuning:
             budget = dataclasses.replace(budget, trials=len(sweep_state.trials))
@@ -247,6 +258,10 @@ class ResultBuilder:
             usage=self.usage,
             warnings=(*self._warnings, *sweep_state.warnings),
         )
+        if sweep_state.choice and result.best:
+            config, steps = definition.trial_config(result.best.params), protocol.episode_steps
+            recommendation = recommend(sweep_state.choice, result, config, roads, steps)
+            result = dataclasses.replace(result, recommendation=recommendation)
         diagnosis = diagnose(result, definition.config, self._trainer)
         return dataclasses.replace(result, diagnosis=diagnosis).with_mlflow_ids(self._mlflow_ids)
 

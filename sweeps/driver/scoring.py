@@ -1,10 +1,9 @@
 """This module requests the episodes that a sweep's conclusions need, and stores their results.
 
-These are the episodes of the baselines, the run-off, fine-tuning, the finals and the report's map,
-and those that score stored weights again. A trial's own evaluations are in `trial_progress.py`.
+These are the episodes of the baselines, the run-off, fine-tuning and the finals, and those that
+score stored weights again. A trial's own evaluations are in `trial_progress.py`.
 """
 
-import contextlib
 import dataclasses
 import functools
 import logging
@@ -12,34 +11,26 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
-from sweeps.config.secrets import without_secrets
 from sweeps.driver.run_state import RunState
 from sweeps.driver.trial_progress import finite_scores
 from sweeps.driver.warm_start import initial_weights
 from sweeps.errors import SweepFailed
 from sweeps.evaluation.controllers import ControllerSpec
 from sweeps.evaluation.sweep_state import SweepState
-from sweeps.logs import omit_on_failure
 from sweeps.problems import Scores, mean_of
 from sweeps.storage.checkpoints import ScoredWeights, Weights
-from sweeps.storage.files import DamagedFile, read_json, write_json
 from sweeps.storage.policy import SavedPolicy
 from sweeps.storage.records import FAILED, FINALS, MetricsRow, TrialRecord, WeightsEvaluation
 from sweeps.storage.scores import ScoreKey
 from sweeps.training import evaluator
 from sweeps.training.evaluator import Episode, EpisodeRequest, EpisodeResult
-from sweeps.training.messages import Fault
-from traffic_env.recording import EpisodeRecorder
 
 logger = logging.getLogger(__name__)
 
-_MAP = "The report's map"
-
 
 class EpisodeScorer:
-    """An EpisodeScorer requests the episodes that the verdict and the report still need.
+    """An EpisodeScorer requests the episodes that the verdict still needs.
 
     `request` is the function that has an episode run, either at once or later.
     """
@@ -103,41 +94,6 @@ class EpisodeScorer:
                 f"The weights of {record.label} are missing or damaged, so {then}, and the verdict "
                 "may change."
             )
-
-    def request_map(self, policy: SavedPolicy) -> None:
-        """Request an episode of the first baseline and one of `policy`, for the report's road map.
-
-        Nothing is requested if the stored map is of this policy already. If an episode fails, the
-        sweep continues without the map.
-        """
-        protocol, path = self._run_state.protocol, self._run_state.folder.roads
-        source = {"of": policy.origin.run, "weights": policy.weights.digest()}
-        with contextlib.suppress(FileNotFoundError, DamagedFile):
-            drawn = read_json(path)
-            if all(drawn.get(key, value) == value for key, value in source.items()):
-                return
-        path.unlink(missing_ok=True)
-        baseline, seed = protocol.baseline(protocol.baselines[0], {}), protocol.finals_seeds[0]
-        trained = protocol.definition.trial_config(policy.origin.params)
-        episodes = [Episode(baseline.name, seed, baseline.config)]
-        episodes.append(Episode("policy", seed, trained, policy.weights))
-        recordings: dict[str, EpisodeRecorder] = {}
-
-        def done(name: str, result: EpisodeResult) -> None:
-            recordings[name] = result.value
-            if len(recordings) == len(episodes):
-                with omit_on_failure(_MAP):
-                    in_order = {episode.name: recordings[episode.name] for episode in episodes}
-                    write_json(path, source | _drawings(in_order))
-
-        def failed(fault: Fault) -> None:
-            logger.warning(
-                f"{_MAP} is left out, and the results stand. {without_secrets(fault.error)}"
-            )
-
-        for episode in episodes:
-            on_done = functools.partial(done, episode.name)
-            self._request(EpisodeRequest(evaluator.watch_episode, episode, on_done, failed))
 
     def _request_once(self, key: ScoreKey, spec: ControllerSpec) -> None:
         """Request the episode of a controller that is stored under `key`, unless that is done."""
@@ -261,19 +217,3 @@ class Rescoring:
             best=best.evaluated,
             last=latest if has_last else record.last,
         )
-
-
-def _drawings(recordings: dict[str, EpisodeRecorder]) -> dict[str, Any]:
-    """Return the JSON data from which the report draws these recorded episodes.
-
-    `recordings` has one episode for each controller's name. The data has the roads' shapes, and for
-    each controller the time lost, the use of the signal phases and any time-space diagram.
-    """
-    return {
-        "shapes": next(iter(recordings.values())).roads,
-        "lost_s": {name: each.lost_s for name, each in recordings.items()},
-        "lights": {name: each.phase_use for name, each in recordings.items()},
-        "time_space": {
-            name: vars(each.time_space) for name, each in recordings.items() if each.time_space
-        },
-    }

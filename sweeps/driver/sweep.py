@@ -23,6 +23,7 @@ from sweeps.driver.deadline import DeadlineController
 from sweeps.driver.extends import PARENT_ATTR, extend_parent
 from sweeps.driver.outputs import BestPolicyWriter, ResultBuilder, write_baseline_files
 from sweeps.driver.preflight import CheckedSweep
+from sweeps.driver.recordings import request_recordings
 from sweeps.driver.run_state import RunState, TrialEdits, apply_edits
 from sweeps.driver.scoring import EpisodeScorer, Rescoring
 from sweeps.driver.stop_requests import Stopped, StopRequests
@@ -144,12 +145,14 @@ class SweepDriver:
                 # baselines, until there is a verdict.
                 self._finish_scoring()
 
-                # 5. Write the best policy, score and draw it, and write the baselines' files.
+                # 5. Write and score the best policy, record episodes for the report's maps, and
+                # write the baselines' files.
                 self._policy_writer.update(run_state.sweep_state(), is_last=True)
                 if policy := self._policy_writer.policy:
                     self._scorer.request_delivered(policy)
+                    self._cluster.finish_episodes()  # These decide what is recommended.
                     if isinstance(self._problem, Watchable):
-                        self._scorer.request_map(policy)
+                        request_recordings(run_state, policy, self._request_episode)
                 self._cluster.finish_episodes()
                 run_state.save_scores()
                 write_baseline_files(run_state.sweep_state(), self._problem, run_state.folder)
@@ -369,7 +372,7 @@ def _result_builder(
         usage=previous.usage,
         job=job_id(),
     )
-    return ResultBuilder(initial, previous.mlflow_ids, stop, checked.trainer)
+    return ResultBuilder(initial, previous.mlflow_ids, stop, checked.trainer, folder)
 
 
 def _run_to_end(driver: SweepDriver, folder: RunFolder) -> tuple[str, str | None, int]:

@@ -17,15 +17,17 @@ from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import setting_of
 from sweeps.evaluation import verdict_text
 from sweeps.evaluation.baselines import Baselines
+from sweeps.evaluation.choice import ControllerChoice
 from sweeps.evaluation.controllers import SCALE, ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.finals import NO_CUTS, DeadlineCuts, FinalistProgress, Finals
 from sweeps.evaluation.finetuning import Finetuning, by_best_weights
-from sweeps.evaluation.verdict import compare_controllers, detect_lockups, make_verdict
+from sweeps.evaluation.verdict import ScoreTable, compare_controllers, detect_lockups, make_verdict
 from sweeps.evaluation.verdict_text import BEFORE_FINE_TUNING, FINE_TUNED
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha, t_interval
 from sweeps.storage import old_formats
+from sweeps.storage.recommendation import POLICY
 from sweeps.storage.records import COMPLETE, FAILED, SEARCH, TrialRecord
 from sweeps.storage.result import (
     FINETUNING,
@@ -185,6 +187,20 @@ class SweepState:
         mean, ci95 = t_interval(values).at_least(protocol.objective.floor)
         by_seed = dict(zip(seeds, values, strict=True))
         return PolicyResult(mean, ci95 if self.seed_matters else None, by_seed)
+
+    @cached_property
+    def choice(self) -> ControllerChoice | None:
+        """Return the choice between the baselines and the policy, once there is a verdict."""
+        if not (self.verdict and self.winner and self.winner.table):
+            return None
+        protocol, seeds = self.protocol, self.protocol.finals_seeds
+        rows = self.compared_baselines.episodes_by_name(seeds)
+        tables: dict[str, ScoreTable] = {name: [row] for name, row in rows.items()}
+        delivered = self.delivered and protocol.episodes(self.scores, self.delivered, seeds)
+        tables[POLICY] = [delivered] if delivered else self.winner.table
+        return ControllerChoice.after(
+            self.verdict, tables, protocol.definition, protocol.objective, self.seed_matters
+        )
 
     @cached_property
     def conditions(self) -> tuple[TrafficCondition, ...]:
@@ -441,7 +457,6 @@ class SweepState:
             len(self.trials),
             trained,
             {name: tuning.episodes_used for name, tuning in tunings.items()},
-            baselines.files,
             self.finetuning.evolution.episodes_done if self.finetuning else 0,
             [name for name, tuning in tunings.items() if tuning.has_converged],
         )

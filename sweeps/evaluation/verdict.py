@@ -21,8 +21,7 @@ from sweeps.search.statistics import (
     Estimate,
     lower_confidence_bound,
     share_of_alpha,
-    t_interval,
-    two_way_interval,
+    table_interval,
 )
 from sweeps.storage.result import (
     Comparison,
@@ -96,13 +95,15 @@ def make_verdict(
         return hypotheses / share_of_alpha(len(sample.values), interim_seeds)
 
     def result_of(finalist: Finalist, sample: _Sample) -> FinalistResult:
-        estimate = _interval(sample.values, alpha_divisor(count, sample), seed_matters)
+        estimate = table_interval(sample.values, alpha_divisor(count, sample), seed_matters)
         mean, ci95 = estimate.at_least(objective.floor)
         seeds = len(sample.values)
         return FinalistResult(finalist.name, finalist.trial, finalist.params, mean, ci95, seeds)
 
     def compare(other: _Sample, divisor: float, is_baseline: bool) -> Comparison:
-        interval = functools.partial(_interval, alpha_divisor=divisor, seed_matters=seed_matters)
+        interval = functools.partial(
+            table_interval, alpha_divisor=divisor, seed_matters=seed_matters
+        )
         return _compare(winner, other, interval, is_baseline, objective, margin)
 
     results = tuple(result_of(f, sample) for (f, _), sample in zip(ranked, learned, strict=True))
@@ -134,7 +135,6 @@ def make_verdict(
         objective,
         collisions,
         effort,
-        _close_to_the_best(baseline_samples, objective) if seed_matters else [],
     )
     means = {name: mean_of(row) for name, row in baselines.items()}
     sentence = " ".join([sentence, *verdict_text.broken_limit_sentences(means, objective)])
@@ -210,13 +210,13 @@ def compare_controllers(
     first = next(iter(arrays))
 
     def estimate(table: Array) -> Estimate:
-        return _interval(table, alpha_divisor, seed_matters)
+        return table_interval(table, alpha_divisor, seed_matters)
 
     results = []
     for name, table in tables.items():
         mean, ci95 = estimate(arrays[name]).at_least(objective.floor)
         gap, gap_ci95 = (None, None) if name == first else estimate(arrays[name] - arrays[first])
-        by_class = _delay_by_class(mean_of([episode for row in table for episode in row]))
+        by_class = delay_by_class(mean_of([episode for row in table for episode in row]))
         results.append(ControllerResult(name, mean, ci95, gap, gap_ci95, by_class))
     return TrafficCondition(values, tuple(results))
 
@@ -237,6 +237,18 @@ def detect_lockups(episodes: Sequence[Scores]) -> list[bool]:
     return [_stranded_share(e) > min_share and e["delay_s"] > min_delay_s for e in episodes]
 
 
+def delay_by_class(measures: Scores) -> dict[str, float]:
+    """Return the delay of each class of traveller, or nothing if there is only one class."""
+    delays = {
+        key.removesuffix("_delay_s"): value
+        for key, value in measures.items()
+        if key.endswith("_delay_s") and key not in _OVER_ALL_CLASSES and "/" not in key
+    }
+    if not measures.get("walkers"):
+        delays.pop("walker", None)
+    return delays if len(delays) > 1 else {}
+
+
 @dataclass(frozen=True)
 class _Sample:
     """A _Sample holds one controller's objective value in each episode, and whether it gridlocked.
@@ -255,25 +267,8 @@ class _Sample:
         return cls(name, _metric_array(table, metric), is_locked)
 
 
-def _interval(table: Array, alpha_divisor: float, seed_matters: bool) -> Estimate:
-    """Return a table's mean with its interval, which for one row is over the traffic alone.
-
-    One row gets no interval if every traffic seed gives the same episode.
-    """
-    if len(table) == 1:
-        return t_interval(table[0]) if seed_matters else Estimate(float(table.mean()), None)
-    return two_way_interval(table, alpha_divisor)
-
-
 def _metric_array(table: ScoreTable, metric: str) -> Array:
     return np.array([[episode[metric] for episode in row] for row in table])
-
-
-def _close_to_the_best(baselines: Sequence[_Sample], objective: Objective) -> list[str]:
-    """Return the baselines that do not differ significantly from the one with the best mean."""
-    ranked = sorted(baselines, key=lambda sample: objective.loss(float(sample.values.mean())))
-    gaps = {sample.name: (sample.values - ranked[0].values)[0].tolist() for sample in ranked[1:]}
-    return [name for name, gap in gaps.items() if not t_interval(gap).excludes_zero]
 
 
 def _compare(
@@ -323,18 +318,6 @@ def _gain(
     if gain.excludes_zero:
         outcome = "better" if gain.mean > 0 else "worse"
     return Gain(float(other.mean()), gain.mean, gain.ci95, outcome)
-
-
-def _delay_by_class(measures: Scores) -> dict[str, float]:
-    """Return the delay of each class of traveller, or nothing if there is only one class."""
-    delays = {
-        key.removesuffix("_delay_s"): value
-        for key, value in measures.items()
-        if key.endswith("_delay_s") and key not in _OVER_ALL_CLASSES and "/" not in key
-    }
-    if not measures.get("walkers"):
-        delays.pop("walker", None)
-    return delays if len(delays) > 1 else {}
 
 
 def _stranded_share(episode: Scores) -> float:

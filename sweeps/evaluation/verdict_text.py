@@ -10,12 +10,14 @@ from sweeps.config.search_space import describe, short
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import EXISTING, Objective, Scores
 from sweeps.search.next_trials import THE_DEFAULTS
+from sweeps.storage.recommendation import POLICY
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Comparison, FinalistResult, Gain, Lockup
 
 FINE_TUNED, BEFORE_FINE_TUNING = "the fine-tuned policy", "the policy before fine-tuning"
 """The names under which the verdict compares the two."""
-_BASELINE_NAMES = {
+_CONTROLLER_NAMES = {
+    POLICY: "the learned policy",
     "actuated": "actuated control",
     "max_pressure": "max-pressure",
     "retimed": "the retimed plan",
@@ -36,8 +38,6 @@ class Effort(NamedTuple):
     """The training episodes of all trials together, or None if an episode's length is unknown."""
     tuning_episodes: Mapping[str, int]
     """The episodes for which each tunable baseline was tuned."""
-    files: Mapping[str, str]
-    """The file in the run folder that describes each of those baselines."""
     finetuning_episodes: int = 0
     converged: Sequence[str] = ()
     """The baselines whose tuning ended early because it had stopped gaining."""
@@ -51,26 +51,20 @@ def describe_verdict(
     objective: Objective,
     collisions: Mapping[str, int],
     effort: Effort | None,
-    close_to_the_best: Sequence[str],
 ) -> str:
     """Return the verdict as a paragraph of text.
 
-    The text compares the winner with the baselines, the runner-up and the defaults. If a baseline
-    beats the winner, the text first names the best baseline, and then `close_to_the_best`, the
-    baselines that cannot be told apart from it. It also reports `lockups` (the episodes that ended
-    in gridlock), `collisions` (a count for each controller), `unlike_existing` (the winner's rules
-    that the network's own control breaks) and, if given, the `effort` spent on training and tuning.
+    The text compares the winner with the baselines, the runner-up and the defaults. It also
+    reports `lockups` (the episodes that ended in gridlock), `collisions` (a count for each
+    controller), `unlike_existing` (the winner's rules that the network's own control breaks) and,
+    if given, the `effort` spent on training and tuning.
     """
     settings = [comparison for comparison in comparisons if not comparison.baseline]
     shown = [comparison for comparison in comparisons if comparison.baseline]
     has_other_baselines = any(comparison.against != EXISTING for comparison in shown)
     shown += [s for rank, s in enumerate(settings) if rank == 0 or s.against == THE_DEFAULTS]
     named = {winner.name, *(comparison.against for comparison in shown)}
-    is_beaten = any(c.baseline and c.outcome == "worse" for c in shown)
-    means = {c.against: c.mean for c in shown if c.baseline and is_beaten}
     sentences = [
-        *best_baseline_sentence(means, effort.files if effort else {}, objective),
-        *_close_baselines_sentence(close_to_the_best if is_beaten else (), objective),
         _headline(winner, objective),
         *_comparison_sentences(shown, objective),
         *_uncertainty_sentence(shown, objective),
@@ -90,22 +84,6 @@ def same_traffic_caveat(training_seeds: int) -> str:
         "The seed changes nothing here, so these figures come from the same traffic that was used "
         f"in training, and {intervals if training_seeds > 1 else 'they have no intervals'}."
     )
-
-
-def best_baseline_sentence(
-    means: Mapping[str, float], files: Mapping[str, str], objective: Objective
-) -> Iterator[str]:
-    """Yield a sentence that names the baseline with the best of `means`, and its file.
-
-    `means` has each baseline's mean score, and `files` names the file in the run folder that
-    describes each tunable one. Nothing is yielded if `means` is empty, as it should be unless a
-    baseline is ahead.
-    """
-    if means:
-        name = min(means, key=lambda each: objective.loss(means[each]))
-        best, mean = display_name(name, objective), objective.text(means[name])
-        file = f": see {files[name]} in the run folder" if name in files else ""
-        yield f"The best controller is {best}, with a mean {objective.noun} of {mean}{file}."
 
 
 def rule_sentences(
@@ -150,7 +128,7 @@ def health_warnings(record: TrialRecord, definition: SweepConfig) -> dict[str, s
 
 def display_name(name: str, objective: Objective) -> str:
     """Return what a controller is called in a sentence, such as "the retimed plan"."""
-    return objective.existing if name == EXISTING else _BASELINE_NAMES.get(name, name)
+    return objective.existing if name == EXISTING else _CONTROLLER_NAMES.get(name, name)
 
 
 def broken_limit_sentences(baselines: Mapping[str, Scores], objective: Objective) -> Iterator[str]:
@@ -201,13 +179,6 @@ def _comparison_sentences(comparisons: Sequence[Comparison], objective: Objectiv
     if alike:
         others = [_describe_other(comparison, objective) for comparison in alike]
         yield f"It is within {100 * (alike[0].alike_within or 0):g}% of {join_words(others)}."
-
-
-def _close_baselines_sentence(names: Sequence[str], objective: Objective) -> Iterator[str]:
-    """Yield a sentence that names the baselines which are close to the best baseline, if any."""
-    if names:
-        others = [display_name(name, objective) for name in names]
-        yield f"This baseline cannot be told apart from {join_words(others, 'or')}."
 
 
 def _uncertainty_sentence(comparisons: Sequence[Comparison], objective: Objective) -> Iterator[str]:

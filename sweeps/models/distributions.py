@@ -3,20 +3,18 @@
 It also stores the spaces among a model's weights, so that the weights alone are enough to act.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
+from sweeps.storage.checkpoints import SPACES
 from traffic_env.arrays import Array, Spaces
 
 MASKED = -1e9
 """The logit of a forbidden action. It is finite, so that entropy and KL divergence are too."""
 TIE = 1e-5
 """Each action gets this lead over the next, so that rounding never decides between equal ones."""
-SPACES = "spaces."
-"""The prefix of the names under which weights store the spaces that they were made for."""
 
 
 class Categorical:
@@ -127,17 +125,3 @@ def spaces_as_arrays(spaces: Spaces) -> dict[str, Array]:
     else:
         arrays["action_count"] = np.array([distribution_for(action).width])
     return {SPACES + name: array for name, array in arrays.items()}
-
-
-def spaces_in(weights: Mapping[str, Array]) -> Spaces:
-    """Return the spaces that `spaces_as_arrays` stored among these weights."""
-    arrays = {key.removeprefix(SPACES): weights[key] for key in weights if key.startswith(SPACES)}
-    action: Space[Any]
-    if "action_low" in arrays:
-        action = Box(arrays["action_low"], arrays["action_high"])
-    elif "action_counts" in arrays:
-        action = MultiDiscrete(arrays["action_counts"])
-    else:
-        action = Discrete(arrays["action_count"][0])
-    observation = Box(arrays["observation_low"], arrays["observation_high"])
-    return Spaces(observation, action, tuple(arrays["mask"].tolist()))

@@ -26,10 +26,9 @@ from sweeps.models.distributions import (
     DiagGaussian,
     MultiCategorical,
     distribution_for,
-    spaces_in,
 )
 from sweeps.models.factory import Find, trained_model
-from sweeps.storage.checkpoints import Weights
+from sweeps.storage.checkpoints import Weights, spaces_in
 from traffic_env.arrays import Spaces
 from traffic_env.signals.observations import feature_names
 

@@ -10,9 +10,9 @@ from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
 from sweeps.models.builtin import MLP, Model, PhaseScorer, RecurrentMLP, RunningMeanStd
 from sweeps.models.custom import CustomModel, StatefulCustomModel, build_module, is_stateful
-from sweeps.models.distributions import SPACES, distribution_for, spaces_as_arrays, spaces_in
+from sweeps.models.distributions import distribution_for, spaces_as_arrays
 from sweeps.models.numpy_models import RETURNS, ForwardStep, is_normalized
-from sweeps.storage.checkpoints import Weights
+from sweeps.storage.checkpoints import SPACES, Weights, spaces_in
 from traffic_env.arrays import Array, Spaces
 
 Find = Callable[[str], Any]

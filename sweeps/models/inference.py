@@ -8,8 +8,8 @@ import numpy as np
 from sweeps.config.schema import ModelConfig
 from sweeps.errors import BadInput
 from sweeps.models import numpy_models
-from sweeps.models.distributions import Categorical, distribution_for, spaces_in
-from sweeps.storage.checkpoints import Weights
+from sweeps.models.distributions import Categorical, distribution_for
+from sweeps.storage.checkpoints import Weights, spaces_in
 from traffic_env.arrays import Array
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from sweeps.config.schema import ModelConfig
-from sweeps.models.distributions import MASKED, spaces_in
+from sweeps.models.distributions import MASKED
+from sweeps.storage.checkpoints import spaces_in
 from traffic_env.arrays import Array
 from traffic_env.signals.observations import ALLOWED, CURRENT, PHASE_IDS
 

@@ -247,14 +247,14 @@ class Watchable(Protocol):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        """Run an episode of a policy or of the first baseline, and return a recording of it.
+        """Run an episode of a policy or of a named controller, and return a recording of it.
 
         The recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
         episode, and by default lie in its middle.
         """
 
-    def show(self, policy: Controller, seed: int) -> None:
-        """Run an episode of a policy in SUMO's GUI."""
+    def show(self, controller: str | Controller, seed: int) -> None:
+        """Run an episode of a policy or of a named controller in SUMO's GUI."""
 
 
 @runtime_checkable

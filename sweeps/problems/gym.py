@@ -27,7 +27,7 @@ from sweeps.problems.base import (
     random_controller,
 )
 from sweeps.problems.measures import Means, Scores, StepInfo
-from sweeps.problems.objective import Objective
+from sweeps.problems.objective import EXISTING_NOUNS, Objective
 from sweeps.problems.user_code.env import UserEnv, agent_infos, as_metric
 from sweeps.problems.user_code.env_adapters import EnvConfig
 from sweeps.problems.user_code.isolation import run_in_subprocess
@@ -135,7 +135,7 @@ class GymProblem:
         """Return the objective, which by default is to maximise the episode's return."""
         metrics = map(as_metric, self.config.objectives or [RETURN])
         first, *others = map(Objective, metrics, self.config.directions)
-        return dataclasses.replace(first, existing="the existing control", others=tuple(others))
+        return dataclasses.replace(first, existing=EXISTING_NOUNS["gym"], others=tuple(others))
 
     @property
     def baselines(self) -> tuple[str, ...]:

@@ -1,13 +1,12 @@
 """This module defines the problem of driving automated cars on the highway or at the merge."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sweeps.config.schema import HighwayConfig
 from sweeps.config.search_space import Range
 from sweeps.problems.base import BaselineSpace, Controller, Inspection, random_controller
 from sweeps.problems.measures import Scores
-from sweeps.problems.objective import Limit, Objective, objective_of
+from sweeps.problems.objective import EXISTING_NOUNS, Limit, Objective, objective_of
 from sweeps.problems.sumo import SumoProblem, run_episode
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.highway import rivals
@@ -15,7 +14,7 @@ from traffic_env.highway.env import HighwayEnv, HighwayMeasures
 from traffic_env.highway.road import automated_ids, highway_scenario
 from traffic_env.highway.settings import DRIVERS_ACCELERATION_MPS2
 from traffic_env.highway.time_space import TimeSpaceRecorder
-from traffic_env.simulator import Backend, ProgressCallback
+from traffic_env.simulator import ProgressCallback
 
 BASELINE_SPACES = {
     "metering": BaselineSpace(
@@ -55,7 +54,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         chosen = objective_of(self.config, HighwayMeasures)
         no_collisions = () if "collisions" in self.config.limits else (Limit("collisions", 0.0),)
         limits = (*no_collisions, *chosen.limits)
-        return replace(chosen, limits=limits, existing="SUMO's own drivers")
+        return replace(chosen, limits=limits, existing=EXISTING_NOUNS["highway"])
 
     @property
     def agent_ids(self) -> tuple[int, ...]:
@@ -119,6 +118,9 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
 
     def score(self, controller: str | Controller, seed: int) -> Scores:
         """Run one episode of a policy or of a named controller, and return its measures."""
+        return self._play(controller, seed)
+
+    def _play(self, controller: str | Controller, seed: int) -> Scores:
         scenario, config = self.scenario, self.config
         if controller == "existing":
             measures = rivals.existing(scenario, seed)
@@ -129,7 +131,7 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
         elif controller == "metering":
             measures = rivals.metering(scenario, config, seed, rivals.MeteringTuning(**self.tuning))
         else:
-            with self._measured_env() as env:
+            with HighwayEnv(config, scenario=scenario) as env:
                 if isinstance(controller, str):
                     controller = random_controller(env.spaces, seed)
                 return run_episode(env, controller, seed).as_dict()
@@ -137,8 +139,3 @@ class HighwayProblem(SumoProblem[HighwayConfig]):
 
     def _make_recorder(self, filming: tuple[float, float]) -> TimeSpaceRecorder:
         return TimeSpaceRecorder(self.config, filming)
-
-    def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> HighwayEnv:
-        return HighwayEnv(
-            self.config, scenario=self.scenario, backend=backend, sumo_options=options
-        )

@@ -18,6 +18,12 @@ EXISTING = "existing"
 
 It alone keeps its own rules.
 """
+EXISTING_NOUNS = {
+    "signals": "the existing plan",
+    "highway": "SUMO's own drivers",
+    "gym": "the existing control",
+}
+"""This is what that baseline is called in a sentence, by the kind of scenario."""
 _MORE_IS_BETTER = ("arrived", "throughput_per_hour")
 _NOT_OBJECTIVES = ("vehicles", "walkers", "class_delay_s")
 """These cannot be objectives: no controller changes the first two, and the last is a dict."""
@@ -58,7 +64,7 @@ class Objective:
     direction: str
     """`min` or `max`."""
     limits: tuple[Limit, ...] = ()
-    existing: str = "the existing plan"
+    existing: str = EXISTING_NOUNS["signals"]
     """What the baseline `existing` is called in a sentence."""
     floor: float = -math.inf
     """The lowest value that the measure can take, if that is known."""

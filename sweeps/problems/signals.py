@@ -1,6 +1,6 @@
 """This module defines the problem of traffic signal control, with its tunable baselines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -39,7 +39,7 @@ from traffic_env.signals.priority import VEHICLE_CLASSES
 from traffic_env.signals.retiming import LightPlan, RetimedTuning, as_programs, retime
 from traffic_env.signals.settings import SignalSettings
 from traffic_env.signals.towns import town_scenario
-from traffic_env.simulator import Backend, ProgressCallback
+from traffic_env.simulator import ProgressCallback
 from traffic_env.trips import Measures
 
 
@@ -255,21 +255,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
 
     def measure(self, controller: str | Controller, seed: int) -> Scores:
         """Run one episode, and return the measures of those who travelled in it."""
-        co2 = self._needs_emissions
-        if not isinstance(controller, str):
-            with self._measured_env() as env:
-                measures = run_episode(env, controller, seed)
-        elif controller in self.custom:
-            target = self.custom[controller].target
-            measures = custom(self.network, self.config, seed, target, co2=co2, args=self.tuning)
-        elif programs := self._programs_of(controller):
-            measures = programs.run(self.scenario, seed, co2)
-        elif controller == "max_pressure":
-            tuning = PressureTuning(**self.tuning)
-            measures = max_pressure(self.network, self.config, seed, co2=co2, tuning=tuning)
-        else:
-            measures = CONTROLLERS[controller](self.network, self.config, seed, co2=co2)
-        return measures.as_dict()
+        return self._play(controller, seed)
 
     def demonstrate(self, controller: str, seed: int) -> Demonstration:
         """Run an episode of a baseline, and return its observations and actions for cloning."""
@@ -295,8 +281,7 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     ) -> EpisodeRecorder:
         """Record an episode, with how long and how often each controlled light showed each green.
 
-        If `controller` is a name and not a policy, the network's own signal plan runs. The
-        recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
+        The recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
         episode, and by default lie in its middle.
         """
         recorder = super().watch(controller, seed, film_s, skip_s)
@@ -305,6 +290,24 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
             for light in self.network.controlled(self.config)
         ]
         return recorder
+
+    def _play(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one episode of the main scenario, and return its measures."""
+        co2 = self._needs_emissions
+        if not isinstance(controller, str):
+            with SignalsEnv(self.network, self.settings, co2=co2) as env:
+                measures = run_episode(env, controller, seed)
+        elif controller in self.custom:
+            target = self.custom[controller].target
+            measures = custom(self.network, self.config, seed, target, co2=co2, args=self.tuning)
+        elif programs := self._programs_of(controller):
+            measures = programs.run(self.scenario, seed, co2)
+        elif controller == "max_pressure":
+            tuning = PressureTuning(**self.tuning)
+            measures = max_pressure(self.network, self.config, seed, co2=co2, tuning=tuning)
+        else:
+            measures = CONTROLLERS[controller](self.network, self.config, seed, co2=co2)
+        return measures.as_dict()
 
     def _programs_of(self, controller: str) -> Programs | None:
         """Return the signal programs with which SUMO runs a named controller by itself.
@@ -326,7 +329,3 @@ class SignalsProblem(SumoProblem[SignalsConfig]):
     def _needs_emissions(self) -> bool:
         """Return whether the config asks for emissions, directly or as an objective or a limit."""
         return self.config.co2 or not {"co2_kg", "fuel_kg"}.isdisjoint(named_measures(self.config))
-
-    def _measured_env(self, backend: Backend = "auto", options: Sequence[str] = ()) -> SignalsEnv:
-        co2, settings = self._needs_emissions, self.settings
-        return SignalsEnv(self.network, settings, backend=backend, co2=co2, sumo_options=options)

@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from sweeps.config.search_space import Params
 from sweeps.problems.base import Controller, Player
-from sweeps.problems.measures import StepInfo
+from sweeps.problems.measures import Scores, StepInfo
 from sweeps.problems.user_code.working_dir import UserFiles
 from traffic_env.arrays import ArrayEnv, Step
 from traffic_env.highway import HighwayEnv
 from traffic_env.recording import EpisodeRecorder
 from traffic_env.scenario import Scenario
 from traffic_env.signals import SignalsEnv
-from traffic_env.simulator import Backend, Simulator, SimulatorDied
+from traffic_env.simulator import SimulatorDied, watched
 from traffic_env.trips import Measures
 
 ConfigT = TypeVar("ConfigT")
@@ -80,7 +79,7 @@ class SumoProblem(Generic[ConfigT]):
         film_s: float = 0.0,
         skip_s: float | None = None,
     ) -> EpisodeRecorder:
-        """Record an episode of a policy, or of the scenario's own control if given a name.
+        """Record an episode of a policy or of a named controller.
 
         The recording includes `film_s` seconds of animation. They begin `skip_s` seconds into the
         episode, and by default lie in its middle.
@@ -89,36 +88,23 @@ class SumoProblem(Generic[ConfigT]):
         middle_s = max(0.0, scenario.end_s - scenario.begin_s - film_s) / 2
         start_s = scenario.begin_s + (middle_s if skip_s is None else skip_s)
         recorder = self._make_recorder((start_s, start_s + film_s))
-        if isinstance(controller, str):
-            with Simulator(scenario) as simulator:
-                simulator.on_second = recorder
-                simulator.start(seed)
-                simulator.advance(scenario.end_s)
-        else:
-            with self._measured_env() as env:
-                env.simulator.on_second = recorder
-                run_episode(env, controller, seed)
+        with watched(recorder):
+            self._play(controller, seed)
         return recorder
 
-    def show(self, policy: Controller, seed: int) -> None:
-        """Run an episode of a policy in SUMO's GUI, until it ends or the window is closed."""
+    def show(self, controller: str | Controller, seed: int) -> None:
+        """Run an episode in SUMO's GUI, until it ends or the window is closed."""
         options = ["--start", "--quit-on-end", "--delay", str(100 * self.scenario.step_s)]
-        env = self._measured_env("gui", options)
-        with env, contextlib.suppress(SimulatorDied):  # The user closed the window.
-            run_episode(env, policy, seed)
+        # SUMO dies when the user closes the window.
+        with watched(backend="gui", options=options), contextlib.suppress(SimulatorDied):
+            self._play(controller, seed)
 
     def _make_recorder(self, filming: tuple[float, float]) -> EpisodeRecorder:
         """Return a recorder that films between these two simulation times."""
         return EpisodeRecorder(filming)
 
-    def _measured_env(
-        self, backend: Backend = "auto", options: Sequence[str] = ()
-    ) -> SignalsEnv | HighwayEnv:
-        """Return an environment that collects the measures by which an episode is scored.
-
-        `backend` selects how SUMO is run, such as "gui", and `options` are added to SUMO's command
-        line. Subclasses implement this.
-        """
+    def _play(self, controller: str | Controller, seed: int) -> Scores:
+        """Run one measured episode of the main scenario. Subclasses implement this."""
         raise NotImplementedError
 
 

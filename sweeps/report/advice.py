@@ -1,17 +1,10 @@
-"""This module puts the keys' importances into words, and suggests the next commands.
-
-A suggested command exports a trial, or extends the sweep, either with a wider search range or with
-an override that makes it faster.
-"""
+"""This module puts the keys' importances into words, and finds the search ranges to widen."""
 
 import dataclasses
-import math
-import re
-import shlex
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
-from sweeps.config.keys import DEFAULTS, checked
+from sweeps.config.keys import checked
 from sweeps.config.schedule import evaluation_step
 from sweeps.config.search_space import Choice, Dimension, short
 from sweeps.config.sweep_config import SweepConfig
@@ -20,7 +13,7 @@ from sweeps.evaluation.verdict_text import join_words
 from sweeps.problems import Objective
 from sweeps.report.importance import FEWEST_TRIALS, Importance, Importances
 from sweeps.search.next_trials import THE_DEFAULTS
-from sweeps.storage.records import FAILED, SEARCH
+from sweeps.storage.records import FAILED
 from sweeps.storage.result import Result
 
 _MAX_GOOD_FRACTION = 0.3
@@ -29,7 +22,6 @@ _EDGE = 0.85
 """A value is at the upper edge of its range from this position on, and likewise at the lower."""
 _LARGEST_STATED_DIFFERENCE = 10.0
 """A bound on a relative difference that is larger than this tells the reader nothing."""
-_OVERRIDE = re.compile(r"\w+\.\w+=\w+")
 
 _WIDENING_FRACTIONS = (0.5, 0.25, 0.1, 0.03)
 """The fractions by which a range may be widened. The first that gives a valid value is used."""
@@ -63,13 +55,14 @@ def findings(
         yield "These findings look only at the objective, and include trials that break a limit."
 
 
-def range_advice(
-    importances: Importances, result: Result, definition: SweepConfig
-) -> Iterator[str]:
-    """Yield advice to widen each search range whose best value lies at its edge, with a command.
+def ranges_to_widen(
+    importances: Importances, result: Result
+) -> Iterator[tuple[str, Any, bool, Dimension]]:
+    """Yield each key whose best value lies at an edge of its range.
 
-    The key must matter, and the score must still be improving at that edge. If the sweep has a
-    verdict, the winner must also have beaten the defaults.
+    With the key come that value, whether the edge is the lower one, and a wider range. The key must
+    matter, and the score must still be improving at that edge. If the sweep has a verdict, the
+    winner must also have beaten the defaults.
     """
     comparisons = result.verdict.comparisons if result.verdict else ()
     beats_defaults = any(c.against == THE_DEFAULTS and c.outcome == "better" for c in comparisons)
@@ -87,26 +80,7 @@ def range_advice(
         edge, inner = importance.grid_points[:2] if is_lower else importance.grid_points[:-3:-1]
         improves = result.objective.loss(edge.mean) < result.objective.loss(inner.mean)
         if is_at_an_edge and improves and (wider := widened(key, axis.dimension, is_lower)):
-            yield (
-                f"{key} still improves at the {'lower' if is_lower else 'upper'} edge "
-                f"of its range, where the best value, {short(value)}, lies. Widen the range: "
-                + _widening_command(result, definition, key, wider)
-            )
-
-
-def speed_command(result: Result, definition: SweepConfig) -> str | None:
-    """Return a command that extends the sweep with the first override in its speed advice.
-
-    Return None if the advice in `result.diagnosis` names no override.
-    """
-    override = _OVERRIDE.search(result.diagnosis.advice if result.diagnosis else "")
-    return shlex.join([*_extends_command(result, definition), override[0]]) if override else None
-
-
-def export_command(name: str, trial: int, definition: SweepConfig) -> str:
-    """Return the command that exports one trial of the sweep that is called `name`."""
-    folder = Path(definition.config.output_dir, name, SEARCH, str(trial))
-    return shlex.join(["sweeps", "export", str(folder)])
+            yield key, value, is_lower, wider
 
 
 def common_step(importances: Importances, definition: SweepConfig) -> str:
@@ -148,29 +122,6 @@ def widened(key: str, dimension: Dimension, is_lower: bool) -> Dimension | None:
             return dataclasses.replace(dimension, values=sorted([*dimension.values, value]))
         return dataclasses.replace(dimension, **{"low" if is_lower else "high": value})
     return None
-
-
-def _extends_command(result: Result, definition: SweepConfig) -> list[str]:
-    """Return the words of a `sweeps run` command that extends this sweep."""
-    words = ["sweeps", "run", f"extends={result.name}"]
-    if (output_dir := definition.config.output_dir) != DEFAULTS["output_dir"]:
-        words.append(f"output_dir={output_dir}")
-    return words
-
-
-def _widening_command(result: Result, definition: SweepConfig, key: str, wider: Dimension) -> str:
-    """Return the command that extends this sweep with a wider range for one key.
-
-    Unless the sweep is a grid, the command asks for 1.5 times as many trials. The trials of this
-    sweep are reused, and count towards that number.
-    """
-    words = _extends_command(result, definition)
-    written = dataclasses.replace(wider, condition=None).written()
-    values = ",".join(map(str, written)) if isinstance(written, list) else written
-    words += ["-m", f"{key}={values}"]
-    if definition.points is None:
-        words.append(f"budget.trials={math.ceil(1.5 * len(result.trials))}")
-    return shlex.join(words)
 
 
 def _noise_caveat(importance: Importance, importances: Importances, objective: Objective) -> str:

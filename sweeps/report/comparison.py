@@ -99,6 +99,8 @@ def write_comparison(sweeps: Sequence[ComparedSweep]) -> Path:
         report = sweep.folder.report
         link = quote(os.path.relpath(report, path.parent)) if report.exists() else None
         headline = text.headline(sweep.result) or "No trial has been evaluated yet."
+        if recommendation := sweep.result.recommendation:
+            headline = f"{recommendation.reason} {headline}"
         return {"name": sweep.name, "result": sweep.result, "headline": headline, "link": link}
 
     page = TEMPLATES.get_template("comparison.html").render(

@@ -1,10 +1,9 @@
-"""This module builds the tables of a sweep's plan, trials, baselines and traffic lights.
+"""This module builds the tables of a sweep's plan and trials, and writes a table as CSV.
 
-Tables for the terminal are Rich tables. Those for the HTML report and `trials.csv` are lists of
-rows.
+Tables for the terminal are Rich tables, and the others are lists of rows. `result_tables` has the
+tables of the results.
 """
 
-import contextlib
 import csv
 import io
 import itertools
@@ -18,9 +17,9 @@ from rich.table import Table
 from sweeps.config.search_space import Params, describe, short
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Objective
+from sweeps.report.result_tables import Rows
 from sweeps.report.text import state, table, where
 from sweeps.search.ranking import rank_trials
-from sweeps.storage.files import DamagedFile, read_json
 from sweeps.storage.records import COMPLETE, PRUNED, UNFINISHED
 from sweeps.storage.result import (
     IntervalBounds,
@@ -29,13 +28,9 @@ from sweeps.storage.result import (
     Result,
     TrafficCondition,
 )
-from sweeps.storage.run_folder import RunFolder
-from sweeps.storage.scores import BaselineFile
 
 SHOWN_ROWS = 12
 """The ranking shows this many of the best settings, besides the defaults and the baselines."""
-
-Rows = list[list[Any]]
 
 
 class _Row(NamedTuple):
@@ -201,41 +196,6 @@ def as_csv(headers: list[str], rows: Rows) -> bytes:
     return output.getvalue().encode()
 
 
-def timings(folder: RunFolder) -> Rows:
-    """Return a table of each light's timings before and after retiming, headings first.
-
-    Return no rows if the retimed baseline's file is missing or damaged.
-    """
-    rows = [["Light", "Plan", "Cycle, s", "Offset, s", "Greens, s"]]
-    with contextlib.suppress(FileNotFoundError, DamagedFile):
-        for light in BaselineFile.load(folder.baseline_file("retimed")).details["lights"]:
-            for name, plan in ((light["id"], "before"), ("", "after")):
-                seconds = [f"{light[plan].get(key):g}" for key in ("cycle_s", "offset_s")]
-                rows.append([name, plan, *seconds, _joined(light[plan].get("greens_s"), "g")])
-    return rows if rows[1:] else []
-
-
-def are_unchanged(timings: Rows) -> bool:
-    """Return whether a table from `timings` shows the same timings before and after retiming."""
-    return [row[2:] for row in timings[1::2]] == [row[2:] for row in timings[2::2]]
-
-
-def phase_use(folder: RunFolder) -> Rows:
-    """Return a table of how each controller used each light's green phases, headings first.
-
-    Return no rows if `roads.json` is missing, is damaged or has no lights.
-    """
-    rows = [["Light", "Control", "Time in each green", "Times shown", "Out of order", "Cycle, s"]]
-    with contextlib.suppress(FileNotFoundError, DamagedFile):
-        by_light: dict[str, Rows] = {}
-        for control, lights in read_json(folder.roads).get("lights", {}).items():
-            for use in lights:
-                by_light.setdefault(use["id"], []).append([control, *_phase_use_cells(use)])
-        for id_, controls in by_light.items():
-            rows += [["" if index else id_, *cells] for index, cells in enumerate(controls)]
-    return rows if rows[1:] else []
-
-
 def _trial_rows(result: Result) -> list[_Row]:
     """Return a row of the ranking for each ranked trial, the best first."""
     return [
@@ -274,18 +234,3 @@ def _progress_bar(fraction: float) -> str:
 
 def _either(counts: Iterable[int]) -> str:
     return " or ".join(map(str, sorted(set(counts))))
-
-
-def _phase_use_cells(use: dict[str, Any]) -> list[str]:
-    """Return four table cells that describe how one traffic light used its green phases.
-
-    They give each green's share of the time, how often each was shown, the switches out of order,
-    and the cycle time. `use` is a `PhaseUse` as a dict.
-    """
-    cycle = "{1:g} ({0:g} to {2:g})".format(*use["cycle_s"]) if use["cycle_s"] else "-"
-    shares, turns = _joined(use["shares"], ".0%"), _joined(use["turns"], "d")
-    return [shares, turns, f"{use['out_of_order']} of {use['switches']}", cycle]
-
-
-def _joined(numbers: Iterable[float], form: str) -> str:
-    return " / ".join(format(number, form) for number in numbers)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sweeps.config.sweep_config import Budget
-from sweeps.evaluation.verdict_text import best_baseline_sentence, display_name, join_words
+from sweeps.evaluation.verdict_text import display_name, join_words
 from sweeps.search.next_trials import setting_name
 from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import PlanSummary, Result, Setting
@@ -128,6 +128,28 @@ def where(record: TrialRecord) -> str:
     )
 
 
+def recommendation_sentences(result: Result) -> list[str]:
+    """Return the recommendation's three sentences, or else one that says why there is none."""
+    if result.recommendation:
+        *first, last = result.recommendation.reason.split(". ", 2)
+        return [*(f"{sentence}." for sentence in first), last]
+    if result.state != "finished":
+        return ["There is no recommendation yet, because the sweep has not finished."]
+    if result.verdict:
+        return ["There is no recommendation, because the finals' scores are lost."]
+    if not result.best:
+        return ["There is no recommendation, because every trial failed or broke a limit."]
+    return ["There is no recommendation, because no finals have tested a policy on new traffic."]
+
+
+def recommendation_lines(result: Result) -> Iterator[str]:
+    """Yield the recommendation and its notes as labelled lines for the terminal."""
+    for index, sentence in enumerate(recommendation_sentences(result)):
+        yield f"{'' if index else 'Answer':10}{sentence}"
+    for note in result.recommendation.notes if result.recommendation else ():
+        yield f"{'':10}{note}"
+
+
 def headline(result: Result) -> str | None:
     """Return the sweep's verdict or, without one, sentences on the leader and the baselines.
 
@@ -156,10 +178,15 @@ def headline(result: Result) -> str | None:
         )
     loss = objective.loss(best.mean)
     ahead = {n: b.mean for n, b in result.baselines.items() if objective.loss(b.mean) < loss}
-    files = {name: baseline.file for name, baseline in result.baselines.items() if baseline.file}
-    sentences = [*best_baseline_sentence(ahead, files, objective), f"{lead} on the search's seeds."]
+    sentences = [f"{lead} on the search's seeds."]
     if ahead:
-        names = join_words([display_name(name, objective) for name in ahead])
+        best_first = sorted(ahead, key=lambda name: objective.loss(ahead[name]))
+        names = join_words(
+            [
+                f"{display_name(name, objective)} ({objective.text(ahead[name])})"
+                for name in best_first
+            ]
+        )
         sentences.append(f"It loses to {names} there. Only finals can tell whether that is noise.")
     return " ".join([*sentences, *best.caveats])
 

@@ -15,6 +15,7 @@ from traffic_env.arrays import Array
 
 ALPHA = 0.05
 """The significance level, which gives 95% confidence intervals."""
+_POWER = 0.8
 _FIRST_ANALYSIS_SHARE = 0.7
 """The fraction of `ALPHA` that the first interim analysis spends."""
 
@@ -74,6 +75,29 @@ def two_way_interval(table: Array, alpha_divisor: float = 1) -> Estimate:
     training = max(residual, float(rows.var(ddof=1)) / trainings)
     traffic = max(0.0, float(columns.var(ddof=1)) / episodes - residual)
     return _estimate(mean, [(training, trainings), (traffic, episodes)], ALPHA / alpha_divisor)
+
+
+def table_interval(table: Array, alpha_divisor: float, seed_matters: bool) -> Estimate:
+    """Return a table's mean with its interval, which for one row is over the traffic alone.
+
+    Several rows get the `two_way_interval`. One row gets no interval unless `seed_matters`, which
+    says that different traffic seeds give different episodes.
+    """
+    if len(table) == 1:
+        return t_interval(table[0]) if seed_matters else Estimate(float(table.mean()), None)
+    return two_way_interval(table, alpha_divisor)
+
+
+def seeds_to_detect(differences: Array, size: float, most: int) -> int:
+    """Return how many seeds a paired t test needs to find a true difference of `size`.
+
+    The test then succeeds four times in five, if the noise is that of `differences`, which has one
+    value for each seed so far. The result is at most `most`.
+    """
+    counts = np.arange(2, most + 1)
+    quantiles = stdtrit(counts - 1, 1 - ALPHA / 2) + stdtrit(counts - 1, _POWER)
+    is_enough = quantiles * differences.std(ddof=1) / np.sqrt(counts) <= size
+    return int(counts[is_enough].min(initial=most))
 
 
 def share_of_alpha(seeds: int, interim_seeds: Sequence[int]) -> float:

@@ -7,14 +7,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
+
 from sweeps.storage import files, old_formats
 from sweeps.storage.files import DamagedFile
 from sweeps.storage.records import MetricsRow, WeightsEvaluation
-from traffic_env.arrays import Array
+from traffic_env.arrays import Array, Spaces
 
 KEPT_CHECKPOINTS = 2
 _WEIGHTS = "weights/"
 """The prefix of the model's arrays in a checkpoint's state."""
+SPACES = "spaces."
+"""The prefix of the names under which weights store the spaces that they were made for."""
 
 
 class Weights(dict[str, Array]):
@@ -35,6 +39,20 @@ class Weights(dict[str, Array]):
     def digest(self) -> str:
         """Return a short hash of the model's kind and arrays, which identifies these weights."""
         return files.checksum(self, self.kind)[:16]
+
+
+def spaces_in(weights: Mapping[str, Array]) -> Spaces:
+    """Return the spaces that are stored among these weights."""
+    arrays = {key.removeprefix(SPACES): weights[key] for key in weights if key.startswith(SPACES)}
+    action: Space[Any]
+    if "action_low" in arrays:
+        action = Box(arrays["action_low"], arrays["action_high"])
+    elif "action_counts" in arrays:
+        action = MultiDiscrete(arrays["action_counts"])
+    else:
+        action = Discrete(arrays["action_count"][0])
+    observation = Box(arrays["observation_low"], arrays["observation_high"])
+    return Spaces(observation, action, tuple(arrays["mask"].tolist()))
 
 
 class Checkpoint(NamedTuple):

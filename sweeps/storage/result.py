@@ -18,6 +18,7 @@ from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import Budget
 from sweeps.problems import Limit, Objective, Scores
 from sweeps.storage.files import DamagedFile, read_json, write_json
+from sweeps.storage.recommendation import Recommendation
 from sweeps.storage.records import TrialRecord
 
 IntervalBounds = tuple[float, float]
@@ -336,6 +337,8 @@ class Result:
     budget: Budget
     state: str = "running"
     scenario: str = ""
+    recommendation: Recommendation | None = None
+    """The controller to deploy. There is one whenever there is a verdict."""
     limits: tuple[Limit, ...] = ()
     """The limits, with their bounds on the search's seeds."""
     trials: tuple[TrialRecord, ...] = ()
@@ -401,13 +404,14 @@ class Result:
         )
 
     def save(self, path: Path) -> None:
-        """Write the whole result to `path` as JSON, atomically.
+        """Write the whole result to `path` as JSON, atomically, with the recommendation first.
 
         Of the objectives, only the metric and the direction are written.
         """
         fields = _adapter().dump_python(self, mode="json")
         each = [{"metric": e.metric, "direction": e.direction} for e in self.objective.each]
-        write_json(path, {**fields, "objective": each[0], "other_objectives": each[1:]})
+        first = {"recommendation": fields["recommendation"]}
+        write_json(path, first | fields | {"objective": each[0], "other_objectives": each[1:]})
 
     @classmethod
     def load(cls, path: Path) -> "Result":

@@ -114,8 +114,9 @@ class ReportCallback(Callback):
         """Write the report if the sweep has finished, and log any part that is left out."""
         if result.state != "finished":
             return
-        from sweeps.report.html_report import write_report  # Slow to import.
+        from sweeps.report.content import ReportContent  # Slow to import.
+        from sweeps.report.html_report import write_report
 
         with omit_on_failure("The report", logging.INFO):
-            for warning in write_report(self._folder, result):
+            for warning in write_report(ReportContent(self._folder, result)):
                 logger.info(warning)

@@ -13,8 +13,8 @@ from sweeps.config.secrets import without_secrets
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.evaluation.verdict_text import health_warnings
 from sweeps.logs import capture_messages, omit_on_failure
-from sweeps.report import advice, tables, text
-from sweeps.report.importance import compute_importances
+from sweeps.report import advice, next_steps, result_tables, tables, text
+from sweeps.report.importance import Importances, compute_importances
 from sweeps.search.ranking import rank_trials
 from sweeps.search.samplers import startup_trials_note
 from sweeps.storage.records import FAILED, UNFINISHED, TrialRecord
@@ -143,7 +143,7 @@ class ConsoleCallback(Callback):
             self._next_progress = time.monotonic() + self._pause_s
 
     def on_sweep_end(self, result: Result) -> None:
-        """Print the ranking, the conclusions, and where to find the results."""
+        """Print the ranking, the conclusions and the new warnings, and end with what to do."""
         definition, objective = self._definition, result.objective
         is_finished = result.state == "finished"
         if self._live:
@@ -153,23 +153,41 @@ class ConsoleCallback(Callback):
         with omit_on_failure("The ranking", logging.INFO):
             self._print_tables(result)
         self._print("")
-        findings, range_advice = [], []
+        findings, importances = [], None
         with omit_on_failure("The effect of each key", logging.INFO):
             trials = result.trials
             if is_finished and (importances := compute_importances(definition, trials, objective)):
                 findings = list(advice.findings(importances, definition, objective))
-                range_advice = list(advice.range_advice(importances, result, definition))
+                widenings = next_steps.widening_steps(importances, result, definition)
+                findings += [
+                    f"{step.purpose.removesuffix('.')}: {step.command}" for step in widenings
+                ]
         for line in text.conclusions(result, findings):
             self._print(line)
         self._print_new_warnings(result)
-        for warning in range_advice:
-            self.on_note(warning)
         self._print(f"Results   {self._folder.path}")
         if is_finished and self._folder.report.exists():
             self._print(f"Report    {self._folder.report}")
         self._print(f"MLflow    {self._mlflow_hint(result)}")
+        if is_finished:
+            with omit_on_failure("The recommendation", logging.INFO):
+                self._print_recommendation(result, importances)
         if result.state == "stopped":
             self._print(f"{result.error}. To resume: {self._command}")
+
+    def _print_recommendation(self, result: Result, importances: Importances | None) -> None:
+        """Print the table of all controllers, the recommendation, its file and the next command."""
+        self._print("")
+        if rows := result_tables.controllers(result, with_needs=False):
+            self._print(text.table(rows[0], rows[1:]))
+            self._print("")
+        for line in text.recommendation_lines(result):
+            self._print(line)
+        if result.recommendation and result.recommendation.file:
+            self._print(f"File      {self._folder.path / result.recommendation.file}")
+        step = next(next_steps.next_steps(result, self._definition, importances))
+        self._print(f"Next      {step.purpose}")
+        self._print(f"          {step.command}")
 
     def _print_tables(self, result: Result) -> None:
         """Print the ranking and, if there are several demand levels, the scores at each."""
@@ -196,11 +214,12 @@ class ConsoleCallback(Callback):
         return shlex.join(["sweeps", "ui", *options])
 
     def _print_new_warnings(self, result: Result) -> None:
-        """Print those of the result's warnings that have not been printed yet."""
-        for warning in result.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                self.on_note(warning)
+        """Print, as one group, those of the result's warnings that have not been printed yet."""
+        new = [each for each in dict.fromkeys(result.warnings) if each not in self._warned]
+        self._warned.update(new)
+        for index, warning in enumerate(new):
+            label = "" if index else "Warnings"
+            self._print(f"{label:10}- {without_secrets(warning)}", style="yellow")
 
     def _print_once(self, line: str) -> None:
         """Print a line unless it has been printed before."""

@@ -23,7 +23,12 @@ from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
-
+_ARTIFACT_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
 _CONNECT_TIMEOUT_S = 5
 
 
@@ -42,7 +47,7 @@ def open_client(uri: str | None, output: Path) -> Any:
         if uri is None and (output / DATABASE).exists():
             _require_undamaged(output / DATABASE)
             _relocate_artifacts(output)
-        client = MlflowClient(tracking_uri(uri, output))
+        client = MlflowClient(tracking_uri(uri, output), registry_uri=tracking_uri(uri, output))
         client.get_experiment_by_name("Default")  # The first call creates the tables.
     return client
 
@@ -164,7 +169,8 @@ def _require_undamaged(database: Path) -> None:
         command = shlex.join(["sweeps", "ui", f"output_dir={database.parent}"])
         raise DamagedFile(
             f"{database} is damaged: {damage}. The run folders hold all that the sweeps recorded: "
-            f"move that file away, and `{command}` rebuilds it from them."
+            f"move that file away, and `{command}` rebuilds it from them. Registered models must "
+            "then be registered again."
         )
 
 
@@ -176,10 +182,10 @@ def _relocate_artifacts(output: Path) -> None:
     here, marker = (output / ARTIFACTS).as_uri(), f"/{ARTIFACTS}/"
     with contextlib.closing(sqlite3.connect(output / DATABASE, timeout=30)) as database, database:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+        for table, column in _ARTIFACT_COLUMNS.items():
             if table not in tables:
                 continue
             for rowid, uri in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
-                if uri.startswith("file:") and marker in uri and not uri.startswith(here):
+                if uri and uri.startswith("file:") and marker in uri and not uri.startswith(here):
                     moved = f"{here}/{uri.rpartition(marker)[2]}"
                     database.execute(f"UPDATE {table} SET {column}=? WHERE rowid=?", (moved, rowid))

@@ -6,8 +6,10 @@ runs too. A sweep can be sent while it runs, or afterwards from its run folder.
 
 import contextlib
 import math
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sweeps.config.keys import flatten, marked
@@ -15,9 +17,11 @@ from sweeps.config.schema import Role
 from sweeps.config.search_space import Params, describe
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.errors import BadInput
+from sweeps.report import text
+from sweeps.report.stored_result import load_result
 from sweeps.storage.definition import as_yaml, installed_versions, stored_definition
-from sweeps.storage.old_formats import complete_result
-from sweeps.storage.policy import read_policy
+from sweeps.storage.policy import RLLIB_KIND, read_policy, save_policy
+from sweeps.storage.recommendation import POLICY
 from sweeps.storage.records import (
     COMPLETE,
     FAILED,
@@ -29,13 +33,16 @@ from sweeps.storage.records import (
 )
 from sweeps.storage.result import MlflowIds, Result
 from sweeps.storage.run_folder import RunFolder
-from sweeps.tracking import mlflow_database, mlflow_view
+from sweeps.tracking import mlflow_database, mlflow_model, mlflow_view
 from sweeps.tracking.background_sync import BackgroundSync, baseline_rows, finetuning_rows, run_name
 from sweeps.tracking.mlflow_view import ORDER, VIEW_TAG, as_key, as_name
 
 _METRICS_PER_BATCH = 900
 _LONGEST_TAG = 4000
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
+POLICY_TAG = "winner.policy"
+"""This tag of the starred run says which training run its policy comes from."""
+_DESCRIPTION_TAG = "mlflow.note.content"
 
 _STATUSES = {COMPLETE: "FINISHED", PRUNED: "FINISHED", FAILED: "FAILED"}
 _PLACEMENT = ("node", "host", "gpu", "uuid", "device")
@@ -51,7 +58,7 @@ _RESERVED_TAGS = (
     "winner",
     "recorded",
 )
-_RESERVED_PREFIXES = ("mlflow.", "version.", "learner")
+_RESERVED_PREFIXES = ("mlflow.", "version.", "winner.", "learner")
 
 
 class MlflowRun:
@@ -99,7 +106,7 @@ class MlflowRun:
         from mlflow.entities import Param
 
         texts = {as_key(key): str(value)[:_LONGEST_TAG] for key, value in values.items()}
-        if new := {key: text for key, text in texts.items() if key not in self._params}:
+        if new := {key: each for key, each in texts.items() if key not in self._params}:
             self._client.log_batch(self.id, params=[Param(*entry) for entry in new.items()])
             self._params |= new.keys()
 
@@ -108,9 +115,13 @@ class MlflowRun:
         from mlflow.entities import RunTag
 
         texts = {key: value[:_LONGEST_TAG] for key, value in tags.items()}
-        if new := {key: text for key, text in texts.items() if self.tags.get(key, "") != text}:
+        if new := {key: each for key, each in texts.items() if self.tags.get(key, "") != each}:
             self._client.log_batch(self.id, tags=[RunTag(*entry) for entry in new.items()])
             self.tags |= new
+
+    def has_tags(self, tags: Mapping[str, str]) -> bool:
+        """Return whether the run has these tags already. A missing tag counts as empty."""
+        return all(self.tags.get(key, "") == value[:_LONGEST_TAG] for key, value in tags.items())
 
     def remove_tag(self, key: str) -> None:
         """Delete a tag if the run has it."""
@@ -215,7 +226,7 @@ class MlflowTracker:
                 self._send_outcome(result)
         for run in self._runs.values():  # Including finals that further trials made obsolete.
             if not self._folder.policy.exists():
-                run.remove_tag("winner")
+                _remove_outcome(run)
             if run.status == "RUNNING":
                 run.set_status("FINISHED" if run.tags["kind"] == "setting" else "KILLED", now)
 
@@ -271,8 +282,7 @@ class MlflowTracker:
         MLflow does not nest the runs of a sorted table, so children are placed just after their
         parent run.
         """
-        ordered = mlflow_view.order(self._definition, result)
-        labels = [label for label in ordered if label in self._runs]
+        labels = self._ordered_labels(result)
         positions = {self._runs[label].id: position for position, label in enumerate(labels, 1)}
         for run in self._runs.values():
             position = positions.get(run.tags.get(PARENT_TAG, run.id), len(positions) + 1)
@@ -295,23 +305,41 @@ class MlflowTracker:
         self._client.set_experiment_tag(self._experiment, key, value)
 
     def _send_outcome(self, result: Result) -> None:
-        """Upload `policy/` and the report to the MLflow run that trained that policy.
+        """Give the starred run the policy, the report, the recommendation and the recommended file.
 
-        That run gets the `winner` tag, and all others lose it. The verdict becomes the experiment's
-        description.
+        That run gets the `winner` tag, and all others lose it. The recommendation becomes its
+        description, and the experiment's.
         """
-        origin = read_policy(self._folder.policy).origin
-        sentence = result.verdict.sentence if result.verdict else ""
-        outcome = f"{len(result.trials)} trials. {sentence}".strip()
-        for label, run in self._runs.items():
-            if label == origin.run and run.tags.get("winner") != outcome:
-                self._client.log_artifacts(run.id, str(self._folder.policy), "policy")
-                if self._folder.report.exists():
-                    self._client.log_artifact(run.id, str(self._folder.report))
-                self._tag_experiment("mlflow.note.content", sentence)
-                run.set_tags({"winner": outcome})
-            elif label != origin.run:
-                run.remove_tag("winner")
+        starred, folder = self._runs[self._ordered_labels(result)[0]], self._folder
+        policy, recommendation = read_policy(folder.policy), result.recommendation
+        description = mlflow_view.description(self._definition, result)
+        tags = {
+            "winner": f"{len(result.trials)} trials. {text.headline(result)}",
+            "winner.recommended": recommendation.controller if recommendation else "",
+            POLICY_TAG: f"{policy.origin.run}, weights {policy.weights.digest()}",
+            _DESCRIPTION_TAG: description,
+        }
+        for run in self._runs.values():
+            if run is not starred:
+                _remove_outcome(run)
+        if starred.has_tags(tags):
+            return
+        with tempfile.TemporaryDirectory() as name:
+            save_policy(Path(name, POLICY), policy)  # An old policy's folder may hold secrets.
+            Path(name, "recommendation.md").write_bytes(description.encode())
+            self._client.log_artifacts(starred.id, name)
+        recommended = folder.path / ((recommendation and recommendation.file) or POLICY)
+        for file in (folder.report, recommended):
+            if file.is_file() and file.resolve().is_relative_to(folder.path.resolve()):
+                self._client.log_artifact(starred.id, str(file))
+        if policy.weights.kind != RLLIB_KIND:
+            mlflow_model.log_policy(self._client, starred.id, policy)
+        self._tag_experiment(_DESCRIPTION_TAG, description[:_LONGEST_TAG])
+        starred.set_tags(tags)
+
+    def _ordered_labels(self, result: Result) -> list[str]:
+        """Return the labels of the top-level runs in the table's order, the starred one first."""
+        return [each for each in mlflow_view.order(self._definition, result) if each in self._runs]
 
     def _find_runs(self) -> dict[str, MlflowRun]:
         """Return the runs that the server has of this sweep, by label."""
@@ -381,6 +409,13 @@ class MlflowTracker:
             self.partial_error = error
 
 
+def _remove_outcome(run: MlflowRun) -> None:
+    """Remove the winner's tags and description from a run that has them."""
+    if "winner" in run.tags:
+        for key in ("winner.recommended", POLICY_TAG, _DESCRIPTION_TAG, "winner"):
+            run.remove_tag(key)
+
+
 def check_tags(tags: Params) -> None:
     """Raise `BadInput` if one of the user's `tracking.tags` has a name that the sweep uses."""
     for key in map(as_key, flatten(tags, whole=())):
@@ -396,5 +431,42 @@ def replay_to_mlflow(folder: RunFolder) -> None:
     definition, result = stored_definition(folder), Result.load(folder.result)
     if definition.config.tracking.uri is None:
         tracker = MlflowTracker(definition, folder)
-        BackgroundSync(tracker).on_sweep_end(complete_result(result, definition, folder.history))
+        BackgroundSync(tracker).on_sweep_end(load_result(folder))
         result.with_mlflow_ids(tracker.ids()).save(folder.result)
+
+
+def open_sweep(folder: RunFolder, uri: str | None) -> tuple[Any, Any]:
+    """Return a client for the MLflow at `uri`, and the sweep's experiment there.
+
+    With a `uri` of None, that is the database beside the run folder. The sweep is then recorded
+    first, if that lacks it or has only what an earlier release recorded of its outcome.
+
+    Raises:
+        BadInput: MLflow cannot be opened, or has no record of the sweep.
+    """
+    output, name = folder.path.parent, folder.path.name
+    try:
+        client = mlflow_database.open_client(uri, output)
+        experiment = client.get_experiment_by_name(name)
+        is_current = experiment and (starred_run(client, experiment) or not folder.policy.exists())
+        if uri is None and not is_current and not folder.is_running():
+            with folder.locked():
+                replay_to_mlflow(folder)
+            experiment = client.get_experiment_by_name(name)
+    except BadInput:
+        raise
+    except Exception as error:
+        shown = mlflow_database.tracking_uri(uri, output)
+        raise BadInput(f"Cannot open MLflow at {shown}: {str(error).splitlines()[0]}") from None
+    if experiment is None:
+        raise BadInput(
+            f"MLflow has no record of {name}. If it was recorded elsewhere, pass the same "
+            "tracking.uri. Or run the sweep's command again to record it."
+        )
+    return client, experiment
+
+
+def starred_run(client: Any, experiment: Any) -> Any | None:
+    """Return the run of an experiment that holds the sweep's policy, or None if none does."""
+    runs = client.search_runs([experiment.experiment_id], f"tags.`{POLICY_TAG}` != ''")
+    return next(iter(runs), None)

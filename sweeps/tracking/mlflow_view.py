@@ -8,11 +8,14 @@ are pure.
 import hashlib
 import json
 import re
+import textwrap
 from typing import Any, NamedTuple
 
 from sweeps.config.search_space import Dimension, Params, Range, Space, describe
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
+from sweeps.report import text
+from sweeps.report.next_steps import step_to_decide
 from sweeps.search.ranking import fingerprint, rank_settings
 from sweeps.storage.records import SEARCH, TrialRecord
 from sweeps.storage.result import Result
@@ -23,6 +26,8 @@ ORDER = "order"
 """The metric that holds a run's position in the table."""
 
 _LONGEST_NAME = 240
+_MARKDOWN = r"[\\`*~\[\]<>&]|(?<![^\W_])_|_(?![^\W_])"
+"""This matches the characters that Markdown would read as markup within a paragraph."""
 
 
 class ParentRun(NamedTuple):
@@ -83,6 +88,16 @@ def order(definition: SweepConfig, result: Result) -> list[str]:
         *([finetune.label] if finetune else []),
     ]
     return list(dict.fromkeys(labels))
+
+
+def description(definition: SweepConfig, result: Result) -> str:
+    """Return a finished sweep's recommendation as Markdown, in which users' names stay text."""
+    paragraphs = [" ".join(text.recommendation_sentences(result))]
+    paragraphs += result.recommendation.notes if result.recommendation else ()
+    step = step_to_decide(result, definition)
+    paragraphs += [step.purpose] if step else []
+    escaped = (re.sub(_MARKDOWN, lambda match: f"&#{ord(match[0])};", each) for each in paragraphs)
+    return "\n\n".join([*escaped, *([textwrap.indent(step.command, "    ")] if step else [])])
 
 
 def runs_link(server: str, experiment_id: str) -> str:

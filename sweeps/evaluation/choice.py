@@ -1,0 +1,184 @@
+"""This module chooses the controller to deploy, from all controllers' scores in the finals.
+
+A controller is chosen over a simpler one only if it is shown to be better. docs/results.md states
+the rule, and how often it errs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sweeps.config.sweep_config import SweepConfig
+from sweeps.evaluation.verdict import ScoreTable
+from sweeps.problems import EXISTING, Objective, Scores, mean_of
+from sweeps.search.statistics import Estimate, seeds_to_detect, share_of_alpha, table_interval
+from sweeps.storage.recommendation import POLICY
+from sweeps.storage.result import Verdict
+from traffic_env.arrays import Array
+
+_SIMPLEST_FIRST = (
+    *(EXISTING, "random"),
+    *("retimed", "actuated", "max_pressure"),
+    *("drivers", "full_throttle", "metering"),
+)
+"""The user's own baselines follow these, and the policy comes last."""
+_SEEDS_FOR_A_SIGN_TEST = 5
+"""Of two equal controllers, a given one wins on all of this many seeds 3% of the time."""
+_WIDE_LEAD = 0.1
+"""A lead of this fraction on every seed is not held up by a third controller's noisy scores."""
+_SMALLEST_GAIN_OF_INTEREST = 0.03
+"""This stands in for `finals.margin=null` when judging whether more episodes are worth running."""
+_MOST_EPISODES = 1000
+"""This is the largest value of `finals.episodes`."""
+
+
+@dataclass(frozen=True)
+class ControllerChoice:
+    """A ControllerChoice compares the baselines and the policy seed by seed, and picks one."""
+
+    tables: Mapping[str, ScoreTable]
+    """Each controller's scores by its name, with today's control first.
+
+    The policy has the one row of the weights in `policy/`. If those have not been scored, it has a
+    row for each of the winner's training runs.
+    """
+    objective: Objective
+    margin: float | None = None
+    """A difference whose whole interval lies within this fraction of the mean counts as a tie."""
+    seed_matters: bool = True
+    alpha_divisor: float = 1
+    """This widens the intervals of a policy with several rows, as in `two_way_interval`."""
+
+    @classmethod
+    def after(
+        cls,
+        verdict: Verdict,
+        tables: Mapping[str, ScoreTable],
+        definition: SweepConfig,
+        objective: Objective,
+        seed_matters: bool,
+    ) -> "ControllerChoice":
+        """Return the choice for a sweep with this verdict, whose intervals it then agrees with."""
+        share = share_of_alpha(verdict.training_seeds, definition.interim_seeds)
+        margin = definition.config.finals.margin
+        return cls(tables, objective, margin, seed_matters, len(verdict.settings) / share)
+
+    @property
+    def reference(self) -> str:
+        """Return the name of today's control, against which every gain is measured."""
+        return next(iter(self.tables))
+
+    @cached_property
+    def means(self) -> dict[str, Scores]:
+        """Return each controller's mean of each measure."""
+        return {n: mean_of([e for row in table for e in row]) for n, table in self.tables.items()}
+
+    @cached_property
+    def best_first(self) -> list[str]:
+        """Return the controllers' names, sorted by their mean objective."""
+        objective = self.objective
+        return sorted(self.tables, key=lambda n: objective.loss(self.means[n][objective.metric]))
+
+    @cached_property
+    def chosen(self) -> str:
+        """Return the name of the controller to deploy.
+
+        Starting from today's control, each controller that keeps the limits takes the place of the
+        one chosen so far if it is shown to beat all simpler ones. A simpler controller with very
+        noisy scores is never shown to be beaten, so a wide lead over the chosen one is enough too.
+        """
+        chosen, simpler = self.reference, [self.reference]
+        for name in self._challengers:
+            has_wide_lead = (self._gains(name, chosen) > _WIDE_LEAD * self._size(chosen)).all()
+            if all(self.beats(name, other) for other in ([chosen] if has_wide_lead else simpler)):
+                chosen = name
+            simpler.append(name)
+        return chosen
+
+    @cached_property
+    def undecided(self) -> dict[str, int]:
+        """Return the controllers that may yet prove better than the chosen one, best first.
+
+        Each keeps the limits, has the better mean, and may be ahead by more than the margin. With
+        each comes the number of traffic seeds that would probably show its lead, or show a tie.
+        """
+        tie = (self.margin or _SMALLEST_GAIN_OF_INTEREST) * self._size(self.chosen)
+        seeds = {}
+        for name in (name for name in self.best_first if name in self._challengers):
+            gains = self._gains(name, self.chosen)
+            gain, ci95 = self._interval(gains)
+            if ci95 and gain > 0 and ci95[1] > tie:
+                needed = seeds_to_detect(gains.mean(axis=0), max(gain, tie - gain), _MOST_EPISODES)
+                seeds[name] = min(_MOST_EPISODES, max(needed, 2 * gains.shape[1]))
+        return seeds
+
+    def beats(self, name: str, other: str) -> bool:
+        """Return whether the controller `name` is shown to be better than `other`.
+
+        It is if the interval of its gain lies above 0, or if it is better on every one of enough
+        seeds (a sign test). The second test is needed because one very bad episode of `other`
+        widens the interval. Where all seeds give the same traffic, the means decide.
+        """
+        gains, tie = self._gains(name, other), (self.margin or 0.0) * self._size(other)
+        gain, ci95 = self._interval(gains)
+        if ci95 is None:
+            return gain > tie
+        wins_all = gains.shape[1] >= _SEEDS_FOR_A_SIGN_TEST and self.always_wins(name, other)
+        return max(map(abs, ci95)) > tie and (ci95[0] > 0 or (wins_all and self.seed_matters))
+
+    def always_wins(self, name: str, other: str) -> bool:
+        """Return whether the controller `name` scored better than `other` on every seed."""
+        return bool((self._gains(name, other) > 0).all())
+
+    def estimate(self, name: str) -> Estimate:
+        """Return a controller's mean objective, with its interval."""
+        values = self._values(name, self.objective.metric)
+        return self._interval(values).at_least(self.objective.floor)
+
+    def difference(self, name: str, other: str, measure: str | None = None) -> Estimate | None:
+        """Return one controller's mean of a measure minus another's, paired by seed.
+
+        The measure is by default the objective. Seeds that lack it, as one without a bus lacks the
+        buses' delay, are left out. The result is None if all do.
+        """
+        measure = measure or self.objective.metric
+        gaps = self._values(name, measure) - self._values(other, measure)
+        gaps = gaps[:, ~np.isnan(gaps).any(axis=0)]
+        return self._interval(gaps) if gaps.size else None
+
+    def vehicle_hours_saved(self, name: str) -> float | None:
+        """Return by how much a controller cuts the vehicles' total delay, if that is measured."""
+        before, after = (
+            self._values(each, "vehicle_delay_s") * self._values(each, "vehicles")
+            for each in (self.reference, name)
+        )
+        hours = float((before - after).mean()) / 3600
+        return None if np.isnan(hours) else hours
+
+    def broken_limits(self, name: str) -> tuple[str, ...]:
+        """Return the measures whose limits a controller's means break."""
+        objective = self.objective.with_existing_bounds(self.means[self.reference])
+        return tuple(each.measure for each in objective.limits if each.excess(self.means[name]) > 0)
+
+    @cached_property
+    def _challengers(self) -> list[str]:
+        """Return the controllers that keep the limits, apart from today's, the simplest first."""
+        names = [n for n in self.tables if n != self.reference and not self.broken_limits(n)]
+        ours = [name for name in _SIMPLEST_FIRST if name in names]
+        return ours + sorted((n for n in names if n not in ours), key=lambda name: name == POLICY)
+
+    def _gains(self, name: str, other: str) -> Array:
+        """Return by how much `name` scored better than `other` in each episode."""
+        ours, theirs = (self._values(each, self.objective.metric) for each in (name, other))
+        return self.objective.loss(1.0) * (theirs - ours)
+
+    def _size(self, name: str) -> float:
+        return abs(self.means[name][self.objective.metric])
+
+    def _values(self, name: str, measure: str) -> Array:
+        return np.array([[e.get(measure, np.nan) for e in row] for row in self.tables[name]], float)
+
+    def _interval(self, table: Array) -> Estimate:
+        return table_interval(table, self.alpha_divisor, self.seed_matters)

@@ -1,0 +1,276 @@
+"""This module builds a sweep's recommendation, and puts it into sentences.
+
+`choice.py` picks the controller. The sentences say what to deploy, what it gains over today's
+control, and what gets worse.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sweeps.config.keys import as_flat
+from sweeps.config.schema import OBSERVATION, Config
+from sweeps.evaluation.choice import ControllerChoice
+from sweeps.evaluation.lights import LightChange, light_changes
+from sweeps.evaluation.verdict import delay_by_class
+from sweeps.evaluation.verdict_text import display_name, join_words
+from sweeps.problems import EXISTING, Objective
+from sweeps.storage.recommendation import POLICY, ControllerSummary, Recommendation
+from sweeps.storage.result import Result
+from traffic_env.signals.observations import split_observation
+
+_TRACKING_SENSORS = "sensors that track vehicles"
+_BASELINES_NEED = {
+    EXISTING: "nothing new",
+    "random": "nothing new",
+    "retimed": "only new signal timings",
+    "actuated": "loop detectors",
+    "max_pressure": _TRACKING_SENSORS,
+    "drivers": "automated cars that keep their lane",
+    "full_throttle": "automated cars with cruise control",
+    "metering": "automated cars that are told of the ramp's queue",
+}
+_POLICY_NEEDS = {
+    "signals": _TRACKING_SENSORS,
+    "highway": "automated cars that sense the traffic",
+    "gym": "the observations that it was trained on",
+}
+_TRAVELLERS = {
+    "passenger": "cars",
+    "bus": "buses",
+    "walker": "pedestrians",
+    **{name: f"{name}s" for name in ("vehicle", "truck", "tram", "bicycle", "motorcycle", "taxi")},
+}
+_MEASURE_NOUNS = {"longest_wait_s": "the longest wait", "collisions": "the number of collisions"}
+_NOTICEABLE_RISE = 0.03
+"""A smaller rise of a measure is mentioned only if its interval lies above 0."""
+_MOST_NAMED_LIGHTS = 3
+
+
+def recommend(
+    choice: ControllerChoice,
+    result: Result,
+    config: Config,
+    roads: Mapping[str, Any],
+    episode_steps: int | None = None,
+) -> Recommendation:
+    """Return the recommendation of a sweep that has a verdict.
+
+    Args:
+        choice: The controllers' scores in the finals, and the choice among them.
+        result: The sweep's result, for the baselines' files and each controller's tuning.
+        config: The winner's config.
+        roads: The content of `roads.json`. If that lacks the lights, nothing is said of them.
+        episode_steps: The number of steps in an episode, if it is known.
+    """
+    summaries = {n: _summary(n, choice, result, config, episode_steps) for n in choice.best_first}
+    chosen = summaries[choice.chosen]
+    if choice.chosen == choice.reference:
+        sentences = _sentences_for_no_change(chosen, choice)
+    else:
+        lights = light_changes(roads, choice.reference, choice.chosen)
+        sentences = [
+            _deploy_sentence(chosen, choice.objective),
+            _gain_sentence(chosen, choice),
+            _cost_sentence(choice, lights),
+        ]
+    seeds = len(choice.tables[choice.reference][0])
+    to_decide = next(iter(choice.undecided.values()), 0)
+    return Recommendation(
+        chosen.controller,
+        chosen.file,
+        " ".join(sentences),
+        tuple(_notes(choice, result)),
+        to_decide if to_decide > seeds and choice.seed_matters else None,
+        tuple(summaries.values()),
+    )
+
+
+def travellers(vehicle_class: str) -> str:
+    """Return what the members of one of SUMO's vehicle classes are called, such as "buses"."""
+    return _TRAVELLERS.get(vehicle_class, f"{vehicle_class} vehicles")
+
+
+def _summary(
+    name: str, choice: ControllerChoice, result: Result, config: Config, episode_steps: int | None
+) -> ControllerSummary:
+    """Return the row of the controller `name` in the table of all controllers."""
+    difference = None if name == choice.reference else choice.difference(name, choice.reference)
+    file: str | None
+    if name == POLICY:
+        tuning, file = _training(result, episode_steps), POLICY
+        needs = _policy_needs(config)
+    else:
+        episodes, file = result.baselines[name].tuning_episodes, result.baselines[name].file
+        tuning = f"{episodes:,} episodes" if episodes else "not tuned"
+        needs = _BASELINES_NEED.get(name, "the sensors that its code reads")
+    mean, ci95 = choice.estimate(name)
+    return ControllerSummary(
+        controller=name,
+        mean=mean,
+        ci95=ci95,
+        difference=difference.mean if difference else None,
+        difference_ci95=difference.ci95 if difference else None,
+        vehicle_hours_saved=choice.vehicle_hours_saved(name) if difference else None,
+        measures=choice.means[name],
+        class_delay_s=delay_by_class(choice.means[name]),
+        broken_limits=choice.broken_limits(name),
+        tuning=tuning,
+        needs=needs,
+        file=file,
+    )
+
+
+def _training(result: Result, episode_steps: int | None) -> str:
+    """Return a phrase for how long the search's trials trained in all, and then fine-tuning."""
+    steps = sum(trial.steps for trial in result.trials)
+    finetuning = result.finetune.episodes if result.finetune else 0
+    if episode_steps:
+        return f"{round(steps / episode_steps) + finetuning:,} episodes"
+    return f"{steps:,} steps" + (f" and {finetuning:,} episodes" if finetuning else "")
+
+
+def _policy_needs(config: Config) -> str:
+    built_in, own = split_observation(as_flat(config).get(OBSERVATION))
+    if own and not built_in:
+        return "the sensors that its features read"
+    return _POLICY_NEEDS[config.scenario.kind]
+
+
+def _sentences_for_no_change(today: ControllerSummary, choice: ControllerChoice) -> list[str]:
+    """Return the three sentences for a sweep in which today's control stays."""
+    objective, name = choice.objective, display_name(today.controller, choice.objective)
+    first = f"Keep {name}: nothing new is needed, and there is no file to deploy."
+    if today.controller != EXISTING:
+        first = f"Deploy nothing: the policy is not shown to do better than {name}."
+    others = [each for each in choice.best_first if each != today.controller]
+    eligible = [each for each in others if not choice.broken_limits(each)]
+    mean = f"The mean {objective.noun} under {name} is {objective.text(today.mean)}"
+    if not eligible:
+        second = f"{mean}, and every other controller breaks a limit."
+    else:
+        best = "the best other controller" + ("" if eligible == others else " within the limits")
+        lead = _lead(eligible[0], today.controller, choice)
+        second = (
+            f"{mean}, and {best}, {display_name(eligible[0], objective)}, has {lead}, which gives "
+            "no firm ground for a change."
+        )
+    third = "Nothing changes, so nobody is worse off"
+    if today.broken_limits:
+        third += f", but the limit on {join_words(today.broken_limits)} stays broken"
+    return [first, second, f"{third}."]
+
+
+def _deploy_sentence(chosen: ControllerSummary, objective: Objective) -> str:
+    """Return the sentence that names the controller, what it needs and where its file is."""
+    where = f"its file is {chosen.file} in the sweep's folder" if chosen.file else "it has no file"
+    if chosen.controller == POLICY:
+        where = f"its files are in {chosen.file}/ in the sweep's folder"
+    name = display_name(chosen.controller, objective)
+    return f"Deploy {name}, which needs {chosen.needs}: {where}."
+
+
+def _gain_sentence(chosen: ControllerSummary, choice: ControllerChoice) -> str:
+    """Return the sentence that gives the chosen controller's gain over today's control."""
+    objective, today = choice.objective, choice.reference
+    before, gain = choice.means[today][objective.metric], abs(chosen.difference or 0.0)
+    verb = "cuts" if objective.direction == "min" else "raises"
+    sentence = (
+        f"It {verb} the mean {objective.noun} from {objective.text(before)} under "
+        f"{display_name(today, objective)} to {objective.text(chosen.mean)}, a gain of "
+        + (f"{gain / before:.0%} or " if before > 0 else "")
+        + objective.text(gain)
+    )
+    if chosen.difference_ci95 is None:
+        sentence += " (with no interval, since every seed gives the same traffic)"
+    else:
+        low, high = sorted(-objective.loss(end) for end in chosen.difference_ci95)
+        always = low <= 0 and choice.always_wins(chosen.controller, today)
+        seeds = ", though it was better in every simulation" if always else ""
+        sentence += f" (95% interval {objective.number(low)} to {objective.text(high)}{seeds})"
+    if (hours := chosen.vehicle_hours_saved) is not None:
+        amount = f"{abs(hours):,.1f}" if abs(hours) >= 1 else f"{abs(hours):.2g}"
+        verb = "saves" if hours >= 0 else "costs"
+        sentence += f", and {verb} {amount} vehicle-hours of delay in the simulated period"
+    return f"{sentence}."
+
+
+def _cost_sentence(choice: ControllerChoice, lights: Sequence[LightChange]) -> str:
+    """Return the sentence on the classes, limits and lights that get worse than they are today."""
+    today = choice.means[choice.reference]
+    classes = list(delay_by_class(today))
+    if not classes and "vehicle_delay_s" in today:
+        classes = ["vehicle", "walker"] if today["walkers"] else ["vehicle"]
+    costs = list(_measures_that_worsen(choice, classes))
+    if worse := [light.id for light in lights if light.is_worse]:
+        named = join_words(worse[:_MOST_NAMED_LIGHTS])
+        named = f"most at {named}" if worse[_MOST_NAMED_LIGHTS:] else named
+        of_all = f"{len(worse)} of the {len(lights)} lights" if lights[1:] else "the light"
+        costs.append(f"vehicles lose more time at {of_all} ({named})")
+    if costs:
+        return f"The cost is that {join_words(costs)}."
+    checked = {"class of traveller": classes, "light": lights, "limit": choice.objective.limits}
+    if kinds := [kind for kind, members in checked.items() if members]:
+        return f"No {join_words(kinds, 'or')} is shown to get worse."
+    return "This environment has no classes of traveller or limits, so no cost was looked for."
+
+
+def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> Iterator[str]:
+    """Yield a clause for each measure of concern that is worse under the chosen controller.
+
+    These are the delays of `classes`, the measures that have a limit, and the other objectives.
+    The longest wait and collisions vary much, and count only if they are shown to be worse.
+    """
+    objective = choice.objective
+    nouns = {f"{name}_delay_s": f"the delay of {travellers(name)}" for name in classes}
+    directions = dict.fromkeys((*nouns, *_MEASURE_NOUNS), "min")
+    named = {each.measure: each.direction for each in objective.limits}
+    named |= {each.metric: each.direction for each in objective.others}
+    for name, direction in (directions | named).items():
+        measure = Objective(name, direction)
+        gap = choice.difference(choice.chosen, choice.reference, name)
+        if gap is None or measure.loss(gap.mean) <= 0:
+            continue
+        before, after = (choice.means[each][name] for each in (choice.reference, choice.chosen))
+        noun = (nouns | _MEASURE_NOUNS).get(name, name)
+        verb = "rise" if direction == "min" else "fall"
+        change = f"from {measure.text(before)} to {measure.text(after)}"
+        if gap.excludes_zero or gap.ci95 is None:
+            yield f"{noun} {verb}s {change}"
+        elif name in nouns | named and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
+            yield f"{noun} may {verb} ({change}, which could be chance)"
+
+
+def _notes(choice: ControllerChoice, result: Result) -> Iterator[str]:
+    """Yield sentences on the controllers with a better mean, and on how far the figures hold."""
+    objective, chosen = choice.objective, choice.chosen
+    for name in choice.best_first[: choice.best_first.index(chosen)]:
+        subject, lead = display_name(name, objective), _lead(name, chosen, choice)
+        ahead = f"Compared with {display_name(chosen, objective)}, {subject} has {lead}"
+        if broken := choice.broken_limits(name):
+            yield f"The mean is better under {subject}, which breaks the limit on {join_words(broken)}."
+        elif name in choice.undecided:
+            yield f"{ahead}: it may be the better choice, but the simulations so far cannot tell."
+        else:
+            yield f"{ahead}, which is so little that it counts as a tie."
+    if result.verdict and result.verdict.unlike_existing and chosen != choice.reference:
+        name, today = (display_name(each, objective) for each in (chosen, choice.reference))
+        yield f"Unlike {today}, {name} runs with {join_words(result.verdict.unlike_existing)}."
+    if (runs := len(choice.tables[POLICY])) > 1:
+        yield (
+            f"The learned policy's figures are means over {runs} training runs of the same "
+            f"settings, since the very weights in policy/ were not scored."
+        )
+
+
+def _lead(name: str, other: str, choice: ControllerChoice) -> str:
+    """Return one controller's difference from another, such as "0.4 s less (95% interval …)"."""
+    objective, gap = choice.objective, choice.difference(name, other)
+    assert gap is not None
+    sign = 1 if gap.mean > 0 else -1
+    words = ("more", "less")[::sign]
+    lead = f"{objective.text(abs(gap.mean))} {words[0]} {objective.noun}"
+    if gap.ci95 is None:
+        return lead
+    low, high = sorted(sign * end for end in gap.ci95)
+    start = f"{objective.text(-low)} {words[1]}" if low < 0 else objective.text(low)
+    return f"{lead} (95% interval {start} to {objective.text(high)} {words[0]})"
