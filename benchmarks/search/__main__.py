@@ -50,7 +50,7 @@ def claims(kind, seed, strategy, trials):
         sweep_state.best.ci95,
     )
     return [
-        bool(named or list(advice.range_advice(importances, result, definition))),
+        bool(named or list(advice.ranges_to_widen(importances, result))),
         "ppo.lr" in named,
         low <= table.truth(sweep_state.best.params) <= high,
         any(c.outcome != "unclear" for c in sweep_state.verdict.comparisons if not c.baseline),

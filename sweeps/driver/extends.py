@@ -22,6 +22,7 @@ from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.logs import capture_messages
 from sweeps.problems import Problem, Scores
+from sweeps.report.text import EXTENDS_NOTE
 from sweeps.search.next_trials import PendingSetting, as_pending_setting
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
 from sweeps.search.trial_store import open_verified_storage
@@ -80,7 +81,7 @@ def extend_parent(run_state: RunState, parent: RunFolder, problem: Problem, dige
             summary, warnings = _copy_results(run_state, copy, stored, problem)
         if not store.records:
             summary += _queue_best_settings(run_state, copy, stored.definition)
-    for warning in (f"Extends {parent.path.name}.{summary}", *warnings):
+    for warning in (f"{EXTENDS_NOTE}{parent.path.name}.{summary}", *warnings):
         store.add_warning(warning)
         logger.warning(warning)
     store.set_attr(PARENT_ATTR, parent.path.name)
@@ -204,7 +205,9 @@ def _copy_results(
     if not (settings or scores):
         return "", []
     # The parent's warnings apply only if trainings are reused.
-    warnings = [warning for warning in warnings if settings and not warning.startswith("Extends ")]
+    warnings = [
+        warning for warning in warnings if settings and not warning.startswith(EXTENDS_NOTE)
+    ]
     warnings += version_warnings([*stored.versions, installed_versions()])
     baselines = sum(key.controller.baseline is not None for key in scores)
     trainings = [reused for setting in settings for reused in setting]

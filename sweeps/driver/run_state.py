@@ -29,7 +29,7 @@ from sweeps.storage.scores import ScoreKey, read_scores, write_scores
 
 logger = logging.getLogger(__name__)
 
-_SCORED_AGAIN = "Its episodes are run again, so figures may move a little."
+_SCORED_AGAIN = "Its episodes are run again, so replace any figures that you have copied."
 
 
 class RunState:

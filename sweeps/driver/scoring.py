@@ -75,7 +75,8 @@ class EpisodeScorer:
             run_state.replace_record(dataclasses.replace(finetuning.record, best=None))
             logger.warning(
                 f"The best weights of {finetuning.record.label} are missing or damaged, so "
-                "fine-tuning starts from those of the next best trial, if there is one."
+                "fine-tuning starts from those of the next best trial, if there is one. To train "
+                f"it again, add --rerun {finetuning.record.number}."
             )
         if finetuning:
             return
@@ -92,7 +93,7 @@ class EpisodeScorer:
                 then = "the finalists are chosen without a run-off"
             logger.warning(
                 f"The weights of {record.label} are missing or damaged, so {then}, and the verdict "
-                "may change."
+                "may change. Replace any figures that you have copied."
             )
 
     def _request_once(self, key: ScoreKey, spec: ControllerSpec) -> None:

@@ -102,7 +102,7 @@ def _write_valid_scores(
     if names := sorted({key.controller.baseline for key in scores} & {*changed_baselines}, key=str):
         store.add_warning(
             f"This sweep was begun under a release in which {' and '.join(map(str, names))} had "
-            "faults. The figures here come from the corrected code, and may differ from an "
+            "faults. The figures here come from the corrected code, so use them in place of an "
             "earlier report's."
         )
     score_file.write_scores(folder.scores, kept)

@@ -61,7 +61,8 @@ class Baselines:
             if baseline_space and spec.controller.tuned == baseline_space.existing_params:
                 yield (
                     f"Tuning found no {spec.name} control that does better than the network's "
-                    "own programs, so that baseline keeps them."
+                    "own programs, so that baseline keeps them. To search for longer, raise "
+                    "baselines.tuning_episodes."
                 )
 
     def needed_episodes(self, rules_are_final: bool) -> Iterator[tuple[ControllerSpec, int]]:

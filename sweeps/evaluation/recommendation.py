@@ -38,9 +38,17 @@ _TRAVELLERS = {
     "passenger": "cars",
     "bus": "buses",
     "walker": "pedestrians",
+    "person": "people",
     **{name: f"{name}s" for name in ("vehicle", "truck", "tram", "bicycle", "motorcycle", "taxi")},
 }
-_MEASURE_NOUNS = {"longest_wait_s": "the longest wait", "collisions": "the number of collisions"}
+_MEASURE_NOUNS = {
+    "delay_s": "the mean delay",
+    "delay_p95_s": "the delay that 5% exceed",
+    "waiting_s": "the time spent standing",
+    "longest_wait_s": "the longest wait",
+    "stops": "the number of stops",
+    "collisions": "the number of collisions",
+}
 _NOTICEABLE_RISE = 0.03
 """A smaller rise of a measure is mentioned only if its interval lies above 0."""
 _MOST_NAMED_LIGHTS = 3
@@ -156,7 +164,7 @@ def _sentences_for_no_change(today: ControllerSummary, choice: ControllerChoice)
         )
     third = "Nothing changes, so nobody is worse off"
     if today.broken_limits:
-        third += f", but the limit on {join_words(today.broken_limits)} stays broken"
+        third += f", but it goes on breaking {_limits_on(today.broken_limits)}"
     return [first, second, f"{third}."]
 
 
@@ -221,8 +229,8 @@ def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> I
     The longest wait and collisions vary much, and count only if they are shown to be worse.
     """
     objective = choice.objective
-    nouns = {f"{name}_delay_s": f"the delay of {travellers(name)}" for name in classes}
-    directions = dict.fromkeys((*nouns, *_MEASURE_NOUNS), "min")
+    delays = [f"{name}_delay_s" for name in classes]
+    directions = dict.fromkeys((*delays, "longest_wait_s", "collisions"), "min")
     named = {each.measure: each.direction for each in objective.limits}
     named |= {each.metric: each.direction for each in objective.others}
     for name, direction in (directions | named).items():
@@ -231,12 +239,11 @@ def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> I
         if gap is None or measure.loss(gap.mean) <= 0:
             continue
         before, after = (choice.means[each][name] for each in (choice.reference, choice.chosen))
-        noun = (nouns | _MEASURE_NOUNS).get(name, name)
-        verb = "rise" if direction == "min" else "fall"
+        noun, verb = _noun(name), "rise" if direction == "min" else "fall"
         change = f"from {measure.text(before)} to {measure.text(after)}"
         if gap.excludes_zero or gap.ci95 is None:
             yield f"{noun} {verb}s {change}"
-        elif name in nouns | named and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
+        elif name in (*delays, *named) and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
             yield f"{noun} may {verb} ({change}, which could be chance)"
 
 
@@ -247,7 +254,7 @@ def _notes(choice: ControllerChoice, result: Result) -> Iterator[str]:
         subject, lead = display_name(name, objective), _lead(name, chosen, choice)
         ahead = f"Compared with {display_name(chosen, objective)}, {subject} has {lead}"
         if broken := choice.broken_limits(name):
-            yield f"The mean is better under {subject}, which breaks the limit on {join_words(broken)}."
+            yield f"The mean is better under {subject}, but that breaks {_limits_on(broken)}."
         elif name in choice.undecided:
             yield f"{ahead}: it may be the better choice, but the simulations so far cannot tell."
         else:
@@ -260,6 +267,17 @@ def _notes(choice: ControllerChoice, result: Result) -> Iterator[str]:
             f"The learned policy's figures are means over {runs} training runs of the same "
             f"settings, since the very weights in policy/ were not scored."
         )
+
+
+def _noun(measure: str) -> str:
+    """Return what a measure is called in a sentence, such as "the delay of buses"."""
+    if measure.endswith("_delay_s") and "/" not in measure:
+        return f"the delay of {travellers(measure.removesuffix('_delay_s'))}"
+    return _MEASURE_NOUNS.get(measure, measure)
+
+
+def _limits_on(measures: Sequence[str]) -> str:
+    return f"the limit{'s' if measures[1:] else ''} on {join_words(list(map(_noun, measures)))}"
 
 
 def _lead(name: str, other: str, choice: ControllerChoice) -> str:

@@ -275,9 +275,15 @@ class SweepState:
                     "the verdict leaves that setting out. The same command tries it again."
                 )
             elif failed:
-                yield f"A training run of {name} failed in the finals, so that setting is left out."
+                yield (
+                    f"A training run of {name} failed in the finals, so that setting is left out. "
+                    "See sweep.log for its error."
+                )
             elif progress.violation:
-                yield f"In the finals {name} had {progress.violation}, and so cannot win."
+                yield (
+                    f"In the finals {name} had {progress.violation}, and so cannot win. If you can "
+                    "accept that, loosen scenario.limits."
+                )
 
     def unscored(self) -> dict[ScoreKey, ControllerSpec]:
         """Return the episodes that must be scored next, each with the controller to run."""

@@ -44,13 +44,15 @@ def write_report(content: ReportContent) -> list[str]:
             write_bytes(folder.path / name, data)
     importances, objective, explainer = content.importances, result.objective, Explainer()
     timings = content.tables.get("timings")
+    notes, warnings = text.notes_and_warnings([*result.warnings, *content.warnings])
     page = TEMPLATES.get_template("report.html").render(
         result=result,
         recommendation=result.recommendation,
         sentences=text.recommendation_sentences(result),
         first_step=next_steps.step_to_decide(result, definition),
         steps=list(next_steps.next_steps(result, definition, importances)),
-        warnings=list(dict.fromkeys([*result.warnings, *content.warnings])),
+        notes=notes,
+        warnings=warnings,
         figures=content.figures,
         tables=content.tables,
         method=content.method,

@@ -55,7 +55,7 @@ def _training(result: Result, stored: StoredDefinition) -> Iterator[str]:
     if definition.searched:
         space = join_words([f"{key} ({each})" for key, each in definition.searched.items()])
         search = config.search
-        sampler = f"the sampler {search.sampler} and the pruner {search.pruner}"
+        sampler = f"search.sampler={search.sampler} and search.pruner={search.pruner}"
         yield f"The search covered {space}, with {sampler}."
     seed = definition.space["seed"] if definition.is_replicated else config.seed
     traffic = _seeds(seeds.search_traffic_seeds(config))

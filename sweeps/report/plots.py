@@ -50,7 +50,7 @@ def bar_chart(bars: Sequence[Bar], x_label: str) -> Figure:
         axes.barh(row, bar.value, 0.7, color=LIGHT if bar.is_marked else "#d5d9de")
         if bar.ci95:
             axes.plot(bar.ci95, [row, row], "|-", color=INK, linewidth=1.2)
-    axes.set_yticks(range(len(bars)), [f"{shortened(bar.name)}  {bar.text}" for bar in bars])
+    axes.set_yticks(range(len(bars)), [f"{shortened(bar.name)}: {bar.text}" for bar in bars])
     for label, bar in zip(axes.get_yticklabels(), bars, strict=True):
         label.set_fontweight("bold" if bar.is_marked else "normal")
     axes.tick_params("y", length=0)

@@ -1,7 +1,7 @@
 """This module holds the report's labels with their units, and the explanations of its words.
 
-`Explainer` finds the words that a section of the page uses for the first time, so that the section
-can end with their meanings.
+`Explainer` finds the words that a part of the page uses for the first time, so that the part can
+end with their meanings.
 """
 
 import re
@@ -9,6 +9,7 @@ import re
 from sweeps.evaluation.recommendation import travellers
 from sweeps.evaluation.verdict_text import display_name
 from sweeps.problems import Objective
+from traffic_env.signals.priority import VEHICLE_CLASSES
 
 _MEASURES = {
     "delay_s": "Mean delay (s)",
@@ -89,9 +90,9 @@ _WORDS = {
     "Random actions": "A controller that chooses every action by chance.",
     "Controller": "Whatever makes the decisions, such as when each traffic light turns green.",
     "Delay": "The time that a trip takes beyond what it would take on empty roads with no stops.",
-    "Return": "The sum of the environment's rewards over one episode.",
+    "Mean return": "The sum of the environment's rewards over one episode.",
     "95% interval": "The range in which the true value very probably lies, given that traffic "
-    "varies by chance. If the interval of a difference does not include 0, the difference is real.",
+    "varies by chance. A difference whose interval does not include 0 is unlikely to be chance.",
     "Vehicle-hours": "The delays of all vehicles, added up.",
     "Sweep": "This whole experiment, which trained, tuned and compared the controllers.",
     "SUMO": "The traffic simulator from which all these figures come.",
@@ -156,17 +157,18 @@ def key_label(key: str) -> str:
 
 
 class Explainer:
-    """An Explainer finds the terms that each section of one page is the first to use."""
+    """An Explainer finds the terms that each part of one page is the first to use."""
 
     def __init__(self) -> None:
-        measures = {name: f"{label}." for name, label in _MEASURES.items() if "_" in name}
+        names = (*_MEASURES, *(f"{name}_delay_s" for name in ("walker", *VEHICLE_CLASSES)))
+        measures = {name: f"{measure_label(name)}." for name in names if "_" in name}
         self._unexplained = _WORDS | _KEYS | measures
 
-    def __call__(self, section: str) -> dict[str, str]:
-        """Return the meaning of each term that is new in a section's plain text."""
+    def __call__(self, part: str) -> dict[str, str]:
+        """Return the meaning of each term that is new in a part's plain text."""
         found = {}
         for term in list(self._unexplained):
-            if re.search(rf"(?<![\w.]){re.escape(term)}s?\b", section, re.IGNORECASE):
+            if re.search(rf"(?<![\w.]){re.escape(term)}s?\b", part, re.IGNORECASE):
                 found[term] = self._unexplained.pop(term)
         return found
 

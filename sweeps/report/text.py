@@ -16,6 +16,8 @@ from sweeps.search.next_trials import setting_name
 from sweeps.storage.records import FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import PlanSummary, Result, Setting
 
+EXTENDS_NOTE = "Extends "
+"""This begins the one stored warning that only informs, and asks nothing of the user."""
 _PIPED_WIDTH = 240
 _DROPPED = "dropped"
 
@@ -148,6 +150,13 @@ def recommendation_lines(result: Result) -> Iterator[str]:
         yield f"{'' if index else 'Answer':10}{sentence}"
     for note in result.recommendation.notes if result.recommendation else ():
         yield f"{'':10}{note}"
+
+
+def notes_and_warnings(messages: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Divide a result's `warnings` into the note on a parent sweep and the rest, each said once."""
+    unique = list(dict.fromkeys(messages))
+    notes = [each for each in unique if each.startswith(EXTENDS_NOTE)]
+    return notes, [each for each in unique if each not in notes]
 
 
 def headline(result: Result) -> str | None:

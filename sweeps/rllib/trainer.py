@@ -90,13 +90,15 @@ class RLlibTrainer(Trainer):
             yield (
                 f"{target} asks for {values['num_env_runners']} runner(s) and {gpus:g} GPU(s). The "
                 "plan decides those instead, and an iteration still samples "
-                f"{definition.steps_per_iteration(config):,} steps."
+                f"{definition.steps_per_iteration(config):,} steps. To choose them yourself, set "
+                "cluster.runners and cluster.gpus_per_trial."
             )
         for key in definition.searched:
             if key.startswith("ppo.") and key not in script.defaults:
                 yield (
                     f"{key} replaces the schedule or other special value of {attribute_of(key)} in "
                     f'{target}. So "the defaults" here have {key}={definition.defaults.get(key)}.'
+                    f" To keep the script's value, leave {key} out of the search."
                 )
 
     def measure_costs(

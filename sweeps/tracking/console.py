@@ -215,8 +215,10 @@ class ConsoleCallback(Callback):
 
     def _print_new_warnings(self, result: Result) -> None:
         """Print, as one group, those of the result's warnings that have not been printed yet."""
-        new = [each for each in dict.fromkeys(result.warnings) if each not in self._warned]
-        self._warned.update(new)
+        notes, new = text.notes_and_warnings(w for w in result.warnings if w not in self._warned)
+        self._warned.update(result.warnings)
+        for note in notes:
+            self.on_note(note)
         for index, warning in enumerate(new):
             label = "" if index else "Warnings"
             self._print(f"{label:10}- {without_secrets(warning)}", style="yellow")

@@ -6,6 +6,8 @@ To keep screenshots, set SCREENSHOTS to a folder.
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,26 @@ from tests.helpers.commands import (
 
 NAME = "<img src=x onerror=alert(1)>"
 LIGHT = "<b>A0"
+SECTIONS = [
+    *("What to deploy", "The evidence", "Where it gains and loses", "What the search learned"),
+    *("What to try next", "Computing time"),
+]
+LOAD_REGISTERED = """
+import sys, gymnasium, mlflow, numpy as np
+from sweeps.policy import load_policy
+saved, registered = load_policy(sys.argv[1]), load_policy("models:/corridor/1")
+mlflow.set_tracking_uri("sqlite:///runs/mlflow.db")
+model = mlflow.pyfunc.load_model("models:/corridor/1")
+env = gymnasium.make("traffic_env:TrafficLights-v0", sumocfg="tiny/tiny.sumocfg", **saved.scenario)
+observation, ended, chosen = env.reset(seed=1)[0], False, set()
+while not ended:
+    actions = saved(observation)
+    assert np.array_equal(actions, model.predict(observation))
+    assert np.array_equal(actions, registered(observation))
+    chosen.update(actions)
+    observation, _, _, ended, _ = env.step(actions)
+print(len(chosen) > 1, {"ray", "torch"} & set(sys.modules))
+"""
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("browser")]
 
 
@@ -91,26 +113,31 @@ def test_the_report_draws_offline_and_keeps_text_as_text(folder, page, width):
     page.on("dialog", lambda dialog: faults.append(dialog))
     page.set_viewport_size({"width": width, "height": 900})
     page.goto(report)
-    expect(page.locator(".plot")).to_have_count(10)
-    for plot in page.locator(".plot").all():
-        expect(plot.locator(".trace, .contour").first).to_be_attached()
+    figures = page.locator("figure > svg").all()
+    assert len(figures) >= 11 and all(each.bounding_box()["width"] > 300 for each in figures)
+    expect(page.locator("h2")).to_have_text(SECTIONS)
+    expect(page.locator(".answer")).to_have_text(result(folder, NAME)["recommendation"]["reason"])
+    expect(page.locator(".answer")).to_be_in_viewport(ratio=1)
     screenshot(page, f"report-{width}")
     assert len(requests) == 1 and not faults
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     expect(page.locator("h1")).to_have_text(NAME)
     expect(page.locator("pre", has_text=LIGHT)).to_have_count(1)
     expect(page.locator(".verdict")).to_have_text(result(folder, NAME)["verdict"]["sentence"])
-    for table, cell in (("conditions", "scale=1.5"), ("phases", LIGHT), ("timings", LIGHT)):
+    for table, cell in (
+        ("demand", "scale=1.5"),
+        *((n, LIGHT) for n in ("lights", "phases", "timings")),
+    ):
         expect(page.locator(f"#{table}")).to_contain_text(cell)
     for order in ("01234", "43210"):
         page.get_by_role("button", name="trial", exact=True).click()
         expect(page.locator("#trials td:first-child")).to_have_text(list(order))
 
 
-def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
+def test_the_mlflow_link_leads_to_sorted_runs_their_charts_and_the_winners_model(folder, page):
     runs = 5 + 4 + 4  # Trials, baselines, and the finals of one finalist and of the defaults.
     with RunningCommand(folder, "ui") as server:
-        page.goto(server.until(lambda: re.search(r"http://127\S+", server.output))[0])
+        page.goto(link := server.until(lambda: re.search(r"http://127\S+", server.output))[0])
         names = page.locator(".ag-row a[href*='/runs/']")
         expect(names).to_have_count(runs)
         for column in ("finals/delay_s", "eval/delay_s", "ppo.lr", "ppo.gamma"):
@@ -135,6 +162,23 @@ def test_the_mlflow_link_opens_sorted_runs_with_their_charts(folder, page):
         page.get_by_role("button", name="Compare", exact=True).click()
         expect(page.get_by_text("Comparing 2 Runs")).to_be_visible()
         screenshot(page, "mlflow-compare")
+
+        page.goto(link)
+        page.get_by_role("link", name="★ winner").click()
+        reason = result(folder, NAME)["recommendation"]["reason"]
+        expect(page.get_by_text(reason.partition(". ")[0]).first).to_be_visible()
+        screenshot(page, "mlflow-winner")
+        page.locator("a[href*='/models/m-']").first.click()
+        page.get_by_role("button", name="Register model").click()
+        page.get_by_role("dialog").get_by_role("combobox").click()
+        page.get_by_text("Create New Model").last.click()
+        page.get_by_placeholder("Input a model name").fill("corridor")
+        page.get_by_role("button", name="Register", exact=True).click()
+        expect(page.get_by_text("corridor").first).to_be_visible()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        screenshot(page, "mlflow-model")
         server.process.terminate()
         server.finish()
         wait_for(lambda: not server.children())
+    command = [sys.executable, "-c", LOAD_REGISTERED, f"runs/{NAME}/policy"]
+    assert subprocess.check_output(command, cwd=folder) == b"True set()\n"

@@ -7,14 +7,14 @@ import pytest
 from PIL import Image
 
 from sweeps.config.keys import with_values
-from sweeps.driver.scoring import _drawings
+from sweeps.driver.recordings import drawings
 from sweeps.models.inference import Policy
 from sweeps.problems import load_problem
-from sweeps.report import plots, tables
+from sweeps.report import result_tables, traffic_plots
 from sweeps.report.animation import animate
+from sweeps.report.drawing import as_svg
 from sweeps.storage.files import write_json
 from sweeps.storage.policy import SHIPPED, read_policy
-from sweeps.storage.run_folder import RunFolder
 from tests.helpers import scenarios
 from tests.slow.test_real_scenarios import REFUSED
 from traffic_env.scenario import load_scenario
@@ -30,9 +30,11 @@ def assert_drawn(sumocfg, tmp_path):
     problem, policy = load_problem(config.scenario), Policy(saved.weights, config.model)
     controllers = {"existing": "existing", "policy": policy}
     watched = {name: problem.watch(each, 1, film_s=2) for name, each in controllers.items()}
-    write_json((folder := RunFolder(tmp_path)).roads, _drawings(watched))
-    maps = list(plots.road_maps(json.loads(folder.roads.read_text())))
-    assert len(maps) == 2 and len(tables.phase_use(folder)) > 2
+    write_json(path := tmp_path / "roads.json", drawings({n: [e] for n, e in watched.items()}))
+    roads = json.loads(path.read_text())
+    assert len(list(traffic_plots.road_maps(roads, problem.objective))) == 2
+    assert "East (m)" in as_svg(traffic_plots.change_map(roads, *controllers))
+    assert len(result_tables.phase_use(roads, problem.objective)) > 2
     assert Image.open(io.BytesIO(animate(watched))).n_frames == 2
 
 

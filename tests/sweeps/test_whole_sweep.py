@@ -5,11 +5,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import sumo
 from PIL import Image
 
 from sweeps.policy import load_policy
@@ -24,6 +26,7 @@ from tests.helpers.commands import (
 )
 
 FINALS = ["finals.enabled=true", "finals.top=1", "finals.seeds=2", "finals.episodes=3"]
+SUMO = Path(sumo.SUMO_HOME, "bin", "sumo")
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("swept")]
 
 
@@ -82,8 +85,37 @@ def test_trials_run_together_and_reuse_their_processes(swept):
 def test_the_terminal_tells_the_story_in_plain_lines(swept):
     lines = swept[2].splitlines()
     starts = [line.split()[0] for line in lines if line]
-    order = [starts.index(word) for word in ("Plan", "trial", "Verdict", "Results")]
-    assert order == sorted(order) and len(lines) < 60 and "\x1b" not in swept[2]
+    order = [starts.index(word) for word in ("Plan", "trial", "Verdict", "Results", "Answer")]
+    assert order == sorted(order) and len(lines) < 75 and "\x1b" not in swept[2]
+    assert result(swept[0])["recommendation"]["reason"] in " ".join(swept[2].split())
+    assert lines[-2].startswith("Next ") and lines[-1].split()[0] == "sweeps"
+
+
+def test_a_recommended_sumo_file_gives_its_delay_in_plain_sumo(swept, tiny, tmp_path):
+    recommendation, trips = result(swept[0])["recommendation"], tmp_path / "trips.xml"
+    with_files = [c for c in recommendation["controllers"] if (c["file"] or "").endswith(".xml")]
+    assert {each["controller"] for each in with_files} == {"actuated", "retimed"}
+    for each in with_files:
+        delays = []
+        for seed in range(2_000_000, 2_000_003):
+            command = ["-c", tiny, "-a", swept[0] / "runs/s" / each["file"], "--seed", seed]
+            command += ["--tripinfo-output", trips, "--tripinfo-output.write-unfinished"]
+            subprocess.run([SUMO, *map(str, command)], check=True, capture_output=True)
+            ended = ElementTree.parse(trips).iter("tripinfo")
+            delays.append(
+                np.mean([float(t.get("timeLoss")) + float(t.get("departDelay")) for t in ended])
+            )
+        assert np.mean(delays) == pytest.approx(each["mean"], rel=0.01)
+
+
+def test_the_lights_are_compared_over_several_episodes(swept):
+    roads = json.loads((swept[0] / "runs/s/roads.json").read_text())
+    recommended = result(swept[0])["recommendation"]["controller"]
+    assert set(roads["lost_s"]) == {"existing", recommended, "policy"}
+    for name, by_light in roads["light_lost_s"].items():
+        assert {light: len(lost) for light, lost in by_light.items()} == {"A0": 3, "B0": 3}
+        share = np.mean(list(by_light.values()), axis=1).sum() / sum(roads["lost_s"][name].values())
+        assert 0.6 < share <= 1  # The rest is lost after a vehicle's last light.
 
 
 def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
@@ -96,9 +128,13 @@ def test_mlflow_has_trials_baselines_finals_and_the_winners_files(swept):
     assert first.data.metrics["eval/delay_s"] == result(swept[0])["trials"][0]["objective"]
     assert "config.yaml" in {file.path for file in client.list_artifacts(first.info.run_id)}
     (winner,) = (run for run in runs if "winner" in run.data.tags)
-    assert {"policy", "report.html"} <= {
+    assert {"policy", "report.html", "recommendation.md"} <= {
         file.path for file in client.list_artifacts(winner.info.run_id)
     }
+    reason = result(swept[0])["recommendation"]["reason"]
+    assert winner.info.run_name.startswith("★") and len(winner.outputs.model_outputs) == 1
+    assert winner.data.tags["mlflow.note.content"].startswith(reason)
+    assert client.get_experiment_by_name("s").tags["mlflow.note.content"].startswith(reason)
 
 
 def test_the_other_trackers_have_every_run(swept):
@@ -208,15 +244,38 @@ def test_onnx_chooses_the_same_actions_through_a_whole_episode(cli):
     assert float(printed) == result(Path())["best"]["params"]["ppo.lr"]
 
 
-def test_replay_without_a_screen_writes_an_animation(cli):
-    cli("replay", "s", "--seconds", 20)
+def test_replay_without_a_screen_animates_the_recommended_controller(cli):
+    recommended = result(Path())["recommendation"]["controller"].replace("existing", "policy")
+    assert f"shows {recommended} beside existing" in cli("replay", "s", "--seconds", 20)
     assert Image.open("runs/s/replay.gif").n_frames == 20
+
+
+def test_replay_shows_any_controller_that_evaluate_takes(cli, tiny):
+    def animation(controller, *target):
+        cli("replay", *target, "--controller", controller, "--seconds", 2, "-o", "a.gif")
+        image = Image.open("a.gif").convert("RGB")
+        return image.crop((0, image.height // 2 + 30, image.width, image.height)).tobytes()
+
+    Path("first_phase.py").write_text("def choose(light):\n    return 0\n")
+    names = (
+        "existing",
+        "max_pressure",
+        "random",
+        "policy",
+        "runs/s/trials/2",
+        "first_phase:choose",
+    )
+    assert len({animation(name) for name in names}) >= 5  # Two policies may act alike.
+    tuned = animation("actuated", "s")
+    assert tuned == animation("runs/s/actuated.add.xml")
+    assert animation("max_pressure", f"scenario.sumocfg={tiny}") != tuned
+    assert "Did you mean actuated?" in cli("replay", "--controller", "actuate", status=2)
 
 
 def test_report_status_and_stop_find_the_sweep(cli, swept):
     Path("runs/s/report.html").unlink()
     cli("report", *swept[1])
-    assert "The winner and the baselines" in Path("runs/s/report.html").read_text()
+    assert "What to deploy" in Path("runs/s/report.html").read_text()
     rows = list(csv.DictReader(Path("runs/s/trials.csv").read_text().splitlines()))
     assert len(rows) == 4 and all(float(row["longest_wait_s"]) > 0 for row in rows)
     assert json.loads(cli("status", "--json"))[0]["state"] == "finished"

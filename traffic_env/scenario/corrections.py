@@ -48,19 +48,20 @@ def apply_corrections(scenario: Scenario, start_s: float) -> Scenario:
 def ignored_options(scenario: Scenario) -> dict[str, str]:
     """Return the scenario's options that would spoil the measures, each with the reason."""
     options, ignored = scenario.options, {}
+    way_out = "Remove that option for plain sumo to agree."
     if is_on(options.get("time-to-teleport.remove")):
         ignored["time-to-teleport.remove"] = (
             f"{_REMOVAL} Teleporting is off too. To teleport stuck vehicles, delete that option."
         )
     for key in ("collision.action", "intermodal-collision.action"):
         if options.get(key) == "remove":
-            ignored[key] = _REMOVAL
+            ignored[key] = f"{_REMOVAL} {way_out}"
     for key, reason in (
         ("max-num-teleports", "SUMO would end some episodes early."),
         ("max-num-persons", "SUMO would hold persons back, and not count their wait."),
     ):
         if not options.get(key, "-1").startswith("-"):
-            ignored[key] = reason
+            ignored[key] = f"{reason} {way_out}"
     return ignored
 
 

@@ -90,7 +90,7 @@ def load_scenario(
     if not options.pop("max-depart-delay", "-1").startswith("-"):
         warnings.append(
             "max-depart-delay is ignored: SUMO would drop vehicles that wait to enter, "
-            "so their delay would not be counted."
+            "so their delay would not be counted. Remove that option for plain sumo to agree."
         )
     return Scenario(
         name=path.name.removesuffix(".gz").rsplit(".", 1)[0],

@@ -135,7 +135,7 @@ def _lost_demand_warnings(messages: list[str]) -> list[str]:
         + (
             " Sort the file by departure, as SUMO's sort_routes.py does."
             if _UNSORTED in first
-            else ""
+            else " Correct those trips in the route files."
         )
         for first, *others in kinds.values()
     ]
@@ -162,10 +162,13 @@ def _warnings(
     if measures.teleports:
         warnings.append(
             f"SUMO teleported {measures.teleports:,} times under the existing plan, "
-            "which hides delay."
+            "which hides delay. To count it, set time-to-teleport to -1 in the .sumocfg."
         )
     if measures.collisions:
-        warnings.append(f"There are {measures.collisions:,} collisions under the existing plan.")
+        warnings.append(
+            f"There are {measures.collisions:,} collisions under the existing plan. To find where, "
+            "run plain sumo with --collision-output."
+        )
     if scenario.contents.waut_files:
         warnings.append(
             "The scenario switches programs by the clock (WAUT), which only the existing plan "
@@ -186,14 +189,15 @@ def _warnings(
         warnings.append(
             f"{len(long_all_red)} of the lights, such as {long_all_red[0]}, have an all-red of "
             f"over {_LONG_ALL_RED_S} s. Controllers must keep it between conflicting links, "
-            "which may favour the existing plan."
+            "which may favour the existing plan. If it is not meant, shorten it in the network."
         )
     if raised := [light for light in lights if light["max_red_s"] > settings.max_red_s + 0.001]:
         worst = max(raised, key=lambda light: light["max_red_s"])
         warnings.append(
             f"{len(raised)} of the lights cannot serve every phase within max_red_s="
             f"{settings.max_red_s:g}, so their limit is raised, at most to "
-            f"{worst['max_red_s']:g} s at {worst['id']}."
+            f"{worst['max_red_s']:g} s at {worst['id']}. To give all lights one limit, raise "
+            "scenario.max_red_s to that."
         )
     return warnings
 

@@ -26,7 +26,8 @@ from sweeps.driver.run_state import RunState, TrialEdits, apply_edits
 from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.logs import capture_messages
 from sweeps.problems import load_problem
-from sweeps.report import advice
+from sweeps.report import next_steps
+from sweeps.report.content import ReportContent
 from sweeps.report.html_report import write_report
 from sweeps.search.trial_store import open_storage
 from sweeps.storage.definition import parent_definition, write_definition
@@ -195,7 +196,7 @@ def test_with_more_steps_the_promising_trials_go_on_from_their_last_state(old):
         ("complete", 2),
         ("pruned", 1),
     }
-    assert not write_report(new.folder, new.result)
+    assert not write_report(ReportContent(new.folder, new.result))
 
 
 def test_a_final_that_has_lost_its_weights_starts_again_and_keeps_its_trial(old):
@@ -208,7 +209,7 @@ def test_a_final_that_has_lost_its_weights_starts_again_and_keeps_its_trial(old)
 
 def test_trials_left_behind_before_the_first_new_evaluation_are_still_reported(old):
     new = StoredFakeSweep("new", "extends=old budget.steps=6000").finish()
-    assert not write_report(new.folder, new.result)
+    assert not write_report(ReportContent(new.folder, new.result))
 
 
 @pytest.mark.parametrize(
@@ -333,7 +334,7 @@ def test_sweeps_are_paired_only_where_they_met_the_same_traffic(old, cli):
 def test_advice_on_speed_comes_with_a_command_that_takes_it(old):
     diagnosis = Diagnosis({}, "evaluation", "A GPU would not help. evaluation.count=1 would.")
     result = dataclasses.replace(old.result, diagnosis=diagnosis)
-    command = advice.speed_command(result, old.protocol.definition)
+    command = next_steps.speed_command(result, old.protocol.definition)
     assert compose_one(command.removeprefix("sweeps run ")).config.evaluation.count == 1
 
 

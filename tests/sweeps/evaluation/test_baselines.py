@@ -59,11 +59,10 @@ def test_by_default_a_baseline_is_tuned_for_as_long_as_the_longest_trial_trains(
     assert EvaluationProtocol(definition, problem, "", episode_steps=50).tuning_episodes == episodes
 
 
-def test_a_baseline_that_wins_is_named_first_with_its_file_and_each_sides_effort(tmp_path):
-    sentence = swept(tmp_path)[1].verdict.sentence
-    assert sentence.startswith("The best controller is actuated control, with a mean delay of 1")
-    assert "see actuated.add.xml" in sentence.partition(". The")[0]
-    assert sentence.endswith(
+def test_a_baseline_that_wins_is_chosen_and_each_sides_effort_is_told(tmp_path):
+    sweep_state = swept(tmp_path)[1]
+    assert sweep_state.choice.chosen == "actuated"
+    assert sweep_state.verdict.sentence.endswith(
         "The learned controller had 2 trials, while actuated control, max-pressure and the retimed "
         "plan had 16 episodes of tuning each."
     )

@@ -234,7 +234,8 @@ def test_a_final_that_fails_by_itself_puts_its_settings_out(fake_sweep):
         "the defaults",
     ]
     assert list(sweep_state.warnings) == [
-        "A training run of trial 0 failed in the finals, so that setting is left out."
+        "A training run of trial 0 failed in the finals, so that setting is left out. "
+        "See sweep.log for its error."
     ]
 
 

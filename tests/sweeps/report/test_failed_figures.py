@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from sweeps.driver.scoring import EpisodeScorer
+from sweeps.driver.recordings import request_recordings
 from sweeps.logs import capture_messages
 from sweeps.report import dataframes, plots, tables
 from sweeps.storage.policy import read_policy
@@ -39,10 +39,10 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
 def test_a_failed_episode_of_the_map_only_warns(tmp_path):
     (folder := restore("merge", tmp_path)).joinpath("roads.json").unlink()
     (run_state, _), warnings = open_run_state(folder), []
-    scorer = EpisodeScorer(run_state, lambda request: request.failed(Fault("It died.")))
     with capture_messages(logging.WARNING, warnings.append):
-        scorer.request_map(read_policy(folder))
-    assert set(warnings) == {"The report's map is left out, and the results stand. It died."}
+        request_recordings(run_state, read_policy(folder), lambda r: r.failed(Fault("It died.")))
+    (warning,) = set(warnings)
+    assert warning.startswith("The report's map is left out, and the results stand. It died.")
 
 
 def test_programs_that_sumo_refuses_are_named_in_place_of_the_scenario():

@@ -11,7 +11,8 @@ import pytest
 from sweeps.config.hydra.loader import ConfigSources
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.problems import Limit
-from sweeps.report import advice, search_plots, tables, text
+from sweeps.report import advice, next_steps, search_plots, tables, text
+from sweeps.report.drawing import as_svg
 from sweeps.report.importance import compute_importances
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Baseline, BestSetting, Comparison, Result, Verdict
@@ -86,13 +87,16 @@ def test_the_good_range_is_given_at_the_step_that_pruned_trials_reached():
     assert "values of ppo.gamma cannot be told apart, but they may differ by up to" in swept.said()
     assert "ppo.gamma: its values cannot be told apart" in swept.titles()
     assert len(swept.titles()) == 3 and not list(
-        advice.range_advice(swept.importances, swept.result, swept.definition)
+        advice.ranges_to_widen(swept.importances, swept.result)
     )
 
 
 def test_importances_and_a_contour_need_two_keys_that_matter():
     swept = SyntheticSweep(lambda place, _, kind: slow_below_a_rate(place) + 0.3 * (kind == "tanh"))
     assert swept.titles()[3:] == ["Importance", "ppo.lr and model.activation"]
+    assert all(
+        "<svg" in as_svg(f) for _, f in search_plots.key_figures(swept.importances, swept.result)
+    )
     assert "The best value is relu" in swept.said()
     assert "6 trials or more" in SyntheticSweep(slow_below_a_rate, trials=5).said()
 
@@ -100,14 +104,15 @@ def test_importances_and_a_contour_need_two_keys_that_matter():
 def test_logarithmic_axes_are_labelled_in_full():
     swept = SyntheticSweep(lambda place, *_: 3 * place)
     _, figure = next(search_plots.key_figures(swept.importances, swept.result))
-    for axis in (figure.layout.xaxis, figure.layout.yaxis):
-        assert (axis.type, axis.minorloglabels) == ("log", "complete")
+    (axes,) = figure.axes
+    assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
+    assert {"0.001", "0.01"} <= {label.get_text() for label in axes.get_xticklabels()}
 
 
-@pytest.mark.parametrize(("trials", "apart"), [(4, 1), (24, 3)])
-def test_the_history_marks_whole_trials(trials, apart):
+@pytest.mark.parametrize("trials", [4, 24])
+def test_the_history_marks_whole_trials(trials):
     ((_, figure),) = search_plots.history(SyntheticSweep(lambda *_: 0, trials).result)
-    assert figure.layout.xaxis.dtick == apart
+    assert all(tick == round(tick) for tick in figure.axes[0].get_xticks())
 
 
 def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
@@ -118,10 +123,11 @@ def test_a_wider_range_is_advised_only_for_a_winner_that_beats_the_defaults():
             "", (), (Comparison(20, 1, (0, 2), outcome, "the defaults", False),), 3, 5
         )
         result = dataclasses.replace(swept.result, verdict=verdict)
-        return " ".join(advice.range_advice(swept.importances, result, swept.definition))
+        steps = next_steps.widening_steps(swept.importances, result, swept.definition)
+        return " ".join(" ".join(step) for step in steps)
 
     assert "ppo.lr still improves at the upper edge" in advised("better") and not advised("unclear")
-    words = shlex.split(advised("better").partition("Widen the range: sweeps run ")[2])
+    words = shlex.split(advised("better").partition("Widen the range. sweeps run ")[2])
     words.remove("-m")
     (wider,) = compose_sweeps(words, True, ConfigSources(read_parent=lambda *_: swept.definition))
     was, wide = (each.space["ppo.lr"] for each in (swept.definition, wider))
@@ -172,6 +178,6 @@ def test_the_history_leaves_out_trials_that_cannot_win():
     disqualified = dataclasses.replace(result.trials[1], disqualified="collisions")
     result = dataclasses.replace(result, trials=(dropped, disqualified, *result.trials[2:]))
     ((_, figure),) = search_plots.history(result)
-    assert list(figure.data[0].x) == [2, 3]
+    assert list(figure.axes[0].lines[0].get_xdata()) == [2, 3]
     unfit = dataclasses.replace(result, trials=(dropped, disqualified), best=None, state="finished")
     assert text.headline(unfit) == "No trial can win: of 2, 1 has collisions."

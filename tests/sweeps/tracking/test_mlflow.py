@@ -1,19 +1,26 @@
 """These tests cover how a sweep's results become MLflow runs."""
 
 import dataclasses
+import html
+import re
 from collections import Counter
 
+import mlflow
+import numpy as np
 import pytest
 
+from sweeps.errors import BadInput
+from sweeps.policy import load_policy
+from sweeps.report.stored_result import load_result
 from sweeps.storage.definition import stored_definition
 from sweeps.storage.old_formats import complete_result
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
-from sweeps.tracking import mlflow_database
+from sweeps.tracking import mlflow_database, mlflow_view
 from sweeps.tracking.background_sync import BackgroundSync
 from sweeps.tracking.mlflow_tracker import MlflowTracker
 from tests.helpers.commands import mlflow_runs
-from tests.helpers.stored_runs import restore
+from tests.helpers.stored_runs import OLD_SECRET, WITH_SECRET, restore
 
 
 def deliver(folder, result, **tags):
@@ -82,3 +89,42 @@ def test_replicates_are_children_of_a_run_for_their_setting(output_dir, tmp_path
     parents = Counter(tags["mlflow.parentRunId"] for tags in trials)
     assert parents.keys() <= settings and list(parents.values()) == [2, 2]
     assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+@pytest.mark.parametrize("name", ["highway", WITH_SECRET])
+def test_a_stored_policy_is_registered_and_acts_alike_after_its_folder_has_moved(
+    cli, tmp_path, monkeypatch, name
+):
+    restore(name, tmp_path)
+    assert "Registered models:/mine/1" in cli("export", "--register", "mine")
+    assert "models:/mine/2" in cli("export", f"runs/{name}/trials/0", "--register", "mine")
+    assert "needs a name of letters" in cli("export", "--register", "a/b", status=2)
+    (tmp_path / "moved").mkdir()
+    runs = (tmp_path / "runs").rename(tmp_path / "moved/runs")
+    with pytest.raises(BadInput, match="has no MLflow database"):
+        load_policy("models:/mine/1")
+    monkeypatch.chdir(runs.parent)
+    saved, registered = load_policy(runs / name), load_policy("models:/mine/1")
+    with pytest.raises(BadInput, match="cannot fetch models:/mine/3"):
+        load_policy("models:/mine/3")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{runs}/mlflow.db")
+    model = mlflow.pyfunc.load_model("models:/mine/1")
+    shape = 5, *saved.spaces.observation.shape
+    observations = np.random.default_rng(0).random(shape, np.float32)
+    actions, (output,) = model.predict(observations), model.metadata.signature.outputs.inputs
+    assert np.array_equal(actions, saved(observations))
+    assert np.array_equal(actions, registered(observations))
+    assert (output.type, output.shape[1:]) == (actions.dtype, actions.shape[1:])
+    uploaded = (path for path in (runs / mlflow_database.ARTIFACTS).rglob("*") if path.is_file())
+    assert not any(OLD_SECRET.encode() in path.read_bytes() for path in uploaded)
+    assert not list(tmp_path.glob("mlflow.db")) and not list(runs.parent.glob("mlflow.db"))
+
+
+def test_names_stay_text_in_the_description(tmp_path):
+    folder = RunFolder(restore("tuned", tmp_path))
+    result = load_result(folder)
+    odd = dataclasses.replace(result.recommendation, reason="At a_b, ![x](y) <i>*_c_*.", notes=())
+    result = dataclasses.replace(result, recommendation=odd)
+    shown = mlflow_view.description(stored_definition(folder), result).splitlines()[0]
+    assert html.unescape(shown) == odd.reason and not re.search(r"[\[<*]|_c|c_", shown)
+    assert shown.startswith("At a_b")

@@ -98,7 +98,8 @@ def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
     if kept := [light.id for light in network.controlled(settings) if light.id not in actuated_ids]:
         warnings.append(
             f"Under actuated control, {len(kept)} of the lights, such as {kept[0]}, keep their "
-            "own plan: no lane that they stop has room for a detector."
+            "own plan: no lane that they stop has room for a detector. To actuate them, join "
+            "each with the junction before it, as netconvert's --junctions.join does."
         )
     name = network.unused_program(PROGRAM)
     # SUMO also warns that its default detectors are off. Those warnings name no program.
@@ -106,7 +107,8 @@ def actuated_warnings(network: Network, settings: SignalSettings) -> list[str]:
     if messages:
         more = f" And {len(messages) - _SHOWN_WARNINGS} more." if messages[_SHOWN_WARNINGS:] else ""
         warnings.append(
-            f"SUMO warns about the actuated programs: {' '.join(messages[:_SHOWN_WARNINGS])}{more}"
+            f"SUMO warns about the actuated programs: {' '.join(messages[:_SHOWN_WARNINGS])}{more} "
+            "To see those lights at work, run `sweeps replay --controller actuated`."
         )
     return warnings
 
