@@ -249,12 +249,16 @@ def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> I
 
 def _notes(choice: ControllerChoice, result: Result) -> Iterator[str]:
     """Yield sentences on the controllers with a better mean, and on how far the figures hold."""
-    objective, chosen = choice.objective, choice.chosen
+    objective, chosen, told = choice.objective, choice.chosen, False
     for name in choice.best_first[: choice.best_first.index(chosen)]:
         subject, lead = display_name(name, objective), _lead(name, chosen, choice)
         ahead = f"Compared with {display_name(chosen, objective)}, {subject} has {lead}"
         if broken := choice.broken_limits(name):
             yield f"The mean is better under {subject}, but that breaks {_limits_on(broken)}."
+        elif chosen == choice.reference and not told:  # The second sentence gives its figures.
+            told = True
+            if name in choice.undecided:
+                yield f"The simulations so far cannot tell whether {subject} is the better choice."
         elif name in choice.undecided:
             yield f"{ahead}: it may be the better choice, but the simulations so far cannot tell."
         else:

@@ -218,7 +218,7 @@ def _number(value: float | None) -> str:
     """Return the cell for a measure, with two significant digits if it is below 1."""
     if value is None:
         return ""
-    return Number(value, None, ("{:.2g}" if abs(value) < 1 else "{:.1f}").format)
+    return Number(value, None, ("{:#.2g}" if 0 < abs(value) < 1 else "{:z.1f}").format)
 
 
 def _signed(value: float | None, ci95: IntervalBounds | None, objective: Objective) -> str:
