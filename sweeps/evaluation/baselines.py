@@ -60,9 +60,10 @@ class Baselines:
             baseline_space = self.protocol.baseline_spaces.get(spec.name)
             if baseline_space and spec.controller.tuned == baseline_space.existing_params:
                 yield (
-                    f"Tuning found no {spec.name} control that does better than the network's "
-                    "own programs, so that baseline keeps them. To search for longer, raise "
-                    "baselines.tuning_episodes."
+                    f"Tuning found no {spec.name} control that beats the existing plan, so the "
+                    "two are the same here. To tune for longer, add "
+                    f"baselines.tuning_episodes={4 * max(5, self.protocol.tuning_episodes)} to the "
+                    "sweep's command."
                 )
 
     def needed_episodes(self, rules_are_final: bool) -> Iterator[tuple[ControllerSpec, int]]:

@@ -22,7 +22,7 @@ def light_changes(roads: Mapping[str, Any], before: str, after: str) -> list[Lig
     """Return how each light fares under the controller `after` against `before`, the worst first.
 
     `roads` is the content of `roads.json`. The list is empty unless that has both controllers'
-    losses by light.
+    losses by light. A light at which no time was lost under either is left out.
     """
     lost = roads.get("light_lost_s", {})
     if not (before in lost and after in lost):
@@ -30,6 +30,8 @@ def light_changes(roads: Mapping[str, Any], before: str, after: str) -> list[Lig
     changes = []
     for light in lost[before]:
         old, new = np.array(lost[before][light]), np.array(lost[after][light])
+        if not (old.any() or new.any()):
+            continue
         is_noticeable = (new - old).mean() > max(_NOTICEABLE_FRACTION * old.mean(), _NOTICEABLE_S)
         is_worse = bool(is_noticeable and (new > old).all())
         changes.append(LightChange(light, float(old.mean()), float(new.mean()), is_worse))

@@ -147,7 +147,8 @@ def _policy_needs(config: Config) -> str:
 def _sentences_for_no_change(today: ControllerSummary, choice: ControllerChoice) -> list[str]:
     """Return the three sentences for a sweep in which today's control stays."""
     objective, name = choice.objective, display_name(today.controller, choice.objective)
-    first = f"Keep {name}: nothing new is needed, and there is no file to deploy."
+    for_now = " for now" if choice.undecided else ""
+    first = f"Keep {name}{for_now}: it needs nothing new, and there is no file to deploy."
     if today.controller != EXISTING:
         first = f"Deploy nothing: the policy is not shown to do better than {name}."
     others = [each for each in choice.best_first if each != today.controller]
@@ -216,24 +217,28 @@ def _cost_sentence(choice: ControllerChoice, lights: Sequence[LightChange]) -> s
         costs.append(f"vehicles lose more time at {of_all} ({named})")
     if costs:
         return f"The cost is that {join_words(costs)}."
-    checked = {"class of traveller": classes, "light": lights, "limit": choice.objective.limits}
-    if kinds := [kind for kind, members in checked.items() if members]:
-        return f"No {join_words(kinds, 'or')} is shown to get worse."
+    checked = [_noun(name) for name in _measures_of_concern(choice.objective, classes)]
+    if lights:
+        checked.append(f"the time lost at {'each' if lights[1:] else 'the'} light")
+    if checked:
+        return f"Nothing that was checked is shown to get worse: {join_words(checked)}."
     return "This environment has no classes of traveller or limits, so no cost was looked for."
+
+
+def _measures_of_concern(objective: Objective, classes: Sequence[str]) -> dict[str, str]:
+    """Return the direction of each class's delay, each limited measure and each other objective."""
+    directions = {f"{name}_delay_s": "min" for name in classes}
+    directions |= {each.measure: each.direction for each in objective.limits}
+    return directions | {each.metric: each.direction for each in objective.others}
 
 
 def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> Iterator[str]:
     """Yield a clause for each measure of concern that is worse under the chosen controller.
 
-    These are the delays of `classes`, the measures that have a limit, and the other objectives.
-    The longest wait and collisions vary much, and count only if they are shown to be worse.
+    The longest wait and collisions count too, but vary much, so only if they are shown to be worse.
     """
-    objective = choice.objective
-    delays = [f"{name}_delay_s" for name in classes]
-    directions = dict.fromkeys((*delays, "longest_wait_s", "collisions"), "min")
-    named = {each.measure: each.direction for each in objective.limits}
-    named |= {each.metric: each.direction for each in objective.others}
-    for name, direction in (directions | named).items():
+    of_concern = _measures_of_concern(choice.objective, classes)
+    for name, direction in (of_concern | {"longest_wait_s": "min", "collisions": "min"}).items():
         measure = Objective(name, direction)
         gap = choice.difference(choice.chosen, choice.reference, name)
         if gap is None or measure.loss(gap.mean) <= 0:
@@ -243,7 +248,7 @@ def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> I
         change = f"from {measure.text(before)} to {measure.text(after)}"
         if gap.excludes_zero or gap.ci95 is None:
             yield f"{noun} {verb}s {change}"
-        elif name in (*delays, *named) and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
+        elif name in of_concern and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
             yield f"{noun} may {verb} ({change}, which could be chance)"
 
 
@@ -295,4 +300,4 @@ def _lead(name: str, other: str, choice: ControllerChoice) -> str:
         return lead
     low, high = sorted(sign * end for end in gap.ci95)
     start = f"{objective.text(-low)} {words[1]}" if low < 0 else objective.text(low)
-    return f"{lead} (95% interval {start} to {objective.text(high)} {words[0]})"
+    return f"{lead} (95% interval: from {start} to {objective.text(high)} {words[0]})"

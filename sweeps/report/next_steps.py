@@ -67,7 +67,7 @@ def step_to_decide(result: Result, definition: SweepConfig) -> Step | None:
         purpose, override = "Run the finals, which tell what to deploy", "finals.enabled=true"
         seconds = _time_s(result, definition, finals.episodes, trainings, trainings)
     elif recommendation and (episodes := recommendation.episodes_to_decide):
-        purpose = f"To decide, score the controllers on {episodes} traffic seeds"
+        purpose = f"To tell whether another controller is better, simulate each {episodes} times"
         override = f"finals.episodes={episodes}"
         seconds = _time_s(result, definition, episodes - finals.episodes, len(result.finals), 0)
     else:

@@ -74,13 +74,18 @@ _KEYS = {
     "finals.episodes": "The number of traffic seeds on which the finals score each controller.",
 }
 _WORDS = {
+    "Controller": "A method of making the decisions, such as when each traffic light turns green.",
+    "Delay": "The time that one trip takes beyond what it would on empty roads with no stops.",
+    "Mean return": "The sum of the environment's rewards over one episode.",
+    "95% interval": "The range in which the true value very probably lies, given that traffic "
+    "varies by chance. A difference whose interval does not include 0 is unlikely to be chance.",
     "Actuated control": "Signals that extend a green for as long as loop detectors, which are "
     "wires in the road, report that vehicles keep arriving.",
     "Max-pressure": "A rule that gives green to the movements that would let the most traffic go.",
     "Retimed plan": "Today's fixed-time signal plan, with green times computed for the traffic.",
     "Learned policy": "A neural network that was trained by trial and error in simulation "
     "(reinforcement learning) to make the decisions.",
-    "Existing plan": "The signal programs that came with the road network, which run there today.",
+    "Existing plan": "The signal programs in the scenario's files, which stand for today's.",
     "Existing control": "How the environment is controlled today.",
     "SUMO's own drivers": "Every car is driven as a human would drive it, as it is today.",
     "SUMO's drivers under the same limits": "Automated cars that drive like humans, but keep their "
@@ -88,11 +93,7 @@ _WORDS = {
     "Full throttle": "Automated cars that always accelerate, unless safety makes them brake.",
     "Metering rule": "Automated cars that hold back their lane while the on-ramp is jammed.",
     "Random actions": "A controller that chooses every action by chance.",
-    "Controller": "Whatever makes the decisions, such as when each traffic light turns green.",
-    "Delay": "The time that a trip takes beyond what it would take on empty roads with no stops.",
-    "Mean return": "The sum of the environment's rewards over one episode.",
-    "95% interval": "The range in which the true value very probably lies, given that traffic "
-    "varies by chance. A difference whose interval does not include 0 is unlikely to be chance.",
+    "Light": "All the signals of one junction.",
     "Vehicle-hours": "The delays of all vehicles, added up.",
     "Sweep": "This whole experiment, which trained, tuned and compared the controllers.",
     "SUMO": "The traffic simulator from which all these figures come.",

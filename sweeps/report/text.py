@@ -3,6 +3,7 @@
 The terminal and the HTML report both use these lines.
 """
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
@@ -41,6 +42,21 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
     for row in rows:
         rich_table.add_row(*map(str, row))
     return rich_table
+
+
+def fitted_table(rows: Sequence[Sequence[str]], width: int) -> Table:
+    """Return a table, given with its headings first, in which only the headings are wrapped.
+
+    Of the columns after the third, those that do not fit into `width` are left out.
+    """
+    columns: list[list[str]] = []
+    for heading, *cells in zip(*rows, strict=True):
+        its_width = max(map(len, (*cells, *heading.split())))
+        if (width := width - its_width - 2) < 0 and len(columns) >= 3:
+            break
+        columns.append([textwrap.fill(heading, its_width), *cells])
+    headings, *body = zip(*columns, strict=True)
+    return table(headings, body)
 
 
 def duration(seconds: float | None) -> str:

@@ -179,7 +179,7 @@ class ConsoleCallback(Callback):
         """Print the table of all controllers, the recommendation, its file and the next command."""
         self._print("")
         if rows := result_tables.controllers(result, with_needs=False):
-            self._print(text.table(rows[0], rows[1:]))
+            self._print(text.fitted_table(rows, self._console.width))
             self._print("")
         for line in text.recommendation_lines(result):
             self._print(line)

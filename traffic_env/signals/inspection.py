@@ -53,7 +53,7 @@ def inspect(
             f"{len(lights)} light{'' if len(lights) == 1 else 's'}, {measures.vehicles:,} vehicles"
             + (f", {measures.walkers:,} pedestrians" if measures.walkers else "")
             + (f" by {reached_s:.10g} s" if reached_s < scenario.end_s else "")
-            + f", {scenario.begin_s:.10g} s to {scenario.end_s:.10g} s, {steps:,} steps an episode"
+            + f", {_period(scenario)}, {steps:,} steps an episode"
         ),
         "source": scenario.source,
         "begin": _int_if_whole(scenario.begin_s),
@@ -200,6 +200,13 @@ def _warnings(
             "scenario.max_red_s to that."
         )
     return warnings
+
+
+def _period(scenario: Scenario) -> str:
+    """Return the simulated period in seconds and, if it begins after 01:00, as times of day too."""
+    ends = scenario.begin_s, scenario.end_s
+    clock = " to ".join(f"{s // 3600:02.0f}:{s % 3600 // 60:02.0f}" for s in ends)
+    return f"{ends[0]:.10g} s to {ends[1]:.10g} s" + (f" ({clock})" if ends[0] >= 3600 else "")
 
 
 def _int_if_whole(seconds: float) -> float:

@@ -130,7 +130,8 @@ def test_a_controller_that_breaks_a_limit_is_passed_over():
     delays = {"existing": 40 + NOISE, "actuated": 10 + NOISE, "policy": 30 - NOISE}
     stops = {"existing": 2, "actuated": 3, "policy": 1}
     recommendation = recommendation_of(choice_of(delays, objective, stops=stops))
-    assert recommendation.controller == "policy" and "No limit is shown" in recommendation.reason
+    assert recommendation.controller == "policy"
+    assert recommendation.reason.endswith("shown to get worse: the number of stops.")
     assert "actuated control, but that breaks the limit on the number" in recommendation.notes[0]
 
 
