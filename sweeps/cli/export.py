@@ -67,7 +67,11 @@ def main(args: argparse.Namespace) -> int:
 
 def _register(trained: TargetPolicy, name: str, uri: str | None) -> None:
     """Register a sweep's policy in the MLflow at `uri`, by default where the sweep was recorded."""
-    from sweeps.tracking import mlflow_database, mlflow_model, mlflow_tracker  # Slow to import.
+    from sweeps.tracking import (  # Slow to import.
+        mlflow_database,
+        mlflow_model,
+        mlflow_stored_sweeps,
+    )
 
     is_training = is_training_folder(trained.folder)
     folder = RunFolder(trained.folder.parents[1] if is_training else trained.folder)
@@ -86,13 +90,15 @@ def _register(trained: TargetPolicy, name: str, uri: str | None) -> None:
     uri = uri or stored_definition(folder).config.tracking.uri
     mlflow_database.check_uri(uri)
     with capture_messages(logging.INFO, print):
-        client, experiment = mlflow_tracker.open_sweep(folder, uri)
+        client, experiment = mlflow_stored_sweeps.open_sweep(folder, uri)
     shown = without_secrets(client.tracking_uri)
     try:
-        label = f"tags.label = '{trained.saved.origin.run}'"
-        runs = [] if is_training else [mlflow_tracker.starred_run(client, experiment)]
-        runs += client.search_runs([experiment.experiment_id], label)
-        if (run := next(filter(None, runs), None)) is None:
+        if is_training:
+            label = f"tags.label = '{trained.saved.origin.run}'"
+            run = next(iter(client.search_runs([experiment.experiment_id], label)), None)
+        else:
+            run = mlflow_stored_sweeps.starred_run(client, experiment)
+        if run is None:
             raise BadInput("MLflow has no run of this policy. Run the sweep's command again.")
         model = mlflow_model.log_policy(client, run.info.run_id, trained.saved)
         print(f"Registered {mlflow_model.register(client, model, name)}")

@@ -11,7 +11,7 @@ from sweeps.errors import BadInput
 from sweeps.logs import capture_messages, redirect_output
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder, find_sweep, output_folder
-from sweeps.tracking.mlflow_tracker import replay_to_mlflow
+from sweeps.tracking.mlflow_stored_sweeps import replay_to_mlflow
 from traffic_env.scratch import Scratch
 
 

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from sweeps.cli.arguments import add_target, config_sources, read_target
 from sweeps.cli.controllers import LoadedController
 from sweeps.cli.saved_policies import is_training_folder, policy_folder
 from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.keys import with_values
 from sweeps.config.search_space import Params
 from sweeps.errors import BadInput
 from sweeps.problems.base import Watchable
@@ -20,9 +22,10 @@ from sweeps.report.animation import animate
 from sweeps.report.stored_result import load_result
 from sweeps.storage import policy
 from sweeps.storage.definition import stored_definition
-from sweeps.storage.files import write_bytes, writing_to
+from sweeps.storage.files import DamagedFile, write_bytes, writing_to
 from sweeps.storage.recommendation import POLICY
-from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps
+from sweeps.storage.result import Result
+from sweeps.storage.run_folder import find_sweep, find_sweeps
 from sweeps.trainers import trainer_for
 from sweeps.training.evaluator import Episode, Evaluator
 from traffic_env.simulator import MAX_SEED
@@ -108,19 +111,29 @@ def _load(args: argparse.Namespace) -> _Shown:
     overrides, whole_command = controllers.take_overrides(target)
     sweep, output_dir, _ = read_target(target)
     path = policy_folder(Path(sweep or "")).resolve()
-    if sweep and not name and ((path / policy.FILE).is_file() or is_training_folder(path)):
-        return _load_policy(args)
+    if sweep and ((path / policy.FILE).is_file() or is_training_folder(path)):
+        if not name:
+            return _load_policy(args)
+        sweep = str(path.parents[1] if is_training_folder(path) else path.parent)
     run = find_sweep(sweep, output_dir)
-    if (name := name or _recommended(run)) == POLICY:
+    result = load_result(run)
+    if (name := name or _recommended(result)) == POLICY:
         return _load_policy(args)
     if whole_command:  # It may name the code of the user's baselines in a config file.
         config = compose_sweeps(whole_command, args.multirun, config_sources(args))[0].config
         overrides = [f"baselines.custom.{n}={t}" for n, t in config.baselines.custom.items() if t]
-    if os.sep not in name and (tuned := run.baseline_file(name)).is_file():
-        scenario = scenarios.trained_scenario([str(tuned)])
-        return _Shown(name, _load_controller(str(tuned), overrides, scenario, args), run.path)
-    scenario = scenarios.scenario_values(stored_definition(run).baseline_config)
-    return _Shown(_title(name), _load_controller(name, overrides, scenario, args), run.path)
+    config, controller = stored_definition(run).baseline_config, name
+    if baseline := result.baselines.get(name):
+        config = with_values(config, baseline.rules)
+        controller = str(tuned) if (tuned := run.baseline_file(name)).is_file() else name
+    loaded = _load_controller(controller, overrides, scenarios.scenario_values(config), args)
+    if controller != name and loaded.problem.name != (
+        tuned_on := result.scenario.partition(": ")[0]
+    ):
+        loaded.warnings.append(
+            f"{name} was tuned on {tuned_on}, and is now run on {loaded.problem.name}."
+        )
+    return _Shown(_title(name), loaded, run.path)
 
 
 def _refers_to_a_sweep(args: argparse.Namespace) -> bool:
@@ -135,15 +148,18 @@ def _refers_to_a_sweep(args: argparse.Namespace) -> bool:
     return not all(word.startswith(prefixes) for word in args.target)
 
 
-def _recommended(run: RunFolder) -> str:
+def _recommended(result: Result) -> str:
     """Return the name of a sweep's recommended controller, or the policy's if that is today's."""
-    result = load_result(run)
     if not result.recommendation:
         return POLICY
-    if result.recommendation.controller == next(iter(result.baselines)):
+    name = result.recommendation.controller
+    # A run folder may come from anyone, so it must not name code as module:name, or a file.
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise DamagedFile(f"result.json recommends {name}, which is no name. Pass --controller.")
+    if name == next(iter(result.baselines)):
         print("The sweep recommends no change, so this shows the learned policy.")
         return POLICY
-    return result.recommendation.controller
+    return name
 
 
 def _load_policy(args: argparse.Namespace) -> _Shown:

@@ -19,7 +19,7 @@ from sweeps.errors import BadInput, SweepFailed
 from sweeps.logs import capture_messages
 from sweeps.storage.run_folder import find_sweep, find_sweeps
 from sweeps.tracking import mlflow_database
-from sweeps.tracking.mlflow_tracker import open_sweep, replay_to_mlflow
+from sweeps.tracking.mlflow_stored_sweeps import open_sweep, replay_to_mlflow
 from sweeps.tracking.mlflow_view import runs_link
 
 _HOST = "127.0.0.1"

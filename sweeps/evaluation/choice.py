@@ -1,7 +1,7 @@
 """This module chooses the controller to deploy, from all controllers' scores in the finals.
 
-A controller is chosen over a simpler one only if it is shown to be better. docs/results.md states
-the rule, and how often it errs.
+A controller is chosen over a simpler one only if it is shown to be better. The rule is in
+docs/recommendation.md, with how often it errs.
 """
 
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ import numpy as np
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.evaluation.verdict import ScoreTable
 from sweeps.problems import EXISTING, Objective, Scores, mean_of
+from sweeps.problems.multi_scenario import TOTAL_DELAY
 from sweeps.search.statistics import Estimate, seeds_to_detect, share_of_alpha, table_interval
 from sweeps.storage.recommendation import POLICY
 from sweeps.storage.result import Verdict
@@ -30,6 +31,7 @@ _WIDE_LEAD = 0.1
 """A lead of this fraction on every seed is not held up by a third controller's noisy scores."""
 _SMALLEST_GAIN_OF_INTEREST = 0.03
 """This stands in for `finals.margin=null` when judging whether more episodes are worth running."""
+_FEWEST_TO_SETTLE = 10
 _MOST_EPISODES = 1000
 """This is the largest value of `finals.episodes`."""
 
@@ -86,15 +88,14 @@ class ControllerChoice:
         """Return the name of the controller to deploy.
 
         Starting from today's control, each controller that keeps the limits takes the place of the
-        one chosen so far if it is shown to beat all simpler ones. A simpler controller with very
-        noisy scores is never shown to be beaten, so a wide lead over the chosen one is enough too.
+        one chosen so far if it beats that one, and is ahead of all other simpler ones. One with
+        very noisy scores is never shown to be behind, so a wide lead over the chosen one will do.
         """
-        chosen, simpler = self.reference, [self.reference]
+        chosen = self.reference
         for name in self._challengers:
             has_wide_lead = (self._gains(name, chosen) > _WIDE_LEAD * self._size(chosen)).all()
-            if all(self.beats(name, other) for other in ([chosen] if has_wide_lead else simpler)):
+            if self.beats(name, chosen) and (has_wide_lead or not self._not_behind(name)):
                 chosen = name
-            simpler.append(name)
         return chosen
 
     @cached_property
@@ -102,31 +103,32 @@ class ControllerChoice:
         """Return the controllers that may yet prove better than the chosen one, best first.
 
         Each keeps the limits, has the better mean, and may be ahead by more than the margin. With
-        each comes the number of traffic seeds that would probably show its lead, or show a tie.
+        each comes the number of traffic seeds that would probably settle the choice.
         """
-        tie = (self.margin or _SMALLEST_GAIN_OF_INTEREST) * self._size(self.chosen)
         seeds = {}
         for name in (name for name in self.best_first if name in self._challengers):
-            gains = self._gains(name, self.chosen)
-            gain, ci95 = self._interval(gains)
-            if ci95 and gain > 0 and ci95[1] > tie:
-                needed = seeds_to_detect(gains.mean(axis=0), max(gain, tie - gain), _MOST_EPISODES)
-                seeds[name] = min(_MOST_EPISODES, max(needed, 2 * gains.shape[1]))
+            gain, ci95 = self._interval(self._gains(name, self.chosen))
+            if ci95 and gain > 0 and ci95[1] > self._gain_of_interest:
+                pairs = [(name, self.chosen)]
+                if simpler := self.held_up_by(name):  # Either of these comparisons settles it.
+                    pairs = [(name, simpler), (simpler, self.chosen)]
+                seeds[name] = min(self._seeds_to_settle(*pair) for pair in pairs)
         return seeds
 
-    def beats(self, name: str, other: str) -> bool:
-        """Return whether the controller `name` is shown to be better than `other`.
+    def held_up_by(self, name: str) -> str | None:
+        """Return the simpler controller because of which `name` is not chosen, if there is one.
 
-        It is if the interval of its gain lies above 0, or if it is better on every one of enough
-        seeds (a sign test). The second test is needed because one very bad episode of `other`
-        widens the interval. Where all seeds give the same traffic, the means decide.
+        `name` then beats the chosen controller, but is not shown to be ahead of this one.
         """
-        gains, tie = self._gains(name, other), (self.margin or 0.0) * self._size(other)
-        gain, ci95 = self._interval(gains)
-        if ci95 is None:
-            return gain > tie
-        wins_all = gains.shape[1] >= _SEEDS_FOR_A_SIGN_TEST and self.always_wins(name, other)
-        return max(map(abs, ci95)) > tie and (ci95[0] > 0 or (wins_all and self.seed_matters))
+        if name in self._challengers and self.beats(name, self.chosen):
+            return next(iter(self._not_behind(name)), None)
+        return None
+
+    def beats(self, name: str, other: str) -> bool:
+        """Return whether `name` is shown to be ahead of `other`, and their difference is no tie."""
+        gain, ci95 = self._interval(self._gains(name, other))
+        largest_gain, tie = ci95[1] if ci95 else gain, (self.margin or 0.0) * self._size(other)
+        return largest_gain > tie and self._is_ahead(name, other)
 
     def always_wins(self, name: str, other: str) -> bool:
         """Return whether the controller `name` scored better than `other` on every seed."""
@@ -148,13 +150,16 @@ class ControllerChoice:
         gaps = gaps[:, ~np.isnan(gaps).any(axis=0)]
         return self._interval(gaps) if gaps.size else None
 
-    def vehicle_hours_saved(self, name: str) -> float | None:
+    def vehicle_hours_saved(self, name: str, has_several_days: bool) -> float | None:
         """Return by how much a controller cuts the vehicles' total delay, if that is measured."""
-        before, after = (
-            self._values(each, "vehicle_delay_s") * self._values(each, "vehicles")
-            for each in (self.reference, name)
-        )
-        hours = float((before - after).mean()) / 3600
+
+        def total_h(controller: str) -> Array:
+            if has_several_days:  # A product of two means over the days is not their mean product.
+                return self._values(controller, TOTAL_DELAY)
+            delays_s = self._values(controller, "vehicle_delay_s")
+            return delays_s * self._values(controller, "vehicles") / 3600
+
+        hours = float((total_h(self.reference) - total_h(name)).mean())
         return None if np.isnan(hours) else hours
 
     def broken_limits(self, name: str) -> tuple[str, ...]:
@@ -168,6 +173,39 @@ class ControllerChoice:
         names = [n for n in self.tables if n != self.reference and not self.broken_limits(n)]
         ours = [name for name in _SIMPLEST_FIRST if name in names]
         return ours + sorted((n for n in names if n not in ours), key=lambda name: name == POLICY)
+
+    @property
+    def _gain_of_interest(self) -> float:
+        return (self.margin or _SMALLEST_GAIN_OF_INTEREST) * self._size(self.chosen)
+
+    def _is_ahead(self, name: str, other: str) -> bool:
+        """Return whether the controller `name` is shown to be better than `other`, by any amount.
+
+        It is if the interval of its gain lies above 0, or if it is better on every one of enough
+        seeds (a sign test). The second test is needed because one very bad episode of `other`
+        widens the interval. Where all seeds give the same traffic, the means decide.
+        """
+        gains = self._gains(name, other)
+        gain, ci95 = self._interval(gains)
+        if ci95 is None:
+            return gain > 0
+        has_enough_seeds = self.seed_matters and gains.shape[1] >= _SEEDS_FOR_A_SIGN_TEST
+        return ci95[0] > 0 or (has_enough_seeds and self.always_wins(name, other))
+
+    def _not_behind(self, name: str) -> list[str]:
+        """Return the controllers that are simpler than `name`, and not shown to be behind it."""
+        simpler = self.reference, *self._challengers[: self._challengers.index(name)]
+        return [other for other in simpler if not self._is_ahead(name, other)]
+
+    def _seeds_to_settle(self, name: str, other: str) -> int:
+        """Return the traffic seeds that would probably show a lead of `name`, or else a tie.
+
+        They are at least ten, and twice as many as so far, since the noise is only estimated.
+        """
+        gains = self._gains(name, other).mean(axis=0)
+        size = max(gains.mean(), self._gain_of_interest - gains.mean())
+        needed = seeds_to_detect(gains, size, _MOST_EPISODES)
+        return min(_MOST_EPISODES, max(needed, 2 * len(gains), _FEWEST_TO_SETTLE))
 
     def _gains(self, name: str, other: str) -> Array:
         """Return by how much `name` scored better than `other` in each episode."""

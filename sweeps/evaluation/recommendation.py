@@ -49,8 +49,10 @@ _MEASURE_NOUNS = {
     "stops": "the number of stops",
     "collisions": "the number of collisions",
 }
-_NOTICEABLE_RISE = 0.03
+_NOTICEABLE_RISE, _NOTICEABLE_RISE_OF_THE_LONGEST_WAIT = 0.03, 0.25
 """A smaller rise of a measure is mentioned only if its interval lies above 0."""
+_LARGEST_STATED_FACTOR = 10
+"""A gain that is larger than this multiple of today's mean says nothing as a percentage."""
 _MOST_NAMED_LIGHTS = 3
 
 
@@ -87,7 +89,7 @@ def recommend(
         chosen.controller,
         chosen.file,
         " ".join(sentences),
-        tuple(_notes(choice, result)),
+        tuple(_notes(choice, result, config)),
         to_decide if to_decide > seeds and choice.seed_matters else None,
         tuple(summaries.values()),
     )
@@ -118,7 +120,9 @@ def _summary(
         ci95=ci95,
         difference=difference.mean if difference else None,
         difference_ci95=difference.ci95 if difference else None,
-        vehicle_hours_saved=choice.vehicle_hours_saved(name) if difference else None,
+        vehicle_hours_saved=choice.vehicle_hours_saved(name, _days(config) > 1)
+        if difference
+        else None,
         measures=choice.means[name],
         class_delay_s=delay_by_class(choice.means[name]),
         broken_limits=choice.broken_limits(name),
@@ -137,6 +141,10 @@ def _training(result: Result, episode_steps: int | None) -> str:
     return f"{steps:,} steps" + (f" and {finetuning:,} episodes" if finetuning else "")
 
 
+def _days(config: Config) -> int:
+    return 1 + len(as_flat(config).get("scenario.also") or ())
+
+
 def _policy_needs(config: Config) -> str:
     built_in, own = split_observation(as_flat(config).get(OBSERVATION))
     if own and not built_in:
@@ -148,7 +156,7 @@ def _sentences_for_no_change(today: ControllerSummary, choice: ControllerChoice)
     """Return the three sentences for a sweep in which today's control stays."""
     objective, name = choice.objective, display_name(today.controller, choice.objective)
     for_now = " for now" if choice.undecided else ""
-    first = f"Keep {name}{for_now}: it needs nothing new, and there is no file to deploy."
+    first = f"Keep {name}{for_now}: nothing new is needed, and there is no file to deploy."
     if today.controller != EXISTING:
         first = f"Deploy nothing: the policy is not shown to do better than {name}."
     others = [each for each in choice.best_first if each != today.controller]
@@ -158,11 +166,10 @@ def _sentences_for_no_change(today: ControllerSummary, choice: ControllerChoice)
         second = f"{mean}, and every other controller breaks a limit."
     else:
         best = "the best other controller" + ("" if eligible == others else " within the limits")
-        lead = _lead(eligible[0], today.controller, choice)
-        second = (
-            f"{mean}, and {best}, {display_name(eligible[0], objective)}, has {lead}, which gives "
-            "no firm ground for a change."
-        )
+        rival, lead = eligible[0], _lead(eligible[0], today.controller, choice)
+        is_ahead = choice.best_first.index(rival) < choice.best_first.index(today.controller)
+        why_not = _why_not(rival, choice) if is_ahead else ""
+        second = f"{mean}, and {best}, {display_name(rival, objective)}, has {lead}{why_not}."
     third = "Nothing changes, so nobody is worse off"
     if today.broken_limits:
         third += f", but it goes on breaking {_limits_on(today.broken_limits)}"
@@ -182,11 +189,12 @@ def _gain_sentence(chosen: ControllerSummary, choice: ControllerChoice) -> str:
     """Return the sentence that gives the chosen controller's gain over today's control."""
     objective, today = choice.objective, choice.reference
     before, gain = choice.means[today][objective.metric], abs(chosen.difference or 0.0)
+    has_percentage = min(before, chosen.mean) >= 0 and gain < _LARGEST_STATED_FACTOR * before
     verb = "cuts" if objective.direction == "min" else "raises"
     sentence = (
         f"It {verb} the mean {objective.noun} from {objective.text(before)} under "
         f"{display_name(today, objective)} to {objective.text(chosen.mean)}, a gain of "
-        + (f"{gain / before:.0%} or " if before > 0 else "")
+        + (f"{gain / before:.0%} or " if has_percentage else "")
         + objective.text(gain)
     )
     if chosen.difference_ci95 is None:
@@ -235,7 +243,7 @@ def _measures_of_concern(objective: Objective, classes: Sequence[str]) -> dict[s
 def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> Iterator[str]:
     """Yield a clause for each measure of concern that is worse under the chosen controller.
 
-    The longest wait and collisions count too, but vary much, so only if they are shown to be worse.
+    The longest wait and collisions count too.
     """
     of_concern = _measures_of_concern(choice.objective, classes)
     for name, direction in (of_concern | {"longest_wait_s": "min", "collisions": "min"}).items():
@@ -246,28 +254,46 @@ def _measures_that_worsen(choice: ControllerChoice, classes: Sequence[str]) -> I
         before, after = (choice.means[each][name] for each in (choice.reference, choice.chosen))
         noun, verb = _noun(name), "rise" if direction == "min" else "fall"
         change = f"from {measure.text(before)} to {measure.text(after)}"
+        least = (
+            _NOTICEABLE_RISE_OF_THE_LONGEST_WAIT if name == "longest_wait_s" else _NOTICEABLE_RISE
+        )
+        if measure.text(before) == measure.text(after):
+            continue
         if gap.excludes_zero or gap.ci95 is None:
             yield f"{noun} {verb}s {change}"
-        elif name in of_concern and abs(gap.mean) > _NOTICEABLE_RISE * abs(before):
+        elif abs(gap.mean) > least * abs(before):
             yield f"{noun} may {verb} ({change}, which could be chance)"
 
 
-def _notes(choice: ControllerChoice, result: Result) -> Iterator[str]:
-    """Yield sentences on the controllers with a better mean, and on how far the figures hold."""
-    objective, chosen, told = choice.objective, choice.chosen, False
+def _why_not(name: str, choice: ControllerChoice) -> str:
+    """Return a clause on why a controller with a better mean than the chosen one is not chosen."""
+    if simpler := choice.held_up_by(name):
+        return (
+            f", but is not yet told apart from {display_name(simpler, choice.objective)}, which is "
+            "simpler and may prove as good"
+        )
+    if name in choice.undecided:
+        return ", which could be chance"
+    return ", which is so little that it counts as a tie"
+
+
+def _notes(choice: ControllerChoice, result: Result, config: Config) -> Iterator[str]:
+    """Yield sentences on the controllers that were passed over, and on how far the figures hold."""
+    objective, chosen = choice.objective, choice.chosen
+    eligible = [each for each in choice.best_first if not choice.broken_limits(each)]
+    in_the_reason = eligible[:1] if chosen == choice.reference else []
     for name in choice.best_first[: choice.best_first.index(chosen)]:
-        subject, lead = display_name(name, objective), _lead(name, chosen, choice)
-        ahead = f"Compared with {display_name(chosen, objective)}, {subject} has {lead}"
+        subject = display_name(name, objective)
         if broken := choice.broken_limits(name):
             yield f"The mean is better under {subject}, but that breaks {_limits_on(broken)}."
-        elif chosen == choice.reference and not told:  # The second sentence gives its figures.
-            told = True
-            if name in choice.undecided:
-                yield f"The simulations so far cannot tell whether {subject} is the better choice."
-        elif name in choice.undecided:
-            yield f"{ahead}: it may be the better choice, but the simulations so far cannot tell."
-        else:
-            yield f"{ahead}, which is so little that it counts as a tie."
+        elif name not in in_the_reason:
+            lead = _lead(name, chosen, choice) + _why_not(name, choice)
+            yield f"Compared with {display_name(chosen, objective)}, {subject} has {lead}."
+    if choice.broken_limits(chosen) and eligible:
+        best = display_name(eligible[0], objective)
+        yield f"If the limits matter more than the {objective.noun}, choose {best}."
+    if (days := _days(config)) > 1:
+        yield f"The figures are means over the scenario's {days} variants, which count equally."
     if result.verdict and result.verdict.unlike_existing and chosen != choice.reference:
         name, today = (display_name(each, objective) for each in (chosen, choice.reference))
         yield f"Unlike {today}, {name} runs with {join_words(result.verdict.unlike_existing)}."

@@ -34,6 +34,8 @@ from traffic_env.signals.towns import town_scenario
 from traffic_env.simulator import ProgressCallback
 from traffic_env.trips import Measures
 
+TOTAL_DELAY = "total_vehicle_delay_h"
+"""This measure of several days is the mean of each day's summed delay of all vehicles."""
 _ENTRY = re.compile(r"(?:(?P<source>.+)\*)?(?P<scale>\d+\.?\d*|\.\d+)")
 _TOWN = re.compile(r"town:(\d+)")
 _WEIGHTING_SEED = 1_000_000
@@ -166,6 +168,8 @@ class MultiScenarioProblem(SignalsProblem):
         """
         episodes = [(day, day.measure(controller, seed)) for day in self.days()]
         scores = mean_of([episode for _, episode in episodes])
+        totals_s = [episode["vehicle_delay_s"] * episode["vehicles"] for _, episode in episodes]
+        scores[TOTAL_DELAY] = float(np.mean(totals_s)) / 3600
         for metric in scores.keys() & self.objective.metrics:
             having = [(day, episode[metric]) for day, episode in episodes if metric in episode]
             existing = np.array([_existing_scores_of(day)[metric] for day, _ in having])

@@ -24,6 +24,15 @@ EXISTING_NOUNS = {
     "gym": "the existing control",
 }
 """This is what that baseline is called in a sentence, by the kind of scenario."""
+_NOUNS = {
+    "arrived": "arrivals",
+    "co2_kg": "kg of CO2",
+    "delay_p95_s": "95th-percentile delay",
+    "fuel_kg": "kg of fuel",
+    "longest_wait_s": "longest wait",
+    "throughput_per_hour": "hourly throughput",
+    "waiting_s": "waiting time",
+}
 _MORE_IS_BETTER = ("arrived", "throughput_per_hour")
 _NOT_OBJECTIVES = ("vehicles", "walkers", "class_delay_s")
 """These cannot be objectives: no controller changes the first two, and the last is a dict."""
@@ -121,7 +130,8 @@ class Objective:
     @property
     def noun(self) -> str:
         """Return the metric's name for use in a sentence, such as "delay" for `delay_s`."""
-        return self.metric.removesuffix("_s").replace("_delay", " delay")
+        plain = self.metric.removesuffix("_s").replace("_delay", " delay")
+        return _NOUNS.get(self.metric, plain)
 
     def number(self, value: float) -> str:
         """Format a value of the objective without its unit."""

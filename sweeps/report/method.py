@@ -64,10 +64,11 @@ def _training(result: Result, stored: StoredDefinition) -> Iterator[str]:
         episodes = count(result.finetune.episodes, "episode")
         yield f"The best policy was then fine-tuned with CMA-ES for {episodes}."
     elif result.verdict:
+        judged = "the best of its policies on the search's traffic seeds"
         yield (
             f"The winning setting was trained again with {result.verdict.training_seeds} new "
-            "training seeds, and the learned policy is the best of its policies on the search's "
-            "traffic seeds."
+            "training seeds, and the learned policy's figures are "
+            f"{f'those of {judged}' if result.policy else 'means over these runs'}."
         )
 
 
@@ -104,9 +105,13 @@ def _scoring(result: Result) -> Iterator[str]:
             "variance, and are corrected for the number of finalists (Bonferroni) and for stopping "
             "early."
         )
+    shown = "its mean was better"
+    if result.seed_matters:
+        shown = "the interval of its gain lay above zero, or it won on all of at least five seeds"
     yield (
-        "A controller was recommended over a simpler one only if the interval of its gain lay "
-        "above zero, or if it was better on every one of at least five seeds."
+        f"A controller counted as better than another if {shown}. It replaced a simpler one in the "
+        "recommendation if it was better than all simpler ones, or than that one by over 10% on "
+        "every seed, unless the gain was within the margin for a tie."
     )
 
 

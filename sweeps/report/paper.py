@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.config.sweep_config import slug
+from sweeps.report import result_tables
 from sweeps.report.content import ReportContent
 from sweeps.report.result_tables import Number, Rows
 from sweeps.report.tables import as_csv
@@ -28,6 +29,7 @@ _LATEX = str.maketrans(
         "\n": " ",
     }
 )
+_MOST_COLUMNS_IN_ONE_LINE = 5
 
 
 def write_paper_files(content: ReportContent) -> Path:
@@ -43,7 +45,10 @@ def write_paper_files(content: ReportContent) -> Path:
             files[f"{name}.svg"] = svg.encode()
     for name, rows in content.tables.items():
         files[f"{name}.csv"] = as_csv(*_with_exact_numbers(rows))
-        files[f"{name}.tex"] = as_tabular(rows).encode()
+        printed = rows
+        if name == "controllers":  # What each controller needs would make it too wide for a page.
+            printed = result_tables.controllers(content.result, with_needs=False)
+        files[f"{name}.tex"] = as_tabular(printed).encode()
     if content.method:
         files["method.txt"] = f"{content.method}\n".encode()
         files["method.tex"] = f"{as_latex(content.method)}\n".encode()
@@ -57,12 +62,13 @@ def as_tabular(rows: Rows) -> str:
     """Return a table, given with its headings first, as a LaTeX `tabular` that needs booktabs."""
     headings, *body = rows
     is_numeric = [any(isinstance(row[i], Number) for row in body) for i in range(len(headings))]
+    cell = _in_two_lines if len(headings) > _MOST_COLUMNS_IN_ONE_LINE else as_latex
     lines = [
         rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in is_numeric)}}}",
         r"\toprule",
         " & ".join(map(_heading, headings)) + r" \\",
         r"\midrule",
-        *(" & ".join(map(as_latex, row)) + r" \\" for row in body),
+        *(" & ".join(map(cell, row)) + r" \\" for row in body),
         r"\bottomrule",
         r"\end{tabular}",
     ]
@@ -76,9 +82,17 @@ def as_latex(cell: Any) -> str:
     return re.sub("-(?=-)", "-{}", str(cell).translate(_LATEX))  # Two hyphens would be one dash.
 
 
+def _in_two_lines(cell: Any) -> str:
+    """Return a cell as LaTeX, with any interval below its value."""
+    if not (isinstance(cell, Number) and cell.ci95):
+        return as_latex(cell)
+    value, _, interval = as_latex(cell).partition(" ")
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value} \\ \scriptsize {interval}\end{{tabular}}"
+
+
 def _heading(text: str) -> str:
     """Return a column's heading as LaTeX, in short lines so that the table fits a page."""
-    lines = textwrap.wrap(text, 13, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(text, 10, break_long_words=False)
     stacked = r" \\ ".join(map(as_latex, lines))
     return rf"\shortstack{{{stacked}}}" if lines[1:] else stacked
 

@@ -1,6 +1,7 @@
 """This module draws the report's figures of scores, learning curves and computing time."""
 
 import itertools
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,12 +46,13 @@ class Bar(NamedTuple):
 
 def bar_chart(bars: Sequence[Bar], x_label: str) -> Figure:
     """Return a chart of horizontal bars from top to bottom, with whiskers for their intervals."""
-    figure, axes = new_figure(0.7 + 0.36 * len(bars), x_label)
+    figure, axes = new_figure(0.7 + 0.4 * len(bars), x_label)
     for row, bar in enumerate(bars):
         axes.barh(row, bar.value, 0.7, color=LIGHT if bar.is_marked else "#d5d9de")
         if bar.ci95:
             axes.plot(bar.ci95, [row, row], "|-", color=INK, linewidth=1.2)
-    axes.set_yticks(range(len(bars)), [f"{shortened(bar.name)}: {bar.text}" for bar in bars])
+    names = (textwrap.fill(bar.name, 24, max_lines=2, placeholder="…") for bar in bars)
+    axes.set_yticks(range(len(bars)), [f"{n}: {b.text}" for n, b in zip(names, bars, strict=True)])
     for label, bar in zip(axes.get_yticklabels(), bars, strict=True):
         label.set_fontweight("bold" if bar.is_marked else "normal")
     axes.tick_params("y", length=0)
@@ -162,5 +164,6 @@ def time_split(seconds: Mapping[str, float]) -> Figure:
 def _figure_of_curves(result: Result) -> tuple[Figure, Axes]:
     """Return an empty figure of the objective against the steps of training."""
     figure, axes = new_figure(3.8, "Training (steps)", measure_label(result.objective.metric))
+    axes.set_xlim(0, 1.04 * max([result.budget.steps, *(each.steps for each in result.records)]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure, axes

@@ -120,7 +120,9 @@ def pareto_fronts(result: Result) -> Figures:
         style = "D" if result.objective.others[1:] else "D-"
         axes.plot(*np.array(front).T[:2], style, color=ACCENT, label="Pareto front, by trial")
         for at_x, at_y, trial in front:
-            axes.annotate(str(trial), (at_x, at_y), (5, 5), textcoords="offset points")
+            axes.annotate(
+                str(trial), (at_x, at_y), (0, -15), textcoords="offset points", ha="center"
+            )
         _add_baselines(axes, x.metric, y.metric, result)
         # The existing plan often lies far off, and would squeeze the front into a corner.
         fit_scale(axes.xaxis, axes.dataLim.intervalx.tolist(), spread=2)
@@ -149,6 +151,8 @@ def _key_figure(importance: Importance, importances: Importances, result: Result
     tried = [point for point in importances.points if key in point.record.params]
     shown = [(record, _place(axis, record.params[key]), value) for record, value in tried]
     _add_trials(axes, shown, result)
+    if isinstance(span := axis.dimension, Range):  # The axis covers the whole searched range.
+        axes.update_datalim([(span.low, 0), (span.high, 0)], updatey=False)
     _scale_for_key(axes.xaxis, axis)
     fit_scale(axes.yaxis, [point.value for point in importances.points])
     return add_legend(figure, 4)

@@ -7,7 +7,6 @@ its stored scores, without its scenario's files and without running an episode.
 import contextlib
 import dataclasses
 import math
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -48,16 +47,16 @@ def load_result(folder: RunFolder) -> Result:
 def store_recommendation(folder: RunFolder, result: Result) -> None:
     """Add the result's recommendation to a `result.json` that lacks one, and change nothing else.
 
-    The file keeps its time, by which the latest sweep is found. A running sweep writes its own.
+    A running sweep writes its own.
     """
     if not result.recommendation or folder.is_running():
         return
     with folder.locked():
-        fields, before = read_json(folder.result), folder.result.stat()
+        fields = read_json(folder.result)
         if not fields.get("recommendation"):
             fields["recommendation"] = dataclasses.asdict(result.recommendation)
-            write_json(folder.result, fields)
-            os.utime(folder.result, ns=(before.st_atime_ns, before.st_mtime_ns))
+            with folder.not_counting_as_activity():
+                write_json(folder.result, fields)
 
 
 def read_roads(folder: RunFolder) -> dict[str, Any]:
@@ -139,7 +138,8 @@ def _earlier_release_note(stored_format: int, result: Result) -> Iterator[str]:
     if names := [display_name(n, result.objective) for n in changed if n in result.baselines]:
         yield (
             f"These scores come from an earlier release, in which {join_words(names)} had faults. "
-            "Before you deploy, run the sweep's command again, which brings them up to date."
+            "Before you deploy, run the sweep's command again, which brings them up to date and "
+            "writes any missing file."
         )
 
 

@@ -29,6 +29,7 @@ _MEASURES = {
     "co2_kg": "CO₂ (kg per episode)",
     "fuel_kg": "Fuel (kg per episode)",
     "throughput_per_hour": "Throughput (vehicles per hour)",
+    "total_vehicle_delay_h": "Total delay (vehicle-hours)",
     "return": "Return (reward per episode)",
 }
 _UNITS = {"_s": "s", "_m": "m", "_mps": "m/s", "_mps2": "m/s²", "steps": "steps"}

@@ -85,6 +85,13 @@ class RunFolder:
         finally:
             os.close(lock)
 
+    @contextlib.contextmanager
+    def not_counting_as_activity(self) -> Iterator[None]:
+        """Let a block rewrite `result.json` without making this sweep the latest one."""
+        before = self.result.stat()
+        yield
+        os.utime(self.result, ns=(before.st_atime_ns, before.st_mtime_ns))
+
     def is_running(self) -> bool:
         """Return whether a driver holds the folder's lock."""
         try:

@@ -5,11 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from sweeps.config.keys import with_values
 from sweeps.config.schema import Config, GymConfig
 from sweeps.config.sweep_config import Budget
 from sweeps.evaluation.choice import ControllerChoice
 from sweeps.evaluation.recommendation import recommend
-from sweeps.problems import Limit, Objective
+from sweeps.problems import Limit, Objective, load_problem
 from sweeps.storage.result import Baseline, Result
 from tests.helpers.fake_sweep import FakeSweep
 
@@ -142,9 +143,46 @@ def test_todays_plan_stays_until_enough_episodes_decide():
 
     first = recommended(5)
     assert (first.controller, first.file) == ("existing", None)
-    assert first.reason.startswith("Keep the existing plan") and "cannot tell" in first.notes[0]
+    assert first.reason.startswith("Keep the existing plan for now") and "chance" in first.reason
     later = recommended(first.episodes_to_decide)
     assert later.controller == "policy" and later.episodes_to_decide is None
+
+
+def test_a_lead_that_a_simpler_controller_holds_up_is_explained_and_can_be_decided():
+    def recommended(seeds):
+        noise = np.resize(NOISE, seeds)
+        erratic = 19.3 + np.resize([1, -1, 1.5, -1.5, 0], seeds)
+        delays = {"existing": 20 + noise, "retimed": erratic, "actuated": 18.6 - noise}
+        return recommendation_of(choice_of(delays | {"policy": 30 + noise}))
+
+    first = recommended(5)
+    assert first.controller == "existing" and "told apart from the retimed plan" in first.reason
+    assert recommended(first.episodes_to_decide).controller == "actuated"
+
+
+def test_a_chain_of_ties_does_not_hide_a_gain_beyond_the_margin():
+    delays = {"existing": [20, 20], "retimed": [19.5, 19.5], "actuated": [19, 19]}
+    assert choice_of(delays, seed_matters=False).chosen == "actuated"
+
+
+def test_todays_broken_limit_and_a_rare_long_wait_are_told():
+    objective = Objective("delay_s", "min", (Limit("collisions", 0),))
+    equal = {"existing": 20 + NOISE, "policy": 20.1 - NOISE}
+    kept = recommendation_of(choice_of(equal, objective, collisions={"existing": 3, "policy": 0}))
+    assert "goes on breaking" in kept.reason and "choose the learned policy" in kept.notes[0]
+    waits = {"existing": 60, "policy": [200, 210, 220, 230, 1800]}
+    choice = choice_of({"existing": 40 + NOISE, "policy": 20 - NOISE}, longest_wait_s=waits)
+    assert "the longest wait may rise (from 60.0 s to 532.0 s" in recommendation_of(choice).reason
+
+
+def test_the_hours_saved_on_several_days_are_the_mean_of_each_days(tiny):
+    config = with_values(Config(), {"scenario.sumocfg": str(tiny), "scenario.also": ["3"]})
+    problem, names = load_problem(config.scenario), ("existing", "max_pressure")
+    choice = ControllerChoice({name: [[problem.score(name, 1)]] for name in names}, DELAY)
+    by_day = [[day.score(name, 1) for name in names] for day in problem.days()]
+    totals = np.array([[e["vehicle_delay_s"] * e["vehicles"] for e in day] for day in by_day])
+    saved_h = (totals[:, 0] - totals[:, 1]).mean() / 3600
+    assert choice.vehicle_hours_saved("max_pressure", True) == pytest.approx(saved_h, rel=0.02)
 
 
 def test_an_environment_of_the_users_is_judged_against_its_own_baseline():

@@ -49,6 +49,15 @@ def test_a_sweep_without_finals_or_their_scores_is_told_the_way_to_a_recommendat
     assert "lacks the episodes of the finals. Run the sweep's command" in cli("report", "tuned")
 
 
+def test_replay_runs_no_code_that_a_stored_recommendation_names(cli, tmp_path):
+    path = restore("tuned", tmp_path) / "result.json"
+    (tmp_path / "gift.py").write_text("open('ran', 'w')\ndef choose(light):\n    return 0\n")
+    stored = load_result(RunFolder(path.parent))
+    named = dataclasses.replace(stored.recommendation, controller="gift:choose")
+    dataclasses.replace(stored, recommendation=named).save(path)
+    assert "which is no name" in cli("replay", status=2) and not (tmp_path / "ran").exists()
+
+
 @pytest.fixture(scope="module")
 def content(tmp_path_factory):
     """Return the report's content for a stored sweep, given 200 lights and some odd names."""

@@ -185,7 +185,7 @@ def test_a_limit_is_a_constraint_and_may_come_from_the_existing_plan(fake_sweep)
     assert excesses == pytest.approx([-3, -1, 3], abs=0.01)
     assert (
         sweep_state.best.params == {"ppo.lr": 0.004}
-        and "delay_p95 of 96" in sweep_state.verdict.sentence
+        and "95th-percentile delay of 96" in sweep_state.verdict.sentence
     )
 
 

@@ -95,8 +95,9 @@ def test_replicates_are_children_of_a_run_for_their_setting(output_dir, tmp_path
 def test_a_stored_policy_is_registered_and_acts_alike_after_its_folder_has_moved(
     cli, tmp_path, monkeypatch, name
 ):
-    restore(name, tmp_path)
+    written = (stored := restore(name, tmp_path) / "result.json").stat().st_mtime_ns
     assert "Registered models:/mine/1" in cli("export", "--register", "mine")
+    assert stored.stat().st_mtime_ns == written  # The latest sweep is still the same one.
     assert "models:/mine/2" in cli("export", f"runs/{name}/trials/0", "--register", "mine")
     assert "needs a name of letters" in cli("export", "--register", "a/b", status=2)
     (tmp_path / "moved").mkdir()
