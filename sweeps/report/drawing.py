@@ -36,6 +36,8 @@ _STYLE = {
 }
 _TOOLTIP = "#tooltip:"
 _LONGEST_LABEL = 28
+_LOG_TICKS = {500: (1,), 30: (1, 3), 5: (1, 2, 5), 0: (1, 1.5, 2, 3, 5, 7)}
+"""These are the ticks in each decade, by the least ratio of an axis's ends that they suit."""
 
 
 @contextlib.contextmanager
@@ -70,7 +72,7 @@ def use_log_scale(axis: Axis, low: float, high: float) -> None:
     """Make an axis for values from `low` to `high` logarithmic, with labels in plain numbers."""
     assert axis.axes is not None
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-    steps = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
+    steps = next(each for spread, each in _LOG_TICKS.items() if high >= spread * low)
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
