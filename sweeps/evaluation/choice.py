@@ -115,6 +115,11 @@ class ControllerChoice:
                 seeds[name] = min(self._seeds_to_settle(*pair) for pair in pairs)
         return seeds
 
+    def simpler_than(self, name: str) -> list[str]:
+        """Return the controllers that could be chosen and are simpler than `name`, which is one."""
+        order = [self.reference, *self._challengers]
+        return order[: order.index(name)]
+
     def held_up_by(self, name: str) -> str | None:
         """Return the simpler controller because of which `name` is not chosen, if there is one.
 
@@ -194,8 +199,7 @@ class ControllerChoice:
 
     def _not_behind(self, name: str) -> list[str]:
         """Return the controllers that are simpler than `name`, and not shown to be behind it."""
-        simpler = self.reference, *self._challengers[: self._challengers.index(name)]
-        return [other for other in simpler if not self._is_ahead(name, other)]
+        return [other for other in self.simpler_than(name) if not self._is_ahead(name, other)]
 
     def _seeds_to_settle(self, name: str, other: str) -> int:
         """Return the traffic seeds that would probably show a lead of `name`, or else a tie.

@@ -289,6 +289,10 @@ def _notes(choice: ControllerChoice, result: Result, config: Config) -> Iterator
         elif name not in in_the_reason:
             lead = _lead(name, chosen, choice) + _why_not(name, choice)
             yield f"Compared with {display_name(chosen, objective)}, {subject} has {lead}."
+    simpler = [n for n in eligible if n in choice.simpler_than(chosen) and n != choice.reference]
+    if simpler:
+        name, lead = display_name(simpler[0], objective), _lead(simpler[0], chosen, choice)
+        yield f"The best simpler controller, {name}, has {lead}."
     if choice.broken_limits(chosen) and eligible:
         best = display_name(eligible[0], objective)
         yield f"If the limits matter more than the {objective.noun}, choose {best}."

@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+from sweeps.driver.recordings import request_recordings
 from sweeps.driver.run_state import RunState
 from sweeps.driver.scoring import EpisodeScorer, Rescoring
 from sweeps.evaluation.controllers import EvaluationProtocol
 from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
+from sweeps.problems.base import Watchable
 from sweeps.search.trial_store import open_verified_storage
 from sweeps.storage.definition import read_definition_file
 from sweeps.storage.policy import read_policy
@@ -101,7 +103,9 @@ def bring_up_to_date(path):
             Rescoring(run_state, record).request_episodes(run)
     (scorer := EpisodeScorer(run_state, run)).request_missing(run_state.sweep_state())
     if run_state.folder.policy.exists():
-        scorer.request_delivered(read_policy(run_state.folder.policy))
+        scorer.request_delivered(policy := read_policy(run_state.folder.policy))
+        if run_state.sweep_state().verdict and isinstance(problem, Watchable):
+            request_recordings(run_state, policy, run)
     run_state.save_scores()
     return run_state.sweep_state()
 

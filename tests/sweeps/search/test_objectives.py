@@ -8,7 +8,7 @@ import pytest
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.errors import BadInput
 from sweeps.problems import Objective
-from sweeps.report.advice import export_command
+from sweeps.report.next_steps import export_command
 from sweeps.search.pareto import pareto_front
 from sweeps.search.pruners import unlikely_to_win
 from sweeps.storage.old_formats import with_curve
