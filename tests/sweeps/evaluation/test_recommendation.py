@@ -97,7 +97,7 @@ def test_a_gridlock_protects_neither_todays_plan_nor_a_simpler_controller():
     locked = recommendation_of(choice_of({"existing": [84, 424, 85, 86, 83], "policy": steady}))
     assert locked.controller == "policy" and "better in every simulation" in locked.reason
     erratic = {"existing": 84 + NOISE, "actuated": [21, 21, 23, 150, 21], "max_pressure": steady}
-    recommendation = recommendation_of(choice_of(erratic))
+    recommendation = recommendation_of(choice_of(erratic | {"policy": 30 + NOISE}))
     assert recommendation.controller == "max_pressure"
     assert "best simpler controller, actuated control, has 25.2 s more" in recommendation.notes[0]
 
