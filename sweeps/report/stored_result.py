@@ -36,7 +36,8 @@ def load_result(folder: RunFolder) -> Result:
     """
     definition = stored_definition(folder)
     result = old_formats.complete_result(Result.load(folder.result), definition, folder.history)
-    result = dataclasses.replace(result, objective=_whole_objective(result, definition))
+    name = folder.path.name  # The folder may have been renamed, and commands find it by its name.
+    result = dataclasses.replace(result, name=name, objective=_whole_objective(result, definition))
     if result.verdict and not result.recommendation:
         with omit_on_failure("The recommendation"):
             recommendation = _recommendation(folder, result, definition)

@@ -118,7 +118,8 @@ def test_a_merge_sweep_ends_with_a_verdict_beside_its_baselines(tmp_path, cli, c
     assert list(outcome["baselines"]) == ["existing", "drivers", "full_throttle", "metering"]
     measures = outcome["baselines"]["existing"]["measures"]
     assert measures["collisions"] == 0 < min(measures["fuel_kg"], measures["throughput_per_hour"])
-    assert (tmp_path / "runs/s/report.html").read_text().count('"transpose": true') == 2
+    drawn = {"existing", "policy", outcome["recommendation"]["controller"]}
+    assert (tmp_path / "runs/s/report.html").read_text().count(">Speed (m/s)<") == len(drawn)
     both = "runs/s/baselines/metering.json,runs/s/policy"
     assert "against" in cli("evaluate", "--controller", both, "scenario=merge", short[0])
     cli("replay", "s", "--output", "cars.gif")
