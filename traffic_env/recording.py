@@ -58,7 +58,10 @@ class EpisodeRecorder:
         """Filled in by a subclass that knows which lane to follow."""
         self._frames_s = frames_s
         self._vehicles: dict[str, tuple[str, str, float]] = {}
-        """Each vehicle's road, its next light or an empty string, and its time loss so far."""
+        """This holds each vehicle's last known state by its id, to find what it loses in a second.
+
+        A state is its edge, the id of the next light on its route or "", and its time loss so far.
+        """
         self._stop_line_links: list[tuple[str, int]] = []
 
     def __call__(self, sumo: Any) -> None:

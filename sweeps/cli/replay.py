@@ -25,7 +25,7 @@ from sweeps.storage.definition import stored_definition
 from sweeps.storage.files import DamagedFile, write_bytes, writing_to
 from sweeps.storage.recommendation import POLICY
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import find_sweep, find_sweeps
+from sweeps.storage.run_folder import RunFolder, find_sweep, find_sweeps
 from sweeps.trainers import trainer_for
 from sweeps.training.evaluator import Episode, Evaluator
 from traffic_env.simulator import MAX_SEED
@@ -97,9 +97,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _load(args: argparse.Namespace) -> _Shown:
-    """Load the controller that the arguments ask for, in the scenario that they ask for.
+    """Load the controller to replay: that of `--controller`, or else the sweep's recommended one.
 
-    In a sweep's scenario, the name of a baseline stands for that baseline as the sweep tuned it.
+    It runs in the scenario of the sweep that the arguments identify. If they identify none, it runs
+    in the scenario that `sweeps evaluate` would compose from them.
     """
     name = args.controller
     if name == POLICY:
@@ -122,18 +123,24 @@ def _load(args: argparse.Namespace) -> _Shown:
     if whole_command:  # It may name the code of the user's baselines in a config file.
         config = compose_sweeps(whole_command, args.multirun, config_sources(args))[0].config
         overrides = [f"baselines.custom.{n}={t}" for n, t in config.baselines.custom.items() if t]
-    config, controller = stored_definition(run).baseline_config, name
+    return _Shown(_title(name), _load_in_sweep(name, run, result, overrides, args), run.path)
+
+
+def _load_in_sweep(
+    name: str, run: RunFolder, result: Result, overrides: list[str], args: argparse.Namespace
+) -> LoadedController:
+    """Load a controller in a sweep's scenario. A baseline gets the sweep's tuning and rules."""
+    config, tuned = stored_definition(run).baseline_config, run.baseline_file(name)
     if baseline := result.baselines.get(name):
         config = with_values(config, baseline.rules)
-        controller = str(tuned) if (tuned := run.baseline_file(name)).is_file() else name
-    loaded = _load_controller(controller, overrides, scenarios.scenario_values(config), args)
-    if controller != name and loaded.problem.name != (
-        tuned_on := result.scenario.partition(": ")[0]
-    ):
+    is_tuned = baseline is not None and tuned.is_file()
+    scenario = scenarios.scenario_values(config)
+    loaded = _load_controller(str(tuned) if is_tuned else name, overrides, scenario, args)
+    if is_tuned and (here := loaded.problem.name) != result.scenario_name:
         loaded.warnings.append(
-            f"{name} was tuned on {tuned_on}, and is now run on {loaded.problem.name}."
+            f"{name} was tuned on {result.scenario_name}, and is now run on {here}."
         )
-    return _Shown(_title(name), loaded, run.path)
+    return loaded
 
 
 def _refers_to_a_sweep(args: argparse.Namespace) -> bool:
@@ -149,7 +156,10 @@ def _refers_to_a_sweep(args: argparse.Namespace) -> bool:
 
 
 def _recommended(result: Result) -> str:
-    """Return the name of a sweep's recommended controller, or the policy's if that is today's."""
+    """Return the name of the controller to replay when `--controller` is not given.
+
+    That is the recommended one. If the sweep recommends no change or nothing, it is the policy.
+    """
     if not result.recommendation:
         return POLICY
     name = result.recommendation.controller

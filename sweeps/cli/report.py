@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
     for line in text.recommendation_lines(result):
         print(line)
     if step := step_to_decide(result, content.definition):
-        print(f"Next      {step.purpose}\n          {step.command}")
+        print(step.as_lines())
     for warning in warnings:
         print(f"Warning: {warning}")
     for path in (folder.report, *paper):

@@ -3,8 +3,6 @@
 Today's control, the policy and any recommended baseline are recorded on the same traffic seeds.
 """
 
-import contextlib
-import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +12,8 @@ from sweeps.config.secrets import without_secrets
 from sweeps.driver.run_state import RunState
 from sweeps.logs import omit_on_failure
 from sweeps.problems import mean_of
-from sweeps.storage.files import DamagedFile, read_json, write_json
+from sweeps.report.stored_result import read_roads
+from sweeps.storage.files import write_json
 from sweeps.storage.policy import SavedPolicy
 from sweeps.storage.recommendation import POLICY
 from sweeps.training import evaluator
@@ -50,8 +49,8 @@ def request_recordings(
         "episodes": len(seeds),
         "baseline": [repr((s.controller, s.rules)) for s in recommended],
     }
-    with contextlib.suppress(FileNotFoundError, DamagedFile):
-        stored = origin | {"episodes": 1, "baseline": []} | read_json(path)
+    if roads := read_roads(run_state.folder):
+        stored = origin | {"episodes": 1, "baseline": []} | roads  # An old file lacks some keys.
         if all(stored[key] == value for key, value in (origin | extent).items()):
             return
     path.unlink(missing_ok=True)
@@ -100,7 +99,5 @@ def drawings(recordings: Mapping[str, Sequence[EpisodeRecorder]]) -> dict[str, A
             for name, episodes in recordings.items()
         },
         "lights": {name: each.phase_use for name, each in firsts.items()},
-        "time_space": {
-            n: dataclasses.asdict(e.time_space) for n, e in firsts.items() if e.time_space
-        },
+        "time_space": {n: vars(e.time_space) for n, e in firsts.items() if e.time_space},
     }

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sweeps.config.keys import DEFAULTS
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.evaluation.verdict import ScoreTable
 from sweeps.problems import EXISTING, Objective, Scores, mean_of
@@ -29,8 +30,6 @@ _SEEDS_FOR_A_SIGN_TEST = 5
 """Of two equal controllers, a given one wins on all of this many seeds 3% of the time."""
 _WIDE_LEAD = 0.1
 """A lead of this fraction on every seed is not held up by a third controller's noisy scores."""
-_SMALLEST_GAIN_OF_INTEREST = 0.03
-"""This stands in for `finals.margin=null` when judging whether more episodes are worth running."""
 _FEWEST_TO_SETTLE = 10
 _MOST_EPISODES = 1000
 """This is the largest value of `finals.episodes`."""
@@ -116,7 +115,7 @@ class ControllerChoice:
         return seeds
 
     def simpler_than(self, name: str) -> list[str]:
-        """Return the controllers that could be chosen and are simpler than `name`, which is one."""
+        """Return the controllers simpler than `name` that keep the limits, and today's control."""
         order = [self.reference, *self._challengers]
         return order[: order.index(name)]
 
@@ -181,7 +180,8 @@ class ControllerChoice:
 
     @property
     def _gain_of_interest(self) -> float:
-        return (self.margin or _SMALLEST_GAIN_OF_INTEREST) * self._size(self.chosen)
+        """Return the least gain over the chosen controller that is worth further episodes."""
+        return (self.margin or DEFAULTS["finals.margin"]) * self._size(self.chosen)
 
     def _is_ahead(self, name: str, other: str) -> bool:
         """Return whether the controller `name` is shown to be better than `other`, by any amount.
@@ -212,7 +212,10 @@ class ControllerChoice:
         return min(_MOST_EPISODES, max(needed, 2 * len(gains), _FEWEST_TO_SETTLE))
 
     def _gains(self, name: str, other: str) -> Array:
-        """Return by how much `name` scored better than `other` in each episode."""
+        """Return the controller `name`'s lead over `other` in the objective, episode by episode.
+
+        A positive value means that `name` did better. There is a column for each traffic seed.
+        """
         ours, theirs = (self._values(each, self.objective.metric) for each in (name, other))
         return self.objective.loss(1.0) * (theirs - ours)
 

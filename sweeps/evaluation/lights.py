@@ -9,7 +9,11 @@ _NOTICEABLE_FRACTION, _NOTICEABLE_S = 0.1, 60.0
 
 
 class LightChange(NamedTuple):
-    """A LightChange holds the time that vehicles lose on their way to one light in an episode."""
+    """A LightChange compares one traffic light under today's control and under another controller.
+
+    `before_s` and `after_s` are the time that all vehicles together lose on their way to the light
+    under each, as a mean over the recorded episodes.
+    """
 
     id: str
     before_s: float

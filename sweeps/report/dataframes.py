@@ -13,6 +13,7 @@ from sweeps.problems import Scores
 from sweeps.storage import old_formats
 from sweeps.storage import scores as score_file
 from sweeps.storage.files import read_json
+from sweeps.storage.recommendation import POLICY
 from sweeps.storage.records import TrialRecord
 from sweeps.storage.result import Result
 from sweeps.storage.run_folder import RunFolder
@@ -24,7 +25,6 @@ _TRIAL_COLUMNS = ("trial", "state", "objective", "start", "steps", "disqualified
 _FINAL_COLUMNS = ("of_trial", "training_seed", "finals_objective")
 _CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
 _EPISODE_COLUMNS = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
-_POLICY = "policy"
 
 
 class TidyTable(NamedTuple):
@@ -97,7 +97,7 @@ def _trial_row(record: TrialRecord) -> _Cells:
 def _scored_episodes(folder: RunFolder, result: Result) -> Iterator[tuple[_Cells, _Cells]]:
     """Yield the row of each stored episode, with the values of its rule and traffic keys."""
     for (controller, rules, episode_key), measures in score_file.read_scores(folder.scores).items():
-        row = _episode_row(controller.baseline or _POLICY, episode_key.seed, measures)
+        row = _episode_row(controller.baseline or POLICY, episode_key.seed, measures)
         row["tuned"] = describe(controller.tuned) or None
         code = {k: v for k, v in controller.settings.values.items() if k == score_file.CODE}
         for origin in [{}] if controller.baseline else _origins(result, controller):
@@ -128,7 +128,7 @@ def _labelled_row(label: str, seed: int, measures: Scores) -> _Cells:
     """
     stage, _, number = label.partition("/")
     origin = {"stage": stage, "trial": int(number)} if number else {}
-    return _episode_row(_POLICY if number else label, seed, measures) | origin
+    return _episode_row(POLICY if number else label, seed, measures) | origin
 
 
 def _episode_row(controller: str, seed: int, measures: Scores) -> _Cells:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtrc, stdtrit
 
+from sweeps.config.keys import DEFAULTS
 from sweeps.config.search_space import Choice, Dimension, Range
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.problems import Objective
@@ -40,8 +41,6 @@ FEWEST_TRIALS = 6
 """With fewer trials than this, no key is said to matter."""
 _SIGNIFICANCE = 0.07
 """The accepted fraction of sweeps in which some key is said to matter although none does."""
-_DEFAULT_MARGIN = 0.03
-"""Differences below this fraction count as a tie, unless `finals.margin` gives another."""
 _LARGEST_LOG = 20.0
 
 
@@ -193,7 +192,7 @@ def compute_importances(
     points = _trial_points(trials, eval_point, objective)
     values = np.array([point.value for point in points])
     losses, relative = as_losses(values, objective), is_relative(values)
-    margin = definition.config.finals.margin or _DEFAULT_MARGIN
+    margin = definition.config.finals.margin or DEFAULTS["finals.margin"]
     margin *= 1.0 if relative else abs(float(losses.min()))
     tried = [p.record.params for p in points]
     axes, positions = {}, {}

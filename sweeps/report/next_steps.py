@@ -33,6 +33,10 @@ class Step(NamedTuple):
     purpose: str
     command: str
 
+    def as_lines(self) -> str:
+        """Return the step as the two labelled lines with which the terminal's output ends."""
+        return f"{'Next':10}{self.purpose}\n{'':10}{self.command}"
+
 
 def next_steps(
     result: Result, definition: SweepConfig, importances: Importances | None

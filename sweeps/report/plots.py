@@ -26,6 +26,7 @@ from sweeps.report.drawing import (
 from sweeps.report.terms import controller_label, measure_label
 from sweeps.search.next_trials import setting_name
 from sweeps.search.ranking import can_win, rank_trials
+from sweeps.storage.recommendation import POLICY
 from sweeps.storage.records import MetricsRow
 from sweeps.storage.result import IntervalBounds, Result
 
@@ -138,14 +139,14 @@ def tuning_curves(result: Result) -> Figure:
     assert result.finetune is not None
     objective = result.objective
     figure, axes = new_figure(3.8, "Tuning (episodes)", measure_label(objective.metric))
-    curves = {"policy": result.finetune.curve}
+    curves = {POLICY: result.finetune.curve}
     curves |= {n: each.tuning_curve for n, each in result.baselines.items() if each.tuning_curve}
     styles = zip(itertools.cycle("os^vDP"), itertools.cycle(("-", *DASHES)))
     for (name, curve), (marker, dash) in zip(curves.items(), styles, strict=False):
         axes.plot(
             [point.episodes for point in curve],
             [point.objective for point in curve],
-            color=ACCENT if name == "policy" else INK,
+            color=ACCENT if name == POLICY else INK,
             linestyle=dash,
             marker=marker,
             label=shortened(controller_label(name, objective)),

@@ -10,6 +10,7 @@ from typing import Any
 from sweeps.config.search_space import describe, short
 from sweeps.evaluation.lights import LightChange
 from sweeps.problems import Objective
+from sweeps.report.dataframes import TidyTable
 from sweeps.report.terms import controller_label, measure_label
 from sweeps.report.text import state
 from sweeps.storage.files import DamagedFile
@@ -46,8 +47,8 @@ def controllers(result: Result, with_needs: bool = True) -> Rows:
     objective, summaries = result.objective, recommendation.controllers
     today = next(each.controller for each in summaries if each.difference is None)
     classes = (f"{name}_delay_s" for each in summaries for name in each.class_delay_s)
-    named = (limit.measure for limit in result.limits), objective.metrics
-    wanted = dict.fromkeys(("stops", "longest_wait_s", *classes, *named[0], *named[1]))
+    limited = (limit.measure for limit in result.limits)
+    wanted = dict.fromkeys(("stops", "longest_wait_s", *classes, *limited, *objective.metrics))
     measures = [m for m in wanted if m != objective.metric and m in summaries[0].measures]
     has_hours = any(each.vehicle_hours_saved is not None for each in summaries)
 
@@ -207,11 +208,14 @@ def phase_use(roads: Mapping[str, Any], objective: Objective) -> Rows:
     )
 
 
-def _from_dicts(rows: Iterable[Mapping[str, Any]]) -> Rows:
-    """Return a table from rows that map headings to cells. A missing cell is left empty."""
-    rows = list(rows)
-    headings = list(dict.fromkeys(heading for row in rows for heading in row))
-    return [headings, *([row.get(each, "") for each in headings] for row in rows)] if rows else []
+def _from_dicts(rows: Iterable[dict[str, Any]]) -> Rows:
+    """Turn rows that are dicts into lists of cells, after a first list of their keys as headings.
+
+    A cell that a row lacks is an empty string. No rows give an empty list.
+    """
+    headings, body = TidyTable.of((), rows)
+    cells = [["" if cell is None else cell for cell in row] for row in body]
+    return [headings, *cells] if cells else []
 
 
 def _number(value: float | None) -> str:

@@ -6,7 +6,7 @@ end with their meanings.
 
 import re
 
-from sweeps.evaluation.recommendation import travellers
+from sweeps.evaluation.recommendation_text import travellers
 from sweeps.evaluation.verdict_text import display_name
 from sweeps.problems import Objective
 from traffic_env.signals.priority import VEHICLE_CLASSES

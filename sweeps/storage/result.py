@@ -371,6 +371,11 @@ class Result:
     """The Ray job that last ran the sweep, if it was submitted."""
 
     @property
+    def scenario_name(self) -> str:
+        """Return the scenario's name, without the summary that follows it in `scenario`."""
+        return self.scenario.partition(": ")[0]
+
+    @property
     def records(self) -> tuple[TrialRecord, ...]:
         """Return the records of all training runs: the search's trials, then the finals."""
         return self.trials + self.finals

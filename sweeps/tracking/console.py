@@ -185,9 +185,7 @@ class ConsoleCallback(Callback):
             self._print(line)
         if result.recommendation and result.recommendation.file:
             self._print(f"File      {self._folder.path / result.recommendation.file}")
-        step = next(next_steps.next_steps(result, self._definition, importances))
-        self._print(f"Next      {step.purpose}")
-        self._print(f"          {step.command}")
+        self._print(next(next_steps.next_steps(result, self._definition, importances)).as_lines())
 
     def _print_tables(self, result: Result) -> None:
         """Print the ranking and, if there are several demand levels, the scores at each."""

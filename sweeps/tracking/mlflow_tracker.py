@@ -113,14 +113,14 @@ class MlflowRun:
         """Set the tags whose values have changed. A missing tag counts as empty."""
         from mlflow.entities import RunTag
 
-        texts = {key: value[:_LONGEST_TAG] for key, value in tags.items()}
-        if new := {key: each for key, each in texts.items() if self.tags.get(key, "") != each}:
+        if new := self.changed_tags(tags):
             self._client.log_batch(self.id, tags=[RunTag(*entry) for entry in new.items()])
             self.tags |= new
 
-    def has_tags(self, tags: Mapping[str, str]) -> bool:
-        """Return whether the run has these tags already. A missing tag counts as empty."""
-        return all(self.tags.get(key, "") == value[:_LONGEST_TAG] for key, value in tags.items())
+    def changed_tags(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """Return those of `tags` that the run lacks or has otherwise, cut to MLflow's length."""
+        texts = {key: value[:_LONGEST_TAG] for key, value in tags.items()}
+        return {key: each for key, each in texts.items() if self.tags.get(key, "") != each}
 
     def remove_tag(self, key: str) -> None:
         """Delete a tag if the run has it."""
@@ -155,7 +155,7 @@ class MlflowTracker:
         uri, output = self._definition.config.tracking.uri, self._folder.path.parent
         self._client = client = mlflow_database.open_client(uri, output)
         self._sweep_id, self._metric = result.id, result.objective.metric
-        self._network = result.scenario.partition(": ")[0]
+        self._network = result.scenario_name
         self._versions = {f"version.{name}": each for name, each in installed_versions().items()}
         tags = flatten(self._definition.config.tracking.tags, whole=())
         self._user_tags = {as_key(key): str(value) for key, value in tags.items()}
@@ -321,7 +321,7 @@ class MlflowTracker:
         for run in self._runs.values():
             if run is not starred:
                 _remove_outcome(run)
-        if starred.has_tags(tags):
+        if not starred.changed_tags(tags):
             return
         with tempfile.TemporaryDirectory() as name:
             save_policy(Path(name, POLICY), policy)  # An old policy's folder may hold secrets.
