@@ -17,6 +17,7 @@ from sweeps.evaluation.finals import NO_CUTS
 from sweeps.evaluation.sweep_state import SweepState
 from sweeps.evaluation.tunable_weights import with_offsets
 from sweeps.problems import Problem, Scores
+from sweeps.search.memo import Memo
 from sweeps.search.next_trials import as_pending_setting
 from sweeps.search.trial_store import Storage, TrialStore
 from sweeps.storage.checkpoints import Weights
@@ -50,6 +51,8 @@ class RunState:
         """The `TrialStore` of each stage, `SEARCH` and `FINALS`."""
         self.cuts = NO_CUTS
         self._scores: dict[ScoreKey, Scores] = {}
+        self._copy_of_scores: dict[ScoreKey, Scores] | None = None
+        self._memo = Memo()
         self._has_unsaved_scores = False
         for store in self.stores.values():
             upgrade.complete_records(store, folder, protocol)
@@ -67,20 +70,27 @@ class RunState:
         """For each stage, the numbers of the failed trials that this invocation tries again."""
 
     def sweep_state(self) -> SweepState:
-        """Return a read-only snapshot of the sweep, which gives the ranking and the verdict."""
+        """Return a read-only snapshot of the sweep, which gives the ranking and the verdict.
+
+        The snapshot stays the same object, with all that it has computed, until something changes.
+        """
+        if self._copy_of_scores is None:
+            self._copy_of_scores = dict(self._scores)
         trials, finals = (self.stores[stage].records for stage in (SEARCH, FINALS))
-        return SweepState(self.protocol, trials, finals, dict(self._scores), self.cuts)
+        fields = self.protocol, trials, finals, self._copy_of_scores, self.cuts, self._memo
+        return self._memo.call(None, SweepState, *fields)
 
     def add_score(self, key: ScoreKey, scores: Scores) -> None:
         """Add an episode's measures under `key`, its controller and traffic, without saving them.
 
         A cluster ends episodes faster than the whole file can be written, so `save_scores` does so.
         """
-        self._scores[key], self._has_unsaved_scores = scores, True
+        self._scores[key], self._has_unsaved_scores, self._copy_of_scores = scores, True, None
 
     def add_scores(self, scores: Mapping[ScoreKey, Scores]) -> None:
         """Add the measures of several episodes, and write `scores.json`."""
-        self._scores |= scores
+        for key, each in scores.items():
+            self.add_score(key, each)
         self._has_unsaved_scores = True
         self.save_scores()
 

@@ -10,7 +10,7 @@ import logging
 import math
 import re
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -70,7 +70,8 @@ class TrialQueue:
         reopened: Collection[int],
         objective: Objective,
     ) -> None:
-        self._store, self._pending, self._protocol = store, list(pending), protocol
+        self._store, self._pending, self._protocol = store, deque(pending), protocol
+        self._pending_trials = sum(len(setting.replicates) for setting in pending)
         self._definition, self._folder = protocol.definition, folder
         self._request, self._on_update = request, on_update
         self._progress = TrialProgress(store, folder, objective)
@@ -94,8 +95,7 @@ class TrialQueue:
     @property
     def waiting(self) -> int:
         """Return the number of trials that wait to start or resume training on the cluster."""
-        to_add = sum(len(setting.replicates) for setting in self._pending)
-        return to_add + len(self._waiting) + len(self._reopened)
+        return self._pending_trials + len(self._waiting) + len(self._reopened)
 
     @property
     def running(self) -> int:
@@ -110,6 +110,7 @@ class TrialQueue:
     def drop_pending_settings(self) -> None:
         """Give up the settings that have no trial yet. Trials that exist already still run."""
         self._pending.clear()
+        self._pending_trials = 0
 
     def take(self) -> tuple[TrialRecord, TrialSpec] | None:
         """Take the next trial off the queue, and return its record and the spec to train it.
@@ -118,7 +119,8 @@ class TrialQueue:
         """
         while self.waiting:
             if self._pending and not self._waiting:
-                self._waiting = [added.number for added in self._store.add(self._pending.pop(0))]
+                self._waiting = [added.number for added in self._store.add(self._pending.popleft())]
+                self._pending_trials -= len(self._waiting)
                 self._numbers += self._waiting
             record = self._store[number := (self._waiting or self._reopened).pop(0)]
             try:
@@ -359,7 +361,7 @@ class TrialQueue:
 
     def _any_scored(self) -> bool:
         """Return whether any trial has a score, which shows that training can work."""
-        return any(record.objective is not None for record in self.records)
+        return any(self._store[number].objective is not None for number in self._numbers)
 
     def _save_checkpoint(self, number: int) -> None:
         """Write a trial's newest checkpoint, and keep the older ones that await evaluation."""

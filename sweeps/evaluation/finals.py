@@ -16,7 +16,13 @@ from sweeps.evaluation.controllers import ControllerSpec, EvaluationProtocol
 from sweeps.evaluation.verdict import ScoreTable, rank_finalists, undecided_finalists
 from sweeps.problems import Scores, mean_of
 from sweeps.search import next_trials
-from sweeps.search.next_trials import THE_DEFAULTS, Finalist, PendingSetting, setting_name
+from sweeps.search.next_trials import (
+    THE_DEFAULTS,
+    Finalist,
+    PendingSetting,
+    has_pending_search_settings,
+    setting_name,
+)
 from sweeps.search.pruners import as_losses, as_table, is_relative, leader_level_at
 from sweeps.search.ranking import can_win, fingerprint, rank_settings
 from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
@@ -248,7 +254,7 @@ class Finals:
         if any(trial.state == UNFINISHED for trial in self.trials):
             return False
         definition = self.protocol.definition
-        return self.cuts.search or not next_trials.pending_search_settings(definition, self.trials)
+        return self.cuts.search or not has_pending_search_settings(definition, self.trials)
 
     @cached_property
     def promoted(self) -> list[Finalist]:

@@ -6,7 +6,7 @@ score has changed.
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ from sweeps.evaluation.finetuning import Finetuning, by_best_weights
 from sweeps.evaluation.verdict import ScoreTable, compare_controllers, detect_lockups, make_verdict
 from sweeps.evaluation.verdict_text import BEFORE_FINE_TUNING, FINE_TUNED
 from sweeps.problems import Objective, Scores, are_all_equal, mean_of
+from sweeps.search.memo import Memo
 from sweeps.search.ranking import can_win, rank_settings, rank_trials
 from sweeps.search.statistics import share_of_alpha, t_interval
 from sweeps.storage import old_formats
@@ -62,11 +63,14 @@ class SweepState:
     """The records of the finals, including those of settings that have ceased to be finalists."""
     scores: Mapping[ScoreKey, Scores]
     cuts: DeadlineCuts = NO_CUTS
+    memo: Memo = field(default_factory=Memo, compare=False)
+    """What earlier states of the same sweep have computed, and this one need not compute again."""
 
     @cached_property
     def settings(self) -> list[Setting]:
         """Return the settings of the search, best first."""
-        return rank_settings(self.protocol.definition, self.trials, self.protocol.objective)
+        protocol = self.protocol
+        return rank_settings(protocol.definition, self.trials, protocol.objective, self.memo)
 
     @cached_property
     def finals(self) -> Finals:
@@ -129,7 +133,7 @@ class SweepState:
             setting = self.winner.finalist.params
         elif protocol.tuning_episodes and protocol.baseline_spaces and not self._is_decided:
             setting = None
-        return Baselines(protocol, self.scores, setting, self.cuts.finetuning)
+        return self._baselines("compared", setting)
 
     @cached_property
     def expert(self) -> ControllerSpec | None:
@@ -381,8 +385,13 @@ class SweepState:
         those.
         """
         if self._rules_are_searched:
-            return Baselines(self.protocol, self.scores, {}, self.cuts.finetuning)
+            return self._baselines("expert", {})
         return self.compared_baselines
+
+    def _baselines(self, use: str, setting: Params | None) -> Baselines:
+        """Return the baselines under the rules of `setting`. They last until a score is added."""
+        is_cut = self.cuts.finetuning
+        return self.memo.call(use, Baselines, self.protocol, self.scores, setting, is_cut)
 
     @property
     def _last_stage(self) -> Finetuning | Finals:

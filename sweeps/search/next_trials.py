@@ -5,7 +5,7 @@ Its functions are pure functions of the ledger's records.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sweeps.config.search_space import Params, describe
@@ -57,6 +57,17 @@ def pending_search_settings(
     For a grid, these are the points that have not been tried. Any other search begins with the
     defaults, and leaves the remaining settings to the sampler.
     """
+    return list(_pending_search_settings(definition, trials))
+
+
+def has_pending_search_settings(definition: SweepConfig, trials: Sequence[TrialRecord]) -> bool:
+    """Return whether the search must still add any setting to `trials` to use up its budget."""
+    return next(_pending_search_settings(definition, trials), None) is not None
+
+
+def _pending_search_settings(
+    definition: SweepConfig, trials: Sequence[TrialRecord]
+) -> Iterator[PendingSetting]:
     taken = {trial.number for trial in trials}
     numbers = (number for number in itertools.count() if number not in taken)
     if definition.points is not None:
@@ -65,16 +76,15 @@ def pending_search_settings(
         for point in definition.points:
             if fingerprint(point) not in tried:
                 missing[fingerprint(setting_of(point))].append((next(numbers), point))
-        return [PendingSetting(setting_of(runs[0][1]), dict(runs)) for runs in missing.values()]
-    pending: list[PendingSetting] = []
+        yield from (PendingSetting(setting_of(runs[0][1]), dict(runs)) for runs in missing.values())
+        return
     seeds = definition.budget.seeds
     started = sum(trial.again_as is None for trial in trials)
-    for _ in range((definition.trials - started) // seeds):
+    for index in range((definition.trials - started) // seeds):
         replicate_numbers = list(itertools.islice(numbers, seeds))
         params = definition.replicates(replicate_numbers[0])
-        setting = None if trials or pending else definition.defaults
-        pending.append(PendingSetting(setting, dict(zip(replicate_numbers, params, strict=True))))
-    return pending
+        setting = None if trials or index else definition.defaults
+        yield PendingSetting(setting, dict(zip(replicate_numbers, params, strict=True)))
 
 
 def pending_finals_settings(

@@ -3,10 +3,13 @@
 import statistics
 from collections.abc import Sequence
 
+import numpy as np
+
 from sweeps.problems import Objective
 from sweeps.search.ranking import can_win
 from sweeps.storage.records import COMPLETE, TrialRecord
 from sweeps.storage.result import ParetoPoint, Setting
+from traffic_env.arrays import Array
 
 
 def pareto_front(
@@ -31,8 +34,16 @@ def pareto_front(
         for setting in settings
         if setting.state == COMPLETE and can_win(setting)
     ]
-    return tuple(
-        point
-        for point in points
-        if not any(objective.dominates(other.values, point.values) for other in points)
-    )
+    losses = [[each.loss(point.values[each.metric]) for each in objective.each] for point in points]
+    return tuple(points[row] for row in pareto_rows(np.array(losses))) if points else ()
+
+
+def pareto_rows(losses: Array) -> list[int]:
+    """Return, in order, the indices of the rows of `losses` that no other row dominates."""
+    front, left = [], np.lexsort(losses.T)
+    while left.size:  # In this order, no row is dominated by a later one.
+        first, left = left[0], left[1:]
+        front.append(int(first))
+        gaps = losses[left] - losses[first]
+        left = left[(gaps < 0).any(axis=1) | ~gaps.any(axis=1)]
+    return sorted(front)

@@ -6,7 +6,7 @@ explains. It estimates that noise from the trials' own learning curves. The othe
 has made its initial policy worse.
 """
 
-import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -71,12 +71,11 @@ def unlikely_to_win(records: Sequence[TrialRecord], objective: Objective) -> lis
     With several objectives, a trial must trail on each. One trial must also beat it on all at once,
     since a good compromise trails each objective's leaders.
     """
-    behind = _trailing(records, objective)
+    records = [record for record in records if record.state != FAILED]
+    behind = _trailing(records, [record.curve for record in records], objective)
     for other in objective.others:
-        curves = [
-            dataclasses.replace(r, curve=r.other_curves.get(other.metric, [])) for r in records
-        ]
-        numbers = {record.number for record in _trailing(curves, other)}
+        curves = [record.other_curves.get(other.metric, []) for record in records]
+        numbers = {record.number for record in _trailing(records, curves, other)}
         behind = [record for record in behind if record.number in numbers]
     return [each for each in behind if not objective.others or _is_beaten(each, records, objective)]
 
@@ -89,25 +88,27 @@ def _is_beaten(record: TrialRecord, records: Sequence[TrialRecord], objective: O
         curves = each.other_curves | {objective.metric: each.curve}
         return {metric: curve[point] for metric, curve in curves.items()}
 
-    peers = (r for r in records if r.curve[point:] and r.state != FAILED and not r.disqualified)
+    peers = (r for r in records if r.curve[point:] and not r.disqualified)
     return any(objective.dominates(scores(peer), scores(record)) for peer in peers)
 
 
-def _trailing(records: Sequence[TrialRecord], objective: Objective) -> list[TrialRecord]:
-    """Return the unfinished trials whose `curve` trails the leaders' beyond chance."""
-    scored = [record for record in records if record.curve and record.state != FAILED]
-    table = as_table([record.curve for record in scored])
-    losses = as_losses(table, objective)
-    peers = np.where([[not record.disqualified] for record in scored], losses, np.nan)
-    eval_points = {len(record.curve) - 1 for record in scored if record.state == UNFINISHED}
-    levels = {point: leader_level_at(peers, point, is_relative(table)) for point in eval_points}
-    behind = []
-    for record, row in zip(scored, losses, strict=True):
-        eval_point = len(record.curve) - 1
-        leaders = levels[eval_point] if record.state == UNFINISHED else None
-        if leaders and row[eval_point] > leaders.level + _PRUNE_BEYOND_STDS * leaders.noise:
-            behind.append(record)
-    return behind
+def _trailing(
+    records: Sequence[TrialRecord], curves: Sequence[Sequence[float]], objective: Objective
+) -> list[TrialRecord]:
+    """Return the unfinished trials whose entry in `curves` trails the leaders' beyond chance."""
+    table = as_table(curves)
+    losses, relative = as_losses(table, objective), is_relative(table)
+    is_disqualified = np.array([bool(record.disqualified) for record in records], bool)
+    peers = np.where(is_disqualified[:, None], np.nan, losses)[list(map(bool, curves))]
+    running = [row for row, each in enumerate(records) if each.state == UNFINISHED and curves[row]]
+    eval_points = {row: len(curves[row]) - 1 for row in running}
+    levels = {at: leader_level_at(peers, at, relative) for at in set(eval_points.values())}
+    return [
+        records[row]
+        for row, at in eval_points.items()
+        if (leaders := levels[at])
+        and losses[row, at] > leaders.level + _PRUNE_BEYOND_STDS * leaders.noise
+    ]
 
 
 def does_harm(record: TrialRecord, objective: Objective) -> bool:
@@ -185,9 +186,10 @@ def as_losses(values: Sequence[float] | Array, objective: Objective) -> Array:
 
 def as_table(curves: Sequence[Sequence[float]]) -> Array:
     """Stack learning curves as the rows of an array, and pad the shorter ones with NaN."""
-    table = np.full((len(curves), max(map(len, curves), default=0)), np.nan)
-    for row, curve in zip(table, curves, strict=True):
-        row[: len(curve)] = curve
+    lengths = np.fromiter(map(len, curves), int)
+    table = np.full((len(curves), lengths.max(initial=0)), np.nan)
+    values = np.fromiter(itertools.chain.from_iterable(curves), float)
+    table[np.arange(table.shape[1]) < lengths[:, None]] = values
     return table
 
 

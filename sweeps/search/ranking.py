@@ -1,6 +1,7 @@
 """This module ranks the search's trials and settings, by pure functions of their records."""
 
 import json
+import operator
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,9 +9,12 @@ from collections.abc import Iterable, Sequence
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
+from sweeps.search.memo import Memo
 from sweeps.search.statistics import t_interval
 from sweeps.storage.records import COMPLETE, FAILED, PRUNED, UNFINISHED, TrialRecord
 from sweeps.storage.result import Setting
+
+_SortKey = tuple[bool, bool, bool, float]
 
 
 def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRecord]:
@@ -24,19 +28,23 @@ def rank_trials(trials: Iterable[TrialRecord], objective: Objective) -> list[Tri
 
 
 def rank_settings(
-    definition: SweepConfig, trials: Sequence[TrialRecord], objective: Objective
+    definition: SweepConfig,
+    trials: Sequence[TrialRecord],
+    objective: Objective,
+    memo: Memo | None = None,
 ) -> list[Setting]:
     """Group the trials by setting, and return a summary of each setting, best first.
 
     Without replicates, each trial is a setting of its own. A trial that was rerun is left out in
-    favour of its rerun.
+    favour of its rerun. With the `memo` of an earlier call, only what has changed is summarised.
     """
+    memo, is_replicated = memo or Memo(), definition.is_replicated
     groups: dict[object, list[TrialRecord]] = defaultdict(list)
     for trial in (trial for trial in trials if trial.again_as is None):
-        group = fingerprint(setting_of(trial.params)) if definition.is_replicated else trial.number
+        group = memo.call(trial.number, _group_of, trial.params) if is_replicated else trial.number
         groups[group].append(trial)
-    settings = (_summarize_setting(replicates, objective) for replicates in groups.values())
-    return sorted(settings, key=lambda s: _sort_key(s.disqualified, s.state, s.mean, objective))
+    keyed = [memo.call(group, _keyed_setting, each, objective) for group, each in groups.items()]
+    return [setting for _, setting in sorted(keyed, key=operator.itemgetter(0))]
 
 
 def can_win(setting: Setting) -> bool:
@@ -53,6 +61,16 @@ def fingerprint(params: Params) -> str:
     The values themselves may be lists, which are not hashable.
     """
     return json.dumps(params, sort_keys=True)
+
+
+def _group_of(params: Params) -> str:
+    return fingerprint(setting_of(params))
+
+
+def _keyed_setting(replicates: list[TrialRecord], objective: Objective) -> tuple[_SortKey, Setting]:
+    """Return the sort key and the summary of the setting that these trials train."""
+    setting = _summarize_setting(replicates, objective)
+    return _sort_key(setting.disqualified, setting.state, setting.mean, objective), setting
 
 
 def _summarize_setting(replicates: list[TrialRecord], objective: Objective) -> Setting:
@@ -86,7 +104,7 @@ def _summarize_setting(replicates: list[TrialRecord], objective: Objective) -> S
 
 def _sort_key(
     disqualified: str | None, state: str, value: float | None, objective: Objective
-) -> tuple[bool, bool, bool, float]:
+) -> _SortKey:
     """Return a key that sorts the best trial or setting first.
 
     Complete ones, by `state`, come before those that did not run their full budget. Those that are

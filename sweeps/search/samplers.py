@@ -1,29 +1,33 @@
 """This module asks one of Optuna's samplers for the next setting to try.
 
 A suggestion is a pure function of the trial records so far. For each suggestion the sampler gets a
-new in-memory study, in which every setting that has ended has a value. In the ledger's own study,
-some samplers would skip pruned and failed trials, and CMA-ES would store a pickle.
+new in-memory study of a bounded size, in which every setting that has ended has a value. In the
+ledger's own study, some samplers would skip pruned and failed trials, and CMA-ES would store a
+pickle. Nor can one study be added to: the values of pruned and failed settings move with each
+result, and Optuna lets no finished trial change.
 
 The module also translates a search space into Optuna's distributions.
 """
 
+import copy
 import json
-import statistics
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna import distributions, samplers
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from sweeps.config.search_space import Choice, Dimension, Params, Space, applies
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
-from sweeps.search.pruners import as_losses
-from sweeps.storage.records import COMPLETE, FAILED, UNFINISHED, TrialRecord
+from sweeps.search.memo import Memo
+from sweeps.search.observations import Observation, Replicates, losses_of, observe, visible
+from traffic_env.arrays import Array
 
 _MIN_STARTUP_SETTINGS = 4
 _STARTUP_SETTINGS_PER_KEY = 2
@@ -31,8 +35,6 @@ _STARTUP_SHARE_TO_NOTE = 0.75
 """The user is told if this fraction of the settings is chosen before the sampler can learn."""
 
 Distributions = dict[str, distributions.BaseDistribution]
-Replicates = Sequence[TrialRecord]
-"""The records of all trials that train one setting."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,20 @@ class SamplerSpec:
     supports_constraints: bool = True
     needs_replay: bool = False
     """Whether it keeps state in its study, which only replaying the earlier trials restores."""
+    most_seen: int = 500
+    """How many settings that have ended it sees at most, since each makes it slower."""
+    best_seen: int = 30
+    """How many of those are the best so far. The others are the latest."""
 
 
-@dataclass(frozen=True)
-class _Observation:
-    """An _Observation tells the sampler an earlier setting's values, loss and broken limits."""
+class _SharedTrial(FrozenTrial):
+    """A _SharedTrial is an Optuna trial whose copies share its parameters and distributions.
 
-    params: Params
-    loss: list[float] | None
-    """The value to minimise for each objective, or None while the setting has no final result."""
-    violations: dict[str, float]
+    `Study.add_trial` makes a deep copy, which would take most of a suggestion's time.
+    """
+
+    def __deepcopy__(self, _: Any) -> FrozenTrial:
+        return copy.copy(self)
 
 
 class _SobolSampler(samplers.QMCSampler):
@@ -103,11 +109,15 @@ SAMPLERS = {
             n_startup_trials=1, seed=draw.seed, multivariate=True, group=draw.is_conditional
         )
     ),
-    "gp": SamplerSpec(lambda draw: samplers.GPSampler(n_startup_trials=1, seed=draw.seed)),
+    "gp": SamplerSpec(
+        lambda draw: samplers.GPSampler(n_startup_trials=1, seed=draw.seed), most_seen=200
+    ),
     "cmaes": SamplerSpec(
         lambda draw: samplers.CmaEsSampler(seed=draw.seed),
         supports_constraints=False,
         needs_replay=True,
+        most_seen=300,
+        best_seen=0,  # It would take early settings for one generation.
     ),
     "qmc": SamplerSpec(_SobolSampler, learns=False),
     "random": SamplerSpec(lambda draw: samplers.RandomSampler(draw.seed), learns=False),
@@ -117,19 +127,24 @@ STARTUP_SAMPLER = SAMPLERS["qmc"]
 """The sampler that spreads the trials evenly until a sampler that learns has enough results."""
 
 
-def suggest(definition: SweepConfig, objective: Objective, tried: Sequence[Replicates]) -> Params:
+def suggest(
+    definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], memo: Memo
+) -> Params:
     """Return the next setting to train, given the records of each setting tried so far.
 
     The sampler that `definition` names draws it from the search space, and `objective` gives the
-    direction and the limits by which it judges `tried`.
+    direction and the limits by which it judges `tried`. `memo` keeps what each setting tells the
+    sampler from one suggestion to the next.
 
     A sweep with `extends` draws the same sequence as its parent sweep, and has reused some of the
     parent's trials. Such a sweep therefore keeps drawing until it finds a new setting.
     """
-    known = [setting_of(replicates[0].params) for replicates in tried]
-    redraws = len(tried) if definition.config.extends else 0
-    for number in range(len(tried), len(tried) + redraws + 1):
-        if (setting := _sample(definition, objective, tried, number)) not in known:
+    space, extends = definition.searched, definition.config.extends
+    observed = (memo.call(i, observe, each, space, objective) for i, each in enumerate(tried))
+    observations = [each for each in observed if each]
+    known = [setting_of(replicates[0].params) for replicates in tried] if extends else []
+    for number in range(len(tried), len(tried) + len(known) + 1):
+        if (setting := _sample(definition, objective, observations, number)) not in known:
             break
     return setting
 
@@ -151,39 +166,6 @@ def startup_trials_note(definition: SweepConfig, at_once: int) -> str | None:
         f"{name} has results to learn from, so they are spread evenly instead. With "
         f"budget.trials={3 * unguided * budget.seeds}, the sampler would guide most of them."
     )
-
-
-def lies_within(space: Space, setting: Params) -> bool:
-    """Return whether every value of `setting` lies inside the search space.
-
-    The defaults may lie outside. Such a setting is hidden from Optuna, which drops a key from its
-    model for all trials if one trial lacks that key.
-    """
-    return all(value in space[key] for key, value in setting.items())
-
-
-def constraint_violations(replicates: Replicates, objective: Objective) -> dict[str, float]:
-    """Return by how much a setting's worst replicate exceeds each limit, as Optuna's constraints.
-
-    A value above 0 means that the limit is broken. If a disqualified trial has no recorded amount,
-    its violation counts as 1.
-    """
-    return {
-        limit.measure: max(
-            record.excess.get(limit.measure, float(bool(record.disqualified)))
-            for record in replicates
-        )
-        for limit in objective.limits
-    }
-
-
-def mean_values(replicates: Replicates, objective: Objective) -> list[float]:
-    """Return the mean of each objective over the latest evaluations of a setting's trials."""
-    rows = (
-        [record.objective or 0.0, *(record.measures[each.metric] for each in objective.others)]
-        for record in replicates
-    )
-    return [statistics.fmean(column) for column in zip(*rows, strict=True)]
 
 
 def distribution_of(dimension: Dimension) -> distributions.BaseDistribution:
@@ -209,20 +191,18 @@ def decode(dimension: Dimension, encoded: Any) -> Any:
 
 
 def _sample(
-    definition: SweepConfig, objective: Objective, tried: Sequence[Replicates], number: int
+    definition: SweepConfig, objective: Objective, tried: Sequence[Observation], number: int
 ) -> Params:
     """Ask the sweep's sampler for one setting, a value for each searched key that applies.
 
-    `tried` holds the records of each earlier setting, which a sampler that learns is given in a new
-    study. `number` counts the draws, and determines this draw's random seed.
+    `tried` holds the earlier settings, which a sampler that learns is given in a new study.
+    `number` counts the draws, and determines this draw's random seed.
     """
     config, space = definition.config, definition.searched
     sampler = SAMPLERS[config.search.sampler]
-    history = []
-    if sampler.learns:
-        history = _observations(tried, objective, sampler.supports_constraints)
-        if sum(each.loss is not None for each in history) < _results_needed(space):
-            sampler, history = STARTUP_SAMPLER, []
+    has_enough = sum(each.has_ended for each in tried) >= _results_needed(space)
+    if sampler.learns and not (has_enough and any(each.means for each in tried)):
+        sampler = STARTUP_SAMPLER
     distributions = {key: _sampler_distribution(dimension) for key, dimension in space.items()}
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     is_conditional = any(dimension.condition for dimension in space.values())
@@ -231,9 +211,10 @@ def _sample(
         study = optuna.create_study(
             sampler=sampler.make(draw), directions=["minimize"] * len(objective.each)
         )
-        for each in history:
-            if lies_within(space, each.params):
-                _add_observation(study, sampler, each, space, distributions)
+        if sampler.learns:
+            losses = losses_of(tried, objective, sampler.supports_constraints)
+            for index in visible(tried, losses, sampler.best_seen, sampler.most_seen):
+                _add_observation(study, sampler, tried[index], losses[index], space, distributions)
         trial = study.ask()
         setting: Params = {}
         for key in sorted(space, key=lambda key: space[key].condition is not None):
@@ -250,56 +231,15 @@ def _results_needed(space: Space) -> int:
     return max(_MIN_STARTUP_SETTINGS, _STARTUP_SETTINGS_PER_KEY * len(space))
 
 
-def _observations(
-    tried: Sequence[Replicates], objective: Objective, supports_constraints: bool
-) -> list[_Observation]:
-    """Return the values, loss and broken limits of each `tried` setting, for the sampler to learn.
-
-    Settings that the user dropped are left out, and `objective` turns scores into losses. A pruned
-    setting counts as no better than the median of the complete ones. A failed setting counts as the
-    worst, and so does one that broke a limit, unless the sampler `supports_constraints`.
-    """
-    tried = [each for each in tried if not any(record.dropped for record in each)]
-    ended = {
-        index: replicates
-        for index, replicates in enumerate(tried)
-        if not any(record.state == UNFINISHED or record.machine_fault for record in replicates)
-    }
-    means = {
-        index: mean_values(replicates, objective)
-        for index, replicates in ended.items()
-        if not any(record.state == FAILED or record.objective is None for record in replicates)
-    }
-    if not means:
-        return []
-    table = np.transpose(list(map(as_losses, zip(*means.values(), strict=True), objective.each)))
-    losses = dict(zip(means, table, strict=True))
-    complete = {i: loss for i, loss in losses.items() if ended[i][0].state == COMPLETE}
-    median, spread = np.median(list((complete or losses).values()), axis=0), np.ptp(table, axis=0)
-    worst = table.max(axis=0) + 0.1 * np.where(spread, spread, 1.0)
-
-    def loss_of(index: int) -> list[float] | None:
-        if index not in ended:
-            return None
-        is_disqualified = any(record.disqualified for record in ended[index])
-        if index not in losses or (is_disqualified and not supports_constraints):
-            return worst.tolist()
-        return complete.get(index, np.maximum(median, losses[index])).tolist()
-
-    return [
-        _Observation(setting_of(each[0].params), loss_of(i), constraint_violations(each, objective))
-        for i, each in enumerate(tried)
-    ]
-
-
 def _add_observation(
     study: optuna.Study,
     sampler: SamplerSpec,
-    observation: _Observation,
+    observation: Observation,
+    losses: Array,
     space: Space,
     distributions: Distributions,
 ) -> None:
-    """Add an earlier setting and its loss to an Optuna study, for the sampler to learn from.
+    """Add an earlier setting and its `losses` to an Optuna study, for the sampler to learn from.
 
     `space` and `distributions` describe the searched keys, in the sweep's form and in Optuna's. If
     `sampler` keeps state in its study, as CMA-ES does, the setting is replayed by ask and tell, or
@@ -307,10 +247,23 @@ def _add_observation(
     """
     params = {key: _to_sampler(space[key], value) for key, value in observation.params.items()}
     used = {key: distributions[key] for key in params}
-    loss = observation.loss
+    loss = losses.tolist() if observation.has_ended else None
     if not sampler.needs_replay:
         state = TrialState.RUNNING if loss is None else TrialState.COMPLETE
-        frozen = optuna.create_trial(state=state, values=loss, params=params, distributions=used)
+        frozen = _SharedTrial(
+            number=-1,
+            trial_id=-1,
+            state=state,
+            value=None,
+            values=loss,
+            datetime_start=(now := datetime.now()),
+            datetime_complete=now if observation.has_ended else None,
+            params=params,
+            distributions=used,
+            user_attrs={},
+            system_attrs={},
+            intermediate_values={},
+        )
         for measure, violation in observation.violations.items():
             frozen.set_constraint(measure, violation)
         study.add_trial(frozen)

@@ -19,7 +19,8 @@ from pydantic import TypeAdapter
 from sweeps.config.search_space import Params
 from sweeps.config.sweep_config import SweepConfig, setting_of
 from sweeps.problems import Objective
-from sweeps.search import pruners, samplers
+from sweeps.search import observations, pruners, samplers
+from sweeps.search.memo import Memo
 from sweeps.search.next_trials import PendingSetting
 from sweeps.storage.files import DamagedFile, database_damage, sqlite_url
 from sweeps.storage.records import COMPLETE, FAILED, FINALS, PRUNED, SEARCH, UNFINISHED, TrialRecord
@@ -57,6 +58,8 @@ class TrialStore:
         )
         self._storage, self._study_id = storage, storage.get_study_id_from_name(stage)
         self._records: dict[int, TrialRecord] = {}
+        self._in_order: tuple[TrialRecord, ...] | None = None
+        self._memo = Memo()
         self._open: dict[int, tuple[optuna.Trial, tuple[int, ...]]] = {}
         """By record number, the unfinished Optuna trial and the numbers of all its records."""
         self._settings: list[tuple[int, ...]] = []
@@ -77,7 +80,9 @@ class TrialStore:
     @property
     def records(self) -> tuple[TrialRecord, ...]:
         """Return the record of each training run in this store's stage, ordered by number."""
-        return tuple(self._records[number] for number in sorted(self._records))
+        if self._in_order is None:
+            self._in_order = tuple(map(self._records.__getitem__, sorted(self._records)))
+        return self._in_order
 
     def __getitem__(self, number: int) -> TrialRecord:
         return self._records[number]
@@ -134,8 +139,8 @@ class TrialStore:
         If `pending` gives no values, the sampler chooses them.
         """
         if (setting := pending.setting) is None:
-            tried = [[self[number] for number in numbers] for numbers in self._settings]
-            setting = samplers.suggest(self._definition, self._objective, tried)
+            tried = [[self._records[number] for number in numbers] for numbers in self._settings]
+            setting = samplers.suggest(self._definition, self._objective, tried, self._memo)
         trial = self._blank.pop(0) if self._blank else self._study.ask()
         self._set_params(trial, setting)
         self._settings.append(tuple(pending.replicates))
@@ -145,14 +150,15 @@ class TrialStore:
             params = {key: values[key] for key in self._definition.space if key in values}
             seed, of_trial = pending.seed, pending.of_trial
             records.append(TrialRecord(number, params, self.stage, seed=seed, of_trial=of_trial))
-        self._records |= {record.number: record for record in records}
+        for record in records:
+            self._keep(record)
         self._keep_open(trial, records)
         self.save(records[0].number)
         return records
 
     def update(self, number: int, **changes: Any) -> TrialRecord:
         """Change fields of a record in memory, and return the new record. `save` stores it."""
-        self._records[number] = dataclasses.replace(self._records[number], **changes)
+        self._keep(dataclasses.replace(self._records[number], **changes))
         return self._records[number]
 
     def save(self, number: int) -> None:
@@ -168,7 +174,7 @@ class TrialStore:
 
     def replace_record(self, record: TrialRecord) -> None:
         """Replace the record that has the same number, and write the new one to the ledger."""
-        self._records[record.number] = record
+        self._keep(record)
         self.save(record.number)
 
     def report_and_prune(self, number: int, since_evaluations: int) -> list[int]:
@@ -191,8 +197,9 @@ class TrialStore:
         # After rescoring, Optuna's pruners would still use the old scores, which a study cannot
         # forget. The pruner `unlikely` then takes their place.
         pruner = config.search.pruner
-        has_stale_scores = any(each.rescored for each in self.records) and pruner != "none"
-        if pruner == pruners.UNLIKELY or has_stale_scores:
+        if pruner == pruners.UNLIKELY or (
+            pruner != "none" and any(each.rescored for each in self.records)
+        ):
             behind = pruners.unlikely_to_win(self.records, self._objective)
         else:
             behind = [record] if trial.should_prune() else []
@@ -215,22 +222,26 @@ class TrialStore:
                 for number in numbers:
                     del self._open[number]
 
+    def _keep(self, record: TrialRecord) -> None:
+        """Put a new or changed record into memory."""
+        self._records[record.number], self._in_order = record, None
+
     def _tell(self, trial: optuna.Trial, records: list[TrialRecord]) -> None:
         """Finish an Optuna trial as failed, as pruned, or with the mean score of its records."""
         # Optuna's plots drop any key that one complete trial lacks.
         setting = setting_of(records[0].params)
-        is_outside = not samplers.lies_within(self._definition.searched, setting)
+        is_outside = not observations.lies_within(self._definition.searched, setting)
         if is_outside or any(record.state == FAILED for record in records):
             self._study.tell(trial, state=TrialState.FAIL)
             return
         with warnings.catch_warnings(action="ignore"):  # A driver that died may have set these.
-            violations = samplers.constraint_violations(records, self._objective)
+            violations = observations.constraint_violations(records, self._objective)
             for measure, violation in violations.items():
                 trial.set_constraint(measure, violation)
         if any(record.state == PRUNED for record in records):
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
-            self._study.tell(trial, samplers.mean_values(records, self._objective))
+            self._study.tell(trial, observations.mean_values(records, self._objective))
 
     def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
