@@ -23,7 +23,7 @@ _Cells = dict[str, Any]
 
 _TRIAL_COLUMNS = ("trial", "state", "objective", "start", "steps", "disqualified", "error")
 _FINAL_COLUMNS = ("of_trial", "training_seed", "finals_objective")
-_CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
+CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
 _EPISODE_COLUMNS = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
 
 
@@ -61,13 +61,15 @@ def finals(definition: SweepConfig, result: Result) -> TidyTable:
 
 def curves(folder: RunFolder, result: Result) -> TidyTable:
     """Return a table with a row for each value of a metric that a trial or a final has logged."""
-    rows = [
-        [record.stage, record.number, row.steps, metric, value]
-        for record in result.records
-        for row in sorted(folder.history(record), key=lambda row: row.steps)
-        for metric, value in row.metrics.items()
-    ]
-    return TidyTable(list(_CURVE_COLUMNS), rows)
+    return TidyTable(list(CURVE_COLUMNS), list(curve_rows(folder, result)))
+
+
+def curve_rows(folder: RunFolder, result: Result) -> Iterator[list[Any]]:
+    """Yield the rows of `curves` one by one. A large sweep has millions."""
+    for record in result.records:
+        for row in sorted(folder.history(record), key=lambda row: row.steps):
+            for metric, value in row.metrics.items():
+                yield [record.stage, record.number, row.steps, metric, value]
 
 
 def episodes(folder: RunFolder, result: Result) -> TidyTable:

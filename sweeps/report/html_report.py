@@ -35,7 +35,9 @@ def write_report(content: ReportContent) -> list[str]:
         content.warnings.append(f"This report is valid, but the sweep cannot be resumed. {error}")
     csv_files = {
         "trials.csv": lambda: as_csv(*trial_table(definition, result, with_measures=True)),
-        "curves.csv": lambda: as_csv(*dataframes.curves(folder, result)),
+        "curves.csv": lambda: as_csv(
+            dataframes.CURVE_COLUMNS, dataframes.curve_rows(folder, result)
+        ),
         "episodes.csv": lambda: as_csv(*dataframes.episodes(folder, result)),
     }
     written = {name: content.part(name, make) for name, make in csv_files.items()}

@@ -289,9 +289,14 @@ def largest_difference(positions: Array, losses: Array, is_ordered: bool) -> flo
     weights = np.linalg.lstsq(design, losses)[0]
     residuals = losses - design @ weights
     covariance = np.linalg.pinv(design.T @ design) * (residuals @ residuals) / dof
-    pairs = (ends[:, None] - ends[None]).reshape(-1, design.shape[1])
-    errors = np.sqrt(np.maximum(0, ((pairs @ covariance) * pairs).sum(axis=1)))
-    return float((np.abs(pairs @ weights) + stdtrit(dof, 0.975) * errors).max())
+    quantile = stdtrit(dof, 0.975)
+
+    def largest_from(end: Array) -> float:  # All pairs at once would not fit in memory.
+        pairs = end - ends
+        errors = np.sqrt(np.maximum(0, ((pairs @ covariance) * pairs).sum(axis=1)))
+        return float((np.abs(pairs @ weights) + quantile * errors).max())
+
+    return max(map(largest_from, ends))
 
 
 def _trial_points(

@@ -29,6 +29,8 @@ from sweeps.storage.result import (
     TrafficCondition,
 )
 
+_FORMULA = frozenset("=+-@\t\r")
+"""A spreadsheet would run text that starts with one of these as a formula."""
 SHOWN_ROWS = 12
 """The ranking shows this many of the best settings, besides the defaults and the baselines."""
 
@@ -183,17 +185,16 @@ def trial_table(
     return ["trial", "state", metric, *definition.space, *last], rows
 
 
-def as_csv(headers: list[str], rows: Rows) -> bytes:
+def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     """Return a table as the bytes of a CSV file that is safe to open in a spreadsheet."""
-
-    def cell(value: Any) -> Any:
-        # A spreadsheet would run text that starts like a formula.
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula else value
-
-    output = io.StringIO()
-    csv.writer(output).writerows([map(cell, row) for row in (headers, *rows)])
-    return output.getvalue().encode()
+    output = io.BytesIO()
+    with io.TextIOWrapper(output, "utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [f"'{cell}" if isinstance(cell, str) and cell[:1] in _FORMULA else cell for cell in row]
+            for row in itertools.chain([headers], rows)
+        )
+        file.flush()
+        return output.getvalue()
 
 
 def _trial_rows(result: Result) -> list[_Row]:
