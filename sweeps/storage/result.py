@@ -5,6 +5,7 @@ field of `result.json`, and docs/results.md explains them. `sweeps plan --json` 
 `PlanSummary` too.
 """
 
+import copy
 import dataclasses
 import functools
 from collections import Counter
@@ -399,7 +400,10 @@ class Result:
 
         def linked(record: TrialRecord) -> TrialRecord:
             run_id = ids.runs.get(record.label, record.mlflow_run_id)
-            return dataclasses.replace(record, mlflow_run_id=run_id)
+            if run_id != record.mlflow_run_id:
+                record = copy.copy(record)  # `dataclasses.replace` takes three times as long.
+                object.__setattr__(record, "mlflow_run_id", run_id)
+            return record
 
         return dataclasses.replace(
             self,

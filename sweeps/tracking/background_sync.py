@@ -14,13 +14,15 @@ from typing import Protocol
 from sweeps.config.search_space import describe
 from sweeps.config.secrets import without_secrets
 from sweeps.storage.files import DamagedFile
-from sweeps.storage.records import MetricsRow, TrialRecord
+from sweeps.storage.records import UNFINISHED, MetricsRow, TrialRecord
 from sweeps.storage.result import Baseline, FinetuningResult, Result
 from sweeps.tracking.callbacks import Callback
 
 logger = logging.getLogger(__name__)
 
 _SEND_EVERY_S = 2.0
+_RUNNING_TRIALS_PER_S = 5
+"""With many running trials, each is sent less often. A call costs far more than a row in it."""
 _RETRY_S = 5.0
 _STALL_TIMEOUT_S = 60.0
 """At the end of a sweep, the longest wait for any one trial to be sent."""
@@ -132,12 +134,12 @@ class BackgroundSync(Callback):
         """Keep sending what is queued until the sweep ends. This is the thread's main function."""
         opened, attempts_left = False, _FINAL_ATTEMPTS
         while True:
-            closing = self._closing.is_set()
+            closing, pause_s = self._closing.is_set(), _RETRY_S
             try:
                 if not opened:
                     self._tracker.open(result)
                     opened = True
-                self._send_pending()
+                pause_s = max(_SEND_EVERY_S, self._send_pending() / _RUNNING_TRIALS_PER_S)
                 self._error = None
             except Exception as error:
                 if self._error is None:
@@ -150,10 +152,13 @@ class BackgroundSync(Callback):
                 if not (self._error and attempts_left):
                     return
                 time.sleep(1)
-            self._closing.wait(_RETRY_S if self._error else _SEND_EVERY_S)
+            self._closing.wait(pause_s)
 
-    def _send_pending(self) -> None:
-        """Send the queued trials and summary, and dequeue each unless a newer one has arrived."""
+    def _send_pending(self) -> int:
+        """Send the queued trials and summary, and dequeue each unless a newer one has arrived.
+
+        Return how many of those trials were unfinished.
+        """
         with self._lock:
             records, summary = list(self._pending.values()), self._summary
         for record in records:
@@ -166,6 +171,7 @@ class BackgroundSync(Callback):
             self._tracker.send_summary(summary)
             with self._lock:
                 self._summary = None if self._summary is summary else self._summary
+        return sum(record.state == UNFINISHED for record in records)
 
 
 def run_name(record: TrialRecord) -> str:

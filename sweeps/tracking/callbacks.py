@@ -16,6 +16,8 @@ from sweeps.storage.run_folder import RunFolder
 logger = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 2.0
+_SAVED_RECORDS_PER_S = 300
+"""A large sweep saves less often, so that saving takes a fixed share of the driver's time."""
 
 
 class Callback:
@@ -34,7 +36,10 @@ class Callback:
         """Handle a message that the user should see."""
 
     def on_progress(self, result: Result) -> None:
-        """Handle a new snapshot of the sweep, which arrives about once a second."""
+        """Handle a new snapshot of the sweep, which arrives about once a second.
+
+        Beyond a thousand trials it arrives less often.
+        """
 
     def on_sweep_end(self, result: Result) -> None:
         """Handle the end of the sweep, whether it has finished, stopped or failed."""
@@ -94,14 +99,15 @@ class ResultFileCallback(Callback):
         self.on_progress(result)
 
     def on_progress(self, result: Result) -> None:
-        """Write the sweep's state to `result.json`, at most every `_SAVE_EVERY_S` seconds."""
+        """Write the sweep's state to `result.json`, unless that was done a moment ago."""
         if time.monotonic() >= self._next_save:
             self.on_sweep_end(result)
 
     def on_sweep_end(self, result: Result) -> None:
         """Write `result` to `result.json`, however recently that file was last written."""
         result.save(self._path)
-        self._next_save = time.monotonic() + _SAVE_EVERY_S
+        pause_s = max(_SAVE_EVERY_S, len(result.records) / _SAVED_RECORDS_PER_S)
+        self._next_save = time.monotonic() + pause_s
 
 
 class ReportCallback(Callback):
