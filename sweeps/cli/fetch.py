@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_target, read_target
+from sweeps.cli.sweep_list import cluster_sweep
 from sweeps.driver import transfer
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages, redirect_output
@@ -40,18 +41,16 @@ def main(args: argparse.Namespace) -> int:
     if not args.address:
         raise BadInput("Name the cluster to fetch from: --address http://head:8265.")
     jobs = jobs_api.Jobs(args.address, args.python)
-    names, output_dir = [target.name], target.output_dir
-    # Ray forgets its jobs when the head restarts, but the results are still on the head's disk.
-    if job := next((job for job in jobs.sweeps(target.name) if jobs_api.names(job)), None):
-        names = names if target.name in jobs_api.names(job) else [*jobs_api.names(job)]
-        output_dir = job.metadata["output_dir"]
-    for name in names:
-        if name is None:
-            raise BadInput("The cluster has no record of a submitted sweep. Give the sweep's name.")
-        folder = RunFolder(output_folder(args.to) / Path(name).name)
-        command = ["fetch", "--print-archive", f"name={name}", f"output_dir={output_dir}"]
-        _install(jobs.ask(command), folder)
-        print(f"Fetched {name} ({Result.load(folder.result).state}) to {folder.path}")
+    found = [sweep.status for sweep in cluster_sweep(jobs, target)]
+    if not (stored := [status for status in found if status.progress]):
+        raise BadInput(
+            f"{found[0].name_with_owner} is {found[0].state}, and has no results to fetch. If it "
+            "should have some, and `sweeps` is not on the head's PATH, pass --python."
+        )
+    for status in stored:
+        folder = RunFolder(output_folder(args.to) / Path(status.name).name).for_owner(status.owner)
+        _install(jobs.ask(["fetch", "--print-archive", status.folder or status.name]), folder)
+        print(f"Fetched {status.name} ({Result.load(folder.result).state}) to {folder.path}")
     return 0
 
 

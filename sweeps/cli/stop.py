@@ -2,16 +2,15 @@
 
 import argparse
 import time
-from typing import TypeVar
+from collections.abc import Sequence
 
-from sweeps.cli.arguments import add_address, add_target, read_target
+from sweeps.cli.arguments import Target, add_address, add_target, read_target
+from sweeps.cli.sweep_list import cluster_sweep, cluster_sweeps, distinct_names, is_own
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.storage.run_folder import find_sweep, running_sweeps
+from sweeps.storage.run_folder import all_sweeps, find_sweep
 
 _TIMEOUT_S = 120
 """How long to wait for a local sweep to stop."""
-
-T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,23 +21,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Stop the named sweep, or the only running one, wait until it has ended, and return 0."""
-    name, output_dir, _ = read_target(args)
-    stopped = _stop_job(args.address, name) if args.address else _stop_local(name, output_dir)
+    target = read_target(args)
+    stopped = _stop_job(args.address, args.python, target) if args.address else _stop_local(target)
     print(f"Stopped {stopped}. Its command resumes it." if stopped else "No such sweep is running.")
     return 0
 
 
-def _stop_local(name: str | None, output_dir: str) -> str | None:
+def _stop_local(target: Target) -> str | None:
     """Ask a local sweep to stop, and wait for it. Return its name, or None if none is running.
 
-    With no `name`, the only running sweep in `output_dir` is stopped.
+    If `target` has no name, the only running sweep in its `output_dir` is stopped.
     """
-    running = {folder.path.name: folder for folder in running_sweeps(output_dir)}
-    if name:
-        named = running.get(name) or find_sweep(name, output_dir)
-        running = {name: named} if named.is_running() else {}
-    if (folder := _only(running)) is None:
+    name, output_dir, _ = target
+    folders = [find_sweep(name, output_dir, needs_result=False)] if name else all_sweeps(output_dir)
+    if not (running := [folder for folder in folders if folder.is_running()]):
         return None
+    if running[1:]:
+        raise _name_one([folder.name_with_owner for folder in running])
+    (folder,) = running
     # The request is a file and not a signal, because the driver may belong to another user, or
     # run on another machine that shares the disk.
     folder.stop_request.touch()
@@ -50,31 +50,28 @@ def _stop_local(name: str | None, output_dir: str) -> str | None:
     return folder.path.name
 
 
-def _stop_job(address: str, name: str | None) -> str | None:
-    """Stop a sweep's Ray job, and wait for it. Return its name, or None if none is running.
+def _stop_job(address: str, python: str | None, target: Target) -> str | None:
+    """Stop a sweep's Ray job, and wait for it. Return the sweep's name, or None if none is running.
 
-    `address` is the URL of the cluster's Jobs API. With no `name`, the only running sweep job is
-    stopped.
+    `address` is the URL of the cluster's Jobs API, and `python` the head's Python. If `target` has
+    no name, the user's only running job is stopped, and never somebody else's.
     """
-    from sweeps.cluster.jobs import Jobs, names
+    from sweeps.cluster.jobs import Jobs
 
-    jobs = Jobs(address)
-    running = {
-        ", ".join(names(job)) or job.submission_id: job.submission_id
-        for job in jobs.sweeps(name)
-        if not job.status.is_terminal()
-    }
-    if (job_id := _only(running)) is None:
+    jobs = Jobs(address, python)
+    found = cluster_sweep(jobs, target) if target.name else cluster_sweeps(jobs, target)
+    if not (running := [sweep for sweep in found if sweep.status.is_active]):
         return None
-    jobs.stop(job_id)
-    return str(next(iter(running)))
+    chosen = running if target.name else list(filter(is_own, running))
+    if len({sweep.active_job or sweep.status.folder for sweep in chosen}) != 1:
+        raise _name_one(distinct_names(running))
+    if job := chosen[0].active_job:
+        jobs.stop(job.id)
+    else:  # It was started on the head, and not through the Jobs API.
+        jobs.ask(["stop", str(chosen[0].status.folder)])
+    return ", ".join(sweep.status.name_with_owner for sweep in chosen)
 
 
-def _only(running: dict[str, T]) -> T | None:
-    """Return the single value in `running`, which is keyed by sweep name, or None if it is empty.
-
-    Raise `BadInput` if several sweeps are running, since the user must then name one.
-    """
-    if len(running) > 1:
-        raise BadInput(f"Several sweeps are running. Name one: {', '.join(running)}.")
-    return next(iter(running.values()), None)
+def _name_one(running: Sequence[str]) -> BadInput:
+    """Return the error for a command without a name that could stop the wrong sweep."""
+    return BadInput(f"Name the sweep to stop. These are running: {', '.join(running)}.")

@@ -1,6 +1,7 @@
 """This module implements `sweeps submit`, which sends sweeps to a cluster's Jobs API."""
 
 import argparse
+import contextlib
 import copy
 import dataclasses
 import shlex
@@ -10,11 +11,12 @@ from sweeps.cli.arguments import add_address, add_overrides, config_sources, res
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.secrets import without_secrets
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
+from sweeps.driver.preflight import CheckedSweep, Submitted, preflight, sweep_id
 from sweeps.driver.transfer import write_definitions
 from sweeps.driver.warm_start import copy_initial_policies
 from sweeps.errors import BadInput
 from sweeps.problems.base import HasScenarioFiles
+from sweeps.storage.run_folder import OWNER_VARIABLE, current_owner, find_sweep, name_with_owner
 from traffic_env.scratch import Scratch
 
 _LIMIT_MIB = 100
@@ -40,20 +42,28 @@ def main(args: argparse.Namespace) -> int:
     jobs = Jobs(args.address, args.python)
     checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
-    output_dir = definitions[0].config.output_dir
+    owner, output_dir = current_owner(), definitions[0].config.output_dir
+    for job in jobs.sweeps():
+        if job.is_active and (job.owner, job.output_dir) == (owner, output_dir):
+            for name in set(names) & set(job.names):
+                raise BadInput(
+                    f"{name_with_owner(name, owner)} is on the cluster already, and has not ended. "
+                    "Follow it with `sweeps logs`, end it with `sweeps stop`, or use another name."
+                )
     command = resume_command(args, definitions[0].pinned_location)
     with Scratch() as folder:
         packed = [_pack(sweep, folder, index) for index, sweep in enumerate(checked)]
         variables = write_definitions(folder / "definitions.json", packed)
         _require_small(folder)
         arguments = ["run", "--definitions", "definitions.json", "--resume-with", command]
-        metadata = {"sweeps": "/".join(names), "output_dir": output_dir}
-        job_id = jobs.submit(arguments, folder, metadata, variables)
+        metadata = {"sweeps": "/".join(names), "owner": owner, "output_dir": output_dir}
+        job_id = jobs.submit(arguments, folder, metadata, variables | {OWNER_VARIABLE: owner})
     address = without_secrets(args.address)
     print(f"Submitted as {job_id}. The job keeps running if you close this terminal.")
     for name in names:
-        for verb in ("status", "stop", "fetch"):
-            print("  " + shlex.join(["sweeps", verb, "--address", address, name]), flush=True)
+        for verb in ("status", "logs", "stop", "fetch"):
+            words = ["sweeps", verb, "--address", address, name_with_owner(name, owner)]
+            print(f"  {shlex.join(words)}", flush=True)
     return 0 if args.no_wait else jobs.follow(job_id)
 
 
@@ -83,7 +93,10 @@ def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, S
         says where the job finds the copies.
     """
     problem, config = sweep.problem, copy.deepcopy(sweep.definition.config)
-    config.cluster.address = None
+    config.cluster.address, parent_id = None, None
+    if config.extends:
+        with contextlib.suppress(BadInput):  # A sweep that has begun no longer needs its parent.
+            parent_id = sweep_id(find_sweep(config.extends, config.output_dir))
     copy_initial_policies(sweep.initial_policies, folder / f"starts-{index}")
     return dataclasses.replace(sweep.definition, config=config), Submitted(
         name=sweep.folder.path.name,
@@ -93,4 +106,5 @@ def _pack(sweep: CheckedSweep, folder: Path, index: int) -> tuple[SweepConfig, S
         own=str(problem.user_files.write(folder / f"own-{index}").relative_to(folder)),
         starts=f"starts-{index}",
         name_parts=sweep.definition.name_parts,
+        parent_id=parent_id,
     )

@@ -1,73 +1,82 @@
-"""This module asks Ray's autoscaler for the CPUs and GPUs that a sweep can use.
+"""This module asks Ray's autoscaler for the nodes that a sweep's trials lack.
 
-A cluster without an autoscaler ignores the request.
+The request is a set of pending placement groups, which no present node may hold. Unlike a call of
+`request_resources`, these die with the driver, and add to the requests of other sweeps. A cluster
+without an autoscaler ignores them.
 """
 
+import itertools
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from sweeps.cluster.nodes import Node
-from sweeps.config.schema import ClusterConfig
+from sweeps.cluster.sharing import Claim
 
-ResourceRequest = dict[str, int]
-_DEFAULT_CPUS_PER_LEARNER = 4
+ResourceRequest = dict[str, float]
+DEFAULT_CPUS_PER_LEARNER = 4
 """The CPUs to request for a learner and its runners when `cluster.runners` is unset."""
-_SCALE_UP_TIMEOUT_S = 600.0
+_MAX_GROUPS = 64
+"""How many trials' resources are requested at a time. More are requested as nodes join."""
 
 
-def resource_requests(cluster: ClusterConfig, trials: int) -> list[ResourceRequest]:
-    """Return the CPU and GPU bundles to ask of Ray's autoscaler for this many trials at once.
+def missing_resources(
+    own: Claim, earlier: Sequence[Claim], nodes: Sequence[Node], learners_per_trial: int
+) -> list[list[ResourceRequest]]:
+    """Return the bundles that the sweep `own` lacks on these nodes, as a list for each trial.
 
-    Unless `cluster.runners` is set, CPUs are requested singly, so that they fit any kind of node.
-    GPUs cost more, so they are requested only if the user has set `cluster.gpus_per_trial`.
-    `cluster.concurrent_trials` caps the number of trials that are counted.
+    What the `earlier` sweeps can use is set aside first, so that all sweeps together ask for no
+    more than they need. A learner's CPUs and GPU form one bundle, because the autoscaler places
+    each bundle by itself. GPUs cost more, so they are requested only if the trials must have them.
+    If neither GPUs nor `cluster.runners` are set, CPUs are requested singly, to fit any node.
     """
-    concurrent_trials = min(trials, cluster.concurrent_trials or trials)
-    gpus = [{"GPU": 1}] * math.ceil(concurrent_trials * (cluster.gpus_per_trial or 0))
-    learners = concurrent_trials * cluster.learners
-    if cluster.runners is None:
-        return gpus + [{"CPU": 1}] * (learners * _DEFAULT_CPUS_PER_LEARNER)
-    return gpus + [{"CPU": 1 + cluster.runners // cluster.learners}] * learners
+    cpus = own.cpus or DEFAULT_CPUS_PER_LEARNER
+    bundle: ResourceRequest = {"CPU": cpus}
+    per_learner = 1
+    if own.gpus:
+        bundle["GPU"] = math.floor(own.gpus * 1e4) / 1e4  # That is Ray's resolution.
+        room = sum(min(node.cpus // cpus, node.gpus * int(1 / own.gpus)) for node in nodes)
+        taken = sum((each.learners or 0) * (each.gpus or 0) for each in earlier) / own.gpus
+    else:
+        if own.cpus is None:
+            bundle, per_learner, cpus = {"CPU": 1}, cpus, 1
+        room = sum(node.cpus // cpus for node in nodes)
+        taken = (
+            sum((c.learners or 0) * (c.cpus or DEFAULT_CPUS_PER_LEARNER) for c in earlier) / cpus
+        )
+    missing = (own.learners or 0) * per_learner - max(0, math.floor(room - taken))
+    per_trial = learners_per_trial * per_learner
+    starts = itertools.islice(range(0, missing, per_trial), _MAX_GROUPS)
+    return [[bundle] * min(per_trial, missing - start) for start in starts]
 
 
 class AutoscalerRequest:
-    """An AutoscalerRequest keeps the resources that a sweep asks for in step with its trials.
+    """An AutoscalerRequest holds the placement groups that ask the autoscaler for more nodes.
 
-    `send` passes bundles to the autoscaler, where they replace the cluster's previous request.
+    There is a group for each trial, since the autoscaler adds no node for a group that it cannot
+    hold in full.
     """
 
-    def __init__(
-        self,
-        cluster: ClusterConfig,
-        send: Callable[[list[ResourceRequest]], None],
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._cluster, self._send, self._clock = cluster, send, clock
-        self._requested: list[ResourceRequest] = []
-        self._max_trials = math.inf
-        self._cpus, self._waiting_since = 0, clock()
+    def __init__(self) -> None:
+        self._groups: list[tuple[list[ResourceRequest], Any]] = []
+        self._node_ids: list[str] = []
 
-    def update(self, trials: int, nodes: Sequence[Node]) -> None:
-        """Request resources for the `trials` that remain, if that differs from the last request.
+    def update(self, wanted: Sequence[list[ResourceRequest]], nodes: Sequence[Node]) -> None:
+        """Ask for the `wanted` bundles on nodes other than these, in place of the last request.
 
-        If the live `nodes` have had the same number of CPUs for ten minutes, and fewer than
-        requested, resources are requested for only half as many trials from then on.
+        A node that has joined since may hold some of the groups, which this frees for the trials.
         """
-        cpus, now = sum(node.cpus for node in nodes), self._clock()
-        trials = int(min(trials, self._cluster.concurrent_trials or trials, self._max_trials))
-        if cpus != self._cpus or cpus >= sum(bundle.get("CPU", 0) for bundle in self._requested):
-            self._cpus, self._waiting_since = cpus, now
-        elif now - self._waiting_since > _SCALE_UP_TIMEOUT_S:
-            # Ray's autoscaler adds no node for a request that it can never meet in full.
-            self._max_trials = trials = math.ceil(trials / 2)
-            self._waiting_since = now
-        if (bundles := resource_requests(self._cluster, trials)) != self._requested:
-            self._requested = bundles
-            self._send(bundles)
+        import ray  # Ray must not be imported before its environment is set up.
 
-    def withdraw(self) -> None:
-        """Cancel the request, so that the autoscaler may remove idle nodes."""
-        if self._requested:
-            self._requested = []
-            self._send([])
+        node_ids = [node.id for node in nodes]
+        kept = 0
+        if node_ids == self._node_ids:
+            pairs = zip(self._groups, wanted, strict=False)
+            kept = len(list(itertools.takewhile(lambda pair: pair[0][0] == pair[1], pairs)))
+        while len(self._groups) > kept:
+            ray.util.remove_placement_group(self._groups.pop()[1])
+        self._node_ids = node_ids
+        for bundles in wanted[kept:]:
+            elsewhere = [{"ray.io/node-id": f"!in({','.join(node_ids)})"}] * len(bundles)
+            group = ray.util.placement_group(bundles, bundle_label_selector=elsewhere)
+            self._groups.append((bundles, group))

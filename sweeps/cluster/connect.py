@@ -6,8 +6,10 @@ environment variables when it is imported, so this module imports Ray only insid
 
 import contextlib
 import gc
+import json
 import math
 import os
+import re
 import secrets
 import signal
 import socket
@@ -22,9 +24,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
+from pydantic import TypeAdapter
 
 from sweeps.cluster import nodes
 from sweeps.cluster.nodes import Node
+from sweeps.cluster.sharing import Claim
 from sweeps.cluster.slots import ClusterView
 from sweeps.errors import BadInput
 from traffic_env.scratch import Scratch
@@ -34,6 +38,10 @@ _CONNECT_TIMEOUT_S = 5
 _MAX_TMPDIR_BYTES = 32
 _MARKER_PREFIX = "sweep-"
 _FREE_CPUS_CACHE_S = 0.5
+_CLAIM = TypeAdapter(Claim)
+_AUTOSCALER_STATUS_KEY = "__autoscaling_status"
+_MANUAL_NODE_TYPE = r"node_[0-9a-f]{56}"
+"""Ray's first autoscaler gives each node that was started by hand a type of this form."""
 
 _NO_USAGE_STATS_ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -106,45 +114,80 @@ def live_nodes() -> list[Node]:
     return sorted(alive, key=lambda node: node.name)
 
 
+def has_autoscaler() -> bool | None:
+    """Return whether an autoscaler can add nodes to the cluster, or None if Ray has yet to say.
+
+    Ray runs an autoscaler on every cluster, but on one that was started by hand it only reports.
+    """
+    from ray.autoscaler.v2 import sdk, utils
+    from ray.experimental import internal_kv
+
+    if utils.is_autoscaler_v2(fetch_from_server=True):
+        state = sdk.get_cluster_resource_state(internal_kv.internal_kv_get_gcs_client())
+        return any(node.instance_id for node in state.node_states)
+    status = json.loads(internal_kv._internal_kv_get(_AUTOSCALER_STATUS_KEY) or "{}")
+    if not (types := status.get("autoscaler_report", {}).get("active_nodes")):
+        return None
+    return not all(re.fullmatch(_MANUAL_NODE_TYPE, each) for each in types)
+
+
 class SweepRegistry:
     """A SweepRegistry announces this sweep on a cluster, and finds the other sweeps there.
 
-    Each sweep announces itself with a named actor. Unless the cluster is `shared`, no other sweep
-    can be on it, and no actor is started.
+    A sweep announces itself with a named actor, which dies with its driver, and keeps its `Claim`
+    under that name in Ray's key-value store. Unless the cluster is `shared`, no other sweep can be
+    on it, and nothing is announced.
     """
 
     def __init__(self, shared: bool) -> None:
-        import ray
-
-        self._name = f"{_MARKER_PREFIX}{uuid.uuid4().hex}"
+        self._name, self._is_shared = f"{_MARKER_PREFIX}{uuid.uuid4().hex}", shared
         self._marker = None
-        self._unreserved: dict[str, float] = {}
+        self._claim: Claim | None = None
+        self._unreserved: dict[str, dict[str, float]] = {}
         self._fetched_at = -math.inf
-        if shared:
-            marker = ray.remote(_Marker).options(name=self._name, num_cpus=0, max_restarts=-1)
-            self._marker = marker.remote()
+
+    def announce(self, claim: Claim) -> None:
+        """Show this sweep's claim to the other sweeps, in place of any earlier one."""
+        import ray
+        from ray.experimental import internal_kv
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        if not self._is_shared or claim == self._claim:
+            return
+        self._claim = claim
+        internal_kv._internal_kv_put(self._name, json.dumps(vars(claim)), namespace=NAMESPACE)
+        if self._marker is None:
+            # On any other node, the actor would keep an autoscaler from removing that node.
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+            options = {"num_cpus": 0, "max_restarts": -1, "scheduling_strategy": here}
+            self._marker = ray.remote(_Marker).options(name=self._name, **options).remote()
 
     def get_view(self) -> ClusterView:
-        """Return the live nodes, the number of sweeps on them, and this sweep's rank.
-
-        The rank is this sweep's index among the sorted names of all the sweeps, from 0.
-        """
+        """Return the live nodes, the claims of the other sweeps, and the free resources."""
         import ray
+        from ray.experimental import internal_kv
 
-        names = ray.util.list_named_actors() if self._marker else []
-        sweeps = sorted({self._name, *(name for name in names if name.startswith(_MARKER_PREFIX))})
-        return ClusterView(tuple(live_nodes()), len(sweeps), sweeps.index(self._name))
+        if not self._is_shared:
+            return ClusterView(tuple(live_nodes()))
+        names = [name for name in ray.util.list_named_actors() if name.startswith(_MARKER_PREFIX)]
+        others = tuple(
+            _CLAIM.validate_json(internal_kv._internal_kv_get(name, namespace=NAMESPACE) or "{}")
+            for name in sorted(names)
+            if name != self._name
+        )
+        return ClusterView(tuple(live_nodes()), others, self._unreserved_resources())
 
     def unreserved_cpus(self) -> dict[str, float] | None:
         """Return the CPUs that nothing has reserved, by node id, or None on an unshared cluster."""
+        if not self._is_shared:
+            return None
+        return {node: each.get("CPU", 0.0) for node, each in self._unreserved_resources().items()}
+
+    def _unreserved_resources(self) -> dict[str, dict[str, float]]:
         from ray._private.state import available_resources_per_node
 
-        if self._marker is None:
-            return None
         if time.monotonic() - self._fetched_at > _FREE_CPUS_CACHE_S:
-            free = available_resources_per_node()
-            self._unreserved = {node: each.get("CPU", 0.0) for node, each in free.items()}
-            self._fetched_at = time.monotonic()
+            self._unreserved, self._fetched_at = available_resources_per_node(), time.monotonic()
         return self._unreserved
 
 

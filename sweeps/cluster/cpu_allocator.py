@@ -66,11 +66,17 @@ class CpuAllocator:
     """A CpuAllocator decides how many samplers each learner uses, and where episodes run.
 
     `unreserved` returns the CPUs that nothing has reserved, by node id, or None if the cluster is
-    not shared. An `attempt` is Tune's id for one try at a trial.
+    not shared. With `packs_episodes`, episodes fill as few nodes as they can, so that an autoscaler
+    can remove the others. An `attempt` is Tune's id for one try at a trial.
     """
 
-    def __init__(self, slots: Slots, unreserved: Callable[[], Mapping[str, float] | None]) -> None:
-        self._slots, self._unreserved = slots, unreserved
+    def __init__(
+        self,
+        slots: Slots,
+        unreserved: Callable[[], Mapping[str, float] | None],
+        packs_episodes: bool = False,
+    ) -> None:
+        self._slots, self._unreserved, self._packs_episodes = slots, unreserved, packs_episodes
         self._allocations: dict[str, list[_Allocation]] = {}
         self.episodes: Counter[str] = Counter()
         """The number of running episodes, by node id. The evaluator pool keeps it up to date."""
@@ -138,7 +144,7 @@ class CpuAllocator:
             allocation.num_samplers = allocation.busy = allocation.min_samplers
 
     def node_for_episode(self, is_urgent: bool) -> str | None:
-        """Return the id of the idlest node that may start an episode, or None if none may.
+        """Return the id of the best node that may start an episode, or None if none may.
 
         `is_urgent` marks an episode of a trial's evaluation, which may share busy CPUs where no
         learner can give one up. Other episodes need an idle CPU, unless no episode is running.
@@ -153,7 +159,15 @@ class CpuAllocator:
             return is_idle or (self._must_share(node) if is_urgent else none_running)
 
         candidates = list(filter(may_start, nodes))
+        if self._packs_episodes:
+            idle = [node for node in candidates if self.idle_cpus(node) >= _IDLE_THRESHOLD]
+            if idle:
+                return min(idle, key=lambda node: (self.may_leave(node), self.idle_cpus(node)))
         return max(candidates, key=self.idle_cpus, default=None)
+
+    def may_leave(self, node: str) -> bool:
+        """Return whether a node is part of a shared cluster, and has none of the sweep's trials."""
+        return not (self._slots.is_private or self._allocations_on(node))
 
     def idle_cpus(self, node: str) -> float:
         """Return how many of a node's CPUs neither training nor an episode keeps busy.

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.profiling import UtilizationMeter
-from sweeps.cluster.scheduler import START_UP_S
+from sweeps.cluster.scheduler import KEEP_IDLE_S, START_UP_S
 from sweeps.cluster.slots import REFRESH_EVERY_S
 from sweeps.config.schema import Config
 from sweeps.training.actors import ActorHandle, Future, fault_of
@@ -68,6 +68,8 @@ class EvaluatorPool:
         self._retrying: deque[_Attempt] = deque()
         self._running: dict[Future[Any], _Attempt] = {}
         self._idle: dict[str, list[ActorHandle[Evaluator]]] = defaultdict(list)
+        self._used_at: dict[str, float] = {}
+        """When an evaluator last became idle, by node id."""
         self._warming: dict[Future[Any], tuple[str, ActorHandle[Evaluator]]] = {}
 
     @property
@@ -103,6 +105,7 @@ class EvaluatorPool:
             else:
                 self._collect(call)
         self._kill_unwanted_and_hung()
+        self._leave_unused_nodes()
         while self._retrying and time.monotonic() > self._retrying[0].queued_at + _RETRY_DELAY_S:
             attempt = self._retrying.popleft()
             self._queued[attempt.request.is_urgent].appendleft(attempt)
@@ -124,6 +127,7 @@ class EvaluatorPool:
         """Add an evaluator actor to its node's idle ones, now that its warm-up `call` has ended."""
         node, evaluator = self._warming.pop(call)
         self._idle[node].append(evaluator)
+        self._used_at[node] = time.monotonic()
 
     def _start(self, attempt: _Attempt, node: str) -> None:
         """Start an episode on a node, in a new evaluator if none is available there."""
@@ -184,10 +188,25 @@ class EvaluatorPool:
                 )
                 attempt.request.failed(Fault(hung, lost=True))
 
+    def _leave_unused_nodes(self) -> None:
+        """End the idle evaluators on each node that the sweep has not used for a while.
+
+        An autoscaler removes no node that has an actor, even one that reserves nothing.
+        """
+        now = time.monotonic()
+        for node in [node for node, at in self._used_at.items() if now - at > KEEP_IDLE_S]:
+            if self._allocator.may_leave(node):
+                del self._used_at[node]
+                for evaluator in self._idle.pop(node, ()):
+                    evaluator.kill()
+            else:
+                self._used_at[node] = now
+
     def _pop_running(self, call: Future[Any]) -> _Attempt:
         """Stop counting an actor call as a running episode, and return the record of that try."""
         attempt = self._running.pop(call)
         self._allocator.episodes[attempt.node] -= 1
+        self._used_at[attempt.node] = time.monotonic()
         return attempt
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import requests
 from ray.exceptions import AuthenticationError
@@ -26,6 +26,41 @@ _UPLOAD_TIMEOUT_S = (8, 600)
 _POLL_S = 1.0
 _QUERY_KEY = "sweeps-query"
 _QUERY_KEPT_S = 60
+_RAY_NOTES = ("Running entrypoint for job", "Runtime env is setting up")
+
+
+class SweepJob(NamedTuple):
+    """A SweepJob holds what the Jobs API knows of a job that runs one or more sweeps."""
+
+    id: str
+    names: tuple[str, ...]
+    """The names of its sweeps, which only `sweeps submit` records."""
+    owner: str | None
+    output_dir: str
+    started: float
+    state: str
+    """This is "pending", "running", "finished", "stopped" or "failed"."""
+
+    @classmethod
+    def of(cls, job: Any) -> "SweepJob":
+        """Read Ray's details of a job, which `sweeps submit` or `ray job submit` has started."""
+        metadata = job.metadata or {}
+        if "output_dir" not in metadata:
+            overrides = dict(word.partition("=")[::2] for word in shlex.split(job.entrypoint))
+            metadata = metadata | {"output_dir": overrides.get("output_dir", "runs")}
+        return cls(
+            job.submission_id,
+            tuple(filter(None, metadata.get("sweeps", "").split("/"))),
+            metadata.get("owner"),
+            metadata["output_dir"],
+            (job.start_time or 0) / 1000,
+            "finished" if job.status == "SUCCEEDED" else job.status.lower(),
+        )
+
+    @property
+    def is_active(self) -> bool:
+        """Return whether the job has yet to end."""
+        return self.state in ("pending", "running")
 
 
 class Jobs:
@@ -71,20 +106,22 @@ class Jobs:
             )
             return str(job_id)
 
-    def sweeps(self, name: str | None = None) -> list[Any]:
-        """Return Ray's details of the jobs that run sweeps, newest first.
-
-        With `name`, return only the jobs that have this sweep name or job id.
-        """
+    def sweeps(self) -> list[SweepJob]:
+        """Return the jobs that run sweeps or have run them, oldest first."""
         with self._explain_errors():
-            jobs = [job for job in self._client.list_jobs() if _is_sweep(job)]
-        named = [job for job in jobs if name in (None, job.submission_id, *names(job))]
-        return sorted(named, key=lambda job: job.start_time or 0, reverse=True)
+            jobs = [SweepJob.of(job) for job in self._client.list_jobs() if _is_sweep(job)]
+        return sorted(jobs, key=lambda job: job.started)
 
-    def output(self, job_id: str) -> str:
-        """Return everything that a job has printed so far."""
+    def output(self, job_id: str) -> list[str]:
+        """Return the complete lines that a job has printed so far, without those that Ray adds."""
         with self._explain_errors():
-            return str(self._client.get_job_logs(job_id))
+            lines = self._client.get_job_logs(job_id).splitlines(keepends=True)
+        return [e for e in lines if e.endswith("\n") and not any(n in e for n in _RAY_NOTES)]
+
+    def delete(self, job_id: str) -> None:
+        """Make Ray forget a job that has ended, unless another client has just done so."""
+        with self._explain_errors(), contextlib.suppress(RuntimeError):
+            self._client.delete_job(job_id)
 
     def follow(self, job_id: str, show: bool = True) -> int:
         """Wait for a job to end, and return its exit status. With `show`, print its output."""
@@ -93,7 +130,7 @@ class Jobs:
             with self._explain_errors():
                 info = self._client.get_job_info(job_id)
             if show:
-                lines = job_output_lines(self.output(job_id))
+                lines = self.output(job_id)
                 print("".join(lines[shown:]), end="", flush=True)
                 shown = len(lines)
             if info.status.is_terminal():
@@ -120,7 +157,7 @@ class Jobs:
             (folder / "empty").touch()
             job_id = self.submit(arguments, folder, {_QUERY_KEY: "true"})
         status = self.follow(job_id, show=False)
-        lines = job_output_lines(self.output(job_id))
+        lines = self.output(job_id)
         self._delete_queries_before(job_id)
         if status:
             raise BadInput(f"On the cluster: {''.join(lines).strip().removeprefix('Error: ')}")
@@ -128,7 +165,7 @@ class Jobs:
         return base64.b64decode("".join(line.removeprefix(_ANSWER_PREFIX) for line in encoded))
 
     def _delete_queries_before(self, job_id: str) -> None:
-        """Delete the status and fetch jobs that ended over a minute before job `job_id` began.
+        """Delete the jobs of `ask` that ended over a minute before job `job_id` began.
 
         Newer ones are kept, because Ray watches a job for some seconds after its end. If the job is
         deleted meanwhile, Ray lists it again, as a failed one.
@@ -137,8 +174,7 @@ class Jobs:
             cutoff_ms = self._client.get_job_info(job_id).start_time - 1000 * _QUERY_KEPT_S
             for job in self._client.list_jobs():
                 if _QUERY_KEY in (job.metadata or {}) and job.end_time and job.end_time < cutoff_ms:
-                    with contextlib.suppress(RuntimeError):  # Another client has just deleted it.
-                        self._client.delete_job(job.submission_id)
+                    self.delete(job.submission_id)
 
     def _entrypoint(self, arguments: Sequence[str]) -> str:
         """Return the shell command that runs `sweeps` with these arguments on the head."""
@@ -180,21 +216,10 @@ def print_answer(data: bytes) -> None:
         print(f"{_ANSWER_PREFIX}{line}")
 
 
-def names(job: Any) -> list[str]:
-    """Return the names of the sweeps that a job runs, from the job's metadata."""
-    return [name for name in (job.metadata or {}).get("sweeps", "").split("/") if name]
-
-
-def job_output_lines(output: str) -> list[str]:
-    """Return the complete lines of a job's output, without the start-up lines that Ray adds."""
-    ray_notes = ("Running entrypoint for job", "Runtime env is setting up")
-    lines = output.splitlines(keepends=True)
-    return [line for line in lines if line.endswith("\n") and not any(n in line for n in ray_notes)]
-
-
 def _is_sweep(job: Any) -> bool:
     """Return whether a job runs sweeps, whether `sweeps submit` or Ray's own tools submitted it."""
-    return bool(names(job)) or (job.submission_id is not None and "sweeps run" in job.entrypoint)
+    is_plain = job.submission_id is not None and "sweeps run" in job.entrypoint
+    return "sweeps" in (job.metadata or {}) or is_plain
 
 
 class _Client(JobSubmissionClient):

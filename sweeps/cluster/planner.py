@@ -53,8 +53,8 @@ class Plan:
     nodes: tuple[Node, ...]
     slots: tuple[Slot, ...]
     pinned: bool
-    """Whether each bundle must go to the node that it names, because the bundles differ or memory
-    is short. Otherwise Ray chooses the nodes."""
+    """Whether each bundle must go to the node that it names, because the bundles differ, they
+    share GPUs, or memory is short. Otherwise Ray chooses the nodes."""
     idle: tuple[str, ...]
     """Sentences that say which resources stay unused and why, and which override would use them."""
     expected: ExpectedUsage | None
@@ -263,21 +263,21 @@ def _build_plan(capacity: NodeCapacity, wanted: int, trials: int) -> Plan:
 
     for _ in range(min(capacity.max_trials, wanted) * learners):
         counts[max((node for node in nodes if counts[node] < limits[node]), key=preference)] += 1
-    bundles = [
-        Bundle(node.id, cpus, capacity.gpus_per_learner(node, count))
-        for node, count in counts.items()
-        for cpus in split_evenly(capacity.used_cpus(node, count), count)
-    ]
+    bundles = [b for node, count in counts.items() for b in _bundles_on(node, count, capacity)]
     slots = [tuple(bundles[start : start + learners]) for start in range(0, len(bundles), learners)]
     slots.sort(key=lambda slot: (-slot[0].gpus, -sum(bundle.cpus for bundle in slot)))
-    bundles_differ = len({(bundle.cpus, bundle.gpus) for bundle in bundles}) > 1
+    bundles_differ = len({(bundle.cpus, bundle.reserved_gpus) for bundle in bundles}) > 1
+    # Left to Ray, parts of GPUs could fill one node's cards while another's stay idle.
+    may_crowd = len(counts) > 1 and any(
+        0 < bundle.reserved_gpus < 1 and capacity.cluster.runners is not None for bundle in bundles
+    )
     is_short_of_memory = any(
         capacity.cpus_in_memory(node, max(1, counts[node])) < node.cpus for node in nodes
     )
     return Plan(
         tuple(nodes),
         tuple(slots),
-        pinned=bundles_differ or is_short_of_memory,
+        pinned=bundles_differ or may_crowd or is_short_of_memory,
         idle=_explain_idle(capacity, counts, wanted, trials),
         expected=_estimate(nodes, slots, trials, capacity.costs),
         learners={node.id: counts[node] for node in nodes},
@@ -286,6 +286,22 @@ def _build_plan(capacity: NodeCapacity, wanted: int, trials: int) -> Plan:
             for n in nodes
         },
     )
+
+
+def _bundles_on(node: Node, learners: int, capacity: NodeCapacity) -> list[Bundle]:
+    """Return the bundles of this many learners on one node, such that they use all its GPUs.
+
+    Ray puts a part of a GPU on the fullest card that has room. So the parts are made as large as
+    the fullest card allows, and where the others leave cards empty, learners reserve those whole.
+    """
+    cpus = split_evenly(capacity.used_cpus(node, learners), learners)
+    gpus = capacity.gpus_per_learner(node, learners)
+    if not gpus or min(learners, node.gpus) == 1:
+        return [Bundle(node.id, each, gpus) for each in cpus]
+    per_gpu = math.ceil(learners / node.gpus)
+    alone = learners if per_gpu == 1 else (per_gpu * node.gpus - learners) // (per_gpu - 1)
+    parts = [1.0] * alone + [_round_down_gpus(1 / per_gpu)] * (learners - alone)
+    return [Bundle(node.id, each, gpus, part) for each, part in zip(cpus, parts, strict=True)]
 
 
 def _penalized_wall_s(plan: Plan) -> float:

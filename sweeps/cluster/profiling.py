@@ -46,7 +46,8 @@ def probe(
     # Asking for a little CPU keeps the task off a small head node that offers no CPUs.
     cpus = min(0.01, ray.available_resources().get("CPU", 0))
     gpus = _PROBE_GPUS if on_gpu else 0
-    task = ray.remote(type(trainer).measure_costs).options(num_cpus=cpus, num_gpus=gpus)
+    # Only the end of its process frees a GPU's memory, and Ray would keep the process for reuse.
+    task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(type(trainer).measure_costs)
     call = task.remote(trainer, problem, config, inspection, on_gpu)
     for _ in range(int(_PROBE_TIMEOUT_S / _TICK_S)):
         if ray.wait([call], timeout=_TICK_S)[0]:

@@ -4,6 +4,7 @@ It does not use Ray: `tune_adapter.py` carries out its decisions.
 """
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.planner import Slot
-from sweeps.cluster.slots import Slots
+from sweeps.cluster.slots import REFRESH_EVERY_S, Slots
 from sweeps.config.schema import ClusterConfig
 from sweeps.storage.records import TrialRecord
 from sweeps.training.messages import TrialReport, TrialSpec
@@ -20,6 +21,10 @@ from sweeps.training.messages import TrialReport, TrialSpec
 logger = logging.getLogger(__name__)
 
 _LOG_WAIT_AFTER_S = 45.0
+_MOVE_AFTER_S = 3 * REFRESH_EVERY_S
+"""A pinned trial waits this long for its node before it moves to one that has room."""
+KEEP_IDLE_S = 20.0
+"""On a cluster, processes that have no work end after this time, so that their node may go."""
 START_UP_S = 300.0
 """A new process gets at least this long for its imports, whatever `cluster.stall_minutes` is."""
 
@@ -78,6 +83,7 @@ class _Attempt:
     pinned: bool
     placed_at: float
     last_alive_at: float
+    has_resources: bool = False
     has_trained: bool = False
     has_logged_wait: bool = False
 
@@ -120,11 +126,12 @@ class TrialScheduler:
     def place(self, attempt: str) -> Placement | None:
         """Give the next trial a slot under the id `attempt`, or return None if none can start.
 
-        The slot of an idle attempt is preferred. No trial starts while evaluations are far behind.
+        The slot of an idle attempt is preferred. No trial starts while evaluations are far behind,
+        or while it is another sweep's turn.
         """
         if not self._queue.remaining:
             self._start_next_queue()
-        if not self._update_waiting() or self._allocator.is_behind:
+        if not self._update_waiting() or self._allocator.is_behind or self.slots.ahead_in_queue():
             return None
         offered = (each for each, placed in self._idle.items() if self._is_offered(placed))
         after = next(offered, None)
@@ -137,18 +144,34 @@ class TrialScheduler:
         record, spec = taken
         now = self._clock()
         self._placed[attempt] = _Attempt(self._queue, record, slot, self.slots.pinned, now, now)
+        if after:
+            self.on_resources(attempt)
         self._update_waiting()
         return Placement(spec, slot, after)
+
+    def on_resources(self, attempt: str) -> None:
+        """Note that Ray has reserved the resources of an attempt (one try at a trial)."""
+        if (placed := self._placed.get(attempt)) is None:
+            return
+        placed.last_alive_at = self._clock()
+        if not placed.has_resources:
+            placed.has_resources = True
+            self.slots.claim = dataclasses.replace(self.slots.claim, last_start=time.time())
 
     def on_report(self, attempt: str, report: TrialReport) -> list[int] | None:
         """Pass a report to the trial's queue, and return how many samplers each learner may use.
 
         Return None if the attempt is to stop training. It then stays idle in its slot.
         """
+        if report.learners:
+            self.on_resources(attempt)
         if (placed := self._placed.pop(attempt, None)) is None:
             return None
+        if report.learners:  # Unless the trial is pinned, Ray has chosen other nodes than the plan.
+            pairs = zip(placed.slot, report.learners, strict=True)
+            placed.slot = tuple(dataclasses.replace(b, node=each["node"]) for b, each in pairs)
         if not placed.queue.on_report(placed.record, report):
-            self._idle[attempt] = placed
+            self._idle[attempt], placed.last_alive_at = placed, self._clock()
             self._allocator.mark_idle(attempt)
             self._update_waiting()
             return None
@@ -164,7 +187,13 @@ class TrialScheduler:
             placed.queue.on_lost(placed.record, cause)
 
     def refresh_cluster(self) -> None:
-        """Divide the cluster among trials again if nodes or other sweeps have come or gone."""
+        """Update this sweep's claim, and plan again if nodes or other sweeps have come or gone."""
+        is_training = any(placed.has_resources for placed in self._placed.values())
+        wants_room = bool(self._placed) or self._update_waiting()
+        is_queued = wants_room and not (is_training or self._idle or self._allocator.is_behind)
+        self.slots.claim = dataclasses.replace(
+            self.slots.claim, is_training=is_training, is_queued=is_queued and len(self.slots) > 0
+        )
         self.slots.refresh(self._queue.remaining)
 
     def release_if_unused(self, attempt: str) -> bool:
@@ -175,30 +204,36 @@ class TrialScheduler:
         if (placed := self._idle.get(attempt)) is None:
             return False
         is_gone = not self._is_offered(placed) or self._allocator.has_lost_a_node(attempt)
-        if self.is_done or is_gone or len(self._held_slots()) > len(self.slots):
+        is_wanted = self.slots.ahead_in_queue() or self.slots.is_surplus(
+            placed.slot, self._held_slots()
+        )
+        is_kept = self.slots.is_private or self._clock() - placed.last_alive_at < KEEP_IDLE_S
+        if self.is_done or is_gone or is_wanted or not (is_kept or self._queue.waiting):
             self._forget(attempt)
         return attempt not in self._idle
 
     def cancel_if_unplaceable(self, attempt: str, free: Callable[[], tuple[float, float]]) -> bool:
-        """Requeue a pending attempt's trial if its slot is gone, and return whether it did so.
+        """Requeue a pending attempt's trial if it waits in vain, and return whether it did so.
 
-        A pending attempt is one that Ray has not started yet. If it has waited for long, this logs
-        once what it is waiting for. `free` returns the cluster's free CPUs and GPUs for that
-        message.
+        A pending attempt is one that Ray has not started yet. It waits in vain if its slot is gone,
+        if it is another sweep's turn, or if its node is full while another has room. If it has
+        waited for long while other trials train, this logs once what it is waiting for. `free`
+        returns the cluster's free CPUs and GPUs for that message.
         """
         if (placed := self._placed.get(attempt)) is None:
             return False
         placed.last_alive_at = self._clock()
-        if self.is_done or not self._is_offered(placed):
+        if self.is_done or not self._is_offered(placed) or self._should_give_way(placed):
             self._forget(attempt)
             placed.queue.requeue(placed.record)
             return True
-        if self._clock() - placed.placed_at > _LOG_WAIT_AFTER_S and not placed.has_logged_wait:
+        is_late = self._clock() - placed.placed_at > _LOG_WAIT_AFTER_S and not placed.has_resources
+        if is_late and not (placed.has_logged_wait or self.slots.claim.is_queued):
             placed.has_logged_wait, (cpus, gpus) = True, free()
             logger.info(
                 f"{placed.record.label} is waiting for {sum(b.cpus for b in placed.slot)} CPUs and "
-                f"{sum(b.gpus for b in placed.slot):g} GPUs. Other work leaves only {cpus:g} CPUs "
-                f"and {gpus:g} GPUs free."
+                f"{sum(b.reserved_gpus for b in placed.slot):g} GPUs. Other work leaves only "
+                f"{cpus:g} CPUs and {gpus:g} GPUs free."
             )
         return False
 
@@ -231,6 +266,21 @@ class TrialScheduler:
         is no: the trial's slot then does not tell on which node Ray holds or awaits the resources.
         """
         return placed.pinned == self.slots.pinned and self.slots.offers(placed.slot)
+
+    def _should_give_way(self, placed: _Attempt) -> bool:
+        """Return whether a trial should stop waiting for the resources that it has asked for.
+
+        It should if it is another sweep's turn, or if the trial is pinned to a full node while
+        another node has room.
+        """
+        if placed.has_resources or self._clock() - placed.placed_at < _MOVE_AFTER_S:
+            return False
+        if self.slots.ahead_in_queue():
+            return True
+        if not placed.pinned or self.slots.has_room(placed.slot):
+            return False
+        (held := self._held_slots()).remove(placed.slot)
+        return (other := self.slots.free(held)) is not None and self.slots.has_room(other)
 
     def _stall_limit_s(self, placed: _Attempt) -> float:
         """Return the seconds that a try at a trial may go without progress and not count as hung.

@@ -139,6 +139,8 @@ class TuneAdapter:
         self._scheduler.refresh_cluster()
         for trial in list(self.controller.get_live_trials()) if self.controller else ():
             if trial.status == "PENDING":
+                if self._has_resources(trial):
+                    self._scheduler.on_resources(trial.trial_id)
                 if self._scheduler.cancel_if_unplaceable(trial.trial_id, _free_resources):
                     self._cancel_pending(trial)
             elif self._scheduler.release_if_unused(trial.trial_id):
@@ -149,6 +151,11 @@ class TuneAdapter:
                 # If the trial were only stopped, Tune would give its hung actor to the next trial.
                 ray.kill(trial.temporary_state.ray_actor)
                 self._scheduler.on_hung(trial.trial_id)
+
+    def _has_resources(self, trial: Any) -> bool:
+        """Return whether Ray has reserved a pending trial's resources, and starts its actor."""
+        actor = self.controller._trial_to_actor.get(trial)
+        return actor is not None and self.controller._actor_manager.is_actor_started(actor)
 
     def _cancel_pending(self, trial: Any) -> None:
         """Stop a Tune trial that is still waiting for its resources."""

@@ -6,27 +6,42 @@ functions, because the environment must be set up before Ray is imported.
 
 import contextlib
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sweeps.cluster.autoscaling import AutoscalerRequest, ResourceRequest
-from sweeps.cluster.connect import SweepRegistry, cluster_address, connected, live_nodes
+from sweeps.cluster.autoscaling import AutoscalerRequest, missing_resources
+from sweeps.cluster.connect import (
+    SweepRegistry,
+    cluster_address,
+    connected,
+    has_autoscaler,
+    live_nodes,
+)
 from sweeps.cluster.cpu_allocator import CpuAllocator
-from sweeps.cluster.planner import Plan, make_plan, may_share_gpus
+from sweeps.cluster.nodes import Node
+from sweeps.cluster.planner import Plan, Slot, make_plan, may_share_gpus
 from sweeps.cluster.profiling import UtilizationMeter, probe
 from sweeps.cluster.scheduler import TrialScheduler
+from sweeps.cluster.sharing import Claim, learner_needs, learners_at_once
 from sweeps.cluster.slots import Slots
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stop_requests import TERMINATED, Stopped, StopRequests
 from sweeps.driver.trial_queue import TrialQueue
 from sweeps.errors import BadInput
+from sweeps.report.text import count
 from sweeps.storage.result import Usage
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.1
 _NODE_POLL_S = 1.0
+_SHARE_EVERY_S = 0.5
+_QUEUED_AFTER_S = 3.0
+_AUTOSCALER_REPORT_S = 12.0
+"""On a cluster that has just started, the autoscaler's first report may take this long."""
 
 
 class ClusterSession(contextlib.ExitStack):
@@ -41,7 +56,9 @@ class ClusterSession(contextlib.ExitStack):
         self._checked, self._tick = checked, tick
         self._resources = checked.trainer.resources(checked.definition.config)
         self._address = cluster_address(self._resources.address)
-        self._autoscaler = AutoscalerRequest(self._resources, self._request_resources)
+        self._autoscaler, self._may_grow, self._shared_at = AutoscalerRequest(), False, 0.0
+        self._waiting_since, self._logged = math.inf, set[str]()
+        self._shown: str | None = None
         self._meter = UtilizationMeter()
         self.plan: Plan | None = None
         """The resource plan, which is None until `start` has been called."""
@@ -65,23 +82,24 @@ class ClusterSession(contextlib.ExitStack):
 
         from sweeps.cluster.evaluator_pool import EvaluatorPool
 
-        self.callback(self._autoscaler.withdraw)
-        self._wait_for_cpus(trials, check_stop)
-        nodes, dry_run, trainer = live_nodes(), self._checked.dry_run_result, self._checked.trainer
-        make_plan(nodes, self._resources, trials)  # This raises at once if a trial can never fit.
+        self.callback(self._checked.folder.set_waiting, None)
+        self._registry = SweepRegistry(shared=self._address is not None)
+        claim = self._first_claim(trials)
+        nodes = self._wait_for_nodes(claim, trials, check_stop)
+        dry_run, trainer = self._checked.dry_run_result, self._checked.trainer
         # Through the object store, the problem and its files are sent to each node only once.
         self._problem_ref: Any = ray.put(self._checked.problem)
         config = dry_run.config(self._checked.definition)
         on_gpu = may_share_gpus(nodes, self._resources, trials)
         costs = probe(trainer, self._problem_ref, config, dry_run.inspection, on_gpu, check_stop)
         self.episode_s = costs.episode_s
-        registry = SweepRegistry(shared=self._address is not None)
-        self._slots = Slots(self._resources, costs, registry.get_view)
-        self._allocator = CpuAllocator(self._slots, registry.unreserved_cpus)
+        self._registry.announce(claim)
+        self._slots = Slots(self._resources, costs, self._registry.get_view, claim=claim)
+        self._allocator = CpuAllocator(self._slots, self._registry.unreserved_cpus, self._may_grow)
         self.evaluators = EvaluatorPool(
             self._problem_ref, trainer, config, self._allocator, self._meter
         )
-        self.plan = self._slots.plan(trials)
+        self.plan = self._slots.plan(trials, strict=not self._may_grow)
         return self.plan
 
     def train(self, queue: TrialQueue, later: Iterator[TrialQueue]) -> None:
@@ -94,7 +112,7 @@ class ClusterSession(contextlib.ExitStack):
         def tick() -> None:
             self._tick()
             self.evaluators.poll()
-            self._autoscaler.update(max(1, scheduler.remaining), self._slots.nodes)
+            self._share_cluster()
 
         TuneAdapter(scheduler, self._problem_ref, self._checked.trainer, self._meter, tick).run()
 
@@ -103,7 +121,9 @@ class ClusterSession(contextlib.ExitStack):
         while self.plan is not None and not (self.evaluators.is_done or is_enough()):
             self._meter.start()
             self._tick()
-            self._slots.refresh(1)
+            self._slots.claim = replace(self._slots.claim, is_training=False, is_queued=False)
+            self._slots.refresh(0)
+            self._share_cluster()
             self.evaluators.poll(_POLL_S)
 
     def usage(self) -> Usage | None:
@@ -112,34 +132,89 @@ class ClusterSession(contextlib.ExitStack):
             return None
         return self._meter.usage(list(self._slots.seen_nodes.values()), time.time())
 
-    def _wait_for_cpus(self, trials: int, check_stop: Callable[[], None]) -> None:
-        """Ask the autoscaler for nodes for `trials` trials, and wait if no node has a CPU yet.
+    def _first_claim(self, trials: int) -> Claim:
+        """Return the claim with which a sweep of this many trials joins the cluster."""
+        learners = learners_at_once(self._resources, trials)
+        name = self._checked.folder.name_with_owner
+        return Claim(name, time.time(), learners, *learner_needs(self._resources))
 
-        The head of an autoscaling cluster often has no CPUs, and other nodes start only on request.
-        The wait ends once the cluster can hold a trial, or when `check_stop` raises to stop the
-        sweep.
+    def _wait_for_nodes(
+        self, claim: Claim, trials: int, check_stop: Callable[[], None]
+    ) -> list[Node]:
+        """Wait until one of the sweep's `trials` fits on the cluster, and return the live nodes.
+
+        Meanwhile the autoscaler is asked for what the `claim` lacks. `BadInput` is raised if the
+        trials do not fit and no further node can be expected, which is when the cluster has CPUs
+        and no autoscaler. `check_stop` raises if the sweep is to stop.
         """
-        self._autoscaler.update(trials, nodes := live_nodes())
-        if any(node.cpus for node in nodes):
-            return
-        logger.info(
-            "No node has a CPU yet, so the sweep waits for nodes to join. An autoscaler has been "
-            "asked for them; without one, run `ray start --address HEAD:6379` on a machine."
-        )
+        decide_by = time.monotonic() + _AUTOSCALER_REPORT_S
+        expects_nodes = not any(node.cpus for node in live_nodes())
         while True:
-            with contextlib.suppress(BadInput):
-                make_plan(nodes := live_nodes(), self._resources, trials)
-                return
-            self._autoscaler.update(trials, nodes)
+            nodes, others, _ = self._registry.get_view()
+            may_grow = self._address is not None and has_autoscaler()
+            self._may_grow = bool(may_grow)
+            self._request_nodes(claim, others, nodes)
+            try:
+                make_plan(nodes, self._resources, trials, strict=not may_grow)
+            except BadInput:
+                if may_grow or expects_nodes:
+                    self._show_waiting(self._nodes_needed(claim), after_s=0)
+                elif may_grow is not None or time.monotonic() > decide_by:
+                    raise
+            else:
+                self._show_waiting(None)
+                return list(nodes)
             check_stop()
             time.sleep(_NODE_POLL_S)
 
-    def _request_resources(self, bundles: list[ResourceRequest]) -> None:
-        """Send a resource request to Ray's autoscaler, unless the sweep started its own Ray."""
-        from ray.autoscaler.sdk import request_resources
+    def _share_cluster(self) -> None:
+        """Publish the sweep's claim, ask for the nodes that it lacks, and say if it is queued."""
+        slots, claim = self._slots, self._slots.claim
+        if slots.is_private or time.monotonic() - self._shared_at < _SHARE_EVERY_S:
+            return
+        self._shared_at = time.monotonic()
+        self._registry.announce(claim)
+        if claim.learners and claim.is_queued and not slots.ahead_in_queue():
+            # The autoscaler counts the trial that is waiting for its resources already.
+            claim = replace(claim, learners=claim.learners - self._resources.learners)
+        self._request_nodes(claim, [o for o in slots.others if o.joined_at < claim.joined_at])
+        if (slot := slots.smallest) is None:
+            self._show_waiting(self._nodes_needed(claim))
+        elif claim.is_queued:
+            self._show_waiting(_room_needed(slot, slots.others, slots.ahead_in_queue()))
+        else:
+            self._show_waiting(None)
 
+    def _request_nodes(
+        self, claim: Claim, earlier: Sequence[Claim], nodes: Sequence[Node] | None = None
+    ) -> None:
+        """Ask the autoscaler for what `claim` lacks on the nodes beside the `earlier` sweeps."""
         if self._address is not None:
-            request_resources(bundles=bundles)
+            nodes = self._slots.nodes if nodes is None else nodes
+            missing = missing_resources(claim, earlier, nodes, self._resources.learners)
+            self._autoscaler.update(missing, nodes)
+
+    def _nodes_needed(self, claim: Claim) -> str:
+        """Return a phrase for the nodes that a sweep waits for, and for where they come from."""
+        size = _size(claim.cpus or 1, claim.gpus or 0)
+        if self._may_grow:
+            return f"the autoscaler to add a node with at least {size} for each learner"
+        return f"a node with at least {size} to join, by `ray start --address HEAD:6379`"
+
+    def _show_waiting(self, what: str | None, after_s: float = _QUEUED_AFTER_S) -> None:
+        """Tell `sweeps status` and the terminal `what` the sweep waits for, or that it does not.
+
+        A wait counts only after `after_s` seconds, since every trial waits briefly as it starts.
+        """
+        now = time.monotonic()
+        self._waiting_since = min(now, self._waiting_since) if what else math.inf
+        shown = what if now - self._waiting_since >= after_s else None
+        if shown != self._shown:
+            self._shown = shown
+            self._checked.folder.set_waiting(shown)
+            if shown and shown not in self._logged:
+                self._logged.add(shown)
+                logger.info(f"The sweep is queued. It waits for {shown}.")
 
     def _initial_evaluators(self) -> dict[str, int]:
         """Return, by node id, how many episode-running processes to start before the trials begin.
@@ -152,3 +227,19 @@ class ClusterSession(contextlib.ExitStack):
         return {
             n.id: int(min(fraction * n.cpus, slots.evaluators(n.id, True))) for n in slots.nodes
         }
+
+
+def _room_needed(slot: Slot, others: Sequence[Claim], ahead: Sequence[Claim]) -> str:
+    """Return a phrase for the resources that a queued sweep waits for, and for who is before it.
+
+    `others` are the cluster's other sweeps, of which those `ahead` have their turn first.
+    """
+    size = _size(sum(each.cpus for each in slot), sum(each.reserved_gpus for each in slot))
+    users = ", ".join(other.name for other in others if other.is_training) or "other work"
+    queue = f", after {', '.join(other.name for other in ahead)}" if ahead else ""
+    return f"{size}, in use by {users}{queue}"
+
+
+def _size(cpus: int, gpus: float) -> str:
+    """Return a phrase such as "4 CPUs and 1 GPU"."""
+    return count(cpus, "CPU") + (f" and {gpus:g} GPU{'s' * (gpus > 1)}" if gpus else "")

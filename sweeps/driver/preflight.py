@@ -1,5 +1,6 @@
 """This module checks everything about a sweep that can be checked before Ray starts."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +20,10 @@ from sweeps.storage.definition import (
     changed_defaults_warnings,
     folder_for,
     parent_folder,
+    read_definition_file,
     resumed_definition,
 )
-from sweeps.storage.run_folder import RunFolder
+from sweeps.storage.run_folder import RunFolder, current_owner, find_sweeps, take_folder
 from sweeps.tracking import check_tracking
 from sweeps.trainers import problem_for, trainer_for
 from sweeps.training.trainer import Trainer
@@ -65,6 +67,8 @@ class Submitted(NamedTuple):
     """The folder with the copies of the policies that `model.init` names."""
     name_parts: list[list[Any]] | None = None
     """The definition's `name_parts`, which its JSON leaves out."""
+    parent_id: str | None = None
+    """The id of the sweep that `extends` names, which may have another name on the cluster."""
 
 
 def preflight(
@@ -80,11 +84,11 @@ def preflight(
     submitted to a cluster: it is then not checked against this machine's run folders.
     By default, the config chooses the trainer.
     """
-    name, packed, user_code, copies, name_parts = submitted or Submitted()
+    name, packed, user_code, copies, name_parts, parent_id = submitted or Submitted()
     if name_parts:
         definition = dataclasses.replace(definition, name_parts=name_parts)
     config = definition.config
-    trainer = trainer or trainer_for(config, definition.script)
+    owner, trainer = current_owner(), trainer or trainer_for(config, definition.script)
     if config.finals.scales and "scenario.scale" not in as_flat(config):
         raise BadInput(
             "finals.scales needs a scenario of signals, whose demand can be scaled. Leave it out."
@@ -98,13 +102,15 @@ def preflight(
     _require_same_direction(definition, problem)
     digest, definition = problem.digest(), definition.with_episode_budget(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
+    if submitted:
+        folder = take_folder(folder, owner)
     continued = resumed_definition(folder, definition, digest) if runs_here else definition
     for variant in continued.variants():
         arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
         require_secrets(arguments | {"rllib": variant.rllib.set}, definition.secrets)
     if config.name:  # The folder may have an older name: see `old_formats.former_name`.
         continued.config.name = folder.path.name
-    parent = _parent_to_copy(continued, folder) if runs_here else None
+    parent = _parent_to_copy(continued, folder, parent_id) if runs_here else None
     roots = [each.path for each in (folder, parent) if each and runs_here]
     roots += [Path(copies)] if copies else []
     policies = warm_start.find_initial_policies(continued, *roots)
@@ -130,16 +136,33 @@ def preflight(
     )
 
 
-def _parent_to_copy(definition: SweepConfig, folder: RunFolder) -> RunFolder | None:
+def _parent_to_copy(
+    definition: SweepConfig, folder: RunFolder, parent_id: str | None
+) -> RunFolder | None:
     """Return the run folder of the sweep that `extends` names, if its results are yet to be copied.
 
     Return None without `extends`, or if `folder` has a `result.json`, which a sweep writes only
-    after it has copied everything from its parent.
+    after it has copied everything from its parent. A submitted sweep finds its parent by its id.
     """
     config = definition.config
     if config.extends is None or folder.result.exists():
         return None
-    return parent_folder(config.extends, config.output_dir)
+    if parent_id is None:
+        return parent_folder(config.extends, config.output_dir)
+    for each in find_sweeps(config.output_dir):
+        if sweep_id(each) == parent_id:
+            return parent_folder(str(each.path), config.output_dir)
+    raise BadInput(
+        f"extends names {config.extends}, which has not run on this cluster. Copy its folder to "
+        f"{folder.path.parent} on the head, and submit again."
+    )
+
+
+def sweep_id(folder: RunFolder) -> str | None:
+    """Return the id of the sweep in a run folder, or None if its definition cannot be read."""
+    with contextlib.suppress(BadInput):
+        return read_definition_file(folder).id
+    return None
 
 
 def _require_same_direction(definition: SweepConfig, problem: Problem) -> None:

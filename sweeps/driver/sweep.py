@@ -17,6 +17,7 @@ from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import SQLAlchemyError
 
 from sweeps.config.schema import INIT_FROM_BASELINE
+from sweeps.config.secrets import without_secrets
 from sweeps.driver import dry_run
 from sweeps.driver.cluster_session import ClusterSession
 from sweeps.driver.deadline import DeadlineController
@@ -40,7 +41,7 @@ from sweeps.storage.files import DamagedFile
 from sweeps.storage.policy import initial_policy_folder, read_initial_policy_copy, save_policy
 from sweeps.storage.records import FINALS, SEARCH, UNFINISHED, TrialRecord
 from sweeps.storage.result import Result
-from sweeps.storage.run_folder import RunFolder, job_id
+from sweeps.storage.run_folder import RunFolder, current_owner, job_id
 from sweeps.tracking import make_callbacks
 from sweeps.tracking.callbacks import CallbackList
 from sweeps.training.evaluator import EpisodeRequest
@@ -65,6 +66,7 @@ def run_sweep(
         storage = open_verified_storage(folder)
         stored = write_definition(folder, checked.definition, checked.digest)
         dry_run.save_result(folder, checked.definition, checked.digest, checked.dry_run_result)
+        folder.set_owner(current_owner())
         results = _result_builder(checked, stored, stop)
         found = checked.dry_run_result.inspection
         protocol = EvaluationProtocol(
@@ -386,7 +388,8 @@ def _run_to_end(driver: SweepDriver, folder: RunFolder) -> tuple[str, str | None
             driver.run()
     except Stopped as stopped:
         return "stopped", str(stopped), stopped.status
-    except BadInput:
+    except BadInput as error:
+        folder.add_to_terminal_log(f"Error: {without_secrets(str(error))}\n")
         raise
     except Exception as error:
         traceback.print_exc()

@@ -6,12 +6,20 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock
 
 from sweeps.errors import BadInput
 from sweeps.storage.checkpoints import TrialFiles
+from sweeps.storage.files import DamagedFile, read_json, write_bytes, write_json, writing_to
 from sweeps.storage.records import MetricsRow, TrialRecord
+
+OWNER_VARIABLE = "SWEEPS_OWNER"
+_LONGEST_OWNER_BYTES = 50
 
 
 class RunFolder:
@@ -34,8 +42,60 @@ class RunFolder:
         self.policy = path / "policy"
         self.report = path / "report.html"
         self.log = path / "sweep.log"
+        """What Ray, SUMO and the trials printed."""
+        self.terminal_log = path / "terminal.log"
+        self.owner_file = path / "owner.json"
         self.stop_request = path / ".stop"
         self._lock = path / ".lock"
+        self._waiting = path / ".waiting"
+
+    @property
+    def owner(self) -> str | None:
+        """Return the user who began the sweep, or None if the folder does not say."""
+        return self._ownership().get("owner")
+
+    @property
+    def started(self) -> float | None:
+        """Return the Unix time at which the sweep got its owner, or None if it has none."""
+        return self._ownership().get("started")
+
+    @property
+    def name(self) -> str:
+        """Return the sweep's name, which is the folder's name without any `@OWNER` at its end."""
+        return self.path.name.removesuffix(f"@{self.owner}")
+
+    @property
+    def name_with_owner(self) -> str:
+        """Return the sweep's name in the form that tells it apart from other owners' sweeps."""
+        return name_with_owner(self.name, self.owner)
+
+    def for_owner(self, owner: str | None) -> "RunFolder":
+        """Return the folder for `owner`'s sweep of this name: this one, or else `NAME@OWNER`."""
+        own = RunFolder(self.path.with_name(name_with_owner(self.path.name, owner)))
+        return own if own.path.exists() or self.owner not in (None, owner) else self
+
+    def set_owner(self, owner: str) -> None:
+        """Record the sweep's owner and the present time, unless it has an owner already."""
+        if self.owner is None:
+            write_json(self.owner_file, {"owner": owner, "started": time.time()})
+
+    def set_waiting(self, what: str | None) -> None:
+        """Record what a queued sweep is waiting for, or with None that it is not waiting."""
+        if what is None:
+            self._waiting.unlink(missing_ok=True)
+        else:
+            write_bytes(self._waiting, what.encode())
+
+    def waiting_for(self) -> str | None:
+        """Return a phrase for what the running sweep is waiting for, or None if it is not."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._waiting.read_bytes().decode() if self.is_running() else None
+        return None
+
+    def add_to_terminal_log(self, text: str) -> None:
+        """Append text that the terminal has shown to `terminal.log`, if the disk allows."""
+        with contextlib.suppress(OSError), self.terminal_log.open("ab") as file:
+            file.write(text.encode(errors="replace"))
 
     def trial(self, stage: str, number: int) -> TrialFiles:
         """Return the files of the training run with this number, in the search or the finals."""
@@ -81,6 +141,7 @@ class RunFolder:
                     "end it with `sweeps stop`, or choose another name."
                 )
             self.stop_request.unlink(missing_ok=True)
+            self.set_waiting(None)
             yield
         finally:
             os.close(lock)
@@ -99,6 +160,40 @@ class RunFolder:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+    def _ownership(self) -> dict[str, Any]:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
+            return read_json(self.owner_file)
+        return {}
+
+
+def current_owner() -> str:
+    """Return the name under which this user's sweeps are listed: `SWEEPS_OWNER`, or the login."""
+    names = (os.environ.get(variable) for variable in (OWNER_VARIABLE, "USER", "LOGNAME"))
+    owner = next(filter(None, names), None) or psutil.Process().username()
+    if not owner.isprintable() or {*"/="} & {*owner} or len(owner.encode()) > _LONGEST_OWNER_BYTES:
+        raise BadInput(
+            f"The owner {owner!r} cannot be part of a folder's name. Set {OWNER_VARIABLE} to a "
+            "short name without / or =."
+        )
+    return owner
+
+
+def name_with_owner(name: str, owner: str | None) -> str:
+    """Return `NAME@OWNER`, or just the name of a sweep that has no owner."""
+    return f"{name}@{owner}" if owner else name
+
+
+def take_folder(usual: RunFolder, owner: str) -> RunFolder:
+    """Return the folder for a submitted sweep, and mark it as `owner`'s.
+
+    That is the `usual` folder for the sweep's name, unless another owner's sweep is there.
+    """
+    with writing_to(output := usual.path.parent):
+        output.mkdir(parents=True, exist_ok=True)
+        with FileLock(output / ".owners.lock"):  # Two jobs may want the same name at once.
+            (folder := usual.for_owner(owner)).set_owner(owner)
+    return folder
 
 
 def baseline_file(name: str) -> str:
@@ -136,29 +231,45 @@ def find_sweeps(output_dir: str) -> list[RunFolder]:
     return [RunFolder(path.parent) for path in newest]
 
 
-def running_sweeps(output_dir: str) -> list[RunFolder]:
-    """Return the running sweeps in `output_dir`, including those that have no result yet."""
-    folders = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/.lock"))
-    return [folder for folder in folders if folder.is_running()]
+def all_sweeps(output_dir: str) -> list[RunFolder]:
+    """Return the sweeps in `output_dir`, first any that have no result yet, as when queued."""
+    owned = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/owner.json"))
+    without_result = [folder for folder in owned if not folder.result.exists()]
+    return sorted(without_result, key=lambda each: -(each.started or 0)) + find_sweeps(output_dir)
 
 
-def find_sweep(name: str | None, output_dir: str) -> RunFolder:
+def find_sweep(name: str | None, output_dir: str, needs_result: bool = True) -> RunFolder:
     """Return the run folder of the sweep with this name or path, or the latest for None.
 
+    The name may be written `NAME@OWNER`. Sweeps without a result count only if none is needed.
+
     Raises:
-        BadInput: There is no such sweep.
+        BadInput: There is no such sweep, or several owners have a sweep of that name.
     """
-    if name and Path(name, "result.json").is_file():
-        return RunFolder(Path(os.path.abspath(name)))
-    folders = find_sweeps(output_dir)
-    for folder in folders:
-        if name in (None, folder.path.name):
-            return folder
+    if name:
+        at_path = RunFolder(Path(os.path.abspath(name)))
+        if at_path.result.is_file() or (not needs_result and at_path.owner):
+            return at_path
+    folders = find_sweeps(output_dir) if needs_result else all_sweeps(output_dir)
+    if found := named(name, folders) if name else folders[:1]:
+        if found[1:]:
+            raise ask_which(str(name), [folder.name_with_owner for folder in found])
+        return found[0]
     known = ", ".join(folder.path.name for folder in folders[:10])
     raise BadInput(
         f"There is no sweep {f'called {name} ' if name else ''}in {output_folder(output_dir)}. "
         + (f"It holds: {known}." if known else "Run one first, or pass output_dir=DIR.")
     )
+
+
+def named(name: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
+    """Return those of the folders whose sweep is called `name`, with or without its owner."""
+    return [folder for folder in folders if name in (folder.name, folder.name_with_owner)]
+
+
+def ask_which(name: str, choices: Sequence[str]) -> BadInput:
+    """Return the error for a name that several sweeps have, which lists how to name each."""
+    return BadInput(f"Several sweeps are called {name}. Which one? Write {' or '.join(choices)}.")
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -34,7 +34,7 @@ class ConsoleCallback(Callback):
     """A ConsoleCallback prints a sweep's events for the user.
 
     A terminal gets a live table of the running trials. Piped output gets plain lines of progress,
-    at growing intervals.
+    at growing intervals. All but the live table also goes to `terminal.log`, for `sweeps logs`.
     """
 
     def __init__(
@@ -137,8 +137,8 @@ class ConsoleCallback(Callback):
             ):
                 running = [] if result.finetune else [tables.running_table(result)]
                 self._live.update(Group(*running, f"  {text.progress_line(result)}"), refresh=True)
-        elif time.monotonic() >= self._next_progress:
-            self._print(f"Progress  {text.progress_line(result)}")
+        if time.monotonic() >= self._next_progress:
+            (self._log if self._live else self._print)(f"Progress  {text.progress_line(result)}")
             self._pause_s = min(_SLOWEST_PROGRESS_S, self._pause_s * 1.2)
             self._next_progress = time.monotonic() + self._pause_s
 
@@ -174,6 +174,8 @@ class ConsoleCallback(Callback):
                 self._print_recommendation(result, importances)
         if result.state == "stopped":
             self._print(f"{result.error}. To resume: {self._command}")
+        if result.state == "failed":  # The command prints this itself, as it exits.
+            self._log(f"Error: {result.error}")
 
     def _print_recommendation(self, result: Result, importances: Importances | None) -> None:
         """Print the table of all controllers, the recommendation, its file and the next command."""
@@ -229,3 +231,11 @@ class ConsoleCallback(Callback):
 
     def _print(self, shown: Any, style: str | None = None) -> None:
         self._console.print(shown, style=style)
+        self._log(shown)
+
+    def _log(self, shown: Any) -> None:
+        """Add a line or a table to `terminal.log`, as plain text."""
+        if isinstance(shown, str):
+            self._folder.add_to_terminal_log(f"{shown}\n")
+        else:
+            self._folder.add_to_terminal_log("".join(s.text for s in self._console.render(shown)))

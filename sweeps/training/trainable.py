@@ -5,6 +5,7 @@ at which the weights are to be evaluated. The Trainable is a thin wrapper that t
 reports.
 """
 
+import dataclasses
 import math
 import socket
 import time
@@ -53,7 +54,7 @@ def trainable_config(
     """
     return {
         "references": ray.cloudpickle.dumps((problem, ray.put((trainer, spec)))).hex(),
-        "bundles": [[bundle.node, bundle.cpus, bundle.gpus] for bundle in bundles],
+        "bundles": [list(dataclasses.astuple(bundle)) for bundle in bundles],
         "pinned": pinned,
     }
 
@@ -182,7 +183,7 @@ class TuneTrainable(tune.Trainable):
         if "bundles" not in config:
             return None
         bundles = [Bundle(*fields) for fields in config["bundles"]]
-        resources = [{"CPU": bundle.cpus, "GPU": bundle.gpus} for bundle in bundles]
+        resources = [{"CPU": bundle.cpus, "GPU": bundle.reserved_gpus} for bundle in bundles]
         labels = [{"ray.io/node-id": bundle.node} for bundle in bundles]
         nodes = labels if config["pinned"] else None
         # Tune's actor takes the whole first bundle. With several learners, the actor only
@@ -254,7 +255,7 @@ class TuneTrainable(tune.Trainable):
         retried.
         """
         fault = fault_of(error, socket.gethostname())
-        shares_a_gpu = any(0 < Bundle(*fields).gpus < 1 for fields in self.config["bundles"])
+        shares_a_gpu = any(0 < Bundle(*each).reserved_gpus < 1 for each in self.config["bundles"])
         if shares_a_gpu and fault.error.startswith("OutOfMemoryError"):
             text = "Its shared GPU ran out of memory. Set cluster.gpus_per_trial=1 for a whole GPU."
             return Fault(text, lost=True)

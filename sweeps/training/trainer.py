@@ -24,6 +24,14 @@ class Bundle:
     node: str
     cpus: int
     gpus: float
+    """The learner's part of a GPU."""
+    spread_gpus: float = 0.0
+    """A larger part to reserve in its place, which makes Ray spread learners over all the GPUs."""
+
+    @property
+    def reserved_gpus(self) -> float:
+        """Return how much of a GPU Ray reserves for the learner."""
+        return max(self.gpus, self.spread_gpus)
 
     @property
     def runners(self) -> int:

@@ -6,9 +6,7 @@ The nodes' GPUs are only numbers that Ray schedules by.
 import json
 import os
 import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import psutil
 import pytest
@@ -25,7 +23,6 @@ from tests.helpers.commands import (
     stop_sleeping,
     sweeps,
     trials_midway,
-    wait_for,
 )
 
 pytestmark = pytest.mark.long
@@ -137,24 +134,18 @@ def test_a_lost_node_is_waited_out_and_nodes_that_join_get_work(project):
     assert {trial["node"] for trial in trials} == set(cluster.raylets)
 
 
-def test_a_head_with_no_cpus_asks_the_autoscaler_and_the_sweep_ends_once_nodes_join(project):
-    def status():
-        ray = [Path(sys.executable).with_name("ray"), "status"]
-        return subprocess.run(
-            ray, env=os.environ | cluster.env, capture_output=True, text=True
-        ).stdout
-
+def test_a_sweep_is_queued_on_a_head_with_no_cpus_until_a_node_joins(project):
     with (
         Cluster() as cluster,
         RunningCommand(
             project, "run", *sleeping_sweep(project, 2, 200, 0), env=cluster.env
         ) as sweep,
     ):
-        sweep.until(lambda: "waits for nodes to join" in sweep.output)
-        wait_for(lambda: "{'CPU': 1}: 8 from request_resources()" in status())
+        sweep.until(lambda: "The sweep is queued. It waits for a node with" in sweep.output)
+        (status,) = json.loads(sweeps(project, "status", "--json"))
         cluster.add(cpus=1)
         sweep.finish()
-        wait_for(lambda: "from request_resources()" not in status())
+    assert status["state"] == "queued" and "ray start --address" in status["waiting_for"]
     assert_finished(project, 2)
 
 

@@ -12,12 +12,18 @@ from sweeps.ppo.trainer import PPOTrainer
 from sweeps.problems import load_problem
 from sweeps.training.evaluator import Episode, EpisodeRequest, score_episode
 from sweeps.training.trainer import Costs
+from tests.helpers.commands import wait_for
 
 
-def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retries(
-    cluster_env, tiny
+def is_live_evaluator(actor):
+    return (actor["ActorClassName"], actor["State"]) == ("_Actor", "ALIVE")
+
+
+def test_an_episode_outlasts_a_dead_node_that_is_still_listed_and_its_evaluator_then_ends(
+    cluster_env, tiny, monkeypatch
 ):
     import ray
+    from ray._private import state
 
     from sweeps.cluster.evaluator_pool import EvaluatorPool
 
@@ -25,7 +31,7 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
     problem = load_problem(config.scenario)
     with connected(cluster_env["RAY_ADDRESS"]):
         nodes = [*live_nodes(), Node(ray.NodeID.from_random().hex(), "dead", 8, 0)]
-        slots = Slots(config.cluster, Costs(), lambda: ClusterView(tuple(nodes)))
+        slots = Slots(config.cluster, Costs(), lambda: ClusterView(tuple(nodes), unreserved={}))
         pool = EvaluatorPool(
             problem, PPOTrainer(), config, CpuAllocator(slots, lambda: None), UtilizationMeter()
         )
@@ -40,4 +46,8 @@ def test_a_dead_node_that_is_still_on_the_list_does_not_use_up_an_episodes_retri
             if time.monotonic() > noticed:
                 nodes = live_nodes()
                 slots.refresh(1)
+        (evaluator,) = (a for a in state.actors().values() if is_live_evaluator(a))
+        monkeypatch.setattr("sweeps.cluster.evaluator_pool.KEEP_IDLE_S", 0)
+        pool.poll()
+        wait_for(lambda: not is_live_evaluator(state.actors(evaluator["ActorID"])))
     assert not faults and outcomes[0].value["delay_s"] > 0

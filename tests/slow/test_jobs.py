@@ -88,7 +88,7 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         assert unnamed["progress"].startswith("3 of 3 trials done, 4 of 4 finals")
         assert ended["progress"].startswith("3 of 3 trials done, best ")
         assert " of 500 trials done" in endless["progress"]
-        assert "Stopped endless" in sweeps(tmp_path, "stop", *address)
+        assert "Stopped endless@" in sweeps(tmp_path, "stop", *address)
         assert "(stopped)" in sweeps(tmp_path, "fetch", *address, "endless")
         assert {job["status"] for job in listed_queries(cluster)} == {"SUCCEEDED"}
         assert "FAILED" not in {job["status"] for job in listed_jobs(cluster)}
@@ -97,7 +97,7 @@ def test_submitted_sweeps_share_a_cluster_outlive_the_submitter_and_can_be_fetch
         with RunningCommand(tmp_path, "fetch", *address, "s", program=program) as fetch:
             fetch.finish()
         (query,) = listed_queries(cluster)
-        assert "name=s " in query["entrypoint"]
+        assert "runs/s;" in query["entrypoint"]
     assert_finished(tmp_path, 3), assert_finished(tmp_path, 3, "finished")
     assert result(tmp_path, "endless")["baselines"]["random"]["mean"] > 0
     assert (output_dir / "s/report.html").exists()

@@ -20,10 +20,13 @@ from sweeps.search.samplers import SAMPLERS, Draw
 from sweeps.tracking import mlflow_database
 
 PLACES = {
-    "cluster/connect.py": {"ray._private.state", "_temp_dir"},
+    "cluster/connect.py": {
+        *("ray._private.state", "_temp_dir", "_internal_kv_get", "_internal_kv_put")
+    },
     "cluster/jobs.py": {"_do_request"},
     "cluster/tune_adapter.py": {
-        *("_cleanup_cached_actors", "_staged_trials", "_unstage_trial_with_resources")
+        *("_cleanup_cached_actors", "_staged_trials", "_unstage_trial_with_resources"),
+        *("_trial_to_actor", "_actor_manager"),
     },
     "config/hydra_internals.py": {
         *("hydra._internal.config_loader_impl", "hydra._internal.config_search_path_impl"),
@@ -90,6 +93,9 @@ def test_tune_can_drop_idle_actors_and_unstage_a_trial():
     why = "TuneAdapter unstages a pending trial before it stops it, or Tune keeps an idle actor."
     assert parameters(TuneController, "_unstage_trial_with_resources") == ["self", "trial"], why
     assert "_staged_trials" in TuneController.__init__.__code__.co_names, why
+    assert {"_trial_to_actor", "_actor_manager"} <= {*TuneController.__init__.__code__.co_names}, (
+        "TuneAdapter asks Tune's actor manager whether a pending trial has its resources."
+    )
     assert hasattr(_TemporaryTrialState(), "ray_actor"), (
         "TuneAdapter reaches a trial's actor through trial.temporary_state.ray_actor."
     )
@@ -98,10 +104,15 @@ def test_tune_can_drop_idle_actors_and_unstage_a_trial():
 def test_ray_tells_each_nodes_free_resources_and_takes_our_limits():
     import ray
     from ray._private import state
+    from ray.experimental import internal_kv
 
     assert callable(getattr(state, "available_resources_per_node", None)), (
         "SweepRegistry.unreserved_cpus needs each node's free CPUs."
     )
+    for function in (internal_kv._internal_kv_get, internal_kv._internal_kv_put):
+        assert "namespace" in inspect.signature(function).parameters, (
+            "SweepRegistry keeps each sweep's claim in Ray's key-value store."
+        )
     for option in ("_temp_dir", "_memory"):
         assert f'"{option}"' in inspect.getsource(ray.init), (
             f"Embedded Ray is started with {option}, which ray.init no longer reads."

@@ -107,3 +107,12 @@ def test_the_meter_counts_no_cpu_or_gpu_twice_and_nothing_before_the_first_trial
     usage = meter.usage(assumed_nodes("2x2+1"), 110.0)
     assert usage.cpus_busy == pytest.approx((2 * 5 + 2.5 + 2 * 5 + 2) / 10)
     assert (usage.gpus_busy, usage.unusable_gpus_busy) == pytest.approx((0.5, 0.2))
+
+
+def test_under_an_autoscaler_episodes_fill_one_node_before_they_use_the_next():
+    view = ClusterView(tuple(assumed_nodes("1x2,2x4")), unreserved={})
+    slots = Slots(ClusterConfig(), Costs(), lambda: view)
+    allocator = CpuAllocator(slots, lambda: None, packs_episodes=True)
+    for _ in range(5):
+        allocator.episodes[allocator.node_for_episode(is_urgent=False)] += 1
+    assert +allocator.episodes == {"node-1": 2, "node-2": 3}

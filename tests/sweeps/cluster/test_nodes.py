@@ -10,9 +10,6 @@ import pytest
 
 from sweeps.cli import submit
 from sweeps.cluster import nodes
-from sweeps.cluster.autoscaling import AutoscalerRequest
-from sweeps.cluster.nodes import assumed_nodes
-from sweeps.config.schema import ClusterConfig
 from sweeps.errors import BadInput
 from sweeps.tracking import mlflow_database
 from traffic_env import binaries
@@ -56,18 +53,6 @@ def test_the_limits_of_its_own_cgroup_hold(tmp_path, monkeypatch, membership, fi
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "256")
     assert (nodes.cpus(), nodes.memory_bytes()) == (2, 2**29)
-
-
-def test_the_autoscaler_is_asked_for_less_as_trials_end_or_if_it_cannot_give_so_much():
-    asked, now_s = [], 0.0
-    request = AutoscalerRequest(
-        ClusterConfig(runners=6, gpus_per_trial=0.5), asked.append, lambda: now_s
-    )
-    for now_s, trials in [(0, 8), (10, 8), (700, 8), (710, 8), (720, 1)]:  # noqa: B007
-        request.update(trials, assumed_nodes("1x0"))
-    request.withdraw()
-    counts = [(bundles.count({"CPU": 7}), bundles.count({"GPU": 1})) for bundles in asked]
-    assert counts == [(8, 4), (4, 2), (1, 1), (0, 0)]
 
 
 def test_a_missing_system_library_is_named_with_its_packages(tiny, tmp_path, monkeypatch):

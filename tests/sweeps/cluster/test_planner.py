@@ -150,3 +150,18 @@ def test_no_plan_overfills_a_node(sizes, cluster, trials, costs):
         assert memory[node.id] <= node.memory_gb + 1e-9
     is_idle = any(cpus[n.id] < n.cpus or gpus[n.id] < n.gpus - 0.01 for n in nodes)
     assert is_idle == bool(plan.idle)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.integers(2, 8), st.integers(2, 24), st.sampled_from([None, 0.5, 0.1]), st.randoms())
+def test_trials_use_every_gpu_in_whatever_order_ray_packs_them(gpus, trials, part, random):
+    trials = min(trials, int(gpus / part)) if part else trials
+    config = ClusterConfig(concurrent_trials=trials, gpus_per_trial=part)
+    slots = list(make_plan(assumed_nodes(f"1x64+{gpus}"), config, trials).slots)
+    random.shuffle(slots)
+    cards = [[] for _ in range(gpus)]
+    for (bundle,) in slots:  # Ray chooses the fullest card that has room.
+        with_room = [card for card in cards if sum(card) + bundle.reserved_gpus <= 1 + 1e-9]
+        max(with_room, key=sum).append(bundle.reserved_gpus)
+    assert sum(map(bool, cards)) == min(gpus, trials)
+    assert max(map(len, cards)) == -(-trials // gpus)

@@ -1,11 +1,15 @@
 """These tests run the scheduler with a real queue and slots, but a fake clock and fake nodes."""
 
+import time
+
 import pytest
 
 from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.nodes import assumed_nodes
-from sweeps.cluster.scheduler import TrialScheduler
+from sweeps.cluster.scheduler import KEEP_IDLE_S, TrialScheduler
+from sweeps.cluster.sharing import Claim
 from sweeps.cluster.slots import ClusterView, Slots
+from sweeps.training.messages import LearnerLoad, TrialReport
 from sweeps.training.trainer import Costs
 from tests.helpers.fake_sweep import FakeSweep, eval_report
 
@@ -39,7 +43,8 @@ class SchedulerHarness:
 
     def change_cluster(self, nodes, sweeps=1):
         """Change the cluster's nodes and its number of sweeps, and let the scheduler notice."""
-        self.view, self.now_s = ClusterView(tuple(assumed_nodes(nodes)), sweeps), self.now_s + 3
+        others = (Claim(joined_at=1.0),) * (sweeps - 1)
+        self.view, self.now_s = ClusterView(tuple(assumed_nodes(nodes)), others), self.now_s + 3
         self.scheduler.refresh_cluster()
 
     def place(self, attempts):
@@ -172,3 +177,59 @@ def test_a_trial_does_not_wait_for_the_lost_node_that_it_was_pinned_to(harness):
     assert [harness.scheduler.place(attempt).slot[0].node for attempt in "abc"][-1] == "node-3"
     harness.change_cluster("1x1")
     assert not harness.scheduler.slots.pinned and harness.scheduler.cancel_if_unplaceable("c", None)
+
+
+def started_on(node):
+    """Return the first report of a trial whose learner runs on this node."""
+    learner = {"node": node, "gpu": None, "runners": [], "gpu_fault": None}
+    return TrialReport(learners=[learner], loads=[LearnerLoad(node, 1, 1, 1, 1)])
+
+
+def test_a_pinned_trial_avoids_the_node_on_which_ray_placed_an_earlier_one(harness):
+    harness.change_cluster("2x1")
+    assert harness.scheduler.place("a").slot[0].node == "node-1"
+    harness.scheduler.on_report("a", started_on("node-2"))
+    harness.change_cluster("2x1,1x1+1")
+    assert [harness.scheduler.place(each).slot[0].node for each in "bc"] == ["node-3", "node-1"]
+
+
+def test_a_pinned_trial_moves_when_another_sweep_has_taken_its_node(harness):
+    def share(*free):
+        nodes = tuple(assumed_nodes("2x1,2x1+1"))
+        unreserved = {node.id: {"CPU": node.id in free, "GPU": node.gpus} for node in nodes}
+        harness.view = ClusterView(nodes, (Claim(joined_at=1.0),), unreserved)
+        harness.now_s += 10
+        harness.scheduler.refresh_cluster()
+
+    share("node-1", "node-2", "node-3", "node-4")
+    assert [harness.scheduler.place(each).slot[0].node for each in "ab"] == ["node-3", "node-1"]
+    share()
+    assert not harness.scheduler.cancel_if_unplaceable("b", None)
+    share("node-2")
+    assert harness.scheduler.cancel_if_unplaceable("b", None)
+    assert harness.scheduler.place("c").slot[0].node == "node-2"
+
+
+def test_a_trial_that_ends_hands_the_only_slot_to_a_queued_sweep(harness):
+    def share(other):
+        harness.view = ClusterView(tuple(assumed_nodes("1x1")), (other,), {})
+        harness.now_s += 3
+        harness.scheduler.refresh_cluster()
+
+    harness.change_cluster("1x1")
+    harness.place("a"), harness.scheduler.on_resources("a")
+    share(Claim(joined_at=1.0, is_queued=True))
+    assert not harness.reach("a", 600) and not harness.place("b")
+    assert harness.scheduler.release_if_unused("a")
+    share(Claim(joined_at=1.0, last_start=time.time() + 1, is_training=True))
+    assert harness.scheduler.slots.claim.is_queued and harness.place("b") == [0.2]
+
+
+def test_on_a_cluster_a_slot_that_no_trial_waits_for_is_given_up_after_a_while(harness):
+    harness.view = ClusterView(tuple(assumed_nodes("4x1")), unreserved={})
+    harness.now_s += 3
+    harness.scheduler.refresh_cluster()
+    assert len(harness.place("abcd")) == 4 and not harness.reach("a", 600)
+    assert not harness.scheduler.release_if_unused("a")
+    harness.now_s += KEEP_IDLE_S
+    assert harness.scheduler.release_if_unused("a")

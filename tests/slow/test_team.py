@@ -1,0 +1,86 @@
+"""This test uses one small cluster as two colleagues would, each from a folder of their own."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import (
+    RunningCommand,
+    assert_finished,
+    result,
+    sleeping_sweep,
+    stop_sleeping,
+    sweeps,
+    wait_for,
+)
+from tests.helpers.webhook import Webhook
+
+pytestmark = pytest.mark.long
+
+
+def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_right_one(project):
+    laptops = {"ana": project, "ben": shutil.copytree(project, project.with_name("ben's laptop"))}
+    with Cluster(jobs=True, head_cpus=1) as cluster, Webhook() as hook:
+        on_head = cluster.home / "traffic-sweeps"
+        common = [
+            *sleeping_sweep(project, 2, 600, 0.5),
+            "evaluation.count=6",
+            "evaluation.episodes=1",
+        ]
+        common += [f"tracking.notify={hook.url}"]
+
+        def run(owner, verb, *words, status=0):
+            words = verb, "--address", cluster.jobs, *words
+            return sweeps(laptops[owner], *words, status=status, env={"SWEEPS_OWNER": owner})
+
+        def waits(name):
+            return (on_head / "runs" / name / ".waiting").exists()
+
+        run("ana", "submit", "--no-wait", *common)
+        wait_for(lambda: any(trial["running"] for trial in result(on_head)["trials"]))
+        run("ben", "submit", "--no-wait", *common, "seed=5")
+        wait_for(lambda: waits("s@ben"))
+        run("ben", "submit", "--no-wait", *common, "name=t")
+        wait_for(lambda: waits("t"))
+
+        listed = json.loads(run("ana", "status", "--json"))
+        assert [(each["name"], each["owner"], each["state"]) for each in listed] == [
+            ("t", "ben", "queued"),
+            ("s", "ben", "queued"),
+            ("s", "ana", "running"),
+        ]
+        assert listed[0]["waiting_for"] == "1 CPU, in use by s@ana, after s@ben"
+        assert "Write s@ben or s@ana." in run("ben", "stop", "s", status=2)
+        assert "s@ana is running, so nothing" in run("ben", "delete", "-y", "s@ana", status=2)
+        assert "Stopped t@ben." in run("ben", "stop", "t")
+        run("ben", "submit", "--no-wait", *common, "name=t")
+        wait_for(lambda: waits("t"))
+
+        following = "logs", "--follow", "--address", cluster.jobs, "s@ben"
+        with RunningCommand(project, *following) as logs:
+            logs.until(lambda: "It waits for 1 CPU, in use by s@ana" in logs.output)
+            stop_sleeping(project)
+            assert "runs/s@ben/report.html" in logs.finish()
+        wait_for(lambda: len(hook.notices) == 4)
+        ended = {name: result(on_head, name) for name in ("s", "s@ben", "t")}
+
+        run("ben", "fetch", "s@ben")
+        # At home the parent is called s, which on the head is the name of Ana's sweep.
+        child = "extends=s", "name=more", "budget.trials=3", "tracking.notify=null"
+        run("ben", "submit", *child)
+        run("ben", "fetch", "s@ana")
+        assert "Deleted s@ana." in run("ana", "delete", "--yes", "s@ana")
+        left = json.loads(run("ana", "status", "--json"))
+        reused = result(on_head, "more")["trials"][:2]
+
+    assert [(each["name"], each["owner"], each["state"], each["best"] > 0) for each in left] == [
+        (name, "ben", "finished", True) for name in ("more", "t", "s")
+    ]
+    starts = sorted((t["started"], name) for name, each in ended.items() for t in each["trials"])
+    assert [name for _, name in starts] == ["s", "s@ben", "t"] * 2
+    assert sorted(notice["title"] for notice in hook.notices) == []
+    assert assert_finished(laptops["ben"], 2)["id"] == ended["s@ben"]["id"]
+    assert result(laptops["ben"], "s@ana")["id"] == ended["s"]["id"]
+    assert [t["ended"] for t in reused] == [t["ended"] for t in ended["s@ben"]["trials"]]
