@@ -14,11 +14,12 @@ from sweeps.cli import hydra_flags
 from sweeps.cli.arguments import add_overrides, config_sources, resume_command
 from sweeps.config.hydra.multirun import compose_sweeps
 from sweeps.config.sweep_config import SweepConfig
-from sweeps.driver.preflight import Submitted, preflight
+from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
 from sweeps.driver.stop_requests import TERMINATED, StopRequests, termination_signals
 from sweeps.errors import BadInput
 from sweeps.storage.definition import DefinitionMismatch
 from sweeps.storage.run_folder import in_job_folder
+from sweeps.tracking.notices import Notifier
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +57,12 @@ def main(args: argparse.Namespace) -> int:
     for number in termination_signals():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
     command = args.resume_with or resume_command(args, requested[0][0].pinned_location)
-    try:
-        checked = [preflight(*sweep) for sweep in requested]
-    except DefinitionMismatch as error:
-        overrides = shlex.join(error.overrides)
-        raise BadInput(f"{error} To build on it instead:\n  {command} {overrides}") from None
+    notifiers = [Notifier(definition, command) for definition, _ in requested]
+    checked = []
+    for (definition, submitted), notifier in zip(requested, notifiers, strict=True):
+        name = (submitted and submitted.name) or definition.config.name or definition.label
+        with notifier.checking(name):
+            checked.append(_check(definition, submitted, command))
     if (args.drop or args.rerun) and len(checked) > 1:
         raise BadInput("--drop and --rerun need a command that gives one sweep.")
     stop.install()
@@ -75,8 +77,11 @@ def main(args: argparse.Namespace) -> int:
     from sweeps.driver.run_state import TrialEdits
     from sweeps.driver.sweep import run_sweep
 
-    for done, sweep in enumerate(checked, 1):
-        state, status = run_sweep(sweep, stop, command, TrialEdits(args.drop, args.rerun))
+    edits = TrialEdits(args.drop, args.rerun)
+    edits.validate(checked[0].folder)  # A mistyped number is no failure of the sweep.
+    for done, (sweep, notifier) in enumerate(zip(checked, notifiers, strict=True), 1):
+        with notifier.running(sweep.folder):
+            state, status = run_sweep(sweep, stop, command, edits)
         if args.folders_to:
             args.folders_to.write_text(json.dumps([str(s.folder.path) for s in checked[:done]]))
         if state == "stopped":
@@ -87,3 +92,12 @@ def main(args: argparse.Namespace) -> int:
         print()
         compare([sweep.folder for sweep in checked])
     return 0
+
+
+def _check(definition: SweepConfig, submitted: Submitted | None, command: str) -> CheckedSweep:
+    """Check one sweep. If its folder holds another, say how to change `command` to extend that."""
+    try:
+        return preflight(definition, submitted)
+    except DefinitionMismatch as error:
+        overrides = shlex.join(error.overrides)
+        raise BadInput(f"{error} To build on it instead:\n  {command} {overrides}") from None

@@ -440,13 +440,15 @@ class ClusterConfig:
 
 @dataclass
 class TrackingConfig:
-    """A TrackingConfig holds the `tracking` keys, for MLflow, TensorBoard and Weights & Biases."""
+    """A TrackingConfig holds the `tracking` keys, for MLflow, TensorBoard, W&B and notices."""
 
     uri: str | None = None
     tags: Annotated[dict[str, Any], OPEN, LATER] = field(default_factory=dict)
     tensorboard: bool = False
     wandb: bool = False
     wandb_project: str = "traffic-sweeps"
+    notify: Annotated[str | None, LATER] = None
+    """This is a placeholder if notices are wanted. Their addresses are among the secrets."""
 
 
 @dataclass

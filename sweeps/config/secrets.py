@@ -18,6 +18,13 @@ Concealed = tuple[dict[str, Any], Secrets]
 """This type pairs values that hold placeholders with the secrets that those stand for."""
 
 HIDDEN = "***"
+NOTIFY = "tracking.notify"
+"""The whole value of this key is a secret. See `sweeps.config.notify_addresses`."""
+_TYPED_ADDRESSES = re.compile(
+    rf"(?<={re.escape(NOTIFY)}=)"
+    r"""(?!['"\[]*(\*\*\*|null|(\$\{[\w.:,]+\},?)+)['"\]]*(\s(?!\s*\w+://)|$)).+"""
+)
+"""This matches the rest of a line after `tracking.notify=`, unless the value holds no address."""
 _PLACEHOLDER = re.compile(r"<secret:([^<>]+)>")
 _SECRET_NAME = re.compile(
     r"(?!.*_(file|path|dir|name)$)"
@@ -85,15 +92,20 @@ def conceal(values: Mapping[str, Any], known: Secrets | None = None) -> Conceale
         return value
 
     hidden = _map_leaves(hide_copies, _map_leaves(hide_by_name, dict(values)))
-    _seen.update(map(str, secrets.values()))
+    remember(secrets)
     return hidden, secrets
+
+
+def remember(secrets: Secrets) -> None:
+    """Have `without_secrets` hide these secrets from now on."""
+    _seen.update(map(str, secrets.values()))
 
 
 def use_secrets(secrets: Secrets) -> None:
     """Set the secrets that `reveal` puts back in this process, in place of any earlier ones."""
     _in_use.clear()
     _in_use.update(secrets)
-    _seen.update(map(str, secrets.values()))
+    remember(secrets)
 
 
 def reveal(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,6 +161,7 @@ def without_secret_keys(value: Any) -> Any:
 
 def without_secrets(text: str) -> str:
     """Return the text with `***` for each known secret, and for the login and query of each URL."""
+    text = _TYPED_ADDRESSES.sub(HIDDEN, text)
     for secret in sorted(_seen, key=len, reverse=True):
         text = text.replace(secret, HIDDEN) if _is_distinctive(secret) else text
     text = re.sub(

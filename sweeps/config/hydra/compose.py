@@ -30,9 +30,10 @@ from sweeps.config.keys import (
     require_key,
     with_values,
 )
+from sweeps.config.notify_addresses import conceal_addresses
 from sweeps.config.schema import Config
 from sweeps.config.search_space import IN_THE_SPACE, from_override, read_dimension
-from sweeps.config.secrets import Secrets
+from sweeps.config.secrets import NOTIFY, Secrets
 from sweeps.errors import BadInput, first_lines
 
 _KEYS_WITH_IDS = {"lights", "env_config", "existing", "args", "reward_args", "observation_args"}
@@ -103,10 +104,13 @@ class Composer:
             variables = {name.partition(".")[0] for name in named if is_variable(name)}
             wanted = [top for top in unresolved if top not in variables]
             links = interpolations_in(unresolved)
+            links.pop(NOTIFY, None)  # Its unresolved text is secret too.
+            notify, secrets = conceal_addresses(_resolved(composed, [NOTIFY])[NOTIFY])
             # A variable such as `feed_token` passes its secret on to the keys that use it.
             used_variables = sorted(filter(is_variable, named & {*links}))
-            _, secrets = concealed(_resolved(composed, used_variables))
-            values, secrets = concealed(flatten(_resolved(composed, wanted)), secrets)
+            _, secrets = concealed(_resolved(composed, used_variables), secrets)
+            values = flatten(_resolved(composed, wanted)) | {NOTIFY: notify}
+            values, secrets = concealed(values, secrets)
             self._refuse_stray_sections(values)
             return Composed(with_values(Config(), values), concealed(links, secrets)[0], secrets)
         except BadInput as error:

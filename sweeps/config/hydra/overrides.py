@@ -14,7 +14,7 @@ from sweeps.config.hydra import sweeper_keys
 from sweeps.config.hydra.loader import HydraLoader
 from sweeps.config.hydra_internals import override_parser
 from sweeps.config.keys import OPEN_KEYS, is_user_key, is_variable, require_key
-from sweeps.config.secrets import without_secrets
+from sweeps.config.secrets import NOTIFY, without_secrets
 from sweeps.errors import BadInput
 
 _LISTS_OF_TEXT = ("scenario.lights", "scenario.files", "scenario.also")
@@ -38,6 +38,11 @@ def parse(argument: str, multirun: bool, loader: HydraLoader) -> Override:
     `multirun`, commas in a text value separate the values to sweep.
     """
     key, equals, value = argument.partition("=")
+    if "://" in key:
+        raise BadInput(
+            "An argument is a URL, and not an override. Write key=value. To give "
+            f"{NOTIFY} several addresses, separate them with commas and no spaces."
+        )
     if not equals and not key.startswith("~"):
         raise BadInput(
             f"'{without_secrets(argument)}' is not an override. Write key=value, "
@@ -55,7 +60,9 @@ def parse(argument: str, multirun: bool, loader: HydraLoader) -> Override:
     if is_open and not key.startswith("~"):
         key = f"++{name}"  # Hydra would want a + for each key that it has not seen.
     is_untyped = is_user_key(name) or (is_variable(name) and not is_hydra_key)
-    if equals and (is_group or name in _TEXT_KEYS or (is_untyped and _can_only_be_text(value))):
+    if equals and name == NOTIFY:
+        value = _as_addresses(value)
+    elif equals and (is_group or name in _TEXT_KEYS or (is_untyped and _can_only_be_text(value))):
         value = _as_text(name, value, multirun or is_group)
     elif (is_untyped or name in OPEN_KEYS) and not {"'", '"', "\\"} & set(value):
         value = _WORD.sub(_quoted_if_id, value)
@@ -67,6 +74,8 @@ def _parsed(argument: str, loader: HydraLoader) -> Override:
     try:
         return override_parser(loader.config_loader).parse_overrides([argument])[0]
     except HydraException as error:
+        if argument.lstrip("+~").startswith(NOTIFY):  # Hydra's message would repeat the address.
+            raise BadInput(f"Cannot read the value of {NOTIFY}. Check its quotes.") from None
         cause = str(error).splitlines()[0]
         raise BadInput(
             without_secrets(f"Cannot read the override {argument}: {cause}. ")
@@ -84,6 +93,13 @@ def _can_only_be_text(value: str) -> bool:
     """Return whether the value is a path with a parenthesis, or is plain text that is not ASCII."""
     is_path = "(" in value and os.path.exists(value)
     return is_path or not (value.isascii() or value.startswith(("[", "{")))
+
+
+def _as_addresses(value: str) -> str:
+    """Quote a value of `tracking.notify` as one text, since its commas never list swept values."""
+    if value == "null" or re.match(r"""\[?\s*['"]""", value):
+        return value
+    return quoted(value[1:-1] if value.startswith("[") and value.endswith("]") else value)
 
 
 def _as_text(key: str, value: str, may_list: bool) -> str:
