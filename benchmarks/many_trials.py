@@ -41,6 +41,7 @@ def overrides(folder, trials, pause_s=1000):
         *(f"scenario.env_config.pause_s={pause_s}", f"scenario.env_config.hurry={folder}/hurry"),
         *(f"{key}=tag(log,interval({low},{high}))" for key, (low, high) in SEARCHED.items()),
         *("ppo.train_batch_size=20", "ppo.num_epochs=1", "budget.steps=1200"),
+        "evaluation.episodes=2",
         *("cluster.concurrent_trials=1", "cluster.runners=0", f"budget.trials={trials}"),
     ]
 

@@ -2,17 +2,22 @@
 
 import argparse
 import os
+import sqlite3
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.many_trials import fill, new_project, overrides, query_mlflow
-from tests.helpers.commands import SWEEPS, RunningCommand, sweeps
+from sweeps.cluster.tune_adapter import report_every_s
+from tests.helpers.cluster import Cluster
+from tests.helpers.commands import SWEEPS, RunningCommand, result, sweeps
 
 WARM_UP, WINDOW, IDLE_S = 15, 50, 40
 AS_IN_A_TERMINAL = {"TTY_COMPATIBLE": "1"}
 """With this, the driver draws its live table too."""
+EPISODE_S, BUSY, DRIVER_SHARE = 3.0, 0.9, 0.8
+"""The capacity is for episodes this long, CPUs this busy, and this much of the driver's core."""
 
 
 def cpu_s(sweep):
@@ -28,7 +33,7 @@ def recorded(folder):
     ended = "status='FINISHED' AND name LIKE '%trial %'"
     try:
         return query_mlflow(folder, f"SELECT count(*) FROM runs WHERE {ended}")
-    except Exception:  # The driver is still creating the tables.
+    except sqlite3.OperationalError:  # The driver is still creating the tables.
         return 0
 
 
@@ -64,6 +69,7 @@ def resumed(folder, trials):
         f"happens, {megabytes:.0f} MB",
         flush=True,
     )
+    return each_s
 
 
 def one_invocation(folder, trials):
@@ -91,19 +97,74 @@ def report(folder, trials):
     )
 
 
+def episode_cost_s(folder):
+    """Return the driver's CPU time for one episode of an evaluation, from trials with 120 more."""
+    costs_s = []
+    for episodes in (2, 22):
+        new_project(project := folder / str(episodes))
+        words = *overrides(project, 1000), f"evaluation.episodes={episodes}"
+        with RunningCommand(project, "run", *words, env=AS_IN_A_TERMINAL) as sweep:
+            costs_s.append(cpu_s_per_trial(sweep, project, 5, count=20))
+    return (costs_s[1] - costs_s[0]) / 120
+
+
+def report_cost_s(folder, at_once=8):
+    """Return the driver's whole CPU time for each report, while trials sleep and only report.
+
+    An iteration of 20 steps takes just over a second, and so gives one report.
+    """
+    new_project(folder)
+    (folder / "hurry").unlink()
+    words = *overrides(folder, at_once, pause_s=0.051), f"cluster.concurrent_trials={at_once}"
+    words += "budget.steps=4800", "evaluation.count=1"
+
+    def reports():
+        return [trial["steps"] // 20 for trial in result(folder)["trials"]]
+
+    with (
+        Cluster().add(at_once) as cluster,
+        RunningCommand(folder, "run", *words, env=AS_IN_A_TERMINAL | cluster.env) as sweep,
+    ):
+        sweep.until(lambda: sum(count > 10 for count in reports()) == at_once)
+        before, share = sum(reports()), share_of_a_core(sweep, 60)
+        return 60 * share / (sum(reports()) - before)
+
+
+def capacity(folder, trial_s):
+    """Print how many CPUs a driver could keep busy, if a trial with 12 episodes costs `trial_s`.
+
+    Each trial is taken to have one CPU, which gives the most reports.
+    """
+    episode_s, report_s = episode_cost_s(folder), report_cost_s(folder / "reports")
+    print(f"An episode: {1000 * episode_s:.1f} CPU ms. A report: {1000 * report_s:.1f} CPU ms")
+    for training, evaluation in ((25, 12), (50, 12), (100, 12), (100, 60)):
+        cost_s = trial_s + (evaluation - 12) * episode_s
+        for_a_cpu = BUSY * cost_s / ((training + evaluation) * EPISODE_S)
+        cpus = max(
+            n
+            for n in range(1, 100_000)
+            if n * (for_a_cpu + report_s / report_every_s(n)) <= DRIVER_SHARE
+        )
+        print(f"Trials of {training} + {evaluation} episodes: {cpus} CPUs, computed", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--resumed", type=int, nargs="*", default=[100, 3000], metavar="TRIALS")
     parser.add_argument("--report", type=int, nargs="*", default=[1000], metavar="TRIALS")
     parser.add_argument("--one-invocation", type=int, nargs="*", default=[], metavar="TRIALS")
-    arguments = parser.parse_args()
-    for measure in (resumed, report, one_invocation):
-        for trials in getattr(arguments, measure.__name__):
-            with tempfile.TemporaryDirectory() as name:
-                folder = Path(name, "project")
-                if measure is not one_invocation:
-                    fill(folder, trials)
-                measure(folder, trials)
+    arguments, trial_s = parser.parse_args(), None
+    with tempfile.TemporaryDirectory() as name:
+        for trials in arguments.resumed:
+            fill(folder := Path(name, f"resumed-{trials}"), trials)
+            trial_s = resumed(folder, trials)
+        if trial_s:
+            capacity(Path(name, "capacity"), trial_s)
+        for trials in arguments.report:
+            fill(folder := Path(name, f"report-{trials}"), trials)
+            report(folder, trials)
+        for trials in arguments.one_invocation:
+            one_invocation(Path(name, f"one-{trials}"), trials)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,9 @@ Episodes use the CPUs that this leaves idle. The rules are:
   train for long enough to make up for the time that a runner takes to start.
 """
 
+import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -78,6 +79,8 @@ class CpuAllocator:
     ) -> None:
         self._slots, self._unreserved, self._packs_episodes = slots, unreserved, packs_episodes
         self._allocations: dict[str, list[_Allocation]] = {}
+        self._by_node: dict[str, list[_Allocation]] | None = None
+        """The same allocations by node id, or None if they have changed since it was built."""
         self.episodes: Counter[str] = Counter()
         """The number of running episodes, by node id. The evaluator pool keeps it up to date."""
         self.urgent = 0
@@ -99,6 +102,7 @@ class CpuAllocator:
             _Allocation(load.node, cpus, cpus if is_fixed else min_samplers(cpus))
             for cpus, load in zip(reserved, report.loads, strict=True)
         ]
+        self._by_node = None
         for allocation, load in zip(allocations, report.loads, strict=True):
             if is_fixed:
                 allocation.num_samplers = allocation.reserved
@@ -123,6 +127,7 @@ class CpuAllocator:
     def release(self, attempt: str) -> None:
         """Forget the CPUs of an attempt (one try at a trial) that has given up its reservation."""
         self._allocations.pop(attempt, None)
+        self._by_node = None
 
     @property
     def is_behind(self) -> bool:
@@ -180,8 +185,11 @@ class CpuAllocator:
         return self._available_cpus(node) - busy + _OVERBOOKING * paused
 
     def _allocations_on(self, node: str) -> list[_Allocation]:
-        by_attempt = self._allocations.values()
-        return [each for allocations in by_attempt for each in allocations if each.node == node]
+        if self._by_node is None:
+            self._by_node = defaultdict(list)
+            for allocation in itertools.chain.from_iterable(self._allocations.values()):
+                self._by_node[allocation.node].append(allocation)
+        return self._by_node[node]
 
     def _available_cpus(self, node: str) -> float:
         """Return how many of a node's CPUs this sweep may use.

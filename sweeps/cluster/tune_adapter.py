@@ -6,6 +6,7 @@ Tune's private names are in this file.
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from ray.tune.search import Searcher
 from sweeps.cluster.profiling import UtilizationMeter
 from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.training.messages import TrialReport
-from sweeps.training.trainable import TuneTrainable, trainable_config
+from sweeps.training.trainable import REPORT_EVERY_S, TuneTrainable, trainable_config
 from sweeps.training.trainer import Trainer
 from traffic_env.scratch import Scratch
 
@@ -29,6 +30,13 @@ _TUNE_ENV = {
     # The ledger records the trials, so Tune need not keep saving its experiment state.
     "TUNE_GLOBAL_CHECKPOINT_S": "100000000",
 }
+_REPORTS_PER_S = 30
+"""With more trials than this, each reports less often, so that the driver keeps up."""
+_LONGEST_REPORT_S = 10.0
+_TRIALS_PER_CHECK_PAUSE, _CHECK_PAUSE_S = 20, 0.005
+"""Tune steps once for each report, and checking all trials that often would be quadratic."""
+_IDLE_STEP_S = 0.02
+"""Tune's loop waits only for a training trial. With none, it would take a whole CPU."""
 
 
 class TuneAdapter:
@@ -48,6 +56,9 @@ class TuneAdapter:
         self._scheduler, self._problem, self._meter, self._tick = scheduler, problem, meter, tick
         self._trainer, self._is_handing_over = trainer, False
         self._error: Exception | None = None
+        self._next_check, self._may_have_room = 0.0, True
+        self._idle_trials: set[Any] = set()
+        """The live trials that have stopped training."""
         self.controller: Any = None
         """Tune's `TuneController`, once Tune has added the first trial."""
 
@@ -90,9 +101,10 @@ class TuneAdapter:
             if scheduler.is_idle:
                 self._check_trials()  # While no trial exists, Tune calls no other hook.
             # Tune caches only one actor that no trial has asked for, so reuse one in each step.
-            if self._is_handing_over:
+            if self._is_handing_over or not self._may_have_room:
                 return None
             if (placement := scheduler.place(trial_id)) is None:
+                self._may_have_room = False
                 return Searcher.FINISHED if scheduler.is_done else None
             spec, slot, idle_attempt = placement
             if idle_attempt:
@@ -104,14 +116,17 @@ class TuneAdapter:
     def on_report(self, trial: Any, report: TrialReport) -> bool:
         """Pass a trial's report to the scheduler, and return whether the trial goes on training.
 
-        If it does, its actor is told how many samplers each learner may use.
+        If it does, its actor is told how many samplers each learner may use, and for how long.
         """
         with self._abort_on_error():
             if report.learners:
                 self._meter.start()
             self._meter.add(report.work)
             if sampler_counts := self._scheduler.on_report(trial.trial_id, report):
-                trial.temporary_state.ray_actor.set_num_samplers.remote(sampler_counts)
+                seconds = report_every_s(len(self.controller.get_live_trials()))
+                trial.temporary_state.ray_actor.set_next_step.remote(sampler_counts, seconds)
+            else:
+                self._idle_trials.add(trial)
             return sampler_counts is not None
 
     def on_error(self, trial: Any) -> None:
@@ -123,11 +138,21 @@ class TuneAdapter:
     def on_step(self) -> None:
         """End the trials that hang or hold needless resources, after each step of Tune's loop.
 
-        This also calls `tick`, and plans again if the cluster has changed.
+        This also calls `tick`, and plans again if the cluster has changed. With many trials, it
+        does all that only after some of the steps.
         """
         self._is_handing_over = False
+        live = self.controller.get_live_trials() if self.controller else set()
+        self._idle_trials &= live
+        if len(self._idle_trials) == len(live):
+            time.sleep(_IDLE_STEP_S)
+        if time.monotonic() < self._next_check:
+            return
         with self._abort_on_error():
             self._check_trials()
+        if self.controller:
+            forget_ended_trials(self.controller)
+        self._next_check = time.monotonic() + len(live) // _TRIALS_PER_CHECK_PAUSE * _CHECK_PAUSE_S
 
     def _check_trials(self) -> None:
         """Call `tick`, plan again if the cluster has changed, and end needless Tune trials.
@@ -135,6 +160,7 @@ class TuneAdapter:
         Those are pending trials whose planned resources are gone, idle trials whose actor no trial
         will reuse, and trials that hang.
         """
+        self._may_have_room = True
         self._tick()
         self._scheduler.refresh_cluster()
         for trial in list(self.controller.get_live_trials()) if self.controller else ():
@@ -216,7 +242,8 @@ class _Scheduler(_Hook, FIFOScheduler):
         Otherwise return NOOP, which leaves the trial's actor idle for reuse. STOP would end the
         actor unless the next trial were ready.
         """
-        return self.CONTINUE if self._adapter.on_report(trial, result["report"]) else self.NOOP
+        goes_on = self._adapter.on_report(trial, result["report"].report)
+        return self.CONTINUE if goes_on else self.NOOP
 
 
 class _Callback(_Hook, tune.Callback):
@@ -236,6 +263,20 @@ class _Callback(_Hook, tune.Callback):
     def on_step_end(self, **_: Any) -> None:
         """Let the `TuneAdapter` check for hung trials and cluster changes after each Tune step."""
         self._adapter.on_step()
+
+
+def report_every_s(trials: int) -> float:
+    """Return how long a trial trains between two reports, if this many run at once."""
+    return min(_LONGEST_REPORT_S, max(REPORT_EVERY_S, trials / _REPORTS_PER_S))
+
+
+def forget_ended_trials(controller: Any) -> None:
+    """Take the ended trials off the list that Tune's controller goes through in each step.
+
+    The newest trial stays, since Tune would look for an experiment without trials on disk.
+    """
+    trials = controller.get_trials()
+    trials[:-1] = [trial for trial in trials[:-1] if not trial.is_finished()]
 
 
 def _free_resources() -> tuple[float, float]:

@@ -40,8 +40,12 @@ class EpisodeScorer:
         self._requested: set[ScoreKey] = set()
         self._unfinished: Counter[tuple[str, int]] = Counter()
         """How many requested episodes have not ended, by the controller's name and traffic seed."""
-        self.times_s: list[float] = []
-        """The wall time of each episode that has ended."""
+        self._ended, self._total_s = 0, 0.0
+
+    @property
+    def mean_episode_s(self) -> float | None:
+        """Return the mean wall time of the episodes that have ended, or None if none has."""
+        return self._total_s / self._ended if self._ended else None
 
     def request_missing(self, sweep_state: SweepState, only_baselines: bool = False) -> None:
         """Request each episode that the sweep needs, unless it is scored or requested already.
@@ -132,7 +136,7 @@ class EpisodeScorer:
                 f"The {metric} of {episode.name} on seed {episode.seed} is {scores[metric]}."
             )
         self._run_state.add_score(key, scores)
-        self.times_s.append(result.wall_s)
+        self._ended, self._total_s = self._ended + 1, self._total_s + result.wall_s
         self._unfinished[episode.name, episode.seed] -= 1
         finetunes = protocol.definition.finetunes
         is_tuned = finetunes or key.controller.baseline in protocol.baseline_spaces

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import logging
 import sqlite3
-import statistics
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -49,6 +48,8 @@ from sweeps.training.evaluator import EpisodeRequest
 logger = logging.getLogger(__name__)
 
 _REFRESH_EVERY_S = 1.0
+_REFRESHED_ENTRIES_PER_S = 1000
+"""A sweep with more trials or scores than this refreshes less often, at a constant cost."""
 
 
 def run_sweep(
@@ -114,7 +115,7 @@ class SweepDriver:
         self._cluster = ClusterSession(checked, self._tick)
         self._scorer = EpisodeScorer(run_state, self._request_episode)
         self._policy_writer = BestPolicyWriter(run_state, problem)
-        self._refreshed_at = 0.0
+        self._next_refresh = 0.0
         self._deadline = DeadlineController(run_state)
         results.deadline = self._deadline.at
         self._search = self._search_queue()
@@ -324,15 +325,17 @@ class SweepDriver:
         self._callbacks.on_trial_update(record)
 
     def _tick(self) -> None:
-        """Check for a stop request, and once a second save, check the deadline and report.
+        """Check for a stop request, and now and then save, check the deadline and report.
 
         The cluster session calls this in every turn of its polling loops.
         """
         self._check_stop()
-        if time.monotonic() - self._refreshed_at >= _REFRESH_EVERY_S:
-            self._refreshed_at = time.monotonic()
-            self._run_state.save_scores()
+        if time.monotonic() >= self._next_refresh:
             sweep_state = self._run_state.sweep_state()
+            entries = max(len(sweep_state.trials), len(sweep_state.scores))
+            pause_s = max(_REFRESH_EVERY_S, entries / _REFRESHED_ENTRIES_PER_S)
+            self._next_refresh = time.monotonic() + pause_s
+            self._run_state.save_scores()
             plan = self._results.plan
             self._deadline.end_finetuning_if_due(sweep_state, plan)
             if self._search.remaining and self._deadline.end_search_if_due(sweep_state, plan):
@@ -343,8 +346,7 @@ class SweepDriver:
     @property
     def _episode_s(self) -> float:
         """Return the mean wall time of an episode, as measured so far or else as planned."""
-        times_s = self._scorer.times_s
-        return statistics.fmean(times_s) if times_s else self._cluster.episode_s
+        return self._scorer.mean_episode_s or self._cluster.episode_s
 
     def _check_stop(self) -> None:
         minutes = self._definition.config.budget.minutes

@@ -1,6 +1,6 @@
 """This module runs one trial's training loop inside a Ray Tune `Trainable`.
 
-The loop trains through a `TrainingSession`. It reports about once a second, and at each step count
+The loop trains through a `TrainingSession`. It reports every second or few, and at each step count
 at which the weights are to be evaluated. The Trainable is a thin wrapper that turns exceptions into
 reports.
 """
@@ -33,6 +33,7 @@ from sweeps.training.messages import (
 from sweeps.training.trainer import Bundle, Trainer, TrainingSession
 
 REPORT_EVERY_S = 1.0
+"""A trial reports this often, unless the driver has so many trials that it asks for less."""
 _TRAINING_PER_SAVE = 50
 """Between two reports, a trial trains for at least this many times as long as saving it takes."""
 ROWS_PER_TRIAL = 60
@@ -59,8 +60,19 @@ def trainable_config(
     }
 
 
+@dataclasses.dataclass(repr=False)
+class WrappedReport:
+    """A WrappedReport carries a trial's report through Tune, without a text of its contents.
+
+    Tune formats each result twice for its debug log, even if that is off. Printing the arrays of a
+    checkpoint would take longer than all else that the driver does with a report.
+    """
+
+    report: TrialReport
+
+
 class TrainingLoop:
-    """A TrainingLoop trains one trial, about a second at a time, and reports after each stretch.
+    """A TrainingLoop trains one trial, a second or a few at a time, and reports after each stretch.
 
     The `TrainingSession` that it is given does the sampling and the learning.
     """
@@ -77,8 +89,8 @@ class TrainingLoop:
         self._has_reported = self._samplers_ready = False
         self._learners = session.start(problem, spec)
 
-    def advance(self, sampler_counts: Sequence[int]) -> TrialReport:
-        """Train for about a second, and return a report of the trial's progress for the driver.
+    def advance(self, sampler_counts: Sequence[int], seconds: float) -> TrialReport:
+        """Train for about `seconds`, and return a report of the trial's progress for the driver.
 
         `sampler_counts` says for each learner how many processes may collect experience. The first
         report only says where the learners run, since the driver needs that to choose these counts.
@@ -91,7 +103,7 @@ class TrainingLoop:
         else:
             self._session.set_num_samplers(sampler_counts)
             if self._samplers_ready:
-                self._train(report)
+                self._train(report, seconds)
             else:  # A runner that joined late would lose its head start in the episode.
                 self._samplers_ready = self._session.wait_for_samplers(REPORT_EVERY_S)
         for load, work in self._session.take_usage() or self._full_usage(started):
@@ -109,14 +121,14 @@ class TrainingLoop:
             work = [BusyInterval(node, since, time.time())] * cpus
             yield LearnerLoad(node, cpus, cpus, cpus, cpus), work
 
-    def _train(self, report: TrialReport) -> None:
-        """Train for about a second, or until the weights are due to be evaluated if that is sooner.
+    def _train(self, report: TrialReport, seconds: float) -> None:
+        """Train for about `seconds`, or until the weights are due to be evaluated if sooner.
 
         `report` gets the iterations' results, a checkpoint and an estimate of the time left.
         """
         started, steps = time.monotonic(), self._steps
         count = self._config.evaluation.count
-        until = started + max(REPORT_EVERY_S, _TRAINING_PER_SAVE * self._save_s)
+        until = started + max(seconds, _TRAINING_PER_SAVE * self._save_s)
         while not report.is_eval_point and time.monotonic() < until:
             self._iterate(report)
             report.is_eval_point = self._passed_point(self._eval_point_steps, count)
@@ -196,6 +208,7 @@ class TuneTrainable(tune.Trainable):
         self._session: TrainingSession | None = None
         self._loop: TrainingLoop | None = None
         self._sampler_counts: list[int] = []
+        self._report_every_s = REPORT_EVERY_S
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Forget the previous trial, and return True to tell Tune that it may reuse this actor.
@@ -205,19 +218,19 @@ class TuneTrainable(tune.Trainable):
         self._loop = None
         return True
 
-    def set_num_samplers(self, sampler_counts: list[int]) -> None:
-        """Set for each learner how many processes may collect experience from the next `step` on.
+    def set_next_step(self, sampler_counts: list[int], seconds: float) -> None:
+        """Set how long the next `step` trains, and how many processes sample for each learner.
 
         The driver calls this between two steps.
         """
-        self._sampler_counts = sampler_counts
+        self._sampler_counts, self._report_every_s = sampler_counts, seconds
 
     def step(self) -> dict[str, Any]:
         """Advance the trial, and return its report. An exception becomes the report's fault."""
         # The driver decides when a trial ends, so that its scheduler sees every report.
         try:
             self._loop = self._loop or self._start_trial()
-            report = self._loop.advance(self._sampler_counts)
+            report = self._loop.advance(self._sampler_counts, self._report_every_s)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             fault = self._fault(error)
@@ -228,7 +241,7 @@ class TuneTrainable(tune.Trainable):
             if fault.lost or len(self.config["bundles"]) > 1:
                 self.cleanup()
             report = TrialReport(fault=fault)
-        return {"report": report}
+        return {"report": WrappedReport(report)}
 
     def cleanup(self) -> None:
         """Close this actor's `TrainingSession`, if any, which ends the processes it started."""

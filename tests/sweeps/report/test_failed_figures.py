@@ -25,7 +25,11 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
     cli, tmp_path, monkeypatch
 ):
     folder = restore("merge", tmp_path)
-    for module, name in ((plots, "comparison"), (tables, "ranking_table"), (dataframes, "curves")):
+    for module, name in (
+        (plots, "comparison"),
+        (tables, "ranking_table"),
+        (dataframes, "curve_rows"),
+    ):
         monkeypatch.setattr(module, name, broken)
     roads = json.loads((folder / "roads.json").read_text())
     (folder / "roads.json").write_text(json.dumps(roads | {"shapes": {}}))
