@@ -4,6 +4,7 @@ The costs are measured on the cluster itself, before the plan is made. The utili
 from the busy intervals that trials and evaluators report.
 """
 
+import array
 import math
 import time
 import traceback
@@ -112,13 +113,13 @@ class _Timeline:
     """
 
     def __init__(self) -> None:
-        self._bins: list[float] = []
+        self._bins = array.array("d")  # A day takes 3 MB, and four times that as a list.
 
     def add(self, start_s: float, end_s: float) -> None:
         """Record work from `start_s` to `end_s`, split among the time bins that it overlaps."""
         start_s = max(0.0, start_s)
         last = math.ceil(end_s / _BIN_S)
-        self._bins += [0.0] * (last - len(self._bins))
+        self._bins.extend([0.0] * (last - len(self._bins)))
         for index in range(int(start_s / _BIN_S), last):
             self._bins[index] += min(end_s, (index + 1) * _BIN_S) - max(start_s, index * _BIN_S)
 
