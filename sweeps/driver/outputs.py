@@ -183,6 +183,8 @@ class ResultBuilder:
         self._initial, self._mlflow_ids, self._stop = initial, mlflow_ids, stop
         self._warnings = dict.fromkeys(initial.warnings)
         self._trainer, self._forecast = trainer, Forecast()
+        self._latest: tuple[object, Result] | None = None
+        """The last result of the running sweep, after all that it was built from."""
         self.plan: PlanSummary | None = initial.plan
         self.usage: Usage | None = initial.usage
         self.deadline: float | None = None
@@ -197,7 +199,10 @@ class ResultBuilder:
 
         `episode_s` is the time that one episode takes on one CPU.
         """
-        result = self._build(sweep_state, {})
+        sources = sweep_state, tuple(self._warnings), self.plan, self.usage
+        if self._latest is None or self._latest[0] != sources:
+            self._latest = sources, self._build(sweep_state, {})
+        result = self._latest[1]
         left_s = self._forecast.time_left_s(result, time.monotonic())
         if sweep_state.protocol.definition.finetunes and self.plan:
             left_s = 0 if sweep_state.finals.search_is_over else left_s

@@ -4,6 +4,7 @@ It also holds the callbacks that write `result.json` and the report.
 """
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
@@ -18,6 +19,8 @@ logger = logging.getLogger(__name__)
 _SAVE_EVERY_S = 2.0
 _SAVED_RECORDS_PER_S = 300
 """A large sweep saves less often, so that saving takes a fixed share of the driver's time."""
+_MOST_SKIPPED_SAVES = 2
+"""This many saves in a row are left out if only the estimates of time have changed."""
 
 
 class Callback:
@@ -92,7 +95,8 @@ class ResultFileCallback(Callback):
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.result
-        self._next_save = 0.0
+        self._next_save, self._skipped = 0.0, 0
+        self._saved: Result | None = None
 
     def on_sweep_start(self, result: Result) -> None:
         """Write the sweep's initial state to `result.json`."""
@@ -100,12 +104,21 @@ class ResultFileCallback(Callback):
 
     def on_progress(self, result: Result) -> None:
         """Write the sweep's state to `result.json`, unless that was done a moment ago."""
-        if time.monotonic() >= self._next_save:
+        if time.monotonic() < self._next_save:
+            return
+        if self._skipped < _MOST_SKIPPED_SAVES and _without_times(result) == self._saved:
+            self._skipped += 1
+            self._pause(result)
+        else:
             self.on_sweep_end(result)
 
     def on_sweep_end(self, result: Result) -> None:
         """Write `result` to `result.json`, however recently that file was last written."""
         result.save(self._path)
+        self._saved, self._skipped = _without_times(result), 0
+        self._pause(result)
+
+    def _pause(self, result: Result) -> None:
         pause_s = max(_SAVE_EVERY_S, len(result.records) / _SAVED_RECORDS_PER_S)
         self._next_save = time.monotonic() + pause_s
 
@@ -126,3 +139,7 @@ class ReportCallback(Callback):
         with omit_on_failure("The report", logging.INFO):
             for warning in write_report(ReportContent(self._folder, result)):
                 logger.info(warning)
+
+
+def _without_times(result: Result) -> Result:
+    return dataclasses.replace(result, time_left_s=None, expected_s=None)
