@@ -13,6 +13,7 @@ from pathlib import Path
 from sweeps.cli import hydra_flags
 from sweeps.cli.arguments import add_overrides, config_sources, resume_command
 from sweeps.config.hydra.multirun import compose_sweeps
+from sweeps.config.secrets import without_secrets
 from sweeps.config.sweep_config import SweepConfig
 from sweeps.driver.preflight import CheckedSweep, Submitted, preflight
 from sweeps.driver.stop_requests import TERMINATED, StopRequests, termination_signals
@@ -56,7 +57,9 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput(f"These arguments give {len(requested)} sweeps. Use sweeps.run_all.")
     for number in termination_signals():
         signal.signal(number, lambda *_: sys.exit(TERMINATED))
-    command = args.resume_with or resume_command(args, requested[0][0].pinned_location)
+    # `sweeps.run` writes its command before any config is composed, so it may miss a secret.
+    command = shlex.join(map(without_secrets, shlex.split(args.resume_with or "")))
+    command = command or resume_command(args, requested[0][0].pinned_location)
     notifiers = [Notifier(definition, command) for definition, _ in requested]
     checked = []
     for (definition, submitted), notifier in zip(requested, notifiers, strict=True):

@@ -165,7 +165,7 @@ def without_secrets(text: str) -> str:
     for secret in sorted(_seen, key=len, reverse=True):
         text = text.replace(secret, HIDDEN) if _is_distinctive(secret) else text
     text = re.sub(
-        r"(?<![\w.-])(\w+\.[\w.-]+)=(?!['\"]*(\$|<secret:|VALUE))[^\s&]+",
+        r"(?<![\w.-])(\w+\.[\w.-]+)=(?!['\"]*(\$|<secret:|VALUE|\*\*\*))[^\s&]+",
         lambda found: f"{found[1]}={HIDDEN}" if _is_secret_name(found[1]) else found[0],
         text,
     )

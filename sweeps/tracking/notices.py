@@ -6,7 +6,6 @@ them. Sending takes a bounded time and raises nothing, so it cannot change how t
 
 import contextlib
 import os
-import shlex
 import socket
 import threading
 import time
@@ -151,7 +150,7 @@ def _deliver(notice: Notice, address: str) -> str | None:
     if service := apprise_for(address):
         if service.notify(notice.message, notice.title, kind, body_format="text"):
             return None
-        return "could not be reached, or refused it. To see why: apprise -vv -b test ADDRESS"
+        return "could not be reached, or refused it. `apprise -vv -b test ADDRESS` shows why"
     # Apprise's json:// would drop the URL's query, in which some services keep a signature.
     fields = notice._asdict() | {"title": notice.title, "type": kind}
     # A redirected POST would become a GET, which succeeds and delivers nothing.
@@ -173,7 +172,7 @@ def _locations(folder: RunFolder, has_report: bool = False) -> Iterator[str]:
     if has_report and os.path.exists(folder.report):
         yield f"Report: {folder.report}"
     if job_id():
-        yield f"To copy them: sweeps fetch --address URL {shlex.quote(folder.path.name)}"
+        yield f"To copy them: sweeps fetch --address URL {job_id()}"
 
 
 def _runs_elsewhere(folder: RunFolder) -> bool:

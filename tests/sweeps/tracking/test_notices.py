@@ -166,6 +166,13 @@ def test_a_stopped_sweep_sends_one_notice_and_its_printed_command_resumes(cli, p
     assert "notice" not in cli(*STOPS).replace(str(project), "") and len(webhook.notices) == 1
 
 
+def test_the_command_from_python_hides_an_address_in_a_variable(cli, project, webhook):
+    words = [*STOPS, f"+hook={webhook.url}", "tracking.notify=${hook}", "tracking.tags.token=abc"]
+    assert TOKEN not in cli(*words, "--resume-with", shlex.join(["sweeps", *words]))
+    command = webhook.notices[0]["message"].partition("To resume: ")[2].splitlines()[0]
+    assert shlex.split(command)[-3:] == ["+hook=***", words[-2], "tracking.tags.token=***"]
+
+
 def test_only_an_error_of_the_sweep_itself_is_sent(cli, project, webhook):
     command = [*STOPS, f"tracking.notify={webhook.url}"]
     cli(*STOPS)
