@@ -1,14 +1,12 @@
 """This module lets the learners of one trial exchange values through `torch.distributed`."""
 
-import datetime
 import math
-import os
-import socket
 from collections.abc import Sequence
 
-import psutil
 import torch
 import torch.distributed
+
+from sweeps.training.rendezvous import Rendezvous
 
 # Both values are from decentralised PPO, or DD-PPO (Wijmans et al., 2020).
 PREEMPTION_THRESHOLD = 0.6
@@ -16,11 +14,8 @@ PREEMPTION_THRESHOLD = 0.6
 MIN_ROLLOUT_FRACTION = 0.25
 """A learner samples at least this fraction of its rollout before it can be preempted."""
 
-# The driver's stall limit ends a hung trial. This timeout only has to be longer than that.
-_TIMEOUT = datetime.timedelta(days=1)
 
-
-class ProcessGroup:
+class ProcessGroup(Rendezvous):
     """A ProcessGroup connects one learner to the other learners that train the same policy.
 
     Until `init_process_group` is called, the group has one member and exchanges nothing. Every
@@ -28,36 +23,8 @@ class ProcessGroup:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self.count, self._device, self._rounds = 1, device, 0
-
-    def create_store(self, address: str, count: int) -> int:
-        """Start the TCP store through which `count` learners find each other, and return its port.
-
-        Only the learner of rank 0 calls this. The store listens on `address` alone.
-        """
-        # Left to itself, TCPStore listens on every interface, whatever address it is given.
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = socket.create_server((address, 0), family=family)
-        port: int = listener.getsockname()[1]
-        self._store = torch.distributed.TCPStore(
-            address, port, count, True, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
-        return port
-
-    def init_process_group(
-        self, address: tuple[str, int], rank: int, count: int, backend: str
-    ) -> None:
-        """Join a `torch.distributed` group of `count` learners, as the learner with this `rank`.
-
-        `address` is the host and port of the TCP store through which they find each other.
-        `backend` names torch's communication library, such as "gloo" or "nccl".
-        """
-        if rank:
-            self._store = torch.distributed.TCPStore(*address, count)
-        torch.distributed.init_process_group(
-            backend, store=self._store, rank=rank, world_size=count, timeout=_TIMEOUT
-        )
-        self.count = count
+        super().__init__(device)
+        self._rounds = 0
 
     def all_reduce(self, values: Sequence[float]) -> list[float]:
         """Return the sum of each value over all learners."""
@@ -101,17 +68,6 @@ class ProcessGroup:
             self._store.add("done", 1)
             self._rounds += 1
         return round(self.all_reduce([steps])[0])
-
-
-def use_interface_of(address: str) -> None:
-    """Make Gloo and NCCL use the network interface with this IP address, unless one is set.
-
-    Gloo would otherwise bind to the address of the host's name, which on Debian is 127.0.1.1.
-    """
-    for interface, entries in psutil.net_if_addrs().items():
-        if any(entry.address == address for entry in entries):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
 
 
 def _copy_back(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sweeps.ppo.env_runner_group import IterationSpec
 from sweeps.problems import Problem, mean_of
 from sweeps.storage.checkpoints import Checkpoint
-from sweeps.training.actors import ActorHandle, create, get_all, in_bundle
+from sweeps.training import nccl
+from sweeps.training.actors import ActorHandle, Future, create, get_all, in_bundle
 from sweeps.training.messages import (
     ACTIVITIES,
     BusyInterval,
@@ -32,20 +33,9 @@ class LearnerGroup(TrainingSession):
     def __init__(self, bundles: Sequence[Bundle]) -> None:
         self._size = count = len(bundles)
         self._local = create(_new_worker) if count == 1 else None
-        self._remote = [
-            ActorHandle(_new_worker, in_bundle(rank), bundle.cpus, bundle.gpus)
-            for rank, bundle in enumerate(bundles if count > 1 else ())
-        ]
-        self._foreach(lambda worker, rank: worker.setup(bundles[rank], rank, count))
-        if count > 1:
-            # NCCL refuses two learners on one GPU.
-            have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
-            have_whole_gpus = have_gpus and all(bundle.gpus == 1 for bundle in bundles)
-            backend = "nccl" if have_whole_gpus else "gloo"
-            (address,) = self._foreach(lambda worker, _: worker.create_store(count), limit=1)
-            self._foreach(
-                lambda worker, rank: worker.init_process_group(address, rank, count, backend)
-            )
+        self._remote = _start_workers(bundles) if count > 1 else []
+        fault = self._connect(bundles) if count > 1 else None
+        self._foreach(lambda worker, rank: worker.setup(bundles[rank], rank, count, fault))
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
         """Start a trial on every worker, and return each one's node, device and processes."""
@@ -112,6 +102,33 @@ class LearnerGroup(TrainingSession):
         for worker in self._remote:
             worker.kill()
 
+    def _connect(self, bundles: Sequence[Bundle]) -> str | None:
+        """Connect the workers over NCCL if each has a GPU of its own, and otherwise over gloo.
+
+        If NCCL does not start on every worker, all are replaced by new ones that use gloo. The
+        result is then the likely cause, and otherwise None.
+        """
+        have_gpus = all(self._foreach(lambda worker, _: worker.has_gpu()))
+        fault = nccl.known_fault()
+        # NCCL refuses two learners on one GPU.
+        if have_gpus and all(bundle.gpus == 1 for bundle in bundles) and not fault:
+            if not (fault := nccl.wait_for_start(self._init_process_group("nccl"))):
+                return None
+            self.close()
+            self._remote = _start_workers(bundles)
+        get_all(self._init_process_group("gloo"), "worker")
+        return fault
+
+    def _init_process_group(self, backend: str) -> list[Future[None]]:
+        """Have the workers join one process group with this backend, without waiting for them."""
+        count = self._size
+        (address,) = self._foreach(lambda worker, _: worker.create_store(count), limit=1)
+
+        def join(worker: "LearnerWorker", rank: int) -> None:
+            worker.init_process_group(address, rank, count, backend)
+
+        return [worker.call(join, rank) for rank, worker in enumerate(self._remote)]
+
     def _foreach(
         self, call: Callable[["LearnerWorker", int], R], limit: int | None = None
     ) -> list[R]:
@@ -123,6 +140,14 @@ class LearnerGroup(TrainingSession):
             return [call(self._local, 0)]
         workers = enumerate(self._remote[:limit])
         return get_all([worker.call(call, rank) for rank, worker in workers], "worker")
+
+
+def _start_workers(bundles: Sequence[Bundle]) -> list[ActorHandle["LearnerWorker"]]:
+    """Start a Ray actor with a worker on each bundle."""
+    return [
+        ActorHandle(_new_worker, in_bundle(rank), bundle.cpus, bundle.gpus)
+        for rank, bundle in enumerate(bundles)
+    ]
 
 
 def _new_worker() -> "LearnerWorker":

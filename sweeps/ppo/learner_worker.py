@@ -9,7 +9,7 @@ import ray
 import torch
 
 from sweeps.models.distributions import distribution_for
-from sweeps.ppo.distributed import MIN_ROLLOUT_FRACTION, ProcessGroup, use_interface_of
+from sweeps.ppo.distributed import MIN_ROLLOUT_FRACTION, ProcessGroup
 from sweeps.ppo.env_runner import EnvRunner, Sample
 from sweeps.ppo.env_runner_group import EnvRunnerGroup, IterationSpec, PendingBatch
 from sweeps.ppo.health_check import HealthCheck
@@ -21,6 +21,7 @@ from sweeps.storage.checkpoints import Checkpoint, Weights
 from sweeps.training import devices
 from sweeps.training.actors import get_all, learner_placement
 from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad, TrialSpec
+from sweeps.training.rendezvous import use_node_interface
 from sweeps.training.trainer import Bundle, min_samplers, split_evenly
 
 _PREEMPTION_CHECKS = 16
@@ -58,15 +59,16 @@ class LearnerWorker:
         `address` is the host and port of the TCP store through which they find each other.
         `backend` names torch's communication library, such as "gloo" or "nccl".
         """
-        use_interface_of(ray.util.get_node_ip_address())
+        use_node_interface()
         self._group.init_process_group(address, rank, learners, backend)
 
-    def setup(self, bundle: Bundle, rank: int, learners: int) -> None:
+    def setup(self, bundle: Bundle, rank: int, learners: int, nccl_fault: str | None) -> None:
         """Create one runner for each CPU that `bundle` reserves, one of them in this process.
 
         `rank` is this worker's number among the trial's learners, and `learners` is how many there
-        are.
+        are. `nccl_fault` says why they fell back from NCCL to gloo, if they did.
         """
+        self._nccl_fault = nccl_fault
         self._bundle, self._runners = bundle, EnvRunnerGroup(rank, learners, bundle.cpus)
         self._runner_placements = self._runners.request_placements()
 
@@ -95,7 +97,7 @@ class LearnerWorker:
         self._busy_s = self._wall_s = 0.0
         device, runners = self._learner.device, get_all(self._runner_placements, "runner")
         self._placement = learner_placement(
-            str(device), devices.gpu_uuid(device), runners, self._gpu_fault
+            str(device), devices.gpu_uuid(device), runners, self._gpu_fault, self._nccl_fault
         )
         return self._placement
 

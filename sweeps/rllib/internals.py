@@ -19,6 +19,7 @@ import ray
 from ray import cloudpickle
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.learner.learner_group import RLlibBackendExecutor
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -35,6 +36,7 @@ from ray.tune.registry import (
 
 from sweeps.problems.user_code.working_dir import UserFiles
 from sweeps.training.actors import in_bundle
+from sweeps.training.rendezvous import use_node_interface
 
 _PROCESS_ID = uuid.uuid4().hex
 
@@ -45,13 +47,15 @@ def build_algorithm(
     prepare: Callable[[UserFiles], object],
     bundles: Sequence[int],
     logdir: str,
+    backend: str,
 ) -> Algorithm:
     """Build the algorithm of `config`, with its runners in the trial's placement group.
 
     RLlib expects a bundle for each runner, but a trial has one for each learner with its runners.
     `bundles` gives the index of the bundle for each runner in turn. Every runner gets its own copy
     of the user's `files`, and calls `prepare` with them before it reads the config. RLlib's log
-    folder goes below `logdir`, and not below the user's home.
+    folder goes below `logdir`, and not below the user's home. Several learners exchange their
+    gradients over `backend`, which is "nccl" or "gloo".
     """
     files_ref = ray.put(files)
 
@@ -73,6 +77,14 @@ def build_algorithm(
                 placed = actor.options(scheduling_strategy=scheduling)
                 return placed.remote(files_ref, prepare, pickled)
 
+    class LearnerExecutor(RLlibBackendExecutor):
+        def __init__(self, backend_config: Any, **given: Any) -> None:
+            backend_config.backend = backend  # RLlib would take NCCL for any part of a GPU.
+            super().__init__(backend_config, **given)
+
+        def start(self, **given: Any) -> None:
+            super().start(initialization_hook=use_node_interface, **given)
+
     build_learners = AlgorithmConfig.build_learner_group
 
     def build_learners_by_value(config: AlgorithmConfig, **arguments: Any) -> Any:
@@ -81,6 +93,7 @@ def build_algorithm(
 
     with (
         mock.patch("ray.rllib.algorithms.algorithm.EnvRunnerGroup", PlacedRunners),
+        mock.patch("ray.rllib.core.learner.learner_group.RLlibBackendExecutor", LearnerExecutor),
         mock.patch.object(AlgorithmConfig, "build_learner_group", build_learners_by_value),
         mock.patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", logdir),
     ):

@@ -17,19 +17,12 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from sweeps.problems import Problem
 from sweeps.problems.user_code.working_dir import UserCodeError
 from sweeps.rllib import internals, metrics, script, state
+from sweeps.rllib.gpu_check import check_gpus
 from sweeps.rllib.learner_thread import LearnerThreads
 from sweeps.rllib.placement import for_trial
 from sweeps.rllib.trial_config import build_config, storable_config, training_seed
 from sweeps.storage.checkpoints import Checkpoint
-from sweeps.training.actors import (
-    ActorHandle,
-    ProcessLost,
-    fault_of,
-    get_all,
-    in_bundle,
-    learner_placement,
-    node_id,
-)
+from sweeps.training.actors import ProcessLost, fault_of, learner_placement, node_id
 from sweeps.training.devices import choose_device, gpu_uuid
 from sweeps.training.messages import BusyInterval, IterationResult, LearnerLoad, TrialSpec
 from sweeps.training.trainer import Bundle, TrainingSession
@@ -41,9 +34,7 @@ class RLlibSession(TrainingSession):
 
     def __init__(self, bundles: Sequence[Bundle]) -> None:
         self._bundles, self._logs = bundles, Scratch()
-        self._first_bundle = int(len(bundles) > 1)
-        """With several learners, bundle 0 is the empty one in which this process runs."""
-        self._gpu_fault = self._find_gpu_fault()
+        self._gpu_fault, self._nccl_fault, self._backend = check_gpus(bundles)
         self._algorithm: Algorithm | None = None
 
     def start(self, problem: Problem, spec: TrialSpec) -> list[dict[str, Any]]:
@@ -58,7 +49,12 @@ class RLlibSession(TrainingSession):
         with self._running():
             self._stored = storable_config(config, spec.config, files)
             self._algorithm = algorithm = internals.build_algorithm(
-                self._placed(config), files, load_script, self._runner_bundles(), logs
+                self._placed(config),
+                files,
+                load_script,
+                self._runner_bundles(),
+                logs,
+                self._backend,
             )
             self._threads = LearnerThreads(algorithm)
             if checkpoint:
@@ -136,30 +132,16 @@ class RLlibSession(TrainingSession):
     def _runner_bundles(self) -> list[int]:
         """Return the index of the bundle for each runner, such that the bundles take turns."""
         turns = range(max(1, *(bundle.runners for bundle in self._bundles)))
-        bundles = list(enumerate(self._bundles, self._first_bundle))
+        bundles = list(enumerate(self._bundles))
         return [i for turn in turns for i, bundle in bundles if turn < max(1, bundle.runners)]
-
-    def _find_gpu_fault(self) -> str | None:
-        """Return why torch cannot use a reserved GPU, or None. RLlib would crash on such a GPU."""
-        if len(self._bundles) == 1:
-            return choose_device()[1]
-        probes = [
-            ActorHandle(object, in_bundle(index), gpus=bundle.gpus)
-            for index, bundle in enumerate(self._bundles, self._first_bundle)
-            if bundle.gpus
-        ]
-        faults = get_all([probe.call(lambda _: choose_device()[1]) for probe in probes], "learner")
-        for probe in probes:
-            probe.kill()
-        return next(filter(None, faults), None)
 
     def _locate_learners(self, algorithm: Algorithm) -> list[dict[str, Any]]:
         """Return where each of the algorithm's learners runs, with its share of the runners."""
-        fault = self._gpu_fault
+        fault, nccl_fault = self._gpu_fault, self._nccl_fault
 
         def locate(_: object = None) -> dict[str, Any]:
             device = torch.device("cpu") if fault else choose_device()[0]
-            return learner_placement(str(device), gpu_uuid(device), gpu_fault=fault)
+            return learner_placement(str(device), gpu_uuid(device), (), fault, nccl_fault)
 
         if len(self._bundles) == 1:
             learners = [locate()]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sweeps.errors import DISK_ERRORS
@@ -67,19 +67,25 @@ class ProcessLost(RuntimeError):
     """This error means that a process or a node of the trial died."""
 
 
-def get_all(futures: Sequence[Future[R]], kind: str) -> list[R]:
+def get_all(futures: Sequence[Future[R]], kind: str, timeout_s: float | None = None) -> list[R]:
     """Wait for these Ray calls and return their results in order, or raise as soon as one fails.
 
-    If an actor dies, this raises `ProcessLost`, whose message calls the actor a `kind`.
+    If an actor dies, this raises `ProcessLost`, whose message calls the actor a `kind`. If the
+    calls take longer than `timeout_s` in all, it raises Ray's `GetTimeoutError`.
     """
+    started = time.monotonic()
+
+    def left_s() -> float | None:
+        return None if timeout_s is None else max(0.0, started + timeout_s - time.monotonic())
+
     try:
         # The first failure must end the wait: the others may be blocked on the failed one.
         waiting = list(futures)
-        while len(waiting) > 1:
-            done, waiting = ray.wait(waiting)
+        while len(waiting) > 1 and left_s() != 0:
+            done, waiting = ray.wait(waiting, timeout=left_s())
             ray.get(done)
-        return ray.get(list(futures))
-    except RayTaskError:
+        return ray.get(list(futures), timeout=left_s())
+    except (RayTaskError, GetTimeoutError):
         raise
     except RayError as error:
         raise ProcessLost(f"The process of a {kind} died.") from error
@@ -136,12 +142,13 @@ def learner_placement(
     uuid: str | None = None,
     runners: Sequence[dict[str, Any]] = (),
     gpu_fault: str | None = None,
+    nccl_fault: str | None = None,
 ) -> dict[str, Any]:
     """Describe where the learner in this process really runs, as `result.json` records it.
 
     The result has its node, host, pid and GPU id, and these arguments. `device` is its torch
     device, and `uuid` its GPU's UUID. `runners` has each runner's node and pid. `gpu_fault` says
-    why a reserved GPU is unused.
+    why a reserved GPU is unused, and `nccl_fault` why the learners fell back from NCCL to gloo.
     """
     return {
         "node": node_id(),
@@ -152,6 +159,7 @@ def learner_placement(
         "pid": os.getpid(),
         "runners": list(runners),
         "gpu_fault": gpu_fault,
+        "nccl_fault": nccl_fault,
     }
 
 

@@ -23,10 +23,10 @@ PLACEMENT = {
 def in_actor(cluster_env):
     """Return a function that calls a function of `rllib_trials` in the one actor of all tests.
 
-    Bundle 0 is the actor's, and the other two are for a trial with two learners.
+    The group has one bundle for each of two learners, as Tune's has: it drops an empty first one.
     """
     ray.init(cluster_env["RAY_ADDRESS"])
-    group = placement_group([{"memory": 1}, {"CPU": 1}, {"CPU": 1}])
+    group = placement_group([{"CPU": 1}, {"CPU": 1}])
     actor = ActorHandle(object, PlacementGroupSchedulingStrategy(group, 0, True))
     ray.cloudpickle.register_pickle_by_value(rllib_trials)
 
