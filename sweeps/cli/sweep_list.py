@@ -208,7 +208,7 @@ def _has_run(job: "SweepJob", status: Status) -> bool:
     """Return whether a job was submitted to run the sweep in a run folder on the head."""
     if job.id == status.job:
         return True
-    if job.owner and status.owner:
+    if job.owner:
         return job.owner == status.owner and status.name in job.names
     return Path(status.folder or status.name).name in job.names
 

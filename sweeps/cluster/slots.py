@@ -136,13 +136,13 @@ class Slots:
         if self._clock() - self._refreshed_at < REFRESH_EVERY_S:
             return
         self._refreshed_at = self._clock()
-        before = len(self.nodes), self.sweeps, len(self)
+        before = len(self.nodes), len(self)
         self._view = self._get_view()
         self._claim_for(trials)
         if (self.nodes, self._shares()) != self._planned_for:
             self.seen_nodes |= {node.id: node for node in self.nodes}
             self._update_plan(max(1, trials))
-            if self._slots and (len(self.nodes), self.sweeps, len(self)) != before:
+            if self._slots and (len(self.nodes), len(self)) != before:
                 self._log_change()
 
     def ahead_in_queue(self) -> list[Claim]:

@@ -5,8 +5,6 @@ functions, because the environment must be set up before Ray is imported.
 """
 
 import contextlib
-import logging
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +20,7 @@ from sweeps.cluster.connect import (
 )
 from sweeps.cluster.cpu_allocator import CpuAllocator
 from sweeps.cluster.nodes import Node
-from sweeps.cluster.planner import Plan, Slot, make_plan, may_share_gpus
+from sweeps.cluster.planner import Plan, make_plan, may_share_gpus
 from sweeps.cluster.profiling import UtilizationMeter, probe
 from sweeps.cluster.scheduler import TrialScheduler
 from sweeps.cluster.sharing import Claim, learner_needs, learners_at_once
@@ -30,16 +28,13 @@ from sweeps.cluster.slots import Slots
 from sweeps.driver.preflight import CheckedSweep
 from sweeps.driver.stop_requests import TERMINATED, Stopped, StopRequests
 from sweeps.driver.trial_queue import TrialQueue
+from sweeps.driver.waiting import WaitReporter, nodes_needed, room_needed
 from sweeps.errors import BadInput
-from sweeps.report.text import count
 from sweeps.storage.result import Usage
-
-logger = logging.getLogger(__name__)
 
 _POLL_S = 0.1
 _NODE_POLL_S = 1.0
 _SHARE_EVERY_S = 0.5
-_QUEUED_AFTER_S = 3.0
 _AUTOSCALER_REPORT_S = 12.0
 """On a cluster that has just started, the autoscaler's first report may take this long."""
 
@@ -57,8 +52,7 @@ class ClusterSession(contextlib.ExitStack):
         self._resources = checked.trainer.resources(checked.definition.config)
         self._address = cluster_address(self._resources.address)
         self._autoscaler, self._may_grow, self._shared_at = AutoscalerRequest(), False, 0.0
-        self._waiting_since, self._logged = math.inf, set[str]()
-        self._shown: str | None = None
+        self._waiting = WaitReporter(checked.folder)
         self._meter = UtilizationMeter()
         self.plan: Plan | None = None
         """The resource plan, which is None until `start` has been called."""
@@ -82,7 +76,7 @@ class ClusterSession(contextlib.ExitStack):
 
         from sweeps.cluster.evaluator_pool import EvaluatorPool
 
-        self.callback(self._checked.folder.set_waiting, None)
+        self.callback(self._waiting.report, None)
         self._registry = SweepRegistry(shared=self._address is not None)
         claim = self._first_claim(trials)
         nodes = self._wait_for_nodes(claim, trials, check_stop)
@@ -158,11 +152,11 @@ class ClusterSession(contextlib.ExitStack):
                 make_plan(nodes, self._resources, trials, strict=not may_grow)
             except BadInput:
                 if may_grow or expects_nodes:
-                    self._show_waiting(self._nodes_needed(claim), after_s=0)
+                    self._waiting.report(nodes_needed(claim, self._may_grow), at_once=True)
                 elif may_grow is not None or time.monotonic() > decide_by:
                     raise
             else:
-                self._show_waiting(None)
+                self._waiting.report(None)
                 return list(nodes)
             check_stop()
             time.sleep(_NODE_POLL_S)
@@ -177,44 +171,20 @@ class ClusterSession(contextlib.ExitStack):
         if claim.learners and claim.is_queued and not slots.ahead_in_queue():
             # The autoscaler counts the trial that is waiting for its resources already.
             claim = replace(claim, learners=claim.learners - self._resources.learners)
-        self._request_nodes(claim, [o for o in slots.others if o.joined_at < claim.joined_at])
+        earlier = [other for other in slots.others if other.joined_at < claim.joined_at]
+        self._request_nodes(claim, earlier, slots.nodes)
         if (slot := slots.smallest) is None:
-            self._show_waiting(self._nodes_needed(claim))
+            self._waiting.report(nodes_needed(claim, self._may_grow))
         elif claim.is_queued:
-            self._show_waiting(_room_needed(slot, slots.others, slots.ahead_in_queue()))
+            self._waiting.report(room_needed(slot, slots.others, slots.ahead_in_queue()))
         else:
-            self._show_waiting(None)
+            self._waiting.report(None)
 
-    def _request_nodes(
-        self, claim: Claim, earlier: Sequence[Claim], nodes: Sequence[Node] | None = None
-    ) -> None:
+    def _request_nodes(self, claim: Claim, earlier: Sequence[Claim], nodes: Sequence[Node]) -> None:
         """Ask the autoscaler for what `claim` lacks on the nodes beside the `earlier` sweeps."""
         if self._address is not None:
-            nodes = self._slots.nodes if nodes is None else nodes
             missing = missing_resources(claim, earlier, nodes, self._resources.learners)
             self._autoscaler.update(missing, nodes)
-
-    def _nodes_needed(self, claim: Claim) -> str:
-        """Return a phrase for the nodes that a sweep waits for, and for where they come from."""
-        size = _size(claim.cpus or 1, claim.gpus or 0)
-        if self._may_grow:
-            return f"the autoscaler to add a node with at least {size} for each learner"
-        return f"a node with at least {size} to join, by `ray start --address HEAD:6379`"
-
-    def _show_waiting(self, what: str | None, after_s: float = _QUEUED_AFTER_S) -> None:
-        """Tell `sweeps status` and the terminal `what` the sweep waits for, or that it does not.
-
-        A wait counts only after `after_s` seconds, since every trial waits briefly as it starts.
-        """
-        now = time.monotonic()
-        self._waiting_since = min(now, self._waiting_since) if what else math.inf
-        shown = what if now - self._waiting_since >= after_s else None
-        if shown != self._shown:
-            self._shown = shown
-            self._checked.folder.set_waiting(shown)
-            if shown and shown not in self._logged:
-                self._logged.add(shown)
-                logger.info(f"The sweep is queued. It waits for {shown}.")
 
     def _initial_evaluators(self) -> dict[str, int]:
         """Return, by node id, how many episode-running processes to start before the trials begin.
@@ -227,19 +197,3 @@ class ClusterSession(contextlib.ExitStack):
         return {
             n.id: int(min(fraction * n.cpus, slots.evaluators(n.id, True))) for n in slots.nodes
         }
-
-
-def _room_needed(slot: Slot, others: Sequence[Claim], ahead: Sequence[Claim]) -> str:
-    """Return a phrase for the resources that a queued sweep waits for, and for who is before it.
-
-    `others` are the cluster's other sweeps, of which those `ahead` have their turn first.
-    """
-    size = _size(sum(each.cpus for each in slot), sum(each.reserved_gpus for each in slot))
-    users = ", ".join(other.name for other in others if other.is_training) or "other work"
-    queue = f", after {', '.join(other.name for other in ahead)}" if ahead else ""
-    return f"{size}, in use by {users}{queue}"
-
-
-def _size(cpus: int, gpus: float) -> str:
-    """Return a phrase such as "4 CPUs and 1 GPU"."""
-    return count(cpus, "CPU") + (f" and {gpus:g} GPU{'s' * (gpus > 1)}" if gpus else "")

@@ -17,6 +17,7 @@ from sweeps.problems import Problem
 from sweeps.problems.base import UsesInspection
 from sweeps.problems.plugin_checks import try_custom_baselines
 from sweeps.storage.definition import (
+    DefinitionMismatch,
     changed_defaults_warnings,
     folder_for,
     parent_folder,
@@ -103,7 +104,7 @@ def preflight(
     digest, definition = problem.digest(), definition.with_episode_budget(problem.steps_per_episode)
     folder = folder_for(definition, problem.name, digest, name)
     if submitted:
-        folder = take_folder(folder, owner)
+        folder = take_folder(folder, owner, _holds_other_sweep(folder, definition, digest))
     continued = resumed_definition(folder, definition, digest) if runs_here else definition
     for variant in continued.variants():
         arguments = {"scenario": variant.scenario.arguments, "model": variant.model.args}
@@ -134,6 +135,15 @@ def preflight(
     return CheckedSweep(
         with_detour, problem, trainer, result, tuple(warnings), digest, folder, policies, parent
     )
+
+
+def _holds_other_sweep(folder: RunFolder, definition: SweepConfig, digest: str) -> bool:
+    """Return whether a run folder holds a sweep that this definition and scenario do not resume."""
+    try:
+        resumed_definition(folder, definition, digest)
+    except DefinitionMismatch:
+        return True
+    return False
 
 
 def _parent_to_copy(

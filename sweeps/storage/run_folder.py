@@ -71,8 +71,12 @@ class RunFolder:
 
     def for_owner(self, owner: str | None) -> "RunFolder":
         """Return the folder for `owner`'s sweep of this name: this one, or else `NAME@OWNER`."""
-        own = RunFolder(self.path.with_name(name_with_owner(self.path.name, owner)))
+        own = self.beside(owner)
         return own if own.path.exists() or self.owner not in (None, owner) else self
+
+    def beside(self, owner: str | None) -> "RunFolder":
+        """Return the folder `NAME@OWNER`, for `owner`'s sweep if this folder is another's."""
+        return RunFolder(self.path.with_name(name_with_owner(self.path.name, owner)))
 
     def set_owner(self, owner: str) -> None:
         """Record the sweep's owner and the present time, unless it has an owner already."""
@@ -184,15 +188,18 @@ def name_with_owner(name: str, owner: str | None) -> str:
     return f"{name}@{owner}" if owner else name
 
 
-def take_folder(usual: RunFolder, owner: str) -> RunFolder:
+def take_folder(usual: RunFolder, owner: str, holds_other_sweep: bool = False) -> RunFolder:
     """Return the folder for a submitted sweep, and mark it as `owner`'s.
 
-    That is the `usual` folder for the sweep's name, unless another owner's sweep is there.
+    That is the `usual` folder for the sweep's name, unless another owner's sweep is there. A folder
+    of an earlier release has no owner, and counts as another's if it `holds_other_sweep`.
     """
     with writing_to(output := usual.path.parent):
         output.mkdir(parents=True, exist_ok=True)
         with FileLock(output / ".owners.lock"):  # Two jobs may want the same name at once.
-            (folder := usual.for_owner(owner)).set_owner(owner)
+            is_taken = holds_other_sweep and usual.owner is None
+            folder = usual.beside(owner) if is_taken else usual.for_owner(owner)
+            folder.set_owner(owner)
     return folder
 
 

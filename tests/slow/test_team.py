@@ -25,11 +25,12 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
     with Cluster(jobs=True, head_cpus=1) as cluster, Webhook() as hook:
         on_head = cluster.home / "traffic-sweeps"
         common = [
-            *sleeping_sweep(project, 2, 600, 0.5),
-            "evaluation.count=6",
+            *sleeping_sweep(project, 2, 200, 0),
+            "evaluation.count=1",
             "evaluation.episodes=1",
         ]
         common += [f"tracking.notify={hook.url}"]
+        slowly = ["budget.steps=3000", "scenario.env_config.pause_s=0.2"]
 
         def run(owner, verb, *words, status=0):
             words = verb, "--address", cluster.jobs, *words
@@ -38,7 +39,7 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
         def waits(name):
             return (on_head / "runs" / name / ".waiting").exists()
 
-        run("ana", "submit", "--no-wait", *common)
+        run("ana", "submit", "--no-wait", *common, *slowly)
         wait_for(lambda: any(trial["running"] for trial in result(on_head)["trials"]))
         run("ben", "submit", "--no-wait", *common, "seed=5")
         wait_for(lambda: waits("s@ben"))
@@ -80,7 +81,10 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
     ]
     starts = sorted((t["started"], name) for name, each in ended.items() for t in each["trials"])
     assert [name for _, name in starts] == ["s", "s@ben", "t"] * 2
-    assert sorted(notice["title"] for notice in hook.notices) == []
+    assert sorted((notice["sweep"], notice["state"]) for notice in hook.notices) == [
+        *((name, "finished") for name in ended),
+        ("t", "stopped"),
+    ]
     assert assert_finished(laptops["ben"], 2)["id"] == ended["s@ben"]["id"]
     assert result(laptops["ben"], "s@ana")["id"] == ended["s"]["id"]
     assert [t["ended"] for t in reused] == [t["ended"] for t in ended["s@ben"]["trials"]]

@@ -280,4 +280,5 @@ def test_report_status_and_stop_find_the_sweep(cli, swept):
     assert len(rows) == 4 and all(float(row["longest_wait_s"]) > 0 for row in rows)
     assert json.loads(cli("status", "--json"))[0]["state"] == "finished"
     assert "No such sweep is running" in cli("stop")
+    assert "\nPlan      " in cli("logs") and "\nAnswer    " in cli("logs", "--follow", "s")
     assert "It holds: s" in cli("report", "other", status=2)
