@@ -7,7 +7,7 @@ import time
 from sweeps.cli.arguments import Target, add_address, add_target, read_target
 from sweeps.cli.sweep_list import cluster_sweep
 from sweeps.errors import BadInput
-from sweeps.storage.run_folder import RunFolder, find_sweep
+from sweeps.storage.run_folder import find_sweep
 
 _POLL_S = 0.5
 
@@ -40,12 +40,12 @@ def main(args: argparse.Namespace) -> int:
     if args.print_data:
         from sweeps.cluster.jobs import print_answer
 
-        print_answer(_read_from(folder, 0))
+        print_answer(folder.read_terminal_log())
         return 0
     shown, is_running = 0, True
     while is_running:
         is_running = args.follow and folder.is_running()
-        shown += _write(_read_from(folder, shown))
+        shown += _write(folder.read_terminal_log(shown))
         time.sleep(_POLL_S if is_running else 0)
     return 0
 
@@ -66,15 +66,6 @@ def _print_from_cluster(address: str, python: str | None, target: Target, follow
             jobs.follow(job.id)
         else:
             print("".join(jobs.output(job.id)), end="", flush=True)
-
-
-def _read_from(folder: RunFolder, offset: int) -> bytes:
-    """Return the bytes of a sweep's `terminal.log` from `offset` on, or none if it has no log."""
-    if not folder.terminal_log.exists():
-        return b""
-    with folder.terminal_log.open("rb") as file:
-        file.seek(offset)
-        return file.read()
 
 
 def _write(data: bytes) -> int:

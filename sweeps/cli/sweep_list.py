@@ -74,7 +74,14 @@ def local_status(folder: RunFolder) -> Status:
     status = Status(folder.name, folder.owner, state, _iso(folder.started), waiting_for=waiting_for)
     status = dataclasses.replace(status, folder=str(folder.path))
     if not folder.result.exists():
-        return status
+        # A sweep that the cluster could not hold ends without a result, but logs its error.
+        lines = tuple(folder.read_terminal_log().decode(errors="replace").splitlines())
+        has_failed = not is_running and any(line.startswith("Error: ") for line in lines[-1:])
+        return (
+            dataclasses.replace(status, state="failed", details=lines[-1:])
+            if has_failed
+            else status
+        )
     try:
         result = Result.load(folder.result)
     except BadInput as error:

@@ -72,11 +72,12 @@ class Plan:
             resources = vars(_total_resources([bundle]))
             return LearnerResources(**resources, node=names[bundle.node], runners=bundle.runners)
 
+        reserved = [Bundle(b.node, b.cpus, b.reserved_gpus) for slot in self.slots for b in slot]
         per_trial = vars(_total_resources(first))
         return PlanSummary(
             concurrent_trials=len(self.slots),
             trial=TrialResources(**per_trial, runners=runners, learners=len(first)),
-            used=_total_resources([bundle for slot in self.slots for bundle in slot]),
+            used=_total_resources(reserved),
             total=_total_resources(self.nodes),
             slots=tuple(tuple(map(learner_resources, slot)) for slot in self.slots),
             idle=self.idle,
@@ -239,8 +240,9 @@ def _capacities(
         return
     is_given = cluster.runners is not None or cluster.concurrent_trials
     min_cpus = capacity.min_cpus if is_given else _MIN_CPUS_ON_SHARED_GPU
-    limits = (node.cpus // (node.gpus * min_cpus) for node in nodes if node.gpus and node.cpus)
-    max_per_gpu = min(limits, default=1)
+    limits = (node.cpus // min_cpus / node.gpus for node in nodes if node.gpus and node.cpus)
+    # Only trials that the user asks for may share some of a node's GPUs and not the others.
+    max_per_gpu = (math.ceil if cluster.concurrent_trials else math.floor)(min(limits, default=1))
     for learners_per_gpu in range(2, max_per_gpu + 1):
         if capacity.max_trials >= wanted or learners_per_gpu * costs.gpu_memory_share > 1:
             return
@@ -296,7 +298,7 @@ def _bundles_on(node: Node, learners: int, capacity: NodeCapacity) -> list[Bundl
     """
     cpus = split_evenly(capacity.used_cpus(node, learners), learners)
     gpus = capacity.gpus_per_learner(node, learners)
-    if not gpus or min(learners, node.gpus) == 1:
+    if not gpus or min(learners, node.gpus) <= 1:
         return [Bundle(node.id, each, gpus) for each in cpus]
     per_gpu = math.ceil(learners / node.gpus)
     alone = learners if per_gpu == 1 else (per_gpu * node.gpus - learners) // (per_gpu - 1)
@@ -413,7 +415,8 @@ def _explain_idle(
     for node in capacity.nodes:
         learners = counts.get(node, 0)
         cpus = node.cpus - capacity.used_cpus(node, learners)
-        gpus = round(node.gpus - learners * capacity.gpus_per_learner(node, learners), 2)
+        bundles = _bundles_on(node, learners, capacity)
+        gpus = round(node.gpus - sum(bundle.reserved_gpus for bundle in bundles), 2)
         if cpus or gpus:
             why = _why_idle(capacity, node, learners, wanted, trials)
             names[f"{cpus} CPUs and {gpus:g} GPUs idle: {why}."].append(node.name)

@@ -96,6 +96,13 @@ class RunFolder:
             return self._waiting.read_bytes().decode() if self.is_running() else None
         return None
 
+    def read_terminal_log(self, offset: int = 0) -> bytes:
+        """Return the bytes of `terminal.log` from `offset` on, or none if there is no such file."""
+        with contextlib.suppress(FileNotFoundError), self.terminal_log.open("rb") as file:
+            file.seek(offset)
+            return file.read()
+        return b""
+
     def add_to_terminal_log(self, text: str) -> None:
         """Append text that the terminal has shown to `terminal.log`, if the disk allows."""
         with contextlib.suppress(OSError), self.terminal_log.open("ab") as file:

@@ -46,6 +46,7 @@ class ConsoleCallback(Callback):
         self._result: Result | None = None
         self._warned: set[str] = set()
         self._health_kinds: set[str] = set()
+        self._has_shown_nccl_fault = False
         self._printed: set[str] = set()
         self._next_diagnosis = time.monotonic() + _FIRST_DIAGNOSIS_S
         self._pause_s = _FIRST_PROGRESS_S
@@ -95,6 +96,9 @@ class ConsoleCallback(Callback):
                     f"WARNING: a GPU is reserved on {learner['host']}, but learning runs on the "
                     f"CPU. {learner['gpu_fault']}"
                 )
+            if (fault := learner.get("nccl_fault")) and not self._has_shown_nccl_fault:
+                self._has_shown_nccl_fault = True  # Its text differs from trial to trial.
+                self._print_once(f"WARNING: the learners use gloo, which may be slower. {fault}")
         for kind, warning in health_warnings(record, self._definition).items():
             if kind not in self._health_kinds:  # Once for each kind. result.json has all.
                 self._health_kinds.add(kind)

@@ -86,12 +86,12 @@ class Notifier:
         except BaseException as error:
             if job_id() or not _runs_elsewhere(folder):
                 state, cause = _state_and_cause(error)
-                self._send(folder.path.name, state, [cause, *_locations(folder)])
+                self._send(folder.path.name, state, [cause, *_locations(folder)], folder)
             raise
         after = _stored_result(folder)
         if after and not (before and _is_same_finish(before, after)):
             lines = [*self._summary(after), *_locations(folder, after.state == "finished")]
-            self._send(folder.path.name, after.state, lines)
+            self._send(folder.path.name, after.state, lines, folder)
 
     def _summary(self, result: Result) -> Iterator[str]:
         """Yield the lines that say what a finished sweep recommends, or how far another has got."""
@@ -105,11 +105,16 @@ class Notifier:
         elif best := text.headline(result):
             yield best
 
-    def _send(self, name: str, state: str, lines: Sequence[str]) -> None:
-        """Send these lines about the sweep called `name`, and print a note if that fails."""
+    def _send(
+        self, name: str, state: str, lines: Sequence[str], folder: RunFolder | None = None
+    ) -> None:
+        """Send these lines about the sweep called `name`, and print a note if that fails.
+
+        The note is also kept in the sweep's `folder`, if it has one.
+        """
         notice = Notice(_sendable(name), state, _sendable("\n".join(lines)))
         if failures := send(notice, self._addresses):
-            _print_note(f"A notice could not be sent. {' '.join(failures)}")
+            _print_note(f"A notice could not be sent. {' '.join(failures)}", folder)
 
 
 def send(notice: Notice, addresses: Sequence[str]) -> list[str]:
@@ -205,10 +210,13 @@ def _sendable(words: str) -> str:
     return without_secrets(words).encode(errors="replace").decode()
 
 
-def _print_note(note: str) -> None:
+def _print_note(note: str, folder: RunFolder | None = None) -> None:
     """Print a note as the sweep's terminal output does, unless the terminal has been closed.
 
     This bypasses `sys.stdout`, whose unwritten text would change the exit status.
     """
+    line = f"Note      {note}\n"
+    if folder:
+        folder.add_to_terminal_log(line)
     with contextlib.suppress(OSError):
-        os.write(1, f"Note      {note}\n".encode())
+        os.write(1, line.encode())

@@ -85,6 +85,8 @@ def test_a_queued_sweep_is_listed_before_it_has_a_result_and_its_log_can_be_foll
     assert cli("logs", "--follow") == "première\nlast\n"
     (status,) = json.loads(cli("status", "--json"))
     assert (status["state"], status["waiting_for"]) == ("interrupted", None)
+    folder.add_to_terminal_log("Error: A trial needs 10 CPUs.\n")
+    assert " failed " in (printed := cli("status")) and "A trial needs 10 CPUs." in printed
 
 
 @pytest.mark.parametrize("answer", ["", "\n", "n\n", "yes please\n"])

@@ -143,7 +143,7 @@ def test_no_plan_overfills_a_node(sizes, cluster, trials, costs):
     for bundle in (bundle for slot in plan.slots for bundle in slot):
         assert bundle.cpus >= 1
         cpus[bundle.node] += bundle.cpus
-        gpus[bundle.node] += bundle.gpus
+        gpus[bundle.node] += bundle.reserved_gpus
         memory[bundle.node] += costs.learning_gb + (bundle.cpus + 1) * costs.runner_gb
     for node in nodes:
         assert cpus[node.id] <= node.cpus and gpus[node.id] <= node.gpus + 1e-9
@@ -165,3 +165,9 @@ def test_trials_use_every_gpu_in_whatever_order_ray_packs_them(gpus, trials, par
         max(with_room, key=sum).append(bundle.reserved_gpus)
     assert sum(map(bool, cards)) == min(gpus, trials)
     assert max(map(len, cards)) == -(-trials // gpus)
+
+
+@pytest.mark.parametrize("asked", [{"gpus_per_trial": 0.5}, {"concurrent_trials": 6}])
+def test_six_trials_on_four_gpus_leave_none_idle(asked):
+    plan = planned("1x6+4", trials=6, **asked)
+    assert (plan.trial.gpus, plan.used, plan.idle) == (0.5, Resources(6, 4), ())
