@@ -100,6 +100,8 @@ class TuneAdapter:
         with self._abort_on_error():
             if scheduler.is_idle:
                 self._check_trials()  # While no trial exists, Tune calls no other hook.
+                if self.controller:  # Nor would it free the resources of an actor that has stopped.
+                    self.controller._actor_manager.next(timeout=0.1)
             # Tune caches only one actor that no trial has asked for, so reuse one in each step.
             if self._is_handing_over or not self._may_have_room:
                 return None
