@@ -101,6 +101,15 @@ def test_tune_can_drop_idle_actors_and_unstage_a_trial():
     )
 
 
+def test_tunes_actor_manager_tells_of_started_actors_and_handles_one_event():
+    from ray.air.execution._internal import RayActorManager
+
+    assert parameters(RayActorManager, "is_actor_started") == ["self", "tracked_actor"]
+    assert "timeout" in parameters(RayActorManager, "next"), (
+        "While Tune has no trial, TuneAdapter lets it free the resources of a stopped actor."
+    )
+
+
 def test_ray_tells_each_nodes_free_resources_and_takes_our_limits():
     import ray
     from ray._private import state
