@@ -112,6 +112,8 @@ def read_target(args: argparse.Namespace) -> Target:
         raise BadInput(f"Name one sweep, not {' and '.join(names)}.")
     given = {key: value.strip("'\"") for key, _, value in (o.partition("=") for o in overrides)}
     name = names[0] if names else given.get("name")
+    if name == "":  # An unset variable in a script must not stand for the latest sweep.
+        raise BadInput("The sweep's name is empty. `sweeps status` lists the sweeps.")
     has_primary_config = args.config_name or args.config_path
     if given.keys() <= {"name", "output_dir", "tracking.uri"} and not has_primary_config:
         return Target(name, given.get("output_dir", "runs"), given.get("tracking.uri"))

@@ -7,7 +7,7 @@ import shutil
 from rich.filesize import decimal
 
 from sweeps.cli.arguments import Target, add_address, add_target, read_target
-from sweeps.cli.sweep_list import Status, cluster_sweep, distinct_names, local_status
+from sweeps.cli.sweep_list import Status, chosen, cluster_sweeps, distinct_names, local_status
 from sweeps.errors import BadInput
 from sweeps.report.text import count
 from sweeps.storage.files import writing_to
@@ -45,8 +45,10 @@ def main(args: argparse.Namespace) -> int:
     if not _is_confirmed(status, _contents(folder), args.yes):
         return 1
     with folder.locked(), writing_to(folder.path):
-        shutil.rmtree(folder.path.resolve())
-        folder.path.unlink(missing_ok=True)  # The run folder may have been a link.
+        if folder.path.is_symlink():
+            folder.path.unlink()
+        else:
+            shutil.rmtree(folder.path)
     print(f"Deleted {status.name_with_owner}.")
     return 0
 
@@ -54,17 +56,20 @@ def main(args: argparse.Namespace) -> int:
 def _delete_from_cluster(address: str, python: str | None, target: Target, yes: bool) -> int:
     """Delete a sweep's run folder on the head and its Ray jobs, and return the exit status.
 
-    A job that also ran other sweeps is kept.
+    A job that has also run other sweeps is kept until the last of them is deleted.
     """
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(address, python)
-    found = cluster_sweep(jobs, target)
+    sweeps = cluster_sweeps(jobs, target.output_dir, needs_folders=True)
+    found = chosen(sweeps, target.name)
     if found[1:]:
         raise ask_which(str(target.name), distinct_names(found))
     status, its_jobs = found[0]
     _require_ended(status)
-    own_jobs = [job for job in its_jobs if not job.names[1:] or not status.folder]
+    others = (each for each in sweeps if each.status.folder not in (None, status.folder))
+    shared = {job for each in others for job in each.jobs}
+    own_jobs = [job for job in its_jobs if job not in shared and not job.is_active]
     removed = [f"Ray's record and output of {count(len(own_jobs), 'job')}"] if own_jobs else []
     if status.folder:
         contents = jobs.ask(["delete", "--print-data", status.folder]).decode()
@@ -90,7 +95,9 @@ def _require_ended(status: Status) -> None:
 
 def _contents(folder: RunFolder) -> str:
     """Return a phrase with a run folder's path, its size and the names of all that is in it."""
-    path = folder.path.resolve()
+    path = folder.path
+    if path.is_symlink():
+        return f"the link {path}, but not the run folder {path.resolve()}"
     size = decimal(sum(each.lstat().st_size for each in path.rglob("*")))
     names = [f"{each.name}{'/' * each.is_dir()}" for each in sorted(path.glob("[!.]*"))]
     return f"{path} ({size}): {', '.join(names)}"

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from sweeps.cli.arguments import add_address, add_target, read_target
-from sweeps.cli.sweep_list import cluster_sweep
+from sweeps.cli.sweep_list import chosen, cluster_sweeps
 from sweeps.driver import transfer
 from sweeps.errors import BadInput
 from sweeps.logs import capture_messages, redirect_output
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     if not args.address:
         raise BadInput("Name the cluster to fetch from: --address http://head:8265.")
     jobs = jobs_api.Jobs(args.address, args.python)
-    found = [sweep.status for sweep in cluster_sweep(jobs, target)]
+    found = [each.status for each in chosen(cluster_sweeps(jobs, target.output_dir), target.name)]
     if not (stored := [status for status in found if status.progress]):
         raise BadInput(
             f"{found[0].name_with_owner} is {found[0].state}, and has no results to fetch. If it "

@@ -5,7 +5,7 @@ import sys
 import time
 
 from sweeps.cli.arguments import Target, add_address, add_target, read_target
-from sweeps.cli.sweep_list import cluster_sweep
+from sweeps.cli.sweep_list import chosen, cluster_sweeps
 from sweeps.errors import BadInput
 from sweeps.storage.run_folder import find_sweep
 
@@ -58,9 +58,12 @@ def _print_from_cluster(address: str, python: str | None, target: Target, follow
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(address, python)
-    sweep = cluster_sweep(jobs, target)[0]
-    if not sweep.jobs:
-        _write(jobs.ask(["logs", "--print-data", str(sweep.status.folder)]))
+    sweep, shown = chosen(cluster_sweeps(jobs, target.output_dir), target.name)[0], 0
+    while not sweep.jobs:
+        shown += _write(jobs.ask(["logs", "--print-data", str(sweep.status.folder)])[shown:])
+        if not (follow and sweep.status.is_active):
+            return
+        (sweep,) = chosen(cluster_sweeps(jobs, target.output_dir), sweep.status.folder)
     for job in sorted(sweep.jobs, key=lambda job: job.is_active):
         if follow and job.is_active:
             jobs.follow(job.id)

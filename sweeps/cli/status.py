@@ -6,7 +6,7 @@ import json
 from datetime import datetime
 
 from sweeps.cli.arguments import Target, add_address, add_json, add_target, print_json, read_target
-from sweeps.cli.sweep_list import Status, cluster_sweeps, local_status, no_such_sweep
+from sweeps.cli.sweep_list import Status, cluster_sweeps, local_status, matching, no_such_sweep
 from sweeps.report import text
 from sweeps.storage.run_folder import RunFolder, all_sweeps, find_sweep, named
 
@@ -80,7 +80,7 @@ def _cluster_statuses(address: str, python: str | None, target: Target) -> list[
     from sweeps.cluster.jobs import Jobs
 
     jobs, entries = Jobs(address, python), []
-    for status, _ in cluster_sweeps(jobs, target):
+    for status, _ in matching(cluster_sweeps(jobs, target.output_dir), target.name):
         if status.job and not status.progress:
             tail = jobs.output(status.job)[-_LOG_TAIL_LINES:]
             status = dataclasses.replace(status, details=tuple(line.rstrip() for line in tail))

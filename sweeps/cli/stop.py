@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 
 from sweeps.cli.arguments import Target, add_address, add_target, read_target
-from sweeps.cli.sweep_list import cluster_sweep, cluster_sweeps, distinct_names, is_own
+from sweeps.cli.sweep_list import chosen, cluster_sweeps, distinct_names
 from sweeps.errors import BadInput, SweepFailed
-from sweeps.storage.run_folder import all_sweeps, find_sweep
+from sweeps.storage.run_folder import all_sweeps, current_owner, find_sweep
 
 _TIMEOUT_S = 120
 """How long to wait for a local sweep to stop."""
@@ -59,17 +59,18 @@ def _stop_job(address: str, python: str | None, target: Target) -> str | None:
     from sweeps.cluster.jobs import Jobs
 
     jobs = Jobs(address, python)
-    found = cluster_sweep(jobs, target) if target.name else cluster_sweeps(jobs, target)
+    sweeps = cluster_sweeps(jobs, target.output_dir)
+    found = chosen(sweeps, target.name) if target.name else sweeps
     if not (running := [sweep for sweep in found if sweep.status.is_active]):
         return None
-    chosen = running if target.name else list(filter(is_own, running))
-    if len({sweep.active_job or sweep.status.folder for sweep in chosen}) != 1:
+    meant = [each for each in running if target.name or each.status.owner == current_owner()]
+    if len({sweep.active_job or sweep.status.folder for sweep in meant}) != 1:
         raise _name_one(distinct_names(running))
-    if job := chosen[0].active_job:
+    if job := meant[0].active_job:
         jobs.stop(job.id)
     else:  # It was started on the head, and not through the Jobs API.
-        jobs.ask(["stop", str(chosen[0].status.folder)])
-    return ", ".join(sweep.status.name_with_owner for sweep in chosen)
+        jobs.ask(["stop", str(meant[0].status.folder)])
+    return ", ".join(sweep.status.name_with_owner for sweep in meant)
 
 
 def _name_one(running: Sequence[str]) -> BadInput:

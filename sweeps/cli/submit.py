@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import copy
 import dataclasses
+import os
 import shlex
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     jobs = Jobs(args.address, args.python)
     checked = [preflight(definition, runs_here=False) for definition in definitions]
     names = [sweep.folder.path.name for sweep in checked]
-    owner, output_dir = current_owner(), definitions[0].config.output_dir
+    owner, output_dir = current_owner(), os.path.normpath(definitions[0].config.output_dir)
     for job in jobs.sweeps():
         if job.is_active and (job.owner, job.output_dir) == (owner, output_dir):
             for name in set(names) & set(job.names):

@@ -7,12 +7,12 @@ The run folders on the head tell how far each has got, and outlast Ray's list of
 import contextlib
 import dataclasses
 import json
+import os
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sweeps.cli.arguments import Target
 from sweeps.config.keys import DEFAULTS
 from sweeps.errors import BadInput
 from sweeps.report import text
@@ -114,42 +114,58 @@ def local_status(folder: RunFolder) -> Status:
     )
 
 
-def cluster_sweeps(jobs: "Jobs", target: Target) -> list[ClusterSweep]:
-    """Return the sweeps on a cluster that `target` names, or all, the last submitted first.
+def cluster_sweeps(
+    jobs: "Jobs", output_dir: str, needs_folders: bool = False
+) -> list[ClusterSweep]:
+    """Return the sweeps in `output_dir` on a cluster, the last submitted first.
+
+    With the default `output_dir`, the sweeps that jobs have put elsewhere are listed too. A head
+    that has an older release of `sweeps`, or none on its PATH, cannot list its run folders. This
+    then raises `BadInput` if it `needs_folders`, and otherwise lists only what the jobs tell.
+    """
+    submitted, output_dirs = jobs.sweeps(), {output_dir}
+    if output_dir == DEFAULTS["output_dir"]:
+        output_dirs |= {job.output_dir for job in submitted}
+    on_head: dict[str, list[Status] | None] = {}
+    paths: dict[str, str] = {}  # Only the head knows which spellings mean the same folder.
+    for spelling in sorted(output_dirs):
+        stored = None
+        with contextlib.nullcontext() if needs_folders else contextlib.suppress(BadInput):
+            answer = jobs.ask(["status", "--print-data", f"output_dir={spelling}"])
+            stored = [Status(**fields) for fields in json.loads(answer)]
+        paths[spelling] = os.path.dirname(str(stored[0].folder)) if stored else spelling
+        on_head[paths[spelling]] = stored
+    sweeps = (
+        sweep
+        for path, stored in on_head.items()
+        for sweep in combine(stored, [j for j in submitted if paths.get(j.output_dir) == path])
+    )
+    return sorted(sweeps, key=lambda each: each.jobs[-1].started if each.jobs else 0, reverse=True)
+
+
+def matching(sweeps: list[ClusterSweep], name: str | None) -> list[ClusterSweep]:
+    """Return those of a cluster's sweeps that `name` could mean, or all for None.
 
     A sweep is named by its name, by `NAME@OWNER`, by its job's id or by its folder on the head.
     """
-    submitted, sweeps = jobs.sweeps(), []
-    output_dirs = {target.output_dir}
-    if target.output_dir == DEFAULTS["output_dir"]:
-        output_dirs |= {job.output_dir for job in submitted}
-    for output_dir in sorted(output_dirs):
-        on_head: list[Status] | None = None
-        # This fails if the head has an older release of `sweeps`, or none on its PATH.
-        with contextlib.suppress(BadInput):
-            answer = jobs.ask(["status", "--print-data", f"output_dir={output_dir}"])
-            on_head = [Status(**fields) for fields in json.loads(answer)]
-        sweeps += combine(on_head, [job for job in submitted if job.output_dir == output_dir])
-    sweeps.sort(key=lambda sweep: sweep.jobs[-1].started if sweep.jobs else 0, reverse=True)
     return [
-        ClusterSweep(status, its_jobs)
-        for status, its_jobs in sweeps
-        if target.name
-        in (None, status.name, status.name_with_owner, status.folder, *(j.id for j in its_jobs))
+        ClusterSweep(status, jobs)
+        for status, jobs in sweeps
+        if name in (None, status.name, status.name_with_owner, status.folder, *(j.id for j in jobs))
     ]
 
 
-def cluster_sweep(jobs: "Jobs", target: Target) -> list[ClusterSweep]:
-    """Return the one sweep on a cluster that `target` names, or all the sweeps of a named job.
+def chosen(sweeps: list[ClusterSweep], name: str | None) -> list[ClusterSweep]:
+    """Return the one of a cluster's sweeps that `name` means, or all the sweeps of a named job.
 
     With no name, these are the sweeps of the user's latest job.
 
     Raises:
         BadInput: There is no such sweep, or the name could mean several.
     """
-    found = cluster_sweeps(jobs, target)
-    if target.name is None:
-        if not (found := list(filter(is_own, found))):
+    found = matching(sweeps, name)
+    if name is None:
+        if not (found := [each for each in found if each.status.owner in (None, current_owner())]):
             raise BadInput(
                 f"The cluster has no sweep of {current_owner()}'s. Name one that "
                 "`sweeps status --address` lists."
@@ -157,9 +173,9 @@ def cluster_sweep(jobs: "Jobs", target: Target) -> list[ClusterSweep]:
         latest = found[0].jobs[-1:]
         return [each for each in found if each.jobs[-1:] == latest] if latest else found[:1]
     if not found:
-        raise no_such_sweep(target.name)
-    if found[1:] and target.name not in (job.id for job in found[0].jobs):
-        raise ask_which(target.name, distinct_names(found))
+        raise no_such_sweep(name)
+    if found[1:] and name not in (job.id for job in found[0].jobs):
+        raise ask_which(name, distinct_names(found))
     return found
 
 
@@ -169,11 +185,6 @@ def no_such_sweep(name: str) -> BadInput:
         f"The cluster has no record of a sweep called {name}. `sweeps status --address` without a "
         "name lists all."
     )
-
-
-def is_own(sweep: ClusterSweep) -> bool:
-    """Return whether a sweep belongs to the user, or has no owner."""
-    return sweep.status.owner in (None, current_owner())
 
 
 def distinct_names(sweeps: list[ClusterSweep]) -> list[str]:

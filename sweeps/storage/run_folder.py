@@ -200,13 +200,15 @@ def take_folder(usual: RunFolder, owner: str, holds_other_sweep: bool = False) -
 
     That is the `usual` folder for the sweep's name, unless another owner's sweep is there. A folder
     of an earlier release has no owner, and counts as another's if it `holds_other_sweep`.
+    While that folder's sweep runs, it stays without an owner, and its lock refuses the submission.
     """
     with writing_to(output := usual.path.parent):
         output.mkdir(parents=True, exist_ok=True)
         with FileLock(output / ".owners.lock"):  # Two jobs may want the same name at once.
             is_taken = holds_other_sweep and usual.owner is None
             folder = usual.beside(owner) if is_taken else usual.for_owner(owner)
-            folder.set_owner(owner)
+            if not folder.is_running():
+                folder.set_owner(owner)
     return folder
 
 
@@ -246,28 +248,43 @@ def find_sweeps(output_dir: str) -> list[RunFolder]:
 
 
 def all_sweeps(output_dir: str) -> list[RunFolder]:
-    """Return the sweeps in `output_dir`, first any that have no result yet, as when queued."""
+    """Return the sweeps in `output_dir`, the most recently active first, even without a result.
+
+    A sweep has no result while it waits for its first node, or if the cluster has refused it.
+    """
+
+    def last_active(folder: RunFolder) -> float:
+        if folder.result.exists():
+            return folder.result.stat().st_mtime
+        return time.time() if folder.is_running() else folder.started or 0
+
     owned = (RunFolder(path.parent) for path in output_folder(output_dir).glob("*/owner.json"))
     without_result = [folder for folder in owned if not folder.result.exists()]
-    return sorted(without_result, key=lambda each: -(each.started or 0)) + find_sweeps(output_dir)
+    return sorted(without_result + find_sweeps(output_dir), key=last_active, reverse=True)
 
 
 def find_sweep(name: str | None, output_dir: str, needs_result: bool = True) -> RunFolder:
     """Return the run folder of the sweep with this name or path, or the latest for None.
 
     The name may be written `NAME@OWNER`. Sweeps without a result count only if none is needed.
+    That is so for the commands that stop or delete, which also refuse a name that is both the path
+    of one sweep and the name of another.
 
     Raises:
-        BadInput: There is no such sweep, or several owners have a sweep of that name.
+        BadInput: There is no such sweep, or the name could mean several.
     """
-    if name:
-        at_path = RunFolder(Path(os.path.abspath(name)))
-        if at_path.result.is_file() or (not needs_result and at_path.owner):
-            return at_path
+    at_path = RunFolder(Path(os.path.abspath(name))) if name else None
+    if at_path and needs_result and at_path.result.is_file():
+        return at_path
     folders = find_sweeps(output_dir) if needs_result else all_sweeps(output_dir)
-    if found := named(name, folders) if name else folders[:1]:
-        if found[1:]:
-            raise ask_which(str(name), [folder.name_with_owner for folder in found])
+    found = named(name, folders) if name else folders[:1]
+    if at_path and not needs_result and (at_path.result.is_file() or at_path.owner):
+        found = [at_path, *(each for each in found if not each.path.samefile(at_path.path))]
+    if found[1:]:
+        names = [folder.name_with_owner for folder in found]
+        are_distinct = found[0] is not at_path and len({name, *names}) > len(names)
+        raise ask_which(str(name), names if are_distinct else [str(each.path) for each in found])
+    if found:
         return found[0]
     known = ", ".join(folder.path.name for folder in folders[:10])
     raise BadInput(

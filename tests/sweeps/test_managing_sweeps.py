@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import threading
 import time
@@ -37,6 +38,11 @@ def test_a_sweep_of_an_earlier_release_goes_only_to_whoever_resumes_it(tmp_path)
     old = RunFolder(restore("finished", tmp_path))
     assert take_folder(old, "ben", holds_other_sweep=True).path.name == "finished@ben"
     assert old.owner is None and take_folder(old, "ana").path == old.path and old.owner == "ana"
+
+
+def test_a_submission_does_not_take_over_a_running_sweep_of_an_earlier_release(tmp_path):
+    with (old := RunFolder(restore("finished", tmp_path))).locked():
+        assert take_folder(old, "ben").path == old.path and old.owner is None
 
 
 def test_the_owner_is_the_login_unless_the_user_names_one(monkeypatch):
@@ -108,6 +114,34 @@ def test_delete_needs_a_name_and_leaves_other_folders_alone(cli, two_owners, tmp
     (tmp_path / "result.json").write_text("{}")
     assert "Name the sweep" in cli("delete", "--yes", status=2)
     assert "is not a sweep's run folder" in cli("delete", "--yes", ".", status=2)
+    for verb in (["delete", "--yes"], ["stop"]):
+        for empty in ("", "name="):
+            assert "name is empty" in cli(*verb, empty, status=2)
+
+
+def test_deleting_a_link_to_a_sweep_keeps_the_sweep(cli, two_owners):
+    (link := two_owners[0].path.with_name("best")).symlink_to("finished")
+    assert f"the link {link}, but not the run folder" in cli("delete", "--yes", "best")
+    assert not link.is_symlink() and two_owners[0].ledger.exists()
+
+
+def test_sweeps_that_their_owners_do_not_tell_apart_are_named_by_their_paths(
+    cli, two_owners, tmp_path
+):
+    anas, bens = two_owners
+    here = shutil.copytree(bens.path, tmp_path / bens.path.name)
+    assert f"Write {here} or {bens.path}." in cli("delete", "--yes", "finished@ben", status=2)
+    anas.owner_file.unlink()
+    assert str(anas.path) in cli("report", "finished", status=2)
+    cli("delete", "--yes", str(anas.path))
+    assert here.exists() and bens.path.exists() and not anas.path.exists()
+
+
+def test_a_sweep_that_was_refused_long_ago_is_not_the_latest(cli, two_owners, output_dir):
+    refused = take_folder(RunFolder(output_dir / "refused"), "ana")
+    os.utime(two_owners[1].result, (refused.started + 9, refused.started + 9))
+    two_owners[1].add_to_terminal_log("Ben's\n")
+    assert cli("logs") == "Ben's\n"
 
 
 def test_logs_says_that_an_earlier_release_kept_none(cli, tmp_path):
