@@ -5,6 +5,7 @@ The request is a set of pending placement groups, which no present node may hold
 without an autoscaler ignores them.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,6 +19,13 @@ DEFAULT_CPUS_PER_LEARNER = 4
 """The CPUs to request for a learner and its runners when `cluster.runners` is unset."""
 _MAX_GROUPS = 64
 """How many trials' resources are requested at a time. More are requested as nodes join."""
+
+
+def with_room_for_episodes(claim: Claim, nodes: Sequence[Node]) -> Claim:
+    """Return the claim, or one for a single CPU if the sweep only scores and no node has a CPU."""
+    if claim.learners is None and not any(node.cpus for node in nodes):
+        return dataclasses.replace(claim, learners=1, cpus=1, gpus=None)
+    return claim
 
 
 def missing_resources(

@@ -17,6 +17,8 @@ from sweeps.config.schema import ClusterConfig
 
 _TURN_TIMEOUT_S = 20.0
 """A queued sweep loses its place if it does not start within this time of room being made."""
+_PASSED_OVER_S = 1800.0
+"""It gets its place back after this time, since the work that kept it waiting may have ended."""
 
 
 @dataclass(frozen=True)
@@ -93,36 +95,43 @@ def slot_owners(shares: Sequence[float], slots: int) -> list[int]:
 class TurnTaking:
     """A TurnTaking tells one sweep which queued sweeps it must let go first.
 
-    A queued sweep may wait for resources that no sweep can free, because other work holds them. It
-    is passed over once room has been made for it in vain, until it has started a trial.
+    A queued sweep may wait for resources that no sweep can free, because other work holds them.
+    Once the sweeps have made room for it in vain, it is passed over for some time.
     """
 
     def __init__(self) -> None:
-        self._passed_over: set[tuple[float, float]] = set()
+        self._passed_over_at: dict[tuple[float, float], float] = {}
         self._made_room_at: dict[tuple[float, float], float] = {}
 
     def ahead(
-        self, own: Claim, others: Sequence[Claim], uses_gpus: bool, is_full: bool, now_s: float
+        self, own: Claim, others: Sequence[Claim], free_gpus: float, now_s: float
     ) -> list[Claim]:
         """Return the sweeps that must start a trial before the sweep `own` may, the next first.
 
-        `uses_gpus` says whether its trials hold GPUs, and `is_full` that the cluster has room for
-        fewer of its trials than there are sweeps.
+        `free_gpus` is the most that any one node has free. A sweep that uses no GPU need not make
+        room for one that is still waiting for a GPU.
         """
-        queued = {
+
+        def can_make_room(claim: Claim, queued: Claim) -> bool:
+            return claim.gpus != 0 or (queued.gpus or 0) <= free_gpus
+
+        self._passed_over_at = {
+            key: at for key, at in self._passed_over_at.items() if now_s - at < _PASSED_OVER_S
+        }
+        waiting = {
             claim.place_in_queue: claim
             for claim in others
             if claim.is_queued
             and claim.place_in_queue < own.place_in_queue
-            and claim.place_in_queue not in self._passed_over
-            and (is_full or uses_gpus or not claim.gpus)
+            and claim.place_in_queue not in self._passed_over_at
+            and can_make_room(own, claim)
         }
-        must_make_room = [own, *others] if is_full else [own]
-        if any(claim.is_training for claim in must_make_room):
-            self._made_room_at = {}
-        else:
-            self._made_room_at = {key: self._made_room_at.get(key, now_s) for key in queued}
-        self._passed_over |= {
-            key for key, at in self._made_room_at.items() if now_s - at > _TURN_TIMEOUT_S
+        self._made_room_at = {
+            key: self._made_room_at.get(key, now_s)
+            for key, queued in waiting.items()
+            if not any(each.is_training and can_make_room(each, queued) for each in (own, *others))
         }
-        return [queued[key] for key in sorted(queued.keys() - self._passed_over)]
+        self._passed_over_at |= {
+            key: now_s for key, at in self._made_room_at.items() if now_s - at > _TURN_TIMEOUT_S
+        }
+        return [waiting[key] for key in sorted(waiting.keys() - self._passed_over_at)]

@@ -149,9 +149,8 @@ class Slots:
         """Return the queued sweeps that must start a trial before this sweep may start another."""
         if not (self.others and self._plan):
             return []
-        uses_gpus = any(bundle.gpus for slot in self._slots for bundle in slot)
-        is_full = len(self._plan.slots) < self.sweeps
-        return self._turns.ahead(self.claim, self.others, uses_gpus, is_full, self._clock())
+        free = (each.get("GPU", 0) for each in (self._view.unreserved or {}).values())
+        return self._turns.ahead(self.claim, self.others, max(free, default=0), self._clock())
 
     def free(self, taken: Sequence[Slot]) -> Slot | None:
         """Return a slot (one trial's resources) that is not `taken`, or None if all are in use.
@@ -218,7 +217,7 @@ class Slots:
             plan = make_plan(self.nodes, cluster, in_all_sweeps(trials), self.costs, strict=False)
         except BadInput as error:
             self._slots = ()
-            if had_room:
+            if had_room and self.claim.learners:
                 logger.info(
                     f"Waiting for nodes to join: no trial fits on the present ones. {error}"
                 )

@@ -100,8 +100,7 @@ class TuneAdapter:
         with self._abort_on_error():
             if scheduler.is_idle:
                 self._check_trials()  # While no trial exists, Tune calls no other hook.
-                if self.controller:  # Nor would it free the resources of an actor that has stopped.
-                    self.controller._actor_manager.next(timeout=0.1)
+                self.release_idle_trials()
             # Tune caches only one actor that no trial has asked for, so reuse one in each step.
             if self._is_handing_over or not self._may_have_room:
                 return None
@@ -156,6 +155,17 @@ class TuneAdapter:
             forget_ended_trials(self.controller)
         self._next_check = time.monotonic() + len(live) // _TRIALS_PER_CHECK_PAUSE * _CHECK_PAUSE_S
 
+    def release_idle_trials(self) -> None:
+        """Free the resources that no trial will reuse, at a time when none is training.
+
+        Tune's loop does not do so while it has no trial, or while it waits for `suggest`.
+        """
+        if self.controller:
+            for trial in list(self.controller.get_live_trials()):
+                if self._scheduler.release_if_unused(trial.trial_id):
+                    self._stop_idle(trial)
+            self.controller._actor_manager.next(timeout=_IDLE_STEP_S)
+
     def _check_trials(self) -> None:
         """Call `tick`, plan again if the cluster has changed, and end needless Tune trials.
 
@@ -172,9 +182,7 @@ class TuneAdapter:
                 if self._scheduler.cancel_if_unplaceable(trial.trial_id, _free_resources):
                     self._cancel_pending(trial)
             elif self._scheduler.release_if_unused(trial.trial_id):
-                self.controller.stop_trial(trial)
-                # Tune would otherwise cache the actor, which would keep its CPUs reserved.
-                self.controller._cleanup_cached_actors(force_all=True)
+                self._stop_idle(trial)
             elif self._scheduler.is_hung(trial.trial_id):
                 # If the trial were only stopped, Tune would give its hung actor to the next trial.
                 ray.kill(trial.temporary_state.ray_actor)
@@ -184,6 +192,11 @@ class TuneAdapter:
         """Return whether Ray has reserved a pending trial's resources, and starts its actor."""
         actor = self.controller._trial_to_actor.get(trial)
         return actor is not None and self.controller._actor_manager.is_actor_started(actor)
+
+    def _stop_idle(self, trial: Any) -> None:
+        """Stop an idle Tune trial and its actor, which Tune would cache with its CPUs reserved."""
+        self.controller.stop_trial(trial)
+        self.controller._cleanup_cached_actors(force_all=True)
 
     def _cancel_pending(self, trial: Any) -> None:
         """Stop a Tune trial that is still waiting for its resources."""

@@ -8,9 +8,9 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sweeps.cluster.autoscaling import AutoscalerRequest, missing_resources
+from sweeps.cluster.autoscaling import AutoscalerRequest, missing_resources, with_room_for_episodes
 from sweeps.cluster.connect import (
     SweepRegistry,
     cluster_address,
@@ -31,6 +31,9 @@ from sweeps.driver.trial_queue import TrialQueue
 from sweeps.driver.waiting import WaitReporter, nodes_needed, room_needed
 from sweeps.errors import BadInput
 from sweeps.storage.result import Usage
+
+if TYPE_CHECKING:
+    from sweeps.cluster.tune_adapter import TuneAdapter
 
 _POLL_S = 0.1
 _NODE_POLL_S = 1.0
@@ -54,6 +57,7 @@ class ClusterSession(contextlib.ExitStack):
         self._autoscaler, self._may_grow, self._shared_at = AutoscalerRequest(), False, 0.0
         self._waiting = WaitReporter(checked.folder)
         self._meter = UtilizationMeter()
+        self._adapter: TuneAdapter | None = None
         self.plan: Plan | None = None
         """The resource plan, which is None until `start` has been called."""
         self.episode_s = 0.0
@@ -108,7 +112,10 @@ class ClusterSession(contextlib.ExitStack):
             self.evaluators.poll()
             self._share_cluster()
 
-        TuneAdapter(scheduler, self._problem_ref, self._checked.trainer, self._meter, tick).run()
+        trainer = self._checked.trainer
+        self._adapter = TuneAdapter(scheduler, self._problem_ref, trainer, self._meter, tick)
+        self._adapter.run()
+        self._adapter = None
 
     def finish_episodes(self, is_enough: Callable[[], bool] = lambda: False) -> None:
         """Wait until all requested episodes have ended, or until `is_enough` returns True."""
@@ -117,6 +124,8 @@ class ClusterSession(contextlib.ExitStack):
             self._tick()
             self._slots.claim = replace(self._slots.claim, is_training=False, is_queued=False)
             self._slots.refresh(0)
+            if self._adapter:  # Tune's loop is waiting for the next round of the finals.
+                self._adapter.release_idle_trials()
             self._share_cluster()
             self.evaluators.poll(_POLL_S)
 
@@ -168,14 +177,15 @@ class ClusterSession(contextlib.ExitStack):
             return
         self._shared_at = time.monotonic()
         self._registry.announce(claim)
+        claim = with_room_for_episodes(claim, slots.nodes)
         if claim.learners and claim.is_queued and not slots.ahead_in_queue():
             # The autoscaler counts the trial that is waiting for its resources already.
             claim = replace(claim, learners=claim.learners - self._resources.learners)
         earlier = [other for other in slots.others if other.joined_at < claim.joined_at]
         self._request_nodes(claim, earlier, slots.nodes)
-        if (slot := slots.smallest) is None:
+        if (slot := slots.smallest) is None and claim.learners:
             self._waiting.report(nodes_needed(claim, self._may_grow))
-        elif claim.is_queued:
+        elif slot and claim.is_queued:
             self._waiting.report(room_needed(slot, slots.others, slots.ahead_in_queue()))
         else:
             self._waiting.report(None)

@@ -1,9 +1,10 @@
-"""This test uses one small cluster as two colleagues would, each from a folder of their own."""
+"""These tests use one small cluster as colleagues would, each from a folder of their own."""
 
 import json
 import shutil
 
 import pytest
+import ray
 
 from tests.helpers.cluster import Cluster
 from tests.helpers.commands import (
@@ -70,7 +71,7 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
         run("ben", "fetch", "s@ben")
         # At home the parent is called s, which on the head is the name of Ana's sweep.
         child = "extends=s", "name=more", "budget.trials=3", "tracking.notify=null"
-        run("ben", "submit", *child)
+        run("ben", "submit", *child, f"output_dir={on_head}/runs")  # The same folder as `runs`.
         run("ben", "fetch", "s@ana")
         assert "Deleted s@ana." in run("ana", "delete", "--yes", "s@ana")
         left = json.loads(run("ana", "status", "--json"))
@@ -88,3 +89,19 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
     assert assert_finished(laptops["ben"], 2)["id"] == ended["s@ben"]["id"]
     assert result(laptops["ben"], "s@ana")["id"] == ended["s"]["id"]
     assert [t["ended"] for t in reused] == [t["ended"] for t in ended["s@ben"]["trials"]]
+
+
+def test_a_sweep_frees_its_trials_resources_while_its_finalists_are_scored(project):
+    words = [*sleeping_sweep(project, 1, 100), "evaluation.count=1", "evaluation.episodes=1"]
+    words += ["finals.enabled=true", "finals.seeds=2", "finals.episodes=1000"]
+    with (
+        Cluster(head_cpus=1) as cluster,
+        ray.init(cluster.env["RAY_ADDRESS"]),
+        RunningCommand(project, "run", *words, env=cluster.env) as sweep,
+    ):
+        sweep.until(lambda: [t["state"] for t in result(project)["finals"]] == ["complete"] * 2)
+        sweep.until(lambda: ray.available_resources().get("CPU") == 1)
+        assert result(project)["state"] == "running" and not result(project)["verdict"]
+        stop_sleeping(project)
+        sweep.finish()
+    assert result(project)["verdict"]["traffic_seeds"] == 1000

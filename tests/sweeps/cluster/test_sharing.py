@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sweeps.cluster.autoscaling import missing_resources
+from sweeps.cluster.autoscaling import missing_resources, with_room_for_episodes
 from sweeps.cluster.nodes import assumed_nodes
 from sweeps.cluster.sharing import Claim, TurnTaking, fair_shares, slot_owners
 from sweeps.cluster.slots import ClusterView, Slots
@@ -50,7 +50,7 @@ FIRST, SECOND = (Claim(name, at, is_queued=True) for name, at in (("first", 20),
 
 def test_the_sweep_that_has_gone_longest_without_a_trial_goes_first():
     def ahead(own, *others):
-        return TurnTaking().ahead(own, others, uses_gpus=False, is_full=True, now_s=0)
+        return TurnTaking().ahead(own, others, free_gpus=0, now_s=0)
 
     assert ahead(TRAINING, SECOND, FIRST) == [FIRST, SECOND]
     assert ahead(SECOND, TRAINING, FIRST) == [FIRST] and ahead(FIRST, TRAINING, SECOND) == []
@@ -60,16 +60,33 @@ def test_the_sweep_that_has_gone_longest_without_a_trial_goes_first():
 def test_a_queued_sweep_keeps_its_place_during_a_long_trial_but_not_if_room_does_not_help():
     turns = TurnTaking()
     for now_s in (0, 3600):
-        assert turns.ahead(SECOND, [TRAINING, FIRST], False, True, now_s) == [FIRST]
-    assert turns.ahead(SECOND, [FIRST], False, True, 3610) == [FIRST]
-    assert turns.ahead(SECOND, [FIRST], False, True, 3640) == []
-    assert turns.ahead(replace(SECOND, is_training=True), [FIRST], False, True, 3650) == []
+        assert turns.ahead(SECOND, [TRAINING, FIRST], 0, now_s) == [FIRST]
+    assert turns.ahead(SECOND, [FIRST], 0, 3610) == [FIRST]
+    assert turns.ahead(SECOND, [FIRST], 0, 3640) == []
+    assert turns.ahead(replace(SECOND, is_training=True), [FIRST], 0, 3650) == []
+    assert turns.ahead(replace(SECOND, is_training=True), [FIRST], 0, 7200) == [FIRST]
 
 
-def test_a_sweep_without_gpus_does_not_wait_for_one_that_waits_for_a_gpu():
-    needs_gpu = replace(FIRST, gpus=1)
-    assert TurnTaking().ahead(TRAINING, [needs_gpu], False, False, 0) == []
-    assert TurnTaking().ahead(TRAINING, [needs_gpu], True, False, 0) == [needs_gpu]
+def test_a_wide_sweep_keeps_its_place_until_all_the_others_have_made_room():
+    turns, drained = TurnTaking(), replace(TRAINING, joined_at=2, is_training=False)
+    for now_s in (0, 600):
+        assert turns.ahead(drained, [TRAINING, FIRST], 0, now_s) == [FIRST]
+
+
+def test_a_sweep_without_gpus_makes_room_for_one_with_gpus_only_once_a_gpu_is_free():
+    needs_gpu, on_cpus, turns = replace(FIRST, gpus=1), replace(TRAINING, gpus=0), TurnTaking()
+    assert TurnTaking().ahead(on_cpus, [needs_gpu], free_gpus=0.5, now_s=0) == []
+    assert TurnTaking().ahead(on_cpus, [needs_gpu], free_gpus=1, now_s=0) == [needs_gpu]
+    assert turns.ahead(SECOND, [on_cpus, needs_gpu], 0, 0) == [needs_gpu]
+    assert turns.ahead(SECOND, [on_cpus, needs_gpu], 0, 30) == [], "Other work holds the GPU."
+
+
+def test_a_sweep_that_only_scores_asks_for_one_cpu_if_no_node_has_any():
+    def missing(nodes):
+        claim = with_room_for_episodes(Claim(cpus=8, gpus=1), nodes)
+        return missing_resources(claim, [], nodes, 2)
+
+    assert missing(assumed_nodes("1x0")) == [[{"CPU": 1}]] and missing(assumed_nodes("1x2")) == []
 
 
 def test_a_learners_cpus_and_gpu_are_one_bundle_and_nodes_that_can_hold_it_count():
@@ -85,7 +102,6 @@ def test_a_learners_cpus_and_gpu_are_one_bundle_and_nodes_that_can_hold_it_count
 def test_cpus_are_requested_singly_and_no_gpu_unless_the_user_says_how_many():
     missing = missing_resources(Claim(learners=2), [], assumed_nodes("1x2"), 1)
     assert missing == [[{"CPU": 1}] * 4, [{"CPU": 1}] * 2]
-    assert missing_resources(Claim(learners=None), [], assumed_nodes("1x0"), 1) == []
     assert len(missing_resources(Claim(learners=3000), [], assumed_nodes("1x0"), 1)) == 64
 
 
