@@ -1,6 +1,7 @@
 """Measure the CPU time of a real driver process in sweeps of few and of very many trials."""
 
 import argparse
+import itertools
 import os
 import sqlite3
 import subprocess
@@ -37,15 +38,15 @@ def recorded(folder):
         return 0
 
 
-def cpu_s_per_trial(sweep, folder, first, count=WINDOW):
-    """Return the driver's CPU time for each of about `count` trials from trial `first` on."""
+def cpu_s_per_trial(sweep, folder, first):
+    """Return the driver's CPU time for each of about `WINDOW` trials from trial `first` on."""
 
     def reading(trials):
         ended = sweep.until(lambda: (n := recorded(folder)) >= trials and n, timeout=7200)
         return ended, cpu_s(sweep)
 
     before, before_s = reading(first)
-    after, after_s = reading(before + count)
+    after, after_s = reading(before + WINDOW)
     return (after_s - before_s) / (after - before)
 
 
@@ -97,17 +98,6 @@ def report(folder, trials):
     )
 
 
-def episode_cost_s(folder):
-    """Return the driver's CPU time for one episode of an evaluation, from trials with 120 more."""
-    costs_s = []
-    for episodes in (2, 22):
-        new_project(project := folder / str(episodes))
-        words = *overrides(project, 1000), f"evaluation.episodes={episodes}"
-        with RunningCommand(project, "run", *words, env=AS_IN_A_TERMINAL) as sweep:
-            costs_s.append(cpu_s_per_trial(sweep, project, 5, count=20))
-    return (costs_s[1] - costs_s[0]) / 120
-
-
 def report_cost_s(folder, at_once=8):
     """Return the driver's whole CPU time for each report, while trials sleep and only report.
 
@@ -133,19 +123,19 @@ def report_cost_s(folder, at_once=8):
 def capacity(folder, trial_s):
     """Print how many CPUs a driver could keep busy, if a trial with 12 episodes costs `trial_s`.
 
-    Each trial is taken to have one CPU, which gives the most reports.
+    The fewer CPUs each trial has, the more trials run at once, and the more reports they send.
     """
-    episode_s, report_s = episode_cost_s(folder), report_cost_s(folder / "reports")
-    print(f"An episode: {1000 * episode_s:.1f} CPU ms. A report: {1000 * report_s:.1f} CPU ms")
-    for training, evaluation in ((25, 12), (50, 12), (100, 12), (100, 60)):
-        cost_s = trial_s + (evaluation - 12) * episode_s
-        for_a_cpu = BUSY * cost_s / ((training + evaluation) * EPISODE_S)
-        cpus = max(
+    report_s = report_cost_s(folder)
+    print(f"A report: {1000 * report_s:.1f} CPU ms")
+    for training, width in itertools.product((25, 50, 100, 200), (1, 4)):
+        ends_per_s = BUSY * width / ((training + 12) * EPISODE_S)
+        at_once = max(
             n
             for n in range(1, 100_000)
-            if n * (for_a_cpu + report_s / report_every_s(n)) <= DRIVER_SHARE
+            if n * (ends_per_s * trial_s + report_s / report_every_s(n)) <= DRIVER_SHARE
         )
-        print(f"Trials of {training} + {evaluation} episodes: {cpus} CPUs, computed", flush=True)
+        trials = f"Trials of {training} + 12 episodes on {width} CPUs"
+        print(f"{trials}: {at_once * width} CPUs, computed", flush=True)
 
 
 def main():

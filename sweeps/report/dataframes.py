@@ -4,7 +4,11 @@ A tidy table has one observation in each row.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import csv
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sweeps.config.search_space import describe
@@ -21,9 +25,11 @@ from sweeps.training import seeds
 
 _Cells = dict[str, Any]
 
+_FORMULA = tuple("=+-@\t\r")
+"""A spreadsheet would run text that starts with one of these as a formula."""
 _TRIAL_COLUMNS = ("trial", "state", "objective", "start", "steps", "disqualified", "error")
 _FINAL_COLUMNS = ("of_trial", "training_seed", "finals_objective")
-CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
+_CURVE_COLUMNS = ("stage", "trial", "steps", "metric", "value")
 _EPISODE_COLUMNS = ("controller", "stage", "trial", "tuned", "traffic", "traffic_seed")
 
 
@@ -61,15 +67,42 @@ def finals(definition: SweepConfig, result: Result) -> TidyTable:
 
 def curves(folder: RunFolder, result: Result) -> TidyTable:
     """Return a table with a row for each value of a metric that a trial or a final has logged."""
-    return TidyTable(list(CURVE_COLUMNS), list(curve_rows(folder, result)))
+    return TidyTable(list(_CURVE_COLUMNS), list(_curve_rows(folder, result, str)))
 
 
-def curve_rows(folder: RunFolder, result: Result) -> Iterator[list[Any]]:
-    """Yield the rows of `curves` one by one. A large sweep has millions."""
+def curves_csv(folder: RunFolder, result: Result) -> bytes:
+    """Return the table of `curves` as a CSV file, without holding its millions of rows."""
+    rows = _curve_rows(folder, result, functools.cache(_safe_cell))
+    return _csv_of_safe_rows(itertools.chain([_CURVE_COLUMNS], rows))
+
+
+def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """Return a table as the bytes of a CSV file that is safe to open in a spreadsheet."""
+    return _csv_of_safe_rows(map(_safe_cell, row) for row in (headers, *rows))
+
+
+def _safe_cell(cell: Any) -> Any:
+    """Return a CSV cell, with an apostrophe before text that a spreadsheet would run."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
+
+
+def _csv_of_safe_rows(rows: Iterable[Iterable[Any]]) -> bytes:
+    """Return the bytes of a CSV file, from rows whose text has been through `_safe_cell`."""
+    output = io.BytesIO()
+    with io.TextIOWrapper(io.BufferedWriter(output), "utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+        file.flush()
+        return output.getvalue()
+
+
+def _curve_rows(
+    folder: RunFolder, result: Result, cell_of: Callable[[str], str]
+) -> Iterator[list[Any]]:
+    """Yield the rows of `curves`. `cell_of` turns a metric's name into its cell."""
     for record in result.records:
         for row in sorted(folder.history(record), key=lambda row: row.steps):
             for metric, value in row.metrics.items():
-                yield [record.stage, record.number, row.steps, metric, value]
+                yield [record.stage, record.number, row.steps, cell_of(metric), value]
 
 
 def episodes(folder: RunFolder, result: Result) -> TidyTable:

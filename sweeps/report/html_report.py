@@ -13,7 +13,8 @@ from sweeps.config.formatting import as_command
 from sweeps.evaluation.verdict_text import display_name
 from sweeps.report import advice, dataframes, next_steps, plots, result_tables, text
 from sweeps.report.content import ReportContent
-from sweeps.report.tables import as_csv, trial_table
+from sweeps.report.dataframes import as_csv
+from sweeps.report.tables import trial_table
 from sweeps.report.terms import Explainer
 from sweeps.search.trial_store import open_verified_storage
 from sweeps.storage.files import DamagedFile, write_bytes
@@ -35,9 +36,7 @@ def write_report(content: ReportContent) -> list[str]:
         content.warnings.append(f"This report is valid, but the sweep cannot be resumed. {error}")
     csv_files = {
         "trials.csv": lambda: as_csv(*trial_table(definition, result, with_measures=True)),
-        "curves.csv": lambda: as_csv(
-            dataframes.CURVE_COLUMNS, dataframes.curve_rows(folder, result)
-        ),
+        "curves.csv": lambda: dataframes.curves_csv(folder, result),
         "episodes.csv": lambda: as_csv(*dataframes.episodes(folder, result)),
     }
     written = {name: content.part(name, make) for name, make in csv_files.items()}

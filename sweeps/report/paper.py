@@ -8,8 +8,8 @@ from typing import Any
 from sweeps.config.sweep_config import slug
 from sweeps.report import result_tables
 from sweeps.report.content import ReportContent
+from sweeps.report.dataframes import as_csv
 from sweeps.report.result_tables import Number, Rows
-from sweeps.report.tables import as_csv
 from sweeps.storage.files import write_bytes
 
 _LATEX = str.maketrans(

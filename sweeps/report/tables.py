@@ -1,16 +1,14 @@
-"""This module builds the tables of a sweep's plan and trials, and writes a table as CSV.
+"""This module builds the tables of a sweep's plan and trials.
 
 Tables for the terminal are Rich tables, and the others are lists of rows. `result_tables` has the
 tables of the results.
 """
 
-import csv
-import io
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.table import Table
 
@@ -29,8 +27,6 @@ from sweeps.storage.result import (
     TrafficCondition,
 )
 
-_FORMULA = frozenset("=+-@\t\r")
-"""A spreadsheet would run text that starts with one of these as a formula."""
 SHOWN_ROWS = 12
 """The ranking shows this many of the best settings, besides the defaults and the baselines."""
 
@@ -183,18 +179,6 @@ def trial_table(
     ]
     last = ["steps", "seconds", "where", "error", *measures]
     return ["trial", "state", metric, *definition.space, *last], rows
-
-
-def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    """Return a table as the bytes of a CSV file that is safe to open in a spreadsheet."""
-    output = io.BytesIO()
-    with io.TextIOWrapper(output, "utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and cell[:1] in _FORMULA else cell for cell in row]
-            for row in itertools.chain([headers], rows)
-        )
-        file.flush()
-        return output.getvalue()
 
 
 def _trial_rows(result: Result) -> list[_Row]:

@@ -168,8 +168,9 @@ class Explainer:
 
     def __call__(self, part: str) -> dict[str, str]:
         """Return the meaning of each term that is new in a part's plain text."""
-        found = {}
-        for term in list(self._unexplained):
+        found, lowered = {}, part.lower()
+        # In a table of thousands of trials, `in` is far quicker than the pattern.
+        for term in [each for each in self._unexplained if each.lower() in lowered]:
             if re.search(rf"(?<![\w.]){re.escape(term)}s?\b", part, re.IGNORECASE):
                 found[term] = self._unexplained.pop(term)
         return found

@@ -28,7 +28,7 @@ def test_a_sweep_ends_with_the_rest_of_its_report_and_names_what_is_left_out(
     for module, name in (
         (plots, "comparison"),
         (tables, "ranking_table"),
-        (dataframes, "curve_rows"),
+        (dataframes, "curves_csv"),
     ):
         monkeypatch.setattr(module, name, broken)
     roads = json.loads((folder / "roads.json").read_text())
