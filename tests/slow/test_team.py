@@ -57,7 +57,8 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
         assert "Write s@ben or s@ana." in run("ben", "stop", "s", status=2)
         assert "s@ana is running, so nothing" in run("ben", "delete", "-y", "s@ana", status=2)
         assert "Stopped t@ben." in run("ben", "stop", "t")
-        run("ben", "submit", "--no-wait", *common, "name=t")
+        same_folder = f"output_dir={on_head}/runs"
+        run("ben", "submit", "--no-wait", *common, "name=t", same_folder)
         wait_for(lambda: waits("t"))
 
         following = "logs", "--follow", "--address", cluster.jobs, "s@ben"
@@ -71,7 +72,7 @@ def test_three_sweeps_of_two_owners_take_turns_and_each_command_reaches_the_righ
         run("ben", "fetch", "s@ben")
         # At home the parent is called s, which on the head is the name of Ana's sweep.
         child = "extends=s", "name=more", "budget.trials=3", "tracking.notify=null"
-        run("ben", "submit", *child, f"output_dir={on_head}/runs")  # The same folder as `runs`.
+        run("ben", "submit", *child)
         run("ben", "fetch", "s@ana")
         assert "Deleted s@ana." in run("ana", "delete", "--yes", "s@ana")
         left = json.loads(run("ana", "status", "--json"))
@@ -105,3 +106,25 @@ def test_a_sweep_frees_its_trials_resources_while_its_finalists_are_scored(proje
         stop_sleeping(project)
         sweep.finish()
     assert result(project)["verdict"]["traffic_seeds"] == 1000
+
+
+def test_a_sweep_without_a_job_is_followed_and_a_shared_job_goes_with_its_last_sweep(project):
+    words = [*sleeping_sweep(project, pause_s=0.2), "evaluation.count=1", "evaluation.episodes=1"]
+    with Cluster(jobs=True, head_cpus=1) as cluster:
+        address, on_head = ["--address", cluster.jobs], cluster.home / "traffic-sweeps"
+        on_cluster = *words, f"output_dir={on_head}/runs"
+        with RunningCommand(project, "run", *on_cluster, env=cluster.env) as sweep:
+            sweep.until(lambda: any(trial["running"] for trial in result(on_head)["trials"]))
+            with RunningCommand(project, "logs", "--follow", *address, "s") as logs:
+                logs.until(lambda: "Plan" in logs.output)
+                stop_sleeping(project)
+                sweep.finish()
+                assert "runs/s/report.html" in logs.finish()
+        assert logs.output == sweeps(on_head, "logs", "s")
+
+        two = "-m", "name=two", "budget.steps=100", "evaluation.episodes=1,2"
+        sweeps(project, "submit", *address, *words, *two)
+        assert "Ray's record" not in sweeps(project, "delete", *address, "--yes", "two-1")
+        assert "output of 1 job" in sweeps(project, "delete", *address, "--yes", "two-2")
+        left = json.loads(sweeps(project, "status", "--json", *address))
+    assert [(each["name"], each["job"]) for each in left] == [("s", None)]
