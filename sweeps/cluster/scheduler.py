@@ -23,8 +23,11 @@ logger = logging.getLogger(__name__)
 _LOG_WAIT_AFTER_S = 45.0
 _MOVE_AFTER_S = 3 * REFRESH_EVERY_S
 """A pinned trial waits this long for its node before it moves to one that has room."""
-KEEP_IDLE_S = 20.0
-"""On a cluster, processes that have no work end after this time, so that their node may go."""
+KEEP_IDLE_S = 60.0
+"""On a cluster, processes that have no work end after this time, so that their node may go.
+
+It must outlast the search's last evaluation, or the finals would have to start new processes.
+"""
 START_UP_S = 300.0
 """A new process gets at least this long for its imports, whatever `cluster.stall_minutes` is."""
 

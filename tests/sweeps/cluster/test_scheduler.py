@@ -230,6 +230,7 @@ def test_on_a_cluster_a_slot_that_no_trial_waits_for_is_given_up_after_a_while(h
     harness.now_s += 3
     harness.scheduler.refresh_cluster()
     assert len(harness.place("abcd")) == 4 and not harness.reach("a", 600)
+    harness.now_s += 30  # The finals may yet reuse it, once the last evaluations have ended.
     assert not harness.scheduler.release_if_unused("a")
     harness.now_s += KEEP_IDLE_S
     assert harness.scheduler.release_if_unused("a")
