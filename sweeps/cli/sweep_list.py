@@ -4,7 +4,6 @@ On a cluster, Ray's Jobs API knows which sweeps were submitted and whether their
 The run folders on the head tell how far each has got, and outlast Ray's list of jobs.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -117,11 +116,12 @@ def local_status(folder: RunFolder) -> Status:
 def cluster_sweeps(
     jobs: "Jobs", output_dir: str, needs_folders: bool = False
 ) -> list[ClusterSweep]:
-    """Return the sweeps in `output_dir` on a cluster, the last submitted first.
+    """Ask a cluster for its sweeps, and return the status and the Ray jobs of each.
 
-    With the default `output_dir`, the sweeps that jobs have put elsewhere are listed too. A head
-    that has an older release of `sweeps`, or none on its PATH, cannot list its run folders. This
-    then raises `BadInput` if it `needs_folders`, and otherwise lists only what the jobs tell.
+    The sweeps are those in the folder `output_dir` on the head, the last submitted first. With the
+    default `output_dir`, the sweeps that jobs have put elsewhere are listed too. If the head cannot
+    list its run folders, this raises `BadInput` if `needs_folders` is set, and otherwise lists only
+    what the jobs tell.
     """
     submitted, output_dirs = jobs.sweeps(), {output_dir}
     if output_dir == DEFAULTS["output_dir"]:
@@ -129,10 +129,7 @@ def cluster_sweeps(
     on_head: dict[str, list[Status] | None] = {}
     paths: dict[str, str] = {}  # Only the head knows which spellings mean the same folder.
     for spelling in sorted(output_dirs):
-        stored = None
-        with contextlib.nullcontext() if needs_folders else contextlib.suppress(BadInput):
-            answer = jobs.ask(["status", "--print-data", f"output_dir={spelling}"])
-            stored = [Status(**fields) for fields in json.loads(answer)]
+        stored = _statuses_on_head(jobs, spelling, needs_folders)
         paths[spelling] = os.path.dirname(str(stored[0].folder)) if stored else spelling
         on_head[paths[spelling]] = stored
     sweeps = (
@@ -141,6 +138,21 @@ def cluster_sweeps(
         for sweep in combine(stored, [j for j in submitted if paths.get(j.output_dir) == path])
     )
     return sorted(sweeps, key=lambda each: each.jobs[-1].started if each.jobs else 0, reverse=True)
+
+
+def _statuses_on_head(jobs: "Jobs", output_dir: str, is_required: bool) -> list[Status] | None:
+    """Return the status of each run folder in `output_dir` on the head, or None if it cannot tell.
+
+    A head cannot tell if it has an older release of `sweeps`, or none on its PATH. With
+    `is_required`, that raises `BadInput`.
+    """
+    try:
+        answer = jobs.ask(["status", "--print-data", f"output_dir={output_dir}"])
+    except BadInput:
+        if is_required:
+            raise
+        return None
+    return [Status(**fields) for fields in json.loads(answer)]
 
 
 def matching(sweeps: list[ClusterSweep], name: str | None) -> list[ClusterSweep]:
@@ -156,9 +168,10 @@ def matching(sweeps: list[ClusterSweep], name: str | None) -> list[ClusterSweep]
 
 
 def chosen(sweeps: list[ClusterSweep], name: str | None) -> list[ClusterSweep]:
-    """Return the one of a cluster's sweeps that `name` means, or all the sweeps of a named job.
+    """Return the sweeps that a command acts on, given the `name` that the user typed.
 
-    With no name, these are the sweeps of the user's latest job.
+    A sweep's name gives that one sweep, and a job's id gives all the sweeps of that job. With no
+    name, these are the sweeps of the user's latest job.
 
     Raises:
         BadInput: There is no such sweep, or the name could mean several.

@@ -156,9 +156,10 @@ class TuneAdapter:
         self._next_check = time.monotonic() + len(live) // _TRIALS_PER_CHECK_PAUSE * _CHECK_PAUSE_S
 
     def release_idle_trials(self) -> None:
-        """Free the resources that no trial will reuse, at a time when none is training.
+        """Give Ray back the CPUs and GPUs of ended trials, unless the scheduler may reuse them.
 
-        Tune's loop does not do so while it has no trial, or while it waits for `suggest`.
+        Call this only while no trial is training. Tune's own loop frees nothing while it has no
+        trial, or while it waits for `suggest`.
         """
         if self.controller:
             for trial in list(self.controller.get_live_trials()):
@@ -194,8 +195,9 @@ class TuneAdapter:
         return actor is not None and self.controller._actor_manager.is_actor_started(actor)
 
     def _stop_idle(self, trial: Any) -> None:
-        """Stop an idle Tune trial and its actor, which Tune would cache with its CPUs reserved."""
+        """Stop a Tune trial that has ended its training, and end its process to free its CPUs."""
         self.controller.stop_trial(trial)
+        # Tune would otherwise cache the actor, which would keep its CPUs reserved.
         self.controller._cleanup_cached_actors(force_all=True)
 
     def _cancel_pending(self, trial: Any) -> None:

@@ -82,12 +82,15 @@ def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _safe_cell(cell: Any) -> Any:
-    """Return a CSV cell, with an apostrophe before text that a spreadsheet would run."""
+    """Put an apostrophe before text that a spreadsheet would take for a formula.
+
+    Any other value is returned unchanged.
+    """
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
 
 
 def _csv_of_safe_rows(rows: Iterable[Iterable[Any]]) -> bytes:
-    """Return the bytes of a CSV file, from rows whose text has been through `_safe_cell`."""
+    """Encode rows as a CSV file in UTF-8. The caller must have escaped any formulas in them."""
     output = io.BytesIO()
     with io.TextIOWrapper(io.BufferedWriter(output), "utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
@@ -96,13 +99,16 @@ def _csv_of_safe_rows(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _curve_rows(
-    folder: RunFolder, result: Result, cell_of: Callable[[str], str]
+    folder: RunFolder, result: Result, escape: Callable[[str], str]
 ) -> Iterator[list[Any]]:
-    """Yield the rows of `curves`. `cell_of` turns a metric's name into its cell."""
+    """Yield a table row for each value of a metric that a trial or a final has logged.
+
+    `escape` is applied to the metric's name, which is the only cell that holds a user's text.
+    """
     for record in result.records:
         for row in sorted(folder.history(record), key=lambda row: row.steps):
             for metric, value in row.metrics.items():
-                yield [record.stage, record.number, row.steps, cell_of(metric), value]
+                yield [record.stage, record.number, row.steps, escape(metric), value]
 
 
 def episodes(folder: RunFolder, result: Result) -> TidyTable:

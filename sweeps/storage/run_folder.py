@@ -248,9 +248,10 @@ def find_sweeps(output_dir: str) -> list[RunFolder]:
 
 
 def all_sweeps(output_dir: str) -> list[RunFolder]:
-    """Return the sweeps in `output_dir`, the most recently active first, even without a result.
+    """Return the run folder of every sweep in `output_dir`, the most recently active first.
 
-    A sweep has no result while it waits for its first node, or if the cluster has refused it.
+    Unlike `find_sweeps`, this includes sweeps that have no `result.json`. A sweep has none while it
+    waits for its first node, or if the cluster has refused it.
     """
 
     def last_active(folder: RunFolder) -> float:
@@ -282,8 +283,9 @@ def find_sweep(name: str | None, output_dir: str, needs_result: bool = True) -> 
         found = [at_path, *(each for each in found if not each.path.samefile(at_path.path))]
     if found[1:]:
         names = [folder.name_with_owner for folder in found]
-        are_distinct = found[0] is not at_path and len({name, *names}) > len(names)
-        raise ask_which(str(name), names if are_distinct else [str(each.path) for each in found])
+        if found[0] is at_path or name in names or len(set(names)) < len(names):
+            names = [str(folder.path) for folder in found]  # `NAME@OWNER` would be ambiguous too.
+        raise ask_which(str(name), names)
     if found:
         return found[0]
     known = ", ".join(folder.path.name for folder in folders[:10])

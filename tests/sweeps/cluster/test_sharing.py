@@ -102,6 +102,7 @@ def test_a_learners_cpus_and_gpu_are_one_bundle_and_nodes_that_can_hold_it_count
 def test_cpus_are_requested_singly_and_no_gpu_unless_the_user_says_how_many():
     missing = missing_resources(Claim(learners=2), [], assumed_nodes("1x2"), 1)
     assert missing == [[{"CPU": 1}] * 4, [{"CPU": 1}] * 2]
+    assert missing_resources(Claim(learners=None), [], assumed_nodes("1x0"), 1) == []
     assert len(missing_resources(Claim(learners=3000), [], assumed_nodes("1x0"), 1)) == 64
 
 
